@@ -17,6 +17,9 @@ COMMANDS = {
     "install": "Build, verify and install extensions",
     "build": "Build and verify extensions, and leave their wheels in a folder",
     "explain": "Name the root cause of a failed build or import from its log",
+    "check": "Say what will stop a source from building here, without compiling",
+    "port": "Print the patch that fits a source tree to this torch",
+    "inspect": "Say whether a built extension will load and run here",
     "doctor": "Say whether this machine can build for this torch",
     "run": "Run a command with a working toolchain",
     "env": "Print the variables that select a working toolchain",
@@ -26,7 +29,7 @@ COMMANDS = {
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="extsmith", description="Makes PyTorch C++ and CUDA extensions build.", allow_abbrev=False
+        prog="extsmith", description="Makes PyTorch C++, CUDA and ROCm extensions build.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"extsmith {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -40,9 +43,9 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
 def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     chosen = words[0] if words else None
-    if chosen in COMMANDS and chosen != "explain" and sys.platform != "linux":
+    if chosen in COMMANDS and chosen not in ("explain", "check") and sys.platform != "linux":
         print(
-            f"error[platform-unsupported]: `extsmith {chosen}` needs Linux; `explain` works here",
+            f"error[platform-unsupported]: `extsmith {chosen}` needs Linux; `explain` and `check` work here",
             file=sys.stderr,
         )
         return 2

@@ -35,6 +35,13 @@ class Settings:
     plain: bool = False
     audit: bool = False
     rebuild: bool = False
+    no_mend: bool = False
+    fit: bool = False
+    lock: str | None = None
+    notes: str | None = None  # a file of the user's own project notes
+    cuda_mirror: str | None = None
+    shared_cache: str | None = None
+    workers: str | None = None
     json: bool = False
     verbose: bool = False
     quiet: bool = False
@@ -79,9 +86,13 @@ def _switch(value: object) -> bool:
     return word in ("1", "true", "yes", "on")
 
 
+_TEXTS = ("python", "lock", "notes", "cuda_mirror", "shared_cache", "workers")
 _READERS: dict[str, Callable[[object], object]] = {
-    name: _switch for name in Settings.__dataclass_fields__ if name not in ("cache_dir", "arch_demanded")
-} | {"python": str, "arch": _archs, "jobs": _jobs}
+    **{name: _switch for name in Settings.__dataclass_fields__ if name not in ("cache_dir", "arch_demanded")},
+    **dict.fromkeys(_TEXTS, str),
+    "arch": _archs,
+    "jobs": _jobs,
+}
 _CUSTOMARY_VARIABLES = {"arch": "TORCH_CUDA_ARCH_LIST", "jobs": "MAX_JOBS"}
 
 
@@ -115,6 +126,8 @@ def _checked(table: dict[str, Any], file: Path) -> dict[str, Any]:
         raise UsageError(f"[tool.extsmith] in {file} has no setting {key!r}", hint, code="setting-malformed")
     if os.sep in str(values.get("python", "")) or str(values.get("python", "")).startswith("."):
         values["python"] = file.parent / os.path.expanduser(str(values["python"]))
+    for name in values.keys() & {"lock", "notes"}:
+        values[name] = file.parent / os.path.expanduser(str(values[name]))
     return values
 
 
