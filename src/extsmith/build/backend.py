@@ -23,6 +23,7 @@ from extsmith.machine.python import GUEST
 from extsmith.model.errors import UsageError
 from extsmith.model.spec import ConfigSettings
 from extsmith.obtain.sources import Source
+from extsmith.obtain.switches import OLD_OPTIONS, words_of
 from extsmith.source.project import Project
 from extsmith.store.files import read_json, remove, write_json
 from extsmith.toolchain.kit import Kit
@@ -91,9 +92,12 @@ def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
 
 
 def _config(settings: ConfigSettings) -> dict[str, str | list[str]] | None:
-    """As with pip, a key given twice has a list."""
+    """As with pip, a key given twice has a list. Switches always do: only then does every setuptools take them."""
     grouped = {key: [value for other, value in settings if other == key] for key, _ in settings}
-    return {key: values if len(values) > 1 else values[0] for key, values in grouped.items()} or None
+    config: dict[str, str | list[str]] = {k: v if len(v) > 1 else v[0] for k, v in grouped.items()}
+    for key in config.keys() & OLD_OPTIONS.values():
+        config[key] = [word for value in grouped[key] for word in words_of(value)]
+    return config or None
 
 
 def _requirements(lines: list[str], job: Job) -> list[Requirement]:

@@ -15,6 +15,13 @@ def load_backend(name: str) -> Any:
     return backend
 
 
+def pass_switches(config: Any) -> None:
+    """Before 64, setuptools knows only --global-option, which it puts where --build-option now goes."""
+    setuptools = sys.modules.get("setuptools")
+    if config and "--build-option" in config and setuptools and int(setuptools.__version__.split(".")[0]) < 64:
+        config["--global-option"] = config.get("--global-option", []) + config.pop("--build-option")
+
+
 def main() -> None:
     file = sys.argv[1]
     with open(file, encoding="utf-8") as stream:
@@ -22,6 +29,8 @@ def main() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     sys.path[:0] = [os.path.abspath(entry) for entry in call["backend_path"]]
     hook = getattr(load_backend(call["backend"]), call["hook"], None)
+    if call["hook"].startswith("build_"):
+        pass_switches(call["arguments"][-1])
     result = hook(*call["arguments"]) if hook else None
     with open(file, "w", encoding="utf-8") as stream:
         json.dump({"result": result}, stream)

@@ -14,6 +14,7 @@ from extsmith.model.errors import UsageError
 from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.obtain.pip_settings import LIST_OPTIONS, SWITCH_OPTIONS, VALUE_OPTIONS, PipSettings, is_local
 from extsmith.obtain.specs import parse_spec
+from extsmith.obtain.switches import OLD_OPTIONS
 
 MAX_FILE_BYTES = 16 << 20
 _SHORT = {"r": "requirement", "c": "constraint", "e": "editable", "i": "index-url", "f": "find-links"}
@@ -107,6 +108,8 @@ def _read_line(line: str, file: Path, pip: PipSettings, including: tuple[Path, .
             hashes += (value,)
         elif name == "config-settings":
             settings += (config_setting(value),)
+        elif f"--{name}" in OLD_OPTIONS:
+            settings += ((OLD_OPTIONS[f"--{name}"], value),)
         elif name in (*LIST_OPTIONS, *SWITCH_OPTIONS, *VALUE_OPTIONS):
             relative = name in ("constraint", "find-links") and is_local(value) and os.path.exists(beside)
             pip.given.append((name, os.path.abspath(beside) if relative else value))
