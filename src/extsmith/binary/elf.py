@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import mmap
-import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
 
 from extsmith.binary.fatbin import GpuCode, read_fatbin
+from extsmith.binary.image import Image, Import, UnreadableError
+from extsmith.binary.offload import read_gfx_targets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,34 +24,22 @@ class Library:
 def read_library(path: Path) -> Library | None:
     """None for a file that is not a whole ELF shared library."""
     try:
-        with path.open("rb") as file:
-            if file.read(4) != b"\x7fELF":
-                return None
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                return _read(path, ELFFile(file), data)
-    except (ELFError, OverflowError, ValueError):
+        with Image(path) as image:
+            return None if image.is_program else describe(image)
+    except UnreadableError:
         return None
 
 
-def _read(path: Path, elf: Any, data: mmap.mmap) -> Library | None:
-    sections = {section.name: section for section in elf.iter_sections()}
-    if elf["e_type"] != "ET_DYN" or not {".dynamic", ".dynstr"} <= sections.keys():
-        return None
-    tags = list(sections[".dynamic"].iter_tags())
-
-    def tagged(attribute: str) -> list[str]:
-        return [getattr(tag, attribute) for tag in tags if hasattr(tag, attribute)]
-
-    fatbin = sections.get(".nv_fatbin")
-    start = fatbin["sh_offset"] if fatbin else 0
+def describe(image: Image) -> Library:
+    nvidia, amd = (image.sections.get(name, (0, 0)) for name in (".nv_fatbin", ".hip_fatbin"))
     return Library(
-        path=path,
-        soname=next(iter(tagged("soname")), None),
-        needed=tuple(tagged("needed")),
-        search_path=tuple(filter(None, ":".join(tagged("runpath") or tagged("rpath")).split(":"))),
-        is_python_module=b"PyInit_%s\0" % os.fsencode(path.name.split(".")[0]) in sections[".dynstr"].data(),
-        gpu_code=read_fatbin(data, start, start + fatbin["sh_size"]) if fatbin else GpuCode(),
-        has_amd_code=".hip_fatbin" in sections,
+        path=image.path,
+        soname=image.soname,
+        needed=image.needed,
+        search_path=tuple(filter(None, image.runpath or image.rpath)),
+        is_python_module=image.defines(Import(f"PyInit_{image.path.name.split('.')[0]}")),
+        gpu_code=GpuCode(read_fatbin(image.read, *nvidia), read_gfx_targets(image.read, *amd)),
+        has_amd_code=".hip_fatbin" in image.sections,
     )
 
 

@@ -1,56 +1,96 @@
 """Reads which architectures a .nv_fatbin section holds code for.
 
-The section is a row of containers. Each has a header and then entries, and an entry's header is never
-compressed, even when its code is.
+The section is a row of containers, one for each source file. Each has a header and then entries, and an entry's
+header is never compressed, even when its code is. NVIDIA does not document this; tests compare with cuobjdump.
 """
 
 from __future__ import annotations
 
+import re
 import struct
 from dataclasses import dataclass
-from mmap import mmap
 
+from extsmith.binary.offload import Read, find_pattern
+from extsmith.knowledge.files import table
 from extsmith.model.arch import Arch
+from extsmith.model.version import Version
 
-_MAGIC = struct.pack("<I", 0xBA55ED50)
+_MAGIC = re.compile(re.escape(struct.pack("<I", 0xBA55ED50)))
 _CONTAINER = struct.Struct("<IHHQ")  # magic, version, header size, size of the entries
-_ENTRY = struct.Struct("<HHIQ12xI8xQ")  # kind, version, header size, code size, architecture, flags
+_ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")  # kind, header size, code size, minor, major, architecture, flags
 _PTX, _CUBIN = 1, 2
 _SUFFIX_FLAGS = {0x100000: "a", 0x200000: "f"}
+_COMPRESSION_FLAGS = {0x2000: "lz4", 0x8000: "zstd"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    arch: Arch
+    ptx_version: Version | None  # None for a cubin
+    compression: str | None
+
+    def runs_on(self, gpu: Arch) -> bool:
+        return self.arch.ptx_runs_on(gpu) if self.ptx_version else self.arch.cubin_runs_on(gpu)
 
 
 @dataclass(frozen=True)
 class GpuCode:
-    cubins: frozenset[Arch] = frozenset()
-    ptx: frozenset[Arch] = frozenset()
+    files: frozenset[frozenset[Entry]] = frozenset()  # NVIDIA code, as the source files were compiled
+    gfx: frozenset[str] = frozenset()  # AMD targets, such as gfx90a or gfx90a:xnack-
 
     def __bool__(self) -> bool:
-        return bool(self.cubins or self.ptx)
+        return bool(self.files or self.gfx)
 
     def __or__(self, other: GpuCode) -> GpuCode:
-        return GpuCode(self.cubins | other.cubins, self.ptx | other.ptx)
+        return GpuCode(self.files | other.files, self.gfx | other.gfx)
 
-    def runs_on(self, gpu: Arch) -> bool:
-        return any(a.cubin_runs_on(gpu) for a in self.cubins) or any(a.ptx_runs_on(gpu) for a in self.ptx)
+    @property
+    def entries(self) -> frozenset[Entry]:
+        return frozenset().union(*self.files)
+
+    @property
+    def cubins(self) -> frozenset[Arch]:
+        return frozenset(entry.arch for entry in self.entries if not entry.ptx_version)
+
+    @property
+    def ptx(self) -> frozenset[Arch]:
+        return frozenset(entry.arch for entry in self.entries if entry.ptx_version)
+
+    def runs_on(self, gpu: Arch | str) -> bool:
+        """A string names an AMD target."""
+        if isinstance(gpu, str):
+            return any(_gfx_runs_on(target, gpu) for target in self.gfx)
+        return any(entry.runs_on(gpu) for entry in self.entries)
 
     @property
     def names(self) -> list[str]:
-        return [f"sm_{a.code}" for a in sorted(self.cubins)] + [f"compute_{a.code}" for a in sorted(self.ptx)]
+        cubins, ptx = (sorted(archs) for archs in (self.cubins, self.ptx))
+        return [*(f"sm_{a.code}" for a in cubins), *(f"compute_{a.code}" for a in ptx), *sorted(self.gfx)]
 
 
-def read_fatbin(data: bytes | mmap, start: int, end: int) -> GpuCode:
-    found: dict[int, set[Arch]] = {_PTX: set(), _CUBIN: set()}
-    end = min(end, len(data))
-    position = data.find(_MAGIC, start, end)
-    while 0 <= position <= end - _CONTAINER.size:
-        _, _, header_size, size = _CONTAINER.unpack_from(data, position)
-        entry = position + max(header_size, _CONTAINER.size)
-        stop = min(entry + size, end)
-        while entry + _ENTRY.size <= stop:
-            kind, _, header_size, size, number, flags = _ENTRY.unpack_from(data, entry)
-            suffix = next((letter for flag, letter in _SUFFIX_FLAGS.items() if flags & flag), "")
-            if kind in found:
-                found[kind].add(Arch(number // 10, number % 10, suffix))
-            entry += max(header_size, _ENTRY.size) + size
-        position = data.find(_MAGIC, stop, end)
-    return GpuCode(frozenset(found[_CUBIN]), frozenset(found[_PTX]))
+def _gfx_runs_on(target: str, gpu: str) -> bool:
+    """A feature that either side leaves out may be on or off."""
+    (built, *features), (chip, *modes) = target.split(":"), gpu.split(":")
+    if any(feature[:-1] == mode[:-1] and feature != mode for feature in features for mode in modes):
+        return False
+    return built in (chip, "amdgcnspirv") or chip in table("binaries")["generic_gfx"].get(built, "").split()
+
+
+def read_fatbin(read: Read, start: int, end: int) -> frozenset[frozenset[Entry]]:
+    files = set()
+    while (position := find_pattern(read, _MAGIC, start, end - _CONTAINER.size + 4)) is not None:
+        _, _, header_size, size = _CONTAINER.unpack(read(position, _CONTAINER.size))
+        position += max(header_size, _CONTAINER.size)
+        start, entries = min(position + size, end), set()
+        while position + _ENTRY.size <= start:
+            kind, header_size, size, minor, major, number, flags = _ENTRY.unpack(read(position, _ENTRY.size))
+            if not header_size:
+                break
+            if kind in (_PTX, _CUBIN):
+                suffix = next((letter for flag, letter in _SUFFIX_FLAGS.items() if flags & flag), "")
+                compression = next((name for flag, name in _COMPRESSION_FLAGS.items() if flags & flag), None)
+                arch = Arch(number // 10, number % 10, suffix)
+                entries.add(Entry(arch, (major, minor) if kind == _PTX else None, compression))
+            position += max(header_size, _ENTRY.size) + size
+        files.add(frozenset(entries))
+    return frozenset(files - {frozenset()})
