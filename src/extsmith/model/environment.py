@@ -51,6 +51,22 @@ class Toolkit(Program):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Hip(Program):
+    """A ROCm install. `path` is the hipcc that was found, and `version` is HIP's, as in torch.version.hip."""
+
+    name: str = "hipcc"
+    root: Path | None = None  # what ROCM_PATH would be
+    bin_dir: Path | None = None  # where the real hipcc lives
+    include_dir: Path | None = None
+    library_dirs: tuple[Path, ...] = ()
+    missing_headers: tuple[str, ...] = ()  # of those that torch's own headers include
+    targets: tuple[str, ...] | None = None  # the processors that it has device libraries for
+    clang: Version | None = None
+    clang_path: Path | None = None
+    variables: tuple[tuple[str, str], ...] = ()  # that hipcc is to run with. An empty one is to be unset
+
+
+@dataclass(frozen=True, kw_only=True)
 class Python:
     version: Version | None = None
     executable: Path | None = None
@@ -112,6 +128,7 @@ class Environment:
     torch: Torch | None = None
     compilers: tuple[Compiler, ...] = ()
     toolkits: tuple[Toolkit, ...] = ()
+    hips: tuple[Hip, ...] = ()  # looked for only where torch is built for ROCm
     tools: tuple[Program, ...] = ()  # cmake, ninja, make, ccache, sccache
     rocm: Version | None = None
     gpus: tuple[Gpu, ...] = ()

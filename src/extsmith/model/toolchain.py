@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from extsmith.model.arch import Arch
-from extsmith.model.environment import Compiler, Program, Toolkit
+from extsmith.model.environment import Compiler, Hip, Program, Toolkit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +16,9 @@ class Download:
     part: str
     version: str = ""
     label: str
+    specs: tuple[str, ...] = ()  # in place of the table's
+    without: tuple[str, ...] = ()  # packages of the solution that are not installed
+    optional: bool = False  # the build goes on if it cannot be had
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +27,10 @@ class Toolchain:
 
     compiler: Compiler
     toolkit: Toolkit | None = None
+    hip: Hip | None = None  # in the toolkit's place, for a ROCm torch
     tools: tuple[Program, ...] = ()
     archs: tuple[Arch, ...] = ()
+    gfx: tuple[str, ...] = ()  # in the place of `archs`
     standard: int | None = None  # the lowest that a file using torch may be compiled with
     static_libstdcxx: bool = False  # the compiler's library is newer than the one that Python loads
     python_headers: Path | None = None  # where the target has none of its own
@@ -36,9 +41,18 @@ class Toolchain:
         return next((tool for tool in self.tools if tool.name == name), None)
 
     @property
+    def gpu_compiler(self) -> Toolkit | Hip | None:
+        return self.toolkit or self.hip
+
+    @property
+    def targets(self) -> tuple[Arch | str, ...]:
+        """The GPUs that are built for, of either maker."""
+        return (*self.archs, *self.gfx)
+
+    @property
     def programs(self) -> tuple[Program, ...]:
-        return (self.compiler, *([self.toolkit] if self.toolkit else []), *self.tools)
+        return (self.compiler, *([self.gpu_compiler] if self.gpu_compiler else []), *self.tools)
 
     def __str__(self) -> str:
-        archs = f" for {', '.join(map(str, self.archs))}" if self.archs else ""
-        return ", ".join(map(str, filter(None, (self.compiler, self.toolkit)))) + archs
+        archs = f" for {', '.join(map(str, self.targets))}" if self.targets else ""
+        return ", ".join(map(str, filter(None, (self.compiler, self.gpu_compiler)))) + archs

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -14,6 +15,7 @@ from extsmith.knowledge import versions
 from extsmith.knowledge.files import parse_toml
 from extsmith.model.arch import Arch
 from extsmith.model.errors import UsageError
+from extsmith.model.gfx import is_gfx
 
 CONFIG_FORMAT = 1
 
@@ -23,6 +25,7 @@ class Settings:
     cache_dir: Path
     python: str | None = None
     arch: tuple[Arch, ...] = ()
+    gfx: tuple[str, ...] = ()  # the AMD targets among those given as `arch`
     arch_demanded: bool = False  # by extsmith's own setting, not by a variable that a Docker image exports
     jobs: int | None = None
     cpu_only: bool = False
@@ -47,10 +50,25 @@ class Settings:
     quiet: bool = False
 
 
-def _archs(value: object) -> tuple[Arch, ...]:
+def _words(value: object) -> list[str]:
     text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
+    return [word for word in re.split(r"""[\s,;"']+""", text) if word]
+
+
+def _is_for_amd(word: str) -> bool:
+    return word.lower().startswith(("gfx", "amdgcn"))
+
+
+def _gfx(value: object) -> tuple[str, ...]:
+    targets = [word.lower() for word in _words(value) if _is_for_amd(word)]
+    for word in itertools.filterfalse(is_gfx, targets):
+        raise ValueError(f"{word!r} is not an AMD GPU target. They are written like gfx90a or gfx942:xnack-")
+    return tuple(sorted(set(targets)))
+
+
+def _archs(value: object) -> tuple[Arch, ...]:
     found: dict[Arch, bool] = {}
-    for word in filter(None, re.split(r"""[\s,;"']+""", text)):
+    for word in itertools.filterfalse(_is_for_amd, _words(value)):
         for arch in _one_arch(word):
             plain = Arch(arch.major, arch.minor, arch.suffix)
             found[plain] = found.get(plain, False) or arch.ptx
@@ -70,7 +88,7 @@ def _one_arch(word: str) -> tuple[Arch, ...]:
             raise ValueError(f"{word!r}: the suffix {arch.suffix!r} exists only from 9.0 on")
         return (arch,)
     recent = ", ".join(str(arch) for arch in versions.default_archs())
-    raise ValueError(f"{word!r} is not an NVIDIA GPU architecture. They are written like {recent} or 8.6+PTX")
+    raise ValueError(f"{word!r} is not a GPU architecture. They are written like {recent}, 8.6+PTX or gfx90a")
 
 
 def _jobs(value: object) -> int:
@@ -91,9 +109,10 @@ _READERS: dict[str, Callable[[object], object]] = {
     **{name: _switch for name in Settings.__dataclass_fields__ if name not in ("cache_dir", "arch_demanded")},
     **dict.fromkeys(_TEXTS, str),
     "arch": _archs,
+    "gfx": _gfx,
     "jobs": _jobs,
 }
-_CUSTOMARY_VARIABLES = {"arch": "TORCH_CUDA_ARCH_LIST", "jobs": "MAX_JOBS"}
+_CUSTOMARY_VARIABLES = {"arch": "TORCH_CUDA_ARCH_LIST", "gfx": "PYTORCH_ROCM_ARCH", "jobs": "MAX_JOBS"}
 
 
 def _project_table() -> tuple[dict[str, Any], Path | None]:
@@ -120,8 +139,9 @@ def _checked(table: dict[str, Any], file: Path) -> dict[str, Any]:
     if values.pop("format", CONFIG_FORMAT) != CONFIG_FORMAT:
         summary = f"[tool.extsmith] in {file} is not in format {CONFIG_FORMAT}, the one this release reads"
         raise UsageError(summary, "Upgrade extsmith", code="setting-malformed")
-    for key in values.keys() - _READERS.keys():
-        close = difflib.get_close_matches(key, _READERS, n=1)
+    known = _READERS.keys() - {"gfx"}
+    for key in values.keys() - known:
+        close = difflib.get_close_matches(key, known, n=1)
         hint = f"Did you mean {close[0].replace('_', '-')}?" if close else None
         raise UsageError(f"[tool.extsmith] in {file} has no setting {key!r}", hint, code="setting-malformed")
     if os.sep in str(values.get("python", "")) or str(values.get("python", "")).startswith("."):
@@ -146,15 +166,16 @@ def load_settings(options: Mapping[str, object]) -> Settings:
     values: dict[str, Any] = {}
     for name, read in _READERS.items():
         variable, customary = f"EXTSMITH_{name.upper()}", _CUSTOMARY_VARIABLES.get(name, "")
+        given_as = "arch" if name == "gfx" else name
+        variables = (variable, f"EXTSMITH_{given_as.upper()}", customary)
         sources = (
-            ("--" + name.replace("_", "-"), options.get(name)),
-            (variable, os.environ.get(variable) or None),
-            (customary, os.environ.get(customary) or None),
-            (f"{name} in {file}", table.get(name)),
+            ("--" + given_as.replace("_", "-"), options.get(given_as)),
+            *((each, os.environ.get(each) or None) for each in variables),
+            (f"{given_as} in {file}", table.get(given_as)),
         )
         where, value = next((source for source in sources if source[1] is not None), ("", None))
-        if name == "arch":
-            values["arch_demanded"] = value is not None and where != customary
+        if given_as == "arch" and value is not None and where != customary:
+            values["arch_demanded"] = True
         if value is not None:
             try:
                 values[name] = read(value)

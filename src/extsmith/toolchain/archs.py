@@ -11,7 +11,9 @@ from extsmith.model.arch import Arch
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment, Toolkit
 from extsmith.model.errors import BlockedError
+from extsmith.model.gfx import capability_of, processor_of
 from extsmith.model.needs import Needs
+from extsmith.model.toolchain import Toolchain
 from extsmith.model.version import dotted
 from extsmith.store.settings import Settings
 
@@ -65,6 +67,20 @@ def with_gpu_needs(needs: Needs, machine: Environment, settings: Settings) -> tu
     if idle:
         notes.append(f"this machine's GPU is {idle[0]}, which the architectures asked for do not cover")
     return replace(needs, archs=settings.arch or present), notes
+
+
+def gpus_to_pose_as(toolchain: Toolchain, machine: Environment) -> list[tuple[int | str, ...]]:
+    """What a build script is to be told that the machine has. Empty where that is the truth.
+
+    Each is a major and a minor version and, for AMD, the target's name.
+    """
+    if toolchain.gfx:
+        here = {gpu.gfx for gpu in machine.gpus if gpu.gfx}
+        wanted = dict.fromkeys(map(processor_of, toolchain.gfx))
+        return [] if wanted.keys() == here else [(*capability_of(each), each) for each in wanted]
+    present = {gpu.arch.capability for gpu in machine.gpus if gpu.arch}
+    capabilities = dict.fromkeys(arch.capability for arch in toolchain.archs)
+    return [] if capabilities.keys() == present else list(capabilities)
 
 
 def _runs(built: Arch, gpu: Arch) -> bool:

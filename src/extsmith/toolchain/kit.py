@@ -40,8 +40,17 @@ class Kit:
         return self.folder / "cuda" if self.toolchain.toolkit else None
 
     @property
+    def rocm_home(self) -> Path | None:
+        return self.folder / "rocm" if self.toolchain.hip else None
+
+    @property
+    def gpu_home(self) -> Path | None:
+        """Either has bin, include and lib."""
+        return self.cuda_home or self.rocm_home
+
+    @property
     def shim_folders(self) -> list[Path]:
-        return [self.folder / "bin", *([self.cuda_home / "bin"] if self.cuda_home else [])]
+        return [self.folder / "bin", *([self.gpu_home / "bin"] if self.gpu_home else [])]
 
     @property
     def path_entries(self) -> list[Path]:

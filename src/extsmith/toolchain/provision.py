@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _P = TypeVar("_P", bound=Program)
 _CODES = {"gcc": "compiler-missing", "cuda": "cuda-toolkit-missing", "python": "python-headers-missing"}
-_CODES["libraries"] = "cuda-toolkit-incomplete"
+_CODES |= {"libraries": "cuda-toolkit-incomplete", "library": "system-library-missing"}
 
 
 class NotOfferedError(Exception):
@@ -54,6 +54,8 @@ class Provisioner:
         return CondaForge(self.cache.use("packages", "conda-forge"))
 
     def _specs(self, download: Download) -> list[str]:
+        if download.specs:
+            return list(download.specs)
         sysroots = table("downloads")["gcc"]["sysroots"]
         fitting = [each for each in sysroots if version(each) <= (self.machine.runtime.glibc or ())]
         subdir = {"x86_64": "linux-64"}.get(platform.machine(), f"linux-{platform.machine()}")
@@ -130,8 +132,9 @@ class Provisioner:
         if records is None:
             self._not_offered.add(download)
             raise NotOfferedError(f"conda-forge has no {download.label} for this machine")
-        alone = table("downloads")[download.part].get("alone")
-        return [record for record in records if not alone or record.name.normalized == download.part]
+        alone = table("downloads").get(download.part, {}).get("alone")
+        wanted = [record for record in records if record.name.normalized not in download.without]
+        return [record for record in wanted if not alone or record.name.normalized == download.part]
 
     def _offer(self, download: Download, records: list[RepoDataRecord]) -> str:
         size = sum(record.size or 0 for record in records if not self._conda.is_cached(record))

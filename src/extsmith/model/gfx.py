@@ -1,0 +1,27 @@
+"""AMD GPU targets, which stay text: a processor and any features, as in gfx90a:xnack-."""
+
+from __future__ import annotations
+
+import re
+
+_SPELLING = re.compile(
+    r"(gfx(\d{1,2}\d[0-9a-f]|\d{1,2}(-\d)?-generic)|amdgcnspirv)(:(sramecc|xnack)[+-]){0,2}"
+)
+
+
+def is_gfx(text: str) -> bool:
+    return bool(_SPELLING.fullmatch(text))
+
+
+def processor_of(target: str) -> str:
+    return target.partition(":")[0]
+
+
+def gfx_named(major: int, minor: int, stepping: int) -> str:
+    return f"gfx{major}{minor:x}{stepping:x}"
+
+
+def capability_of(target: str) -> tuple[int, int]:
+    """What a ROCm torch's get_device_capability answers: (9, 0) for gfx90a."""
+    found = re.match(r"gfx(\d{1,2})(?:(\d)[0-9a-f]$|-(\d)?)", processor_of(target))
+    return (int(found[1]), int(found[2] or found[3] or 0)) if found else (9, 0)
