@@ -5,12 +5,12 @@ The locks are flock(2) locks, which can be shared and which the kernel drops whe
 
 from __future__ import annotations
 
-import fcntl
 import itertools
 import os
 import re
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +28,7 @@ AREAS = {
     "wheels": "finished wheels",
     "jit": "what load and load_inline have built",
     "editable": "build folders of editable installs",
+    "environments": "Pythons and torches that `build --python --torch` has made",
     "work": "folders of running builds",
     "logs": "build logs",
 }
@@ -62,8 +63,7 @@ class Cache:
         entry = self.root / area / name
         if entry not in self._held:
             entry.parent.mkdir(parents=True, exist_ok=True)
-            self._held[entry] = self._lock_file(entry, "use")
-            fcntl.flock(self._held[entry], fcntl.LOCK_SH)
+            self._held[entry] = _lock(self._lock_file(entry, "use"), shared=True)
             with suppress(OSError):
                 os.utime(entry)
         return entry
@@ -75,11 +75,11 @@ class Cache:
     @contextmanager
     def writing(self, entry: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
         """Makes this process the only writer of an entry. `waiting` is called if another one is first."""
-        descriptor = self._lock_file(entry, "write")
+        file = self._lock_file(entry, "write")
+        if (descriptor := _try_lock(file)) is None:
+            waiting()
+            descriptor = _lock(file)
         try:
-            if not _try_exclusive(descriptor):
-                waiting()
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
         finally:
             os.close(descriptor)
@@ -89,10 +89,9 @@ class Cache:
         """An empty private folder. Its name repeats from build to build, which object caches like."""
         for number in itertools.count():
             folder = self.root / "work" / str(number)
-            descriptor = self._lock_file(folder, "use")
-            if _try_exclusive(descriptor):
+            if (descriptor := _try_lock(self._lock_file(folder, "use"))) is not None:
                 break
-            os.close(descriptor)
+        assert descriptor is not None
         try:
             remove(folder)  # what a killed build left
             folder.mkdir(parents=True, mode=0o700)
@@ -109,28 +108,41 @@ class Cache:
     def prune(self, areas: list[str], unused_days: float, *, dry_run: bool = False) -> Removal:
         """Removes the entries not used for that long, but none that a running command holds."""
         cutoff = time.time() - unused_days * _DAY
+        due = [entry for area in areas for entry in self.entries(area) if _is_due(entry, cutoff)]
+        return self.discard(due, dry_run=dry_run)
+
+    def discard(self, entries: Iterable[Path], *, dry_run: bool = False) -> Removal:
         seen: set[tuple[int, int]] = set()
         removed = size = in_use = 0
-        for entry in (entry for area in areas for entry in self.entries(area)):
-            if not _is_due(entry, cutoff):
+        for entry in entries:
+            if (descriptor := _try_lock(self._lock_file(entry, "use"))) is None:
+                in_use += 1
                 continue
-            descriptor = self._lock_file(entry, "use")
             try:
-                if not _try_exclusive(descriptor):
-                    in_use += 1
-                    continue
                 removed, size = removed + 1, size + size_of(entry, seen)
                 if not dry_run:
                     # Renamed first, so that an interrupted removal leaves no half of an entry.
-                    remove(entry.replace(entry.with_name(f"{partial_prefix()}{removed}")))
+                    with suppress(FileNotFoundError):
+                        remove(entry.replace(entry.with_name(f"{partial_prefix()}{removed}")))
             finally:
                 os.close(descriptor)
+        if not dry_run:
+            self._discard_idle_locks()
         return Removal(removed, size, in_use)
 
-    def _lock_file(self, entry: Path, purpose: str) -> int:
+    def _discard_idle_locks(self) -> None:
+        for file in self.entries("locks"):
+            with suppress(OSError):
+                if (descriptor := _try_lock(file)) is not None:
+                    try:
+                        file.unlink()
+                    finally:
+                        os.close(descriptor)
+
+    def _lock_file(self, entry: Path, purpose: str) -> Path:
         locks = self.root / "locks"
         locks.mkdir(parents=True, exist_ok=True)
-        return os.open(locks / f"{entry.parent.name}-{entry.name}.{purpose}", os.O_RDWR | os.O_CREAT, 0o666)
+        return locks / f"{entry.parent.name}-{entry.name}.{purpose}"
 
 
 def _is_due(entry: Path, cutoff: float) -> bool:
@@ -142,9 +154,32 @@ def _is_due(entry: Path, cutoff: float) -> bool:
         return False
 
 
-def _try_exclusive(descriptor: int) -> bool:
+def _lock(file: Path, *, shared: bool = False, wait: bool = True) -> int:
+    """Returns the descriptor that holds the lock."""
+    while True:
+        descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o666)
+        if sys.platform == "win32":  # only `check` runs there, and its downloads appear whole
+            return descriptor
+        import fcntl
+
+        try:
+            fcntl.flock(
+                descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+            )
+            # Pruning may have removed the file meanwhile, and then its lock keeps nobody out.
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(descriptor), os.stat(file)):
+                    return descriptor
+        except BaseException as error:
+            os.close(descriptor)
+            if isinstance(error, OSError):
+                error.filename = str(file)
+            raise
+        os.close(descriptor)
+
+
+def _try_lock(file: Path) -> int | None:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return _lock(file, wait=False)
     except BlockingIOError:
-        return False
-    return True
+        return None
