@@ -109,6 +109,7 @@ class Finder:
         wanted = {
             "compilers": ("gcc-",),
             "toolkits": ("cuda-",),
+            "hips": (),
             "tools": tuple(f"{n}-" for n in _TOOL_NAMES),
         }
         return folders + [Candidate(e / "bin", MANAGED) for e in ready if e.name.startswith(wanted[kind])]
@@ -147,6 +148,21 @@ class Finder:
         ]
         return _distinct(found + _programs_in(folders, ("nvcc",)))
 
+    def hips(self) -> list[Candidate]:
+        """In torch's own order: its variables, AMD's wheels, PATH."""
+        named = [
+            Candidate(Path(os.environ[variable]).absolute() / "bin" / "hipcc", variable)
+            for variable in ("ROCM_HOME", "ROCM_PATH", "HIP_PATH")
+            if os.environ.get(variable)
+        ]
+        wheels = [
+            Candidate(site / folder, "AMD's wheels")
+            for site in self.python.site_dirs
+            for folder in table("places")["wheel_hips"]
+        ]
+        others = [each for each in _programs_in(self._folders("hips"), ("hipcc",)) if not _starts_wheel(each)]
+        return _distinct(named + _programs_in(wheels, ("hipcc",)) + others)
+
     def tools(self) -> list[tuple[str, Candidate]]:
         folders = self._folders("tools")
         return [
@@ -154,6 +170,15 @@ class Finder:
             for tool, names in _TOOL_NAMES.items()
             for candidate in _distinct(_programs_in(folders, names) + _bundled(tool))
         ]
+
+
+def _starts_wheel(candidate: Candidate) -> bool:
+    """The script that pip makes for AMD's wheels. Running it would unpack gigabytes into the environment."""
+    try:
+        with candidate.path.open("rb") as file:
+            return b"from rocm_sdk" in file.read(1024)
+    except OSError:
+        return False
 
 
 def _descending(name: str) -> tuple[int, ...]:

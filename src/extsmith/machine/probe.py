@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import platform
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
+from extsmith.machine.amd_gpus import probe_amd_gpus
 from extsmith.machine.compilers import probe_compiler
 from extsmith.machine.cuda import probe_toolkit
 from extsmith.machine.discover import Candidate, Finder
 from extsmith.machine.gpus import probe_driver
 from extsmith.machine.python import find_python, probe_python
 from extsmith.machine.resources import usable_cores, usable_memory
+from extsmith.machine.rocm import probe_hip
 from extsmith.machine.torch import read_torch
-from extsmith.model.environment import Environment, Program, Toolkit
+from extsmith.model.environment import Environment, Hip, Program, Toolkit
 from extsmith.model.version import find_version
 from extsmith.store.cache import Cache
 from extsmith.store.processes import ask
 from extsmith.store.settings import Settings
+
+_T = TypeVar("_T", Toolkit, Hip)
 
 
 def probe_tool(name: str, candidate: Candidate) -> Program:
@@ -26,9 +31,9 @@ def probe_tool(name: str, candidate: Candidate) -> Program:
     return Program(name=name, version=version, path=candidate.path, origin=candidate.origin, problem=problem)
 
 
-def _one_each(toolkits: list[Toolkit]) -> tuple[Toolkit, ...]:
-    """A wrapper script and the nvcc behind it are one toolkit."""
-    found: dict[object, Toolkit] = {}
+def _one_each(toolkits: list[_T]) -> tuple[_T, ...]:
+    """A wrapper script and the compiler behind it are one toolkit."""
+    found: dict[object, _T] = {}
     for toolkit in toolkits:
         found.setdefault(toolkit.bin_dir or toolkit.path, toolkit)
     return tuple(found.values())
@@ -43,7 +48,11 @@ def probe_machine(settings: Settings) -> Environment:
         toolkits = pool.map(probe_toolkit, finder.toolkits())
         tools = pool.map(lambda found: probe_tool(*found), finder.tools())
         torch = read_torch(torch_root, python.site_dirs) if torch_root else None
+        variant = torch.variant if torch else None
+        hips = _one_each(list(pool.map(probe_hip, finder.hips()))) if variant == "rocm" else ()
         driver = asking_driver.result()
+        # Those that this torch cannot use, such as a processor's own graphics, would only mislead.
+        gpus = (() if variant == "rocm" else driver.gpus) or (() if variant == "cuda" else probe_amd_gpus())
         return Environment(
             system="linux",
             processor=platform.machine(),
@@ -51,8 +60,10 @@ def probe_machine(settings: Settings) -> Environment:
             torch=torch,
             compilers=tuple(compilers),
             toolkits=_one_each(list(toolkits)),
+            hips=hips,
             tools=tuple(tools),
-            gpus=driver.gpus,
+            rocm=next((hip.version[:2] for hip in hips if hip.version), None),
+            gpus=gpus,
             driver=driver.version,
             driver_cuda=driver.cuda,
             runtime=runtime,

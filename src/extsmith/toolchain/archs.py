@@ -1,4 +1,4 @@
-"""Decides whether a build is for CUDA, and for which architectures."""
+"""Decides whether a build is for a GPU, and for which architectures."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from extsmith.knowledge import versions
 from extsmith.knowledge.files import table
 from extsmith.model.arch import Arch
 from extsmith.model.cause import Fix
-from extsmith.model.environment import Environment, Toolkit
+from extsmith.model.environment import Environment, Toolkit, Torch
 from extsmith.model.errors import BlockedError
 from extsmith.model.gfx import capability_of, processor_of
 from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Toolchain
 from extsmith.model.version import dotted
 from extsmith.store.settings import Settings
+from extsmith.toolchain.gfx import gfx_notes
 
 ANY_EXTENSION = Needs(compiles=True, uses_torch=True, cuda_toolkit=True, gpu_code=True)
 
@@ -30,22 +31,34 @@ def cpu_switch(settings: Settings) -> str | None:
     )
 
 
+def _refuse_another_maker(torch: Torch, settings: Settings) -> None:
+    """A list with targets of both makers, as in a shared pyproject.toml, serves either torch."""
+    asked = {"cuda": settings.arch, "rocm": settings.gfx}
+    if torch.variant in asked and (asked[torch.variant] or not any(asked.values())):
+        return
+    platform = "ROCm" if settings.gfx and not settings.arch else "CUDA"
+    raise BlockedError(
+        "torch-without-gpu-support",
+        f"GPU architectures were asked for, but {torch} is not built for {platform}",
+        Fix(f"Install a {platform} build of torch first, or leave --arch out"),
+    )
+
+
 def with_gpu_needs(needs: Needs, machine: Environment, settings: Settings) -> tuple[Needs, list[str]]:
-    """Settles `cuda_toolkit`, `gpu_code` and `archs` for this machine. Also returns what to tell the user."""
+    """Settles `cuda_toolkit`, `gpu_code` and `archs` for this machine. Also returns what to tell the user.
+
+    With a ROCm torch, `cuda_toolkit` stands for hipcc.
+    """
     torch, without = machine.torch, replace(needs, cuda_toolkit=False, gpu_code=False)
     if not needs.cuda_toolkit or not torch:
         return without, []
     if switch := cpu_switch(settings):
         return without, [f"building without GPU code, as {switch} asks"]
+    if settings.arch_demanded and needs.gpu_code:
+        _refuse_another_maker(torch, settings)
+    if torch.variant == "rocm":
+        return replace(needs, archs=()), gfx_notes(machine, settings)
     if torch.variant != "cuda":
-        if settings.arch_demanded and needs.gpu_code:
-            raise BlockedError(
-                "torch-without-gpu-support",
-                f"GPU architectures were asked for, but {torch} is not built for CUDA",
-                Fix("Install a CUDA build of torch first, or leave --arch out"),
-            )
-        if torch.variant == "rocm":
-            return without, [f"{torch} is for ROCm: hipcc and its targets are left to torch's own choice"]
         return without, [f"building without CUDA, since {torch} has none"] if needs.gpu_code else []
     present = tuple(sorted({gpu.arch for gpu in machine.gpus if gpu.arch}))
     notes = []

@@ -17,8 +17,9 @@ from extsmith.model.toolchain import Download, Toolchain
 from extsmith.model.version import dotted, version
 from extsmith.toolchain import objections
 from extsmith.toolchain.archs import default_archs
+from extsmith.toolchain.gfx import default_gfx, is_for_rocm, no_hip
 
-NAMING_VARIABLES = ("CXX", "CC", "CUDA_HOME", "CUDA_PATH", "CUDACXX")
+NAMING_VARIABLES = ("CXX", "CC", "CUDA_HOME", "CUDA_PATH", "CUDACXX", "ROCM_HOME", "ROCM_PATH", "HIP_PATH")
 _P = TypeVar("_P", bound=Program)
 
 
@@ -28,9 +29,12 @@ class Chooser:
     needs: Needs
     managed_only: bool = False
     torch_has_cuda_headers: bool = True
+    gfx: tuple[str, ...] = ()  # the AMD targets that are wanted
 
     def ranked(self) -> list[Toolchain]:
         """Best first: what the user named, then what is installed, then the smallest download."""
+        if self.needs.cuda_toolkit and is_for_rocm(self.machine):
+            return sorted(self._with_hipcc(), key=self._cost)
         toolkits: list[Toolkit | None] = list(self._fitting_toolkits()) if self.needs.cuda_toolkit else [None]
         pairs = [
             (compiler, toolkit)
@@ -41,6 +45,19 @@ class Chooser:
         if not pairs:
             raise self._conflict([toolkit for toolkit in toolkits if toolkit])
         return sorted((self._complete(*pair) for pair in pairs), key=self._cost)
+
+    def _with_hipcc(self) -> list[Toolchain]:
+        machine = self.machine
+        causes = {hip: objections.to_hip(hip, machine, self.gfx) for hip in machine.hips}
+        if all(causes.values()):
+            raise no_hip(machine, tuple(_passed_over(hip, why) for hip, why in causes.items() if why))
+        for_the_host = replace(self, needs=replace(self.needs, cuda_toolkit=False)).ranked()
+        return [
+            replace(toolchain, hip=hip, gfx=self.gfx or default_gfx(hip))
+            for hip, cause in causes.items()
+            if not cause
+            for toolchain in for_the_host
+        ]
 
     def _allowed(self, programs: tuple[_P, ...]) -> list[_P]:
         return [program for program in programs if not self.managed_only or program.origin == MANAGED]
@@ -64,13 +81,11 @@ class Chooser:
     def _cost(self, toolchain: Toolchain) -> tuple[object, ...]:
         named = sum(program.origin in NAMING_VARIABLES for program in toolchain.programs)
         megabytes = sum(table("downloads")[each.part].get("megabytes", 0) for each in toolchain.downloads)
-        torch, toolkit = self.machine.torch, toolchain.toolkit
-        apart = (
-            abs(toolkit.version[1] - torch.cuda[1])
-            if toolkit and toolkit.version and torch and torch.cuda
-            else 0
-        )
-        return (-named, megabytes, toolchain.static_libstdcxx, apart)
+        torch, toolkit = self.machine.torch, toolchain.gpu_compiler
+        own = torch and (torch.cuda or torch.rocm)
+        apart = abs(toolkit.version[1] - own[1]) if toolkit and toolkit.version and own else 0
+        lacking = bool(toolchain.hip and toolchain.hip.missing_headers)  # nothing can make up for them
+        return (-named, lacking, megabytes, toolchain.static_libstdcxx, apart)
 
     def _complete(self, compiler: Compiler, toolkit: Toolkit | None) -> Toolchain:
         machine, downloads = self.machine, []
@@ -151,7 +166,7 @@ class Chooser:
             return BlockedError(code, fitting.conflict, fix)
         cuda = dotted(torch.cuda) if torch and torch.cuda else ""
         passed_over = tuple(
-            f"{toolkit} at {toolkit.path}: {cause.summary}"
+            _passed_over(toolkit, cause)
             for toolkit in self.machine.toolkits
             if (cause := objections.to_toolkit(toolkit, self.machine, self.needs))
         )
@@ -188,6 +203,11 @@ class Chooser:
                 (each, objections.to_toolkit(each, machine, needs), toolkit)
                 for each in _in_front(machine.toolkits)
             ]
+        if chosen.hip:
+            found += [
+                (each, objections.to_hip(each, machine, self.gfx), chosen.hip)
+                for each in _in_front(machine.hips)
+            ]
         for tool in chosen.tools:
             in_front = _in_front(machine.tools_named(tool.name))
             found += [(each, objections.to_tool(each, toolkit, machine, needs), tool) for each in in_front]
@@ -201,6 +221,10 @@ class Chooser:
             for program, cause, used in found
             if program.path != used.path
         ]
+
+
+def _passed_over(program: Program, cause: Cause) -> str:
+    return f"{program} at {program.path}: {cause.summary}"
 
 
 def _in_front(programs: tuple[_P, ...]) -> list[_P]:

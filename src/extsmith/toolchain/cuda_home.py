@@ -7,23 +7,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from extsmith.model.environment import Toolkit, Torch
 from extsmith.model.toolchain import Toolchain
 from extsmith.store.processes import ask
+from extsmith.toolchain.links import link_libraries, link_missing
 
 _SYSTEM_INCLUDE = Path("/usr/include")
 _CUDA_LIBRARY = re.compile(r"lib(cu(?!ps|rl|rses|tee)|nv|npp|nccl)")  # Debian keeps them among all others
 _STUB_ERROR = 34  # CUDA_ERROR_STUB_LIBRARY
-
-
-def _link_missing(folder: Path, entries: Iterable[Path]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for entry in entries:
-        if not os.path.lexists(folder / entry.name) and not entry.name.startswith("__init__"):
-            (folder / entry.name).symlink_to(entry)
 
 
 def extra_folders(toolchain: Toolchain, torch: Torch, kind: str) -> list[Path]:
@@ -41,26 +34,22 @@ def make_cuda_home(home: Path, toolchain: Toolchain, toolkit: Toolkit, torch: To
     own_programs = re.compile(
         r"nv|cu(da|obj|\+)|ptxas|fatbinary|bin2c|crt|__nvcc"
     )  # conda's bin has others too
-    _link_missing(home / "bin", (path for path in toolkit.bin_dir.iterdir() if own_programs.match(path.name)))
-    _link_missing(
+    link_missing(home / "bin", (path for path in toolkit.bin_dir.iterdir() if own_programs.match(path.name)))
+    link_missing(
         home, (path for name in ("nvvm", "extras") if (path := toolkit.bin_dir.parent / name).exists())
     )
     if toolkit.include_dir == _SYSTEM_INCLUDE:
-        _link_missing(home / "include", _SYSTEM_INCLUDE.glob("cu*.h"))
+        link_missing(home / "include", _SYSTEM_INCLUDE.glob("cu*.h"))
     else:
-        _link_missing(home / "include", toolkit.include_dir.iterdir())
+        link_missing(home / "include", toolkit.include_dir.iterdir())
     for folder in extra_folders(toolchain, torch, "include"):
         own = toolkit.include_dir
-        _link_missing(home / "include", (path for path in folder.iterdir() if not (own / path.name).exists()))
+        link_missing(home / "include", (path for path in folder.iterdir() if not (own / path.name).exists()))
     # torch's copies first: they are the ones that will be loaded.
     libraries = home / "lib64"
     for folder in (*extra_folders(toolchain, torch, "lib"), *toolkit.library_dirs):
         files = sorted(path for path in folder.iterdir() if _CUDA_LIBRARY.match(path.name) and path.is_file())
-        _link_missing(libraries, files)
-        for file in files:
-            name = re.sub(r"\.so\..*", ".so", file.name)  # wheels have none of the names that -l looks for
-            if not os.path.lexists(libraries / name):
-                (libraries / name).symlink_to(file)
+        link_libraries(libraries, files)
     (home / "lib").symlink_to("lib64")
     _driver_stub(libraries / "stubs", toolchain, toolkit)
 

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from extsmith.machine.discover import is_shim_folder, named_command
 from extsmith.model.arch import Arch
-from extsmith.model.environment import Program, Torch
+from extsmith.model.environment import Hip, Program, Torch
 from extsmith.model.toolchain import Toolchain
+
+HIP_CLANG = "bin/hip-clang++"  # CMake refuses hipcc itself
 
 
 def identity(program: Program | None) -> object:
@@ -18,7 +20,9 @@ def identity(program: Program | None) -> object:
     if not program or not program.path:
         return None
     status = program.path.stat()
-    flags = named_command("CXX")[1:] if program.origin == "CXX" else []
+    flags: list[object] = [*named_command("CXX")[1:]] if program.origin == "CXX" else []
+    if isinstance(program, Hip):  # hipcc only starts a clang
+        flags = [program.variables, identity(Program(name="clang", path=program.clang_path))]
     return [program.name, program.version, program.path.resolve(), status.st_size, status.st_mtime_ns, flags]
 
 
@@ -59,9 +63,9 @@ class Kit:
     def variables(self, jobs: int) -> dict[str, str]:
         """What selects this toolchain, given this process's variables."""
         assert self.torch.root
-        bin_folder = self.folder / "bin"
+        bin_folder, hip = self.folder / "bin", self.toolchain.hip
         others = [entry for entry in os.get_exec_path() if entry and not is_kit_entry(Path(entry))]
-        cmake_prefixes = [self.torch.root / "share" / "cmake", self.cuda_home]
+        cmake_prefixes = [self.torch.root / "share" / "cmake", self.cuda_home, hip.root if hip else None]
         variables = {
             "PATH": os.pathsep.join([*map(str, self.path_entries), *others]),
             "CC": _as_one_word(bin_folder / "gcc"),
@@ -76,7 +80,18 @@ class Kit:
             variables["CMAKE_INCLUDE_PATH"] = _appended("CMAKE_INCLUDE_PATH", [self.toolchain.python_headers])
         if self.cuda_home:
             variables |= self._cuda_variables(self.cuda_home)
+        if hip and self.rocm_home:
+            variables |= self._rocm_variables(hip, self.rocm_home)
         return variables
+
+    def _rocm_variables(self, hip: Hip, home: Path) -> dict[str, str]:
+        """torch reads ROCM_HOME first. ROCM_PATH stays the real install, where ROCm's own tools look."""
+        variables = {name: value for name, value in hip.variables if value} | {
+            "ROCM_HOME": str(home),
+            "PYTORCH_ROCM_ARCH": ";".join(self.toolchain.gfx),
+            "FORCE_CUDA": "1",
+        }
+        return variables | ({"HIPCXX": str(home / HIP_CLANG)} if hip.clang_path else {})
 
     def _cuda_variables(self, home: Path) -> dict[str, str]:
         homes = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDA_BIN_PATH")

@@ -7,7 +7,8 @@ from dataclasses import replace
 from extsmith.judge import limits
 from extsmith.model.arch import Arch
 from extsmith.model.cause import Cause
-from extsmith.model.environment import Compiler, Environment, Program, Toolkit
+from extsmith.model.environment import Compiler, Environment, Hip, Program, Toolkit
+from extsmith.model.gfx import processor_of
 from extsmith.model.needs import Needs
 from extsmith.model.version import below, dotted
 from extsmith.toolchain.archs import known_archs
@@ -52,6 +53,18 @@ def to_toolkit(toolkit: Toolkit, machine: Environment, needs: Needs) -> Cause | 
         return Cause("cuda-too-old", bound.reason)
     if bound := fitting.too_new(toolkit.version):
         return Cause("cuda-too-new", bound.reason)
+    return None
+
+
+def to_hip(hip: Hip, machine: Environment, gfx: tuple[str, ...] = ()) -> Cause | None:
+    if hip.problem or not hip.version:
+        return Cause("rocm-toolkit-problem", hip.problem or "its version is unknown")
+    torch = machine.torch
+    if torch and torch.rocm and torch.rocm[0] != hip.version[0]:  # each has a libamdhip64 of another name
+        return Cause("rocm-toolkit-problem", f"{torch} needs the hipcc of ROCm {torch.rocm[0]}")
+    for target in map(processor_of, gfx):
+        if hip.targets and target.startswith("gfx") and target not in hip.targets:
+            return Cause("rocm-toolkit-problem", f"it cannot compile for {target}")
     return None
 
 

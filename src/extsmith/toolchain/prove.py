@@ -30,7 +30,12 @@ extern "C" int answer() {
 }
 """
 _DEVICE_SOURCE = """
+#ifdef __HIP__
+#include <hip/hip_runtime.h>
+#endif
 #include <cmath>
+#include <functional>
+#include <memory>
 #include <tuple>
 __global__ void root(float* values) { values[threadIdx.x] = sqrtf(values[threadIdx.x]); }
 """
@@ -50,6 +55,12 @@ def _steps(kit: Kit, machine: Environment, folder: Path) -> list[tuple[str, Comm
         compile_ = [variables["CUDACXX"], *common, "-Xcompiler", "-fPIC", "-c", "device.cu", "-o", "device.o"]
         steps.append(("compile CUDA", compile_, variables))
         link += ["device.o", "-lcudart", f"-Wl,-rpath,{kit.cuda_home / 'lib64'}"]
+    if kit.rocm_home:
+        hipcc = kit.rocm_home / "bin" / "hipcc"
+        steps.append(
+            ("compile HIP", [hipcc, *common, "-fPIC", "-c", "device.cu", "-o", "device.o"], variables)
+        )
+        link += ["device.o", "-lamdhip64", f"-Wl,-rpath,{kit.rocm_home / 'lib'}"]
     load: Command = [machine.python.executable, "-c", _LOAD, folder / "proof.so"]
     plain = (
         plain_shell()
@@ -66,8 +77,8 @@ def _steps(kit: Kit, machine: Environment, folder: Path) -> list[tuple[str, Comm
 def fault_of(kit: Kit, machine: Environment, cache: Cache) -> str | None:
     """What goes wrong, if anything does. Success is remembered."""
     toolchain = kit.toolchain
-    facts = [identity(toolchain.compiler), identity(toolchain.toolkit), toolchain.archs, toolchain.standard]
-    facts += [toolchain.static_libstdcxx, machine.runtime, machine.python.include_dir]
+    facts = [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.targets]
+    facts += [toolchain.standard, toolchain.static_libstdcxx, machine.runtime, machine.python.include_dir]
     proof = cache.use("kits", f"proof-{digest_of(facts)}")
     if proof.exists():
         return None

@@ -18,6 +18,7 @@ from extsmith.store.cache import Cache
 from extsmith.store.settings import Settings
 from extsmith.toolchain import objections
 from extsmith.toolchain.choose import NAMING_VARIABLES, Chooser
+from extsmith.toolchain.gfx import hip_notes, wanted_gfx
 from extsmith.toolchain.kit import Kit
 from extsmith.toolchain.prove import fault_of
 from extsmith.toolchain.provision import NotOfferedError, Provisioner
@@ -39,7 +40,8 @@ def require_torch(machine: Environment) -> Torch:
 
 def chooser_for(machine: Environment, needs: Needs, settings: Settings) -> Chooser:
     folders = machine.torch.cuda_include_dirs if machine.torch else ()
-    return Chooser(machine, needs, settings.managed_tools, any((f / "cusparse.h").exists() for f in folders))
+    has_headers = any((folder / "cusparse.h").exists() for folder in folders)
+    return Chooser(machine, needs, settings.managed_tools, has_headers, wanted_gfx(machine, settings))
 
 
 def changes(chooser: Chooser, toolchain: Toolchain, settings: Settings) -> list[str]:
@@ -62,8 +64,10 @@ def changes(chooser: Chooser, toolchain: Toolchain, settings: Settings) -> list[
         lines.append(
             f"{toolkit} has no {toolkit.missing_headers[0]}; using the headers of torch's NVIDIA packages"
         )
-    if toolkit and not chooser.needs.archs:
-        archs = ", ".join(map(str, toolchain.archs))
+    if toolchain.hip:
+        lines += hip_notes(toolchain.hip, machine)
+    if toolchain.targets and not chooser.needs.archs and not chooser.gfx:
+        archs = ", ".join(map(str, toolchain.targets))
         lines.append(f"no GPU is visible and no --arch was given, so building for {archs}")
     if toolchain.static_libstdcxx:
         loaded = dotted(machine.runtime.glibcxx or ())
@@ -94,9 +98,12 @@ class Selector:
         chooser = chooser_for(self.machine, needs, self.settings)
         faults: dict[object, str] = {}
         not_offered: list[str] = []
+        hip_faults: list[tuple[Program, str]] = []
         for planned in chooser.ranked():
             if len(faults) == _MOST_FAILED_PROOFS:
                 break
+            if any(hip == planned.hip and hip_faults.count((hip, why)) > 1 for hip, why in hip_faults):
+                continue  # it failed in one way beside two compilers, so a third will not help
             if not faults and not not_offered:
                 self._announce(chooser, planned)
             try:
@@ -104,7 +111,7 @@ class Selector:
             except NotOfferedError as error:
                 not_offered.append(str(error))
                 continue
-            pair = (toolchain.compiler.path, toolchain.toolkit and toolchain.toolkit.path)
+            pair = (toolchain.compiler.path, toolchain.gpu_compiler and toolchain.gpu_compiler.path)
             if pair in faults or objections.to_compiler(
                 toolchain.compiler, toolchain.toolkit, self.machine, needs
             ):
@@ -117,13 +124,13 @@ class Selector:
                 self.progress.note(f"using {toolchain}")
                 return kit
             faults[pair] = f"{toolchain}: {fault}"
+            hip_faults += [(toolchain.hip, fault)] if toolchain.hip else []
             if self.settings.strict and any(each.origin in NAMING_VARIABLES for each in toolchain.programs):
                 break
             self.progress.note(f"set aside {faults[pair]}")
         evidence = (*faults.values(), *dict.fromkeys(not_offered))
-        raise BlockedError(
-            "compiler-missing", "no toolchain that fits also works here", evidence=evidence[:6]
-        )
+        code = "rocm-toolkit-problem" if any("HIP" in why for _, why in hip_faults) else "compiler-missing"
+        raise BlockedError(code, "no toolchain that fits also works here", evidence=evidence[:6])
 
     def _announce(self, chooser: Chooser, toolchain: Toolchain) -> None:
         for line in changes(chooser, toolchain, self.settings):

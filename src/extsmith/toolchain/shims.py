@@ -7,13 +7,14 @@ import platform
 import shlex
 import shutil
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import extsmith
 from extsmith.compile.fast.settings import FastSettings
 from extsmith.compile.shim import FAST_PROGRAM, ShimSettings
+from extsmith.knowledge.files import table
 from extsmith.machine.discover import KIT_FILE, named_command
 from extsmith.model.environment import Compiler, Environment
 from extsmith.model.toolchain import Toolchain
@@ -22,12 +23,14 @@ from extsmith.store.files import digest_of, remove, write_json
 from extsmith.store.settings import Settings
 from extsmith.toolchain.archs import known_archs
 from extsmith.toolchain.cuda_home import make_cuda_home
-from extsmith.toolchain.kit import Kit, identity, is_kit_entry, torch_identity
+from extsmith.toolchain.kit import HIP_CLANG, Kit, identity, is_kit_entry, torch_identity
+from extsmith.toolchain.rocm_home import hip_settings, host_library_flags, make_rocm_home
 
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
 _SHIM_NAMES = {"cc": ("gcc", "cc"), "cxx": ("g++", "c++")}
 _START_SHIM = "import sys; sys.path.append(sys.argv.pop(1)); from extsmith.compile.{} import main; main()"
 _OBJECT_CACHE_LIMIT = "10G"
+_HIP_KIT_FILE = "kit-hip.json"
 
 
 def _conda_prefix(compiler: Compiler) -> Path | None:
@@ -55,6 +58,8 @@ def _flags(kit: Kit) -> tuple[list[str], list[str]]:
         link += ["-static-libstdc++", "-Wl,--exclude-libs=libstdc++.a"]
     if kit.cuda_home:
         link += [f"-Wl,-L{kit.cuda_home / name}" for name in ("lib64", "lib64/stubs")]
+    if kit.rocm_home:
+        link.append(f"-Wl,-L{kit.rocm_home / 'lib'}")
     return host, link
 
 
@@ -66,7 +71,7 @@ def _object_cache(kit: Kit, cache: Cache) -> tuple[str | None, dict[str, str]]:
     folder = str(cache.use("objects", tool.name))
     if tool.name == "sccache":
         return str(tool.path), {"SCCACHE_IGNORE_SERVER_IO_ERROR": "1"}
-    compilers = digest_of([identity(toolchain.compiler), identity(toolchain.toolkit), _own_code()])
+    compilers = digest_of([identity(toolchain.compiler), identity(toolchain.gpu_compiler), _own_code()])
     return str(tool.path), {
         "CCACHE_DIR": folder,
         "CCACHE_MAXSIZE": _OBJECT_CACHE_LIMIT,
@@ -94,7 +99,7 @@ def _shim_settings(kit: Kit, cache: Cache, settings: Settings, source_standard: 
         standard_everywhere=source_standard is not None,
         archs=list(map(str, toolchain.archs)),
         known_archs=list(map(str, known_archs(toolkit))) if toolkit else [],
-        host_flags=host_flags + ([f"-idirafter{kit.cuda_home / 'include'}"] if kit.cuda_home else []),
+        host_flags=host_flags + ([f"-idirafter{kit.gpu_home / 'include'}"] if kit.gpu_home else []),
         link_flags=link_flags,
         fast=None if settings.plain else str(kit.folder / "fast"),
         object_cache=object_cache,
@@ -108,6 +113,7 @@ def _fast_settings(kit: Kit, machine: Environment, cache: Cache, settings: Setti
     folders += (
         [kit.cuda_home, toolkit.include_dir, toolkit.bin_dir and toolkit.bin_dir.parent] if toolkit else []
     )
+    folders += [kit.rocm_home] if kit.rocm_home else []
     name = digest_of([_own_code(), identity(toolchain.compiler), torch_identity(torch), sys.version_info[:2]])
     return FastSettings(
         folder=str(cache.use("fast", name)),
@@ -125,6 +131,26 @@ def _fast_settings(kit: Kit, machine: Environment, cache: Cache, settings: Setti
     )
 
 
+def _hip_document(kit: Kit, of_host: ShimSettings) -> dict[str, Any]:
+    """The settings of hipcc's shim, which takes no shortcut."""
+    hip = kit.toolchain.hip
+    assert hip and hip.bin_dir
+    headers, libraries = host_library_flags(kit.toolchain.compiler)
+    commands = {"hipcc": [str(hip.bin_dir / "hipcc")], "hip-clang": [str(hip.clang_path)]}
+    # clang's list of dependencies leaves out what only the device's side includes. Its -E shows both sides.
+    caching = {name: value for name, value in of_host.object_cache_variables.items() if "DEPEND" not in name}
+    shim = replace(
+        of_host,
+        commands=commands,
+        host_flags=headers + of_host.host_flags,
+        link_flags=libraries + of_host.link_flags,
+        fast=None,
+        object_cache=of_host.object_cache if "CCACHE_DIR" in caching else None,
+        object_cache_variables=caching | {"CCACHE_NODEPEND": "1"},
+    )
+    return {"format": CACHE_FORMAT, "shim": asdict(shim), "hip": asdict(hip_settings(hip, kit.toolchain.gfx))}
+
+
 def _own_code() -> object:
     """Changes when the shims' code does, so that nothing they have stored outlives it."""
     files = sorted((Path(extsmith.__file__).parent / "compile").rglob("*.py"))
@@ -140,7 +166,7 @@ def _write_shim(path: Path, role: str, kit: Kit, module: str = "shim") -> None:
         "-c",
         _START_SHIM.format(module),
         package_parent,
-        kit.folder / KIT_FILE,
+        kit.folder / (_HIP_KIT_FILE if module == "hip" else KIT_FILE),
         role,
     ]
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -183,7 +209,8 @@ def make_kit(
 
     template = document(Kit(Path("/kit"), toolchain, torch))
     makers = [extsmith.__file__, sys.executable]
-    parts = [identity(toolchain.compiler), identity(toolchain.toolkit), toolchain.cuda_libraries]
+    parts = [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.cuda_libraries]
+    parts += [toolchain.gfx, table("rocm")] if toolchain.hip else []
     name = digest_of(
         [makers, parts, template, links, torch.root, torch_identity(torch), torch.cuda_library_dirs]
     )
@@ -207,4 +234,9 @@ def _fill(kit: Kit, links: dict[str, Path], document: dict[str, Any]) -> None:
     if kit.cuda_home and kit.toolchain.toolkit:
         _write_shim(kit.cuda_home / "bin" / "nvcc", "nvcc", kit)
         make_cuda_home(kit.cuda_home, kit.toolchain, kit.toolchain.toolkit, kit.torch)
+    if kit.rocm_home and kit.toolchain.hip:
+        _write_shim(kit.rocm_home / "bin" / "hipcc", "hipcc", kit, "hip")
+        _write_shim(kit.rocm_home / HIP_CLANG, "hip-clang", kit, "hip")
+        make_rocm_home(kit.rocm_home, kit.toolchain.hip)
+        write_json(kit.folder / _HIP_KIT_FILE, _hip_document(kit, ShimSettings(**document["shim"])))
     write_json(kit.folder / KIT_FILE, document)  # last: the kit is whole
