@@ -6,6 +6,7 @@ from support import PackageIndex, Target
 
 _BEARS_ON_BUILDS = re.compile(
     r"EXTSMITH_.*|CC|CXX|C(XX|PP)?FLAGS|LDFLAGS|CUDA.*|TORCH_.*|FORCE_.*|MAX_JOBS|MAKE.*|MFLAGS|VIRTUAL_ENV|CONDA_PREFIX"
+    r"|ROCM_.*|HIP.*|PYTORCH_.*|HSA_.*|ROCR_.*|MODULE.*|LMOD_.*|LOADEDMODULES"
 )
 
 
@@ -21,6 +22,9 @@ def scrubbed_environment(monkeypatch, shared_cache):
     for name in filter(_BEARS_ON_BUILDS.fullmatch, list(os.environ)):
         monkeypatch.delenv(name)
     monkeypatch.setenv("EXTSMITH_CACHE_DIR", str(shared_cache))
+    # No test turns to NVIDIA's server, or follows the address of a submodule.
+    monkeypatch.setenv("EXTSMITH_CUDA_MIRROR", str(shared_cache / "no-mirror"))
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
 
 
 @pytest.fixture

@@ -52,6 +52,10 @@ def main(argv: list[str] | None = None) -> int:
     if chosen == "explain" and argv is None:
         gc.disable()  # the run is short and its memory bounded, so collecting only costs time
         atexit.register(gc.freeze)
+    if chosen in ("install", "build", "check"):
+        from extsmith.obtain.switches import as_config_settings
+
+        words = as_config_settings(words)
     arguments = _parser(chosen).parse_args(words)
     for ending in ("SIGTERM", "SIGHUP"):  # as exceptions, so that compilers are stopped and folders removed
         if hasattr(signal, ending) and signal.getsignal(getattr(signal, ending)) == signal.SIG_DFL:
