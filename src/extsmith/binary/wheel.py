@@ -4,14 +4,37 @@ from __future__ import annotations
 
 import base64
 import csv
+import hashlib
 import io
+import json
+import lzma
+import re
+import shutil
 import zipfile
-from dataclasses import dataclass
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.message import Message
 from email.parser import BytesHeaderParser
 from pathlib import Path
+from typing import Any
 
+from extsmith.binary.labels import BUILD_RECORD
+from extsmith.model.environment import Python
 from extsmith.model.errors import UsageError
 from extsmith.store.files import file_digest
+
+# zipfile raises RuntimeError for a password, and NotImplementedError, a kind of it, for an unknown method.
+ZIP_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    OverflowError,
+)
+_MOST_METADATA_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -22,20 +45,79 @@ class Wheel:
     requirements: tuple[str, ...]
     dist_info: str
     files: tuple[str, ...]
+    metadata: Message = field(default_factory=Message, compare=False)
+    stated_tags: tuple[str, ...] = ()
+    build_record: dict[str, Any] | None = field(default=None, compare=False)
+
+
+def _small_member(archive: zipfile.ZipFile, name: str) -> bytes:
+    with suppress(KeyError), archive.open(name) as member:
+        return member.read(_MOST_METADATA_BYTES)
+    return b""
 
 
 def read_wheel(path: Path) -> Wheel:
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path.name} is not a wheel: it is not a regular file")
     try:
         with zipfile.ZipFile(path) as archive:
             files = tuple(archive.namelist())
             found = [name for name in files if name.endswith(".dist-info/METADATA") and name.count("/") == 1]
-            metadata = BytesHeaderParser().parsebytes(archive.read(found[0]) if found else b"")
-    except zipfile.BadZipFile as error:
-        raise UsageError(f"{path.name} is damaged or is not a wheel: {error}") from None
+            info = found[0].split("/")[0] if found else ""
+            stated, about, record = (
+                _small_member(archive, f"{info}/{n}") for n in ("METADATA", "WHEEL", BUILD_RECORD)
+            )
+    except ZIP_DAMAGE as error:
+        with path.open("rb") as file:
+            has_lost_its_end = file.read(2) == b"PK" and not zipfile.is_zipfile(path)
+        why = "cut short: the list of its files is missing" if has_lost_its_end else None
+        summary = f"{path.name} is damaged or is not a wheel: {f'it is {why}' if why else error}"
+        raise UsageError(summary, "Fetch or build it again") from None
+    metadata = BytesHeaderParser().parsebytes(stated)
     if not metadata["Name"] or not metadata["Version"]:
         raise UsageError(f"{path.name} is not a wheel: it has no metadata")
-    requirements = tuple(metadata.get_all("Requires-Dist", []))
-    return Wheel(path, metadata["Name"], metadata["Version"], requirements, found[0].split("/")[0], files)
+    return Wheel(
+        path,
+        str(metadata["Name"]).strip(),
+        str(metadata["Version"]).strip(),
+        tuple(map(str, metadata.get_all("Requires-Dist", []))),
+        info,
+        files,
+        metadata,
+        tuple(str(tag).strip() for tag in BytesHeaderParser().parsebytes(about).get_all("Tag", [])),
+        _document(record),
+    )
+
+
+def _document(text: bytes) -> dict[str, Any] | None:
+    with suppress(ValueError, RecursionError):
+        document = json.loads(text)
+        return document if isinstance(document, dict) else None
+    return None
+
+
+def build_tag_of(file_name: str) -> str:
+    parts = file_name.split("-")
+    return parts[2] if len(parts) == 6 else ""
+
+
+def refused_tags(wheel: Wheel, python: Python) -> tuple[str, ...]:
+    """The wheel's tags, if an installer for this Python takes none of them. The file's name decides, as for pip."""
+    from packaging import tags
+
+    in_name = re.search(r"-((?:py|cp|pp)\w[\w.]*-[\w.]+-[\w.]+)\.whl$", wheel.path.name)
+    stated = (in_name[1],) if in_name else tuple(tag for tag in wheel.stated_tags if tag.count("-") == 2)
+    abi = re.match(r"cpython-(\w+)", python.abi or "")
+    if not abi or not python.version:
+        return ()
+    version, platforms = python.version[:2], list(tags.platform_tags())
+    taken = {
+        *tags.cpython_tags(version, [f"cp{abi[1]}"], platforms),
+        *tags.compatible_tags(version, f"cp{version[0]}{version[1]}", platforms),
+    }
+    with suppress(ValueError):
+        return () if any(taken & tags.parse_tag(tag) for tag in stated) else stated
+    return stated
 
 
 def record_row(file: Path, top: Path) -> tuple[str, str, str]:
@@ -56,3 +138,34 @@ def write_wheel(tree: Path, dist_info: str, path: Path) -> None:
         for file in files:
             archive.write(file, file.relative_to(tree))
         archive.writestr(record, rows.getvalue())
+
+
+def copy_with_build_tag(wheel: Wheel, tag: str, record: dict[str, Any], path: Path) -> None:
+    """Copies a wheel, with the tag in its WHEEL file and `record` as its build record."""
+    about, listing = f"{wheel.dist_info}/WHEEL", f"{wheel.dist_info}/RECORD"
+    with zipfile.ZipFile(wheel.path) as old, zipfile.ZipFile(path, "w") as new:
+        lines = [line for line in old.read(about).splitlines() if line and not line.startswith(b"Build:")]
+        changed = {
+            about: b"\n".join([*lines, f"Build: {tag}\n".encode()]),
+            f"{wheel.dist_info}/{BUILD_RECORD}": (json.dumps(record, indent=2) + "\n").encode(),
+        }
+        for member in (each for each in old.infolist() if each.filename not in (*changed, listing)):
+            copy = zipfile.ZipInfo(member.filename, member.date_time)
+            copy.external_attr, copy.file_size = member.external_attr, member.file_size
+            copy.compress_type = zipfile.ZIP_DEFLATED
+            with old.open(member) as packed, new.open(copy, "w") as repacked:
+                shutil.copyfileobj(packed, repacked, 1 << 20)
+        rows = [
+            row
+            for row in csv.reader(old.read(listing).decode().splitlines())
+            if row and row[0] not in changed
+        ]
+        for name, data in changed.items():
+            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+            rows.insert(-1, [name, f"sha256={digest}", str(len(data))])
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(rows)
+        for name, data in {**changed, listing: text.getvalue().encode()}.items():
+            member = zipfile.ZipInfo(name, old.getinfo(about).date_time)
+            member.external_attr = 0o644 << 16
+            new.writestr(member, data, zipfile.ZIP_DEFLATED)

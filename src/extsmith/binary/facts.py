@@ -1,0 +1,97 @@
+"""What reading a wheel, library or installed package yields, for the judge."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from extsmith.binary.elf import Library
+from extsmith.binary.labels import Label
+from extsmith.model.version import Version
+
+TorchApi = Literal["C++", "stable", "linked"]  # the last links torch, and calls nothing in it
+
+
+@dataclass(frozen=True, kw_only=True)
+class MissingLibrary:
+    name: str
+    needer: str
+    elsewhere: Path | None = None  # a copy that the loader does not look at
+
+
+@dataclass(frozen=True, kw_only=True)
+class MissingVersion:
+    name: str  # such as GLIBCXX_3.4.32
+    needer: str
+    library: Path  # the one that would be loaded
+    newest: str | None  # of that kind, in it
+    elsewhere: Path | None = None  # a copy that has it
+
+
+@dataclass(frozen=True, kw_only=True)
+class MissingSymbol:
+    name: str
+    needer: str
+    readable: str | None = None
+    expected_in: str | None = None  # the library that its version belongs to
+    unlinked: str | None = None  # a library in the process that defines it, but is not linked
+
+
+@dataclass(frozen=True)
+class BadFile:
+    name: str
+    problem: str  # follows the name
+    foreign: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loading:
+    """What the dynamic loader would stop at."""
+
+    libraries: tuple[MissingLibrary, ...] = ()
+    versions: tuple[MissingVersion, ...] = ()
+    symbols: tuple[MissingSymbol, ...] = ()
+    bad_files: tuple[BadFile, ...] = ()
+    taken_as_loaded: tuple[str, ...] = ()  # libraries that the package's Python code is trusted to load first
+
+    @property
+    def ok(self) -> bool:
+        return not (self.libraries or self.versions or self.symbols or self.bad_files)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binary:
+    name: str  # its path in the package
+    library: Library
+    processor: str
+    loading: Loading | None  # None for one that only others in the package load
+    torch_api: TorchApi | None
+    cxx11_abi: bool | None
+    cuda: Version | None  # of the runtime that it links
+    rocm: Version | None
+    python: str | None  # such as cpython-311-x86_64-linux-gnu, abi3 or cpython-311
+    glibc: Version | None
+    glibcxx: Version | None
+    guarded: bool = False  # it fails, and the package loads it only on demand or inside a `try`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    kind: Literal["wheel", "library", "folder", "installed"]
+    name: str
+    path: Path
+    version: str | None = None
+    binaries: tuple[Binary, ...] = ()
+    bad_files: tuple[BadFile, ...] = ()
+    label: Label = field(default_factory=Label)
+    torch_pin: str | None = None  # from its requirements: "==2.4.1"
+    requires_python: str | None = None
+    refused_tags: tuple[str, ...] = ()  # a wheel's, if this Python takes none of them
+    absent_requirements: tuple[str, ...] = ()
+    origin: tuple[str, ...] = ()  # the arguments of `install` that bring it again
+    recorded: bool = False  # extsmith installed it, and can repair it
+
+    @property
+    def uses_torch(self) -> bool:
+        return any(binary.torch_api for binary in self.binaries)

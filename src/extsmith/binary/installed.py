@@ -1,0 +1,76 @@
+"""The files of installed distributions, and where each came from."""
+
+from __future__ import annotations
+
+import csv
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from extsmith.store.files import read_json
+
+# In a project's folder, these hold other copies of its libraries, or other people's.
+_ASIDE = re.compile(r"\..*|_?(sk)?build|dist|node_modules|site-packages|third[_-]?party|__pycache__")
+
+
+def files_below(top: Path, *, in_project: bool = False) -> Iterator[Path]:
+    for folder, children, names in os.walk(top):
+        if in_project and "pyvenv.cfg" in names:
+            children.clear()
+        children[:] = sorted(name for name in children if not (in_project and _ASIDE.fullmatch(name)))
+        yield from (Path(folder, name) for name in sorted(names))
+
+
+def _lines(file: Path) -> list[str]:
+    try:
+        return file.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
+    except OSError:
+        return []
+
+
+def _local_path(url: str) -> str | None:
+    return unquote(urlsplit(url).path) if url.startswith("file:") else None
+
+
+def project_folder(info: Path) -> Path | None:
+    """Of an editable install."""
+    direct = read_json(info / "direct_url.json") or {}
+    editable = isinstance(direct.get("dir_info"), dict) and direct["dir_info"].get("editable")
+    path = _local_path(str(direct.get("url"))) if editable else None
+    return Path(path, str(direct.get("subdirectory", ""))) if path else None
+
+
+def top_level_names(info: Path) -> set[str]:
+    listed = {re.split("[/,]", line)[0].partition(".")[0] for line in _lines(info / "RECORD")}
+    return {*listed, *_lines(info / "top_level.txt")} - {""}
+
+
+def files_of(info: Path, having: str) -> list[Path]:
+    """Those with `having` in their names. `info` is a .dist-info or .egg-info folder."""
+    site, project = info.parent, project_folder(info)
+    if record := _lines(info / "RECORD"):
+        rows = csv.reader(line.replace("\0", "") for line in record if having in line and len(line) < 10000)
+        files = [site / row[0] for row in rows if row]
+    elif listed := _lines(info / "installed-files.txt"):
+        files = [Path(os.path.normpath(info / line)) for line in listed]
+    else:
+        names = [name for name in _lines(info / "top_level.txt") if name.isidentifier()]
+        files = [file for name in names for file in (*files_below(site / name), *site.glob(f"{name}.*"))]
+    files += files_below(project, in_project=True) if project else ()
+    return [file for file in files if having in file.name]
+
+
+def origin_of(name: str, version: str | None, direct: dict[str, Any] | None) -> tuple[str, ...]:
+    """The arguments of `install` that bring the same source again. `direct` is as in direct_url.json."""
+    direct = direct or {}
+    url, vcs, folder = str(direct.get("url", "")), direct.get("vcs_info"), direct.get("dir_info")
+    inside = f"#subdirectory={direct['subdirectory']}" if direct.get("subdirectory") else ""
+    if isinstance(vcs, dict):
+        return (f"git+{url}@{vcs.get('commit_id')}{inside}",)
+    if not url or url.endswith(".whl"):
+        return (f"{name}=={version.partition('+')[0]}" if version else name,)
+    editable = isinstance(folder, dict) and folder.get("editable")
+    return (*["-e"] * bool(editable), url + inside if inside else _local_path(url) or url)

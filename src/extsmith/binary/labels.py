@@ -1,0 +1,67 @@
+"""What a wheel says it was built for: in extsmith's record, or in its name as publishers spell that."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from extsmith.model.version import Version, dotted, find_version
+
+BUILD_RECORD = "extsmith-build.json"
+INSTALL_RECORD = "extsmith-install.json"
+
+_DOTTED_TORCH = re.compile(r"(?:torch|pt)(\d\.\d{1,2}(?:\.\d{1,2})?)")  # cu12torch2.4cxx11abiFALSE
+_RUN_ON_TORCH = re.compile(r"(?<![a-z])pt(\d)(\d{1,2})(?![\d.])")  # pt24cu121, pt113cpu
+_CUDA = re.compile(r"cu(?:(1\d|[89])(\d)?)(?!\d)")
+_MOST_TARGETS_LENGTH = 100  # a file name has 255 bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Label:
+    torch: Version | None = None
+    variant: str | None = None  # of that torch: "cpu", "cuda" or "rocm"
+    cuda: Version | None = None
+    cxx11_abi: bool | None = None
+
+
+def label_of_name(text: str) -> Label:
+    """`text` is a local version or a build tag."""
+    text = text.lower()
+    spelt, run_on, cuda = _DOTTED_TORCH.search(text), _RUN_ON_TORCH.search(text), _CUDA.search(text)
+    abi = re.search(r"cxx11abi(true|false|1|0)", text)
+    return Label(
+        torch=find_version(spelt[1] if spelt else ".".join(run_on.groups()) if run_on else ""),
+        variant="cuda" if cuda else next((word for word in ("rocm", "cpu") if word in text), None),
+        cuda=tuple(int(part) for part in cuda.groups() if part) if cuda else None,
+        cxx11_abi=abi[1] in ("true", "1") if abi else None,
+    )
+
+
+def label_of_record(record: Mapping[str, Any]) -> Label:
+    torch, cuda, abi = str(record.get("torch")), record.get("torch_cuda"), record.get("cxx11_abi")
+    return Label(
+        torch=find_version(torch),
+        variant="cuda" if cuda else "rocm" if "rocm" in torch or record.get("torch_rocm") else "cpu",
+        cuda=find_version(str(cuda)),
+        cxx11_abi=abi if isinstance(abi, bool) else None,
+    )
+
+
+def torch_flavour(torch: Version, cuda: Version | None, rocm: Version | None) -> str:
+    """Such as torch2.4.1_cu121."""
+    gpu = (
+        f"cu{cuda[0]}{''.join(map(str, cuda[1:2]))}" if cuda else f"rocm{dotted(rocm[:2])}" if rocm else "cpu"
+    )
+    return f"torch{dotted(torch)}_{gpu}"
+
+
+def build_tag(flavour: str, cxx11_abi: bool | None, targets: Iterable[str], options: str | None) -> str:
+    """A wheel's build tag, which must start with a digit. Installers keep it out of the version."""
+    names = [name.replace("sm_", "sm").replace("compute_", "ptx").partition(":")[0] for name in targets]
+    listed = "_".join(dict.fromkeys(name.replace("-", ".") for name in names))
+    if len(listed) > _MOST_TARGETS_LENGTH:
+        listed = listed[:_MOST_TARGETS_LENGTH].rpartition("_")[0] + "_etc"
+    abi = None if cxx11_abi is None else f"cxx11abi{int(cxx11_abi)}"
+    return "_".join(filter(None, ("0", flavour, abi, listed, options and f"opt{options}")))

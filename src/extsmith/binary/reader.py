@@ -1,0 +1,235 @@
+"""Reads a wheel, a library, a folder or an installed package into a Subject."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from email.message import Message
+from email.parser import HeaderParser
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from packaging.utils import canonicalize_name
+
+from extsmith.binary import installed as listing
+from extsmith.binary.contents import Contents, read_contents
+from extsmith.binary.elf import is_library_name
+from extsmith.binary.facts import Subject
+from extsmith.binary.habits import Habits
+from extsmith.binary.image import ForeignError, Image, UnreadableError
+from extsmith.binary.labels import BUILD_RECORD, INSTALL_RECORD, label_of_name, label_of_record
+from extsmith.binary.loader import Loader
+from extsmith.binary.search import Overlay
+from extsmith.binary.traits import torch_api
+from extsmith.binary.wheel import ZIP_DAMAGE, build_tag_of, read_wheel, refused_tags
+from extsmith.machine.packages import Installed, applying
+from extsmith.model.errors import UsageError
+from extsmith.obtain.archives import MAX_UNPACKED_BYTES
+from extsmith.store.files import read_json
+
+_IN_SITE = re.compile(r"[^/]+\.data/(purelib|platlib)/")
+_MOST_SOURCE_BYTES = 1 << 20
+
+
+def _sources(files: Iterable[Path]) -> Iterator[bytes]:
+    for file in files:
+        with suppress(OSError):
+            if file.suffix == ".py" and file.is_file() and file.stat().st_size < _MOST_SOURCE_BYTES:
+                yield file.read_bytes()
+
+
+def _calls_torch(file: Path) -> bool | None:
+    """None for a file that cannot be read."""
+    with suppress(UnreadableError, OSError), Image(file) as image:
+        return bool(torch_api(image))
+    return None
+
+
+class Reader:
+    def __init__(self, loader: Loader) -> None:
+        self.loader = loader
+        self.python = loader.machine.python
+
+    @cached_property
+    def _installed(self) -> Installed:
+        return Installed(self.python)
+
+    @cached_property
+    def _distributions(self) -> list[Path]:
+        folders = dict.fromkeys((*self.python.import_path, *self.python.site_dirs))
+        infos = (info for folder in folders if folder.is_dir() for info in sorted(folder.glob("*-info")))
+        return [info for info in infos if self._installed.folder(info.stem.partition("-")[0]) == info]
+
+    def read(self, text: str) -> Subject:
+        """A plain word is the name of a package, and only failing that a folder."""
+        path, is_name = Path(os.path.expanduser(text)), bool(re.fullmatch(r"\w[\w.-]*", text))
+        if is_name and not os.path.isfile(path) and (subject := self._named(text)):
+            return subject
+        try:
+            if os.path.isdir(path):
+                return self._tree(path.absolute(), path.absolute().name)
+            if os.path.lexists(path):
+                return (
+                    self.read_wheel(path) if path.suffix.lower() == ".whl" else self._library(path.absolute())
+                )
+        except OSError as error:
+            raise UsageError(f"{error.filename or text} cannot be read: {error.strerror}") from None
+        if is_name and not (is_library_name(text) or text.endswith(".whl")):
+            hint = "Name another environment with --python, or give the path of a wheel or library"
+            raise UsageError(f"{text} is not installed for {self.python.executable}", hint)
+        raise UsageError(f"there is no file {text}")
+
+    def extensions(self) -> list[Subject]:
+        """Every package with a library that calls torch, but torch itself."""
+        subjects, owned = [], {"torch", "functorch"}
+        for info in self._distributions:
+            owned |= listing.top_level_names(info)
+            calls = map(
+                _calls_torch, filter(lambda file: is_library_name(file.name), listing.files_of(info, ".so"))
+            )
+            if info != self._installed.folder("torch") and ((info / INSTALL_RECORD).exists() or any(calls)):
+                subjects.append(self._distribution(info))
+        for path in (
+            path for site in self.python.site_dirs if site.is_dir() for path in sorted(site.iterdir())
+        ):
+            if (name := path.name.partition(".")[0]).isidentifier() and name not in owned:
+                files = listing.files_below(path) if path.is_dir() else [path]
+                if any(_calls_torch(file) for file in files if is_library_name(file.name)):
+                    subjects.append(self._tree(path, name))
+        return [subject for subject in subjects if subject.binaries or subject.bad_files]
+
+    def _named(self, name: str) -> Subject | None:
+        top = name.partition(".")[0]
+        owners = (info for info in self._distributions if top in listing.top_level_names(info))
+        if not (info := self._installed.folder(name)) and top != name:  # a module within a package
+            return self._on_import_path(name)
+        return (
+            self._distribution(info) if (info := info or next(owners, None)) else self._on_import_path(name)
+        )
+
+    def _on_import_path(self, name: str) -> Subject | None:
+        for folder in self.python.import_path if all(map(str.isidentifier, name.split("."))) else ():
+            path = folder.joinpath(*name.split("."))
+            found = [path] if os.path.isdir(path) else sorted(path.parent.glob(f"{path.name}.*so"))
+            if found:
+                return self._tree(found[0], name)
+        return None
+
+    def _library(self, path: Path) -> Subject:
+        try:
+            with Image(path) as image:
+                if image.is_program:
+                    raise UnreadableError("is a program, not a shared library")
+        except UnreadableError as error:
+            code = "platform-unsupported" if isinstance(error, ForeignError) else "bad-input"
+            hint = "Fetch or build it again" if re.match("is (cut|damaged|empty)", str(error)) else None
+            hint = (
+                hint or "inspect takes a Linux wheel or shared library, or the name of an installed package"
+            )
+            raise UsageError(f"{path.name} {error}", hint, code=code) from None
+        subject = Subject(kind="library", name=path.name, path=path)
+        subject = read_contents(subject, Contents({path.name: path}, Habits(list)), self.loader)
+        for bad in (bad for bad in subject.bad_files if not bad.foreign):
+            raise UsageError(f"{bad.name} {bad.problem}", "Fetch or build it again")
+        return subject
+
+    def _tree(self, top: Path, name: str) -> Subject:
+        is_project = any((top / each).exists() for each in ("setup.py", "pyproject.toml"))
+        files = list(listing.files_below(top, in_project=is_project)) if top.is_dir() else [top]
+        libraries = {str(file.relative_to(top.parent)): file for file in files if is_library_name(file.name)}
+        subject = Subject(kind="folder", name=name, path=top, origin=(str(top),) * is_project)
+        return read_contents(subject, Contents(libraries, Habits(lambda: _sources(files))), self.loader)
+
+    def _distribution(self, info: Path) -> Subject:
+        stated = next((file for file in (info / "METADATA", info / "PKG-INFO", info) if file.is_file()), None)
+        metadata = HeaderParser().parsestr(stated.read_text("utf-8", "replace") if stated else "")
+        name, version = metadata["Name"] or info.stem.partition("-")[0], metadata["Version"]
+        top = listing.project_folder(info) or info.parent
+        files = [file for file in listing.files_of(info, ".so") if is_library_name(file.name)]
+        subject = Subject(
+            kind="installed",
+            name=name,
+            version=version,
+            path=info,
+            origin=listing.origin_of(name, version, read_json(info / "direct_url.json")),
+            recorded=(info / INSTALL_RECORD).is_file(),
+        )
+        contents = Contents(
+            {os.path.relpath(file, top if file.is_relative_to(top) else info.parent): file for file in files},
+            Habits(lambda: _sources(listing.files_of(info, ".py"))),
+        )
+        return self._with_metadata(subject, contents, metadata, read_json(info / BUILD_RECORD))
+
+    def read_wheel(self, path: Path) -> Subject:
+        wheel = read_wheel(path)
+        subject = Subject(
+            kind="wheel",
+            name=wheel.name,
+            version=wheel.version,
+            path=path,
+            label=label_of_name(f"{path.name.partition('+')[2].partition('-')[0]}_{build_tag_of(path.name)}"),
+            refused_tags=refused_tags(wheel, self.python),
+            origin=listing.origin_of(wheel.name, wheel.version, None),
+        )
+        present, home = self._installed.folder(wheel.name), self.python.install_dir
+        assert home
+        try:
+            with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory(prefix="extsmith-") as folder:
+                sources = [
+                    m
+                    for m in archive.infolist()
+                    if m.filename.endswith(".py") and m.file_size < _MOST_SOURCE_BYTES
+                ]
+                contents = Contents(
+                    _extract_libraries(archive, Path(folder), path.name),
+                    Habits(lambda: map(archive.read, sources)),
+                    Overlay(
+                        Path(folder), home, frozenset(listing.files_of(present, ".so") if present else ())
+                    ),
+                )
+                return self._with_metadata(subject, contents, wheel.metadata, wheel.build_record)
+        except ZIP_DAMAGE as error:
+            raise UsageError(f"{path.name} is damaged: {error}", "Fetch or build it again") from None
+
+    def _with_metadata(
+        self, subject: Subject, contents: Contents, metadata: Message, record: dict[str, object] | None
+    ) -> Subject:
+        requirements = applying(map(str, metadata.get_all("Requires-Dist", [])), self.python)
+        pins = [str(each.specifier) for each in requirements if canonicalize_name(each.name) == "torch"]
+        others = [each.name for each in requirements if canonicalize_name(each.name) != "torch"]
+        infos = list(filter(None, map(self._installed.folder, others)))
+        local = (subject.version or "").partition("+")[2]
+        subject = replace(
+            subject,
+            label=label_of_record(record) if record else label_of_name(local) if local else subject.label,
+            torch_pin=",".join(filter(None, pins)) or None,
+            requires_python=metadata["Requires-Python"] and str(metadata["Requires-Python"]),
+            absent_requirements=tuple(name for name in others if not self._installed.folder(name)),
+        )
+        contents = replace(
+            contents,
+            of_dependencies=lambda: [file for info in infos for file in listing.files_of(info, ".so")],
+        )
+        return read_contents(subject, contents, self.loader)
+
+
+def _extract_libraries(archive: zipfile.ZipFile, folder: Path, wheel_name: str) -> dict[str, Path]:
+    members = [each for each in archive.infolist() if is_library_name(each.filename.rpartition("/")[2])]
+    if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
+        raise UsageError(f"{wheel_name} is refused: it unpacks to over {MAX_UNPACKED_BYTES >> 30} GB")
+    files = {}
+    for member in members:
+        name = _IN_SITE.sub("", member.filename, count=1)
+        if name.startswith("/") or ".." in PurePosixPath(name).parts:
+            raise UsageError(f"{wheel_name} is refused: {member.filename!r} would land outside its folder")
+        files[name] = folder / name
+        files[name].parent.mkdir(parents=True, exist_ok=True)
+        with archive.open(member) as packed, files[name].open("wb") as unpacked:
+            shutil.copyfileobj(packed, unpacked, 1 << 20)
+    return files

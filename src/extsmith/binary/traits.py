@@ -1,0 +1,80 @@
+"""What a library's own bytes say it was built against."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from extsmith.binary.elf import Library, describe
+from extsmith.binary.facts import Binary, TorchApi
+from extsmith.binary.image import Image
+from extsmith.binary.offload import find_pattern
+from extsmith.model.version import Version, find_version
+
+TORCH_LIBRARY = re.compile(r"lib(c10|torch|caffe2)(_(cpu|cuda|hip|xpu|python|gpu)(_cu|_cpp)?)?\.so(\.\d+)*")
+TORCH_CPP_SYMBOL = re.compile(
+    r"_Z(T[ISV]|GV|T[HW])?N?K?[RO]?(2at|3c10|4c10d|5torch|6caffe2)\d|THP[A-Z]|_Z\d+THP"
+)
+_NEW_STRING = re.compile(r"7__cxx1112basic_string|B5cxx11")
+_OLD_STRING = re.compile(r"_ZNK?Ss|_Z.*(?:RK|[PRO]|E)Ss")
+_PYBIND_CHECK = re.compile(rb"module was compiled for Python %s")
+
+
+def string_abi(symbols: Iterable[str]) -> bool | None:
+    """Whether these take the C++11 std::string. None if they mention neither kind."""
+    symbols = list(symbols)
+    if any(_NEW_STRING.search(name) for name in symbols):
+        return True
+    return False if any(_OLD_STRING.match(name) for name in symbols) else None
+
+
+def torch_api(image: Image) -> TorchApi | None:
+    names = [symbol.name for symbol in image.imports]
+    if any(map(TORCH_CPP_SYMBOL.match, names)):
+        return "C++"
+    if any(name.startswith("aoti_torch_") for name in names):
+        return "stable"
+    return "linked" if any(map(TORCH_LIBRARY.fullmatch, image.needed)) else None
+
+
+def _runtime(library: Library, stem: str) -> Version | None:
+    """auditwheel and torchvision put a hash in the names of the copies that they bundle."""
+    found = (re.fullmatch(rf"{stem}(?:[-.][0-9a-f]+)?\.so\.([\d.]+)", name) for name in library.needed)
+    version = next((find_version(each[1]) for each in found if each), None)
+    return version and version[: 1 if version >= (11,) or stem != "libcudart" else 2]
+
+
+def _newest(image: Image, prefix: str) -> Version | None:
+    names = (name for _, name in image.needed_versions if name.startswith(prefix))
+    return max(filter(None, map(find_version, names)), default=None)
+
+
+def _python(image: Image, library: Library) -> str | None:
+    if not library.is_python_module:
+        return None
+    if suffix := re.search(r"\.((?:cpython|pypy|graalpy|abi3)[^.]*)\.so$", image.path.name):
+        return suffix[1]
+    # The name does not say, but pybind11 compiles in the version that it will insist on.
+    message = find_pattern(image.read, _PYBIND_CHECK, *image.sections.get(".rodata", (0, 0)))
+    near = (
+        set(re.findall(rb"\0(3)\.(\d\d?)(?=\0)", image.read(max(message - 256, 0), 512))) if message else ()
+    )
+    return next((f"cpython-{b''.join(version).decode()}" for version in near if len(near) == 1), None)
+
+
+def read_binary(image: Image, name: str) -> Binary:
+    library, symbols = describe(image), [symbol.name for symbol in image.imports]
+    with_torch = string_abi(filter(TORCH_CPP_SYMBOL.match, symbols))
+    return Binary(
+        name=name,
+        library=library,
+        processor=image.processor,
+        loading=None,
+        torch_api=torch_api(image),
+        cxx11_abi=string_abi(symbols) if with_torch is None else with_torch,
+        cuda=_runtime(library, "libcudart"),
+        rocm=_runtime(library, "libamdhip64"),
+        python=_python(image, library),
+        glibc=_newest(image, "GLIBC_"),
+        glibcxx=_newest(image, "GLIBCXX_"),
+    )

@@ -1,0 +1,178 @@
+"""The result of `inspect`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from extsmith.binary.facts import Binary, Loading, Subject
+from extsmith.binary.fatbin import GpuCode
+from extsmith.judge.binaries.loading import readable
+from extsmith.judge.binaries.verdict import Inspection, Verdict
+from extsmith.model.arch import Arch
+from extsmith.model.cause import Cause
+from extsmith.model.version import Version, dotted
+from extsmith.report.console import show_json, show_result
+from extsmith.report.documents import cause_document, environment_document
+from extsmith.report.explanation import describe, render_causes
+
+
+def _text(version: Version | None) -> str | None:
+    return dotted(version) if version else None
+
+
+def _title(subject: Subject) -> str:
+    return (
+        subject.path.name
+        if subject.kind == "wheel"
+        else " ".join(filter(None, (subject.name, subject.version)))
+    )
+
+
+def _gpu_code(subject: Subject) -> GpuCode:
+    code = GpuCode()
+    for binary in subject.binaries:
+        code |= binary.library.gpu_code
+    return code
+
+
+def _torch_warnings(inspection: Inspection) -> list[str]:
+    lacks = inspection.torch_lacks
+    return (
+        [f"torch itself may not import: it needs {', '.join(lacks)}, which cannot be found"] if lacks else []
+    )
+
+
+def _library_document(binary: Binary, verdict: Verdict) -> dict[str, Any]:
+    code, loading = binary.library.gpu_code, binary.loading or Loading()
+    return {
+        "name": binary.name,
+        "loads": binary.loading.ok if binary.loading else None,
+        "optional": binary.name in verdict.unused,
+        "processor": binary.processor,
+        "python_abi": binary.python,
+        "torch_api": binary.torch_api,
+        "cxx11_abi": binary.cxx11_abi,
+        "cuda": _text(binary.cuda),
+        "rocm": _text(binary.rocm),
+        "glibc": _text(binary.glibc),
+        "glibcxx": _text(binary.glibcxx),
+        "needed": binary.library.needed,
+        "cubins": [f"sm_{arch.code}" for arch in sorted(code.cubins)],
+        "ptx": [f"compute_{arch.code}" for arch in sorted(code.ptx)],
+        "gfx": sorted(code.gfx),
+        "compression": sorted({entry.compression for entry in code.entries if entry.compression}),
+        "missing_libraries": list(dict.fromkeys(each.name for each in loading.libraries)),
+        "missing_versions": list(dict.fromkeys(each.name for each in loading.versions)),
+        "undefined_symbols": [{"symbol": each.name, "demangled": readable(each)} for each in loading.symbols],
+    }
+
+
+def _package_document(verdict: Verdict) -> dict[str, Any]:
+    subject, label = verdict.subject, verdict.subject.label
+    return {
+        "name": subject.name,
+        "version": subject.version,
+        "kind": subject.kind,
+        "path": subject.path,
+        "loads": verdict.loads,
+        "runs": verdict.runs,
+        "fits": verdict.fits,
+        "causes": list(map(cause_document, verdict.causes)),
+        "warnings": list(map(cause_document, (*verdict.doubts, *verdict.warnings))),
+        "notes": verdict.notes,
+        "built_for": {
+            "torch": _text(label.torch),
+            "torch_cuda": _text(label.cuda),
+            "cxx11_abi": label.cxx11_abi,
+        },
+        "gpu_code": _gpu_code(subject).names,
+        "libraries": [_library_document(binary, verdict) for binary in subject.binaries],
+    }
+
+
+def _document(inspection: Inspection) -> dict[str, Any]:
+    def named(verdict: Verdict, cause: Cause) -> Cause:
+        return replace(cause, summary=f"{_title(verdict.subject)}: {cause.summary}")
+
+    verdicts = inspection.verdicts
+    warnings = [named(each, one).summary for each in verdicts for one in (*each.doubts, *each.warnings)]
+    return {
+        "causes": [cause_document(named(each, cause)) for each in verdicts for cause in each.causes],
+        "environment": environment_document(inspection.machine),
+        "packages": list(map(_package_document, verdicts)),
+        "warnings": [*_torch_warnings(inspection), *warnings],
+    }
+
+
+def _answer(verdict: Verdict) -> str:
+    gpus = ", ".join(f"sm_{each.code}" if isinstance(each, Arch) else each for each in verdict.targets)
+    if not verdict.loads:
+        return "will not load"
+    if not verdict.subject.binaries:
+        return "has no compiled code"
+    if verdict.runs is False:
+        return f"will load, but will not run on {gpus}"
+    return (
+        f"will load{f' and run on {gpus}' if verdict.runs else ''}"
+        + ", but was built for something else" * bool(verdict.doubts)
+    )
+
+
+def _built_for(subject: Subject) -> str:
+    binaries, label = subject.binaries, subject.label
+    abis = {each.cxx11_abi for each in binaries if each.torch_api == "C++"} - {None}
+    facts = [
+        f"torch {dotted(label.torch)}" if label.torch else subject.torch_pin and f"torch{subject.torch_pin}"
+    ]
+    facts += (
+        ["torch's stable ABI"]
+        if {each.torch_api for each in binaries} - {None, "linked"} == {"stable"}
+        else []
+    )
+    facts += [f"the {'C++11' if abi else 'pre-C++11'} ABI" for abi in abis]
+    facts += dict.fromkeys(each.python for each in binaries)
+    for name, field in (("CUDA ", "cuda"), ("ROCm ", "rocm"), ("glibc ", "glibc"), ("GLIBCXX_", "glibcxx")):
+        newest = max(filter(None, (getattr(each, field) for each in binaries)), default=None)
+        facts.append(newest and name + dotted(newest))
+    return ", ".join(filter(None, facts))
+
+
+def _details(verdict: Verdict) -> Iterator[str]:
+    for binary in verdict.subject.binaries:
+        loading = binary.loading or Loading()
+        state = "a dependency" if not binary.loading else "loads" if loading.ok else "does not load"
+        yield f"  {binary.name}: {', '.join((state, *binary.library.gpu_code.names))}"
+        yield from (f"    not found: {each.name}" for each in loading.libraries)
+        yield from (f"    no version: {each.name} in {each.library}" for each in loading.versions)
+        yield from (f"    undefined: {readable(each)}" for each in loading.symbols)
+
+
+def _section(verdict: Verdict, verbose: bool) -> str:
+    rows = [
+        ("built for", _built_for(verdict.subject)),
+        ("GPU code", ", ".join(_gpu_code(verdict.subject).names)),
+    ]
+    rows += [("note", note) for note in verdict.notes]
+    lines = [
+        f"{_title(verdict.subject)}: {_answer(verdict)}",
+        *(f"  {key:9}  {text}" for key, text in rows if text),
+    ]
+    lines += _details(verdict) if verbose else ()
+    warnings = (
+        "warning" + render_causes([replace(cause, confidence="high")]).removeprefix("error")
+        for cause in (*verdict.doubts, *verdict.warnings)
+    )
+    return "\n\n".join(filter(None, ("\n".join(lines), render_causes(verdict.causes), *warnings)))
+
+
+def show_inspection(inspection: Inspection, *, as_json: bool, verbose: bool) -> None:
+    if as_json:
+        show_json(_document(inspection))
+        return
+    sections = [_section(verdict, verbose) for verdict in inspection.verdicts] or [
+        "no torch extension is installed"
+    ]
+    sections += [f"warning: {text}" for text in _torch_warnings(inspection)]
+    show_result("\n\n".join([*sections, f"checked against {describe(inspection.machine)}"]))
