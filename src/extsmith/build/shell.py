@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
-from dataclasses import fields, replace
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TypeVar
 
+from extsmith.build import stale
+from extsmith.build.first_use import InstalledProject, compiling_at_first_use, with_their_needs
 from extsmith.build.job import Job, open_job
+from extsmith.build.programs import programs_folder
 from extsmith.build.relay import relay
 from extsmith.build.watch import Tally, explained
 from extsmith.compile.events import FOLDER_VARIABLE
@@ -18,60 +26,124 @@ from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Toolchain
 from extsmith.store.settings import Settings, load_settings
 from extsmith.toolchain import objections
-from extsmith.toolchain.archs import ANY_EXTENSION, with_gpu_needs
+from extsmith.toolchain.archs import ANY_EXTENSION, cpu_switch, with_gpu_needs
 from extsmith.toolchain.kit import Kit
+from extsmith.toolchain.select import Selector, chooser_for
 
-_NO_TOOLKIT = ("cuda-toolkit-missing", "cuda-toolkit-incomplete", "driver-too-old", "network-failure")
+_T = TypeVar("_T")
+_NO_TOOLKIT = (
+    *("cuda-toolkit-missing", "cuda-toolkit-incomplete", "rocm-toolkit-problem"),
+    *("driver-too-old", "network-failure"),
+)
 _OF_RUN_ITSELF = ("python", "json", "arch_demanded")
 
 
-def _needs(job: Job) -> Needs:
-    """What the command will compile is unknown, so a toolkit that cannot be had does not stop it."""
-    settings, machine = job.settings, job.machine
-    needs = replace(ANY_EXTENSION, gpu_code=settings.arch_demanded)
-    try:
-        needs, notes = with_gpu_needs(needs, machine, settings)
-        toolkit = job.selector.preview(needs).toolkit
-    except BlockedError as error:
-        if not _can_do_without_cuda(error, settings):
-            raise
-        notes, toolkit, needs = [], None, replace(needs, cuda_toolkit=False)
-        job.progress.warn(f"only C++ will compile: {error}")
+@dataclass(frozen=True)
+class Shell:
+    kit: Kit
+    variables: dict[str, str]
+    tool_folders: list[str]
+    in_front: list[str]  # all that goes before PATH
+
+
+def _attempt(selector: Selector, needs: Needs, act: Callable[[Selector, Needs], _T]) -> _T:
+    settings, machine = selector.settings, selector.machine
+    needs, notes = with_gpu_needs(needs, machine, settings)
+    toolkit = chooser_for(machine, needs, settings).ranked()[0].toolkit
     for note in notes:
-        job.progress.note(note)
+        selector.progress.note(note)
     # A CMake that fits is put first where there is one, but none is downloaded on the chance.
     fitting = any(
         not objections.to_tool(each, toolkit, machine, needs) for each in machine.tools_named("cmake")
     )
-    return replace(needs, build_tools=frozenset(["cmake"] * (fitting and not settings.managed_tools)))
+    if fitting and not settings.managed_tools:
+        needs = replace(needs, build_tools=needs.build_tools | {"cmake"})
+    return act(selector, needs)
 
 
-def _kit(job: Job) -> Kit:
-    needs = _needs(job)
+def _with_installed_toolkit(
+    selector: Selector, needs: Needs, act: Callable[[Selector, Needs], _T], user: InstalledProject | None
+) -> _T | None:
+    """For a project whose kernels do not use torch's CUDA, and which would run the first nvcc that it finds."""
+    machine = selector.machine
+    first = next((each for each in machine.toolkits if each.version and not each.problem), None)
+    if not (user and first and first.version and machine.torch) or cpu_switch(selector.settings):
+        return None
+    matching = replace(machine, torch=replace(machine.torch, variant="cuda", cuda=first.version[:2]))
+    with suppress(BlockedError):
+        result = _attempt(
+            Selector(matching, selector.settings, selector.cache, selector.progress), needs, act
+        )
+        selector.progress.note(f"no toolkit here fits {machine.torch}, but {user} can use any")
+        return result
+    return None
+
+
+def _best_possible(
+    selector: Selector, projects: list[InstalledProject], act: Callable[[Selector, Needs], _T]
+) -> _T:
+    settings, torch = selector.settings, selector.machine.torch
+    needs = with_their_needs(replace(ANY_EXTENSION, gpu_code=settings.arch_demanded), projects)
+    user = next((project for project in projects if project.noted.note.any_toolkit), None)
+    if torch and torch.variant == "cpu":
+        return _with_installed_toolkit(selector, needs, act, user) or _attempt(selector, needs, act)
     try:
-        return job.selector.select(needs)
+        return _attempt(selector, needs, act)
     except BlockedError as error:
-        if not needs.cuda_toolkit or not _can_do_without_cuda(error, job.settings):
+        if error.causes[0].code not in _NO_TOOLKIT:
             raise
-        kit = job.selector.select(replace(needs, cuda_toolkit=False, archs=()))
-        job.progress.warn(f"only C++ will compile: {error}")
-        return kit
+        if result := _with_installed_toolkit(selector, needs, act, user):
+            return result
+        if settings.arch_demanded or settings.strict:
+            raise
+        result = _attempt(selector, replace(needs, cuda_toolkit=False), act)
+        selector.progress.warn(f"only C++ will compile: {error}")
+        return result
 
 
-def _can_do_without_cuda(error: BlockedError, settings: Settings) -> bool:
-    return error.causes[0].code in _NO_TOOLKIT and not settings.arch_demanded and not settings.strict
+def settle(selector: Selector, projects: list[InstalledProject], act: Callable[[Selector, Needs], _T]) -> _T:
+    """Previews or selects, as `act` does. What the command will compile is unknown, so neither a toolkit nor
+    a project's tool that cannot be had stops it."""
+    try:
+        return _best_possible(selector, projects, act)
+    except BlockedError as error:
+        if selector.settings.strict or with_their_needs(Needs(), projects) == Needs():
+            raise
+        result = _best_possible(selector, [], act)
+        selector.progress.warn(f"{' and '.join(map(str, projects))} may not compile: {error}")
+        return result
 
 
-def _in_front(job: Job, kit: Kit) -> list[str]:
-    """With --python, `python` should be the one that was named."""
+def _prepare(job: Job, project: InstalledProject, kit: Kit) -> Path | None:
+    """Returns a folder for PATH, if the project needs one."""
+    if project.unmet:
+        wanted = list(map(str, project.unmet))
+        job.progress.warn(f"{project} needs {' and '.join(wanted)}. Run: pip install {shlex.join(wanted)}")
+    for name, value in project.noted.variables.items():
+        job.progress.note(f"setting {name}={value}, as the notes on {project} say")
+    for leftover in stale.leftovers(project.noted.note, kit):
+        try:
+            stale.clear(leftover)
+            job.progress.note(f"removed {leftover.description}")
+        except OSError as error:
+            job.progress.warn(f"cannot remove {leftover.description}: {error.strerror}")
+    return programs_folder(job, project.noted.programs, str(project))
+
+
+def open_shell(job: Job) -> Shell:
+    projects = compiling_at_first_use(job.machine, job.settings)
+    for project in (project for project in projects if project.bounds):
+        job.progress.note(f"{project} compiles at first use, and needs {' and '.join(project.bounds)}")
+    kit = settle(job.selector, projects, Selector.select)
+    folders = [_prepare(job, project, kit) for project in projects]
+    tool_folders = [str(folder) for folder in (*kit.path_entries, *folders) if folder]
+    # With --python, `python` should be the one that was named.
     named = job.machine.python.executable if job.settings.python else None
-    return [str(entry) for entry in (*kit.path_entries, *([named.parent] if named else []))]
-
-
-def _variables(job: Job, kit: Kit) -> dict[str, str]:
-    variables = kit.variables(job.jobs)
-    entries = dict.fromkeys([*_in_front(job, kit), *os.get_exec_path(variables)])
-    return variables | {"PATH": os.pathsep.join(entries)}
+    in_front = [*tool_folders, *([str(named.parent)] if named else [])]
+    variables = {name: value for project in projects for name, value in project.noted.variables.items()}
+    variables |= kit.variables(job.jobs)
+    variables["PATH"] = os.pathsep.join(dict.fromkeys([*in_front, *os.get_exec_path(variables)]))
+    return Shell(kit, variables, tool_folders, in_front)
 
 
 def _options_as_variables(settings: Settings) -> dict[str, str]:
@@ -85,29 +157,28 @@ def _options_as_variables(settings: Settings) -> dict[str, str]:
     return variables
 
 
-def _for_command(job: Job, kit: Kit) -> dict[str, str]:
+def command_variables(job: Job, shell: Shell) -> dict[str, str]:
     """The toolchain, and the JIT in the place of torch's."""
-    of_kit = _variables(job, kit)
-    handed = hand_down(of_kit, list(map(str, kit.path_entries)))
-    return of_kit | handed | _options_as_variables(job.settings)
+    handed = hand_down(shell.variables, shell.tool_folders)
+    return {**os.environ, **shell.variables, **handed, **_options_as_variables(job.settings)}
 
 
 def preview(settings: Settings) -> Toolchain:
     with open_job(settings) as job:
-        return job.selector.preview(_needs(job))
+        return settle(job.selector, compiling_at_first_use(job.machine, settings), Selector.preview)
 
 
 def toolchain_variables(settings: Settings) -> tuple[dict[str, str], list[str], Toolchain]:
     with open_job(settings) as job:
-        kit = _kit(job)
-        return _variables(job, kit), _in_front(job, kit), kit.toolchain
+        shell = open_shell(job)
+        return shell.variables, shell.in_front, shell.kit.toolchain
 
 
 def run_command(command: list[str], settings: Settings) -> tuple[int, ExplainedError | None]:
     """The command's exit status, and why it failed, if that was for a build's reason."""
     with open_job(settings) as job, job.cache.work_folder() as state:
-        kit = _kit(job)
-        variables = {**os.environ, **_for_command(job, kit), FOLDER_VARIABLE: str(state)}
+        shell = open_shell(job)
+        variables = {**command_variables(job, shell), FOLDER_VARIABLE: str(state)}
         if not shutil.which(command[0], path=variables["PATH"]):
             raise UsageError(f"there is no program {command[0]}")
         Slots(state).create(job.jobs)
@@ -118,7 +189,7 @@ def run_command(command: list[str], settings: Settings) -> tuple[int, ExplainedE
             return status, None
         log = job.new_log(os.path.basename(command[0]))
         log.write_bytes(output)
-        failure = explained(job, log, kit.toolchain)
+        failure = explained(job, log, shell.kit.toolchain)
         if failure.causes[0].code == "inconclusive":
             log.unlink()
             return status, None
