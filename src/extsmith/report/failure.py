@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import errno
+import os
+import shlex
+from dataclasses import replace
+from pathlib import Path
 
-from extsmith.model.cause import Cause, Fix
+from extsmith.model.cause import Cause, Evidence, Fix
 from extsmith.model.errors import ExtsmithError
 from extsmith.model.explanation import ExplainedError, Explanation
 from extsmith.report.console import show_json, show_problem
 from extsmith.report.documents import explanation_document
 from extsmith.report.explanation import render, render_causes
+from extsmith.store.room import better_place
+from extsmith.store.settings import cache_dir
 
-_MOVE_CACHE = Fix("If that is extsmith's cache, move it", ("export EXTSMITH_CACHE_DIR=/some/other/folder",))
+_MOVING = "export EXTSMITH_CACHE_DIR="
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # Lustre and NFS can be mounted without them
 _OS_ERROR_CODES = {
     errno.ENOSPC: "disk-full",
     errno.EDQUOT: "disk-full",
@@ -22,20 +29,49 @@ _OS_ERROR_CODES = {
 }
 
 
+def _cache() -> Path | None:
+    try:
+        return cache_dir()
+    except OSError:
+        return None
+
+
+def move_cache(summary: str) -> Fix:
+    return Fix(summary, (_MOVING + shlex.quote(better_place(_cache() or Path("/"))),))
+
+
 def _from_os_error(error: OSError) -> ExtsmithError:
-    code = _OS_ERROR_CODES.get(error.errno or 0, "path-problem")
+    code, cache = _OS_ERROR_CODES.get(error.errno or 0, "path-problem"), _cache()
     summary = f"{error.strerror}: {error.filename}" if error.filename else str(error)
-    return ExtsmithError(Cause(code, summary, fixes=(_MOVE_CACHE,)))
+    file = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes | Path) else None
+    if file and cache and (file.is_relative_to(cache) or cache.is_relative_to(file)):
+        why = "its disk is mounted without file locks" if error.errno in _NO_LOCKS else error.strerror
+        fix = move_cache("Move it to a disk that you can write to and that has a few GB free")
+        cause = Cause(code, f"the cache in {cache} cannot be used: {why}", fixes=(fix,))
+        return ExtsmithError(replace(cause, evidence=(Evidence(summary),)))
+    fixes = () if code == "out-of-memory" else (move_cache("If that is extsmith's cache, move it"),)
+    return ExtsmithError(Cause(code, summary, fixes=fixes))
+
+
+def _with_a_place(cause: Cause) -> Cause:
+    """Builds run in the cache, so a full disk is most often that one."""
+    if cause.code != "disk-full":
+        return cause
+    others = (fix for fix in cause.fixes if not any(each.startswith(_MOVING) for each in fix.commands))
+    return replace(
+        cause, fixes=(move_cache(f"If the full disk holds the cache, {_cache()}, move it"), *others)
+    )
 
 
 def show_failure(error: ExtsmithError | OSError, *, as_json: bool) -> int:
     """Returns the exit status."""
     failure = _from_os_error(error) if isinstance(error, OSError) else error
-    explained = failure.explanation if isinstance(failure, ExplainedError) else None
+    causes = tuple(map(_with_a_place, failure.causes))
+    explained = replace(failure.explanation, causes=causes) if isinstance(failure, ExplainedError) else None
     if as_json:
-        document = explanation_document(explained or Explanation(failure.causes))
+        document = explanation_document(explained or Explanation(causes))
         show_json({**document, "log": str(failure.log) if failure.log else None})
     else:
-        text = render(explained) if explained else render_causes(failure.causes)
+        text = render(explained) if explained else render_causes(causes)
         show_problem(f"{text}\n\n  full log  {failure.log}" if failure.log else text)
     return failure.exit_status

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 
+from extsmith.report.audience import can_be_asked, in_notebook
 from extsmith.report.console import printable, write
 
 _CLEAR_LINE = "\r\x1b[K"
@@ -28,7 +29,8 @@ class Progress:
         self.verbose = verbose
         self.notes: list[str] = []
         self.warnings: list[str] = []
-        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not quiet and not verbose
+        redraws = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not in_notebook()
+        self._live = redraws and not quiet and not verbose
         self._started = self._counted_at = time.monotonic()
         self._stage = self._count = ""
         self._lock = threading.RLock()
@@ -84,7 +86,7 @@ class Progress:
 
     def confirm(self, question: str) -> bool:
         """Yes, where there is nobody to ask."""
-        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        if not can_be_asked():
             return True
         with self._lock:
             write(sys.stderr, f"{_CLEAR_LINE if self._live else ''}{printable(question)} [Y/n] ")

@@ -15,6 +15,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from extsmith.guest.jit.trust import is_open_to_others
+from extsmith.store import limit
 from extsmith.store.files import partial_prefix, remove, size_of
 
 CACHE_FORMAT = 1
@@ -53,6 +55,7 @@ class Cache:
         self.folder = folder
         self.root = folder / f"v{CACHE_FORMAT}"
         self._held: dict[Path, int] = {}
+        self._limit = limit.size_limit()
 
     def entries(self, area: str) -> list[Path]:
         folder = self.root / area
@@ -62,13 +65,16 @@ class Cache:
         """The path of an entry, which is safe from pruning until this process ends or calls `close`."""
         entry = self.root / area / name
         if entry not in self._held:
-            entry.parent.mkdir(parents=True, exist_ok=True)
+            self._make_area(area)
             self._held[entry] = _lock(self._lock_file(entry, "use"), shared=True)
             with suppress(OSError):
                 os.utime(entry)
         return entry
 
     def close(self) -> None:
+        with suppress(OSError):
+            if self._held and self._limit and limit.is_time_to_measure(self.root, self._limit):
+                self.discard(limit.excess_entries(self.root, self._limit))
         while self._held:
             os.close(self._held.popitem()[1])
 
@@ -140,9 +146,16 @@ class Cache:
                         os.close(descriptor)
 
     def _lock_file(self, entry: Path, purpose: str) -> Path:
-        locks = self.root / "locks"
-        locks.mkdir(parents=True, exist_ok=True)
-        return locks / f"{entry.parent.name}-{entry.name}.{purpose}"
+        return self._make_area("locks") / f"{entry.parent.name}-{entry.name}.{purpose}"
+
+    def _make_area(self, area: str) -> Path:
+        if not self.root.is_dir():
+            self.root.mkdir(parents=True, exist_ok=True)
+            if is_open_to_others(str(self.root)):  # by the umask
+                with suppress(OSError):
+                    self.root.chmod(0o700)
+        (self.root / area).mkdir(exist_ok=True)
+        return self.root / area
 
 
 def _is_due(entry: Path, cutoff: float) -> bool:

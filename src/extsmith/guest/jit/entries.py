@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Set
 
 from .request import Request
+from .trust import trusted
 
 FORMAT = 1
 RECORD = "record.json"
@@ -34,7 +35,7 @@ def key_of(value: object) -> str:
 
 def cache_folder() -> str:
     usual = os.path.join(os.environ.get("XDG_CACHE_HOME", "").strip() or "~/.cache", "extsmith")
-    return os.path.abspath(os.path.expanduser(os.environ.get("EXTSMITH_CACHE_DIR") or usual))
+    return trusted(os.path.abspath(os.path.expanduser(os.environ.get("EXTSMITH_CACHE_DIR") or usual)))
 
 
 def store_folder(request: Request) -> str:

@@ -1,0 +1,39 @@
+"""What `doctor` found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from extsmith.model.cause import Cause
+from extsmith.model.environment import Environment, Program
+from extsmith.model.toolchain import Toolchain
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProjectCheckup:
+    """Of an installed project that has notes."""
+
+    name: str
+    version: str
+    first_use: bool
+    toolchain: Toolchain | None = None  # that `run` would give it
+    remarks: tuple[str, ...] = ()
+    tested: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkup:
+    machine: Environment
+    jobs: int
+    cache: Path
+    cache_free: int
+    toolchain: Toolchain | None = None
+    objections: tuple[tuple[Program, str], ...] = ()
+    projects: tuple[ProjectCheckup, ...] = ()
+    connections: tuple[dict[str, Any], ...] = ()  # to a team's cache and workers: name, address, ok, detail
+    notes: tuple[str, ...] = ()
+    causes: tuple[Cause, ...] = ()
+    tested: str | None = None  # what --test showed
+    log: Path | None = None
