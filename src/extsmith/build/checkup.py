@@ -7,14 +7,18 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from extsmith.build.first_use import compiling_at_first_use, noted_projects, with_their_needs
 from extsmith.compile.slots import jobs_for
+from extsmith.guest.jit import trust
 from extsmith.machine.probe import probe_machine
+from extsmith.model.cause import Cause, Fix
+from extsmith.model.checkup import Checkup
 from extsmith.model.environment import Environment, Program
 from extsmith.model.errors import ExtsmithError
 from extsmith.model.needs import Needs
-from extsmith.model.outcome import Checkup
 from extsmith.model.toolchain import Toolchain
 from extsmith.report.progress import Progress
+from extsmith.store import room
 from extsmith.store.cache import Cache
 from extsmith.store.settings import Settings
 from extsmith.toolchain import objections
@@ -34,8 +38,30 @@ for device in sys.argv[2:]:
 
 def check_machine(settings: Settings, *, test: bool) -> Checkup:
     machine = probe_machine(settings)
-    checkup = Checkup(machine=machine, jobs=settings.jobs or jobs_for(machine.cores, machine.memory))
+    checkup = _check_toolchain(machine, settings)
+    testing = test and not settings.dry_run
+    if testing and checkup.toolchain and not checkup.causes:
+        try:
+            tested = _self_test(settings, with_kernel=bool(checkup.toolchain.gpu_compiler))
+            machine = probe_machine(settings)  # now with what was downloaded
+            checkup = replace(_check_toolchain(machine, settings), tested=tested)
+        except ExtsmithError as error:
+            checkup = replace(checkup, causes=error.causes, log=error.log)
+    projects = noted_projects(machine, settings) if machine.torch else []
+    if projects:
+        from extsmith.build.project_checkup import check_project, with_self_tests
+
+        checkup = replace(
+            checkup, projects=tuple(check_project(each, machine, settings) for each in projects)
+        )
+        if testing and any(each.noted.note.self_test for each in projects):
+            checkup = with_self_tests(checkup, projects, settings)
+    return checkup
+
+
+def _check_toolchain(machine: Environment, settings: Settings) -> Checkup:
     progress, needs, toolchain = Progress(quiet=True), ANY_EXTENSION, None
+    causes, free = _cache_faults(settings.cache_dir), room.free_bytes(settings.cache_dir)
     try:
         require_torch(machine)
         needs, notes = with_gpu_needs(replace(needs, gpu_code=settings.arch_demanded), machine, settings)
@@ -44,23 +70,51 @@ def check_machine(settings: Settings, *, test: bool) -> Checkup:
             selector = Selector(machine, settings, cache, progress)
             toolchain = selector.preview(needs)
             toolchain = replace(toolchain, tools=toolchain.tools + selector.installed_object_cache())
-        checkup = replace(checkup, toolchain=toolchain, notes=tuple(progress.notes))
-        if test and not settings.dry_run:
-            tested = _self_test(settings, with_kernel=bool(toolchain.toolkit))
-            return replace(check_machine(settings, test=False), tested=tested)  # now with what was downloaded
     except ExtsmithError as error:
-        checkup = replace(checkup, causes=error.causes, log=error.log)
-    return replace(checkup, objections=_objections(machine, needs, toolchain))
+        causes += error.causes
+    bounded = with_their_needs(needs, compiling_at_first_use(machine, settings))
+    return Checkup(
+        machine=machine,
+        jobs=settings.jobs or jobs_for(machine.cores, machine.memory),
+        cache=settings.cache_dir,
+        cache_free=free,
+        toolchain=toolchain,
+        objections=_objections(machine, needs, bounded, toolchain),
+        notes=(*(progress.notes if toolchain else ()), *_cache_notes(settings.cache_dir, free)),
+        causes=causes,
+    )
+
+
+def _cache_faults(folder: Path) -> tuple[Cause, ...]:
+    if room.is_writable(Cache(folder).root):
+        return ()
+    fix = Fix("Move it to a disk that you can write to", (room.moving_command(folder),))
+    return (Cause("permission-denied", f"you cannot write to the cache in {folder}", fixes=(fix,)),)
+
+
+def _cache_notes(folder: Path, free: int) -> list[str]:
+    notes = []
+    if free < room.ENOUGH_BYTES and room.is_writable(folder):
+        notes.append(
+            f"a toolchain and a build may not fit in the cache. To move it: {room.moving_command(folder)}"
+        )
+    if folder.name == trust.own_name():
+        notes.append(
+            f"others can write to the cache in {folder.parent}, so nothing is loaded from it. "
+            f"If you trust them, set {trust.VARIABLE}=1"
+        )
+    return notes
 
 
 def _objections(
-    machine: Environment, needs: Needs, chosen: Toolchain | None
+    machine: Environment, needs: Needs, of_projects: Needs, chosen: Toolchain | None
 ) -> tuple[tuple[Program, str], ...]:
     toolkit = chosen.toolkit if chosen else None
     found = [
         *((each, objections.to_compiler(each, toolkit, machine, needs)) for each in machine.compilers),
         *((each, objections.to_toolkit(each, machine, needs)) for each in machine.toolkits),
-        *((each, objections.to_tool(each, toolkit, machine, needs)) for each in machine.tools),
+        *((each, objections.to_hip(each, machine, chosen.gfx if chosen else ())) for each in machine.hips),
+        *((each, objections.to_tool(each, toolkit, machine, of_projects)) for each in machine.tools),
     ]
     return tuple((program, cause.summary) for program, cause in found if cause)
 
@@ -73,7 +127,7 @@ def _self_test(settings: Settings, *, with_kernel: bool) -> str:
     from extsmith.obtain.specs import parse_spec
 
     with (
-        open_job(replace(settings, rebuild=True, no_object_cache=True)) as job,
+        open_job(replace(settings, rebuild=True, no_object_cache=True, lock=None)) as job,
         job.cache.work_folder() as work,
     ):
         project = work / "extsmith-selftest"

@@ -19,7 +19,7 @@ from extsmith.build.watch import explained, run_logged
 from extsmith.machine.packages import applying
 from extsmith.machine.python import plain_shell
 from extsmith.model.cause import Fix
-from extsmith.model.errors import BlockedError
+from extsmith.model.errors import BlockedError, ExtsmithError
 from extsmith.model.needs import Needs
 from extsmith.model.notes import Switch
 from extsmith.model.spec import ConfigSettings
@@ -27,6 +27,7 @@ from extsmith.source.noted import Noted, is_on, noted_source
 from extsmith.source.project import Project
 from extsmith.store.processes import Command
 from extsmith.toolchain.archs import with_gpu_needs
+from extsmith.toolchain.kit import Kit
 
 _ASKS = re.compile(r"(^|_)(BUILD|COMPILE|WITH|ENABLE)(_|$)")
 _FOR_AN_OP = re.compile(r"(^|_)(EXT(ENSION)?S?|OPS?|CUDA|CPP|KERNELS?)(_|$)")
@@ -162,10 +163,12 @@ def _self_test(job: Job, product: Product, noted: Noted, python: Path, *, with_d
     if not with_dependencies and last.startswith("ModuleNotFoundError"):
         job.progress.warn(f"the self-test of {name} cannot run without its dependencies: {last}")
         return
-    failure = explained(job, log, product.kit.toolchain if product.kit else None, product.spec)
-    raise failure if failure.causes[0].code != "inconclusive" else self_test_error(name, log)
+    raise failed_self_test(job, name, log, product.kit)
 
 
-def self_test_error(name: str, log: Path) -> BlockedError:
+def failed_self_test(job: Job, name: str, log: Path, kit: Kit | None) -> ExtsmithError:
+    failure = explained(job, log, kit.toolchain if kit else None)
+    if failure.causes and failure.causes[0].code != "inconclusive":
+        return failure
     ending = log.read_text(errors="replace").strip().splitlines()[-1:]
     return BlockedError("inconclusive", f"{name} fails its self-test", evidence=tuple(ending), log=log)

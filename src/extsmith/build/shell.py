@@ -27,6 +27,7 @@ from extsmith.model.toolchain import Toolchain
 from extsmith.store.settings import Settings, load_settings
 from extsmith.toolchain import objections
 from extsmith.toolchain.archs import ANY_EXTENSION, cpu_switch, with_gpu_needs
+from extsmith.toolchain.choose import NAMING_VARIABLES
 from extsmith.toolchain.kit import Kit
 from extsmith.toolchain.select import Selector, chooser_for
 
@@ -66,7 +67,8 @@ def _with_installed_toolkit(
 ) -> _T | None:
     """For a project whose kernels do not use torch's CUDA, and which would run the first nvcc that it finds."""
     machine = selector.machine
-    first = next((each for each in machine.toolkits if each.version and not each.problem), None)
+    seen = (each for each in machine.toolkits if machine.gpus or each.origin in ("PATH", *NAMING_VARIABLES))
+    first = next((each for each in seen if not each.problem), None)
     if not (user and first and first.version and machine.torch) or cpu_switch(selector.settings):
         return None
     matching = replace(machine, torch=replace(machine.torch, variant="cuda", cuda=first.version[:2]))
@@ -157,10 +159,11 @@ def _options_as_variables(settings: Settings) -> dict[str, str]:
     return variables
 
 
-def command_variables(job: Job, shell: Shell) -> dict[str, str]:
-    """The toolchain, and the JIT in the place of torch's."""
-    handed = hand_down(shell.variables, shell.tool_folders)
-    return {**os.environ, **shell.variables, **handed, **_options_as_variables(job.settings)}
+def command_variables(job: Job, shell: Shell, state: Path) -> dict[str, str]:
+    """The toolchain, and the JIT in the place of torch's. The shims meet in the folder `state`."""
+    Slots(state).create(job.jobs)
+    handed = hand_down(shell.variables, shell.tool_folders) | _options_as_variables(job.settings)
+    return {**os.environ, **shell.variables, **handed, FOLDER_VARIABLE: str(state)}
 
 
 def preview(settings: Settings) -> Toolchain:
@@ -178,10 +181,9 @@ def run_command(command: list[str], settings: Settings) -> tuple[int, ExplainedE
     """The command's exit status, and why it failed, if that was for a build's reason."""
     with open_job(settings) as job, job.cache.work_folder() as state:
         shell = open_shell(job)
-        variables = {**command_variables(job, shell), FOLDER_VARIABLE: str(state)}
+        variables = command_variables(job, shell, state)
         if not shutil.which(command[0], path=variables["PATH"]):
             raise UsageError(f"there is no program {command[0]}")
-        Slots(state).create(job.jobs)
         job.progress.stage("")
         status, output = relay(command, variables, stdout_to_stderr=settings.json)
         Tally(state, job.progress).update(counting=False)

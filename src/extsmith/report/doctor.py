@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from extsmith.model.environment import Environment, Program, Toolkit
-from extsmith.model.outcome import Checkup
+from extsmith.model.checkup import Checkup, ProjectCheckup
+from extsmith.model.environment import Environment, Hip, Program, Toolkit
 from extsmith.model.version import Version, dotted
 from extsmith.report.builds import program_document, toolchain_document, with_downloads
 from extsmith.report.console import show_json, show_result
@@ -21,7 +21,10 @@ def _version(version: Version | None) -> str:
 def _groups(machine: Environment) -> dict[str, tuple[Program, ...]]:
     tools = {name: machine.tools_named(name) for name in ("cmake", "ninja", "make")}
     caches = (*machine.tools_named("ccache"), *machine.tools_named("sccache"))
-    return {"compilers": machine.compilers, "CUDA": machine.toolkits, **tools, "object cache": caches}
+    is_rocm = bool(machine.torch and machine.torch.variant == "rocm")
+    for_gpus: dict[str, tuple[Program, ...]] = {"ROCm": machine.hips} if is_rocm or machine.hips else {}
+    for_gpus |= {"CUDA": machine.toolkits} if machine.toolkits or not is_rocm else {}
+    return {"compilers": machine.compilers, **for_gpus, **tools, "object cache": caches}
 
 
 def _shadowed_by(program: Program, group: tuple[Program, ...]) -> Program | None:
@@ -39,7 +42,7 @@ def _program_rows(label: str, group: tuple[Program, ...], checkup: Checkup) -> l
         remarks = [f"from {program.origin}"]
         if front := _shadowed_by(program, group):
             remarks.append(f"shadowed by {front} at {front.path}")
-        if isinstance(program, Toolkit) and program.missing_headers:
+        if isinstance(program, Toolkit | Hip) and program.missing_headers:
             remarks.append(f"has no {program.missing_headers[0]}")
         mark = "*" if program.path in used else " "
         rows.append(("", f"{mark} {program}  {program.path}  ({'; '.join(remarks)})"))
@@ -57,7 +60,7 @@ def _machine_rows(checkup: Checkup) -> list[Row]:
         facts += [f"C++{torch.headers_standard}"] if torch.headers_standard else []
         facts += [f"{'new' if torch.cxx11_abi else 'old'} C++ ABI"] if torch.cxx11_abi is not None else []
         about_torch = ", ".join(filter(None, facts))
-    gpus = ", ".join(dict.fromkeys(f"{gpu.name} ({gpu.arch})" for gpu in machine.gpus)) or "none"
+    gpus = ", ".join(dict.fromkeys(f"{gpu.name} ({gpu.arch or gpu.gfx})" for gpu in machine.gpus)) or "none"
     driver = f"; driver {_version(machine.driver)}, up to CUDA {_version(machine.driver_cuda)}"
     memory = f", {machine.memory / 2**30:.0f} GB free" if machine.memory is not None else ""
     rows = {
@@ -67,8 +70,19 @@ def _machine_rows(checkup: Checkup) -> list[Row]:
         "loads": f"glibc {_version(runtime.glibc)}, libstdc++ with GLIBCXX {_version(runtime.glibcxx)}",
         "GPU": gpus + (driver if machine.driver else ""),
         "resources": f"{machine.cores} cores{memory}: {checkup.jobs} jobs",
+        "cache": f"{checkup.cache}  ({checkup.cache_free / 1e9:.1f} GB free)",
     }
     return [(label, f"  {text}") for label, text in rows.items()]
+
+
+def _project_rows(project: ProjectCheckup) -> list[Row]:
+    about = f"{project.name} {project.version}" + (" compiles at first use" if project.first_use else "")
+    if project.toolchain:
+        cmake = project.toolchain.tool("cmake")
+        also = f"{cmake}, " if cmake and cmake.path else ""
+        about += f"; `extsmith run` would use {also}{with_downloads(project.toolchain)}"
+    tested = [] if project.tested is None else [f"it {'passes' if project.tested else 'fails'} its self-test"]
+    return [("project", f"  {about}"), *(("", f"    {line}") for line in (*project.remarks, *tested))]
 
 
 def _document(checkup: Checkup) -> dict[str, Any]:
@@ -90,6 +104,11 @@ def _document(checkup: Checkup) -> dict[str, Any]:
         "resources": {"cores": machine.cores, "memory": machine.memory, "jobs": checkup.jobs},
         "found": found,
         "toolchain": toolchain_document(checkup.toolchain),
+        "cache": {"folder": checkup.cache, "free": checkup.cache_free},
+        "projects": [
+            {**vars(each), "toolchain": toolchain_document(each.toolchain)} for each in checkup.projects
+        ],
+        "connections": checkup.connections,
         "notes": checkup.notes,
         "tested": checkup.tested,
         "log": checkup.log,
@@ -106,7 +125,14 @@ def show_checkup(checkup: Checkup, *, as_json: bool) -> None:
         for label, group in _groups(checkup.machine).items()
         for row in _program_rows(label, group, checkup)
     ]
+    rows += [row for project in checkup.projects for row in _project_rows(project)]
+    rows += [(each["name"], f"  {each['address']}: {each['detail']}") for each in checkup.connections]
     lines = [f"{label:<13}{text}" for label, text in rows] + [""]
+    lines += [
+        f"warning: the {each['name']} cannot be used, so builds will do without"
+        for each in checkup.connections
+        if not each["ok"]
+    ]
     lines += [f"note: {note}" for note in checkup.notes]
     if checkup.causes:
         from extsmith.report.explanation import render_causes

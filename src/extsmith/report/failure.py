@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,10 +13,9 @@ from extsmith.model.explanation import ExplainedError, Explanation
 from extsmith.report.console import show_json, show_problem
 from extsmith.report.documents import explanation_document
 from extsmith.report.explanation import render, render_causes
-from extsmith.store.room import better_place
+from extsmith.store.room import MOVING, moving_command
 from extsmith.store.settings import cache_dir
 
-_MOVING = "export EXTSMITH_CACHE_DIR="
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # Lustre and NFS can be mounted without them
 _OS_ERROR_CODES = {
     errno.ENOSPC: "disk-full",
@@ -36,8 +34,8 @@ def _cache() -> Path | None:
         return None
 
 
-def move_cache(summary: str) -> Fix:
-    return Fix(summary, (_MOVING + shlex.quote(better_place(_cache() or Path("/"))),))
+def _move_cache(summary: str) -> Fix:
+    return Fix(summary, (moving_command(_cache() or Path("/")),))
 
 
 def _from_os_error(error: OSError) -> ExtsmithError:
@@ -46,10 +44,10 @@ def _from_os_error(error: OSError) -> ExtsmithError:
     file = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes | Path) else None
     if file and cache and (file.is_relative_to(cache) or cache.is_relative_to(file)):
         why = "its disk is mounted without file locks" if error.errno in _NO_LOCKS else error.strerror
-        fix = move_cache("Move it to a disk that you can write to and that has a few GB free")
+        fix = _move_cache("Move it to a disk that you can write to and that has a few GB free")
         cause = Cause(code, f"the cache in {cache} cannot be used: {why}", fixes=(fix,))
         return ExtsmithError(replace(cause, evidence=(Evidence(summary),)))
-    fixes = () if code == "out-of-memory" else (move_cache("If that is extsmith's cache, move it"),)
+    fixes = () if code == "out-of-memory" else (_move_cache("If that is extsmith's cache, move it"),)
     return ExtsmithError(Cause(code, summary, fixes=fixes))
 
 
@@ -57,9 +55,9 @@ def _with_a_place(cause: Cause) -> Cause:
     """Builds run in the cache, so a full disk is most often that one."""
     if cause.code != "disk-full":
         return cause
-    others = (fix for fix in cause.fixes if not any(each.startswith(_MOVING) for each in fix.commands))
+    others = (fix for fix in cause.fixes if not any(each.startswith(MOVING) for each in fix.commands))
     return replace(
-        cause, fixes=(move_cache(f"If the full disk holds the cache, {_cache()}, move it"), *others)
+        cause, fixes=(_move_cache(f"If the full disk holds the cache, {_cache()}, move it"), *others)
     )
 
 

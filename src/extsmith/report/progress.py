@@ -24,13 +24,15 @@ def duration(seconds: float) -> str:
 class Progress:
     """Use it as a context manager, which keeps the live line ticking and clears it at the end."""
 
-    def __init__(self, *, quiet: bool = False, verbose: bool = False) -> None:
-        self.quiet = quiet
+    def __init__(self, *, quiet: bool = False, verbose: bool = False, silent: bool = False) -> None:
+        """`quiet` leaves only warnings, and `silent` only collects those too."""
+        self.quiet = quiet or silent
+        self._silent = silent
         self.verbose = verbose
         self.notes: list[str] = []
         self.warnings: list[str] = []
         redraws = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not in_notebook()
-        self._live = redraws and not quiet and not verbose
+        self._live = redraws and not self.quiet and not verbose
         self._started = self._counted_at = time.monotonic()
         self._stage = self._count = ""
         self._lock = threading.RLock()
@@ -77,7 +79,8 @@ class Progress:
     def warn(self, text: str) -> None:
         if text not in self.warnings:
             self.warnings.append(text)
-            self._print(f"warning: {text}")
+            if not self._silent:
+                self._print(f"warning: {text}")
 
     def echo(self, output: str) -> None:
         """A tool's own output, shown with -v."""

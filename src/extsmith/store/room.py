@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import getpass
 import os
+import shlex
 import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+MOVING = "export EXTSMITH_CACHE_DIR="
 ENOUGH_BYTES = 3 * 10**9  # a compiler, a toolkit and one build
 _SCRATCH_VARIABLES = ("SCRATCH", "PSCRATCH", "WORK")  # as clusters set them
 
@@ -29,8 +31,11 @@ def free_bytes(folder: Path) -> int:
         return 0
 
 
-def better_place(current: Path) -> str:
-    """A folder to suggest."""
+def moving_command(current: Path) -> str:
+    return MOVING + shlex.quote(_better_place(current))
+
+
+def _better_place(current: Path) -> str:
     user = "cache"
     with suppress(KeyError, OSError):  # a container's user may have no name
         user = getpass.getuser()
