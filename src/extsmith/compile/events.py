@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 FOLDER_VARIABLE = "EXTSMITH_BUILD_STATE"
+TEAM_VARIABLE = "EXTSMITH_TEAM"  # the folder of a command that has a shared cache or workers
 
 
 def state_folder() -> Path | None:

@@ -8,17 +8,18 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from extsmith.compile import flags
 from extsmith.compile.archs import retarget
-from extsmith.compile.events import state_folder, tell
-from extsmith.compile.slots import Slots, ran_out_of_memory
+from extsmith.compile.events import TEAM_VARIABLE, state_folder, tell
+from extsmith.compile.slots import SLOT_VARIABLE, Slots, ran_out_of_memory
 from extsmith.model.arch import Arch
 from extsmith.store.processes import shell_status
 
 FAST_PROGRAM = "extsmith-fast"
+_CMAKE_TRIAL = r"CMake(Scratch|Tmp)|CompilerId|CompilerABI"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,55 +86,98 @@ def repaired(arguments: list[str], role: str, kit: ShimSettings) -> list[str]:
     )
 
 
-def _run_in_a_slot(command: list[str], source: str) -> int:
-    """A compile that is killed for memory runs again beside fewer others, and at last alone."""
+def _run_in_a_slot(command: list[str], source: str, here: Slots | None) -> subprocess.CompletedProcess[bytes]:
+    """A compile that is killed for memory runs again beside fewer others, and at last alone.
+
+    With workers the build's limit is the cluster's, and `here` is this machine's own.
+    """
     folder = state_folder()
-    slots = Slots(folder) if folder else None
+    limits = [slots for slots in (Slots(folder) if folder else None, here) if slots]
     while True:
-        with slots.taken() if slots else nullcontext(1) as limit:
+        with ExitStack() as held:
+            limit = 1
+            for slots in limits:
+                slot, limit = slots.take()
+                held.enter_context(slot)
+            if here:
+                os.set_inheritable(slot.fileno(), True)
+                os.environ[SLOT_VARIABLE] = str(slot.fileno())
             done = subprocess.run(command, stderr=subprocess.PIPE, check=False, close_fds=False)
-            if slots and limit > 1 and ran_out_of_memory(done):
-                slots.lower_to(limit // 2)
+            if limit > 1 and ran_out_of_memory(done):
+                limits[-1].lower_to(limit // 2)
                 tell(note=f"compiling {source} ran out of memory; going on with {limit // 2} at a time")
                 continue
-        sys.stderr.buffer.write(done.stderr)
         if done.returncode < 0:
-            print(
-                f"{os.path.basename(command[0])}: error: {signal.strsignal(-done.returncode)}",
-                file=sys.stderr,
-            )
-        return shell_status(done.returncode)
+            said = f"{os.path.basename(command[0])}: error: {signal.strsignal(-done.returncode)}\n"
+            done.stderr += os.fsencode(said)
+        return done
 
 
-def _compile(program: list[str], arguments: list[str], sources: list[str], kit: ShimSettings) -> int:
-    listing = None
-    is_one_object = flags.makes_object(arguments) and len(sources) == 1
-    fast = kit.fast if is_one_object and flags.can_be_shaken([*program[1:], *arguments]) else None
+def _launchers(kit: ShimSettings, fast: str | None, remote: str | None, *, with_sccache: bool) -> list[str]:
+    """What goes in front of the compiler of one object. `fast` and `remote` are programs."""
+    inner, is_ccache = fast or remote, "CCACHE_DIR" in kit.object_cache_variables
     # sccache has no way to run another program in the compiler's place.
-    if kit.object_cache and is_one_object and not (fast and "CCACHE_DIR" not in kit.object_cache_variables):
+    if not kit.object_cache or (not is_ccache and (inner or not with_sccache)):
+        return [inner] if inner else []
+    os.environ.update(kit.object_cache_variables)
+    if inner:  # by its bare name, since ccache splits this at spaces
+        folder, name = os.path.split(inner)
+        os.environ.update(CCACHE_PREFIX=name, PATH=os.environ["PATH"] + os.pathsep + folder)
+    if fast:
+        os.environ["CCACHE_COMPILERCHECK"] += "-fast"
+    return [kit.object_cache]
+
+
+def _compile_object(
+    role: str, arguments: list[str], source: str, kit: ShimSettings, libraries: list[str]
+) -> subprocess.CompletedProcess[bytes]:
+    program, team = kit.commands[role], None
+    can_be_fast = kit.fast and flags.can_be_shaken([*program[1:], *arguments])
+    fast = os.path.join(kit.fast, FAST_PROGRAM) if kit.fast and can_be_fast else None
+    if TEAM_VARIABLE in os.environ:
+        from extsmith.compile.team.part import part_in_team  # a build on one machine does without
+
+        team = part_in_team()
+    launchers = _launchers(kit, fast, team.remote_program if team else None, with_sccache=not team)
+    listing = None
+    if kit.object_cache in launchers or team:
         arguments, listing = flags.with_all_dependencies(arguments)
-        program = [kit.object_cache, *program]
-        os.environ.update(kit.object_cache_variables)
-        if fast:  # by its bare name, since ccache splits this at spaces
-            os.environ.update(CCACHE_PREFIX=FAST_PROGRAM, PATH=os.environ["PATH"] + os.pathsep + fast)
-            os.environ["CCACHE_COMPILERCHECK"] += "-fast"
-    elif fast:
-        program = [os.path.join(fast, FAST_PROGRAM), *program]
-    status = _run_in_a_slot([*program, *arguments], os.path.basename(sources[0]))
-    if listing:
-        with suppress(OSError):
-            os.unlink(listing)
-    if status == 0 and not re.search(
-        r"CMake(Scratch|Tmp)|CompilerId|CompilerABI", " ".join([os.getcwd(), *sources])
-    ):
+    try:
+        shared = team.shared(program, arguments, role=role, fast=bool(fast)) if team else None
+        if shared and (warnings := shared.fetch()) is not None:
+            return subprocess.CompletedProcess(program, 0, None, warnings)
+        command = [*launchers, *program, *arguments]
+        done = _run_in_a_slot(command, os.path.basename(source), team.slots_here if team else None)
+        if shared and done.returncode == 0:
+            shared.share(done.stderr, libraries)
+        return done
+    finally:
+        if listing:
+            with suppress(OSError):
+                os.unlink(listing)
+
+
+def _compile(
+    role: str, arguments: list[str], sources: list[str], kit: ShimSettings, libraries: list[str]
+) -> int:
+    is_trial = bool(re.search(_CMAKE_TRIAL, " ".join([os.getcwd(), *sources])))
+    if is_trial:  # too small to be worth a round trip
+        os.environ.pop(TEAM_VARIABLE, None)
+    if flags.makes_object(arguments) and len(sources) == 1:
+        done = _compile_object(role, arguments, sources[0], kit, libraries)
+    else:
+        done = _run_in_a_slot([*kit.commands[role], *arguments], os.path.basename(sources[0]), None)
+    sys.stderr.buffer.write(done.stderr)
+    if done.returncode == 0 and not is_trial:
         tell(compiled=sources[0])
-    return status
+    return shell_status(done.returncode)
 
 
 def main() -> None:
     """Arguments: kit.json, the role, then the compiler's own."""
     with open(sys.argv[1], encoding="utf-8") as file:
-        kit = ShimSettings(**json.load(file)["shim"])
+        document = json.load(file)
+    kit, libraries = ShimSettings(**document["shim"]), document.get("fast", {}).get("library_folders", [])
     role = sys.argv[2]
     arguments = repaired(sys.argv[3:], role, kit)
     # A compiler that is a wrapper script would otherwise find the shim again.
@@ -144,7 +188,7 @@ def main() -> None:
     try:
         if not sources or flags.stops_early(arguments):
             os.execv(program[0], [*program, *arguments])
-        sys.exit(_compile(program, arguments, sources, kit))
+        sys.exit(_compile(role, arguments, sources, kit, libraries))
     except FileNotFoundError as error:
         sys.exit(f"extsmith: {error.filename or program[0]} is gone; run `extsmith env` or the build again")
     except KeyboardInterrupt:

@@ -24,6 +24,7 @@ _OUT_OF_MEMORY = re.compile(
     rb"|virtual memory exhausted|out of memory allocating|LLVM ERROR: out of memory|error: out of memory",
     re.MULTILINE,
 )
+SLOT_VARIABLE = "EXTSMITH_SLOT"  # the descriptor of a slot that a compile may give back early
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
@@ -60,13 +61,22 @@ class Slots:
     @contextmanager
     def taken(self) -> Iterator[int]:
         """Waits for a slot. Yields the limit that held when it was given."""
-        with (self.folder.parent / "queue").open("w") as queue:
-            fcntl.flock(queue, fcntl.LOCK_EX)  # only the first in line polls
-            while not (given := self._try_to_take()):
-                time.sleep(0.02)
-        slot, limit = given
+        slot, limit = self.take()
         with slot:
             yield limit
+
+    def take(self) -> tuple[BinaryIO, int]:
+        """The slot, which is held until it is closed, and the limit."""
+        with (self.folder.parent / "queue").open("w") as queue:
+            fcntl.flock(queue, fcntl.LOCK_EX)  # only the first in line polls
+            while not (given := self.try_to_take()):
+                time.sleep(0.02)
+        return given
+
+    def try_to_take(self) -> tuple[BinaryIO, int] | None:
+        with (self.folder.parent / "looking").open("w") as looking:
+            fcntl.flock(looking, fcntl.LOCK_EX)  # looking locks the free slots for a moment
+            return self._try_to_take()
 
     def _try_to_take(self) -> tuple[BinaryIO, int] | None:
         free, running = [], 0

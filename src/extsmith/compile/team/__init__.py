@@ -1,0 +1,1 @@
+"""A compile's side of the shared cache and the workers. build/team/ starts and stops what it talks to."""

@@ -1,0 +1,35 @@
+"""What the shim asks of the team for one compile."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from extsmith.compile.slots import Slots
+from extsmith.compile.team.link import CACHE, REMOTE_PROGRAM, WORKERS, Link, current_link
+from extsmith.compile.team.objects import SharedObject, shared_object
+
+
+class Part(NamedTuple):
+    link: Link
+
+    @property
+    def remote_program(self) -> str | None:
+        return os.path.join(self.link.programs, REMOTE_PROGRAM) if self.link.is_up(WORKERS) else None
+
+    @property
+    def slots_here(self) -> Slots | None:
+        """They stay when the workers are given up, since the build still starts a cluster's worth of jobs."""
+        folder = self.link.slots_folder("here")
+        return Slots(folder) if folder.is_dir() else None
+
+    def shared(
+        self, program: list[str], arguments: list[str], *, role: str, fast: bool
+    ) -> SharedObject | None:
+        is_up = self.link.is_up(CACHE)
+        return shared_object(self.link, program, arguments, role=role, fast=fast) if is_up else None
+
+
+def part_in_team() -> Part | None:
+    link = current_link()
+    return Part(link) if link else None
