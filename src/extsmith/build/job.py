@@ -7,9 +7,12 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from extsmith.build.locks.base import Lock
+from extsmith.build.team.session import Team
 from extsmith.compile.slots import jobs_for
 from extsmith.machine.probe import probe_machine
 from extsmith.model.environment import Environment, Torch
@@ -18,6 +21,9 @@ from extsmith.report.progress import Progress
 from extsmith.store.cache import Cache
 from extsmith.store.settings import Settings
 from extsmith.toolchain.select import Selector, require_torch
+
+if TYPE_CHECKING:
+    from extsmith.build.plan import Item
 
 
 @dataclass(frozen=True)
@@ -29,10 +35,18 @@ class Job:
     progress: Progress
     pip: PipSettings
     selector: Selector
+    team: Team | None = None
+    lock: Lock = field(default_factory=Lock)
 
     @property
     def jobs(self) -> int:
-        return self.settings.jobs or jobs_for(self.machine.cores, self.machine.memory)
+        """Asking connects to the shared cache and the workers, since the limit follows the cluster's size."""
+        here = jobs_for(self.machine.cores, self.machine.memory)
+        return self.team.jobs(here) if self.team else self.settings.jobs or here
+
+    def for_package(self, item: Item) -> Job:
+        """With the tools and architectures that the lock has for it."""
+        return self.lock.for_package(self, item)
 
     def new_log(self, subject: str) -> Path:
         stem = re.sub(r"[^\w.-]+", "-", subject, flags=re.ASCII).strip("-.")[-40:]
@@ -48,10 +62,17 @@ def open_job(settings: Settings) -> Iterator[Job]:
     with (
         Progress(quiet=settings.quiet, verbose=settings.verbose) as progress,
         closing(Cache(settings.cache_dir)) as cache,
+        Team(settings, cache, progress) as team,
     ):
+        settings = team.settings
         machine = probe_machine(settings)
         torch = require_torch(machine)
         pip = PipSettings.load(machine.python.prefix, offline=settings.offline)
-        yield Job(
-            settings, machine, torch, cache, progress, pip, Selector(machine, settings, cache, progress)
-        )
+        selector = Selector(machine, settings, cache, progress)
+        job = Job(settings, machine, torch, cache, progress, pip, selector, team)
+        if settings.lock:
+            from extsmith.build.locks.lock import FileLock
+
+            job = FileLock(Path(os.path.expanduser(settings.lock)), job).for_command(job)
+        yield job
+        job.lock.finish()

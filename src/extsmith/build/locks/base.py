@@ -1,0 +1,36 @@
+"""What a build asks of its lock. This one stands for none, and changes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from extsmith.build.backend import Attempt
+    from extsmith.build.job import Job
+    from extsmith.build.plan import Item
+    from extsmith.machine.packages import Installed
+    from extsmith.model.spec import Spec
+
+
+class Lock:
+    def for_command(self, job: Job) -> Job:
+        return job
+
+    def pin(self, spec: Spec) -> Spec:
+        """Before a source is obtained."""
+        return spec
+
+    def for_package(self, job: Job, item: Item) -> Job:
+        """Once it is obtained, and before it is mended."""
+        return job
+
+    def settle(self, attempt: Attempt) -> Attempt:
+        """Just before each try at building it."""
+        return attempt
+
+    def built_with(self, attempt: Attempt, requirements: Iterable[str], installed: Installed) -> None:
+        """Once its build requirements are installed."""
+
+    def finish(self) -> None:
+        """When the command has succeeded."""

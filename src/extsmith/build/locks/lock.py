@@ -1,0 +1,261 @@
+"""A lock that does not exist yet is recorded, and one that does is repeated."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+import extsmith
+from extsmith.build.backend import Attempt
+from extsmith.build.job import Job
+from extsmith.build.keys import matches
+from extsmith.build.locks.base import Lock
+from extsmith.build.locks.file import LockFile, Package, Target, Tools, cannot_repeat, read_lock, write_lock
+from extsmith.build.locks.sources import origin_of, pinned
+from extsmith.build.locks.tools import Recorder, Repeater, settings_for
+from extsmith.build.locks.trees import Pristine
+from extsmith.build.plan import Item
+from extsmith.machine.packages import Installed, applying
+from extsmith.model.cause import Fix
+from extsmith.model.errors import UsageError
+from extsmith.model.spec import Spec, without_credentials
+from extsmith.model.version import dotted
+from extsmith.report.masking import mask_secrets
+
+_FLAGS = (
+    "CFLAGS",
+    "CXXFLAGS",
+    "CPPFLAGS",
+    "LDFLAGS",
+    "NVCC_FLAGS",
+    "NVCC_PREPEND_FLAGS",
+    "NVCC_APPEND_FLAGS",
+    "CMAKE_ARGS",
+)
+_OF_THE_MACHINE = re.compile(r"USER|LOGNAME|CI|SHELL|LANG|LC_.*|MAKEFLAGS|.*(JOBS|THREADS|PARALLEL_LEVEL)")
+
+
+def _target_of(job: Job) -> Target:
+    machine, torch = job.machine, job.torch
+    return Target(
+        processor=machine.processor or "",
+        python=dotted((machine.python.version or ())[:2]),
+        torch=torch.full_version or "",
+        cxx11_abi=torch.cxx11_abi,
+    )
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return matches(name.upper(), "secret") or mask_secrets(without_credentials(value)) != value
+
+
+def _variables(attempt: Attempt) -> dict[str, str]:
+    """Those that are set, that the build reads and that would mean the same on another machine."""
+    of_kit = attempt.kit.variables(1) if attempt.kit else {}
+    names = {*attempt.project.variables, *_FLAGS} & os.environ.keys() - of_kit.keys()
+    return {
+        name: value
+        for name in sorted(names)
+        if "/" not in (value := os.environ[name])
+        and not (_is_secret(name, value) or matches(name, "incidental") or _OF_THE_MACHINE.fullmatch(name))
+    }
+
+
+def _config_settings(attempt: Attempt) -> tuple[tuple[str, ...], ...]:
+    return tuple((key,) if _is_secret(key, value) else (key, value) for key, value in attempt.config_settings)
+
+
+class FileLock(Lock):
+    def __init__(self, path: Path, job: Job) -> None:
+        self._path, self._job = path, job
+        self._pristine: dict[Path, tuple[str, Pristine]] = {}  # by the package's work folder
+        self._requested: dict[str, str | None] = {}
+        self._recorded: dict[str, Package] = {}
+        self._exists = os.path.lexists(path)
+        self._file = (
+            read_lock(path)
+            if self._exists
+            else LockFile(extsmith=extsmith.__version__, target=_target_of(job))
+        )
+        self._locked = {str(canonicalize_name(each.name)): each for each in self._file.packages}
+        folder = next(each for each in path.absolute().parents if os.path.lexists(each))
+        if not self._exists and not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise UsageError(f"the lock cannot be written: {folder} is not a folder you can write to")
+        self._check_target()
+
+    def _check_target(self) -> None:
+        then, now = self._file.target, _target_of(self._job)
+        abi = "the new" if then.cxx11_abi else "the old"
+        differences = (
+            (then.processor != now.processor, f"{then.processor}, and this machine is {now.processor}"),
+            (then.python != now.python, f"Python {then.python}, and this is Python {now.python}"),
+            (then.torch != now.torch, f"torch {then.torch}, and {now.torch} is installed"),
+            (then.cxx11_abi != now.cxx11_abi, f"a torch with {abi} C++ ABI, and this one has the other"),
+        )
+        if found := [text for differs, text in differences if differs]:
+            fix = Fix(f"Name an environment with Python {then.python} and torch {then.torch} in --python")
+            raise cannot_repeat(self._path, "it is for " + "; for ".join(found), fix)
+
+    def _with_tools(self, job: Job, tools: Tools | None, *, of_command: bool = False) -> Job:
+        # A cached wheel does not say which tools its last try used. The object cache still serves.
+        settings = replace(self._job.settings, rebuild=True, fit=job.settings.fit and not self._locked)
+        if not tools:
+            chosen = self._record_tools if of_command else None
+            return replace(
+                job,
+                settings=settings,
+                selector=Recorder(job.machine, settings, job.cache, job.progress, chosen),
+            )
+        settings = settings_for(tools, settings, self._path)
+        selector = Repeater(job.machine, settings, job.cache, job.progress, tools, self._path)
+        return replace(job, settings=settings, selector=selector)
+
+    def for_command(self, job: Job) -> Job:
+        of_packages = sorted(
+            (each.tools for each in self._file.packages if each.tools), key=lambda t: not t.gpu_compiler
+        )
+        if self._exists:
+            job.progress.note(f"repeating {self._path}")
+        return self._with_tools(
+            replace(job, lock=self), self._file.tools or next(iter(of_packages), None), of_command=True
+        )
+
+    def pin(self, spec: Spec) -> Spec:
+        self._requested.setdefault(spec.location, spec.revision)
+        return pinned(spec, self._file.packages, self._path)
+
+    def for_package(self, job: Job, item: Item) -> Job:
+        name, source, spec = canonicalize_name(item.name), item.source, item.source.spec
+        assert source.top and source.project
+        if not (item.project and item.project.name):  # or its name would be this machine's path
+            name = canonicalize_name(spec.name or Path(spec.location, spec.subdirectory or "").name)
+        pristine = Pristine(source.top, None if spec.editable else item.folder / "pristine")
+        self._pristine[item.folder] = name, pristine
+        inside = os.path.relpath(self._path.resolve(), Path(spec.location, spec.subdirectory or ""))
+        own_path = (
+            Path(os.path.relpath(source.project / inside, source.top)) if spec.kind == "folder" else None
+        )
+        tree = pristine.digest(is_working_folder=spec.kind == "folder", lock=own_path)
+        if not self._locked:
+            origin = origin_of(source, tree, self._path, self._requested.get(spec.location))
+            self._recorded[name] = Package(name=name, source=origin)
+            return self._with_tools(job, self._file.tools)
+        if name not in self._locked:
+            raise cannot_repeat(
+                self._path,
+                f"it has {', '.join(self._locked)}, but not {name}",
+                Fix("Give it a lock of its own"),
+            )
+        package = self._locked[name]
+        # A repository and its checkout have the same content, less what a working folder leaves out.
+        if package.source.tree not in (
+            tree,
+            pristine.digest(is_working_folder=spec.kind != "folder", lock=own_path),
+        ):
+            was = f" at commit {package.source.commit[:12]}" if package.source.commit else ""
+            why = f"the source of {name} is not the one that was recorded{was}"
+            if not spec.editable:
+                raise cannot_repeat(self._path, why, Fix("Build the recorded source"))
+            job.progress.warn(why)
+        if package.tools:
+            return self._with_tools(job, package.tools)
+        return job
+
+    def settle(self, attempt: Attempt) -> Attempt:
+        assert attempt.source.top
+        name, pristine = self._pristine[attempt.folder]
+        if name in self._locked:
+            try:
+                pristine.repatch(attempt.source.top, self._locked[name].patches)
+            except ValueError as error:
+                raise cannot_repeat(self._path, str(error)) from None
+            return self._as_locked(attempt, self._locked[name])
+        selector, kit, tools = attempt.job.selector, attempt.kit, self._file.tools
+        tools = selector.describe(kit.toolchain) if kit and isinstance(selector, Recorder) else tools
+        self._recorded[name] = replace(
+            self._recorded[name],
+            patches=pristine.patches(attempt.source.top),
+            tools=tools if kit else None,
+            config_settings=_config_settings(attempt),
+            variables=_variables(attempt),
+        )
+        return attempt
+
+    def _as_locked(self, attempt: Attempt, package: Package) -> Attempt:
+        """What the lock has and the user left out is supplied. What the user gives has to agree."""
+        here, given = _variables(attempt), _config_settings(attempt)
+        for name in sorted(here.keys() | package.variables.keys() & os.environ.keys()):
+            then = package.variables.get(name)
+            if os.environ[name] != then:
+                was = "not set" if then is None else repr(then)
+                why = f"{name} was {was}, and is {mask_secrets(os.environ[name])!r} here"
+                raise cannot_repeat(self._path, why, Fix(f"Unset {name}"))
+        if given != package.config_settings and (
+            given or any(len(each) != 2 for each in package.config_settings)
+        ):
+            listed = " ".join("-C " + "=".join([*each, "***"][:2]) for each in package.config_settings)
+            raise cannot_repeat(
+                self._path,
+                f"{package.name} was built with {listed or 'no config settings'}",
+                Fix("Give the same"),
+            )
+        supplied = {name: value for name, value in package.variables.items() if name not in os.environ}
+        try:
+            if any(re.search(r"[=\0]|^$", name) or "\0" in value for name, value in supplied.items()):
+                raise InvalidRequirement("a variable cannot be set")
+            pins = [str(Requirement(line)) for line in package.build_requirements]
+        except InvalidRequirement as error:
+            raise UsageError(f"the lock {self._path} is not valid: {str(error).splitlines()[0]}") from None
+        if package.patches:
+            attempt.job.progress.note(
+                f"{package.name} has the lock's patches to {len(package.patches)} of its files, and no others"
+            )
+        return replace(
+            attempt,
+            config_settings=attempt.config_settings
+            or tuple((each[0], each[1]) for each in package.config_settings),
+            build_requirements=(*attempt.build_requirements, *pins),
+            variables=(*supplied.items(), *attempt.variables),
+        )
+
+    def built_with(self, attempt: Attempt, requirements: Iterable[str], installed: Installed) -> None:
+        name = self._pristine[attempt.folder][0]
+        if name in self._recorded:
+            needed = {
+                canonicalize_name(each.name)
+                for each in applying(requirements, attempt.job.machine.python)
+                if not each.url
+            }
+            others = sorted(needed - {"torch", *self._recorded})
+            pins = tuple(f"{each}=={version}" for each in others if (version := installed.version(each)))
+            self._recorded[name] = replace(self._recorded[name], build_requirements=pins)
+
+    def _record_tools(self, tools: Tools) -> None:
+        """At once, so that the loads of a command under `run` find it."""
+        self._file = replace(self._file, tools=tools)
+        self._write()
+
+    def finish(self) -> None:
+        if self._recorded:
+            self._file = replace(
+                self._file, packages=tuple(self._recorded[name] for name in sorted(self._recorded))
+            )
+            self._write()
+
+    def _write(self) -> None:
+        progress, file = self._job.progress, self._file
+        if self._job.settings.dry_run:
+            return
+        write_lock(self._path, file)
+        for tools in filter(None, (file.tools, *(each.tools for each in file.packages))):
+            for tool in (each for each in (tools.compiler, tools.gpu_compiler) if each and each.sha256):
+                progress.warn(
+                    f"{self._path.name} has this machine's own {tool}, so it repeats only where that is installed"
+                )
+        progress.note(f"recorded {self._path}")
