@@ -218,7 +218,7 @@ def test_build_requirements_are_kept_for_a_build_with_no_network(target, index, 
     result = target.install(project, "--offline", "--rebuild")
 
     assert result.package["version"] == "6"
-    assert result.json["warnings"][0].lower().endswith("pip install pyyaml")
+    assert "Run: extsmith install PyYAML --python" in result.json["warnings"][0]
 
 
 def test_a_release_that_never_names_torch_is_left_to_pip_unopened(target, index, tmp_path):

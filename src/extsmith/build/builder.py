@@ -5,7 +5,7 @@ Nothing here changes the target. What later builds and checks need goes into a s
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,12 +19,14 @@ from extsmith.build.editable import building_in_place
 from extsmith.build.job import Job
 from extsmith.build.layer import Layer
 from extsmith.build.plan import Item, Plan, Planner, check_torch_pin, pip_line, requirement_of
+from extsmith.build.prepare import Preparer
 from extsmith.build.records import Built
 from extsmith.build.verify import Product, check_loading
 from extsmith.build.wheels import WheelMaker, unpacked
 from extsmith.machine.packages import applying
 from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.spec import ConfigSettings, Spec
+from extsmith.obtain.sources import Obtainer
 from extsmith.obtain.specs import parse_spec
 from extsmith.store.files import digest_of, remove
 
@@ -32,10 +34,14 @@ from extsmith.store.files import digest_of, remove
 class Builder:
     def __init__(self, job: Job, work: Path, *, no_deps: bool, config_settings: ConfigSettings) -> None:
         self.job = job
-        self.planner = Planner(job, work)
+        obtainer = Obtainer(job.pip, job.machine.python, job.cache, with_history=job.settings.fit)
+        self.preparer = Preparer(job, obtainer, config_settings)
+        self.planner = Planner(job, work, obtainer, self.preparer.prepare)
+        self.try_wheel: Callable[[Product, Callable[[Product], None]], None] = lambda wheel, verify: verify(
+            wheel
+        )
         self.staging = Layer(job, work / "staging")
         self.no_deps = no_deps
-        self.config_settings = config_settings
         self.built: list[Built] = []
         self._unstaged: list[Built] = []
         self._waiting: dict[str, Item] = {}
@@ -67,18 +73,19 @@ class Builder:
             return
         self._begun.add(name)
         job, spec, project = self.job, item.source.spec, item.project
-        settings = spec.config_settings or (() if spec.listed else self.config_settings)
         if not project:
             product = self._given_wheel(item)
         else:
             self._build_extensions_among(applying(project.build_requirements, job.machine.python))
             self._stage_built()
-            maker = WheelMaker(job, item, self.staging, settings, self.planner.obtain_again, self._verify)
+            maker = WheelMaker(
+                job, item, self.staging, item.config_settings, self.preparer.fresh_copy, self._verify
+            )
             product = self._editable(maker) if spec.editable else maker.make(None, None)
         built = Built(
             source=item.source,
             product=product,
-            config_settings=settings,
+            config_settings=item.config_settings,
             variables=project.variables if project else (),
         )
         self._finished |= {name, canonicalize_name(product.wheel.name)}
@@ -93,7 +100,7 @@ class Builder:
         product = Product(
             spec=item.source.spec, wheel=wheel, site=site, libraries=libraries_in(site), kit=None
         )
-        self._verify(product)
+        self.try_wheel(product, self._verify)
         return product
 
     def _editable(self, maker: WheelMaker) -> Product:
@@ -130,7 +137,7 @@ class Builder:
                 names.append(name)
             elif name not in self._examined:
                 items = [
-                    item
+                    self.preparer.prepare(item)
                     for item in self._items_for(each)
                     if each is requirement or (item.project and item.project.needs_torch)
                 ]
@@ -142,7 +149,7 @@ class Builder:
     def _items_for(self, requirement: Requirement) -> list[Item]:
         spec: Spec = replace(parse_spec(str(requirement)), listed=True)
         try:
-            return self.planner.plan([spec], None).items
+            return list(filter(None, [self.planner.obtain(spec)]))
         except (UsageError, BlockedError):
             return []  # pip is asked next, and says what is wrong
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -15,13 +15,13 @@ from packaging.utils import canonicalize_name
 from extsmith.binary.wheel import read_wheel
 from extsmith.build.job import Job
 from extsmith.build.records import built_for_another_torch
+from extsmith.knowledge.libraries import Library
 from extsmith.machine.packages import Installed, applying
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError, UsageError
-from extsmith.model.spec import Spec
+from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.obtain.sources import Obtainer, Source
 from extsmith.source.project import Project, read_project
-from extsmith.store.files import remove
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class Item:
     project: Project | None  # None for a wheel
     folder: Path
     name: str
+    config_settings: ConfigSettings = ()
+    files: tuple[str, ...] = ()  # that it came without, and that are looked for elsewhere
+    libraries: tuple[Library, ...] = ()  # that it needs and the machine lacks
 
 
 @dataclass
@@ -59,9 +62,12 @@ def check_torch_pin(job: Job, requirement: Requirement, who: str, way_out: str) 
 
 
 class Planner:
-    def __init__(self, job: Job, work: Path) -> None:
+    def __init__(self, job: Job, work: Path, obtainer: Obtainer, prepare: Callable[[Item], Item]) -> None:
         self.job = job
-        self.obtainer = Obtainer(job.pip, job.machine.python, job.cache)
+        self.obtainer = obtainer
+        self.prepare = prepare
+        # A wheel that fits, in place of a build.
+        self.ready_made: Callable[[Spec, Path], Source | None] = lambda spec, folder: None
         self._folders = (work / f"p{number}" for number in itertools.count())
 
     def plan(self, specs: Iterable[Spec], installed: Installed | None) -> Plan:
@@ -71,19 +77,13 @@ class Planner:
             s for s in specs if not s.marker or Marker(s.marker).evaluate(dict(job.machine.python.markers))
         ]
         for spec in _merged([spec for spec in wanted if not self._is_torch(spec)]):
-            item = None if installed and self._is_satisfied(spec, installed) else self._obtain(spec)
+            item = None if installed and self._is_satisfied(spec, installed) else self.obtain(spec)
             if item:
                 plan.items.append(item)
             else:
                 plan.for_pip.append(spec)
-        plan.items = self._in_order(plan.items)
+        plan.items = list(map(self.prepare, self._in_order(plan.items)))
         return plan
-
-    def obtain_again(self, item: Item) -> Source:
-        """A failed try has left its traces in the copy."""
-        remove(item.folder / "source")
-        source = self.obtainer.obtain(item.source.spec, item.folder / "source")
-        return source or item.source
 
     def _is_torch(self, spec: Spec) -> bool:
         if canonicalize_name(spec.name or "") != "torch":
@@ -104,7 +104,8 @@ class Planner:
             return False
         return not built_for_another_torch(self.job, installed, spec.name or "")
 
-    def _obtain(self, spec: Spec) -> Item | None:
+    def obtain(self, spec: Spec) -> Item | None:
+        """None for what is left to pip."""
         if spec.editable and spec.kind == "git":
             self.job.progress.note(
                 f"installing {spec} as a copy; to edit it, clone it and give -e the folder"
@@ -113,7 +114,7 @@ class Planner:
         self.job.progress.stage(f"{'looking up' if spec.kind == 'index' else 'obtaining'} {spec}")
         folder = next(self._folders)
         folder.mkdir()
-        source = self.obtainer.obtain(spec, folder / "source")
+        source = self.ready_made(spec, folder) or self.obtainer.obtain(spec, folder / "source")
         if not source:
             return None
         if not source.project:

@@ -10,6 +10,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from extsmith.binary.elf import Library
 from extsmith.binary.fatbin import GpuCode
 from extsmith.binary.wheel import Wheel
@@ -152,16 +154,32 @@ def check_loading(job: Job, product: Product, python: Path, *, with_dependencies
     log.unlink()
 
 
+def _how_to_get(job: Job, product: Product, package: str, modules: list[str], with_dependencies: bool) -> str:
+    needs = f"importing {package} needs {', '.join(modules)}"
+    if "." in modules[0]:
+        return f"{needs}, which the installed {modules[0].partition('.')[0]} lacks. Another version of it may have it"
+    declared = {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in product.wheel.requirements}
+    names, guessed = [], []
+    for module in modules:
+        known = distribution_of(module)
+        names.append(known[0] if known else canonicalize_name(module))
+        guessed += [] if known or names[-1] in declared else [names[-1]]
+    python = ["--python", job.settings.python] if job.settings.python else []
+    why = "which it does not declare" if with_dependencies else "and dependencies were left out"
+    # Anybody may have put a package of that name on the index.
+    caution = f"Check first that {' and '.join(guessed)} on the index is the one meant. " if guessed else ""
+    return f"{needs}, {why}. {caution}Run: {shlex.join(['extsmith', 'install', *names, *python])}"
+
+
 def _is_excused(
     job: Job, product: Product, package: str, failure: dict[str, Any], with_dependencies: bool
 ) -> bool:
     """Whether an import fails for a lack of this machine's, not the build's. If so, the user is told."""
     missing, last_line = failure["missing_module"], failure["text"].strip().splitlines()[-1]
     if missing and missing.partition(".")[0] not in (package, "torch"):
-        why = "which it does not declare" if with_dependencies else "and dependencies were left out"
-        known = distribution_of(missing.partition(".")[0])
-        how = f"Run: pip install {shlex.quote(known[0])}" if known else "Install the package that provides it"
-        job.progress.warn(f"importing {package} needs {missing}, {why}. {how}")
+        job.progress.warn(
+            _how_to_get(job, product, package, failure["absent"] or [missing], with_dependencies)
+        )
         return True
     if (
         product.gpu_code

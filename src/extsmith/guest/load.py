@@ -19,6 +19,7 @@ from functools import partial
 from typing import Any, Callable, Dict, List, Optional
 
 _SECONDS_EACH = 300
+_MOST_ABSENT = 12
 
 
 def in_child(attempt: Callable[[], object]) -> Optional[Dict[str, Any]]:
@@ -70,6 +71,46 @@ def check_library(library: Dict[str, Any], packages: List[str]) -> Optional[Dict
     return alone if alone and in_child(lambda: load_through_package(library, packages)) else None
 
 
+class StandIns:
+    """Makes modules that are absent seem to be there, to learn which one an import would miss next."""
+
+    def __init__(self, names: List[str]) -> None:
+        self.names = names
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        loader: Any = self
+        return (
+            importlib.machinery.ModuleSpec(name, loader, is_package=True)
+            if name.split(".")[0] in self.names
+            else None
+        )
+
+    def create_module(self, spec: Any) -> Any:
+        from unittest.mock import MagicMock
+
+        return MagicMock(__path__=[], __spec__=spec)
+
+    def exec_module(self, module: Any) -> None:
+        pass
+
+
+def import_without(absent: List[str], package: str) -> None:
+    sys.meta_path.append(StandIns(absent))
+    importlib.import_module(package)
+
+
+def check_package(package: str) -> Optional[Dict[str, Any]]:
+    absent: List[str] = []
+    first = failure = in_child(partial(importlib.import_module, package))
+    while failure and len(absent) < _MOST_ABSENT:
+        name = failure["missing_module"]
+        if not name or "." in name or name in (package, *absent):
+            break
+        absent.append(name)
+        failure = in_child(partial(import_without, absent, package))
+    return first and dict(first, absent=absent)
+
+
 def main() -> None:
     file = sys.argv[1]
     with open(file, encoding="utf-8") as stream:
@@ -82,7 +123,7 @@ def main() -> None:
     sys.path[:] = [entry for entry in sys.path if entry not in before] + before
     results = {
         "libraries": [check_library(library, job["packages"]) for library in job["libraries"]],
-        "packages": [in_child(partial(importlib.import_module, name)) for name in job["packages"]],
+        "packages": [check_package(name) for name in job["packages"]],
     }
     with open(file, "w", encoding="utf-8") as stream:
         json.dump(results, stream)

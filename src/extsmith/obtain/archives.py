@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import lzma
+import os
 import re
+import stat
 import tarfile
+import time
 import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
@@ -15,7 +18,10 @@ from extsmith.store.files import file_digest
 MAX_UNPACKED_BYTES = 20 << 30
 _BUILD_FILE = re.compile(r"(\./)?([^/]+/){0,2}(setup\.(py|cfg)|pyproject\.toml|CMakeLists\.txt|PKG-INFO)")
 _MOST_SCRIPT_BYTES = 1 << 20
+_LONGEST_PATH = 4000
+_MOST_LINKS_IN_A_PATH = 40  # as in Linux
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError)
+_CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)  # of one member with another
 
 
 def check_hashes(archive: Path, hashes: tuple[str, ...]) -> None:
@@ -30,21 +36,71 @@ def check_hashes(archive: Path, hashes: tuple[str, ...]) -> None:
         raise UsageError(f"{archive.name} has none of the hashes given for it. Its own is {actual}")
 
 
-def _check_members(archive: Path, members: list[tuple[str, int]]) -> None:
+def _refused(archive: Path, why: str) -> UsageError:
+    return UsageError(f"{archive.name} is refused: {why}")
+
+
+def _check_members(archive: Path, members: list[tuple[str, int]], links: dict[str, str]) -> None:
+    linked = set(map(PurePosixPath, links))
     for name, _ in members:
-        if name.startswith("/") or ".." in PurePosixPath(name).parts:
-            raise UsageError(f"{archive.name} is refused: {name!r} would land outside its folder")
+        path = PurePosixPath(name)
+        if name.startswith("/") or ".." in path.parts:
+            raise _refused(archive, f"{name!r} would land outside its folder")
+        if linked and not linked.isdisjoint(path.parents):
+            raise _refused(archive, f"{name!r} would be written through a link")
     if sum(size for _, size in members) > MAX_UNPACKED_BYTES:
-        raise UsageError(f"{archive.name} is refused: it unpacks to over {MAX_UNPACKED_BYTES >> 30} GB")
+        raise _refused(archive, f"it unpacks to over {MAX_UNPACKED_BYTES >> 30} GB")
+
+
+def _make_links(archive: Path, folder: Path, links: dict[str, str]) -> None:
+    """Last, so that nothing is written through one, and judged together, since one may lead through another."""
+    for name, target in links.items():
+        if os.path.lexists(folder / name) or not target or "\0" in target:
+            raise _refused(archive, f"the link {name!r} has no target, or the name of another member")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to(target)
+    for name, target in links.items():
+        if not _stays_inside(folder, PurePosixPath(name)):
+            for each in links:
+                (folder / each).unlink()
+            raise _refused(archive, f"the link {name!r} leads outside its folder, to {target!r}")
+
+
+def _stays_inside(folder: Path, link: PurePosixPath) -> bool:
+    """Step by step: realpath stops following links, with no error, once a path grows too long."""
+    reached: list[str] = []
+    ahead, followed = list(link.parts), 0
+    while ahead and followed <= _MOST_LINKS_IN_A_PATH:
+        step = ahead.pop(0)
+        path = folder.joinpath(*reached, step)
+        if step.startswith("/") or (step == ".." and not reached) or len(os.fsencode(path)) > _LONGEST_PATH:
+            return False
+        if step == "..":
+            reached.pop()
+        elif os.path.islink(path):
+            ahead[:0], followed = PurePosixPath(os.readlink(path)).parts, followed + 1
+        else:
+            reached.append(step)
+    return True  # a loop leads nowhere
 
 
 def _unzip(archive: Path, folder: Path) -> None:
     with zipfile.ZipFile(archive) as zipped:
-        _check_members(archive, [(member.filename, member.file_size) for member in zipped.infolist()])
-        for member in zipped.infolist():
+        members = zipped.infolist()
+        links = {
+            each.filename: os.fsdecode(zipped.read(each))
+            for each in members
+            if stat.S_ISLNK(each.external_attr >> 16) and each.file_size < _LONGEST_PATH
+        }
+        _check_members(archive, [(each.filename, each.file_size) for each in members], links)
+        for member in (each for each in members if each.filename not in links):
             path = Path(zipped.extract(member, folder))
             if member.external_attr >> 16 & 0o100:
                 path.chmod(0o755)
+            if path.name == ".gitmodules":  # its date says which revisions go with this source
+                made = time.mktime((*member.date_time, 0, 0, -1))
+                os.utime(path, (made, made))
+        _make_links(archive, folder, links)
 
 
 def _untar(archive: Path, folder: Path) -> None:
@@ -53,11 +109,19 @@ def _untar(archive: Path, folder: Path) -> None:
             "this Python cannot unpack archives safely", "Run extsmith on 3.10.12, 3.11.4 or later"
         )
     with tarfile.open(archive) as tar:
-        _check_members(archive, [(member.name, member.size) for member in tar])
+        links = {each.name: each.linkname for each in tar if each.issym()}
+        _check_members(archive, [(each.name, each.size) for each in tar], links)
+        files = {PurePosixPath(each.name) for each in tar if each.isfile() and each.name not in links}
+        for each in tar:
+            if each.islnk() and PurePosixPath(each.linkname) not in files:
+                raise _refused(
+                    archive, f"{each.name!r} is a hard link to {each.linkname!r}, no file of its own"
+                )
         try:
-            tar.extractall(folder, filter="data")
+            tar.extractall(folder, [each for each in tar if not each.issym()], filter="data")
         except tarfile.FilterError as error:
-            raise UsageError(f"{archive.name} is refused: {error}") from None
+            raise _refused(archive, str(error)) from None
+        _make_links(archive, folder, links)
 
 
 def may_need_torch(archive: Path) -> bool:
@@ -77,7 +141,7 @@ def unpack(archive: Path, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     try:
         (_unzip if zipfile.is_zipfile(archive) else _untar)(archive, folder)
-    except _DAMAGE as error:
+    except _DAMAGE + _CLASHES as error:
         why = str(error).partition("\n")[0].rstrip(":")
         raise UsageError(f"{archive.name} is damaged or is not an archive: {why}") from None
     inside = [path for path in folder.iterdir() if path.name != "__MACOSX"]

@@ -11,8 +11,9 @@ import shutil
 import stat
 from pathlib import Path
 
-from extsmith.obtain.git import git
-from extsmith.store.files import file_digest
+from extsmith.obtain.git import git, says
+from extsmith.obtain.gitmodules import remote_of
+from extsmith.store.files import file_digest, remove
 
 LINKED_FROM_BYTES = 64 << 20  # checkpoints and data sets are linked to, not copied
 _FILES_BEHIND_A_LINK = 20_000
@@ -41,6 +42,13 @@ def top_of(project: Path) -> Path:
     return top
 
 
+def checkout_of(project: Path) -> Path | None:
+    """The top of the git checkout that tracks it."""
+    tracked = says(project, "ls-files", "--", "setup.py", "pyproject.toml")
+    top = says(project, "rev-parse", "--show-toplevel") if tracked else None
+    return Path(top) if top and project.is_relative_to(top) else None
+
+
 def _is_left_out(path: Path, cache: Path) -> bool:
     if path == cache or any(fnmatch.fnmatchcase(path.name, pattern) for pattern in _LEFT_OUT):
         return True
@@ -56,6 +64,8 @@ def _is_left_out(path: Path, cache: Path) -> bool:
 def copy_folder(source: Path, destination: Path, cache: Path) -> None:
     def copy(path: Path, copied: Path) -> None:
         status = path.lstat()
+        if path.name == ".git":
+            checkouts.append(copied.parent)
         if stat.S_ISLNK(status.st_mode):
             target = Path(os.path.realpath(path))
             inside = target.is_relative_to(source)
@@ -72,17 +82,39 @@ def copy_folder(source: Path, destination: Path, cache: Path) -> None:
             copied.chmod(status.st_mode & 0o777 | 0o600)
             os.utime(copied, ns=(status.st_atime_ns, status.st_mtime_ns))
 
+    checkouts: list[Path] = []
     copy(source, destination)
-    if (destination / ".git").is_file():
-        _detach_worktree(source, destination)
+    for checkout in sorted(checkouts):
+        if not _keeps_to_itself(checkout, destination):
+            _detach(source / checkout.relative_to(destination), checkout)
 
 
-def _detach_worktree(source: Path, copied: Path) -> None:
-    """A worktree's .git file points into the user's repository, where the build's git must not write."""
-    (copied / ".git").unlink()
-    if git(copied, "clone", "--quiet", "--bare", "--shared", "--", source, ".git").ok:
-        git(copied, "config", "core.bare", "false")
-        git(copied, "reset", "--quiet")
+def _keeps_to_itself(checkout: Path, top: Path) -> bool:
+    """A worktree's or submodule's .git may lead to the user's own, where the build's git must not write."""
+    repository = checkout / ".git"
+    if repository.is_file():
+        repository = checkout / os.fsdecode(repository.read_bytes()).removeprefix("gitdir:").strip()
+    if not os.path.isdir(repository) or not repository.resolve().is_relative_to(top.resolve()):
+        return False
+    if os.path.exists(repository / "commondir") or any(each.is_symlink() for each in repository.iterdir()):
+        return False
+    config = repository / "config"
+    return not (config.is_file() and re.search(rb"(?im)^\s*worktree\s*=\s*\"?/", config.read_bytes()))
+
+
+def _detach(source: Path, copied: Path) -> None:
+    """Gives the copy a repository of its own, which borrows the original's objects."""
+    remove(copied / ".git")
+    if not git(copied, "clone", "--quiet", "--bare", "--shared", "--", source, ".git").ok:
+        return
+    git(copied, "config", "core.bare", "false")
+    git(copied, "reset", "--quiet")
+    if remote := remote_of(source):
+        git(copied, "config", "remote.origin.url", remote)
+    for line in (
+        says(source, "config", "--local", "--get-regexp", r"^submodule\..*\.url$") or ""
+    ).splitlines():
+        git(copied, "config", *line.split(" ", 1))
 
 
 def _behind_link(link: Path) -> object:

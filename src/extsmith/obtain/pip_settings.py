@@ -64,6 +64,11 @@ class PipSettings:
         values += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
         return cls({_key(name): value for name, value in values if value}, offline=offline)
 
+    @property
+    def offline_by_choice(self) -> bool:
+        """An index that is down says nothing about other servers."""
+        return self.offline and not self.unreachable
+
     def value(self, name: str) -> str | None:
         return next((value for key, value in reversed(self.given) if key == name), self.configured.get(name))
 

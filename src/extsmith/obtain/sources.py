@@ -11,12 +11,14 @@ from extsmith.model.environment import Python
 from extsmith.model.errors import UsageError
 from extsmith.model.spec import Spec, without_credentials
 from extsmith.obtain import archives, folders, git
+from extsmith.obtain.gitmodules import Filler, Restored, address_for_empty
+from extsmith.obtain.mirrors import Mirrors
 from extsmith.obtain.pip_settings import PipSettings, is_local
-from extsmith.store.cache import Cache
 from extsmith.store.files import file_digest
 
 if TYPE_CHECKING:
     from extsmith.obtain.index import Index
+    from extsmith.store.cache import Cache
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 
@@ -29,13 +31,25 @@ class Source:
     wheel: Path | None = None
     direct_url: dict[str, Any] | None = None  # PEP 610; None for a release from an index
     has_published_wheel: bool = False
+    origin: Path | None = None  # the user's folder, of which `top` is a copy
+    restored: tuple[Restored, ...] = ()
+
+    @property
+    def is_local(self) -> bool:
+        return self.spec.kind != "index" and git.is_on_this_machine(self.spec.location)
 
 
 class Obtainer:
-    def __init__(self, pip: PipSettings, python: Python, cache: Cache) -> None:
+    def __init__(self, pip: PipSettings, python: Python, cache: Cache, *, with_history: bool = False) -> None:
+        """`with_history` has a folder copied with the whole checkout that it is in."""
         self.pip = pip
         self.python = python
         self.cache = cache
+        self.with_history = with_history
+
+    @cached_property
+    def mirrors(self) -> Mirrors:
+        return Mirrors(self.cache, offline=self.pip.offline_by_choice)
 
     @cached_property
     def index(self) -> Index:
@@ -50,17 +64,19 @@ class Obtainer:
         if spec.kind == "folder":
             return self._folder(spec, folder)
         if spec.kind == "git":
-            commit = git.clone(spec.location, spec.revision, folder, offline=self.pip.offline)
-            vcs = {"vcs": "git", "commit_id": commit} | (
-                {"requested_revision": spec.revision} if spec.revision else {}
-            )
-            source = _tree(spec, folder, folder / (spec.subdirectory or ""))
-            return _from_url(source, spec.location, vcs_info=vcs)
+            return self._clone(spec, folder)
         local = is_local(spec.location)
         file = Path(spec.location) if local else self.index.download(spec.location)
         source = self._archive(spec, file, folder)
         url = file.as_uri() if local else spec.location
         return _from_url(source, url, archive_info={"hashes": {"sha256": file_digest(file)}})
+
+    def _clone(self, spec: Spec, folder: Path) -> Source:
+        commit = self.mirrors.clone(spec.location, spec.revision, folder)
+        filler = Filler(self.mirrors, folder, is_local=git.is_on_this_machine(spec.location))
+        restored = tuple(filler.fill_pinned(folder, spec.location))
+        source = replace(_tree(spec, folder, folder / (spec.subdirectory or "")), restored=restored)
+        return at_commit(source, commit)
 
     def _release(self, spec: Spec, folder: Path) -> Source | None:
         release = self.index.find(spec)
@@ -81,12 +97,22 @@ class Obtainer:
 
     def _folder(self, spec: Spec, folder: Path) -> Source:
         project = Path(spec.location, spec.subdirectory or "")
+        if not spec.editable and (submodule := address_for_empty(project)):
+            url, commit = submodule
+            source = self._clone(
+                replace(spec, kind="git", location=url, revision=commit, subdirectory=None), folder
+            )
+            pinned = f" at its pinned commit {commit[:12]}"
+            whole = Restored(
+                path=project.name, source=without_credentials(url), revision=commit, choice=pinned
+            )
+            return replace(source, restored=(whole, *source.restored))
         source = _tree(spec, project, project)
         if not spec.editable:
-            top = folders.top_of(project)
+            top = (self.with_history and folders.checkout_of(project)) or folders.top_of(project)
             copied = folder / top.name
             folders.copy_folder(top, copied, self.cache.folder.resolve())
-            source = replace(source, top=copied, project=copied / project.relative_to(top))
+            source = replace(source, top=copied, project=copied / project.relative_to(top), origin=top)
         dir_info = {"editable": True} if spec.editable else {}
         return _from_url(source, Path(spec.location).as_uri(), dir_info=dir_info)
 
@@ -101,6 +127,15 @@ def _tree(spec: Spec, top: Path, project: Path) -> Source:
         meant = Path(spec.text, below[0]) if spec.kind == "folder" else f"#subdirectory={below[0]}"
         hint = f"Did you mean {meant}?"
     raise UsageError(f"{spec} is not a Python project: it has no setup.py or pyproject.toml", hint)
+
+
+def at_commit(source: Source, commit: str) -> Source:
+    """With its origin written down, for a git source."""
+    spec = source.spec
+    vcs = {"vcs": "git", "commit_id": commit} | (
+        {"requested_revision": spec.revision} if spec.revision else {}
+    )
+    return _from_url(source, git.as_url(spec.location), vcs_info=vcs)
 
 
 def _from_url(source: Source, url: str, **details: object) -> Source:

@@ -17,7 +17,7 @@ _SETTING_OPTIONS = ("-C", "--config-settings", "--config-setting")
 
 def as_config_settings(arguments: list[str]) -> list[str]:
     """Spells pip's ways to pass a switch so that argparse, which takes a leading dash for an option, reads them."""
-    spelt = []
+    spelt: list[str] = []
     words = iter(arguments)
     for word in words:
         name, equals, value = word.partition("=")
