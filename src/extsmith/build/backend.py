@@ -26,8 +26,10 @@ from extsmith.obtain.sources import Source
 from extsmith.obtain.switches import OLD_OPTIONS, words_of
 from extsmith.source.project import Project
 from extsmith.store.files import read_json, remove, write_json
+from extsmith.toolchain.archs import gpus_to_pose_as
 from extsmith.toolchain.kit import Kit
 
+_GPU_COMPILERS = ("nvcc", "hipcc")
 _STOOD_IN_FOR = ("ninja", "cmake")  # offline, the machine's own must do
 
 
@@ -50,45 +52,63 @@ class Attempt:
 
 def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
     """The wheel, and the number of files compiled."""
-    job, kind = attempt.job, "editable" if attempt.source.spec.editable else "wheel"
-    # The layer's path is in compiler commands, so an editable install keeps it the same.
-    layer = Layer(job, (attempt.lasting_folder or attempt.folder) / "layer", attempt.staging)
-    layer.create()
-    layer.add_hook()
-    state, output = attempt.folder / "state", attempt.folder / "built"
-    for folder in (state, output):
-        remove(folder)
-        folder.mkdir()
-    Slots(state).create(attempt.jobs)
-    variables = _variables(attempt, layer, state)
-    tally = Tally(state, job.progress)
+    backend = _Backend(attempt, log)
+    backend.set_up()
+    name = backend.call("compiling", f"build_{backend.kind}", str(backend.output))
+    if not name:
+        raise UsageError(f"the backend {attempt.project.backend} cannot make {backend.kind} installs")
+    remove(backend.layer.folder)
+    return backend.output / name, backend.tally.compiled
 
-    def call(stage: str, hook: str, *arguments: object) -> Any:
-        job.progress.stage(f"{stage} {attempt.project.name or attempt.source.spec}")
-        file, project = state / "call.json", attempt.project
+
+def read_metadata(attempt: Attempt, log: Path) -> Path | None:
+    """Fetches all that a build would, and compiles nothing. The .dist-info folder, if the backend can make one."""
+    backend = _Backend(attempt, log)
+    backend.set_up()
+    name = backend.call("reading", "prepare_metadata_for_build_wheel", str(backend.output))
+    return backend.output / name if name else None
+
+
+class _Backend:
+    def __init__(self, attempt: Attempt, log: Path) -> None:
+        self.attempt, self.log = attempt, log
+        self.kind = "editable" if attempt.source.spec.editable else "wheel"
+        # The layer's path is in compiler commands, so an editable install keeps it the same.
+        self.layer = Layer(attempt.job, (attempt.lasting_folder or attempt.folder) / "layer", attempt.staging)
+        self.state, self.output = attempt.folder / "state", attempt.folder / "built"
+        self.layer.create()
+        self.layer.add_hook()
+        for folder in (self.state, self.output):
+            remove(folder)
+            folder.mkdir()
+        Slots(self.state).create(attempt.jobs)
+        self.variables = _variables(attempt, self.layer, self.state)
+        self.tally = Tally(self.state, attempt.job.progress)
+
+    def set_up(self) -> None:
+        attempt, job, layer = self.attempt, self.attempt.job, self.layer
+        declared = [*attempt.project.build_requirements, *attempt.build_requirements]
+        if self.kind == "editable" and attempt.project.backend.startswith("setuptools"):
+            declared.append("setuptools>=64")  # the first with PEP 660
+        layer.provide(_requirements(declared, job), "build requirements")
+        if asked := self.call("configuring", f"get_requires_for_build_{self.kind}"):
+            layer.provide(_requirements(asked, job), "build requirements")
+        layer.keep_wheels()
+
+    def call(self, stage: str, hook: str, *arguments: object) -> Any:
+        attempt, job, log = self.attempt, self.attempt.job, self.log
+        file, project = self.state / "call.json", attempt.project
+        job.progress.stage(f"{stage} {project.name or attempt.source.spec}")
         request = {"backend": project.backend, "backend_path": project.backend_path, "hook": hook}
         write_json(file, request | {"arguments": [*arguments, _config(attempt.config_settings)]})
-        command = [layer.python, GUEST / "backend.py", file]
+        command = [self.layer.python, GUEST / "backend.py", file]
         ran = run_logged(
-            command, log, job.progress, variables=variables, cwd=attempt.source.project, tally=tally
+            command, log, job.progress, variables=self.variables, cwd=attempt.source.project, tally=self.tally
         )
         answer = read_json(file) or {}
         if not ran or "result" not in answer:
             raise explained(job, log, attempt.kit.toolchain if attempt.kit else None, attempt.source.spec)
         return answer["result"]
-
-    declared = [*attempt.project.build_requirements, *attempt.build_requirements]
-    if kind == "editable" and attempt.project.backend.startswith("setuptools"):
-        declared.append("setuptools>=64")  # the first with PEP 660
-    layer.provide(_requirements(declared, job), "build requirements")
-    if asked := call("configuring", f"get_requires_for_build_{kind}"):
-        layer.provide(_requirements(asked, job), "build requirements")
-    layer.keep_wheels()
-    name = call("compiling", f"build_{kind}", str(output))
-    if not name:
-        raise UsageError(f"the backend {attempt.project.backend} cannot make {kind} installs")
-    remove(layer.folder)
-    return output / name, tally.compiled
 
 
 def _config(settings: ConfigSettings) -> dict[str, str | list[str]] | None:
@@ -120,16 +140,16 @@ def _variables(attempt: Attempt, layer: Layer, state: Path) -> dict[str, str]:
     variables = {**os.environ, **(kit.variables(attempt.jobs) if kit else {})}
     of_kit = list(map(str, kit.path_entries)) if kit else []
     others = [entry for entry in os.get_exec_path(variables) if entry not in of_kit]
-    hide_cuda = bool(kit and not kit.cuda_home and job.torch.variant != "rocm")
+    hide_cuda = bool(kit and not kit.gpu_home)
     if hide_cuda:
-        others = [_without_nvcc(entry, state / f"path-{number}") for number, entry in enumerate(others)]
+        others = [
+            _without_gpu_compilers(entry, state / f"path-{number}") for number, entry in enumerate(others)
+        ]
         variables |= {"CUDA_VISIBLE_DEVICES": "", "FORCE_CUDA": "0"}
+        variables |= {"HIP_VISIBLE_DEVICES": ""} if job.torch.variant == "rocm" else {}
     path = [*map(str, layer.bin_folders), *of_kit, *others, str(job.machine.python.executable.parent)]
-    archs = kit.toolchain.archs if kit else ()
-    present = {gpu.arch.capability for gpu in job.machine.gpus if gpu.arch}
-    wanted = list(dict.fromkeys(arch.capability for arch in archs))
     hook = {
-        "gpus": wanted if set(wanted) != present else [],
+        "gpus": gpus_to_pose_as(kit.toolchain, job.machine) if kit else [],
         "hide_cuda": hide_cuda,
         "python_headers": kit and kit.toolchain.python_headers,
         "build_folder": attempt.lasting_folder,
@@ -151,12 +171,12 @@ def _variables(attempt: Attempt, layer: Layer, state: Path) -> dict[str, str]:
     return variables
 
 
-def _without_nvcc(entry: str, mirror: Path) -> str:
+def _without_gpu_compilers(entry: str, mirror: Path) -> str:
     """Some projects build for CUDA whenever nvcc is on PATH, and then fail with a torch that has none."""
-    if not shutil.which("nvcc", path=entry):
+    if not any(shutil.which(name, path=entry) for name in _GPU_COMPILERS):
         return entry
     mirror.mkdir()
     for program in Path(entry).absolute().iterdir():
-        if program.name != "nvcc":
+        if program.name not in _GPU_COMPILERS:
             (mirror / program.name).symlink_to(program)
     return str(mirror)

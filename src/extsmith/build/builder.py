@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -18,6 +19,7 @@ from extsmith.build.dependencies import Dependencies
 from extsmith.build.editable import building_in_place
 from extsmith.build.job import Job
 from extsmith.build.layer import Layer
+from extsmith.build.noted import NotedBuild
 from extsmith.build.plan import Item, Plan, Planner, check_torch_pin, pip_line, requirement_of
 from extsmith.build.prepare import Preparer
 from extsmith.build.records import Built
@@ -49,6 +51,7 @@ class Builder:
         self._finished: set[str] = set()
         self._examined: set[str] = set()
         self._dependencies = Dependencies(job, self.planner.obtainer)
+        self._undeclared: list[Requirement] = []
         self._hashed = False
 
     def build(self, plan: Plan) -> list[Built]:
@@ -64,6 +67,9 @@ class Builder:
             self.staging.install(map(pip_line, ready), *["--no-deps"] * as_listed)
         while self._waiting:
             self._build(next(iter(self._waiting.values())))
+        plan.for_pip += [
+            _listed(each) for each in self._undeclared if canonicalize_name(each.name) not in self._begun
+        ]
         return self.built
 
     def _build(self, item: Item) -> None:
@@ -72,26 +78,31 @@ class Builder:
         if name in self._begun:
             return
         self._begun.add(name)
-        job, spec, project = self.job, item.source.spec, item.project
-        if not project:
+        if not item.project:
             product = self._given_wheel(item)
         else:
-            self._build_extensions_among(applying(project.build_requirements, job.machine.python))
+            self._build_extensions_among(applying(item.project.build_requirements, self.job.machine.python))
             self._stage_built()
-            maker = WheelMaker(
-                job, item, self.staging, item.config_settings, self.preparer.fresh_copy, self._verify
-            )
-            product = self._editable(maker) if spec.editable else maker.make(None, None)
+            product = self._make(item)
         built = Built(
             source=item.source,
             product=product,
             config_settings=item.config_settings,
-            variables=project.variables if project else (),
+            variables=item.project.variables if item.project else (),
         )
         self._finished |= {name, canonicalize_name(product.wheel.name)}
         self._begun |= self._finished
         self.built.append(built)
         self._unstaged.append(built)
+
+    def _make(self, item: Item) -> Product:
+        noted = self.preparer.notes_on(item)
+        verify = partial(self._verify, noted=noted)
+        maker = WheelMaker(
+            self.job, item, self.staging, item.config_settings, self.preparer.fresh_copy, verify
+        )
+        with noted.variables():
+            return self._editable(maker) if item.source.spec.editable else maker.make(None, None)
 
     def _given_wheel(self, item: Item) -> Product:
         assert item.source.wheel
@@ -147,9 +158,8 @@ class Builder:
         return names
 
     def _items_for(self, requirement: Requirement) -> list[Item]:
-        spec: Spec = replace(parse_spec(str(requirement)), listed=True)
         try:
-            return list(filter(None, [self.planner.obtain(spec)]))
+            return list(filter(None, [self.planner.obtain(_listed(requirement))]))
         except (UsageError, BlockedError):
             return []  # pip is asked next, and says what is wrong
 
@@ -170,14 +180,24 @@ class Builder:
         self.staging.provide([each for each in others if each not in circular], "dependencies")
         self.staging.provide(circular, "dependencies", "--no-deps")
 
-    def _verify(self, product: Product) -> None:
+    def _verify(self, product: Product, noted: NotedBuild | None = None) -> None:
         job, wheel = self.job, product.wheel
+        if noted:
+            noted.check_asked_for(product)
         if not self.no_deps:
             dependencies = applying(wheel.requirements, job.machine.python, product.spec.extras)
             for pin in (each for each in dependencies if canonicalize_name(each.name) == "torch"):
                 check_torch_pin(job, pin, wheel.name, "add --no-deps")
-            self._stage_dependencies(wheel.name, dependencies)
+            undeclared = noted.requirements if noted else []
+            self._stage_dependencies(wheel.name, dependencies + undeclared)
+            self._undeclared += undeclared
         job.progress.stage(f"verifying {wheel.name}")
         python = self.staging.python if self.staging.python.exists() else job.machine.python.executable
         assert python
         check_loading(job, product, python, with_dependencies=not self.no_deps)
+        if noted:
+            noted.self_test(product, python, with_dependencies=not self.no_deps)
+
+
+def _listed(requirement: Requirement) -> Spec:
+    return replace(parse_spec(str(requirement)), listed=True)

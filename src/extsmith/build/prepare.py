@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from extsmith.build.job import Job
+from extsmith.build.noted import NotedBuild, noted_build
 from extsmith.build.plan import Item
 from extsmith.mend.submodules import Restorer
 from extsmith.model.spec import ConfigSettings
@@ -26,7 +27,12 @@ class Preparer:
             return item
         spec = item.source.spec
         settings = spec.config_settings or (() if spec.listed else self.config_settings)
-        return self._restored(replace(item, config_settings=settings))
+        item = self._restored(replace(item, config_settings=settings))
+        return replace(item, project=self.notes_on(item).project)
+
+    def notes_on(self, item: Item) -> NotedBuild:
+        assert item.project and item.source.project
+        return noted_build(self.job, item.project, item.source.project, item.config_settings)
 
     def fresh_copy(self, item: Item) -> Source:
         """A failed try has left its traces in the last one."""

@@ -112,7 +112,7 @@ class Relinker:
         folders = [Path(entry) for entry in library.search_path if os.path.isabs(entry)]
         if self.kit and self.kit.toolchain.compiler.path:
             prefix = self.kit.toolchain.compiler.path.resolve().parent.parent
-            folders += [self.kit.cuda_home / "lib64"] if self.kit.cuda_home else []
+            folders += [self.kit.gpu_home / "lib"] if self.kit.gpu_home else []
             folders += [prefix / "lib64", prefix / "lib"]
         for variable in ("LD_LIBRARY_PATH", "LIBRARY_PATH"):
             folders += [

@@ -25,7 +25,7 @@ from extsmith.model.spec import Spec
 from extsmith.store.files import read_json, write_json
 from extsmith.toolchain.kit import Kit
 
-_ABOUT_THE_GPU = re.compile(r"cuda|gpu|nvidia|compute capability", re.IGNORECASE)
+_ABOUT_THE_GPU = re.compile(r"cuda|gpu|nvidia|\bhip\b|rocm|compute capability", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,21 +48,23 @@ class Product:
 def check_gpu_code(job: Job, product: Product, switches: tuple[str, ...]) -> None:
     """For source with kernels. `switches` are the variables that its build reads."""
     wanted, name, code = (
-        product.kit.toolchain.archs if product.kit else (),
+        product.kit.toolchain.targets if product.kit else (),
         product.wheel.name,
         product.gpu_code,
     )
     if not wanted:
         return
     if not code:
-        ships_kernels = any(file.endswith(".cu") for file in product.wheel.files)
+        ships_kernels = any(file.endswith((".cu", ".hip")) for file in product.wheel.files)
         if ships_kernels and not (product.libraries and job.settings.arch_demanded):
             job.progress.warn(
                 f"{name} was built with no GPU code. It ships CUDA source, to compile at first use"
             )
             return
         likely = [
-            each for each in switches if re.search(r"CUDA|GPU|BUILD|OPS|EXT", each) and each not in os.environ
+            each
+            for each in switches
+            if re.search(r"CUDA|ROCM|HIP|GPU|BUILD|OPS|EXT", each) and each not in os.environ
         ]
         likely = [each for each in likely if each not in (product.kit.variables(1) if product.kit else {})]
         hint = f"Its build reads {', '.join(likely[:8])}" if likely else "See its instructions"

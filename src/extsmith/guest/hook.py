@@ -37,7 +37,9 @@ def pose_as_gpus(cuda: Any, capabilities: Any) -> None:
 
     def properties(device: Any = None) -> SimpleNamespace:
         index = device if isinstance(device, int) else getattr(device, "index", None)
-        major, minor = capabilities[index if isinstance(index, int) else 0]
+        major, minor, *gfx = capabilities[index if isinstance(index, int) else 0]
+        if gfx:
+            return SimpleNamespace(major=major, minor=minor, name="AMD " + gfx[0], gcnArchName=gfx[0])
         return SimpleNamespace(major=major, minor=minor, name="NVIDIA sm_{}{}".format(major, minor))
 
     def answer_outsiders(name: str, answer: Callable[..., Any]) -> None:
@@ -82,7 +84,9 @@ def install() -> None:
     if settings["gpus"]:
         actions["torch"] = lambda torch: pose_as_gpus(torch.cuda, settings["gpus"])
     if settings["hide_cuda"]:
-        actions["torch.utils.cpp_extension"] = lambda module: setattr(module, "CUDA_HOME", None)
+        actions["torch.utils.cpp_extension"] = lambda module: vars(module).update(
+            CUDA_HOME=None, ROCM_HOME=None
+        )
     if settings["python_headers"]:
         use_headers(settings["python_headers"])
     sys.meta_path.insert(0, AfterImport(actions))
