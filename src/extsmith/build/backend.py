@@ -71,6 +71,7 @@ def read_metadata(attempt: Attempt, log: Path) -> Path | None:
 
 class _Backend:
     def __init__(self, attempt: Attempt, log: Path) -> None:
+        attempt = attempt.job.lock.settle(attempt)
         self.attempt, self.log = attempt, log
         self.kind = "editable" if attempt.source.spec.editable else "wheel"
         # The layer's path is in compiler commands, so an editable install keeps it the same.
@@ -93,6 +94,7 @@ class _Backend:
         layer.provide(_requirements(declared, job), "build requirements")
         if asked := self.call("configuring", f"get_requires_for_build_{self.kind}"):
             layer.provide(_requirements(asked, job), "build requirements")
+        job.lock.built_with(attempt, [*declared, *(asked or ())], layer.installed)
         layer.keep_wheels()
 
     def call(self, stage: str, hook: str, *arguments: object) -> Any:

@@ -99,7 +99,12 @@ class Builder:
         noted = self.preparer.notes_on(item)
         verify = partial(self._verify, noted=noted)
         maker = WheelMaker(
-            self.job, item, self.staging, item.config_settings, self.preparer.fresh_copy, verify
+            self.job.for_package(item),
+            item,
+            self.staging,
+            item.config_settings,
+            self.preparer.fresh_copy,
+            verify,
         )
         with noted.variables():
             return self._editable(maker) if item.source.spec.editable else maker.make(None, None)

@@ -71,8 +71,9 @@ class Planner:
         self._folders = (work / f"p{number}" for number in itertools.count())
 
     def plan(self, specs: Iterable[Spec], installed: Installed | None) -> Plan:
-        """Listed entries that `installed` already satisfies are left alone."""
+        """Listed entries that `installed` already satisfies are left alone, unless a lock is to name them all."""
         plan, job = Plan(), self.job
+        installed = None if job.settings.lock else installed
         wanted = [
             s for s in specs if not s.marker or Marker(s.marker).evaluate(dict(job.machine.python.markers))
         ]
@@ -111,6 +112,7 @@ class Planner:
                 f"installing {spec} as a copy; to edit it, clone it and give -e the folder"
             )
             spec = replace(spec, editable=False)
+        spec = self.job.lock.pin(spec)
         self.job.progress.stage(f"{'looking up' if spec.kind == 'index' else 'obtaining'} {spec}")
         folder = next(self._folders)
         folder.mkdir()

@@ -17,7 +17,6 @@ from extsmith.store.files import remove
 MOST_NESTING = 8
 _SECTION = re.compile(r'\s*\[\s*(?:submodule\s+"((?:[^"\\]|\\.)*)"|[^\]]*)\s*\]', re.IGNORECASE)
 _ENTRY = re.compile(r'\s*([A-Za-z][\w-]*)\s*=((?:"[^"]*"|[^"#;])*)')
-_NOT_CONTENT = (".git", ".gitkeep", ".keep", ".gitignore", ".DS_Store")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,10 +45,10 @@ class Restored:
 
 
 def is_empty(folder: Path) -> bool:
-    """Absent, or with no file in it at any depth."""
+    """Absent, or with no file at any depth but hidden ones, which `rm -r *` leaves."""
     if os.path.lexists(folder) and (folder.is_symlink() or not folder.is_dir()):
         return False
-    return all(is_empty(child) for child in folder.glob("*") if child.name not in _NOT_CONTENT)
+    return all(is_empty(child) for child in folder.glob("*") if not child.name.startswith("."))
 
 
 def is_inside(path: Path, top: Path) -> bool:
