@@ -1,13 +1,18 @@
 """GPU toolkits for the real tests, from Debian 12's packages, and a CPU torch relabelled as a ROCm one."""
 
+import functools
+import hashlib
+import http.server
+import json
 import os
+import platform
 import re
 import shutil
 import subprocess
-import textwrap
+import tarfile
 from pathlib import Path
 
-from support import write_files
+from support import PackageIndex, write_files
 
 _NVCC_PROGRAMS = ("cudafe++", "ptxas", "fatbinary", "nvlink", "bin2c", "__nvcc_device_query")
 # Debian's own names /usr.
@@ -31,13 +36,19 @@ def unpack_debian(folder, *packages):
     targets = _output("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)")
     mirror = next(line for line in targets.splitlines() if line.endswith(" bookworm"))
     (apt / "sources.list").write_text(f"deb {mirror} main non-free\n")
-    private = {"Etc::sourcelist": apt / "sources.list", "Etc::sourceparts": "-", "State::lists": apt / "lists"}
+    private = {
+        "Etc::sourcelist": apt / "sources.list",
+        "Etc::sourceparts": "-",
+        "State::lists": apt / "lists",
+    }
     options = [f"-oDir::{name}={value}" for name, value in (private | {"Cache": apt}).items()]
     _output("apt-get", "-qq", *options, "update")
     _output("apt-get", "-qq", *options, "download", *packages, cwd=apt)
     for package in apt.glob("*.deb"):
         # The static maths libraries are 2.5 GB.
-        unpack = 'dpkg-deb --fsys-tarfile "$0" | tar -x -C "$1" --exclude "lib*[^t]_static*.a" --exclude "*Lt_*.a"'
+        unpack = (
+            'dpkg-deb --fsys-tarfile "$0" | tar -x -C "$1" --exclude "lib*[^t]_static*.a" --exclude "*Lt_*.a"'
+        )
         _output("sh", "-c", unpack, package, folder)
     shutil.rmtree(apt)
     return folder
@@ -95,13 +106,49 @@ def relabel(target, **versions):
             text = re.sub(rf"(?m)^{name}\b.*", f"{name} = {versions.get(name)!r}", text)
         return text
 
-    no_gpu = """
-        _C._cuda_getDeviceCount = lambda: 0
-    """
     _rewrite(torch / "version.py", relabelled)
-    _rewrite(torch / "__init__.py", lambda text: text + textwrap.dedent(no_gpu))
+    _rewrite(torch / "__init__.py", lambda text: text + "\n_C._cuda_getDeviceCount = lambda: 0\n")
     libraries = _folder_of_links(torch / "lib")
-    for name in (f"lib{part}_{platform}.so" for part in ("c10", "torch") for platform in versions):
+    for name in (f"lib{part}_{kind}.so" for part in ("c10", "torch") for kind in versions):
         if not (libraries / name).exists():
             _output("gcc", "-shared", "-x", "c", os.devnull, f"-Wl,-soname,{name}", "-o", libraries / name)
     return target
+
+
+class ArchiveServer(PackageIndex):
+    """Serves CUDA components on the loopback address, laid out as NVIDIA's redistributable archives are."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.requests = requests = []
+        self.cut_off = cut_off = set()  # paths of which only half is sent
+
+        class Handler(http.server.SimpleHTTPRequestHandler):
+            def log_request(self, *_):
+                requests.append(self.path.lstrip("/"))
+
+            def log_message(self, *_):
+                pass
+
+            def copyfile(self, source, output):
+                data = source.read()
+                output.write(data[: len(data) // 2] if self.path.lstrip("/") in cut_off else data)
+
+        self.server.RequestHandlerClass = functools.partial(Handler, directory=folder)
+
+    def add(self, component, files, release="11.8.0"):
+        """`files` maps names in the archive to paths. Returns the archive's path on the server."""
+        system = {"aarch64": "linux-sbsa"}.get(platform.machine(), f"linux-{platform.machine()}")
+        top = f"{component}-{system}-{release}-archive"
+        path = f"{component}/{system}/{top}.tar.xz"
+        (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+        with tarfile.open(self.folder / path, "w:xz", preset=0) as archive:
+            archive.addfile(tarfile.TarInfo(f"{top}/LICENSE"))
+            for name, source in files.items():
+                archive.add(source, f"{top}/{name}")
+        data, file = (self.folder / path).read_bytes(), self.folder / f"redistrib_{release}.json"
+        entry = {"relative_path": path, "sha256": hashlib.sha256(data).hexdigest(), "size": str(len(data))}
+        manifest = json.loads(file.read_text()) if file.exists() else {"release_date": "2022-10-03"}
+        row = {"name": component, "license": "CUDA Toolkit", "version": release, system: entry}
+        file.write_text(json.dumps(manifest | {component: row}))
+        return path

@@ -58,6 +58,32 @@ def best(environment, needs):
             cuda_for("7.5"),
             ("gcc 11.4, nvcc 11.8 for 7.5", []),
         ),
+        (  # gcc 7 suits both torch and nvcc, but not the source
+            machine("2.1.2", "11.8", [gcc("7.3")], [nvcc("12.2"), nvcc("11.8", "conda")]),
+            replace(cuda_for("7.5"), at_least=(("gcc", (8,)),)),
+            ("gcc 11, nvcc 11.8 for 7.5", ["gcc 11"]),
+        ),
+        (
+            machine("2.1.2", "11.8", [gcc("11.4")], [nvcc("12.2")]),
+            cuda_for("7.5"),
+            ("gcc 11.4, nvcc 11.8 for 7.5", ["nvcc 11.8"]),
+        ),
+        (  # there are no archives before 11.4
+            machine("1.7.1", "11.0", [gcc("9.4")]),
+            cuda_for("8.0"),
+            ("gcc 9.4, nvcc 11.4 for 8.0", ["nvcc 11.4"]),
+        ),
+        (  # Ubuntu 22.04's own pair, which cannot compile <functional>
+            machine("1.13.1", "11.7", [gcc("11.4")], [nvcc("11.5")]),
+            cuda_for("8.6"),
+            ("gcc 11.4, nvcc 11.7 for 8.6", ["nvcc 11.7"]),
+        ),
+        (
+            machine("1.13.1", "11.7", [gcc("11.4")]),
+            cuda_for("8.9"),
+            ("gcc 11.4, nvcc 11.8 for 8.9", ["nvcc 11.8"]),
+        ),
+        (machine("1.7.1", compilers=[gcc("5.4")]), CPU, ("gcc 5.4", [])),
         (  # another nvcc is a smaller download than another gcc
             machine("2.4", "12.1", [gcc("13.2")], [nvcc("12.1")], runtime=Runtime(glibcxx=(3, 4, 33))),
             cuda_for("8.0"),
@@ -98,10 +124,10 @@ def test_a_downloaded_gcc_suits_the_libstdcxx_that_python_loads():
         (machine("2.14", "13.0"), cuda_for("7.0"), "arch-unknown-to-toolchain", ["CUDA 13", "7.0", "12.9"]),
         (machine("2.1", "11.8"), cuda_for("12.0"), "arch-unknown-to-toolchain", ["CUDA 11", "12.8"]),
         (
-            machine("2.1", "11.8", toolkits=[nvcc("12.2")]),
+            machine("1.7.1", "10.2", toolkits=[nvcc("11.8")]),
             cuda_for("7.5"),
             "cuda-toolkit-missing",
-            ["CUDA 11"],
+            ["CUDA 10", "cannot download"],
         ),
         (
             machine("2.1", "11.8", toolkits=[nvcc("11.8")]),

@@ -129,7 +129,7 @@ def gcc_clashes(torch: Version, cuda: Version) -> list[tuple[int, str]]:
     return [
         (row["newest_gcc"], row["reason"])
         for row in table("torch")["clash"]
-        if below(torch, version(row["torch_before"]))
+        if ("torch_before" not in row or below(torch, version(row["torch_before"])))
         and version(row["cuda"][0]) <= cuda[:2] <= version(row["cuda"][1])
     ]
 

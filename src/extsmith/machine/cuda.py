@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import platform
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from extsmith.knowledge.files import table
 from extsmith.machine.discover import Candidate
 from extsmith.model.arch import Arch
 from extsmith.model.environment import Toolkit
@@ -15,6 +17,13 @@ from extsmith.store.processes import ask
 
 # ATen/cuda/CUDAContext.h includes these.
 TORCH_LIBRARY_HEADERS = ("cusparse.h", "cublas_v2.h", "cublasLt.h", "cusolverDn.h")
+
+
+def libraries_missing_from(include_dirs: Sequence[Path]) -> tuple[str, ...]:
+    rows = table("cuda_archives")["libraries"].items()
+    return tuple(
+        name for name, row in rows if not any((each / row["header"]).exists() for each in include_dirs)
+    )
 
 
 def _real_nvcc(found: Path) -> Path:
@@ -76,6 +85,7 @@ def probe_toolkit(candidate: Candidate) -> Toolkit:
         include_dir=include_dir,
         library_dirs=library_dirs,
         missing_headers=tuple(name for name in TORCH_LIBRARY_HEADERS if not (include_dir / name).is_file()),
+        missing_libraries=libraries_missing_from([include_dir]),
         archs=archs or None,
         newest_gcc=newest_gcc,
         newest_clang=newest_clang,

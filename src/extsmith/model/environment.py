@@ -45,6 +45,7 @@ class Toolkit(Program):
     include_dir: Path | None = None
     library_dirs: tuple[Path, ...] = ()
     missing_headers: tuple[str, ...] = ()  # of those that torch's own headers include
+    missing_libraries: tuple[str, ...] = ()  # as cuda_archives.toml names them
     archs: tuple[Arch, ...] | None = None
     newest_gcc: int | None = None
     newest_clang: int | None = None

@@ -11,7 +11,7 @@ from extsmith.model.environment import Compiler, Hip, Program, Toolkit
 
 @dataclass(frozen=True, kw_only=True)
 class Download:
-    """Something to provision. `part` is a table of downloads.toml."""
+    """Something to provision. `part` is a table of downloads.toml, or a library of cuda_archives.toml."""
 
     part: str
     version: str = ""
@@ -34,7 +34,7 @@ class Toolchain:
     standard: int | None = None  # the lowest that a file using torch may be compiled with
     static_libstdcxx: bool = False  # the compiler's library is newer than the one that Python loads
     python_headers: Path | None = None  # where the target has none of its own
-    cuda_libraries: Path | None = None  # a prefix with cuBLAS and the like, where nothing else has them
+    cuda_libraries: tuple[Path, ...] = ()  # folders with cuBLAS and the like, where nothing else has them
     downloads: tuple[Download, ...] = ()
 
     def tool(self, name: str) -> Program | None:

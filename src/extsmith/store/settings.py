@@ -16,6 +16,7 @@ from extsmith.knowledge.files import parse_toml
 from extsmith.model.arch import Arch
 from extsmith.model.errors import UsageError
 from extsmith.model.gfx import is_gfx
+from extsmith.model.spec import without_credentials
 
 CONFIG_FORMAT = 1
 
@@ -97,6 +98,15 @@ def _jobs(value: object) -> int:
     return int(str(value))
 
 
+def _mirror(value: object) -> str:
+    text = str(value).strip()
+    if "://" in text and not re.fullmatch(r"(https?://[^\s/?#]+|file://)[^\s?#]*", text):
+        raise ValueError(
+            f"{without_credentials(text)!r} is neither a folder nor the http or https address of one"
+        )
+    return text
+
+
 def _switch(value: object) -> bool:
     word = str(value).strip().lower()
     if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
@@ -104,10 +114,11 @@ def _switch(value: object) -> bool:
     return word in ("1", "true", "yes", "on")
 
 
-_TEXTS = ("python", "lock", "notes", "cuda_mirror", "shared_cache", "workers")
+_TEXTS = ("python", "lock", "notes", "shared_cache", "workers")
 _READERS: dict[str, Callable[[object], object]] = {
     **{name: _switch for name in Settings.__dataclass_fields__ if name not in ("cache_dir", "arch_demanded")},
     **dict.fromkeys(_TEXTS, str),
+    "cuda_mirror": _mirror,
     "arch": _archs,
     "gfx": _gfx,
     "jobs": _jobs,
@@ -146,7 +157,8 @@ def _checked(table: dict[str, Any], file: Path) -> dict[str, Any]:
         raise UsageError(f"[tool.extsmith] in {file} has no setting {key!r}", hint, code="setting-malformed")
     if os.sep in str(values.get("python", "")) or str(values.get("python", "")).startswith("."):
         values["python"] = file.parent / os.path.expanduser(str(values["python"]))
-    for name in values.keys() & {"lock", "notes"}:
+    is_folder = "://" not in str(values.get("cuda_mirror", ""))
+    for name in values.keys() & {"lock", "notes", *["cuda_mirror"] * is_folder}:
         values[name] = file.parent / os.path.expanduser(str(values[name]))
     return values
 

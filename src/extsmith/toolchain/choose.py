@@ -14,8 +14,8 @@ from extsmith.model.environment import Compiler, Environment, Program, Toolkit
 from extsmith.model.errors import BlockedError
 from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Download, Toolchain
-from extsmith.model.version import dotted, version
-from extsmith.toolchain import objections
+from extsmith.model.version import Version, dotted, version
+from extsmith.toolchain import objections, redist
 from extsmith.toolchain.archs import default_archs
 from extsmith.toolchain.gfx import default_gfx, is_for_rocm, no_hip
 
@@ -30,6 +30,7 @@ class Chooser:
     managed_only: bool = False
     torch_has_cuda_headers: bool = True
     gfx: tuple[str, ...] = ()  # the AMD targets that are wanted
+    cuda_libraries: tuple[str, ...] = ()  # that the source needs, and torch's dependencies lack
 
     def ranked(self) -> list[Toolchain]:
         """Best first: what the user named, then what is installed, then the smallest download."""
@@ -69,18 +70,20 @@ class Chooser:
         return [*self._allowed(self.machine.compilers), *offered]
 
     def _fitting_toolkits(self) -> list[Toolkit]:
-        oldest = version(table("downloads")["cuda"]["oldest"])
         offered = [
-            Toolkit(version=release.version, missing_headers=("cusparse.h",))
-            for release in versions.cuda_releases()
-            if release.version >= oldest
+            Toolkit(
+                version=each.version, missing_headers=("cusparse.h",), missing_libraries=self.cuda_libraries
+            )
+            for each in versions.cuda_releases()
+            if _is_on_conda_forge(each.version) or each.version in redist.releases()
         ]
         toolkits = [*self._allowed(self.machine.toolkits), *offered]
         return [each for each in toolkits if not objections.to_toolkit(each, self.machine, self.needs)]
 
     def _cost(self, toolchain: Toolchain) -> tuple[object, ...]:
         named = sum(program.origin in NAMING_VARIABLES for program in toolchain.programs)
-        megabytes = sum(table("downloads")[each.part].get("megabytes", 0) for each in toolchain.downloads)
+        sizes = table("downloads") | table("cuda_archives")["libraries"]
+        megabytes = sum(sizes[each.part].get("megabytes", 0) for each in toolchain.downloads)
         torch, toolkit = self.machine.torch, toolchain.gpu_compiler
         own = torch and (torch.cuda or torch.rocm)
         apart = abs(toolkit.version[1] - own[1]) if toolkit and toolkit.version and own else 0
@@ -97,10 +100,7 @@ class Chooser:
             release = dotted(toolkit.version[:2])
             if not toolkit.path:
                 downloads.append(Download(part="cuda", version=release, label=str(toolkit)))
-            if toolkit.missing_headers and not self.torch_has_cuda_headers:
-                downloads.append(
-                    Download(part="libraries", version=release, label=f"CUDA {release} libraries")
-                )
+            downloads += self._library_downloads(toolkit, toolkit.version)
         if machine.python.has_headers is False:
             release = dotted((machine.python.version or ())[:2])
             downloads.append(Download(part="python", version=release, label=f"Python {release} headers"))
@@ -115,6 +115,15 @@ class Chooser:
             static_libstdcxx=self._outruns_runtime(compiler),
             downloads=tuple(downloads),
         )
+
+    def _library_downloads(self, toolkit: Toolkit, cuda: Version) -> list[Download]:
+        if cuda[0] == redist.releases()[0][0]:
+            lacking = (name for name in self.cuda_libraries if name in toolkit.missing_libraries)
+            return [redist.library_download(name, cuda) for name in lacking]
+        if _is_on_conda_forge(cuda) and toolkit.missing_headers and not self.torch_has_cuda_headers:
+            release = dotted(cuda[:2])
+            return [Download(part="libraries", version=release, label=f"CUDA {release} libraries")]
+        return []
 
     def _outruns_runtime(self, compiler: Compiler) -> bool:
         release = compiler.libstdcxx_release or (compiler.version or (0,))[0]
@@ -170,18 +179,12 @@ class Chooser:
             for toolkit in self.machine.toolkits
             if (cause := objections.to_toolkit(toolkit, self.machine, self.needs))
         )
-        if torch and torch.cuda and torch.cuda < version(table("downloads")["cuda"]["oldest"]):
+        if torch and torch.cuda and torch.cuda[0] < redist.releases()[0][0]:
             return BlockedError(
                 "cuda-toolkit-missing",
                 f"{torch} needs a CUDA {torch.cuda[0]} toolkit; none here fits, and extsmith cannot download one",
-                Fix(
-                    f"Get the runfile of CUDA {cuda} from NVIDIA's CUDA Toolkit Archive. It installs without root",
-                    (
-                        f'sh cuda_{cuda}.*_linux.run --silent --toolkit --override --installpath="$HOME/cuda-{cuda}"',
-                        f'export CUDA_HOME="$HOME/cuda-{cuda}"',
-                    ),
-                ),
-                Fix("On a cluster, load one of these", ("module avail cuda",)),
+                redist.runfile_fix(cuda),
+                Fix("If the CPU is enough, add --cpu-only"),
                 evidence=passed_over,
             )
         archs = ", ".join(map(str, self.needs.archs))
@@ -221,6 +224,10 @@ class Chooser:
             for program, cause, used in found
             if program.path != used.path
         ]
+
+
+def _is_on_conda_forge(cuda: Version) -> bool:
+    return cuda >= version(table("downloads")["cuda"]["oldest"])
 
 
 def _passed_over(program: Program, cause: Cause) -> str:

@@ -22,10 +22,7 @@ _STUB_ERROR = 34  # CUDA_ERROR_STUB_LIBRARY
 def extra_folders(toolchain: Toolchain, torch: Torch, kind: str) -> list[Path]:
     """The "include" or "lib" folders that are not the toolkit's own."""
     of_torch = torch.cuda_include_dirs if kind == "include" else torch.cuda_library_dirs
-    return [
-        *of_torch,
-        *(toolchain.cuda_libraries.glob(f"targets/*/{kind}") if toolchain.cuda_libraries else ()),
-    ]
+    return [*of_torch, *(path for folder in toolchain.cuda_libraries if (path := folder / kind).is_dir())]
 
 
 def make_cuda_home(home: Path, toolchain: Toolchain, toolkit: Toolkit, torch: Torch) -> None:

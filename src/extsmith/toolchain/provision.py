@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -22,8 +23,11 @@ from extsmith.model.toolchain import Download, Toolchain
 from extsmith.model.version import version
 from extsmith.report.progress import Progress
 from extsmith.store.cache import CACHE_FORMAT, Cache
-from extsmith.store.files import digest_of, remove, write_json
+from extsmith.store.files import digest_of, remove, replacing, write_json
 from extsmith.store.settings import Settings
+from extsmith.toolchain import redist
+from extsmith.toolchain.redist import Archive, Mirror
+from extsmith.toolchain.redist import NotOfferedError as NotOfferedError
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
@@ -33,10 +37,6 @@ if TYPE_CHECKING:
 _P = TypeVar("_P", bound=Program)
 _CODES = {"gcc": "compiler-missing", "cuda": "cuda-toolkit-missing", "python": "python-headers-missing"}
 _CODES |= {"libraries": "cuda-toolkit-incomplete", "library": "system-library-missing"}
-
-
-class NotOfferedError(Exception):
-    """The channel has no packages that meet the specs."""
 
 
 class Provisioner:
@@ -53,7 +53,13 @@ class Provisioner:
 
         return CondaForge(self.cache.use("packages", "conda-forge"))
 
+    @cached_property
+    def _mirror(self) -> Mirror:
+        return Mirror(self.settings, self.machine.python, self.cache)
+
     def _specs(self, download: Download) -> list[str]:
+        if redist.serves(download):
+            return [name for names in redist.components_of(download) for name in names]
         if download.specs:
             return list(download.specs)
         sysroots = table("downloads")["gcc"]["sysroots"]
@@ -99,33 +105,83 @@ class Provisioner:
             toolkit=toolkit,
             tools=tools,
             python_headers=headers,
-            cuda_libraries=prefixes.get("libraries"),
+            cuda_libraries=(
+                *(prefixes["libraries"].glob("targets/*") if "libraries" in prefixes else ()),
+                *(prefixes[name] for name in table("cuda_archives")["libraries"] if name in prefixes),
+            ),
             downloads=(),
         )
 
     def fetch(self, downloads: tuple[Download, ...]) -> dict[str, Path]:
-        """The prefix of each part."""
+        """The prefix of each part, but for the optional ones that cannot be had."""
         prefixes = {download.part: self.cache.use("tools", self._name(download)) for download in downloads}
         absent = self.absent(downloads)
-        if not absent:
-            return prefixes
         self.check_possible(absent)
-        labels = _labels(absent)
-        self.progress.stage(f"looking up {labels} on conda-forge")
-        solved = {download: self._solve(download) for download in absent}
+        archives = {each: found for each in absent if redist.serves(each) and (found := self._archives(each))}
+        of_conda = [download for download in absent if not redist.serves(download)]
+        if of_conda:
+            self.progress.stage(f"looking up {_labels(of_conda)} on conda-forge")
+        solved = {download: self._solve(download) for download in of_conda}
         for download, records in solved.items():
             self.progress.note(self._offer(download, records))
-        if not self.settings.yes and not self.progress.confirm(f"Download into {self.cache.folder}?"):
-            raise BlockedError(_code(absent), f"the build needs {labels}, and the download was declined")
+        for download, files in archives.items():
+            size = sum(file.size for file in files)
+            self.progress.note(_offer(download, size, self._mirror.name, files[0].licence))
+        offered = [*solved, *archives]
+        if (
+            offered
+            and not self.settings.yes
+            and not self.progress.confirm(f"Download into {self.cache.folder}?")
+        ):
+            raise BlockedError(
+                _code(offered), f"the build needs {_labels(offered)}, and the download was declined"
+            )
+        for download, files in archives.items():
+            self._unpack(download, files, prefixes[download.part])
         for download, records in solved.items():
             self._install(download, records, prefixes[download.part])
-        return prefixes
+        return {part: prefix for part, prefix in prefixes.items() if (prefix / READY_FILE).exists()}
+
+    def is_out_of_reach(self, download: Download) -> bool:
+        return self.settings.offline and not (redist.serves(download) and self._mirror.is_local)
 
     def check_possible(self, absent: list[Download]) -> None:
-        if absent and self.settings.offline:
-            summary = f"the build needs {_labels(absent)}, which cannot be downloaded offline"
+        if needed := [each for each in absent if self.is_out_of_reach(each) and not each.optional]:
+            summary = f"the build needs {_labels(needed)}, which cannot be downloaded offline"
             fix = Fix("Run it once without --offline, with the same cache folder, where there is a network")
-            raise BlockedError(_code(absent), summary, fix)
+            raise BlockedError(_code(needed), summary, fix)
+
+    def _do_without(self, download: Download, error: Exception) -> None:
+        if not download.optional:
+            raise error
+        self.progress.warn(f"going on without {download.label}, whose headers the source may need: {error}")
+
+    def _archives(self, download: Download) -> list[Archive]:
+        try:
+            if self.is_out_of_reach(download):
+                raise NotOfferedError("it cannot be downloaded offline")
+            self.progress.stage(f"looking up CUDA {download.version} at {self._mirror.name}")
+            return self._mirror.archives(download)
+        except (NotOfferedError, BlockedError) as error:
+            self._do_without(download, error)
+        return []
+
+    def _unpack(self, download: Download, archives: list[Archive], prefix: Path) -> None:
+        with self._writing(download, prefix):
+            if (prefix / READY_FILE).exists():
+                return
+            self.progress.stage(f"downloading {download.label}")
+            packages = [{"file": a.file_name, "sha256": a.sha256, "licence": a.licence} for a in archives]
+            try:
+                with replacing(prefix) as partial:
+                    self._mirror.install(download, archives, partial)
+                    write_json(partial / READY_FILE, {"format": CACHE_FORMAT, "packages": packages})
+            except NotOfferedError as error:
+                self._do_without(download, error)
+
+    def _writing(self, download: Download, prefix: Path) -> AbstractContextManager[None]:
+        waiting = f"waiting for another download of {download.label}"
+        return self.cache.writing(prefix, lambda: self.progress.stage(waiting))
 
     def _solve(self, download: Download) -> list[RepoDataRecord]:
         records = None if download in self._not_offered else self._conda.solve(self._specs(download))
@@ -142,12 +198,10 @@ class Provisioner:
         licence = (
             next((each.license for each in records if each.name.normalized == main), None) or "not stated"
         )
-        return f"download {download.label}: {size / 1e6:.0f} MB from conda-forge, licence {licence}"
+        return _offer(download, size, "conda-forge", licence)
 
     def _install(self, download: Download, records: list[RepoDataRecord], prefix: Path) -> None:
-        with self.cache.writing(
-            prefix, lambda: self.progress.stage(f"waiting for another download of {download.label}")
-        ):
+        with self._writing(download, prefix):
             if (prefix / READY_FILE).exists():
                 return
             self.progress.stage(f"downloading {download.label}")
@@ -168,12 +222,17 @@ def _escape_specs(prefix: Path) -> None:
         specs.write_bytes(text.replace(plain, escaped))
 
 
+def _offer(download: Download, size: int, source: str, licence: str) -> str:
+    return f"download {download.label}: {size / 1e6:.0f} MB from {source}, licence {licence}"
+
+
 def _labels(downloads: list[Download]) -> str:
     return " and ".join(download.label for download in downloads)
 
 
 def _code(downloads: list[Download]) -> str:
-    return _CODES.get(downloads[0].part, "build-tool-missing")
+    part = "libraries" if downloads[0].part in table("cuda_archives")["libraries"] else downloads[0].part
+    return _CODES.get(part, "build-tool-missing")
 
 
 def _found(prefix: Path, pattern: str) -> Candidate:

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 from extsmith.machine.discover import MANAGED, Candidate
+from extsmith.machine.modules import Module, probe_modules
 from extsmith.machine.probe import probe_tool
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment, Program, Torch
@@ -18,10 +22,13 @@ from extsmith.store.cache import Cache
 from extsmith.store.settings import Settings
 from extsmith.toolchain import objections
 from extsmith.toolchain.choose import NAMING_VARIABLES, Chooser
+from extsmith.toolchain.cuda_libraries import libraries_wanted
 from extsmith.toolchain.gfx import hip_notes, wanted_gfx
 from extsmith.toolchain.kit import Kit
+from extsmith.toolchain.modules import module_fix
 from extsmith.toolchain.prove import fault_of
 from extsmith.toolchain.provision import NotOfferedError, Provisioner
+from extsmith.toolchain.redist import releases, runfile_fix
 from extsmith.toolchain.shims import make_kit
 
 _MOST_FAILED_PROOFS = 4
@@ -41,7 +48,10 @@ def require_torch(machine: Environment) -> Torch:
 def chooser_for(machine: Environment, needs: Needs, settings: Settings) -> Chooser:
     folders = machine.torch.cuda_include_dirs if machine.torch else ()
     has_headers = any((folder / "cusparse.h").exists() for folder in folders)
-    return Chooser(machine, needs, settings.managed_tools, has_headers, wanted_gfx(machine, settings))
+    libraries = libraries_wanted(None, machine.torch) if needs.cuda_toolkit else ()
+    return Chooser(
+        machine, needs, settings.managed_tools, has_headers, wanted_gfx(machine, settings), libraries
+    )
 
 
 def changes(chooser: Chooser, toolchain: Toolchain, settings: Settings) -> list[str]:
@@ -63,6 +73,11 @@ def changes(chooser: Chooser, toolchain: Toolchain, settings: Settings) -> list[
     ):
         lines.append(
             f"{toolkit} has no {toolkit.missing_headers[0]}; using the headers of torch's NVIDIA packages"
+        )
+    cuda = machine.torch.cuda if machine.torch else None
+    if toolkit and not toolkit.path and cuda and cuda[:2] < releases()[0]:
+        lines.append(
+            f"NVIDIA has no archives of torch's own CUDA {dotted(cuda)}; a later 11.x serves as well"
         )
     if toolchain.hip:
         lines += hip_notes(toolchain.hip, machine)
@@ -88,18 +103,25 @@ class Selector:
     def preview(self, needs: Needs) -> Toolchain:
         """What `select` would try first. Nothing is downloaded or written."""
         chooser = chooser_for(self.machine, needs, self.settings)
-        toolchain = chooser.ranked()[0]
-        self._announce(chooser, toolchain)
-        absent = self.provisioner.absent(toolchain.downloads)
-        self.provisioner.check_possible(absent)
-        return replace(toolchain, downloads=tuple(absent))
+        with self._offering_modules(chooser):
+            toolchain = chooser.ranked()[0]
+            self._announce(chooser, toolchain)
+            absent = self.provisioner.absent(toolchain.downloads)
+            self.provisioner.check_possible(absent)
+        within_reach = (each for each in absent if not self.provisioner.is_out_of_reach(each))
+        return replace(toolchain, downloads=tuple(within_reach))
 
     def select(self, needs: Needs, source_standard: int | None = None) -> Kit:
         chooser = chooser_for(self.machine, needs, self.settings)
+        with self._offering_modules(chooser):
+            return self._first_that_works(chooser, source_standard)
+
+    def _first_that_works(self, chooser: Chooser, source_standard: int | None) -> Kit:
         faults: dict[object, str] = {}
         not_offered: list[str] = []
         hip_faults: list[tuple[Program, str]] = []
-        for planned in chooser.ranked():
+        ranked = chooser.ranked()
+        for planned in ranked:
             if len(faults) == _MOST_FAILED_PROOFS:
                 break
             if any(hip == planned.hip and hip_faults.count((hip, why)) > 1 for hip, why in hip_faults):
@@ -113,7 +135,7 @@ class Selector:
                 continue
             pair = (toolchain.compiler.path, toolchain.gpu_compiler and toolchain.gpu_compiler.path)
             if pair in faults or objections.to_compiler(
-                toolchain.compiler, toolchain.toolkit, self.machine, needs
+                toolchain.compiler, toolchain.toolkit, self.machine, chooser.needs
             ):
                 continue
             toolchain = replace(toolchain, tools=toolchain.tools + self._object_cache())
@@ -129,12 +151,35 @@ class Selector:
                 break
             self.progress.note(f"set aside {faults[pair]}")
         evidence = (*faults.values(), *dict.fromkeys(not_offered))
+        torch, has_toolkit = self.machine.torch, any(each.toolkit and each.toolkit.path for each in ranked)
+        if not faults and torch and torch.cuda and chooser.needs.cuda_toolkit and not has_toolkit:
+            summary = f"{torch} needs a CUDA {torch.cuda[0]} toolkit; none here fits, and none was on offer"
+            raise BlockedError(
+                "cuda-toolkit-missing", summary, runfile_fix(dotted(torch.cuda)), evidence=evidence[:6]
+            )
         code = "rocm-toolkit-problem" if any("HIP" in why for _, why in hip_faults) else "compiler-missing"
         raise BlockedError(code, "no toolchain that fits also works here", evidence=evidence[:6])
+
+    @cached_property
+    def _modules(self) -> list[Module]:
+        return [] if self.settings.managed_tools else probe_modules()
+
+    @contextmanager
+    def _offering_modules(self, chooser: Chooser) -> Iterator[None]:
+        """Puts a `module load` first among the fixes, where one would help."""
+        try:
+            yield
+        except BlockedError as error:
+            if fix := module_fix(chooser, self._modules):
+                first = error.causes[0]
+                error.causes = (replace(first, fixes=(fix, *first.fixes)), *error.causes[1:])
+            raise
 
     def _announce(self, chooser: Chooser, toolchain: Toolchain) -> None:
         for line in changes(chooser, toolchain, self.settings):
             self.progress.note(line)
+        if self.provisioner.absent(toolchain.downloads) and (fix := module_fix(chooser, self._modules)):
+            self.progress.note(f"{fix.summary}. To use that and download less: {' && '.join(fix.commands)}")
 
     def installed_object_cache(self) -> tuple[Program, ...]:
         installed = (*self.machine.tools_named("ccache"), *self.machine.tools_named("sccache"))

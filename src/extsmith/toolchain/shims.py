@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import platform
 import shlex
@@ -19,7 +20,7 @@ from extsmith.machine.discover import KIT_FILE, named_command
 from extsmith.model.environment import Compiler, Environment
 from extsmith.model.toolchain import Toolchain
 from extsmith.store.cache import CACHE_FORMAT, Cache
-from extsmith.store.files import digest_of, remove, write_json
+from extsmith.store.files import digest_of, file_digest, remove, write_json
 from extsmith.store.settings import Settings
 from extsmith.toolchain.archs import known_archs
 from extsmith.toolchain.cuda_home import make_cuda_home
@@ -114,7 +115,9 @@ def _fast_settings(kit: Kit, machine: Environment, cache: Cache, settings: Setti
         [kit.cuda_home, toolkit.include_dir, toolkit.bin_dir and toolkit.bin_dir.parent] if toolkit else []
     )
     folders += [kit.rocm_home] if kit.rocm_home else []
-    name = digest_of([_own_code(), identity(toolchain.compiler), torch_identity(torch), sys.version_info[:2]])
+    name = digest_of(
+        [_own_code("compile/fast"), identity(toolchain.compiler), torch_identity(torch), sys.version_info[:2]]
+    )
     return FastSettings(
         folder=str(cache.use("fast", name)),
         torch=str(torch.root),
@@ -151,10 +154,11 @@ def _hip_document(kit: Kit, of_host: ShimSettings) -> dict[str, Any]:
     return {"format": CACHE_FORMAT, "shim": asdict(shim), "hip": asdict(hip_settings(hip, kit.toolchain.gfx))}
 
 
-def _own_code() -> object:
+@functools.cache
+def _own_code(package: str = "compile") -> object:
     """Changes when the shims' code does, so that nothing they have stored outlives it."""
-    files = sorted((Path(extsmith.__file__).parent / "compile").rglob("*.py"))
-    return [extsmith.__version__, [(file.name, file.stat().st_size) for file in files]]
+    files = sorted((Path(extsmith.__file__).parent / package).rglob("*"))
+    return [extsmith.__version__, [file_digest(file) for file in files if file.suffix in (".py", ".cpp")]]
 
 
 def _write_shim(path: Path, role: str, kit: Kit, module: str = "shim") -> None:

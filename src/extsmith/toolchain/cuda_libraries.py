@@ -1,0 +1,45 @@
+"""Which of CUDA's maths libraries a build needs. Their archives are twenty times the size of nvcc's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from extsmith.knowledge.files import table
+from extsmith.machine.cuda import TORCH_LIBRARY_HEADERS, libraries_missing_from
+from extsmith.model.environment import Torch
+
+_INCLUDE = re.compile(r"""^\s*#\s*include\s*[<"]([^>"\n]+)""", re.MULTILINE)
+# No other header of torch's leads to one of them.
+_FOR_THE_GPU = re.compile(r"cuda|cudnn|THC|gpu", re.IGNORECASE)
+
+
+def _through_torch(includes: Iterable[str], folder: Path) -> set[str]:
+    """With what torch's headers include in turn."""
+    seen = set(includes)
+    waiting = list(seen)
+    while waiting:
+        name = waiting.pop()
+        files = (folder / name, folder / "THC" / name) if _FOR_THE_GPU.search(name) else ()
+        for file in (each for each in files if each.is_relative_to(folder) and ".." not in each.parts):
+            try:
+                found = set(_INCLUDE.findall(file.read_text(errors="replace"))) - seen
+            except (OSError, ValueError):
+                continue
+            seen |= found
+            waiting += found
+    return seen
+
+
+def libraries_wanted(includes: frozenset[str] | None, torch: Torch | None) -> tuple[str, ...]:
+    """Those that torch's own dependencies do not supply. For unknown source, those of ATen's CUDAContext.h."""
+    if not torch or not torch.root or not torch.cuda:
+        return ()
+    headers = TORCH_LIBRARY_HEADERS if includes is None else _through_torch(includes, torch.root / "include")
+    rows = table("cuda_archives")["libraries"]
+    return tuple(
+        name
+        for name in libraries_missing_from(torch.cuda_include_dirs)
+        if any(header.startswith(tuple(rows[name]["prefixes"])) for header in headers)
+    )
