@@ -15,7 +15,7 @@ def in_notebook() -> bool:
 
 
 def can_be_asked() -> bool:
-    if in_notebook() or os.environ.get("CI", "").lower() in ("1", "true"):
+    if in_notebook():
         return False
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return False
