@@ -75,6 +75,11 @@ def fixes_for(finding: Finding, row: Signature | None, case: Case) -> tuple[Fix,
     return (*specific, *_applicable(usual, values, case))[:_MOST]
 
 
+def _is_provisioned(finding: Finding) -> bool:
+    named = finding.values.get("library") and finding.values.get("conda")
+    return finding.code == "system-library-missing" and bool(named)
+
+
 def remedy_for(finding: Finding) -> Remedy | None:
     tools = ("gcc", "cuda", "cmake")
     tool, standard = finding.values.get("tool"), finding.values.get("standard", "")
@@ -87,6 +92,8 @@ def remedy_for(finding: Finding) -> Remedy | None:
         ),
         build_requirements=tuple(finding.requires),
         variables=tuple(finding.variables.items()),
+        libraries=(finding.values["library"],) if _is_provisioned(finding) else (),
+        files=(finding.values["absent"],) if finding.values.get("absent") else (),
         fewer_jobs=finding.code == "out-of-memory",
     )
     return None if remedy == Remedy() else remedy

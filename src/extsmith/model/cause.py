@@ -14,6 +14,7 @@ Confidence = Literal["high", "medium", "low"]
 class Evidence:
     text: str
     line: int | None = None
+    file: str | None = None  # of the source; without it, the line is the log's
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Remedy:
     build_tools: frozenset[str] = frozenset()
     build_requirements: tuple[str, ...] = ()  # for the throw-away layer: "numpy", "setuptools<81"
     variables: tuple[tuple[str, str], ...] = ()
+    libraries: tuple[str, ...] = ()  # names of rows in libraries.toml that conda-forge has
+    files: tuple[str, ...] = ()  # absent from the tree, as the source or the log spells them
     fewer_jobs: bool = False
 
 

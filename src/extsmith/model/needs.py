@@ -17,6 +17,7 @@ class Needs:
     standard: int | None = None  # the C++ standard that it asks for
     archs: tuple[Arch, ...] = ()
     build_tools: frozenset[str] = frozenset()  # "cmake", "make"
+    includes: frozenset[str] | None = None  # every header that any of its files names, built or not
     # Lower and upper bounds that the source is known to have, by tool: ("cmake", (3, 18)), ("gcc", (8,)).
     at_least: tuple[tuple[str, Version], ...] = ()
     at_most: tuple[tuple[str, Version], ...] = ()

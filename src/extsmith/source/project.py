@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from extsmith.model.version import version
 from extsmith.source.scripts import Scripts, files_below, read_scripts, text_of
 
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".pyx")
+_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".ipp", ".tpp")
+_MOST_BYTES_FOR_INCLUDES = 200 << 20
+_INCLUDE = re.compile(rb"""#[ \t]*include[ \t]*[<"]([^>"\n]+)""")
 _TORCH_INCLUDE = re.compile(r"""#\s*include\s*[<"](torch|ATen|c10|THC?)/""")
 _TORCH_BUILD = re.compile(r"cpp_extension|find_package\s*\(\s*Torch\b", re.IGNORECASE)
 _CUDA_BUILD = re.compile(
@@ -81,7 +85,9 @@ def _needs(files: list[Path], scripts: Scripts, backend: str) -> Needs:
     cmake = bool(scripts.cmake and re.search(r"cmake|scikit_build|skbuild", driver, re.IGNORECASE))
     make = bool(scripts.make and re.search(r"""["']g?make\b""", driver))
     used = "\n".join((scripts.python, scripts.cmake if cmake else "", scripts.make if make else ""))
-    kernels = any(file.suffix == ".cu" for file in sources) or bool(re.search(r"""/\w+\.cu["']""", used))
+    kernels = any(file.suffix in (".cu", ".hip") for file in sources) or bool(
+        re.search(r"""/\w+\.cu["']""", used)
+    )
     minimums = re.findall(r"cmake_minimum_required\s*\(\s*VERSION\s+(\d[\d.]*\d)", scripts.cmake, re.I)
     return Needs(
         compiles=bool(sources or re.search(r"Extension\(", scripts.python) or cmake),
@@ -95,6 +101,18 @@ def _needs(files: list[Path], scripts: Scripts, backend: str) -> Needs:
         ),
         at_least=(("cmake", version(minimums[0].partition("...")[0])),) if cmake and minimums else (),
     )
+
+
+def _includes(top: Path) -> frozenset[str] | None:
+    found: set[bytes] = set()
+    size = 0
+    for file in files_below(top, re.compile(r"\.git")):
+        if file.suffix in (*_SOURCE_SUFFIXES, *_HEADER_SUFFIXES) and file.is_file():
+            size += file.stat().st_size
+            if size > _MOST_BYTES_FOR_INCLUDES or not os.access(file, os.R_OK):
+                return None
+            found.update(_INCLUDE.findall(file.read_bytes()))
+    return frozenset(name.decode(errors="replace") for name in found)
 
 
 def read_project(project: Path, top: Path | None = None) -> Project:
@@ -113,5 +131,5 @@ def read_project(project: Path, top: Path | None = None) -> Project:
         dependencies=_dependencies(project, pyproject, scripts),
         scripts=scripts,
         variables=tuple(sorted({a or b for a, b in _VARIABLE_READ.findall(scripts.text)})),
-        needs=_needs(files, scripts, backend),
+        needs=replace(_needs(files, scripts, backend), includes=_includes(top or project)),
     )

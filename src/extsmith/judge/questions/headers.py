@@ -178,13 +178,13 @@ def _of_a_third_party(symptom: Symptom, case: Case) -> Finding:
     if re.search(rf"include ?<{re.escape(header.lower())}", symptom.after) and not case.has(
         "vendored-includes"
     ):
-        return Finding(
-            "system-library-missing", f"{header}, of a library outside the source, is not found", "low"
-        )
+        summary = f"{header}, of a library outside the source, is not found"
+        return Finding("system-library-missing", summary, "low", values={"absent": header})
     if case.has("rocm") and re.search(r"hip", symptom.file) and "/" not in header:
         summary = f"{header} is not beside the source that hipify wrote: its translation was left out"
         return Finding("rocm-source-unsupported", summary, "low")
-    return Finding("submodule-missing", f"{header} should be in the source tree, and is not", "low")
+    summary = f"{header} should be in the source tree, and is not"
+    return Finding("submodule-missing", summary, "low", values={"absent": header})
 
 
 missing_header = first_answer(

@@ -53,7 +53,9 @@ def third_party(what: str, library: Library | None, case: Case) -> Finding:
     vendored = is_vendored(what, case)
     if not library or vendored or library.vendored:
         summary = f"{what} is vendored source, and absent: a submodule is empty, or the archive lacks it"
-        return Finding("submodule-missing", summary, "high" if vendored else "medium")
+        return Finding(
+            "submodule-missing", summary, "high" if vendored else "medium", values={"absent": what}
+        )
     return not_installed(what, library)
 
 
@@ -106,13 +108,19 @@ def missing_file(symptom: Symptom, case: Case) -> Finding | None:
     if from_an_earlier_run or re.search(r"\.(so|a|lib|dylib)[.\d]*$", path):
         return Finding("stale-build-state", f"the build files name {path}, which is gone", "low")
     if _VENDOR_FOLDER.search(path):
-        return Finding("submodule-missing", f"{path} belongs to vendored source that is absent")
+        return Finding(
+            "submodule-missing", f"{path} belongs to vendored source that is absent", values={"absent": path}
+        )
     if re.search(
         r"(?i)\.(cpp|cc|cxx|c|cuh?|h|hpp|pyx|cmake|hip|py|in)$|(requirements|readme|version|cmakelists)[^/]*$",
         path,
     ):
         return Finding(
-            "submodule-missing", f"{path} should be in the source tree, and is not", "medium", "vague"
+            "submodule-missing",
+            f"{path} should be in the source tree, and is not",
+            "medium",
+            "vague",
+            values={"absent": path},
         )
     return None
 
