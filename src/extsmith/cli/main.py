@@ -16,6 +16,7 @@ from extsmith import __version__
 COMMANDS = {
     "install": "Build, verify and install extensions",
     "build": "Build and verify extensions, and leave their wheels in a folder",
+    "fetch": "Download what a later offline build will need, and compile nothing",
     "explain": "Name the root cause of a failed build or import from its log",
     "check": "Say what will stop a source from building here, without compiling",
     "port": "Print the patch that fits a source tree to this torch",
@@ -63,9 +64,11 @@ def main(argv: list[str] | None = None) -> int:
 
     from extsmith.machine.leftovers import forget_earlier_kit
     from extsmith.model.errors import ExtsmithError
+    from extsmith.report.audience import forbid_prompts_in_notebook
     from extsmith.report.console import show_problem
 
     forget_earlier_kit(os.environ)
+    forbid_prompts_in_notebook()
     try:
         status: int = import_module(f"extsmith.cli.{arguments.command}").run(arguments)
         return status

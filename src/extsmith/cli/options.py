@@ -34,6 +34,7 @@ def add_toolchain_options(parser: ArgumentParser) -> None:
     parser.add_argument("--shared-cache", metavar="URL", help="a team's object cache, in Redis or S3")
     parser.add_argument("--workers", metavar="URL", help="an sccache-dist scheduler to send compiles to")
     parser.add_argument("--lock", metavar="FILE", help="record the exact tools and sources, or repeat them")
+    parser.add_argument("--notes", metavar="FILE", help="your own project notes")
     _switch(parser, "--plain", help="compile with no shortcut")
     _switch(parser, "--audit", help="compile each file both ways, and fail if the code differs")
     add_output_options(parser)
