@@ -1,0 +1,60 @@
+"""The macros that a file gets from outside: the compiler's, torch's, CUDA's and the project's other files'."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from extsmith.knowledge.files import table
+from extsmith.mend.cxx.conditions import Macro
+from extsmith.mend.target import Target
+from extsmith.model.version import Version
+
+
+def _numbers(target: Target) -> dict[str, int]:
+    found = {}
+    for name, row in table("mends/macros")["versions"].items():
+        release: Version | None = target.release(row["of"])
+        if release and target.reaches(row["of"], row.get("since", "0")):
+            found[name] = sum(part * weight for part, weight in zip(release, row["weights"], strict=False))
+    cccl = [row["cccl"] for row in table("mends/macros")["cccl"] if target.reaches("cuda", row["cuda"])]
+    return found | (dict.fromkeys(("CUB_VERSION", "THRUST_VERSION"), cccl[-1]) if cccl else {})
+
+
+def fixed_macros(target: Target) -> dict[str, int | None]:
+    """None for one that is surely not defined."""
+    rows = table("mends/macros")
+    found: dict[str, int | None] = dict.fromkeys(rows["undefined"])
+    found |= dict.fromkeys(rows["defined"], 1)
+    found |= dict.fromkeys(rows["rocm"], 1 if target.rocm else None)
+    return found | _numbers(target)
+
+
+@dataclass(frozen=True)
+class Predefined:
+    target: Target
+    fixed: dict[str, int | None]
+    project_may_set: Callable[[str], bool]
+    project_macro: Callable[[str], Macro | None]
+    project_has_header: Callable[[str], bool]
+
+    def is_defined(self, name: str) -> bool | None:
+        if name in self.fixed:
+            return self.fixed[name] is not None
+        if name == "__has_include":
+            return True
+        if not name.startswith(tuple(table("mends/macros")["torch_prefixes"])):
+            return None
+        # Some of torch's names are switches that only a build defines, so only the checks count as present.
+        present = self.target.has("torch", name)
+        if present:
+            return True if "CHECK" in name or "ASSERT" in name or "DISPATCH" in name else None
+        return None if present is None or self.project_may_set(name) else False
+
+    def expansion(self, name: str) -> Macro | None:
+        if name in self.fixed:
+            return None if self.fixed[name] is None else Macro([str(self.fixed[name])])
+        return self.project_macro(name)
+
+    def has_include(self, header: str) -> bool | None:
+        return None if self.project_has_header(header) else self.target.has_header(header)

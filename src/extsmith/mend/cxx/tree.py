@@ -1,0 +1,168 @@
+"""A project's C++ files, and which of them are compiled together."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from extsmith.knowledge import api
+from extsmith.mend.cxx.conditions import Macro
+from extsmith.mend.cxx.predefined import Predefined, fixed_macros
+from extsmith.mend.cxx.unit import Include, Unit
+from extsmith.mend.draft import Draft
+from extsmith.mend.files import GENERATED_PREFIX, SOURCES, Files
+from extsmith.mend.target import Target
+
+_KERNEL_FILES = (".cu", ".cuh")
+_LIBRARY_MARKS = ("cub/cub.cuh", "thrust/version.h", "ATen/ATen.h", "pybind11/pybind11.h")
+
+
+class Tree:
+    def __init__(self, draft: Draft, files: Files, target: Target) -> None:
+        self.draft = draft
+        self.files = files
+        self.target = target
+        self._fixed = fixed_macros(target)
+        self._by_base: dict[str, list[str]] = defaultdict(list)
+        for name in files.all:
+            self._by_base[posixpath.basename(name)].append(name)
+        # A vendored copy of a library that torch or CUDA also brings is not the project's to mend.
+        self._libraries = tuple(
+            posixpath.dirname(name) + "/" for mark in _LIBRARY_MARKS for name in self._ending_in(mark)
+        )
+        self.vendored_in_use: set[str] = set()  # namespaces whose old names are still there
+        self._units: dict[str, Unit | None] = {}
+        self._closures: dict[str, list[Unit]] = {}
+        self._visible: dict[str, list[Unit]] = {}
+        self._included: dict[str, list[tuple[Include, Unit | None]]] = {}
+        own = [name for name in files.cxx if target.builds_kernels or not name.endswith(_KERNEL_FILES)]
+        self._own = list(filter(None, map(self.unit, own)))
+        self.units = list(dict.fromkeys(unit for own in self._own for unit in self.closure(own)))
+
+    def _ending_in(self, path: str) -> list[str]:
+        return [
+            name
+            for name in self._by_base.get(posixpath.basename(path), ())
+            if f"/{name}".endswith(f"/{path}")
+        ]
+
+    def unit(self, name: str) -> Unit | None:
+        if name not in self._units:
+            aside = name.startswith(self._libraries) or posixpath.basename(name).startswith(GENERATED_PREFIX)
+            document = None if aside else self.draft.document(name)
+            self._units[name] = (
+                Unit(document, self._macros_for, self.target.device_passes) if document else None
+            )
+        return self._units[name]
+
+    def _macros_for(self, unit: Unit) -> Predefined:
+        fixed = self._fixed
+        if unit.name.endswith(".cu") and not self.target.rocm:
+            fixed = fixed | {"__CUDACC__": 1, "__NVCC__": 1}
+        return Predefined(
+            self.target,
+            fixed,
+            lambda name: name in self.files.macros or any(u is not unit for u, _ in self.definers(name)),
+            self.macro,
+            lambda header: bool(self._ending_in(header)),
+        )
+
+    def definers(self, name: str) -> list[tuple[Unit, Macro]]:
+        """Every definition of a macro in the project's own files."""
+        return self._all_macros.get(name, [])
+
+    @cached_property
+    def _all_macros(self) -> dict[str, list[tuple[Unit, Macro]]]:
+        found = defaultdict(list)
+        for unit in self._own:
+            for definition in unit.all_definitions.values():
+                found[definition.name].append((unit, definition.macro))
+        return found
+
+    def macro(self, name: str) -> Macro | None:
+        """What the name stands for, if the project defines it once only and no build script does."""
+        definers = self.definers(name)
+        if len(definers) != 1 or name in self.files.macros:
+            return None
+        unit, macro = definers[0]
+        place = next(one.directive.start for one in unit.all_definitions.values() if one.name == name)
+        guarded = bool(unit.guard and unit.guard.keyword == "define")
+        return macro if len(unit.branches_at(place)) <= guarded else None
+
+    def resolve(self, unit: Unit, include: Include) -> str | None:
+        """The project's file that an #include means. The include path is not known, so the nearest is taken."""
+        beside = posixpath.normpath(posixpath.join(posixpath.dirname(unit.name), include.path))
+        if include.quoted and beside in self._by_base.get(posixpath.basename(beside), ()):
+            return beside
+        candidates = self._ending_in(re.sub(r"^(\.\.?/)+", "", include.path))
+        if not candidates or (not include.quoted and api.std_header(include.path)):
+            return None
+        return max(candidates, key=lambda name: (len(posixpath.commonpath([name, unit.name])), -len(name)))
+
+    def included_by(self, unit: Unit) -> list[tuple[Include, Unit | None]]:
+        if unit.name not in self._included:
+            names = ((include, self.resolve(unit, include)) for include in unit.includes)
+            self._included[unit.name] = [(one, self.unit(name) if name else None) for one, name in names]
+        return self._included[unit.name]
+
+    def closure(self, unit: Unit) -> list[Unit]:
+        """The file and all of the project's that it includes."""
+        if unit.name not in self._closures:
+            found, waiting = {unit: None}, [unit]
+            while waiting:
+                for _, other in self.included_by(waiting.pop()):
+                    if other and other not in found:
+                        found[other] = None
+                        waiting.append(other)
+            self._closures[unit.name] = list(found)
+        return self._closures[unit.name]
+
+    @cached_property
+    def roots(self) -> list[Unit]:
+        return [unit for unit in self._own if unit.name.endswith(SOURCES)]
+
+    def roots_of(self, unit: Unit) -> list[Unit]:
+        return self._roots_by_unit.get(unit, [])
+
+    @cached_property
+    def _roots_by_unit(self) -> dict[Unit, list[Unit]]:
+        found = defaultdict(list)
+        for root in self.roots:
+            for unit in self.closure(root):
+                found[unit].append(root)
+        return found
+
+    def visible(self, unit: Unit) -> list[Unit]:
+        """Every file that is compiled together with this one."""
+        if unit.name not in self._visible:
+            together = (other for root in (unit, *self.roots_of(unit)) for other in self.closure(root))
+            self._visible[unit.name] = list(dict.fromkeys(together))
+        return self._visible[unit.name]
+
+    def defines(self, unit: Unit, name: str) -> bool:
+        """Whether the name is the project's own wherever this file is compiled."""
+        if name in self.files.macros:
+            return True
+        together = [self.closure(root) for root in self.roots_of(unit) or [unit]]
+        return all(any(other.declares(name) for other in closure) for closure in together)
+
+    def outside_headers(self, units: Iterable[Unit]) -> set[str]:
+        return {include.path for unit in units for include, own in self.included_by(unit) if not own}
+
+    def namespaces_used(self, unit: Unit) -> set[str]:
+        """By `using namespace`."""
+        found = set()
+        for other in self.visible(unit):
+            for code, at in other.uses(frozenset(["using"])) if "namespace" in other.words else ():
+                if code[at + 1] == "namespace" and ";" in (rest := code.texts[at + 2 : at + 10]):
+                    found.add("".join(rest[: rest.index(";")]).removeprefix("::"))
+        return found
+
+    def cxx_units(self) -> Iterator[Unit]:
+        """Without C sources, and the headers that only they include."""
+        for unit in self.units:
+            if not all(root.name.endswith(".c") for root in self.roots_of(unit) or [unit]):
+                yield unit

@@ -1,0 +1,92 @@
+"""Which files of a tree are looked at."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from functools import cached_property
+from pathlib import Path
+
+from extsmith.source.scripts import files_below, read_scripts
+
+SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu")
+HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl")
+GENERATED_PREFIX = "extsmith_"
+_NEVER = re.compile(r"\..*|node_modules|site-packages|__pycache__|CMakeFiles")
+_NOT_SHIPPED = re.compile(r"tests?|examples?|samples?|docs?|benchmarks?|tutorials?|build|dist", re.IGNORECASE)
+_SET_BY_A_SCRIPT = re.compile(r"""[-/]D ?(\w+)|\(\s*["']([A-Z]\w+)["']\s*,|\b([A-Z]\w+)=[A-Za-z]""")
+
+
+class Files:
+    """Names are POSIX paths below `top`."""
+
+    def __init__(self, top: Path, project: Path) -> None:
+        self.top = top
+        self.project = project
+        self.all = [self.name_of(file) for file in files_below(top, _NEVER)]
+        self._plain = list(files_below(project))
+        self.scripts = read_scripts(project, self._plain)
+
+    def name_of(self, file: Path) -> str:
+        return file.relative_to(self.top).as_posix()
+
+    @cached_property
+    def macros(self) -> frozenset[str]:
+        """Those that the build scripts may define."""
+        return frozenset(map("".join, _SET_BY_A_SCRIPT.findall(self.scripts.text)))
+
+    @property
+    def warnings_are_errors(self) -> bool:
+        text = self.scripts.text
+        strict = re.search(r"-Werror(=deprecated-declarations)?(?![\w=-])", text)
+        return bool(strict and not re.search(r"-Wno-(error=)?deprecated-declarations", text))
+
+    @cached_property
+    def _own(self) -> list[str]:
+        """A link stands for the file that it leads to."""
+        real = (Path(os.path.realpath(file)) if file.is_symlink() else file for file in self._plain)
+        return list(dict.fromkeys(self.name_of(file) for file in real if file.is_relative_to(self.top)))
+
+    def _shipped(self, name: str) -> bool:
+        return not any(map(_NOT_SHIPPED.fullmatch, name.split("/")[:-1]))
+
+    @cached_property
+    def cxx(self) -> list[str]:
+        """The project's own, and sources elsewhere that its scripts name. What they include comes on top."""
+        words = set(re.findall(r"[\w.+-]+", self.scripts.text))
+        searches = bool(re.search(r"glob|listdir|walk", self.scripts.text, re.IGNORECASE))
+
+        def is_named(name: str) -> bool:
+            folder, base = posixpath.split(name)
+            by_folder = not folder or posixpath.basename(folder) in words
+            return by_folder and (base in words or (searches and self._shipped(name)))
+
+        named = (name for name in self.all if name.endswith(SOURCES) and is_named(name))
+        return list(dict.fromkeys((*(n for n in self._own if n.endswith(SOURCES + HEADERS)), *named)))
+
+    @cached_property
+    def python(self) -> list[str]:
+        """The project's own, and subpackages whatever their names, but for tests."""
+        present = set(self.all)
+        own = {name for name in self._own if name.endswith(".py")}
+
+        def in_own_package(name: str) -> bool:
+            folder = posixpath.dirname(name)
+            while f"{folder}/__init__.py" in present and not re.fullmatch(
+                "tests?", posixpath.basename(folder)
+            ):
+                if f"{folder}/__init__.py" in own:
+                    return True
+                folder = posixpath.dirname(folder)
+            return False
+
+        return [name for name in self.all if name in own or (name.endswith(".py") and in_own_package(name))]
+
+    @cached_property
+    def cmake(self) -> list[str]:
+        """Vendored ones too, since add_subdirectory reads them."""
+        lists = (
+            name for name in self.all if re.search(r"(^|/)CMakeLists\.txt(\.in)?$|\.cmake(\.in)?$", name)
+        )
+        return [name for name in lists if self._shipped(name)]

@@ -1,0 +1,51 @@
+"""Works out how a source tree must change to fit a target. It reads the tree and writes nothing."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from extsmith.mend.cxx.including import Includer
+from extsmith.mend.cxx.tree import Tree
+from extsmith.mend.draft import Draft
+from extsmith.mend.files import Files
+from extsmith.mend.result import Mending
+from extsmith.mend.rules.atomics import guard_atomics
+from extsmith.mend.rules.build_scripts import ask_for_old_setuptools
+from extsmith.mend.rules.cmake import raise_policy_versions
+from extsmith.mend.rules.compat import supply_cccl, supply_thc
+from extsmith.mend.rules.dispatch import dispatch_on_scalar_type
+from extsmith.mend.rules.headers import move_headers
+from extsmith.mend.rules.missing_includes import add_standard_headers, add_thrust_headers
+from extsmith.mend.rules.python import mend_python
+from extsmith.mend.rules.rewrites import rewrite_tokens
+from extsmith.mend.rules.shuffles import mask_shuffles
+from extsmith.mend.rules.vendored_cub import retire_vendored_cub
+from extsmith.mend.target import Target
+
+
+def plan_mends(top: Path, target: Target, project: Path | None = None) -> Mending:
+    """`project` is the folder with the build scripts, where that is below `top`."""
+    draft = Draft(top.resolve())
+    files = Files(draft.top, (project or top).resolve())
+    if files.warnings_are_errors:
+        target = replace(target, deprecated=True)
+    _mend_cxx(Tree(draft, files, target))
+    mend_python(draft, files, target)
+    ask_for_old_setuptools(draft, files, target)
+    raise_policy_versions(draft, files, target)
+    return draft.finish()
+
+
+def _mend_cxx(tree: Tree) -> None:
+    includer = Includer()
+    retire_vendored_cub(tree)
+    move_headers(tree)
+    supply_thc(tree, includer)
+    supply_cccl(tree, includer)
+    rewrite_tokens(tree, includer)
+    dispatch_on_scalar_type(tree)
+    guard_atomics(tree)
+    mask_shuffles(tree)
+    add_standard_headers(tree, includer)
+    add_thrust_headers(tree, includer)

@@ -1,0 +1,122 @@
+"""One Python file, parsed, with the places of its nodes in the file's own bytes."""
+
+from __future__ import annotations
+
+import ast
+import io
+import re
+import tokenize
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+
+from extsmith.mend.draft import Document, Span
+
+_ASKS_ABOUT_VERSIONS = re.compile(
+    r"version|hasattr|\bPY\d|TYPE_CHECKING|torch_?m(aj|in)or|torch_?\d", re.IGNORECASE
+)
+_CATCHES = re.compile(r"\b(Import|ModuleNotFound|Attribute)Error\b")
+
+
+class PythonSource:
+    def __init__(self, document: Document, module: ast.Module, encoding: str) -> None:
+        self.document = document
+        self.module = module
+        self.encoding = encoding
+        self.parent = {child: node for node in ast.walk(module) for child in ast.iter_child_nodes(node)}
+
+    @classmethod
+    def parse(cls, document: Document) -> PythonSource | None:
+        """None for what is not Python 3."""
+        content = document.text.encode("latin-1")
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                module = ast.parse(content)
+            encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+        return cls(document, module, encoding.removesuffix("-sig"))
+
+    def _offset(self, line: int, column: int) -> int:
+        """The parser counts columns in bytes of UTF-8."""
+        start = self.document.start_of_line(line)
+        if self.encoding == "utf-8":
+            return start + column
+        text = (
+            self.document.text[start : self.document.start_of_line(line + 1)]
+            .encode("latin-1")
+            .decode(self.encoding)
+        )
+        return start + len(text.encode()[:column].decode().encode(self.encoding))
+
+    def span(self, node: ast.expr | ast.stmt) -> Span:
+        assert node.end_lineno and node.end_col_offset is not None
+        return Span(
+            self._offset(node.lineno, node.col_offset), self._offset(node.end_lineno, node.end_col_offset)
+        )
+
+    def ancestors(self, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
+        """Each with its child on the way."""
+        while node in self.parent:
+            yield self.parent[node], node
+            node = self.parent[node]
+
+    def is_guarded(self, node: ast.AST) -> bool:
+        """Whether the author has provided for its absence, by a `try` or a test of versions."""
+        for outer, inner in self.ancestors(node):
+            if isinstance(outer, ast.If | ast.IfExp) and inner is not outer.test:
+                if _ASKS_ABOUT_VERSIONS.search(ast.unparse(outer.test)):
+                    return True
+            elif isinstance(outer, ast.Try) and inner not in outer.finalbody:
+                caught = (ast.unparse(one.type) if one.type else "ImportError" for one in outer.handlers)
+                is_short = len(outer.body) <= 3
+                if is_short and any(_CATCHES.search(kind) or kind == "Exception" for kind in caught):
+                    return True
+        return False
+
+    @cached_property
+    def imported(self) -> dict[str, str]:
+        """What each imported name stands for: "numpy" for `np`."""
+        found: dict[str, str] = {}
+        for node in self.parent:
+            if isinstance(node, ast.Import):
+                found |= {a.asname: a.name for a in node.names if a.asname}
+                found |= {(top := a.name.partition(".")[0]): top for a in node.names if not a.asname}
+            elif isinstance(node, ast.ImportFrom):
+                origin = "." * node.level + (node.module or "")
+                found |= {a.asname or a.name: f"{origin}.{a.name}" for a in node.names}
+        return found
+
+    @cached_property
+    def assigned(self) -> frozenset[str]:
+        """The names that are bound anywhere in the file, other than by an import."""
+        names = {n.id for n in self.parent if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)}
+        names |= {n.arg for n in self.parent if isinstance(n, ast.arg)}
+        functions = (n for n in self.parent if isinstance(n, ast.FunctionDef | ast.ClassDef))
+        return frozenset(names | {n.name for n in functions if not isinstance(self.parent[n], ast.ClassDef)})
+
+    def _is_local(self, name: ast.Name) -> bool:
+        scopes = (s for s, _ in self.ancestors(name) if isinstance(s, ast.FunctionDef | ast.Lambda))
+        return name.id in self.assigned and any(
+            (isinstance(node, ast.arg) and node.arg == name.id)
+            or (isinstance(node, ast.Name) and node.id == name.id and isinstance(node.ctx, ast.Store))
+            for scope in scopes
+            for node in ast.walk(scope)
+        )
+
+    def meaning(self, node: ast.AST) -> str | None:
+        """The full name of an imported name or an attribute of one."""
+        if isinstance(node, ast.Attribute):
+            owner = self.meaning(node.value)
+            return owner and f"{owner}.{node.attr}"
+        if isinstance(node, ast.Name) and node.id in self.imported and not self._is_local(node):
+            return self.imported[node.id]
+        return None
+
+    def separator_after(self, statement: ast.stmt) -> str:
+        """What joins another statement to this one."""
+        before = self.document.text[
+            self.document.start_of_line(statement.lineno) : self.span(statement).start
+        ]
+        return "; " if before.strip() else f"\n{before}"

@@ -1,0 +1,58 @@
+"""What mending a tree would change, and what it leaves."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from extsmith.mend.patch import git_patch
+from extsmith.model.mends import Change, Leftover
+from extsmith.store.files import replacing
+
+
+@dataclass(frozen=True)
+class Mending:
+    changes: tuple[Change, ...] = ()
+    remaining: tuple[Leftover, ...] = ()
+    files: Mapping[str, bytes] = field(default_factory=dict)  # the new content, by path below the top
+    originals: Mapping[str, bytes] = field(default_factory=dict)  # without the files that are added
+
+    @cached_property
+    def patch(self) -> bytes:
+        return self.patch_below("")
+
+    def patch_below(self, prefix: str) -> bytes:
+        """For a repository in which the tree is the folder `prefix`, which ends in a slash."""
+        return b"".join(
+            git_patch(prefix + name, self.originals.get(name), self.files[name])
+            for name in sorted(self.files)
+        )
+
+    @property
+    def build_requirements(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(one.requirement for one in self.remaining if one.requirement))
+
+    def apply(self, top: Path) -> None:
+        """Writes every file or none. Each is replaced, so that no hard link to it changes."""
+        written: list[str] = []
+        try:
+            for name, content in self.files.items():
+                _write(top / name, content)
+                written.append(name)
+        except BaseException:
+            for name in written:
+                if name in self.originals:
+                    _write(top / name, self.originals[name])
+                else:
+                    (top / name).unlink()
+            raise
+
+
+def _write(file: Path, content: bytes) -> None:
+    with replacing(file) as partial:
+        partial.write_bytes(content)
+        if file.exists():
+            shutil.copymode(file, partial)

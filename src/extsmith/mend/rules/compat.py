@@ -1,0 +1,173 @@
+"""Removed names whose meaning fits in a few lines: a generated header supplies those that are used."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+from extsmith.knowledge.files import table
+from extsmith.mend.cxx.including import Includer
+from extsmith.mend.cxx.patterns import Pattern, span_of
+from extsmith.mend.cxx.tree import Tree
+from extsmith.mend.cxx.unit import Include, Unit
+from extsmith.mend.draft import Span, Why
+from extsmith.mend.rows import expanded
+from extsmith.mend.rules.headers import successor
+from extsmith.mend.rules.rewrites import means_the_library
+from extsmith.mend.target import Row
+
+_PIECE_MARK = "// --- "
+_STATE_DECLARATION = re.compile(r"extern(?:struct)?THCState\*(\w+);")
+
+
+@cache
+def _pieces(family: str) -> list[Row]:
+    header = table("mends/compat")[family]
+    return [{"library": header["library"], **piece} for piece in expanded(header["piece"])]
+
+
+def supplied_names(family: str) -> frozenset[str]:
+    return frozenset(name for piece in _pieces(family) for name in piece["names"])
+
+
+@dataclass
+class _Demand:
+    pieces: set[str] = field(default_factory=set)  # by first name
+    uses: dict[Unit, list[tuple[int, str]]] = field(default_factory=lambda: defaultdict(list))
+
+
+def _demand(tree: Tree, family: str) -> _Demand:
+    named = {name.rpartition("::")[2]: (name, piece) for piece in _pieces(family) for name in piece["names"]}
+    demand = _Demand()
+    for unit in tree.cxx_units():
+        lost = (word for word in unit.words & named.keys() if tree.target.has_lost(*named[word][::-1]))
+        used = cache(partial(tree.namespaces_used, unit))
+        for stream, at in unit.uses(frozenset(lost)):
+            name, piece = named[stream[at]]
+            pattern = Pattern(name)
+            match = pattern.match(stream, at, used)
+            if match and means_the_library(tree, unit, pattern.anchor, pattern.scope, bool(match.scope)):
+                demand.pieces |= {piece["names"][0], *piece.get("needs", ())}
+                demand.uses[unit].append((match.span.start, name))
+    return demand
+
+
+def _header_text(family: str, wanted: set[str]) -> str:
+    header = table("mends/compat")[family]
+    guard = re.sub(r"\W", "_", header["file"]).upper()
+    blocks = [
+        f"// {header['title']}\n// Written by extsmith.\n#ifndef {guard}\n#define {guard}\n",
+        header["preamble"],
+    ]
+    for piece in _pieces(family):
+        if piece["names"][0] in wanted and piece["code"]:
+            code = f"#ifdef EXTSMITH_THC_GPU\n{piece['code']}#endif\n" if piece.get("gpu") else piece["code"]
+            blocks.append(f"{_PIECE_MARK}{piece['names'][0]}\n{code}")
+    return "\n".join((*filter(None, blocks), "#endif\n"))
+
+
+def _write_header(tree: Tree, family: str, pieces: set[str], users: list[Unit]) -> str:
+    """One for the tree, in the folder that holds all its users. One from an earlier run is added to."""
+    base = table("mends/compat")[family]["file"]
+    earlier = (tree.draft.document(name) for name in tree.files.all if posixpath.basename(name) == base)
+    document = next(filter(None, earlier), None)
+    if document:
+        present = set(re.findall(rf"^{_PIECE_MARK}(\S+)", document.text, re.MULTILINE))
+        if not {p["names"][0] for p in _pieces(family) if p["code"]} & pieces - present:
+            return document.name
+        pieces = pieces | present
+    else:
+        folder = posixpath.commonpath([posixpath.dirname(unit.name) for unit in users])
+        document = tree.draft.add(posixpath.join(folder, base))
+    why = Why(family, base, "supplies what the project uses of the removed names")
+    document.replace(Span(0, len(document.text)), _header_text(family, pieces), why)
+    return document.name
+
+
+def _spelled_for(unit: Unit, header: str) -> str:
+    return f'"{posixpath.relpath(f"/{header}", posixpath.dirname(f"/{unit.name}"))}"'
+
+
+def _include_for_uses(tree: Tree, includer: Includer, family: str, header: str, demand: _Demand) -> None:
+    base = posixpath.basename(header)
+    document = tree.draft.document(header)
+    was_complete = document and not document.is_edited
+    for unit, uses in demand.uses.items():
+        spelled = _spelled_for(unit, header)
+        if was_complete and all(includer.covers(unit, spelled, place) for place, _ in uses):
+            continue
+        for place, name in sorted(uses):
+            includer.add(unit, spelled, place, None)
+            unit.document.note(place, Why(family, name, f"{name} now comes from {base}"))
+
+
+def supply_cccl(tree: Tree, includer: Includer) -> None:
+    demand = _demand(tree, "cccl")
+    if demand.uses:
+        header = _write_header(tree, "cccl", demand.pieces, list(demand.uses))
+        _include_for_uses(tree, includer, "cccl", header, demand)
+
+
+def _lost_thc_includes(tree: Tree, unit: Unit) -> list[Include]:
+    return [
+        include
+        for include, own in tree.included_by(unit)
+        if not own
+        and re.fullmatch(table("mends/headers")["thc"], include.path)
+        and unit.passes_at(include.span.start)
+        and tree.target.has_header(include.path) is False
+        and not successor(tree.target, include.path)
+    ]
+
+
+def supply_thc(tree: Tree, includer: Includer) -> None:
+    demand = _demand(tree, "thc")
+    lost = {unit: found for unit in tree.cxx_units() if (found := _lost_thc_includes(tree, unit))}
+    if not lost and not demand.uses:
+        return
+    header = _write_header(tree, "thc", demand.pieces, [*lost, *demand.uses])
+    for unit, includes in lost.items():
+        spelled = _spelled_for(unit, header)
+        for include in includes:
+            why = Why(
+                "thc", include.path, f"<{include.path}> is gone; {posixpath.basename(header)} stands in"
+            )
+            directive = include.directive
+            if includer.covers(unit, spelled, directive.start):
+                unit.document.replace(Span(directive.start, directive.end), "", why)
+            else:
+                unit.document.replace(include.span, spelled, why)
+                includer.note(unit, spelled, directive.end)
+    _include_for_uses(tree, includer, "thc", header, demand)
+    if "THCState" in demand.pieces:
+        _define_states(tree)
+
+
+def _define_states(tree: Tree) -> None:
+    """`extern THCState *state;` named a variable in torch's library, and would now fail the import."""
+    declared: list[tuple[Unit, Span, Span, str]] = []
+    defined = set()
+    for unit in tree.cxx_units():
+        for code, at in unit.uses(frozenset(["THCState"])):
+            first = at - 1 - (code[at - 1] == "struct")
+            if found := _STATE_DECLARATION.fullmatch(code.spelling(range(max(0, first), at + 4))):
+                ends = span_of(code, range(first, first + 1)), span_of(code, range(at + 3, at + 4))
+                declared.append((unit, *ends, found[1]))
+            elif code[at + 3] in ("=", ";") and code.parent[at] == -1 and code[first] != "static":
+                defined.add(code[at + 2])
+    for unit, keyword, semicolon, name in declared:
+        if name in defined:
+            continue
+        why = Why("thc", "THCState", f"torch no longer defines `{name}`, and nothing needs it to be set")
+        together = sum(
+            other in tree.visible(unit) and other_name == name for other, _, _, other_name in declared
+        )
+        if together > 1:
+            guard = f"EXTSMITH_THC_HAS_{name}"
+            unit.document.insert_lines(keyword.start, f"#ifndef {guard}\n#define {guard}", None)
+            unit.document.append_lines(semicolon.end, "#endif")
+        unit.document.replace(keyword, "static", why)
+        unit.document.insert(semicolon.start, " = nullptr", None)

@@ -1,0 +1,111 @@
+"""AT_DISPATCH on `tensor.type()`, which no longer converts to a ScalarType."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from extsmith.mend.cxx.lexer import Stream, is_name
+from extsmith.mend.cxx.patterns import span_of
+from extsmith.mend.cxx.tree import Tree
+from extsmith.mend.cxx.unit import Unit
+from extsmith.mend.draft import Why
+
+_CONVERSION = {
+    "gone": "2.6",
+    "deprecated": "1.2",
+    "shown_by": ("ATen/Dispatch.h", r"scalar_type\(\s*const (at::)?(DeprecatedTypeProperties|Type)\b"),
+}
+_WHY = Why("dispatch", "Tensor::type", "dispatch takes .scalar_type(), not .type()")
+_TYPE_CLASSES = ("DeprecatedTypeProperties", "Type")
+_Wrappers = dict[str, set[int]]  # the project's macros, and which arguments they hand on as the type
+
+
+def _is_dispatch(word: str) -> bool:
+    return word.startswith("AT_DISPATCH_") and not word.startswith("AT_DISPATCH_CASE")
+
+
+def _type_arguments(stream: Stream, at: int, wrappers: _Wrappers) -> list[range]:
+    if stream[at + 1] != "(":
+        return []
+    arguments = stream.arguments(at + 1)
+    if stream[at] in wrappers:
+        return [arguments[number] for number in wrappers[stream[at]] if number < len(arguments)]
+    if stream[at] == "scalar_type":
+        return arguments if stream.spelling(range(max(0, at - 2), at)) == "detail::" else []
+    extra = stream[at].rpartition("_AND")[2]  # AND2 has two types before the one dispatched on
+    number = int(extra or 1) if "_AND" in stream[at] and (not extra or extra.isdecimal()) else 0
+    return arguments[number : number + 1]
+
+
+def _bare(stream: Stream, stretch: range) -> range:
+    while stream[stretch.start] == "(" and stream.partner.get(stretch.start) == stretch.stop - 1:
+        stretch = range(stretch.start + 1, stretch.stop - 1)
+    return stretch
+
+
+def _ends_in_type(stream: Stream, stretch: range) -> bool:
+    return stream.spelling(stretch[-4:]) in (".type()", "->type()")
+
+
+def _wrappers(tree: Tree) -> _Wrappers:
+    bodies = [body for unit in tree.units for body in unit.macro_bodies if body.parameters]
+    wrappers: _Wrappers = defaultdict(set)
+    size = -1
+    while size != (size := sum(map(len, wrappers.values()))):
+        for body in bodies:
+            for at, word in enumerate(body.texts):
+                if body.macro and (_is_dispatch(word) or word == "scalar_type" or word in wrappers):
+                    for argument in _type_arguments(body, at, wrappers):
+                        name = _alias_of(body, body.spelling(_bare(body, argument)))
+                        if name in body.parameters:
+                            wrappers[body.macro].add(body.parameters.index(name))
+    return wrappers
+
+
+def _alias_of(body: Stream, name: str) -> str:
+    """Sees through `const auto& the_type = TYPE;`."""
+    copies = (at for at, word in enumerate(body.texts) if word == name and body[at + 1] == "=")
+    return next((body[at + 2] for at in copies if body[at + 3] == ";"), name)
+
+
+def _holds_a_type(stream: Stream, at: int) -> bool:
+    """Whether the nearest declaration of the variable at `at` makes it what .type() returns."""
+    for before in range(at - 1, 0, -1):
+        if stream[before] == stream[at]:
+            kind = stream[before - 2] if stream[before - 1] == "&" else stream[before - 1]
+            if kind == "auto" and stream[before + 1] == "=" and ";" in stream.texts[before:at]:
+                end = stream.texts.index(";", before)
+                return _ends_in_type(stream, range(before, end)) and "device" not in stream.texts[before:end]
+            if is_name(kind) and kind != "return":
+                return kind in _TYPE_CLASSES
+    return False
+
+
+def _is_a_tensor(tree: Tree, unit: Unit, stream: Stream, name: str) -> bool:
+    """Any object is, unless the project has a type() of its own."""
+    if not any(other.declares("type") for other in tree.visible(unit)):
+        return True
+    kinds = (
+        stream[at - 1 - (stream[at - 1] in ("&", "*"))] for at, t in enumerate(stream.texts) if t == name
+    )
+    return any(kind in ("Tensor", "Variable") for kind in kinds)
+
+
+def dispatch_on_scalar_type(tree: Tree) -> None:
+    if not tree.target.has_lost(_CONVERSION, _WHY.name):
+        return
+    wrappers = _wrappers(tree)
+    for unit in tree.units:
+        if unit.words.isdisjoint(("type", *_TYPE_CLASSES)):
+            continue
+        for stream, at in unit.uses(lambda w: _is_dispatch(w) or w in wrappers or w == "scalar_type"):
+            if _is_dispatch(stream[at]) and stream[at] not in wrappers and tree.defines(unit, stream[at]):
+                continue
+            for given in _type_arguments(stream, at, wrappers):
+                argument = _bare(stream, given)
+                if _ends_in_type(stream, argument) and _is_a_tensor(
+                    tree, unit, stream, stream[argument.stop - 5]
+                ):
+                    unit.document.replace(span_of(stream, argument[-3:-2]), "scalar_type", _WHY)
+                elif len(argument) == 1 and _holds_a_type(stream, argument.start):
+                    unit.document.insert(stream.tokens[argument.start].end, ".scalarType()", _WHY)

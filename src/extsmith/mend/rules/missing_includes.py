@@ -1,0 +1,181 @@
+"""Headers of the standard library and of Thrust that used to come along with others."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from extsmith.knowledge import api
+from extsmith.knowledge.files import table
+from extsmith.mend.cxx.including import Includer
+from extsmith.mend.cxx.lexer import Stream
+from extsmith.mend.cxx.patterns import written_scope
+from extsmith.mend.cxx.tree import Tree
+from extsmith.mend.cxx.unit import Unit
+from extsmith.mend.draft import Why
+from extsmith.store.processes import ask
+
+_FIXED_WIDTH = re.compile(r"u?int(8|16|32|64|ptr|max)_t")
+_WITH_NVCC = ("cmath", "cstdlib", "ctime", "new", "utility", "stdio.h")
+_KNOWN_SMALL = re.compile(r"cuda_runtime(_api)?\.h|device_launch_parameters\.h|omp\.h")
+_C_HEADER = re.compile(r"(assert|ctype|errno|float|inttypes|limits|math|std\w+|string|time)\.h")
+_MOST_QUESTIONS = 24  # to the compiler, at about a third of a second each
+_Seen = frozenset[str]
+
+
+def _standard(header: str) -> bool:
+    return bool(api.std_header(header) or _C_HEADER.fullmatch(header))
+
+
+def _stretches(tree: Tree, root: Unit) -> Iterator[tuple[Unit, int, _Seen]]:
+    """In the compiler's order: each file up to an offset, with the standard headers included before there.
+
+    It ends at the first header from elsewhere, such as torch's, which may bring anything.
+    """
+    seen = set(_WITH_NVCC if root.name.endswith(".cu") else ())
+    entered, stack = {root}, [(root, iter(tree.included_by(root)))]
+    while stack:
+        unit, includes = stack[-1]
+        include, own = next(includes, (None, None))
+        yield unit, include.directive.start if include else len(unit.text), frozenset(seen)
+        if not include:
+            stack.pop()
+        elif own and own not in entered:
+            entered.add(own)
+            stack.append((own, iter(tree.included_by(own))))
+        elif not own and _standard(include.path):
+            seen.add(include.path)
+        elif not own and not _KNOWN_SMALL.fullmatch(include.path):
+            return
+
+
+class _Standard:
+    def __init__(self, tree: Tree, includer: Includer) -> None:
+        self.tree = tree
+        self.includer = includer
+        gcc = (tree.target.gcc or (0,))[0]
+        self.suspects = {name for name, since in table("mends/headers")["standard"].items() if gcc >= since}
+        self._uses: dict[Unit, list[tuple[int, str, str]]] = {}
+        self._answers: dict[tuple[_Seen, str], bool] = {}
+        self._header_of = cache(self._look_up)
+
+    def _look_up(self, name: str) -> str | None:
+        feature = api.std_name(name)
+        return feature.header if feature and feature.header in self.suspects else None
+
+    def uses(self, unit: Unit) -> list[tuple[int, str, str]]:
+        """The place, spelling and header of the first use of each name. Macros may be used anywhere."""
+        if unit not in self._uses:
+            candidates = {
+                *re.findall(r"\bstd\s*::\s*(\w+)", unit.text),
+                *filter(_FIXED_WIDTH.fullmatch, unit.words),
+            }
+            first: dict[str, tuple[int, str, str]] = {}
+            for stream, at in unit.uses(frozenset(filter(self._header_of, candidates))):
+                if (spelling := self._spelling(unit, stream, at)) and not stream.macro:
+                    first.setdefault(
+                        spelling, (stream.tokens[at].start, spelling, self._header_of(stream[at]) or "")
+                    )
+            self._uses[unit] = list(first.values())
+        return self._uses[unit]
+
+    def _spelling(self, unit: Unit, stream: Stream, at: int) -> str | None:
+        scope = written_scope(stream, at)[0]
+        if scope == ["std"]:
+            return f"std::{stream[at]}"
+        is_global = (
+            not scope and _FIXED_WIDTH.fullmatch(stream[at]) and not self.tree.defines(unit, stream[at])
+        )
+        return f"::{stream[at]}" if is_global else None
+
+    def lacking(self, seen: _Seen, names: list[str]) -> list[str]:
+        compiler = self.tree.target.compiler
+        unasked = [name for name in names if (seen, name) not in self._answers]
+        if unasked and compiler and len({key[0] for key in self._answers}) < _MOST_QUESTIONS:
+            self._answers |= {(seen, name): lacks for name, lacks in _ask(compiler, seen, unasked).items()}
+        return [name for name in names if self._answers.get((seen, name), not compiler)]
+
+    def mend(self, root: Unit) -> None:
+        added: set[str] = set()
+        reached: dict[Unit, int] = defaultdict(int)
+        for unit, end, before in _stretches(self.tree, root):
+            start, reached[unit] = reached[unit], end
+            if not unit.text[start:end].strip():
+                continue
+            seen = before | added
+            doubtful = {
+                name: (place, header)
+                for place, name, header in self.uses(unit)
+                if start <= place < end and seen.isdisjoint((header, f"{header[1:]}.h"))
+            }
+            for name in self.lacking(seen, list(doubtful)):
+                place, header = doubtful[name]
+                plain = name.removeprefix("::")
+                why = Why(
+                    "standard-headers", plain, f"{plain} needs <{header}>, which no longer comes by accident"
+                )
+                self.includer.add(unit, f"<{header}>", place, None)
+                unit.document.note(place, why)
+                added.add(header)
+
+
+def _ask(compiler: Path, headers: _Seen, names: list[str]) -> dict[str, bool]:
+    """Whether each name is undeclared after these headers."""
+    lines = [f"#if __has_include(<{header}>)\n#include <{header}>\n#endif" for header in sorted(headers)]
+    lines += [
+        '#line 1 "names"',
+        *(f"namespace n{number} {{ using {name}; }}" for number, name in enumerate(names)),
+    ]
+    answer = ask([compiler, "-std=gnu++17", "-fsyntax-only", "-xc++", "-"], stdin="\n".join(lines) + "\n")
+    failed = set(map(int, re.findall(r"^names:(\d+):", answer.errors, re.MULTILINE)))
+    return {name: number in failed for number, name in enumerate(names, 1)}
+
+
+def add_standard_headers(tree: Tree, includer: Includer) -> None:
+    standard = _Standard(tree, includer)
+    for root in tree.roots if standard.suspects else ():
+        if not root.name.endswith(".c"):
+            standard.mend(root)
+
+
+@cache
+def _thrust_includes(folder: Path, header: str) -> list[str]:
+    for file in (folder / header, folder / "cccl" / header):
+        if file.is_file():
+            return re.findall(
+                r"^#\s*include <((?:thrust|cub)/[^>]+)>", file.read_text(errors="replace"), re.M
+            )
+    return []
+
+
+def _thrust_closure(folder: Path, headers: set[str]) -> set[str]:
+    found, waiting = set(headers), list(headers)
+    while waiting:
+        fresh = set(_thrust_includes(folder, waiting.pop())) - found
+        found |= fresh
+        waiting += fresh
+    return found
+
+
+def add_thrust_headers(tree: Tree, includer: Includer) -> None:
+    folder = tree.target.cuda_include
+    if not folder or not tree.target.reaches("cuda", "11.6"):
+        return
+    header_of = {name: header for header, names in table("mends/headers")["thrust"].items() for name in names}
+    for unit in (unit for unit in tree.units if "thrust" in unit.words):
+        included = _thrust_closure(folder, tree.outside_headers(tree.visible(unit)))
+        for stream, at in unit.uses(frozenset(name for name in header_of if header_of[name] not in included)):
+            scope, name, place = (
+                written_scope(stream, at)[0],
+                f"thrust::{stream[at]}",
+                stream.tokens[at].start,
+            )
+            if scope == ["thrust"]:
+                header = header_of[stream[at]]
+                includer.add(unit, f"<{header}>", place, None)
+                unit.document.note(
+                    place, Why("cccl", name, f"{name} needs <{header}>, which no longer comes by accident")
+                )

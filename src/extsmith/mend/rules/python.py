@@ -1,0 +1,248 @@
+"""The Python beside the extension: names that torch, NumPy, setuptools and Python have dropped."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from extsmith.knowledge.files import table
+from extsmith.mend.draft import Document, Draft, Why
+from extsmith.mend.files import Files
+from extsmith.mend.python_source import PythonSource
+from extsmith.mend.rows import expanded
+from extsmith.mend.target import Row, Target, release_before
+from extsmith.model.mends import Leftover
+from extsmith.model.version import Version, version
+
+_CODES = {
+    "torch": "torch-too-new",
+    "python": "python-version-unsupported",
+    "setuptools": "python-dependency-missing",
+}
+_AUTOGRAD_BASES = re.compile(r"torch\.autograd(\.function)?\.(Inplace)?Function")
+
+
+def _lost_names(target: Target) -> dict[str, Row]:
+    found: dict[str, Row] = {}
+    for group in table("mends/python")["rename"]:
+        for row in expanded(group["names"]):
+            is_back = "back" in row and target.reaches(group["library"], row["back"])
+            usable = "python" not in group or target.reaches("python", group["python"])
+            if target.reaches(group["library"], row["gone"]) and usable and not is_back:
+                found[f"{group['module']}.{row['old']}"] = {**row, "rule": group["rule"]}
+    return found
+
+
+def _last_with(library: str, gone: str) -> tuple[tuple[str, Version], ...]:
+    first = version(gone)
+    if library == "python":
+        return (("python", (first[0], first[1] - 1)),)
+    return (("torch", release_before("torch", first)),) if library == "torch" else ()
+
+
+def _why(name: str, row: Row) -> Why:
+    return Why(row["rule"], name, f"{name} is now {row['new']}")
+
+
+class _File:
+    def __init__(self, source: PythonSource, lost: dict[str, Row], modules: dict[str, Row]) -> None:
+        self.source = source
+        self.document = source.document
+        self.modules = modules
+        self.lost = {
+            name: row for name, row in lost.items() if "only" not in row or self._reads_only(name, row)
+        }
+        for name, row in list(self.lost.items()):
+            partner = f"{name.rpartition('.')[0]}.{row.get('with')}"
+            if "with" in row and (partner not in self.lost or not any(self._uses(partner))):
+                del self.lost[name]
+        self.mended: set[ast.AST] = set()
+        self.imports_added: set[tuple[ast.AST, str]] = set()
+
+    def _uses(self, name: str) -> Iterator[ast.AST]:
+        last = name.rpartition(".")[2]
+        nodes = self.source.parent if last in self.document.text else ()
+        return (node for node in nodes if self.source.meaning(node) == name)
+
+    def _reads_only(self, name: str, row: Row) -> bool:
+        calls = (self.source.parent[node] for node in self._uses(name))
+        return all(getattr(self.source.parent.get(call), "attr", None) == row["only"] for call in calls)
+
+    def mend(self) -> None:
+        nodes = list(self.source.parent)
+        for node in nodes:
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
+                self._attribute(node)
+        for node in nodes:
+            if isinstance(node, ast.ImportFrom | ast.Import) and not self.source.is_guarded(node):
+                self._import(node)
+
+    def _attribute(self, node: ast.Attribute) -> None:
+        name = self.source.meaning(node) or ""
+        row = self.lost.get(name)
+        if not row or self.source.is_guarded(node):
+            return
+        new, needs = row["new"], row.get("imports")
+        module = name.rpartition(".")[0]
+        if f"{module}." in new:
+            new = new.replace(f"{module}.", f"{ast.unparse(node.value)}.")
+        elif new in self.source.assigned or new in self.source.imported:
+            new, needs = (new, needs) if needs else (f"builtins.{new}", "builtins")
+        if needs:
+            self._add_import(node, needs)
+        self.mended.add(node.value)
+        self.document.replace(self.source.span(node), new, _why(name, row))
+
+    def _add_import(self, user: ast.expr, module: str) -> None:
+        """At the top of the file's own imports, which is past its docstring and `from __future__`."""
+        body = self.source.module.body
+        plain = (
+            a
+            for node in body
+            if isinstance(node, ast.Import) and node.lineno < user.lineno
+            for a in node.names
+        )
+        if any(alias.name == module and not alias.asname for alias in plain):
+            return
+        code = (s for s in body if not isinstance(s, ast.Expr) or not isinstance(s.value, ast.Constant))
+        first = next(s for s in code if getattr(s, "module", None) != "__future__")
+        if (first, module) not in self.imports_added:
+            self.imports_added.add((first, module))
+            line = min((one.lineno for one in getattr(first, "decorator_list", ())), default=0)
+            place = self.document.start_of_line(line) if line else self.source.span(first).start
+            self.document.insert(place, f"import {module}\n", None)
+
+    def _binding(self, local: str, row: Row) -> list[str]:
+        """The statements that give `local` the new meaning."""
+        new: str = row["new"]
+        module, dot, last = new.rpartition(".")
+        if dot and last.isidentifier():
+            return [f"from {module} import {last}" + f" as {local}" * (local != last)]
+        if row.get("imports") == new:
+            return [f"import {new}" + f" as {local}" * (local != new)]
+        return [*(f"import {name}" for name in re.findall(r"(\w+)\.", new)), f"{local} = {new}"]
+
+    def _is_unused_now(self, module: str) -> bool:
+        uses = list(self._uses(module))
+        return module in self.modules and bool(uses or "." in module) and self.mended.issuperset(uses)
+
+    def _import(self, node: ast.Import | ast.ImportFrom) -> None:
+        origin = f"{'.' * node.level}{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        kept, statements, whys = [], [], []
+        for alias in node.names:
+            name = origin + alias.name
+            if origin and name in self.lost:
+                statements += self._binding(alias.asname or alias.name, self.lost[name])
+                whys.append(_why(name, self.lost[name]))
+            elif self._is_unused_now(name):
+                statements += (
+                    [f"import {name.partition('.')[0]}"] if "." in alias.name and not alias.asname else []
+                )
+                whys.append(Why("python-imports", name, f"{name} is gone, and is no longer needed"))
+            else:
+                kept.append(ast.unparse(alias))
+                continue
+            self.mended.add(alias)
+        if whys:
+            head = f"from {origin[:-1]} import " if origin else "import "
+            statements = [head + ", ".join(kept)] * bool(kept) + statements
+            text = self.source.separator_after(node).join(statements) or "pass"
+            span = self.source.span(node)
+            self.document.replace(span, text.encode(self.source.encoding).decode("latin-1"), whys[0])
+            for why in whys[1:]:
+                self.document.note(span.start, why)
+
+    def lost_imports(self) -> Iterator[Leftover]:
+        for node in self.source.parent:
+            if not isinstance(node, ast.Import | ast.ImportFrom) or self.source.is_guarded(node):
+                continue
+            origin = f"{'.' * node.level}{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for name in (origin + alias.name for alias in node.names if alias not in self.mended):
+                for module, row in self.modules.items():
+                    if f"{name}.".startswith(f"{module}."):
+                        yield Leftover(
+                            file=self.document.name,
+                            line=node.lineno,
+                            name=module,
+                            code=_CODES[row["library"]],
+                            summary=f"{module} was removed in {row['library']} {row['gone']}, so this import fails",
+                            blocking=False,
+                            advice=row["advice"],
+                            at_most=_last_with(row["library"], row["gone"]),
+                        )
+
+
+def _old_autograd_functions(source: PythonSource, gone: str) -> Iterator[Leftover]:
+    for node in source.parent:
+        if not isinstance(node, ast.ClassDef) or source.is_guarded(node):
+            continue
+        methods = {one.name: one for one in node.body if isinstance(one, ast.FunctionDef)}
+        forward = methods.get("forward")
+        if not forward or not any(
+            _AUTOGRAD_BASES.fullmatch(source.meaning(base) or "") for base in node.bases
+        ):
+            continue
+        is_static = any(ast.unparse(one) in ("staticmethod", "classmethod") for one in forward.decorator_list)
+        # Without the decorator it still works through apply(), as long as no instance is made.
+        only_applied = "__init__" not in methods and re.search(
+            rf"\b{node.name}\.apply\b", source.document.text
+        )
+        if not is_static and not only_applied:
+            yield Leftover(
+                file=source.document.name,
+                line=node.lineno,
+                name=node.name,
+                code="torch-too-new",
+                summary=f"{node.name} is an old-style autograd Function, which raises when called since torch {gone}",
+                blocking=False,
+                advice=f"make forward and backward static methods that take ctx, and call {node.name}.apply",
+                at_most=_last_with("torch", gone),
+            )
+
+
+def _patched_in(documents: list[Document], name: str) -> bool:
+    """Whether the project puts the name back itself: `np.int = int`."""
+    assignment = re.compile(
+        rf"^[ \t]*(np|numpy|collections|time|fractions)\.{name.rpartition('.')[2]}[ \t]*=[^=]", re.M
+    )
+    return any(assignment.search(document.text) for document in documents)
+
+
+def mend_python(draft: Draft, files: Files, target: Target) -> None:
+    rows = table("mends/python")
+    lost = _lost_names(target)
+    modules = {
+        name: row for name, row in rows["modules"].items() if target.reaches(row["library"], row["gone"])
+    }
+    modules = {
+        name: row
+        for name, row in modules.items()
+        if not any(f"/{n}".endswith(f"/{name}.py") for n in files.all)
+    }
+    documents = list(filter(None, map(draft.document, files.python)))
+    old_autograd = target.reaches("torch", rows["autograd"]["gone"])
+    for document in documents:
+        words = set(re.findall(r"\w+", document.text))
+        here = {name: row for name, row in lost.items() if words.issuperset(name.split("."))}
+        has_modules = any(words.issuperset(name.split(".")) for name in modules)
+        has_functions = old_autograd and {"autograd", "forward"} <= words
+        if not (here or has_modules or has_functions) or not (source := PythonSource.parse(document)):
+            continue
+        is_script = document.name == files.name_of(
+            files.project / "setup.py"
+        )  # which gets an older setuptools
+        meant = {source.meaning(node) for node in source.parent} | set(source.imported.values())
+        here = {name: row for name, row in here.items() if name in meant and not _patched_in(documents, name)}
+        file = _File(
+            source,
+            {name: row for name, row in here.items() if not (is_script and name.startswith("pkg_resources"))},
+            {
+                name: row
+                for name, row in modules.items()
+                if not (is_script and row["library"] == "setuptools")
+            },
+        )
+        file.mend()
+        draft.remaining += file.lost_imports()
+        draft.remaining += _old_autograd_functions(source, rows["autograd"]["gone"]) if has_functions else ()

@@ -1,0 +1,110 @@
+"""Renames and reshaped calls, from rewrites.toml."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache, partial
+
+from extsmith.knowledge.files import table
+from extsmith.mend.cxx.including import Includer
+from extsmith.mend.cxx.lexer import Stream
+from extsmith.mend.cxx.patterns import Match, Pattern
+from extsmith.mend.cxx.tree import Tree
+from extsmith.mend.cxx.unit import Unit
+from extsmith.mend.draft import Why
+from extsmith.mend.rows import expanded
+from extsmith.mend.target import Row
+
+_TORCH_HEADER = re.compile(r"(torch|ATen|c10|THC?)/")
+
+
+@dataclass(frozen=True)
+class _Rewrite:
+    pattern: Pattern
+    row: Row
+    why: Why
+
+
+@cache
+def _rewrites() -> dict[str, list[_Rewrite]]:
+    found = defaultdict(list)
+    for rule, rows in table("mends/rewrites").items():
+        for row in expanded(rows):
+            old, new = (re.sub(r"\$scope::|\$|^::", "", row[key]) for key in ("old", "new"))
+            why = Why(rule, row.get("name", row["old"]), row.get("why", f"{old} is now {new}"))
+            pattern = Pattern(row["old"])
+            found[pattern.anchor].append(_Rewrite(pattern, row, why))
+    return dict(found)
+
+
+def means_the_library(tree: Tree, unit: Unit, name: str, scope: list[str], written: bool) -> bool:
+    """Whether a name is not the project's own. A qualified one is only if it adds to that namespace."""
+    if (scope[0] if scope else name.partition("_")[0]) in tree.vendored_in_use:
+        return False
+    if not (scope and written):
+        return not tree.defines(unit, name)
+    opened = re.compile(rf"\bnamespace\s+(\w+::)*{scope[-1]}\s*{{")
+    return not any(other.declares(name) and opened.search(other.text) for other in tree.visible(unit))
+
+
+def _applies(tree: Tree, unit: Unit, rewrite: _Rewrite, stream: Stream, match: Match) -> bool:
+    row, pattern = rewrite.row, rewrite.pattern
+    if "unless_defined" in row and any(one.declares(row["unless_defined"]) for one in tree.visible(unit)):
+        return False
+    if "unless_included" in row:
+        # Such names are common, and only torch's own are meant.
+        headers = tree.outside_headers(tree.visible(unit))
+        if any(re.search(row["unless_included"], header) for header in headers):
+            return False
+        if not any(map(_TORCH_HEADER.match, headers)):
+            return False
+    if row.get("as_value"):
+        before = [token.text for token in stream.tokens if token.start < match.span.start][-1:]
+        return before in (["="], ["("], [","], ["return"])
+    if stream.macro and stream.macro in re.findall(r"\w+", row["new"])[:1]:
+        return False  # a fallback for older releases, which would come to name itself
+    return bool(pattern.lead) or means_the_library(
+        tree, unit, pattern.anchor, pattern.scope, bool(match.scope)
+    )
+
+
+def rewrite_tokens(tree: Tree, includer: Includer) -> None:
+    @cache
+    def is_lost(anchor: str, number: int) -> bool:
+        rewrite = _rewrites()[anchor][number]
+        return tree.target.has_lost(rewrite.row, rewrite.why.name)
+
+    for unit in tree.units:
+        wanted = {
+            anchor: found
+            for anchor in unit.words & _rewrites().keys()
+            if (
+                found := [
+                    rewrite
+                    for number, rewrite in enumerate(_rewrites()[anchor])
+                    if rewrite.pattern.words <= unit.words
+                    and (not rewrite.pattern.scope or _may_name(tree, unit, rewrite.pattern))
+                    and is_lost(anchor, number)
+                ]
+            )
+        }
+        used = cache(partial(tree.namespaces_used, unit))
+        for stream, at in unit.uses(frozenset(wanted)):
+            for rewrite in wanted[stream[at]]:
+                match = rewrite.pattern.match(stream, at, used)
+                if match and _applies(tree, unit, rewrite, stream, match):
+                    unit.document.replace(match.span, match.fill(rewrite.row["new"]), rewrite.why)
+                    if "include" in rewrite.row:
+                        includer.add(unit, f"<{rewrite.row['include']}>", match.span.start, None)
+                    break
+
+
+def _may_name(tree: Tree, unit: Unit, pattern: Pattern) -> bool:
+    """Saves reading the many files that have a `get` or `Max` and nothing to do with the library."""
+    return not unit.words.isdisjoint(pattern.scope_words) or any(
+        f"using namespace {word}" in other.text
+        for other in tree.visible(unit)
+        for word in pattern.scope_words
+    )
