@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from extsmith.build.first_use import compiling_at_first_use, noted_projects, with_their_needs
@@ -56,6 +56,11 @@ def check_machine(settings: Settings, *, test: bool) -> Checkup:
         )
         if testing and any(each.noted.note.self_test for each in projects):
             checkup = with_self_tests(checkup, projects, settings)
+    if settings.shared_cache or settings.workers:
+        from extsmith.build.team.checkup import check_team
+
+        connections = check_team(settings, machine, checkup.toolchain)
+        checkup = replace(checkup, connections=tuple(map(asdict, connections)))
     return checkup
 
 

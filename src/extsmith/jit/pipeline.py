@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import errno
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from extsmith.compile.slots import jobs_for
@@ -52,12 +53,26 @@ def _build(order: Order, choice: Choice, entry: Path) -> Product:
         with open_workshop(order, choice, jobs) as workshop:
             return LibraryMaker(order, choice, workshop).make(entry)
 
-    try:
-        return attempt(choice, order.settings.jobs or jobs_for(usable_cores(), usable_memory()))
-    except StepError as failure:
-        from extsmith.jit.failure import mend
+    with _job_limit(order) as jobs:
+        try:
+            return attempt(choice, jobs)
+        except StepError as failure:
+            from extsmith.jit.failure import mend
 
-        return mend(order, failure, attempt)
+            return mend(order, failure, attempt)
+
+
+@contextmanager
+def _job_limit(order: Order) -> Iterator[int]:
+    """Connects to the team's cache and workers meanwhile, if there are any."""
+    settings, here = order.settings, jobs_for(usable_cores(), usable_memory())
+    if not settings.shared_cache and not settings.workers:
+        yield settings.jobs or here
+        return
+    from extsmith.build.team.session import Team
+
+    with Team(settings, order.cache, order.progress) as team:
+        yield team.jobs(here)
 
 
 def _without_writing(order: Order) -> Product | None:
