@@ -36,6 +36,7 @@ _RUN_IN_SITE = (
     "import site, sys; sys.path.insert(0, sys.argv[1]); site.addsitedir(sys.argv.pop(1)); "
     "exec(sys.argv.pop(1), {})"
 )
+_USUAL_REASON = r"(?i).*(\bskip(ping|ped)? |\[warning\]|^warning:).*"
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -131,13 +132,13 @@ def _check_asked_for(
         by_option = is_on(switch, {}, config_settings)
         how = switch.option if by_option else f"{switch.variable}={os.environ.get(switch.variable or '')}"
         op = (switch.library or "").strip("*")
-        reasons = _reasons(product.log, noted.note.skipped or r"(?i).*\b(skip|warning).*")
+        reasons = _reasons(product.log, noted.note.skipped or _USUAL_REASON)
         raise BlockedError(
             "extension-not-built",
             f"{how} asks for {op or 'compiled ops'}, but the build of {name} "
             + ("skipped it" if op else "made no library"),
             Fix(f"Give it what its log asks for, or leave {how} out"),
-            evidence=tuple(([line for line in reasons if op in line] or reasons)[-4:]),
+            evidence=tuple(line for line in reasons if op.partition("*")[0] in line)[-4:],
             log=product.log,
         )
     if any(not switch.library for switch in noted.asked):

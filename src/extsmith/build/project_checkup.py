@@ -67,7 +67,7 @@ def check_project(project: InstalledProject, machine: Environment, settings: Set
     return ProjectCheckup(
         name=note.name,
         version=project.version,
-        first_use=note.first_use,
+        first_use=bool(note.first_use),
         toolchain=toolchain,
         remarks=tuple(remarks),
     )

@@ -24,9 +24,9 @@ class Note:
     name: str
     versions: str = ""  # a PEP 440 specifier
     source: str = ""
-    first_use: bool = False
-    kernels_on_request: bool = False
-    any_toolkit: bool = False
+    first_use: bool | None = None
+    kernels_on_request: bool | None = None
+    any_toolkit: bool | None = None
     tools: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()
     at_least: tuple[tuple[str, Version], ...] = ()

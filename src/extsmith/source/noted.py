@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
+from typing import TypeVar
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -20,6 +21,7 @@ from extsmith.source.scripts import text_of
 from extsmith.store.notes import load_notes
 from extsmith.store.settings import Settings
 
+_T = TypeVar("_T")
 _OFF = ("", "0", "false", "no", "off")
 _NEWEST = Version("9999!0")
 
@@ -42,7 +44,7 @@ class Noted:
 
     @property
     def without_kernels(self) -> bool:
-        return self.note.kernels_on_request and not any(switch.gpu for switch in self.asked)
+        return bool(self.note.kernels_on_request) and not any(switch.gpu for switch in self.asked)
 
     @property
     def _possible(self) -> tuple[Switch, ...]:
@@ -63,22 +65,26 @@ def _union(*groups: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(each for group in groups for each in group))
 
 
+def _latest(earlier: _T | None, later: _T | None) -> _T | None:
+    return earlier if later is None else later
+
+
 def _merged(earlier: Note, later: Note) -> Note:
     switches = {each.variable or each.option: each for each in earlier.switches + later.switches}
     requires = {re.split(r"[^\w.-]", each)[0].lower(): each for each in earlier.requires + later.requires}
     return replace(
         later,
-        first_use=earlier.first_use or later.first_use,
-        kernels_on_request=earlier.kernels_on_request or later.kernels_on_request,
-        any_toolkit=earlier.any_toolkit or later.any_toolkit,
+        first_use=_latest(earlier.first_use, later.first_use),
+        kernels_on_request=_latest(earlier.kernels_on_request, later.kernels_on_request),
+        any_toolkit=_latest(earlier.any_toolkit, later.any_toolkit),
         tools=_union(earlier.tools, later.tools),
         programs=_union(earlier.programs, later.programs),
         at_least=tuple(dict(earlier.at_least + later.at_least).items()),
         at_most=tuple(dict(earlier.at_most + later.at_most).items()),
         variables=tuple(dict(earlier.variables + later.variables).items()),
         requires=tuple(requires.values()),
-        skipped=earlier.skipped if later.skipped is None else later.skipped,
-        self_test=earlier.self_test if later.self_test is None else later.self_test,
+        skipped=_latest(earlier.skipped, later.skipped),
+        self_test=_latest(earlier.self_test, later.self_test),
         cache_builds=_union(earlier.cache_builds, later.cache_builds),
         cache_modules=_union(earlier.cache_modules, later.cache_modules),
         switches=tuple(switches.values()),
