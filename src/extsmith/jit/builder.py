@@ -17,6 +17,7 @@ from typing import Any
 from extsmith.guest.jit.call import ANSWER_MARK
 from extsmith.guest.jit.entries import store_folder
 from extsmith.guest.jit.request import Request
+from extsmith.jit.hip import named_gfx
 from extsmith.jit.order import Order
 from extsmith.jit.pipeline import provide
 from extsmith.jit.steps import StepError
@@ -48,8 +49,10 @@ def _settings(message: dict[str, Any], request: Request) -> Settings:
         if nvcc := os.environ.get("PYTORCH_NVCC"):
             os.environ.setdefault("CUDACXX", nvcc)
     else:
-        os.environ.pop("TORCH_CUDA_ARCH_LIST", None)
+        for name in ("TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH"):
+            os.environ.pop(name, None)
     settings = load_settings({"python": message["python"], "verbose": message["verbose"] or None})
+    settings = replace(settings, gfx=tuple(sorted({*settings.gfx, *named_gfx(request)})))
     # The JIT keeps its own objects, and unlike ccache it notices a header that hides another.
     return replace(settings, cpu_only=False, no_object_cache=True)
 

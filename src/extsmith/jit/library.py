@@ -10,6 +10,7 @@ from pathlib import Path
 from extsmith.guest.jit.entries import Product, find, key_of
 from extsmith.jit.choice import Choice
 from extsmith.jit.commands import Commands
+from extsmith.jit.hip import HipCommands
 from extsmith.jit.inputs import Inputs, Survey, listed_in
 from extsmith.jit.local_types import headers_with_local_types
 from extsmith.jit.order import Order
@@ -37,7 +38,8 @@ class LibraryMaker:
         self.choice = choice
         self.workshop = workshop
         headers = headers_with_local_types(order) if order.request.local_types else None
-        self.commands = Commands(order.request, choice.variables, choice.stubs, headers)
+        kind = Commands if order.request.torch_hip_flags is None else HipCommands
+        self.commands = kind(order.request, choice.variables, choice.stubs, headers)
         installed = (*choice.installed, f"{order.store.root}/")
         self.survey = Survey(str(workshop.cwd), installed, order.request.variables)
         self._last_seen: dict[Path, object] = {}

@@ -39,7 +39,7 @@ def named_archs(flags: list[str]) -> list[Arch]:
 def needs_of(request: Request, job: Job) -> Needs:
     if not request.with_cuda:
         return Needs(compiles=True, uses_torch=True, cuda_toolkit=False, gpu_code=False)
-    if job.torch.variant != "cuda":
+    if job.torch.variant not in ("cuda", "rocm"):
         raise BlockedError(
             "torch-without-gpu-support",
             f"{request.name} is to be built with CUDA, but {job.torch} is not built for CUDA",
@@ -48,7 +48,7 @@ def needs_of(request: Request, job: Job) -> Needs:
     needs, notes = with_gpu_needs(ANY_EXTENSION, job.machine, job.settings)
     for note in notes:
         job.progress.note(note)
-    if named := named_archs(request.cuda_cflags):
+    if job.torch.variant == "cuda" and (named := named_archs(request.cuda_cflags)):
         toolkit = job.selector.preview(replace(needs, archs=needs.archs or tuple(named[-1:]))).toolkit
         known = {arch.capability for arch in known_archs(toolkit)} if toolkit else set()
         named = [arch for arch in named if arch.capability in known]
@@ -62,9 +62,9 @@ def needs_of(request: Request, job: Job) -> Needs:
 
 
 def toolchain_key(order: Order, toolchain: Toolchain) -> str:
-    programs = [identity(toolchain.compiler), identity(toolchain.toolkit)]
+    programs = [identity(toolchain.compiler), identity(toolchain.gpu_compiler)]
     shortcuts = [order.settings.plain, order.settings.audit]
-    return key_of([order.installs, programs, toolchain.archs, toolchain.static_libstdcxx, shortcuts])
+    return key_of([order.installs, programs, toolchain.targets, toolchain.static_libstdcxx, shortcuts])
 
 
 def programs_of(toolchain: Toolchain) -> list[Path]:
@@ -75,6 +75,8 @@ def programs_of(toolchain: Toolchain) -> list[Path]:
     programs = [compiler.path, *([behind] if behind.is_absolute() else [])]
     if toolkit and toolkit.path and toolkit.bin_dir:
         programs += [toolkit.path, toolkit.bin_dir / "nvcc"]
+    if (hip := toolchain.hip) and hip.include_dir:
+        programs += filter(None, [hip.path, hip.clang_path, hip.include_dir / "hip" / "hip_version.h"])
     return programs
 
 
@@ -86,5 +88,7 @@ def installed_folders(order: Order, kit: Kit) -> list[str]:
         own = [toolkit.include_dir, toolkit.bin_dir.parent / "targets", *toolkit.library_dirs]
         # Those of a system or of a conda environment hold other libraries too.
         folders += [each for each in own if each and not re.match(r"/usr/(include|lib)\b", str(each))]
+    if (hip := kit.toolchain.hip) and hip.include_dir:
+        folders.append(hip.include_dir / "hip")
     folders.append(request.python_include)
     return sorted({form(each) + os.sep for each in folders if each for form in (os.fspath, os.path.realpath)})

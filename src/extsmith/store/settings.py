@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from extsmith.guest.jit.trust import trusted
 from extsmith.knowledge import versions
 from extsmith.knowledge.files import parse_toml
 from extsmith.model.arch import Arch
@@ -166,10 +167,10 @@ def _checked(table: dict[str, Any], file: Path) -> dict[str, Any]:
 def cache_dir() -> Path:
     moved = os.environ.get("EXTSMITH_CACHE_DIR")
     if moved:
-        return Path(os.path.abspath(os.path.expanduser(moved)))
+        return Path(trusted(os.path.abspath(os.path.expanduser(moved))))
     import platformdirs
 
-    return platformdirs.user_cache_path("extsmith")
+    return Path(trusted(platformdirs.user_cache_dir("extsmith")))
 
 
 def load_settings(options: Mapping[str, object]) -> Settings:

@@ -18,11 +18,15 @@ _ORIGINAL = "_extsmith_original"
 def call(function: str, given: Sequence[Any], named: Dict[str, Any]) -> Any:
     """Does what torch's function of this name does."""
     torch = importlib.import_module("torch")
-    if sys.platform == "linux" and not getattr(torch.version, "hip", None):
+    if sys.platform == "linux":
         dialect = dialect_of(os.path.dirname(os.path.abspath(torch.__file__ or "")))
         arguments = dialect.bind(function, given, named)
         request = arguments and make_request(arguments, torch, dialect)
         if arguments and request and not any(file.endswith(".sycl") for file in request.files):
+            if request.with_cuda and request.torch_hip_flags is not None:
+                from .hip import translated
+
+                request = translated(request)
             return load_request(request, arguments["is_python_module"], bool(arguments["verbose"]), torch)
     own = getattr(importlib.import_module(_MODULE), function)
     return getattr(own, _ORIGINAL, own)(*given, **named)

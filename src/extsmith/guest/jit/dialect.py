@@ -58,9 +58,8 @@ class Dialect:
     def returns_library_path(self) -> bool:
         return "return filepath" in self.definition("_import_module_from_library")
 
-    @property
-    def nvcc_flags(self) -> Sequence[str]:
-        listed = re.search(r"\nCOMMON_NVCC_FLAGS = (\[.*?\])", self.source, re.DOTALL)
+    def flags_named(self, name: str) -> Sequence[str]:
+        listed = re.search(r"\n{} = (\[.*?\])".format(name), self.source, re.DOTALL)
         return list(ast.literal_eval(listed.group(1))) if listed else []
 
 

@@ -3,6 +3,7 @@
     choice-KEY                the toolchain chosen in one situation
     NAME-KEY/VARIANT/         a library, with the record of what its build read
     object-KEY/VARIANT/       the same for one compiled source
+    hipify-KEY/               a copy of some sources, translated to HIP
 
 KEY covers the commands. An entry has one VARIANT for each state of the user's files that was built.
 """
@@ -41,6 +42,10 @@ def cache_folder() -> str:
 def store_folder(request: Request) -> str:
     """A folder that the user named holds its own cache, to be kept, shared or deleted as with torch."""
     return os.path.join(request.directory, ".extsmith") if request.directory else cache_folder()
+
+
+def area_of(store: str) -> str:
+    return os.path.join(store, _AREA)
 
 
 def library_entry(request: Request, toolchain: str) -> str:

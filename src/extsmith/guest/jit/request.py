@@ -8,12 +8,14 @@ from typing import Any, Dict, List, NamedTuple, Optional
 from .dialect import Dialect
 
 CUDA_SUFFIXES = (".cu", ".cuh")
+HIP_SUFFIXES = (*CUDA_SUFFIXES, ".hip")
 # What changes a compile without being on its command line.
 _VARIABLES = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH"),
     *("COMPILER_PATH", "GCC_EXEC_PREFIX", "EXTSMITH_PLAIN", "EXTSMITH_AUDIT"),
 )
 _CUDA_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CUDA_INC_PATH", "CUDNN_HOME", "CUDNN_PATH")
+_HIP_VARIABLES = ("HIPCC_COMPILE_FLAGS_APPEND", "HIP_COMPILE_CXX_AS_HIP")
 
 
 class Request(NamedTuple):
@@ -31,10 +33,11 @@ class Request(NamedTuple):
     directory: Optional[str]  # where the user wants the build, if anywhere
     torch_root: str
     torch_macros: Dict[str, Any]  # how torch's own binaries were built
-    torch_nvcc_flags: List[str]
+    torch_nvcc_flags: List[str]  # or hipcc's
     python_include: str
     variables: Dict[str, str]
     processor: str
+    torch_hip_flags: Optional[List[str]] = None  # for every file. None unless torch is built for ROCm
     local_types: bool = False  # its pybind11 classes are to be its own, since an earlier version has them too
 
 
@@ -84,10 +87,11 @@ def _processor() -> str:
         return next((line for line in lines if line.startswith(("flags", "Features"))), os.uname().nodename)
 
 
-def _nvcc_flags(dialect: Dialect) -> List[str]:
-    """Programs edit torch's list, to get half operators back."""
-    imported = getattr(sys.modules.get("torch.utils.cpp_extension"), "COMMON_NVCC_FLAGS", None)
-    return list(dialect.nvcc_flags if imported is None else imported)
+def _common_flags(compiler: str, dialect: Dialect) -> List[str]:
+    """Programs edit torch's lists, to get half operators back."""
+    name = "COMMON_{}_FLAGS".format(compiler)
+    imported = getattr(sys.modules.get("torch.utils.cpp_extension"), name, None)
+    return list(dialect.flags_named(name) if imported is None else imported)
 
 
 def make_request(arguments: Dict[str, Any], torch: Any, dialect: Dialect) -> Request:
@@ -100,12 +104,14 @@ def make_request(arguments: Dict[str, Any], torch: Any, dialect: Dialect) -> Req
         raise AssertionError("At least one source is required to build a library")
     for file in files:
         os.stat(file)
-    with_cuda = arguments["with_cuda"]
+    with_cuda, for_rocm = arguments["with_cuda"], bool(getattr(torch.version, "hip", None))
     if with_cuda is None:
-        with_cuda = any(name.endswith(CUDA_SUFFIXES) for name in (*files, *texts))
+        with_cuda = any(
+            name.endswith(HIP_SUFFIXES if for_rocm else CUDA_SUFFIXES) for name in (*files, *texts)
+        )
     cflags, cuda_cflags = _stripped(arguments["extra_cflags"]), _stripped(arguments["extra_cuda_cflags"])
     macros = ("GLIBCXX_USE_CXX11_ABI", "PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD_ABI")
-    names = _VARIABLES + (_CUDA_VARIABLES if with_cuda else ())
+    names = _VARIABLES + ((_HIP_VARIABLES if for_rocm else _CUDA_VARIABLES) if with_cuda else ())
     return Request(
         name=arguments["name"],
         files=files,
@@ -119,7 +125,8 @@ def make_request(arguments: Dict[str, Any], torch: Any, dialect: Dialect) -> Req
         directory=_directory(arguments),
         torch_root=os.path.dirname(os.path.abspath(torch.__file__)),
         torch_macros={name: getattr(torch._C, "_" + name, None) for name in macros},
-        torch_nvcc_flags=_nvcc_flags(dialect) if with_cuda else [],
+        torch_nvcc_flags=_common_flags("HIPCC" if for_rocm else "NVCC", dialect) if with_cuda else [],
+        torch_hip_flags=_common_flags("HIP", dialect) if for_rocm else None,
         python_include=sysconfig.get_path("include", "posix_prefix"),
         variables={name: os.environ[name] for name in names if os.environ.get(name)},
         processor=_processor() if any("=native" in flag for flag in cflags + cuda_cflags) else "",

@@ -12,8 +12,16 @@ from .request import Request
 
 _NAMING = ("CC", "CXX", "CONDA_PREFIX")
 _NAMING_CUDA = ("CUDA_HOME", "CUDA_PATH", "CUDACXX", "PYTORCH_NVCC", "TORCH_CUDA_ARCH_LIST")
+_NAMING_HIP = ("ROCM_HOME", "ROCM_PATH", "HIP_PATH", "HIP_CLANG_PATH", "PYTORCH_ROCM_ARCH")
+_SHOWING_AMD = (
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "CUDA_VISIBLE_DEVICES",
+    "HSA_OVERRIDE_GFX_VERSION",
+)
 _INCIDENTAL = re.compile(
-    "EXTSMITH_(JIT|HOOK|BUILD_STATE|CACHE_DIR|PYTHON|JOBS|YES|OFFLINE|JSON|QUIET|VERBOSE)$"
+    "EXTSMITH_(JIT|HOOK|BUILD_STATE|CACHE_DIR|PYTHON|JOBS|YES|OFFLINE|JSON|QUIET|VERBOSE|CUDA_MIRROR"
+    r"|TEAM|SHARED_CACHE|WORKERS\w*|NOTES|TRUST_CACHE|CACHE_LIMIT)$"
 )
 
 
@@ -47,6 +55,14 @@ def _gpus(variables: Dict[str, str]) -> List[Any]:
     return [boot, devices, sorted(glob.glob("/proc/driver/nvidia/gpus/*")), shown]
 
 
+def _amd_gpus(variables: Dict[str, str]) -> List[Any]:
+    if variables.get("PYTORCH_ROCM_ARCH", "").startswith("gfx") and not variables.get("EXTSMITH_ARCH"):
+        return []
+    nodes = sorted(glob.glob("/sys/class/kfd/kfd/topology/nodes/*/properties"))
+    targets = [re.findall(r"gfx_target_version \d+", _text(node)) for node in nodes]
+    return [targets, [variables.get(name) for name in _SHOWING_AMD]] if nodes else []
+
+
 def installs(request: Request) -> List[Any]:
     """Python, torch and extsmith, each known by its install and not by its thousands of files."""
     stamps = [
@@ -59,17 +75,19 @@ def installs(request: Request) -> List[Any]:
 
 
 def situation_key(request: Request, variables: Dict[str, str]) -> str:
-    names = [*_NAMING, *(_NAMING_CUDA if request.with_cuda else ())]
+    for_rocm = request.torch_hip_flags is not None
+    naming, compiler, gpus = (_NAMING_HIP, "hipcc", _amd_gpus) if for_rocm else (_NAMING_CUDA, "nvcc", _gpus)
+    names = [*_NAMING, *(naming if request.with_cuda else ())]
     names += [name for name in variables if name.startswith("EXTSMITH_") and not _INCIDENTAL.match(name)]
     programs = ["g++", "c++", *variables.get("CXX", "").split(), *variables.get("CC", "").split()]
-    found = [shutil.which(name, path=variables["PATH"]) for name in programs + ["nvcc"] * request.with_cuda]
+    found = [shutil.which(name, path=variables["PATH"]) for name in programs + [compiler] * request.with_cuda]
     return key_of(
         {
             "installs": installs(request),
             "variables": {name: variables[name] for name in names if variables.get(name)},
             "programs": [path and os.path.realpath(path) for path in found],
             "settings": _project_settings(),
-            "gpus": request.with_cuda and _gpus(variables),
-            "archs": re.findall(r"\S*(?:sm|compute)_\d\S*", " ".join(request.cuda_cflags)),
+            "gpus": request.with_cuda and gpus(variables),
+            "archs": re.findall(r"\S*(?:sm_|compute_|gfx)\d\S*", " ".join(request.cuda_cflags)),
         }
     )

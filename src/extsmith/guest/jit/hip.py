@@ -1,0 +1,131 @@
+"""Translates a request to HIP with torch's own hipify, in a copy.
+
+torch's loader leaves the translations beside the user's files. Here the sources and the headers that they reach
+are copied to a folder of the cache that is named after their content, and translated there once.
+"""
+
+import inspect
+import io
+import json
+import os
+import re
+import shlex
+import shutil
+import uuid
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from importlib import import_module
+from typing import Any, Dict, List
+
+from .entries import FORMAT, RECORD, area_of, install_stamp, key_of, read_record, store_folder
+from .request import Request
+
+_INCLUDE = re.compile(r"""^\s*#\s*include\s*([<"])([^>"\n\0]+)""", re.MULTILINE)
+_INLINE = "/inline"  # where generated sources are taken to be, if the user names no folder
+
+
+def _text(path: str) -> str:
+    """hipify reads only UTF-8, and would leave a byte order mark in the middle of its output."""
+    with open(path, "rb") as file:
+        data = file.read()
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("latin-1")
+
+
+def _is_users(folder: str, request: Request) -> bool:
+    of_torch = (folder + os.sep).startswith(request.torch_root + os.sep)
+    return not of_torch and not os.path.exists(os.path.join(folder, "hip", "hip_version.h"))
+
+
+def _with_headers(sources: Dict[str, str], folders: List[str]) -> Dict[str, str]:
+    """The text of each file by its path."""
+    found, waiting = dict(sources), list(sources)
+    while waiting:
+        path = waiting.pop()
+        for bracket, name in _INCLUDE.findall(found[path]):
+            searched = [os.path.dirname(path)] * (bracket == '"') + folders
+            candidates = (os.path.abspath(os.path.join(folder, name)) for folder in searched)
+            header = None if os.path.isabs(name) else next(filter(os.path.isfile, candidates), None)
+            if header and header not in found:
+                found[header] = _text(header)
+                waiting.append(header)
+    return found
+
+
+def _hipify(root: str, files: Dict[str, str], sources: List[str], folders: List[str]) -> List[str]:
+    """The translated sources, as paths below `root`."""
+    tree = os.path.join(root, "tree")
+    for folder in (*folders, *map(os.path.dirname, files)):
+        os.makedirs(tree + folder, exist_ok=True)
+    for path, text in files.items():
+        with open(tree + path, "w", encoding="utf-8", errors="replace", newline="") as file:
+            file.write(text)
+    hipify = import_module("torch.utils.hipify.hipify_python").hipify
+    options = {
+        "project_directory": root,
+        "output_directory": root,
+        "header_include_dirs": [tree + folder for folder in folders],
+        "extra_files": [tree + source for source in sources],
+        "is_pytorch_extension": True,
+        "hipify_extra_files_only": True,
+        "show_progress": False,
+    }
+    taken = inspect.signature(hipify).parameters
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        results = hipify(**{name: value for name, value in options.items() if name in taken})
+    translated = []
+    for source in (tree + each for each in sources):
+        result = results.get(source, {})  # a dict in older releases
+        output = result.get("hipified_path") if isinstance(result, dict) else result.hipified_path
+        translated.append(os.path.relpath(output or source, root))
+    return translated
+
+
+def _translation(entry: str, files: Dict[str, str], sources: List[str], folders: List[str]) -> Dict[str, Any]:
+    record = read_record(os.path.join(entry, RECORD))
+    if record:
+        with suppress(OSError):
+            os.utime(entry)
+        return record
+    partial = os.path.join(os.path.dirname(entry), ".partial-{}-{}".format(os.getpid(), uuid.uuid4().hex))
+    try:
+        record = {"format": FORMAT, "sources": _hipify(partial, files, sources, folders)}
+        with open(os.path.join(partial, RECORD), "w", encoding="utf-8") as file:
+            json.dump(record, file)
+        if not read_record(os.path.join(entry, RECORD)):
+            shutil.rmtree(entry, ignore_errors=True)
+        try:
+            os.rename(partial, entry)
+        except OSError:
+            if not os.path.isdir(entry):  # else another process was first, with the same result
+                raise
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return record
+
+
+def translated(request: Request) -> Request:
+    home = request.directory or _INLINE
+    generated = {os.path.join(home, name): text for name, text in request.texts.items()}
+    sources = dict({path: _text(path) for path in request.files}, **generated)
+    folders = [each for each in request.include_paths if _is_users(each, request)]
+    files = _with_headers(sources, folders)
+    stamp = install_stamp(os.path.join(request.torch_root, "version.py"))
+    name = "hipify-" + key_of([request.torch_root, stamp, list(sources), files, folders])
+    entry = os.path.join(area_of(store_folder(request)), name)
+    paths = [
+        os.path.join(entry, path) for path in _translation(entry, files, list(sources), folders)["sources"]
+    ]
+    own = len(request.files)
+    # Generated sources go back to being text, so that an edit of one leaves the other's object valid.
+    texts = {os.path.basename(path): _text(path) for path in paths[own:]}
+    searched = [os.path.dirname(path) for path in paths[own:]] + [entry + "/tree" + each for each in folders]
+    # For an #include that only the preprocessor can work out.
+    originals = sorted({shlex.quote("-idirafter" + os.path.dirname(path)) for path in request.files})
+    return request._replace(
+        files=paths[:own],
+        texts=texts,
+        include_paths=(searched if len(files) > len(sources) else []) + request.include_paths,
+        cflags=request.cflags + originals,
+    )

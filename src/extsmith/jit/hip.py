@@ -1,0 +1,63 @@
+"""The compile and link commands for a ROCm torch, with the flags that it would pass."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+from extsmith.compile.flags import take_option
+from extsmith.guest.jit.request import HIP_SUFFIXES, Request
+from extsmith.jit.commands import Commands, words_of
+from extsmith.model.gfx import is_gfx
+
+
+def named_gfx(request: Request) -> set[str]:
+    """The targets that the user's own flags ask for."""
+    values = take_option(words_of(request.cuda_cflags), ("--offload-arch", "--amdgpu-target"))[1]
+    return set(filter(is_gfx, re.split("[,;]", ",".join(values))))
+
+
+@dataclass(frozen=True)
+class HipCommands(Commands):
+    @property
+    def _for_the_host(self) -> Commands:
+        return Commands(
+            self.request._replace(with_cuda=False), self.variables, self.stubs, self.first_headers
+        )
+
+    def is_cuda(self, source: str) -> bool:
+        return self.request.with_cuda and source.endswith(HIP_SUFFIXES)
+
+    def flags(self, source: str) -> list[str]:
+        """Unlike nvcc, hipcc gets the C++ flags too. The shim adds the targets."""
+        request = self.request
+        flags = [*self._for_the_host.flags(source), *(request.torch_hip_flags or ())]
+        if request.with_cuda:
+            for folder in (f"{request.torch_root}/include/THH", f"{self.variables['ROCM_HOME']}/include"):
+                flags += ["-isystem", folder]
+        if not self.is_cuda(source):
+            return flags
+        return ["-DWITH_HIP", *flags, *words_of(request.torch_nvcc_flags), *words_of(request.cuda_cflags)]
+
+    def compile(self, source: str, output: str) -> list[str]:
+        program = (
+            f"{self.variables['ROCM_HOME']}/bin/hipcc" if self.is_cuda(source) else self.variables["CXX"]
+        )
+        return [program, "-MD", "-MF", f"{output}.d", *self.flags(source), "-c", source, "-o", output]
+
+    def link_flags(self) -> list[str]:
+        """torch's folder comes first, so a libamdhip64 that it bundles is the one that is linked."""
+        flags = self._for_the_host.link_flags()
+        if not self.request.with_cuda:
+            return flags
+        libraries = os.path.join(self.variables["ROCM_HOME"], "lib")
+        return [
+            *flags,
+            "-lc10_hip",
+            "-ltorch_hip",
+            f"-L{libraries}",
+            "-lamdhip64",
+            "-Xlinker",
+            f"-rpath={libraries}",
+        ]
