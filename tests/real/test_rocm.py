@@ -39,7 +39,8 @@ def rocm(tmp_path):
 def test_install_translates_in_its_copy_and_builds_the_asked_target(rocm, tmp_path):
     files = {"module.cpp": MODULE, "kernel.cu": KERNEL, "scale.cuh": HEADER.format(7)}
     asks = 'assert torch.cuda.is_available() and torch.cuda.get_device_properties(0).gcnArchName == "gfx90a"'
-    extension = f'CUDAExtension("sample._C", ["module.cpp", "kernel.cu"], extra_compile_args={{"cxx": [], "nvcc": {NVCC_FLAGS}}})'
+    flags = {"cxx": [], "nvcc": NVCC_FLAGS}
+    extension = f'CUDAExtension("sample._C", ["module.cpp", "kernel.cu"], extra_compile_args={flags})'
     project = extension_project(tmp_path / "p", files=files, before=asks, extensions=extension)
     before = snapshot(project)
 

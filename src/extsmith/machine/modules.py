@@ -28,8 +28,11 @@ def _command() -> str | None:
 
 
 def _module(name: str, *, loaded: bool) -> Module | None:
-    for tool, pattern in table("modules")["names"].items():
-        if found := re.fullmatch(pattern, name, re.IGNORECASE | re.ASCII):
+    known = table("modules")
+    for tool, pattern in known["names"].items():
+        if found := re.fullmatch(
+            known["categories"] + pattern + known["ending"], name, re.IGNORECASE | re.ASCII
+        ):
             return Module(name, tool, version(found[1]), loaded)
     return None
 

@@ -48,7 +48,7 @@ def require_torch(machine: Environment) -> Torch:
 def chooser_for(machine: Environment, needs: Needs, settings: Settings) -> Chooser:
     folders = machine.torch.cuda_include_dirs if machine.torch else ()
     has_headers = any((folder / "cusparse.h").exists() for folder in folders)
-    libraries = libraries_wanted(None, machine.torch) if needs.cuda_toolkit else ()
+    libraries = libraries_wanted(needs.includes, machine.torch) if needs.cuda_toolkit else ()
     return Chooser(
         machine, needs, settings.managed_tools, has_headers, wanted_gfx(machine, settings), libraries
     )
