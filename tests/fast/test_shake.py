@@ -40,6 +40,14 @@ CASES = {
         "return n::f(0);",
         2,
     ),
+    "a using-declaration whose overloads nothing needs": (
+        """namespace s { inline int up(int) { return 2; } inline namespace lit {}
+        namespace t { using namespace lit; template <class> struct D {};
+        template <class T> int up(const D<T>&) { return 1; } namespace inner { using t::up; } } }
+        namespace s::t::inner { template <class T> int late(T x) { return up(x); } }""",
+        "using s::t::inner::late; return s::up(0);",
+        2,
+    ),
     "swap from a member called swap": (
         """namespace s { template <class T> int swap(T&, T&) { return 1; } }
         namespace n { struct A {}; inline int swap(A&, A&) { return 2; } }

@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 
 from extsmith.build.shell import run_command
-from extsmith.compile.fast.companion import PREPARE_VARIABLE
+from extsmith.compile.fast.settings import PREPARE_VARIABLE
 from extsmith.machine.python import find_python
 from extsmith.model.errors import BlockedError
 from extsmith.store.settings import Settings
@@ -20,9 +20,10 @@ from torch.utils.cpp_extension import load_inline
 def load(level):
     body = "torch::Tensor warm(torch::Tensor x) { return x + 1; }"
     sources = {"cpp_sources": body}
-    if level == "-O0" and "CUDACXX" in os.environ:
+    if "CUDACXX" in os.environ:
         kernel = "#include <ATen/cuda/CUDAContext.h>\\n__global__ void kernel() {}\\n"
         sources = {"cpp_sources": "torch::Tensor warm(torch::Tensor x);", "cuda_sources": kernel + body}
+        sources["extra_cuda_cflags"] = [] if level == "-O0" else [level]
     with tempfile.TemporaryDirectory() as folder:
         load_inline("warm" + level[1:], functions=["warm"], extra_cflags=[level], build_directory=folder, **sources)
 

@@ -21,12 +21,11 @@ from typing import NamedTuple
 from extsmith.compile.events import tell
 from extsmith.compile.fast import preprocessed
 from extsmith.compile.fast.bodies import Bodies
-from extsmith.compile.fast.settings import FastSettings, ShortcutError
+from extsmith.compile.fast.settings import PREPARE_VARIABLE, FastSettings, ShortcutError
 from extsmith.compile.fast.symbols import global_symbols
 from extsmith.compile.flags import host_flags_of
 from extsmith.store.files import partial_prefix, read_json
 
-PREPARE_VARIABLE = "EXTSMITH_PREPARE"
 # Preparing costs about as much as this many compiles save.
 _SLOW_COMPILES_BEFORE_PREPARING = {"-O0": 3, "-O3": 12}
 _SLOW_SECONDS = 4

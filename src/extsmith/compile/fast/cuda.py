@@ -1,98 +1,77 @@
-"""The fast compile with nvcc, which has its host compiler preprocess the file once for each of its passes.
-
-nvcc is given a host compiler that shakes what it preprocesses, so cudafe++, cicc and gcc all get less.
-"""
+"""The fast compile with nvcc: its steps are run here, side by side, and each pass's text is shaken."""
 
 from __future__ import annotations
 
 import hashlib
-import json
+import multiprocessing
 import os
-import shlex
-import shutil
+import re
 import subprocess
-import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
 
 from extsmith.compile.fast import preprocessed
 from extsmith.compile.fast.bodies import Bodies
-from extsmith.compile.fast.companion import Companion, load_companion, shaken_beside
-from extsmith.compile.fast.settings import FastSettings, ShortcutError
-from extsmith.compile.flags import take_option
+from extsmith.compile.fast.companion import shaken_beside
+from extsmith.compile.fast.depfile import Headers, take_depfile
+from extsmith.compile.fast.host import FEWER_COLLECTIONS
+from extsmith.compile.fast.nvcc_steps import Step, output_of, steps_of
+from extsmith.compile.fast.preamble import preprocess
+from extsmith.compile.fast.preprocessor import Preprocessor
+from extsmith.compile.fast.tools import run_step
+from extsmith.compile.fast.unit import Unit
 
-_JOB_VARIABLE = "EXTSMITH_NVCC_JOB"
-_MOST_PASSES_AT_ONCE = 3
-
-
-def _prepared_name(scratch: str, arguments: list[str]) -> str:
-    return os.path.join(scratch, hashlib.sha1(ascii(take_option(arguments, ("-o",))[0]).encode()).hexdigest())
-
-
-def _is_a_pass(arguments: list[str]) -> bool:
-    return "-E" in arguments and any(word.endswith(".ii") for word in take_option(arguments, ("-o",))[1])
+_MOST_LANES_AT_ONCE = 3
 
 
-def stand_in_for_host(arguments: list[str], settings: FastSettings) -> int:
-    job = json.loads(os.environ[_JOB_VARIABLE])
-    if not _is_a_pass(arguments):
-        os.execv(job["host"], [job["host"], *arguments])
-    output, prepared = take_option(arguments, ("-o",))[1][-1], _prepared_name(job["scratch"], arguments)
-    if os.path.exists(prepared):
-        shutil.move(prepared, output)
-        return 0
-    status = subprocess.run([job["host"], *arguments]).returncode
-    if status == 0:
-        text = preprocessed.read(output)
-        try:
-            if any(
-                word.startswith("-D__CUDA_ARCH__=") for word in arguments
-            ):  # no host code comes of this pass
-                result = preprocessed.shaken(text, settings, "device", Bodies(settings.torch))
-            else:
-                companion = load_companion(job["companion"]) if job["companion"] else None
-                result = shaken_beside(text, companion, settings, "cuda")
-        except ShortcutError as error:
-            sys.exit(f"error: {error}")
-        preprocessed.write(output, preprocessed.naming_every_file(result, text))
-    return status
+def _module_id(unit: Unit) -> str:
+    """In nvcc's own form. It tells one file's private symbols from another's, and every pass must agree on it."""
+    name = re.sub(r"\W", "_", os.path.basename(unit.source), flags=re.ASCII)
+    digest = hashlib.sha1(
+        ascii([os.getcwd(), unit.arguments]).encode() + Path(unit.source).read_bytes()
+    ).hexdigest()
+    return f"_{digest[:8]}_{len(name)}_{name}_{digest[8:16]}"
 
 
-def _prepare_passes(
-    command: list[str], scratch: str, variables: dict[str, str], settings: FastSettings
-) -> bytes:
-    """nvcc would preprocess for one pass after another. Returns the warnings."""
-    plan = subprocess.run([*command, "--dryrun"], env=variables, stderr=subprocess.PIPE).stderr
-    steps = [shlex.split(os.fsdecode(line[3:]))[1:] for line in plan.splitlines() if b" -E " in line]
-    running = []
-    for arguments in [step for step in steps if _is_a_pass(step)][:_MOST_PASSES_AT_ONCE]:
-        prepared = _prepared_name(scratch, arguments)
-        step = [settings.nvcc_host, *take_option(arguments, ("-o",))[0], "-o", f"{prepared}.ii"]
-        running.append((subprocess.Popen(step, env=variables, stderr=subprocess.PIPE), prepared))
-    warnings = b""
-    for process, prepared in running:
-        told = process.communicate()[1]
-        if process.returncode == 0:
-            os.replace(f"{prepared}.ii", prepared)
-            warnings += told
-    return warnings
-
-
-def compile_cuda(
-    compiler: list[str],
-    arguments: list[str],
-    output: str,
-    scratch: str,
-    settings: FastSettings,
-    companion: Companion | None,
-) -> subprocess.CompletedProcess[bytes]:
-    arguments, hosts = take_option(arguments, ("-ccbin",))
-    variables = {
-        **os.environ,
-        _JOB_VARIABLE: json.dumps(
-            {"host": hosts[-1], "scratch": scratch, "companion": companion and companion.path}
-        ),
-    }
-    command = [*compiler, "-ccbin", settings.nvcc_host, *arguments]
-    warnings = _prepare_passes(command, scratch, variables, settings)
-    done = subprocess.run(command, env=variables, stderr=subprocess.PIPE)
-    done.stderr = warnings + done.stderr
+def _run(steps: list[Step], variables: dict[str, str], messages: bytes) -> subprocess.CompletedProcess[bytes]:
+    done = subprocess.CompletedProcess[bytes]([], 0)
+    for step in steps:
+        done = run_step(step, variables)
+        messages += done.stderr
+        if done.returncode:
+            break
+    done.stderr = messages
     return done
+
+
+def _run_lane(
+    unit: Unit, variables: dict[str, str], lane: list[Step]
+) -> tuple[subprocess.CompletedProcess[bytes], Headers]:
+    first, settings = lane[0], unit.settings
+    cpp = Preprocessor.of(first, unit.source, variables, unit.scratch)
+    text, headers, warnings = preprocess(cpp, unit.source, settings)
+    if any(word.startswith("-D__CUDA_ARCH__=") for word in first):  # no host code comes of this pass
+        text = preprocessed.shaken(text, settings, "device", Bodies(settings.torch))
+    else:
+        text = shaken_beside(text, unit.companion, settings, "cuda")
+    preprocessed.write(output_of(first) or "", text)
+    return _run(lane[1:], variables, warnings), headers
+
+
+def compile_cuda(unit: Unit) -> subprocess.CompletedProcess[bytes]:
+    arguments, depfile = take_depfile(unit.arguments, unit.output)
+    steps = steps_of([unit.compiler, *arguments], unit.scratch)
+    if steps.module_id_file:
+        Path(steps.module_id_file).write_text(_module_id(unit))
+    at_once = min(len(steps.lanes), _MOST_LANES_AT_ONCE)
+    with ProcessPoolExecutor(at_once, multiprocessing.get_context("fork")) as pool:
+        lanes = list(pool.map(partial(_run_lane, unit, steps.variables), steps.lanes))
+    if failed := next((done for done, _ in lanes if done.returncode), None):
+        return failed
+    if depfile:
+        depfile.write(unit.source, [headers for _, headers in lanes])
+    last = [
+        [*step, *FEWER_COLLECTIONS] if unit.settings.is_gcc and "-c" in step else step for step in steps.last
+    ]
+    return _run(last, steps.variables, steps.warnings + b"".join(done.stderr for done, _ in lanes))

@@ -14,23 +14,22 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from extsmith.compile.events import tell
-from extsmith.compile.fast.companion import Companion, companion_for, merge_into, note_its_lack
-from extsmith.compile.fast.cuda import compile_cuda, stand_in_for_host
+from extsmith.compile.fast.companion import companion_for, merge_into, note_its_lack
+from extsmith.compile.fast.depfile import take_depfile
 from extsmith.compile.fast.host import compile_host
 from extsmith.compile.fast.settings import FastSettings, ShortcutError
 from extsmith.compile.fast.symbols import lost_definition
-from extsmith.compile.flags import sources_of, take_option
+from extsmith.compile.fast.tools import run_step
+from extsmith.compile.fast.unit import Unit
+from extsmith.compile.flags import take_option
 from extsmith.compile.slots import ran_out_of_memory
 from extsmith.store.processes import shell_status
 
-Compile = Callable[
-    [list[str], list[str], str, str, FastSettings, Companion | None], "subprocess.CompletedProcess[bytes]"
-]
 _LIBRARIES = (
     "libc10.so",
     "libc10_*.so",
@@ -54,79 +53,86 @@ def _libraries(settings: FastSettings) -> Iterator[str]:
         yield from glob.glob(f"{glob.escape(settings.torch)}/lib/{pattern}")
 
 
-def _attempt(compile_: Compile, compiler: list[str], arguments: list[str], settings: FastSettings) -> int:
-    output = take_option(arguments, ("-o",))[1][-1]
-    companion, begun = companion_for(arguments, settings), time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
-        done = compile_(compiler, arguments, output, scratch, settings, companion)
-        if companion and not done.returncode:
-            merge_into(output, companion, settings.cxx, scratch)
+def _shortcut(unit: Unit) -> subprocess.CompletedProcess[bytes]:
+    if unit.compiler != unit.settings.nvcc:
+        return compile_host(unit)
+    from extsmith.compile.fast.cuda import compile_cuda  # with multiprocessing, which is slow to import
+
+    return compile_cuda(unit)
+
+
+def _attempt(unit: Unit) -> int:
+    settings = unit.settings
+    companion, begun = companion_for(unit.arguments, settings), time.monotonic()
+    done = _shortcut(unit._replace(companion=companion))
+    if companion and not done.returncode:
+        merge_into(unit.output, companion, settings.cxx, unit.scratch)
     if done.returncode and not ran_out_of_memory(done):
         error = re.search(r"error.*", done.stderr.decode(errors="replace"))
         raise ShortcutError(error[0][:200] if error else "it did not compile")
-    if not done.returncode and (lost := lost_definition(output, _libraries(settings))):
+    if not done.returncode and (lost := lost_definition(unit.output, _libraries(settings))):
         raise ShortcutError(f"no library defines {lost}")
     if not companion:
-        note_its_lack(arguments, settings, time.monotonic() - begun)
+        note_its_lack(unit.arguments, settings, time.monotonic() - begun)
     sys.stderr.buffer.write(done.stderr)
     return shell_status(done.returncode)
 
 
-def _audit(compile_: Compile, compiler: list[str], arguments: list[str], settings: FastSettings) -> int:
+def _unoptimised(unit: Unit, folder: Path) -> Unit:
+    """The same compile, leaving its assembly and PTX in a folder."""
+    rest = take_option(take_depfile(unit.arguments, unit.output)[0], ("-o",))[0]
+    rest = [word for word in rest if not word.startswith(("-O", "-Werror"))]
+    # gcc otherwise drops the handlers round calls that it has seen cannot throw, which depends on order.
+    flags = ["-S", "-O0", "-g0", "-w", "-fno-lto", "-fnon-call-exceptions"]
+    if unit.compiler == unit.settings.nvcc:
+        flags = ["-Xcompiler", ",".join(flags), "--keep", "--keep-dir", str(folder)]
+    folder.mkdir()
+    return unit._replace(arguments=[*rest, *flags, "-o", str(folder / "out.s")])
+
+
+def _audit(unit: Unit) -> int:
     from extsmith.compile.fast.audit import compare_folders
 
-    source = sources_of(arguments)[0]
-    rest = take_option(arguments, ("-o", "-MF", "-MT", "-MQ", "--dependency-output"))[0]
-    rest = [word for word in rest if not re.match(r"-MM?D$|-MP$|-O|--generate-dependencies|-Werror", word)]
-    # gcc otherwise drops the handlers round calls that it has seen cannot throw, which depends on order.
-    unoptimised = ["-S", "-O0", "-g0", "-w", "-fno-lto", "-fnon-call-exceptions"]
-    with tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
-        for side in ("plain", "fast"):
-            folder = Path(scratch, side)
-            folder.mkdir()
-            for_nvcc = ["-Xcompiler", ",".join(unoptimised), "--keep", "--keep-dir", str(folder)]
-            output = str(folder / "out.s")
-            words = [*rest, *(for_nvcc if compile_ is compile_cuda else unoptimised), "-o", output]
-            if side == "plain":
-                done = subprocess.run([*compiler, *words], stderr=subprocess.PIPE)
-            else:
-                done = compile_(compiler, words, output, scratch, settings, None)
-            if done.returncode:
-                tell(
-                    note=f"audit: {os.path.basename(source)} was not compared, as it needs optimisation to compile"
-                )
-                return 0
-        comparison = compare_folders(Path(scratch, "plain"), Path(scratch, "fast"))
-    if comparison.different:
-        names = "\n  ".join(comparison.different[:20])
-        print(
-            f"{source}: error: audit: the fast compile changes these. Use --plain:\n  {names}",
-            file=sys.stderr,
-        )
-        return 1
-    tell(
-        note=f"audit: {os.path.basename(source)}: {comparison.same} functions and objects match the plain compile's"
+    name, plain, fast = os.path.basename(unit.source), Path(unit.scratch, "plain"), Path(unit.scratch, "fast")
+    if subprocess.run(
+        [unit.compiler, *_unoptimised(unit, plain).arguments], stderr=subprocess.PIPE
+    ).returncode:
+        tell(note=f"audit: {name} was not compared, as it needs optimisation to compile")
+        return 0
+    try:
+        done = _shortcut(_unoptimised(unit, fast))
+        comparison = None if done.returncode else compare_folders(plain, fast)
+    except ShortcutError:
+        comparison = None
+    if comparison and not comparison.different:
+        tell(note=f"audit: {name}: {comparison.same} functions and objects match the plain compile's")
+        return 0
+    names = (
+        "\n  ".join(comparison.different[:20]) if comparison else "all: only the plain compile works at -O0"
     )
-    return 0
+    print(
+        f"{unit.source}: error: audit: the fast compile changes these. Use --plain:\n  {names}",
+        file=sys.stderr,
+    )
+    return 1
 
 
-def _compile(compiler: list[str], arguments: list[str], settings: FastSettings) -> int:
-    source = sources_of(arguments)[0]
-    compile_ = compile_cuda if compiler[0] == settings.nvcc else compile_host
-    marker = _plain_marker(source, settings)
+def _compile(unit: Unit) -> int:
+    marker = _plain_marker(unit.source, unit.settings)
     try:
         if os.path.exists(marker):
             raise ShortcutError(Path(marker).read_text(errors="replace"))
-        status = _attempt(compile_, compiler, arguments, settings)
+        status = _attempt(unit)
     except Exception as error:  # a fault in the shortcut itself must not cost the user a build
         why = str(error) if isinstance(error, ShortcutError) else repr(error)
     else:
         if status == 0:
-            tell(fast=source)
-        return _audit(compile_, compiler, arguments, settings) if settings.audit and status == 0 else status
-    status = subprocess.run([*compiler, *arguments]).returncode
-    if status == 0:
-        tell(plain=source, why=why)
+            tell(fast=unit.source)
+        return _audit(unit) if unit.settings.audit and status == 0 else status
+    done = run_step([unit.compiler, *unit.arguments])
+    sys.stderr.buffer.write(done.stderr)
+    if (status := done.returncode) == 0:
+        tell(plain=unit.source, why=why)
         with suppress(OSError):
             Path(marker).write_text(why, errors="replace")
     return shell_status(status)
@@ -139,10 +145,8 @@ def main() -> None:
     with suppress(OSError):
         os.makedirs(settings.folder, exist_ok=True)
     try:
-        if sys.argv[2] == "nvcc-host":
-            status = stand_in_for_host(sys.argv[3:], settings)
-        else:
-            status = _compile(sys.argv[3:4], sys.argv[4:], settings)
+        with tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
+            status = _compile(Unit(sys.argv[3], sys.argv[4:], scratch, settings, None))
     except KeyboardInterrupt:
         status = 130
     sys.stderr.flush()

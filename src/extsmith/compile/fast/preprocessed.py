@@ -1,10 +1,9 @@
-"""Shakes a preprocessed file in place."""
+"""Reads, shakes and writes preprocessed text."""
 
 from __future__ import annotations
 
 import gc
 import os
-import re
 
 from extsmith.compile.fast.bodies import Bodies
 from extsmith.compile.fast.outlines import Outlines
@@ -30,10 +29,3 @@ def shaken(text: str, settings: FastSettings, kind: str, bodies: Bodies | None) 
     result = shake(text, folders, outlines, bodies)
     outlines.save()
     return result
-
-
-def naming_every_file(result: str, original: str) -> str:
-    """nvcc lists a file's dependencies from the line markers, so each header must still have one."""
-    markers = dict.fromkeys(re.findall(r'\n# 1 ("[^\n]*") 1([ 34]*)', original))
-    first = original[: original.find("\n")]
-    return result + "".join(f"# 1 {name} 1{flags}\n{first} 2\n" for name, flags in markers if name[1] != "<")

@@ -149,6 +149,8 @@ class Reach:
             and not self._text.startswith("template", node.start)
         ):
             self._look_up(f"friend {node.name}", frozenset([node.space]))  # a class may hold its definition
+        if node.kind == kinds.USING and not node.owner and node.gates:
+            self._keep_one_behind(node)
         if node.kind == kinds.CLASS and node.body:
             self._visit_class(node, *node.body)
         elif node.body and self._bodies and self._bodies.leaves_out(node, self._text, self._names):
@@ -156,6 +158,15 @@ class Reach:
                 self._refer(node, node.body[0])
         else:
             self._refer(node, node.end)
+
+    def _keep_one_behind(self, using: Node) -> None:
+        """The overload that it was kept for may be in another namespace than the one that it means."""
+        qualifier, name, _ = using.gates[0]
+        for space in self._names.spaces.get(qualifier.rpartition("::")[2], ()):
+            found = self._names.find(name, frozenset([space]))
+            earlier = [node for node in found if node.start < using.start and node.kind == kinds.FUNCTION]
+            if earlier and not any(node.level for node in earlier):
+                self._keep(earlier[0])
 
     def _visit_class(self, node: Node, opening: int, end: int) -> None:
         declarations = self._outlines.of_class(self._text[opening + 1 : end - 1])

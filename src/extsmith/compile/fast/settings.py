@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+PREPARE_VARIABLE = "EXTSMITH_PREPARE"
+
 
 class FastSettings(NamedTuple):
     folder: str  # in the cache, for this torch and compiler
@@ -14,8 +16,8 @@ class FastSettings(NamedTuple):
     python_include: str
     host_flags: list[str]
     nvcc: str | None
-    nvcc_host: str  # the script that nvcc is given as its host compiler
     audit: bool
+    nvcc_host: str = ""
 
 
 class ShortcutError(Exception):

@@ -1,0 +1,20 @@
+"""Runs the steps that take the time."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Mapping
+
+from extsmith.compile.events import TEAM_VARIABLE
+
+
+def run_step(
+    command: list[str], variables: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """On the workers, if there are any."""
+    if TEAM_VARIABLE not in os.environ:
+        return subprocess.run(command, env=variables, stderr=subprocess.PIPE)
+    from extsmith.compile.team.remote import run_compile
+
+    return run_compile(command, variables)
