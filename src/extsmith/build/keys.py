@@ -60,6 +60,7 @@ def _processor(attempt: Attempt) -> str | None:
 
 
 def wheel_key(attempt: Attempt) -> str:
+    """Of a tree that is already mended, so the mends count through its content."""
     source, machine = attempt.source, attempt.job.machine
     assert source.top and source.project
     toolchain = attempt.kit.toolchain if attempt.kit else None
@@ -75,9 +76,10 @@ def wheel_key(attempt: Attempt) -> str:
                 machine.runtime.glibcxx,
             ],
             "toolchain": toolchain
-            and [identity(toolchain.compiler), identity(toolchain.toolkit), toolchain.archs],
+            and [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.targets],
             "shortcuts": [attempt.job.settings.plain, attempt.job.settings.audit],
             "config_settings": attempt.config_settings,
+            "mending": [attempt.job.settings.no_mend, attempt.build_requirements],
             "variables": _variables(attempt),
             "packages": _packages_used(attempt),
             "processor": _processor(attempt),

@@ -21,12 +21,17 @@ class Approach:
     standard: int | None = None  # for every file
     build_requirements: tuple[str, ...] = ()
     variables: tuple[tuple[str, str], ...] = ()
+    undeclared: frozenset[tuple[str, str]] = (
+        frozenset()
+    )  # files, and standard names that they lack headers for
+    unmended: bool = False
 
 
 def _with(approach: Approach, remedy: Remedy) -> Approach:
     needs = approach.needs
     standard = max(filter(None, (approach.standard, remedy.standard)), default=None)
-    return Approach(
+    return replace(
+        approach,
         needs=replace(
             needs,
             at_least=tuple(dict.fromkeys(needs.at_least + remedy.at_least)),

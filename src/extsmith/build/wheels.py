@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,12 +14,21 @@ from extsmith.build.editable import InPlace
 from extsmith.build.job import Job
 from extsmith.build.keys import wheel_key
 from extsmith.build.layer import Layer
+from extsmith.build.mending import (
+    may_be_to_blame,
+    mended,
+    mends_for,
+    record_mends,
+    with_advice,
+    with_more_mends,
+)
 from extsmith.build.plan import Item
 from extsmith.build.records import BUILD_RECORD, build_record
 from extsmith.build.relink import Relinker
 from extsmith.build.retry import MOST_TRIES, Approach, next_approach
 from extsmith.build.verify import Product, check_gpu_code
-from extsmith.model.errors import BlockedError
+from extsmith.mend.result import Mending
+from extsmith.model.errors import BlockedError, ExtsmithError
 from extsmith.model.explanation import ExplainedError
 from extsmith.model.needs import Needs
 from extsmith.model.spec import ConfigSettings
@@ -50,6 +58,13 @@ def unpacked(wheel: Wheel, folder: Path) -> Path:
     return site
 
 
+@dataclass(frozen=True)
+class _Try:
+    approach: Approach
+    attempt: Attempt
+    mending: Mending  # as applied to the attempt's source
+
+
 @dataclass
 class WheelMaker:
     job: Job
@@ -64,17 +79,18 @@ class WheelMaker:
         job = self.job
         approach = Approach(needs=needs_here(job, self.item.project.needs), jobs=job.jobs)
         attempt = replace(self._attempt(approach, self.item.source), lasting_folder=lasting_folder)
+        first = self._prepared(approach, attempt)
         if in_place:
-            return self._compile(attempt, approach, in_place)
-        entry = job.cache.use("wheels", wheel_key(attempt))
+            return self._compile(first, in_place)
+        entry = job.cache.use("wheels", wheel_key(first.attempt))
         with job.cache.writing(
             entry, lambda: job.progress.stage(f"waiting for another build of {self.item.name}")
         ):
             cached = None if job.settings.rebuild else _intact_wheel(entry)
             if cached:
                 job.progress.note(f"using the wheel of {cached.name} built earlier from the same inputs")
-                return self._checked(attempt, approach, cached, None)
-            product = self._compile(attempt, approach, None)
+                return self._checked(first.attempt, approach, cached, None)
+            product = self._compile(first, None)
             with replacing(entry) as partial:
                 partial.mkdir()
                 shutil.copyfile(product.wheel.path, partial / product.wheel.path.name)
@@ -100,38 +116,63 @@ class WheelMaker:
             variables=approach.variables,
         )
 
-    def _compile(self, attempt: Attempt, approach: Approach, in_place: InPlace | None) -> Product:
-        for number in itertools.count(1):
-            try:
-                log = self.job.new_log(self.item.name)
-                raw, compiled = build_wheel(attempt, log)
-                return replace(self._finished(attempt, approach, raw, log, in_place), compiled=compiled)
-            except ExplainedError as failure:
-                following = (
-                    next_approach(approach, failure.causes[0], failure.log) if number < MOST_TRIES else None
-                )
-                if not following:
-                    raise
-                approach, change = following
-                self.job.progress.note(f"{failure.causes[0].summary}; trying again with {change}")
-                attempt = self._retry(attempt, approach, failure)
-        raise AssertionError("unreachable")
+    def _prepared(self, approach: Approach, attempt: Attempt) -> _Try:
+        return _Try(approach, *mended(attempt, mends_for(attempt, approach)))
 
-    def _retry(self, failed: Attempt, approach: Approach, failure: ExplainedError) -> Attempt:
+    def _compile(self, current: _Try, in_place: InPlace | None) -> Product:
+        number = 1
+        while True:
+            try:
+                return self._built(current, in_place)
+            except ExplainedError as failure:
+                following = self._retry(current, failure) if number < MOST_TRIES else None
+                if not following:
+                    return self._without_mends(current, failure)
+                current, number = following, number + 1
+
+    def _built(self, current: _Try, in_place: InPlace | None) -> Product:
+        log = self.job.new_log(self.item.name)
+        raw, compiled = build_wheel(current.attempt, log)
+        return replace(self._finished(current, raw, log, in_place), compiled=compiled)
+
+    def _retry(self, failed: _Try, failure: ExplainedError) -> _Try | None:
+        cause = failure.causes[0]
+        following = with_more_mends(failed.attempt, failed.approach, failure) or next_approach(
+            failed.approach, cause, failure.log
+        )
+        if not following:
+            return None
+        approach, change = following
+        self.job.progress.note(f"{cause.summary}; trying again with {change}")
         try:
-            attempt = self._attempt(approach, failed.source)
+            attempt = self._attempt(approach, failed.attempt.source)
         except BlockedError as blocked:
             self.job.progress.warn(f"that cannot be done: {blocked}")
-            raise failure from None
-        attempt = replace(attempt, lasting_folder=failed.lasting_folder)
-        if attempt == failed:  # the new bounds led to the same tools
-            raise failure
-        return replace(attempt, source=self.obtain_again(self.item))
+            return None
+        if approach.undeclared == failed.approach.undeclared and attempt == self._attempt(
+            failed.approach, failed.attempt.source
+        ):
+            return None  # the new bounds led to the same tools
+        return self._afresh(approach, replace(attempt, lasting_folder=failed.attempt.lasting_folder))
 
-    def _finished(
-        self, attempt: Attempt, approach: Approach, raw: Path, log: Path, in_place: InPlace | None
-    ) -> Product:
+    def _afresh(self, approach: Approach, attempt: Attempt) -> _Try:
+        return self._prepared(approach, replace(attempt, source=self.obtain_again(self.item)))
+
+    def _without_mends(self, failed: _Try, failure: ExplainedError) -> Product:
+        """A mend must never break a build that would have worked. If neither works, the first error stands."""
+        if not may_be_to_blame(failed.mending, failure):
+            raise with_advice(failed.attempt, failure) from None
+        self.job.progress.note("the mended source did not build; trying it as it came")
+        try:
+            product = self._built(self._afresh(replace(failed.approach, unmended=True), failed.attempt), None)
+        except ExtsmithError:
+            raise failure from None
+        self.job.progress.warn(f"{product.wheel.name} was built without the mends listed above")
+        return product
+
+    def _finished(self, current: _Try, raw: Path, log: Path, in_place: InPlace | None) -> Product:
         """Relinks and repacks what the backend made."""
+        attempt = current.attempt
         assert attempt.source.top
         job, wheel = self.job, read_wheel(raw)
         job.progress.stage(f"packing {wheel.name}")
@@ -144,8 +185,9 @@ class WheelMaker:
             site / wheel.dist_info / BUILD_RECORD,
             build_record(job, attempt.kit.toolchain if attempt.kit else None),
         )
+        record_mends(current.mending, site / wheel.dist_info)
         write_wheel(site, wheel.dist_info, raw)
-        return self._checked(attempt, approach, read_wheel(raw), log, site, in_place)
+        return self._checked(attempt, current.approach, read_wheel(raw), log, site, in_place)
 
     def _checked(
         self,
@@ -163,7 +205,10 @@ class WheelMaker:
         )
         if approach.needs.gpu_code:
             check_gpu_code(self.job, product, attempt.project.variables)
-        if attempt.project.is_extension and not libraries:
+        at_first_use = attempt.project.needs.gpu_code is False and any(
+            file.endswith((".cpp", ".cu")) for file in wheel.files
+        )
+        if attempt.project.is_extension and not libraries and not at_first_use:
             self.job.progress.warn(f"{wheel.name} has C++ source, but its build compiled no library")
         self.verify(product)
         return product

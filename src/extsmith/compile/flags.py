@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection
 
-_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu")
+_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
 _TAKES_A_FILE = ("-o", "--output-file", "-MF", "-MT", "-MQ", "-include", "--dependency-output")
 _MAKES_AN_OBJECT = {"-c", "--compile", "-dc", "--device-c"}
 _ASKS_ONLY = {"-E", "-M", "-MM", "-S", "-fsyntax-only", "--preprocess", "-ptx", "--ptx", "-cubin", "--cubin"}

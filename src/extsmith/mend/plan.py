@@ -16,7 +16,7 @@ from extsmith.mend.rules.cmake import raise_policy_versions
 from extsmith.mend.rules.compat import supply_cccl, supply_thc
 from extsmith.mend.rules.dispatch import dispatch_on_scalar_type
 from extsmith.mend.rules.headers import move_headers
-from extsmith.mend.rules.missing_includes import add_standard_headers, add_thrust_headers
+from extsmith.mend.rules.missing_includes import add_missed_headers, add_standard_headers, add_thrust_headers
 from extsmith.mend.rules.python import mend_python
 from extsmith.mend.rules.rewrites import rewrite_tokens
 from extsmith.mend.rules.shuffles import mask_shuffles
@@ -24,20 +24,28 @@ from extsmith.mend.rules.vendored_cub import retire_vendored_cub
 from extsmith.mend.target import Target
 
 
-def plan_mends(top: Path, target: Target, project: Path | None = None) -> Mending:
-    """`project` is the folder with the build scripts, where that is below `top`."""
+def plan_mends(
+    top: Path,
+    target: Target,
+    project: Path | None = None,
+    undeclared: frozenset[tuple[str, str]] = frozenset(),
+) -> Mending:
+    """`project` is the folder with the build scripts, where that is below `top`.
+
+    `undeclared` holds files, and the names that a compiler has already missed in them.
+    """
     draft = Draft(top.resolve())
     files = Files(draft.top, (project or top).resolve())
     if files.warnings_are_errors:
         target = replace(target, deprecated=True)
-    _mend_cxx(Tree(draft, files, target))
+    _mend_cxx(Tree(draft, files, target), undeclared)
     mend_python(draft, files, target)
     ask_for_old_setuptools(draft, files, target)
     raise_policy_versions(draft, files, target)
     return draft.finish()
 
 
-def _mend_cxx(tree: Tree) -> None:
+def _mend_cxx(tree: Tree, undeclared: frozenset[tuple[str, str]]) -> None:
     includer = Includer()
     retire_vendored_cub(tree)
     move_headers(tree)
@@ -49,3 +57,4 @@ def _mend_cxx(tree: Tree) -> None:
     mask_shuffles(tree)
     add_standard_headers(tree, includer)
     add_thrust_headers(tree, includer)
+    add_missed_headers(tree, includer, undeclared)

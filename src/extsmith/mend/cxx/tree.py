@@ -10,6 +10,7 @@ from functools import cached_property
 
 from extsmith.knowledge import api
 from extsmith.mend.cxx.conditions import Macro
+from extsmith.mend.cxx.patterns import Pattern
 from extsmith.mend.cxx.predefined import Predefined, fixed_macros
 from extsmith.mend.cxx.unit import Include, Unit
 from extsmith.mend.draft import Draft
@@ -17,6 +18,7 @@ from extsmith.mend.files import GENERATED_PREFIX, SOURCES, Files
 from extsmith.mend.target import Target
 
 _KERNEL_FILES = (".cu", ".cuh")
+_OPENS_A_LIBRARY = re.compile(r"using\s+namespace\s+(::)?(at|torch|c10|cub|thrust)\b")
 _LIBRARY_MARKS = ("cub/cub.cuh", "thrust/version.h", "ATen/ATen.h", "pybind11/pybind11.h")
 
 
@@ -153,13 +155,26 @@ class Tree:
         return {include.path for unit in units for include, own in self.included_by(unit) if not own}
 
     def namespaces_used(self, unit: Unit) -> set[str]:
-        """By `using namespace`."""
-        found = set()
-        for other in self.visible(unit):
-            for code, at in other.uses(frozenset(["using"])) if "namespace" in other.words else ():
+        """Those of torch, CUB and Thrust that a `using namespace` opens wherever this file is compiled."""
+        opening = self._namespaces_opened
+        together = set(self.visible(unit)) if opening else ()
+        return {name for other, names in opening.items() if other in together for name in names}
+
+    @cached_property
+    def _namespaces_opened(self) -> dict[Unit, set[str]]:
+        found = defaultdict(set)
+        for unit in (unit for unit in self.units if _OPENS_A_LIBRARY.search(unit.text)):
+            for code, at in unit.uses(frozenset(["using"])):
                 if code[at + 1] == "namespace" and ";" in (rest := code.texts[at + 2 : at + 10]):
-                    found.add("".join(rest[: rest.index(";")]).removeprefix("::"))
+                    found[unit].add("".join(rest[: rest.index(";")]).removeprefix("::"))
         return found
+
+    def may_match(self, unit: Unit, pattern: Pattern) -> bool:
+        """Saves reading the many files that have a `get` or a `Max` and nothing to do with the library."""
+        if not pattern.words <= unit.words:
+            return False
+        qualified = not pattern.scope or not unit.words.isdisjoint(pattern.scope_words)
+        return qualified or bool(self.namespaces_used(unit))
 
     def cxx_units(self) -> Iterator[Unit]:
         """Without C sources, and the headers that only they include."""

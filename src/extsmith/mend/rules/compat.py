@@ -29,10 +29,6 @@ def _pieces(family: str) -> list[Row]:
     return [{"library": header["library"], **piece} for piece in expanded(header["piece"])]
 
 
-def supplied_names(family: str) -> frozenset[str]:
-    return frozenset(name for piece in _pieces(family) for name in piece["names"])
-
-
 @dataclass
 class _Demand:
     pieces: set[str] = field(default_factory=set)  # by first name
@@ -40,14 +36,23 @@ class _Demand:
 
 
 def _demand(tree: Tree, family: str) -> _Demand:
-    named = {name.rpartition("::")[2]: (name, piece) for piece in _pieces(family) for name in piece["names"]}
+    named = {
+        pattern.anchor: (pattern, name, piece)
+        for piece in _pieces(family)
+        for name in piece["names"]
+        if (pattern := Pattern(name))
+    }
     demand = _Demand()
     for unit in tree.cxx_units():
-        lost = (word for word in unit.words & named.keys() if tree.target.has_lost(*named[word][::-1]))
+        present = (named[word] for word in unit.words & named.keys())
+        lost = (
+            p.anchor
+            for p, name, piece in present
+            if tree.may_match(unit, p) and tree.target.has_lost(piece, name)
+        )
         used = cache(partial(tree.namespaces_used, unit))
         for stream, at in unit.uses(frozenset(lost)):
-            name, piece = named[stream[at]]
-            pattern = Pattern(name)
+            pattern, name, piece = named[stream[at]]
             match = pattern.match(stream, at, used)
             if match and means_the_library(tree, unit, pattern.anchor, pattern.scope, bool(match.scope)):
                 demand.pieces |= {piece["names"][0], *piece.get("needs", ())}

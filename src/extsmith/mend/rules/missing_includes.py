@@ -26,6 +26,12 @@ _MOST_QUESTIONS = 24  # to the compiler, at about a third of a second each
 _Seen = frozenset[str]
 
 
+def _add(includer: Includer, unit: Unit, place: int, name: str, header: str) -> None:
+    rule = "cccl" if name.startswith("thrust::") else "standard-headers"
+    includer.add(unit, f"<{header}>", place, None)
+    unit.document.note(place, Why(rule, name, f"{name} needs <{header}>, which no longer comes by accident"))
+
+
 def _standard(header: str) -> bool:
     return bool(api.std_header(header) or _C_HEADER.fullmatch(header))
 
@@ -113,12 +119,7 @@ class _Standard:
             }
             for name in self.lacking(seen, list(doubtful)):
                 place, header = doubtful[name]
-                plain = name.removeprefix("::")
-                why = Why(
-                    "standard-headers", plain, f"{plain} needs <{header}>, which no longer comes by accident"
-                )
-                self.includer.add(unit, f"<{header}>", place, None)
-                unit.document.note(place, why)
+                _add(self.includer, unit, place, name.removeprefix("::"), header)
                 added.add(header)
 
 
@@ -139,6 +140,23 @@ def add_standard_headers(tree: Tree, includer: Includer) -> None:
     for root in tree.roots if standard.suspects else ():
         if not root.name.endswith(".c"):
             standard.mend(root)
+
+
+def add_missed_headers(tree: Tree, includer: Includer, undeclared: frozenset[tuple[str, str]]) -> None:
+    for file, name in sorted(undeclared):
+        unit, feature = tree.unit(file), api.std_name(name)
+        header = "cassert" if name == "assert" else feature and feature.header
+        if not unit or not header or file.endswith(".c"):
+            continue
+        for stream, at in unit.uses(frozenset([name])):
+            scope, place = written_scope(stream, at)[0], stream.tokens[at].start
+            # Only C's names are global, and any other may be a plain mistake.
+            is_global = header.startswith("c") and _C_HEADER.fullmatch(f"{header[1:]}.h")
+            is_standard = scope == ["std"] or (
+                not scope and (is_global or "using namespace std" in unit.text)
+            )
+            if is_standard and not includer.covers(unit, f"<{header}>", place):
+                _add(includer, unit, place, "::".join([*scope, name]), header)
 
 
 @cache
@@ -174,8 +192,4 @@ def add_thrust_headers(tree: Tree, includer: Includer) -> None:
                 stream.tokens[at].start,
             )
             if scope == ["thrust"]:
-                header = header_of[stream[at]]
-                includer.add(unit, f"<{header}>", place, None)
-                unit.document.note(
-                    place, Why("cccl", name, f"{name} needs <{header}>, which no longer comes by accident")
-                )
+                _add(includer, unit, place, name, header_of[stream[at]])

@@ -77,19 +77,11 @@ def rewrite_tokens(tree: Tree, includer: Includer) -> None:
         return tree.target.has_lost(rewrite.row, rewrite.why.name)
 
     for unit in tree.units:
-        wanted = {
-            anchor: found
-            for anchor in unit.words & _rewrites().keys()
-            if (
-                found := [
-                    rewrite
-                    for number, rewrite in enumerate(_rewrites()[anchor])
-                    if rewrite.pattern.words <= unit.words
-                    and (not rewrite.pattern.scope or _may_name(tree, unit, rewrite.pattern))
-                    and is_lost(anchor, number)
-                ]
-            )
-        }
+        wanted = defaultdict(list)
+        for anchor in unit.words & _rewrites().keys():
+            for number, rewrite in enumerate(_rewrites()[anchor]):
+                if tree.may_match(unit, rewrite.pattern) and is_lost(anchor, number):
+                    wanted[anchor].append(rewrite)
         used = cache(partial(tree.namespaces_used, unit))
         for stream, at in unit.uses(frozenset(wanted)):
             for rewrite in wanted[stream[at]]:
@@ -99,12 +91,3 @@ def rewrite_tokens(tree: Tree, includer: Includer) -> None:
                     if "include" in rewrite.row:
                         includer.add(unit, f"<{rewrite.row['include']}>", match.span.start, None)
                     break
-
-
-def _may_name(tree: Tree, unit: Unit, pattern: Pattern) -> bool:
-    """Saves reading the many files that have a `get` or `Max` and nothing to do with the library."""
-    return not unit.words.isdisjoint(pattern.scope_words) or any(
-        f"using namespace {word}" in other.text
-        for other in tree.visible(unit)
-        for word in pattern.scope_words
-    )

@@ -1,0 +1,31 @@
+"""Reads from a failed build the standard names that a file used without their header."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+_QUOTE = "[\"'‘’]"
+_UNDECLARED = re.compile(
+    r"^(?P<file>[^\s:(][^:(\n]*)(?::\d+:\d+|\(\d+\)): error: (?:"
+    rf"{_QUOTE}(?P<member>\w+)(?:{_QUOTE} is not a member of|{_QUOTE} in namespace) {_QUOTE}std{_QUOTE}"
+    rf'|namespace "std" has no member "(?P<nvcc_member>\w+)"'
+    rf"|no (?:member|type|template) named '(?P<clang_member>\w+)' in namespace 'std'"
+    rf"|{_QUOTE}(?P<plain>\w+){_QUOTE} (?:was not declared|has not been declared|does not name a type)"
+    r'|identifier "(?P<nvcc_plain>\w+)" is undefined)',
+    re.MULTILINE,
+)
+_MOST_BYTES = 16 << 20
+
+
+def undeclared_names(log: Path, top: Path, project: Path) -> frozenset[tuple[str, str]]:
+    """Pairs of a file below `top` and a name."""
+    with log.open(errors="replace") as stream:
+        text = stream.read(_MOST_BYTES)
+    found = set()
+    for error in _UNDECLARED.finditer(text):
+        file = Path(os.path.realpath(project / error["file"].strip()))
+        if file.is_relative_to(top.resolve()) and error.lastgroup:
+            found.add((file.relative_to(top.resolve()).as_posix(), error[error.lastgroup]))
+    return frozenset(found)
