@@ -40,9 +40,14 @@ def test_install_translates_in_its_copy_and_builds_the_asked_target(rocm, tmp_pa
     files = {"module.cpp": MODULE, "kernel.cu": KERNEL, "scale.cuh": HEADER.format(7)}
     asks = 'assert torch.cuda.is_available() and torch.cuda.get_device_properties(0).gcnArchName == "gfx90a"'
     flags = {"cxx": [], "nvcc": NVCC_FLAGS}
-    extension = f'CUDAExtension("sample._C", ["module.cpp", "kernel.cu"], extra_compile_args={flags})'
+    sources = ["module.cpp", "kernel.cu", "linked/more.cu"]
+    extension = f'CUDAExtension("sample._C", {sources}, extra_compile_args={flags})'
     project = extension_project(tmp_path / "p", files=files, before=asks, extensions=extension)
-    before = snapshot(project)
+    (project / "scale.cuh").write_text(HEADER.format(7), encoding="utf-8-sig")
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere/more.cu").write_text("// \xe9\n__global__ void more() {}", encoding="latin-1")
+    (project / "linked").symlink_to(tmp_path / "elsewhere")
+    before = [snapshot(project), snapshot(tmp_path / "elsewhere")]
 
     result = rocm.install(project, "--arch", "gfx90a", HIP_PLATFORM="nvidia", ROCM_PATH=tmp_path / "gone")
 
@@ -51,7 +56,7 @@ def test_install_translates_in_its_copy_and_builds_the_asked_target(rocm, tmp_pa
     assert "set aside HIP_PLATFORM" in notes and "set aside ROCM_PATH" in notes
     assert "asks hipcc for gfx906" in notes and "only nvcc takes" in notes
     assert rocm.evaluate("import sample; print(sample.answer())") == "7"
-    assert snapshot(project) == before
+    assert [snapshot(project), snapshot(tmp_path / "elsewhere")] == before
 
     again = rocm.install(project, PYTORCH_ROCM_ARCH="gfx90a;gfx1030")
     assert sorted(again.package["gpu_code"]) == ["gfx1030", "gfx90a"]

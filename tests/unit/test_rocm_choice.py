@@ -39,7 +39,7 @@ def install(root, release="6.1.40091", bitcode="amdgcn/bitcode", headers=()):
 
 
 def test_an_install_is_read_through_a_wrapper_and_despite_the_variables_of_another(tmp_path, monkeypatch):
-    new = install(tmp_path / "rocm-6.1.0", headers=["hipblas/hipblas.h", "hipsolver.h"])
+    new = install(tmp_path / "rocm-6.1.0", headers=["hipblas/hipblas.h", "hipsolver.h", "thrust/complex.h"])
     old = install(tmp_path / "rocm-5.7.1", "5.7.31921")
     wrapper = write_program(tmp_path / "bin/hipcc", f'exec {new}/bin/hipcc "$@"')
     for name, value in {

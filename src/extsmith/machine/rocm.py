@@ -69,6 +69,11 @@ def _targets(homes: list[Path], variables: dict[str, str]) -> tuple[str, ...] | 
     return None
 
 
+def _has_header(name: str, folders: list[Path]) -> bool:
+    spellings = (name, Path(name).name) if name.startswith("hip") else (name,)
+    return any((folder / each).is_file() for folder in folders for each in spellings)
+
+
 def _library_dirs(homes: list[Path]) -> tuple[Path, ...]:
     folders = (
         home / name for home in homes for name in ("lib", "lib64", f"lib/{platform.machine()}-linux-gnu")
@@ -109,9 +114,7 @@ def probe_hip(candidate: Candidate) -> Hip:
         include_dir=include_dir,
         library_dirs=_library_dirs(homes),
         missing_headers=tuple(
-            name
-            for name in table("rocm")["torch_headers"]
-            if not any((folder / each).is_file() for folder in searched for each in (name, Path(name).name))
+            name for name in table("rocm")["torch_headers"] if not _has_header(name, searched)
         ),
         targets=_targets(homes, variables),
     )

@@ -63,7 +63,7 @@ def hip_notes(hip: Hip, machine: Environment) -> list[str]:
     if hip.missing_headers:
         fix = wheel_fix(machine)
         notes.append(
-            f"the ROCm in {hip.root} has no {hip.missing_headers[0]}, which ATen/hip/HIPContext.h includes"
+            f"the ROCm in {hip.root} lacks {', '.join(hip.missing_headers)}, which torch's headers include"
             + (f". {fix.summary}: {' && '.join(fix.commands)}" if fix else "")
         )
     return notes
