@@ -2,20 +2,36 @@ from argparse import ArgumentParser, Namespace
 
 from extsmith.cli.options import add_toolchain_options
 
+_OTHER_NAMES = {"sh": "bash", "zsh": "bash", "dockerfile": "docker", "github-actions": "github"}
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = 'In a shell or a Dockerfile: eval "$(extsmith env)"'
+    parser.add_argument(
+        "--format",
+        "--shell",
+        type=lambda name: _OTHER_NAMES.get(name.lower(), name.lower()),
+        choices=("bash", "fish", "docker", "github"),
+        default="bash",
+        help="bash (also sh and zsh), fish, a Dockerfile's ENV lines, or lines for GitHub Actions' $GITHUB_ENV",
+    )
     add_toolchain_options(parser)
 
 
 def run(arguments: Namespace) -> int:
+    from dataclasses import replace
+
     from extsmith.build.shell import preview, toolchain_variables
+    from extsmith.report.console import show_problem
     from extsmith.report.shell import show_preview, show_variables
     from extsmith.store.settings import load_settings
 
     settings = load_settings(vars(arguments))
+    if (settings.shared_cache or settings.workers) and not settings.quiet:
+        show_problem("note: the shared cache and the workers serve `extsmith run`, not a shell's own builds")
+    settings = replace(settings, shared_cache=None, workers=None)  # their servers end with the command
     if settings.dry_run:
         show_preview(preview(settings), as_json=settings.json)
     else:
-        show_variables(*toolchain_variables(settings), as_json=settings.json)
+        show_variables(*toolchain_variables(settings), as_json=settings.json, form=arguments.format)
     return 0

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import os
-import shlex
+import sys
 
 from extsmith.model.explanation import ExplainedError
 from extsmith.model.toolchain import Toolchain
 from extsmith.report.builds import toolchain_document, with_downloads
 from extsmith.report.console import show_json, show_result
+from extsmith.report.forms import FORMS
 
 
 def show_variables(
-    variables: dict[str, str], in_front: list[str], toolchain: Toolchain, *, as_json: bool
+    variables: dict[str, str], in_front: list[str], toolchain: Toolchain, *, as_json: bool, form: str = "bash"
 ) -> None:
     """`in_front` is what the toolchain adds to PATH."""
     if as_json:
         show_json({"causes": [], "variables": variables, "toolchain": toolchain_document(toolchain)})
         return
-    quoted = {name: shlex.quote(value) for name, value in variables.items()}
-    quoted["PATH"] = (
-        shlex.quote(os.pathsep.join(in_front)) + ':"$PATH"'
-    )  # so the lines can be saved to a file
-    show_result("\n".join(f"export {name}={value}" for name, value in quoted.items()))
+    show_result("\n".join(FORMS[form](variables, in_front, sys.stdout.encoding or "utf-8")))
+    if form == "github" and (file := os.environ.get("GITHUB_PATH")):
+        # The runner puts these in front of any PATH that a step sets, the last line first.
+        with open(file, "ab") as stream:
+            stream.writelines(os.fsencode(f"{entry}\n") for entry in reversed(in_front))
 
 
 def show_preview(toolchain: Toolchain, *, as_json: bool) -> None:

@@ -78,6 +78,7 @@ class Recorder(Selector):
         self.provisioner = self._noting = _NotingProvisioner(machine, settings, cache, progress)
         self._noting.fetched, self._whole, self._chosen = {}, machine, chosen
         self._standard: int | None = None
+        self._modules = []  # one that is loaded would tie the lock to this cluster
 
     def _portable(self, act: Callable[[], _T]) -> _T:
         def kept(programs: tuple[_P, ...]) -> tuple[_P, ...]:
@@ -121,7 +122,7 @@ class Recorder(Selector):
 
     def describe(self, toolchain: Toolchain) -> Tools:
         programs = [each for each in toolchain.programs if each.name not in _CHANGE_NO_RESULT]
-        paths = (*(each.path for each in programs), toolchain.python_headers, toolchain.cuda_libraries)
+        paths = (*(each.path for each in programs), toolchain.python_headers, *toolchain.cuda_libraries)
         parts = []
         for prefix in sorted({*filter(None, map(self._prefix_of, paths)), *self._noting.fetched}):
             part, *release, _ = prefix.name.split("-")
@@ -154,7 +155,12 @@ class _ExactProvisioner(Provisioner):
 
     def locked(self, download: Download) -> Part | None:
         return next(
-            (each for each in self.parts if (each.part, each.specs) == (download.part, download.specs)), None
+            (
+                each
+                for each in self.parts
+                if (each.part, each.specs[:1]) == (download.part, download.specs[:1])
+            ),
+            None,
         )
 
     def _name(self, download: Download) -> str:
@@ -175,7 +181,15 @@ class _ExactProvisioner(Provisioner):
             # Headers that the first machine had of its own may have to be fetched here.
             if download.part in ("gcc", "cuda") and not self.locked(download):
                 raise NotOfferedError(f"the lock has no {download.label}")
-        return super().fetch(downloads)
+        prefixes = super().fetch(downloads)
+        for download in (each for each in downloads if each.part in prefixes):
+            part = self.locked(download)
+            for archive in set(part.archives) - set(_archives_in(prefixes[download.part])) if part else ():
+                summary = (
+                    f"the download of {download.label} did not bring {archive.file} with the locked hash"
+                )
+                raise BlockedError("lock-mismatch", summary, Fix("Check the mirror that it came from"))
+        return prefixes
 
     def _solve(self, download: Download) -> list[RepoDataRecord]:
         if not (part := self.locked(download)):
@@ -242,7 +256,7 @@ class Repeater(Selector):
     ) -> None:
         super().__init__(machine, settings, cache, progress)
         self.provisioner = self._exact = _ExactProvisioner(machine, settings, cache, progress)
-        self._exact.parts = tools.downloads
+        self._exact.parts, self._modules = tools.downloads, []
         self._whole, self._tools, self._lock = machine, tools, lock
 
     def _own(self, tool: Tool, programs: tuple[_P, ...], *, makes_code: bool = True) -> _P | None:
@@ -307,7 +321,7 @@ class Repeater(Selector):
     def select(self, needs: Needs, source_standard: int | None = None) -> Kit:
         planned, standard = self._planned(), self._tools.standard or source_standard
         try:
-            locked = self._provide(planned)
+            locked = self.provisioner.provide(planned)
             caches = tuple(each for each in self._whole.tools if each.name in _CHANGE_NO_RESULT)
             self.machine = replace(
                 self._whole,
@@ -333,13 +347,3 @@ class Repeater(Selector):
             raise cannot_repeat(
                 self._lock, why, *cause.fixes[: cause.code != "network-failure"], evidence=proof
             ) from None
-
-    def _provide(self, planned: Toolchain) -> Toolchain:
-        locked = self.provisioner.provide(planned)
-        for download in planned.downloads:
-            part, prefix = self._exact.locked(download), self.provisioner.fetch((download,))[download.part]
-            for archive in set(part.archives if part else ()) - set(_archives_in(prefix)):
-                raise NotOfferedError(
-                    f"the download of {download.label} did not bring {archive.file} with its hash"
-                )
-        return locked

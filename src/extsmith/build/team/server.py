@@ -19,8 +19,10 @@ from extsmith.build.team.addresses import Address
 from extsmith.compile.team.link import Link
 from extsmith.store.processes import ask
 
-# Standard input is a pipe from the command. When that closes, for whatever reason, the whole group is ended.
-_TIED_TO_PIPE = 'exec 3<&0; (read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$0" </dev/null 3<&-'
+# Standard input is a pipe from the command. It closes if that is killed; then the server's folder and group go.
+_TIED_TO_PIPE = """exec 3<&0
+(read _ <&3; rm -rf -- "$1"; kill -s KILL 0) >/dev/null 2>&1 &
+exec "$0" </dev/null 3<&-"""
 _FOR_CONNECTING = re.compile(r"(?i)(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|HOME|TMPDIR")
 _PLAIN_REASONS = {
     r"NOAUTH|WRONGPASS|[Aa]uthentication": "it does not accept the password",
@@ -51,11 +53,34 @@ def _toml(tables: Mapping[str, Mapping[str, object]]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _greet_redis(connection: socket.socket, table: Mapping[str, object], host: str) -> None:
+    if str(table["endpoint"]).startswith("rediss:"):
+        import ssl
+
+        connection = ssl.create_default_context().wrap_socket(connection, server_hostname=host)
+    login = [str(table[key]) for key in ("username", "password") if table[key]]
+    commands = [["AUTH", *login]] * bool(login) + [["SELECT", str(table["db"])] if table["db"] else ["PING"]]
+    with connection, connection.makefile("rb") as replies:
+        for words in commands:
+            parts = (b"$%d\r\n%s\r\n" % (len(word), word) for word in map(os.fsencode, words))
+            connection.sendall(b"*%d\r\n%s" % (len(words), b"".join(parts)))
+            reply = replies.readline(300).decode(errors="replace")
+            if not reply.startswith("+"):
+                raise UnreachableError(
+                    reason_in(reply[1:]) if reply.startswith("-") else "no Redis answers there"
+                )
+
+
 def knock(address: Address, seconds: float) -> None:
-    """sccache would try a closed port again and again."""
+    """sccache would try a closed port or a wrong password again and again, and say nothing."""
+    if not address.endpoint:
+        return
     try:
-        if address.endpoint:
-            socket.create_connection(address.endpoint, seconds).close()
+        with socket.create_connection(address.endpoint, seconds) as connection:
+            if table := address.tables.get("cache.redis"):
+                _greet_redis(connection, table, address.endpoint[0])
+    except TimeoutError:
+        raise UnreachableError(f"it gave no answer in {seconds:g} s") from None
     except (OSError, UnicodeError) as error:
         why = getattr(error, "strerror", None) or str(error)
         raise UnreachableError(why[:1].lower() + why[1:]) from None
@@ -80,7 +105,7 @@ class Server:
         if any(name.startswith("cache.") for name in address.tables):
             del variables["SCCACHE_DIR"]
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _TIED_TO_PIPE, link.sccache],
+            ["/bin/sh", "-c", _TIED_TO_PIPE, link.sccache, link.folder],
             env=variables,
             cwd=link.folder,
             stdin=subprocess.PIPE,

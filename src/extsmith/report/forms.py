@@ -1,0 +1,85 @@
+"""Variables as each shell or tool reads them. A value stays text in all of them."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Callable
+
+from extsmith.model.errors import UsageError
+from extsmith.report.console import printable
+
+Variables = dict[str, str]
+
+
+def _is_plain(character: str, encoding: str) -> bool:
+    """Whether it gets to the reader as it is."""
+    written = character.encode(encoding, "ignore")
+    return printable(character) == character and written == os.fsencode(character)
+
+
+def _quoted(value: str, encoding: str, text: Callable[[str], str], byte: Callable[[int], str]) -> str:
+    words, run = [], ""
+    for character in value:
+        if _is_plain(character, encoding):
+            run += character
+        else:
+            words += [text(run) if run else "", *map(byte, os.fsencode(character))]
+            run = ""
+    return "".join(words) + (text(run) if run or not words else "")
+
+
+def _for_sh(variables: Variables, in_front: list[str], encoding: str) -> list[str]:
+    def quoted(value: str) -> str:
+        return _quoted(value, encoding, shlex.quote, lambda byte: f"\"$(printf '\\{byte:03o}')\"")
+
+    # The PATH of the moment comes after, so that the lines can be saved to a file.
+    values = {name: quoted(value) for name, value in variables.items()}
+    values["PATH"] = quoted(os.pathsep.join(in_front)) + ':"$PATH"'
+    return [f"export {name}={value}" for name, value in values.items()]
+
+
+def _for_fish(variables: Variables, in_front: list[str], encoding: str) -> list[str]:
+    def text(run: str) -> str:
+        return "'" + re.sub(r"[\\']", r"\\\g<0>", run).replace("\n", "'\\n'") + "'"
+
+    def quoted(value: str) -> str:
+        return _quoted(value, encoding, text, lambda byte: f"\\X{byte:02x}")
+
+    # With the semicolons, `eval (...)` works too: it joins the lines.
+    values = {name: quoted(value) for name, value in variables.items()}
+    values["PATH"] = " ".join([*map(quoted, in_front), "$PATH"])
+    return [f"set -gx {name} {value};" for name, value in values.items()]
+
+
+def _check_writable(variables: Variables, encoding: str, reader: str, *, lines: bool) -> None:
+    for name, value in variables.items():
+        if odd := next((c for c in value if not _is_plain(c, encoding) or (c == "\n" and not lines)), None):
+            raise UsageError(f"{name} would hold the character {odd!a}, which {reader} cannot be given")
+
+
+def _for_docker(variables: Variables, in_front: list[str], encoding: str) -> list[str]:
+    variables = variables | {"PATH": os.pathsep.join(in_front)}
+    _check_writable(variables, encoding, "a Dockerfile", lines=False)
+    values = {name: re.sub(r'[\\"$]', r"\\\g<0>", value) for name, value in variables.items()}
+    values["PATH"] += ":${PATH}"
+    heading = (
+        "# These name files that `extsmith env` makes: RUN it in the image first, with the same options."
+    )
+    return [heading, *(f'ENV {name}="{value}"' for name, value in values.items())]
+
+
+def _for_github(variables: Variables, in_front: list[str], encoding: str) -> list[str]:
+    _check_writable(variables, encoding, "GitHub Actions", lines=True)
+    _check_writable({"PATH": "".join(in_front)}, encoding, "GitHub Actions", lines=False)
+    lines = []
+    for name, value in variables.items():
+        end = "END"
+        while end in value:
+            end += "_"
+        lines += [f"{name}<<{end}", value, end] if "\n" in value else [f"{name}={value}"]
+    return lines
+
+
+FORMS = {"bash": _for_sh, "fish": _for_fish, "docker": _for_docker, "github": _for_github}
