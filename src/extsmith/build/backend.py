@@ -154,6 +154,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path) -> dict[str, str]:
         "gpus": gpus_to_pose_as(kit.toolchain, job.machine) if kit else [],
         "hide_cuda": hide_cuda,
         "python_headers": kit and kit.toolchain.python_headers,
+        "top": attempt.source.top,
         "build_folder": attempt.lasting_folder,
     }
     variables |= {

@@ -75,12 +75,17 @@ def _in_parallel(module: Any, build_folder: Optional[str]) -> None:
     parallel.install(module.build_ext, build_folder)
 
 
+def _mend_hipify(module: Any, top: str) -> None:
+    __import__("_extsmith_hipify").install(module, top)
+
+
 def install() -> None:
     settings = json.loads(os.environ.get(SETTINGS_VARIABLE) or "null")
     if not settings or any(isinstance(finder, AfterImport) for finder in sys.meta_path):
         return
     actions: Dict[str, Callable[[Any], None]] = {}
     actions["setuptools.command.build_ext"] = lambda module: _in_parallel(module, settings["build_folder"])
+    actions["torch.utils.hipify.hipify_python"] = lambda module: _mend_hipify(module, settings["top"])
     if settings["gpus"]:
         actions["torch"] = lambda torch: pose_as_gpus(torch.cuda, settings["gpus"])
     if settings["hide_cuda"]:
