@@ -163,10 +163,20 @@ def _program(value: object) -> ProgramNote:
     return ProgramNote(**fields)
 
 
+def _toml(text: str) -> dict[str, Any]:
+    """An error quotes its line, since the fault may be a character that looks like a space."""
+    try:
+        return parse_toml(text)
+    except ValueError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = f": {text.split(chr(10))[int(place[1]) - 1][:100]!r}" if place else ""
+        raise ValueError(f"{error}{line}") from None
+
+
 def parse_notes(text: str) -> Notes:
     """Raises ValueError, with the place of the fault."""
-    document = parse_toml(text)
-    if (stated := document.pop("format", NOTES_FORMAT)) != NOTES_FORMAT:
+    document = _toml(text)
+    if str(stated := document.pop("format", NOTES_FORMAT)) != str(NOTES_FORMAT):
         raise ValueError(f"it is in format {stated!r}, and this release reads format {NOTES_FORMAT}")
     for key in ("project", "program"):
         if isinstance(document.get(key), dict):
