@@ -10,6 +10,7 @@ from extsmith.machine.modules import Module
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Compiler, Hip, Program, Toolkit
 from extsmith.model.errors import BlockedError
+from extsmith.model.toolchain import Toolchain
 from extsmith.toolchain.choose import Chooser
 
 _ORIGIN = "module"
@@ -36,14 +37,14 @@ def _as_if_loaded(chooser: Chooser, modules: list[Module]) -> Chooser:
     return replace(chooser, machine=machine)
 
 
-def module_fix(chooser: Chooser, modules: list[Module]) -> Fix | None:
-    """None unless the chooser would prefer a module's tool to all that it has now."""
+def module_fix(chooser: Chooser, modules: list[Module], rival: Toolchain | None = None) -> Fix | None:
+    """None unless the chooser would prefer a module's tool to all that it has, and download less than for `rival`."""
     try:
         best = _as_if_loaded(chooser, modules).ranked()[0]
     except BlockedError:
         return None
     programs = [program for program in best.programs if program.origin == _ORIGIN]
-    if not programs:
+    if not programs or (rival and len(best.downloads) >= len(rival.downloads)):
         return None
     in_place = {module.tool: module.name for module in modules if module.loaded}
     commands, new = [], []

@@ -178,7 +178,7 @@ class Selector:
     def _announce(self, chooser: Chooser, toolchain: Toolchain) -> None:
         for line in changes(chooser, toolchain, self.settings):
             self.progress.note(line)
-        if self.provisioner.absent(toolchain.downloads) and (fix := module_fix(chooser, self._modules)):
+        if self.provisioner.absent(toolchain.downloads) and (fix := module_fix(chooser, self._modules, toolchain)):
             self.progress.note(f"{fix.summary}. To use that and download less: {' && '.join(fix.commands)}")
 
     def installed_object_cache(self) -> tuple[Program, ...]:
@@ -196,7 +196,7 @@ class Selector:
         recently = (
             given_up.exists() and time.time() - given_up.stat().st_mtime < _ASK_FOR_CCACHE_AGAIN_SECONDS
         )
-        if self.provisioner.absent((download,)) and (recently or self.settings.offline):
+        if self.provisioner.absent((download,)) and (recently or self.settings.offline or self.settings.shared_cache):
             return ()
         try:
             prefix = self.provisioner.fetch((download,))["ccache"]
