@@ -3,7 +3,8 @@
     python benchmarks/team.py ARCHIVE --python TORCH_PYTHON [--store redis s3] [--user nobody]
 
 Each install has a folder, a virtual environment, a home and an empty local cache of its own. The stores are
-real servers on the loopback address. With --user, which needs root, the second install is that user's.
+real servers on the loopback address. sccache is installed beforehand.
+With --user, which needs root, the second install is that user's.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from pathlib import Path
 from install import EXTSMITH, environment_over
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from servers import S3, Redis, sccache_folder
+from servers import S3, Redis, conda_program
 
 STORES = {"redis": Redis, "s3": S3}
 
@@ -70,7 +71,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.chmod(scratch, 0o755)
         programs = arguments.programs or Path(scratch, "programs")
-        path = {"PATH": f"{sccache_folder(programs)}{os.pathsep}{os.environ['PATH']}"}
+        path = {"PATH": f"{conda_program(programs, 'sccache').parent}{os.pathsep}{os.environ['PATH']}"}
         for name in arguments.store:
             with STORES[name](programs, Path(scratch, name)) as server:
                 cold = install(arguments, Path(scratch, f"{name}-first"), server.variables | path, None)

@@ -19,7 +19,7 @@ LOOPBACK = "127.0.0.1"
 PASSWORD = "open/sesame@#1"
 S3_KEY, S3_SECRET = "team-key-id", "team-secret-value"
 TOKEN = "token-of-the-clients"
-_SCCACHE = "sccache==0.16.0"  # its makers' wheel: conda-forge's build has no sccache-dist
+_SCCACHE = "sccache==0.16.0"  # a wheel, only because conda-forge's build has no sccache-dist
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ def only_our_servers(monkeypatch, tmp_path):
 
 @pytest.fixture
 def sccache_on_path(store, monkeypatch):
-    """The makers' own build. Without this, extsmith downloads conda-forge's."""
+    """The release that the workers have. Without this, extsmith downloads conda-forge's."""
     monkeypatch.setenv("PATH", f"{sccache_folder(store)}{os.pathsep}{os.environ['PATH']}")
 
 
