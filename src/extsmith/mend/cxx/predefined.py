@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +10,10 @@ from extsmith.knowledge.files import table
 from extsmith.mend.cxx.conditions import Macro
 from extsmith.mend.target import Target
 from extsmith.model.version import Version
+
+# Switches that projects make up, and no library defines.
+_AT_LEAST = re.compile(r"(VERSION|TORCH|CUDA)\w*_G[ET]_?\d")
+_HOME_MADE = re.compile(r"(^|_)(OLD|LEGACY|NEW|G[ET]|L[ET])(_|$)")
 
 
 def _numbers(target: Target) -> dict[str, int]:
@@ -43,6 +48,11 @@ class Predefined:
             return self.fixed[name] is not None
         if name == "__has_include":
             return True
+        if _HOME_MADE.search(name) and not name.startswith(
+            ("_", "TORCH_CHECK", "TORCH_DCHECK", "CHECK", "DCHECK")
+        ):
+            # A source that needs mending is older than the target, which so meets its lower bounds.
+            return (True if _AT_LEAST.search(name) else None) if self.project_may_set(name) else False
         if not name.startswith(tuple(table("mends/macros")["torch_prefixes"])):
             return None
         # Some of torch's names are switches that only a build defines, so only the checks count as present.

@@ -16,7 +16,9 @@ from extsmith.mend.draft import Document, Span
 HOST = 0  # the pass in which __CUDA_ARCH__ is not defined
 _OPENS, _SWITCHES = ("if", "ifdef", "ifndef"), ("elif", "else", "elifdef", "elifndef")
 # A branch on such a macro is the author's own answer to versions, even where its value is not known.
-_ABOUT_VERSIONS = re.compile(r"VERSION|LEGACY|(^|_)(OLD|NEW|GE|LT)(_|$)|(TORCH|CUDA)_?V?\d")
+_ABOUT_VERSIONS = re.compile(
+    r"VERSION|(OLD|LEGACY|NEW)_(PY)?(TORCH|CUDA|ATEN|API)|(TORCH|CUDA)_?(V?\d|LEGACY|OLD)"
+)
 _BEFORE_A_USE = frozenset(("return", "else", "do", "new", "throw", "case", "co_return", "and", "or", "not"))
 
 
