@@ -1,6 +1,6 @@
 """Times a cold `extsmith install` that fills a shared cache, beside a second user's that finds it filled.
 
-    python benchmarks/team.py ARCHIVE --python TORCH_PYTHON [--store redis s3] [--user nobody]
+    python benchmarks/team.py FOLDER_OR_ARCHIVE --python TORCH_PYTHON [--store redis s3] [--user nobody]
 
 Each install has a folder, a virtual environment, a home and an empty local cache of its own. The stores are
 real servers on the loopback address. sccache is installed beforehand.
@@ -36,12 +36,13 @@ def cpu_seconds() -> float:
 def install(arguments: argparse.Namespace, home: Path, variables: dict[str, str], user: str | None) -> dict:
     """The CPU time leaves out the servers, sccache's among them."""
     home.mkdir()
-    archive = shutil.copy(arguments.archive, home)
+    copy = shutil.copytree if os.path.isdir(arguments.source) else shutil.copy
+    source = copy(arguments.source, home / Path(arguments.source).name)
     target = environment_over(arguments.python, home / f"venv-of-{home.name}")
     if user:
         subprocess.run(["chown", "-hR", user, home], check=True)
     variables = {**os.environ, **variables, "HOME": str(home), "EXTSMITH_CACHE_DIR": str(home / "cache")}
-    command = [*EXTSMITH, "install", "--json", "--yes", "--no-deps", "--python", target, archive]
+    command = [*EXTSMITH, "install", "--json", "--yes", "--no-deps", "--python", target, source]
     begun, cpu_before = time.perf_counter(), cpu_seconds()
     done = subprocess.run(command, env=variables, cwd=home, user=user, capture_output=True, text=True)
     seconds, cpu = time.perf_counter() - begun, cpu_seconds() - cpu_before
@@ -61,7 +62,7 @@ def install(arguments: argparse.Namespace, home: Path, variables: dict[str, str]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("archive")
+    parser.add_argument("source")
     parser.add_argument("--python", required=True)
     parser.add_argument("--store", nargs="+", choices=STORES, default=list(STORES))
     parser.add_argument("--user")
