@@ -150,7 +150,7 @@ class Benchmark:
         warm = [sys.executable, "-m", "extsmith", "cache", "warm", "--python", self.runner.python]
         subprocess.run(warm, env=variables, check=True, stdout=subprocess.DEVNULL)
         self.facts["preparation_seconds"] = round(time.perf_counter() - begun)
-        for group in groups:
+        for group in [each for each in groups if each != "plain"]:
             figures = self.runner.load("extsmith", Program(group, "_preparation"), self.cache)
             self._record(f"{group} preparation", "first", figures)
         self.facts["cache_megabytes_after_preparation"] = size_of(self.cache) >> 20

@@ -1,8 +1,9 @@
-"""Extensions as people write them for torch's loader, one a folder, in three groups.
+"""Extensions as people write them for torch's loader, one a folder, in four groups.
 
     inline/  load_inline(cpp_sources=main.cpp, functions=...)
     module/  load(sources=*.cpp), with a PYBIND11_MODULE of its own
     cuda/    load_inline(cpp_sources=main.cpp, cuda_sources=kernels.cu, functions=...)
+    plain/   as inline/, but the fast compile gives up at its very last check
 
 A folder's program.py has OPTIONS for the loader, and `calls(module)`, whose first call is the one timed.
 """
@@ -17,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-GROUPS = ("inline", "module", "cuda")
+GROUPS = ("inline", "module", "cuda", "plain")
 _HERE = Path(__file__).parent
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from extsmith.compile.fast.settings import MAY_OPTIMISE
+
 from extsmith.jit.commands import words_of
 from extsmith.jit.inputs import listed_in
 from extsmith.jit.needs import named_archs
@@ -44,7 +46,7 @@ def compare(**options):
 def test_sources_and_flags(project, options):
     call = f"compare(name='m', cpp_sources='void f() {{}}', build_directory='.', **{options!r})"
     for ours, theirs in project.evaluate(call, BOTH):
-        assert ours == theirs
+        assert [word for word in ours if word != MAY_OPTIMISE] == list(theirs)
 
 
 def test_signatures(project):

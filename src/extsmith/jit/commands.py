@@ -8,9 +8,13 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from extsmith.compile.fast.settings import MAY_OPTIMISE
 from extsmith.guest.jit.dialect import dialect_of
 from extsmith.guest.jit.request import CUDA_SUFFIXES, Request
 from extsmith.jit.stubs import STUBBED, kept
+
+# A level of the user's own, debugging, or silence about a missing `return`.
+_WANTS_IT_AS_WRITTEN = re.compile(r"-O|-g(?!0)|-w$|-fsanitize|-ftrapv|-W.*return-type")
 
 
 def words_of(flags: list[str]) -> list[str]:
@@ -72,7 +76,9 @@ class Commands:
         """The shim adds nvcc's architectures and its host compiler."""
         request = self.request
         if not self.is_cuda(source):
-            return [*self._common(), "-fPIC", *self._standard(), *words_of(request.cflags)]
+            own = words_of(request.cflags)
+            optimising = [] if any(map(_WANTS_IT_AS_WRITTEN.match, own)) else [MAY_OPTIMISE]
+            return [*self._common(), "-fPIC", *self._standard(), *optimising, *own]
         own = words_of(request.cuda_cflags)
         standard = [] if any(word.startswith(("-std", "--std")) for word in own) else self._standard()
         of_torch = words_of(request.torch_nvcc_flags)

@@ -17,18 +17,21 @@ import os, tempfile, torch
 from concurrent.futures import ThreadPoolExecutor
 from torch.utils.cpp_extension import load_inline
 
-def load(level):
+def load(level, with_cuda):
+    flags = [] if level == "0" else ["-O" + level]
     body = "torch::Tensor warm(torch::Tensor x) { return x + 1; }"
     sources = {"cpp_sources": body}
-    if "CUDACXX" in os.environ:
+    if with_cuda:
         kernel = "#include <ATen/cuda/CUDAContext.h>\\n__global__ void kernel() {}\\n"
         sources = {"cpp_sources": "torch::Tensor warm(torch::Tensor x);", "cuda_sources": kernel + body}
-        sources["extra_cuda_cflags"] = [] if level == "-O0" else [level]
     with tempfile.TemporaryDirectory() as folder:
-        load_inline("warm" + level[1:], functions=["warm"], extra_cflags=[level], build_directory=folder, **sources)
+        name = "warm%s%d" % (level, with_cuda)
+        load_inline(name, functions=["warm"], extra_cflags=flags, extra_cuda_cflags=flags, build_directory=folder, **sources)
 
 with ThreadPoolExecutor() as pool:
-    list(pool.map(load, ["-O0", "-O3"]))
+    loads = [pool.submit(load, level, cuda) for level in "30" for cuda in {False, "CUDACXX" in os.environ}]
+    for each in loads:
+        each.result()
 """
 
 

@@ -10,11 +10,15 @@ from extsmith.compile.fast.companion import shaken_beside
 from extsmith.compile.fast.depfile import take_depfile
 from extsmith.compile.fast.preamble import preprocess
 from extsmith.compile.fast.preprocessor import Preprocessor
+from extsmith.compile.fast.settings import MAY_OPTIMISE
 from extsmith.compile.fast.tools import run_step
 from extsmith.compile.fast.unit import Unit
 from extsmith.compile.flags import take_option
 
 FEWER_COLLECTIONS = ("--param=ggc-min-heapsize=524288",)  # kB. Most shaken files then need none
+# It costs little time. The rest keeps what unoptimised code happens to give on overflow, in rounding, and where
+# a function lacks its `return`. The preprocessor is not told, so the text is the same.
+_CAUTIOUS_OPTIMISATION = ("-O1", "-fwrapv", "-ffp-contract=off", "-Werror=return-type")
 _PREPROCESSOR_ONLY = ("-I", "-D", "-U", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
 
 
@@ -35,6 +39,10 @@ def compile_host(unit: Unit) -> subprocess.CompletedProcess[bytes]:
         depfile.write(source, [headers])
     flags = [*_without_preprocessing(arguments, source), "-Wfatal-errors"]
     flags += FEWER_COLLECTIONS if settings.is_gcc else ()
-    done = run_step([unit.compiler, *flags, shaken, "-o", unit.output])
+    command = [unit.compiler, *flags, shaken, "-o", unit.output]
+    optimising = _CAUTIOUS_OPTIMISATION if MAY_OPTIMISE in arguments else ()
+    done = run_step([*command, *optimising])
+    if optimising and done.returncode and b"return-type" in done.stderr:
+        done = run_step(command)
     done.stderr = warnings + done.stderr
     return done

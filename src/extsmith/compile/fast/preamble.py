@@ -40,6 +40,7 @@ class _Listing(NamedTuple):
     headers: Headers
     stamps: list[tuple[int, int]]
     once: list[str]  # real paths
+    sizes: dict[str, int]  # of the preamble's other files
 
 
 def _opening_includes(source: str) -> list[str]:
@@ -93,9 +94,19 @@ def _differing(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
     return sorted({name for name, _ in ours.items() ^ theirs.items()})
 
 
+def _intact(folder: Path) -> _Listing | None:
+    with suppress(FileNotFoundError, ValueError, EOFError, TypeError):
+        listing = _Listing(*marshal.loads((folder / "listing").read_bytes()))
+        if all((folder / name).stat().st_size == size for name, size in listing.sizes.items()):
+            return listing
+    return None
+
+
 def _fitting(folder: Path, macros: dict[str, str]) -> _Listing | None:
     """A macro that differs makes no difference to headers that never name it."""
-    listing = _Listing(*marshal.loads((folder / "listing").read_bytes()))
+    if not (listing := _intact(folder)):
+        shutil.rmtree(folder, ignore_errors=True)
+        return None
     differing = _differing(macros, listing.macros_at_start)
     words = preprocessed.read(str(folder / "words")) if differing else ""
     return None if any(f" {name} " in words for name in differing) else listing
@@ -163,7 +174,9 @@ def _record(cpp: Preprocessor, includes: list[str], folder: Path, settings: Fast
     for name, is_system in headers.items():
         if not _is_library(name, settings) and (not is_system or name.startswith(users) or name[0] != "/"):
             return False
-    stamps, once, words = _stamps(headers), [], set(text.encode("latin-1").translate(_WORDS_ONLY).split())
+    values = (line.split(" ", 2)[-1] for line in at_start.values() if line.count(" ") > 1)
+    words = set(" ".join([text, *values]).encode("latin-1").translate(_WORDS_ONLY).split())
+    stamps, once = _stamps(headers), []
     for name in headers:
         content = Path(name).read_bytes()
         words.update(content.translate(_WORDS_ONLY).split())
@@ -172,7 +185,8 @@ def _record(cpp: Preprocessor, includes: list[str], folder: Path, settings: Fast
     preprocessed.write(str(folder / "macros.h"), _macros_header(at_start, at_end, int(counter)))
     preprocessed.write(str(folder / "text.ii"), text[text.index("\n") :])
     (folder / "words").write_bytes(b" %s " % b" ".join(words))
-    (folder / "listing").write_bytes(marshal.dumps((at_start, headers, stamps, once)))
+    sizes = {name: (folder / name).stat().st_size for name in ("macros.h", "text.ii", "words")}
+    (folder / "listing").write_bytes(marshal.dumps((at_start, headers, stamps, once, sizes)))
     # A file's own opening is still read, and so must add nothing.
     again = cpp.without("-include")
     adds_code = _CODE.search(again.run(opening, *_resuming(folder))[0])
@@ -208,12 +222,12 @@ def _by_a_preamble(cpp: Preprocessor, source: str, settings: FastSettings) -> Pr
     variant = hashlib.sha1(ascii(sorted(macros.values())).encode()).hexdigest()[:8]
     folder = Path(settings.folder, f"preamble-{key}-{variant}")
     _prepare(cpp, includes, folder, settings)
-    listing = _fitting(folder, cpp.macros_at_start())
+    listing = _fitting(folder, cpp.macros_at_start()) if folder.is_dir() else None
     return listing and _resume(cpp, source, folder, listing)
 
 
 def preprocess(cpp: Preprocessor, source: str, settings: FastSettings) -> Preprocessed:
-    with suppress(OSError, ShortcutError, ValueError, EOFError, TypeError):  # absent, damaged or pruned
+    with suppress(OSError, ShortcutError, ValueError):
         if resumed := _by_a_preamble(cpp, source, settings):
             return resumed
     text, messages = cpp.run(source)
