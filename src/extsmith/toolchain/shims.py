@@ -127,9 +127,6 @@ def _fast_settings(kit: Kit, machine: Environment, cache: Cache, settings: Setti
         python_include=str(machine.python.include_dir),
         host_flags=_flags(kit)[0],
         nvcc=str(toolkit.bin_dir / "nvcc") if toolkit and toolkit.bin_dir else None,
-        nvcc_host=str(
-            kit.folder / "fast" / "host" / ("clang++" if toolchain.compiler.name == "clang" else "g++")
-        ),
         audit=settings.audit,
     )
 
@@ -231,7 +228,6 @@ def _fill(kit: Kit, links: dict[str, Path], document: dict[str, Any]) -> None:
         for name in names:
             _write_shim(kit.folder / "bin" / name, role, kit)
     _write_shim(kit.folder / "fast" / FAST_PROGRAM, "compile", kit, "fast.main")
-    _write_shim(Path(document["fast"]["nvcc_host"]), "nvcc-host", kit, "fast.main")
     (kit.folder / "tools").mkdir()
     for name, target in links.items():
         (kit.folder / "tools" / name).symlink_to(target)
