@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Literal
 
 from extsmith.binary.elf import Library
+from extsmith.binary.fatbin import GpuCode
 from extsmith.binary.labels import Label
 from extsmith.model.version import Version
+
+DRIVER_LIBRARIES = ("libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1")
 
 TorchApi = Literal["C++", "stable", "linked"]  # the last links torch, and calls nothing in it
 
@@ -95,3 +99,7 @@ class Subject:
     @property
     def uses_torch(self) -> bool:
         return any(binary.torch_api for binary in self.binaries)
+
+    @property
+    def gpu_code(self) -> GpuCode:
+        return reduce(GpuCode.__or__, (binary.library.gpu_code for binary in self.binaries), GpuCode())

@@ -39,6 +39,13 @@ def label_of_name(text: str) -> Label:
     )
 
 
+def label_of_file(name: str) -> Label:
+    """From a wheel's local version and build tag."""
+    parts = name.split("-")
+    local = parts[1].partition("+")[2] if len(parts) > 1 else ""
+    return label_of_name("_".join([local, *parts[2:-3]]))
+
+
 def label_of_record(record: Mapping[str, Any]) -> Label:
     torch, cuda, abi = str(record.get("torch")), record.get("torch_cuda"), record.get("cxx11_abi")
     return Label(

@@ -14,9 +14,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from extsmith.binary.demangle import demangled
-from extsmith.binary.facts import BadFile, Loading, MissingLibrary, MissingSymbol, MissingVersion
+from extsmith.binary.facts import (
+    DRIVER_LIBRARIES,
+    BadFile,
+    Loading,
+    MissingLibrary,
+    MissingSymbol,
+    MissingVersion,
+)
 from extsmith.binary.image import ForeignError, Image, UnreadableError, gnu_hash
 from extsmith.binary.search import Overlay, Places, expanded
+from extsmith.knowledge.libraries import belongs
 from extsmith.model.environment import Environment, Torch
 from extsmith.model.version import find_version
 
@@ -178,7 +186,8 @@ class Loader:
         versions = [lack for each in process.new for lack in _missing_versions(each, process.places)]
         symbols: dict[tuple[str, str], MissingSymbol] = {}
         # With a library missing, there is no telling which symbols it would have had.
-        for top in tops if not (libraries or process.bad_files) else ():
+        only_driver = all(each.name in DRIVER_LIBRARIES for each in libraries)
+        for top in tops if only_driver and not process.bad_files else ():
             scope = list(dict.fromkeys([*top.scope(), *process.everywhere]))
             for each in (each for each in top.scope() if each in process.new and not each.of_system):
                 lacking = self._missing_symbols(each, scope, {lack.name for lack in versions})
@@ -186,7 +195,9 @@ class Loader:
         return Loading(
             libraries=tuple(libraries),
             versions=tuple(versions),
-            symbols=tuple(symbols.values()),
+            symbols=tuple(
+                each for each in symbols.values() if not (libraries and belongs(each.name, "driver-symbol"))
+            ),
             bad_files=tuple(process.bad_files),
             taken_as_loaded=first,
         )

@@ -23,11 +23,18 @@ from extsmith.binary.elf import is_library_name
 from extsmith.binary.facts import Subject
 from extsmith.binary.habits import Habits
 from extsmith.binary.image import ForeignError, Image, UnreadableError
-from extsmith.binary.labels import BUILD_RECORD, INSTALL_RECORD, label_of_name, label_of_record
+from extsmith.binary.labels import (
+    BUILD_RECORD,
+    INSTALL_RECORD,
+    Label,
+    label_of_file,
+    label_of_name,
+    label_of_record,
+)
 from extsmith.binary.loader import Loader
 from extsmith.binary.search import Overlay
 from extsmith.binary.traits import torch_api
-from extsmith.binary.wheel import ZIP_DAMAGE, build_tag_of, read_wheel, refused_tags
+from extsmith.binary.wheel import ZIP_DAMAGE, read_wheel, refused_tags
 from extsmith.machine.packages import Installed, applying
 from extsmith.model.errors import UsageError
 from extsmith.obtain.archives import MAX_UNPACKED_BYTES
@@ -173,7 +180,7 @@ class Reader:
             name=wheel.name,
             version=wheel.version,
             path=path,
-            label=label_of_name(f"{path.name.partition('+')[2].partition('-')[0]}_{build_tag_of(path.name)}"),
+            label=label_of_file(path.name),
             refused_tags=refused_tags(wheel, self.python),
             origin=listing.origin_of(wheel.name, wheel.version, None),
         )
@@ -207,7 +214,11 @@ class Reader:
         local = (subject.version or "").partition("+")[2]
         subject = replace(
             subject,
-            label=label_of_record(record) if record else label_of_name(local) if local else subject.label,
+            label=label_of_record(record)
+            if record
+            else label_of_name(local)
+            if subject.label == Label()
+            else subject.label,
             torch_pin=",".join(filter(None, pins)) or None,
             requires_python=metadata["Requires-Python"] and str(metadata["Requires-Python"]),
             absent_requirements=tuple(name for name in others if not self._installed.folder(name)),

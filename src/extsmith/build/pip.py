@@ -13,16 +13,19 @@ from extsmith.build.job import Job
 from extsmith.build.watch import explained, run_logged
 from extsmith.machine.packages import Installed
 from extsmith.model.cause import Fix
+from extsmith.model.environment import Python
 from extsmith.model.errors import BlockedError, ExtsmithError, UsageError
-from extsmith.obtain.pip_settings import is_local
+from extsmith.model.spec import without_credentials
+from extsmith.obtain.pip_settings import PipSettings, is_local
+from extsmith.report.progress import Progress
+from extsmith.store.cache import Cache
 from extsmith.store.processes import Command
 
 # These would send a layer's packages somewhere else.
 _REDIRECTING = ("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON")
 
 
-def _launcher(job: Job, python: Path) -> Command:
-    target = job.machine.python
+def _launcher(target: Python, python: Path) -> Command:
     if Installed(target).folder("pip"):
         return [python, "-m", "pip"]
     ours = find_spec("pip")
@@ -51,21 +54,19 @@ def check_installable(job: Job) -> None:
         raise BlockedError("permission-denied", f"you cannot write to {python.install_dir}", fix)
 
 
-def _variables(job: Job, *, in_layer: bool) -> dict[str, str]:
+def _variables(pip: PipSettings, cache: Cache, *, in_layer: bool) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
     variables |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", "PIP_PROGRESS_BAR": "off"}
     variables["PIP_ROOT_USER_ACTION"] = "ignore"
     if in_layer:
         # A layer has another prefix, so pip would miss the target's own pip.conf.
-        configured = {
-            f"PIP_{key.upper().replace('-', '_')}": value for key, value in job.pip.configured.items()
-        }
+        configured = {f"PIP_{key.upper().replace('-', '_')}": value for key, value in pip.configured.items()}
         variables = {**{k: v for k, v in configured.items() if k not in _REDIRECTING}, **variables}
         variables |= {"PIP_USER": "0", "PIP_REQUIRE_HASHES": "0"}
-    if job.pip.offline:
-        links = [link for link in job.pip.values("find-links") if is_local(link)]
-        links += [wheel.parent.as_uri() for wheel in job.cache.root.glob("downloads/[!.]*/*.whl")]
-        indexes = [url for url in (job.pip.value("index-url"), *job.pip.values("extra-index-url")) if url]
+    if pip.offline:
+        links = [link for link in pip.values("find-links") if is_local(link)]
+        links += [wheel.parent.as_uri() for wheel in cache.root.glob("downloads/[!.]*/*.whl")]
+        indexes = [url for url in (pip.value("index-url"), *pip.values("extra-index-url")) if url]
         local = [url for url in indexes if is_local(url)]
         variables["PIP_FIND_LINKS"] = " ".join(links) or os.devnull
         if local:
@@ -79,21 +80,53 @@ def run_pip(job: Job, python: Path, action: list[str], lines: Iterable[str], fol
     """`lines` are those of a requirements file, which keeps their credentials off the command line."""
     in_layer = python != job.machine.python.executable
     wanted, pin = folder / "pip-requirements.txt", folder / "pip-constraints.txt"
-    options = [
-        option
-        for option in job.pip.pip_arguments()
-        if not (job.pip.offline and not is_local(option.partition("=")[2]))
-        and not (option == "--require-hashes" and (in_layer or "--force-reinstall" in action))
-    ]
-    wanted.write_text("\n".join([*map(_as_line, options), *lines]) + "\n", encoding="utf-8-sig")
+    _write_requirements(wanted, job.pip, lines, without_hashes=in_layer or "--force-reinstall" in action)
     torch = Installed(job.machine.python).version("torch")
     pin.write_text(f"torch==={torch}\n" if torch else "")
     log = job.new_log("pip")
-    command = [*_launcher(job, python), *action, "-r", wanted, "-c", pin]
-    variables = _variables(job, in_layer=in_layer)
+    command = [*_launcher(job.machine.python, python), *action, "-r", wanted, "-c", pin]
+    variables = _variables(job.pip, job.cache, in_layer=in_layer)
     if not run_logged(command, log, job.progress, variables=variables, apart=not in_layer):
         raise _failure(job, log)
     log.unlink()
+
+
+def install_in_new(python: Python, torch: str, pip: PipSettings, cache: Cache, progress: Progress) -> None:
+    """Puts torch in an environment that extsmith has just made, with what its build helpers import."""
+    assert python.executable and python.prefix
+    wanted, log = python.prefix / "pip-requirements.txt", cache.use("logs", f"{python.prefix.name}.log")
+    _write_requirements(wanted, pip, [torch, "setuptools"], without_hashes=True)
+    log.unlink(missing_ok=True)
+    log.touch(mode=0o600)
+    command = [*_launcher(python, python.executable), "install", "--no-compile", "-r", wanted]
+    if not run_logged(command, log, progress, variables=_variables(pip, cache, in_layer=True)):
+        text = log.read_text(errors="replace")
+        proof = tuple(
+            without_credentials(line)[:300] for line in re.findall(r"^ERROR: .*", text, re.MULTILINE)
+        )
+        code = "network-failure" if pip.offline or "Retrying (" in text else "torch-missing-in-build"
+        fix = Fix(
+            "For a build that the usual index lacks, add the index from pytorch.org's selector with --extra-index-url"
+        )
+        raise BlockedError(
+            "disk-full" if "No space left" in text else code,
+            f"pip cannot install {torch}",
+            fix,
+            evidence=proof[-2:],
+            log=log,
+        )
+    wanted.unlink()
+    log.unlink()
+
+
+def _write_requirements(file: Path, pip: PipSettings, lines: Iterable[str], *, without_hashes: bool) -> None:
+    options = [
+        option
+        for option in pip.pip_arguments()
+        if not (pip.offline and not is_local(option.partition("=")[2]))
+        and not (option == "--require-hashes" and without_hashes)
+    ]
+    file.write_text("\n".join([*map(_as_line, options), *lines]) + "\n", encoding="utf-8-sig")
 
 
 def _as_line(option: str) -> str:

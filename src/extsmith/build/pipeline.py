@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import os
-import shutil
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from extsmith.build.builder import Builder
 from extsmith.build.job import Job, open_job
 from extsmith.build.pip import check_installable, run_pip
 from extsmith.build.plan import Plan, has_hashes, pip_line, requirement_of
-from extsmith.build.records import BUILD_RECORD, Built, record_install
+from extsmith.build.prebuilt import MisfitError, Prebuilt
+from extsmith.build.records import Built, record_install
+from extsmith.build.wheelhouse import deliver, has_index, update_index
 from extsmith.build.wheels import needs_here
 from extsmith.machine.packages import Installed, applying
 from extsmith.model.errors import UsageError
 from extsmith.model.outcome import Outcome, Package
 from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.obtain.requirements import read_requirements
-from extsmith.store.files import file_digest, read_json, replacing
+from extsmith.store.files import file_digest, remove
 from extsmith.store.processes import finishing
 from extsmith.store.settings import Settings
 
@@ -32,26 +34,50 @@ class Request:
     config_settings: ConfigSettings = ()
     no_deps: bool = False
     output: Path | None = None  # where `build` leaves its wheels; None to install them
+    keeps_index: bool = True  # up to date, if `output` has one
 
 
 def carry_out(request: Request, settings: Settings) -> Outcome:
-    with open_job(settings) as job, job.cache.work_folder() as work:
-        specs = _specs(request, job)
-        _check_destination(request, job)
-        builder = Builder(job, work, no_deps=request.no_deps, config_settings=request.config_settings)
-        plan = builder.planner.plan(specs, None if request.output else Installed(job.machine.python))
-        if settings.dry_run:
-            return _outcome(job, plan, _preview(job, plan))
-        built = builder.build(plan)
+    with open_job(settings) as job, job.cache.work_folder() as work, ExitStack() as files:
+        specs = specs_of(request, job)
         if request.output:
-            _deliver(job, built, plan, request.output, work)
+            check_output(request.output)
         else:
+            check_installable(job)
+        prebuilt = Prebuilt(job, request.config_settings, files, builds_named=bool(request.output))
+        plan, built = _planned_and_built(request, job, specs, prebuilt, work)
+        if settings.dry_run:
+            return _outcome(job, plan, _preview(job, plan, prebuilt))
+        if not request.output:
             with _not_left_half_done(job):
                 _install(job, built, plan, work, no_deps=request.no_deps)
-        return _outcome(job, plan, [_package(each, request.output) for each in built])
+            return _outcome(job, plan, [_package(each, None, prebuilt) for each in built])
+        _fetch_others(job, plan, request.output, work)
+        packages = [_package(each, deliver(job, each, request.output), prebuilt) for each in built]
+        indexes = (
+            update_index(request.output, job.progress)
+            if request.keeps_index and has_index(request.output)
+            else ()
+        )
+        return replace(_outcome(job, plan, packages), indexes=indexes)
 
 
-def _specs(request: Request, job: Job) -> list[Spec]:
+def _planned_and_built(
+    request: Request, job: Job, specs: list[Spec], prebuilt: Prebuilt, work: Path
+) -> tuple[Plan, list[Built]]:
+    """Starts again when a ready-made wheel fails its import. What was compiled by then is in the cache."""
+    while True:
+        builder = Builder(job, work, no_deps=request.no_deps, config_settings=request.config_settings)
+        builder.planner.ready_made = partial(prebuilt.choose, builder.planner.obtainer)
+        builder.try_wheel = prebuilt.try_wheel
+        plan = builder.planner.plan(specs, None if request.output else Installed(job.machine.python))
+        with suppress(MisfitError):
+            return plan, [] if job.settings.dry_run else builder.build(plan)
+        for path in work.iterdir():
+            remove(path)
+
+
+def specs_of(request: Request, job: Job) -> list[Spec]:
     job.pip.given += request.pip_options
     specs = [
         *request.specs,
@@ -66,15 +92,10 @@ def _specs(request: Request, job: Job) -> list[Spec]:
     return [replace(spec, editable=False) for spec in specs] if request.output else specs
 
 
-def _check_destination(request: Request, job: Job) -> None:
-    if not request.output:
-        check_installable(job)
-        return
-    existing = next(path for path in (request.output, *request.output.parents) if os.path.exists(path))
+def check_output(output: Path) -> None:
+    existing = next(path for path in (output, *output.parents) if os.path.exists(path))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise UsageError(
-            f"wheels cannot be put in {request.output}: {existing} is not a folder you can write to"
-        )
+        raise UsageError(f"wheels cannot be put in {output}: {existing} is not a folder you can write to")
 
 
 def _not_left_half_done(job: Job) -> AbstractContextManager[None]:
@@ -124,43 +145,46 @@ def _wheel_lines(job: Job, built: Built, hashed: bool) -> list[str]:
     return [line, *(str(each) for each in with_extras if each not in always)]
 
 
-def _deliver(job: Job, built: list[Built], plan: Plan, output: Path, work: Path) -> None:
+def _fetch_others(job: Job, plan: Plan, output: Path, work: Path) -> None:
     assert job.machine.python.executable
     if plan.for_pip:
         job.progress.stage("fetching the other wheels")
         action = ["wheel", "--no-deps", "--wheel-dir", str(output)]
         run_pip(job, job.machine.python.executable, action, map(pip_line, plan.for_pip), work)
-    for each in built:
-        with replacing(output / each.wheel.path.name) as partial:
-            shutil.copyfile(each.wheel.path, partial)
 
 
-def _preview(job: Job, plan: Plan) -> list[Package]:
+def _preview(job: Job, plan: Plan, prebuilt: Prebuilt) -> list[Package]:
     packages = []
     for item in plan.items:
         needs = needs_here(job, item.project.needs) if item.project and item.project.needs.compiles else None
         toolchain = job.selector.preview(needs) if needs else None
-        packages.append(Package(name=item.name, spec=str(item.source.spec), toolchain=toolchain))
+        taken = prebuilt.url_of(item.source.wheel)
+        packages.append(
+            Package(name=item.name, spec=str(item.source.spec), toolchain=toolchain, prebuilt=taken)
+        )
     return packages
 
 
-def _package(built: Built, output: Path | None) -> Package:
+def _package(built: Built, delivered: Path | None, prebuilt: Prebuilt) -> Package:
     product, wheel = built.product, built.wheel
     return Package(
         name=wheel.name,
         spec=str(built.source.spec),
         version=wheel.version,
-        wheel=output / wheel.path.name if output else None,
-        built_for=read_json(product.site / wheel.dist_info / BUILD_RECORD),
+        wheel=delivered,
+        built_for=wheel.build_record,
         libraries=tuple(library.path.name for library in product.libraries),
         gpu_code=tuple(product.gpu_code.names),
         files_compiled=product.compiled,
         log=product.log,
+        prebuilt=prebuilt.url_of(built.source.wheel),
     )
 
 
 def _outcome(job: Job, plan: Plan, packages: list[Package]) -> Outcome:
+    team = job.team.counts() if job.team else {}  # first, since it may add a warning
     return Outcome(
+        team=team,
         machine=job.machine,
         packages=tuple(packages),
         left_to_pip=tuple(map(str, plan.for_pip)),

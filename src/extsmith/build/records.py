@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import extsmith
+from extsmith.binary.labels import BUILD_RECORD, INSTALL_RECORD
 from extsmith.binary.wheel import Wheel, record_row
 from extsmith.build.job import Job
-from extsmith.build.keys import matches
+from extsmith.build.options import is_option, recordable
 from extsmith.build.verify import Product
 from extsmith.machine.packages import Installed
 from extsmith.model.spec import ConfigSettings, without_credentials
@@ -18,10 +19,18 @@ from extsmith.model.toolchain import Toolchain
 from extsmith.model.version import dotted
 from extsmith.obtain.sources import Source
 from extsmith.store.files import read_json, replacing, write_json
+from extsmith.toolchain.archs import cpu_switch
 
 RECORD_FORMAT = 1
-BUILD_RECORD = "extsmith-build.json"
-INSTALL_RECORD = "extsmith-install.json"
+__all__ = [
+    "BUILD_RECORD",
+    "RECORD_FORMAT",
+    "Built",
+    "build_record",
+    "built_for_another_torch",
+    "record_install",
+]
+_PLACES = ("index-url", "extra-index-url", "find-links", "no-index", "pre")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +49,7 @@ class Built:
 
 def build_record(job: Job, toolchain: Toolchain | None) -> dict[str, Any]:
     torch, toolkit = job.torch, toolchain.toolkit if toolchain else None
+    hip = toolchain.hip if toolchain else None
     return {
         "format": RECORD_FORMAT,
         "extsmith": extsmith.__version__,
@@ -48,7 +58,9 @@ def build_record(job: Job, toolchain: Toolchain | None) -> dict[str, Any]:
         "cxx11_abi": torch.cxx11_abi,
         "compiler": str(toolchain.compiler) if toolchain else None,
         "cuda": dotted(toolkit.version) if toolkit and toolkit.version else None,
-        "archs": list(map(str, toolchain.archs)) if toolchain else [],
+        "archs": list(map(str, toolchain.targets)) if toolchain else [],
+        "torch_rocm": dotted(torch.rocm) if torch.rocm else None,
+        "rocm": dotted(hip.version) if hip and hip.version else None,
     }
 
 
@@ -60,7 +72,10 @@ def built_for_another_torch(job: Job, installed: Installed, name: str) -> bool:
 
 def _install_record(job: Job, built: Built, no_deps: bool) -> dict[str, Any]:
     spec = built.source.spec
-    set_here = {name: os.environ[name] for name in built.variables if name in os.environ}
+    stated = None if built.source.project else (built.wheel.build_record or {}).get("reads")
+    reads = list(map(str, stated)) if isinstance(stated, list) else built.variables
+    set_here = {name: value for name, value in os.environ.items() if name in reads or is_option(name, ())}
+    places = [(name, without_credentials(value)) for name, value in job.pip.given if name in _PLACES]
     return {
         "format": RECORD_FORMAT,
         "spec": str(spec),
@@ -70,16 +85,14 @@ def _install_record(job: Job, built: Built, no_deps: bool) -> dict[str, Any]:
             "editable": spec.editable,
             "extras": spec.extras,
             "no_deps": no_deps,
-            "arch": list(map(str, job.settings.arch)),
-            "cpu_only": job.settings.cpu_only,
-            "config_settings": [
-                [key, None if matches(key.upper(), "secret") else without_credentials(value)]
-                for key, value in built.config_settings
-            ],
-            "variables": {
-                name: None if matches(name.upper(), "secret") else without_credentials(value)
-                for name, value in set_here.items()
-            },
+            "arch": list(map(str, (*job.settings.arch, *job.settings.gfx))),
+            "cpu_only": bool(cpu_switch(job.settings)),
+            "config_settings": [[key, recordable(key, value)] for key, value in built.config_settings],
+            "variables": {name: recordable(name, value) for name, value in set_here.items()},
+            "reads": reads,
+            "no_mend": job.settings.no_mend,
+            "fit": job.settings.fit,
+            "pip": [place for place in places if not place[1].startswith(job.cache.root.as_uri())],
         },
     }
 

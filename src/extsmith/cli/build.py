@@ -1,3 +1,4 @@
+import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -9,10 +10,44 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", default="dist", metavar="DIR", help="where the wheels go (default: dist)"
     )
+    parser.add_argument(
+        "--torch",
+        action="append",
+        default=[],
+        metavar="VERSION",
+        help="a torch to build for, such as 2.4.1; repeatable",
+    )
+    parser.add_argument("--write-index", action="store_true", help="write a package index, as a matrix does")
     add_toolchain_options(parser)
+    for group in parser._action_groups:  # argparse has no public way to redefine one option
+        group.conflict_handler = "resolve"
+    parser.add_argument(
+        "--python",
+        action="append",
+        metavar="PATH",
+        help="an interpreter, environment or version to build for; repeatable",
+    )
+
+
+def _listed(values: list[str]) -> list[str]:
+    words = (word for value in values for word in ([value] if os.path.exists(value) else value.split(",")))
+    return list(dict.fromkeys(word.strip() for word in words if word.strip()))
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.cli.request import run_request
+    from extsmith.build.pipeline import carry_out
+    from extsmith.cli.request import request_of, with_something_named
+    from extsmith.report.builds import show_outcome, show_series
+    from extsmith.store.settings import load_settings
 
-    return run_request(arguments, editables=[], output=Path(arguments.output).absolute())
+    pythons, torches = _listed(arguments.python or []), _listed(arguments.torch)
+    settings = load_settings(vars(arguments) | {"python": pythons[0] if pythons else None})
+    request = with_something_named(
+        request_of(arguments, output=Path(arguments.output).absolute()), settings, "build"
+    )
+    if len(pythons) > 1 or torches or arguments.write_index:
+        from extsmith.build.matrix import build_matrix
+
+        return show_series(build_matrix(request, settings, pythons, torches), as_json=settings.json)
+    show_outcome(carry_out(request, settings), as_json=settings.json)
+    return 0

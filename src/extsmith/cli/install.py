@@ -8,10 +8,26 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-e", "--editable", action="append", default=[], metavar="DIR", help="install a folder in place"
     )
+    parser.add_argument(
+        "--repair",
+        action="store_true",
+        help="build again the installed extensions that no longer fit, or those named",
+    )
     add_toolchain_options(parser)
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.cli.request import run_request
+    from extsmith.build.pipeline import carry_out
+    from extsmith.cli.request import request_of, with_something_named
+    from extsmith.report.builds import show_outcome, show_series
+    from extsmith.store.settings import load_settings
 
-    return run_request(arguments, editables=arguments.editable, output=None)
+    settings, request = load_settings(vars(arguments)), request_of(arguments, editables=arguments.editable)
+    if arguments.repair:
+        from extsmith.build.repair import repair
+
+        return show_series(repair(request, settings), as_json=settings.json)
+    show_outcome(
+        carry_out(with_something_named(request, settings, "install"), settings), as_json=settings.json
+    )
+    return 0

@@ -1,30 +1,26 @@
-"""Turns the arguments of `install` and `build` into a request, and shows its outcome."""
+"""Turns the arguments of `install` and `build` into a request."""
 
 from __future__ import annotations
 
 import os
 from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from extsmith.build.pipeline import Request, carry_out
+from extsmith.build.pipeline import Request
 from extsmith.model.errors import UsageError
 from extsmith.obtain.requirements import config_setting
 from extsmith.obtain.specs import parse_spec
-from extsmith.report.builds import show_outcome
-from extsmith.store.settings import load_settings
+from extsmith.store.settings import Settings
 
 
-def run_request(arguments: Namespace, *, editables: list[str], output: Path | None) -> int:
-    settings = load_settings(vars(arguments))
-    if not (arguments.specs or editables or arguments.requirement):
-        raise UsageError(
-            "nothing was named to build", f"For example: extsmith {arguments.command} torch-scatter"
-        )
+def request_of(arguments: Namespace, *, editables: Sequence[str] = (), output: Path | None = None) -> Request:
     lists = ("index-url", "extra-index-url", "find-links", "constraint")
     options = [(name, value) for name in lists for value in getattr(arguments, name.replace("-", "_"))]
     options = [(name, os.path.abspath(value) if os.path.exists(value) else value) for name, value in options]
     options += [(name, "true") for name in ("no-index", "pre") if getattr(arguments, name.replace("-", "_"))]
-    request = Request(
+    return Request(
         specs=(*map(parse_spec, arguments.specs), *(parse_spec(text, editable=True) for text in editables)),
         requirement_files=tuple(map(Path, arguments.requirement)),
         pip_options=tuple(options),
@@ -32,5 +28,14 @@ def run_request(arguments: Namespace, *, editables: list[str], output: Path | No
         no_deps=arguments.no_deps,
         output=output,
     )
-    show_outcome(carry_out(request, settings), as_json=settings.json)
-    return 0
+
+
+def with_something_named(request: Request, settings: Settings, command: str) -> Request:
+    """A lock names what the command line does not."""
+    if request.specs or request.requirement_files:
+        return request
+    if not settings.lock:
+        raise UsageError("nothing was named to build", f"For example: extsmith {command} torch-scatter")
+    from extsmith.build.locks.sources import locked_specs
+
+    return replace(request, specs=locked_specs(Path(os.path.expanduser(settings.lock))))

@@ -1,13 +1,13 @@
-"""What `install`, `build` and `doctor` found and did."""
+"""What `install` and `build` found and did."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from extsmith.model.cause import Cause
-from extsmith.model.environment import Environment, Program
+from extsmith.model.environment import Environment
+from extsmith.model.errors import ExtsmithError
 from extsmith.model.toolchain import Toolchain
 
 
@@ -23,6 +23,7 @@ class Package:
     gpu_code: tuple[str, ...] = ()
     files_compiled: int | None = None  # None if the wheel was there already
     log: Path | None = None
+    prebuilt: str | None = None  # the URL of a wheel that was taken in place of a build
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,15 +35,24 @@ class Outcome:
     warnings: tuple[str, ...]
     seconds: float
     dry_run: bool
+    team: dict[str, Any] = field(default_factory=dict)  # counts from the shared cache and the workers
+    indexes: tuple[Path, ...] = ()  # that were written
 
 
 @dataclass(frozen=True, kw_only=True)
-class Checkup:
-    machine: Environment
-    jobs: int
-    toolchain: Toolchain | None = None
-    objections: tuple[tuple[Program, str], ...] = ()
-    notes: tuple[str, ...] = ()
-    causes: tuple[Cause, ...] = ()
-    tested: str | None = None  # what --test showed
-    log: Path | None = None
+class Part:
+    """One build of a matrix or a repair. Exactly one of the last three is set."""
+
+    title: str
+    outcome: Outcome | None = None
+    error: ExtsmithError | None = None
+    skipped: str | None = None  # why
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series:
+    parts: tuple[Part, ...]
+    seconds: float
+    dry_run: bool
+    machine: Environment | None = None  # if all are for one
+    indexes: tuple[Path, ...] = ()

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import ssl
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -14,6 +16,7 @@ import httpx2
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from unearth import Link, PackageFinder, TargetPython
 from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import Fetcher, PyPIClient
@@ -28,21 +31,53 @@ from extsmith.store.files import digest_of, file_digest, replacing
 
 logging.getLogger("unearth").addHandler(logging.NullHandler())
 _ATTEMPTS = 3
+_HINT = re.compile(r"torch|pt\d|cu\d|rocm|\+cpu")
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A wheel for the target Python."""
+
+    name: str  # of the file
+    url: str
+    metadata: str | None  # its URL, where the index serves it apart (PEP 658)
+
+    @property
+    def is_local(self) -> bool:
+        return is_local(self.url)
+
+    @property
+    def place(self) -> str:
+        link = Link(self.url)
+        return str(link.file_path.parent) if link.is_file else link.parsed.netloc.rpartition("@")[2]
 
 
 @dataclass(frozen=True)
 class Release:
-    """The files of the newest version that fits."""
+    """The files of one version, and of its local versions such as 1.0+cu121."""
 
     name: str
     version: str
-    source: str | None  # URLs
-    wheel: str | None
-    metadata: str | None  # the wheel's, where the index serves it apart (PEP 658)
+    source: str | None  # a URL
+    wheels: tuple[Offer, ...] = ()  # in pip's order of preference
+
+    @property
+    def wheel(self) -> str | None:
+        return self.wheels[0].url if self.wheels else None
+
+    @property
+    def metadata(self) -> str | None:
+        return self.wheels[0].metadata if self.wheels else None
 
     @property
     def is_pure(self) -> bool:
-        return bool(self.wheel and self.wheel.partition("#")[0].endswith("-none-any.whl"))
+        return bool(self.wheels and self.wheels[0].name.endswith("-none-any.whl"))
+
+    @property
+    def may_be_for_another_torch(self) -> bool:
+        """Whether it has a compiled wheel in a folder, or one whose name hints at a torch or CUDA."""
+        hinted = (each.is_local or _HINT.search(each.name.partition("-")[2]) for each in self.wheels)
+        return not self.is_pure and any(hinted)
 
 
 class _Client(PyPIClient):
@@ -71,7 +106,8 @@ class Index:
         self.pip = pip
         self.python = python
         self.cache = cache
-        self._found: dict[str, Release] = {}
+        self._found: dict[str, list[Release]] = {}
+        self._forgotten: set[Offer] = set()
 
     @cached_property
     def _index_urls(self) -> list[str]:
@@ -147,11 +183,24 @@ class Index:
         return finder
 
     def find(self, spec: Spec) -> Release:
+        """The newest that fits."""
+        return self.releases(spec)[0]
+
+    def releases(self, spec: Spec) -> list[Release]:
+        """Newest first, and never none."""
         if spec.location not in self._found:
             self._found[spec.location] = self._find(spec)
-        return self._found[spec.location]
+        found = self._found[spec.location]
+        left = (
+            replace(each, wheels=tuple(w for w in each.wheels if w not in self._forgotten)) for each in found
+        )
+        return [each for each in left if each.source or each.wheels] or found
 
-    def _find(self, spec: Spec) -> Release:
+    def forget(self, wheels: Iterable[Offer]) -> None:
+        """So that the source is built."""
+        self._forgotten.update(list(wheels))
+
+    def _find(self, spec: Spec) -> list[Release]:
         requirement = self._constrained(spec)
         self._client.failures.clear()
         prereleases = self.pip.is_on("pre") or None
@@ -163,15 +212,18 @@ class Index:
             matches = list(self._finder(with_downloads=True).find_matches(requirement))
         if not matches:
             raise self._nothing_fits(finder, requirement)
-        links = [match.link for match in matches if match.version == matches[0].version]
-        wheel = next((link for link in links if link.is_wheel), None)
-        return Release(
-            name=requirement.name,
-            version=matches[0].version or "",
-            source=next((_with_hash(link) for link in links if not link.is_wheel), None),
-            wheel=_with_hash(wheel) if wheel else None,
-            metadata=f"{wheel.url_without_fragment}.metadata" if wheel and wheel.dist_info_metadata else None,
-        )
+        by_version: dict[Version, list[Link]] = {}
+        for match in matches:
+            by_version.setdefault(Version((match.version or "0").partition("+")[0]), []).append(match.link)
+        return [
+            Release(
+                name=requirement.name,
+                version=str(version),
+                source=next((_with_hash(link) for link in links if not link.is_wheel), None),
+                wheels=tuple(dict.fromkeys(_offer(link) for link in links if link.is_wheel)),
+            )
+            for version, links in by_version.items()
+        ]
 
     def _nothing_fits(self, finder: PackageFinder, requirement: Requirement) -> BlockedError | UsageError:
         if self.pip.offline:
@@ -222,6 +274,11 @@ class Index:
                     why = without_credentials(str(error).partition("\n")[0] or type(error).__name__)
                     summary = f"cannot download {link.redacted}"
                     raise BlockedError("network-failure", summary, NETWORK_FIX, evidence=(why,)) from None
+
+
+def _offer(link: Link) -> Offer:
+    metadata = f"{link.url_without_fragment}.metadata" if link.dist_info_metadata else None
+    return Offer(link.filename, _with_hash(link), metadata)
 
 
 def _with_hash(link: Link) -> str:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from extsmith.model.environment import Program
-from extsmith.model.outcome import Outcome, Package
+from extsmith.model.environment import Environment, Program
+from extsmith.model.outcome import Outcome, Package, Part, Series
 from extsmith.model.toolchain import Toolchain
 from extsmith.model.version import dotted
-from extsmith.report.console import show_json, show_result
-from extsmith.report.documents import environment_document
+from extsmith.report.console import show_json, show_problem, show_result
+from extsmith.report.documents import cause_document, environment_document
+from extsmith.report.failure import show_failure
 from extsmith.report.progress import duration
 
 
@@ -25,7 +26,8 @@ def toolchain_document(toolchain: Toolchain | None) -> dict[str, Any] | None:
         "compiler": program_document(toolchain.compiler),
         "cuda": program_document(toolchain.toolkit) if toolchain.toolkit else None,
         "tools": [program_document(tool) for tool in toolchain.tools],
-        "archs": list(map(str, toolchain.archs)),
+        "rocm": program_document(toolchain.hip) if toolchain.hip else None,
+        "archs": list(map(str, toolchain.targets)),
         "downloads": [download.label for download in toolchain.downloads],
     }
 
@@ -36,6 +38,8 @@ def with_downloads(toolchain: Toolchain) -> str:
 
 
 def _line(package: Package, outcome: Outcome) -> str:
+    if outcome.dry_run and package.prebuilt:
+        return f"would take {package.name} from {package.prebuilt}"
     if outcome.dry_run:
         return f"would build {package.name}" + (
             f" with {with_downloads(package.toolchain)}" if package.toolchain else ""
@@ -46,24 +50,95 @@ def _line(package: Package, outcome: Outcome) -> str:
     ]
     facts += [f"GPU code for {', '.join(package.gpu_code)}"] if package.gpu_code else []
     what = f"built {package.wheel}" if package.wheel else f"installed {package.name} {package.version}"
+    if package.prebuilt:
+        what = f"copied {package.wheel}" if package.wheel else f"{what} from a ready-made wheel"
     return f"{what} for {outcome.machine.torch}: {', '.join(facts)}"
 
 
-def show_outcome(outcome: Outcome, *, as_json: bool) -> None:
-    if as_json:
-        packages = [
-            {**vars(each), "toolchain": toolchain_document(each.toolchain)} for each in outcome.packages
-        ]
-        document = {"causes": [], "environment": environment_document(outcome.machine), "packages": packages}
-        kept = ("left_to_pip", "notes", "warnings", "dry_run")
-        show_json(
-            document | {key: getattr(outcome, key) for key in kept} | {"seconds": round(outcome.seconds, 2)}
-        )
-        return
+def _packages(outcome: Outcome) -> list[dict[str, Any]]:
+    return [{**vars(each), "toolchain": toolchain_document(each.toolchain)} for each in outcome.packages]
+
+
+def _outcome_document(outcome: Outcome) -> dict[str, Any]:
+    document = {
+        "causes": [],
+        "environment": environment_document(outcome.machine),
+        "packages": _packages(outcome),
+    }
+    kept = ("left_to_pip", "notes", "warnings", "dry_run", "team", "indexes")
+    return document | {key: getattr(outcome, key) for key in kept} | {"seconds": round(outcome.seconds, 2)}
+
+
+def _lines(outcome: Outcome) -> list[str]:
     lines = [_line(package, outcome) for package in outcome.packages]
     if outcome.left_to_pip:
         lines.append(
             f"{'would leave' if outcome.dry_run else 'left'} to pip: {', '.join(outcome.left_to_pip)}"
         )
-    ending = "" if outcome.dry_run else f" ({duration(outcome.seconds)})"
+    return lines
+
+
+def _show_lines(lines: list[str], result: Outcome | Series) -> None:
+    ending = "" if result.dry_run else f" ({duration(result.seconds)})"
+    if result.indexes:
+        each_torch = ", ".join(index.name for index in result.indexes[1:])
+        lines = [
+            *lines,
+            f"wrote the index {result.indexes[0]}"
+            + f", and beside it one for each torch: {each_torch}" * bool(each_torch),
+        ]
     show_result("\n".join(lines or ["nothing to do"]) + ending)
+
+
+def show_outcome(outcome: Outcome, *, as_json: bool) -> None:
+    if as_json:
+        show_json(_outcome_document(outcome))
+    else:
+        _show_lines(_lines(outcome), outcome)
+
+
+def _part_document(part: Part) -> dict[str, Any]:
+    status = "done" if part.outcome else "failed" if part.error else "skipped"
+    causes = [cause_document(cause) for cause in part.error.causes] if part.error else []
+    document = {
+        "title": part.title,
+        "status": status,
+        "reason": part.skipped,
+        "log": part.error and part.error.log,
+    }
+    return document | (
+        _outcome_document(part.outcome) if part.outcome else {"causes": causes, "packages": []}
+    )
+
+
+def _series_document(series: Series) -> dict[str, Any]:
+    parts = list(map(_part_document, series.parts))
+    machine = series.machine or next(
+        (part.outcome.machine for part in series.parts if part.outcome), Environment()
+    )
+    joined = ("causes", "packages", "left_to_pip", "notes", "warnings")
+    return {
+        **{key: [each for part in parts for each in part.get(key, ())] for key in joined},
+        "environment": environment_document(machine),
+        "builds": parts,
+        "indexes": series.indexes,
+        "dry_run": series.dry_run,
+        "seconds": round(series.seconds, 2),
+    }
+
+
+def show_series(series: Series, *, as_json: bool) -> int:
+    """Returns the exit status."""
+    errors = [part.error for part in series.parts if part.error]
+    if as_json:
+        show_json(_series_document(series))
+    else:
+        lines = []
+        for part in series.parts:
+            if part.error:
+                show_problem(f"\n{part.title}:")
+                show_failure(part.error, as_json=False)
+            told = _lines(part.outcome) if part.outcome else [part.skipped or f"failed: {part.error}"]
+            lines += [line if part.outcome and series.machine else f"{part.title}: {line}" for line in told]
+        _show_lines(lines, series)
+    return min((error.exit_status for error in errors), default=0)

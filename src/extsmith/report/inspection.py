@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from extsmith.binary.facts import Binary, Loading, Subject
-from extsmith.binary.fatbin import GpuCode
 from extsmith.judge.binaries.loading import readable
 from extsmith.judge.binaries.verdict import Inspection, Verdict
 from extsmith.model.arch import Arch
@@ -28,13 +27,6 @@ def _title(subject: Subject) -> str:
         if subject.kind == "wheel"
         else " ".join(filter(None, (subject.name, subject.version)))
     )
-
-
-def _gpu_code(subject: Subject) -> GpuCode:
-    code = GpuCode()
-    for binary in subject.binaries:
-        code |= binary.library.gpu_code
-    return code
 
 
 def _torch_warnings(inspection: Inspection) -> list[str]:
@@ -87,7 +79,7 @@ def _package_document(verdict: Verdict) -> dict[str, Any]:
             "torch_cuda": _text(label.cuda),
             "cxx11_abi": label.cxx11_abi,
         },
-        "gpu_code": _gpu_code(subject).names,
+        "gpu_code": subject.gpu_code.names,
         "libraries": [_library_document(binary, verdict) for binary in subject.binaries],
     }
 
@@ -152,7 +144,7 @@ def _details(verdict: Verdict) -> Iterator[str]:
 def _section(verdict: Verdict, verbose: bool) -> str:
     rows = [
         ("built for", _built_for(verdict.subject)),
-        ("GPU code", ", ".join(_gpu_code(verdict.subject).names)),
+        ("GPU code", ", ".join(verdict.subject.gpu_code.names)),
     ]
     rows += [("note", note) for note in verdict.notes]
     lines = [

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from extsmith.binary.facts import Binary, MissingLibrary, MissingSymbol, MissingVersion
+from extsmith.binary.facts import DRIVER_LIBRARIES, Binary, MissingLibrary, MissingSymbol, MissingVersion
 from extsmith.binary.traits import TORCH_CPP_SYMBOL, TORCH_LIBRARY, string_abi
 from extsmith.judge.binaries.advice import Advice, some
 from extsmith.knowledge import versions
@@ -14,7 +14,6 @@ from extsmith.knowledge.libraries import belongs, library_named
 from extsmith.model.cause import Cause, Evidence, Fix
 from extsmith.model.version import dotted, find_version
 
-DRIVER_LIBRARIES = ("libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1")
 _SHOWN = 4
 _LONGEST_SYMBOL = 200
 _FOR_THIS_TORCH = "build it for this torch"

@@ -1,0 +1,202 @@
+"""`install --repair`: builds again, as it was first built, each extension that no longer fits."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from extsmith.binary.facts import Subject
+from extsmith.binary.installed import origin_of
+from extsmith.binary.labels import INSTALL_RECORD
+from extsmith.build.inspection import inspect
+from extsmith.build.options import checked_options, is_option
+from extsmith.build.pipeline import Request, carry_out
+from extsmith.build.records import RECORD_FORMAT
+from extsmith.judge.binaries.choosing import with_driver_assumed
+from extsmith.judge.binaries.gpus import gpus_of
+from extsmith.judge.binaries.verdict import Verdict, judge
+from extsmith.machine.packages import Installed, applying
+from extsmith.model.arch import Arch
+from extsmith.model.cause import Fix
+from extsmith.model.environment import Environment
+from extsmith.model.errors import BlockedError, ExtsmithError, UsageError
+from extsmith.model.outcome import Part, Series
+from extsmith.model.spec import Spec
+from extsmith.obtain.specs import parse_spec
+from extsmith.report.progress import Progress
+from extsmith.store.files import read_json
+from extsmith.store.settings import Settings
+
+
+def _record(subject: Subject) -> dict[str, Any]:
+    """For a package that pip installed, what pip noted."""
+    if not subject.recorded:
+        return {"source": read_json(subject.path / "direct_url.json"), "options": {}}
+    record = read_json(subject.path / INSTALL_RECORD) or {}
+    if record.get("format") != RECORD_FORMAT or checked_options(record.get("options")) is None:
+        summary = f"the record of {subject.name}'s install is damaged, or is from a newer extsmith"
+        raise BlockedError("bad-input", summary, _install_again(subject))
+    return record
+
+
+def _install_again(subject: Subject) -> Fix:
+    return Fix(
+        "install it again, with the options that it needs",
+        (shlex.join(["extsmith", "install", *subject.origin]),),
+    )
+
+
+def _spec(subject: Subject, record: Mapping[str, Any]) -> Spec:
+    source = record["source"] if isinstance(record.get("source"), dict) else {}
+    *editable, text = origin_of(subject.name, subject.version, source)
+    try:
+        spec = parse_spec(text, editable=bool(editable))
+    except UsageError as error:
+        fix = Fix("install it from where its source is now", ("extsmith install SOURCE",))
+        raise BlockedError("path-problem", f"the source of {subject.name} is gone: {error}", fix) from None
+    digest = (
+        source.get("archive_info", {}).get("hashes", {}).get("sha256") if spec.kind == "archive" else None
+    )
+    extras = tuple(record["options"].get("extras", ()))
+    return replace(spec, extras=extras, hashes=(f"sha256:{digest}",) if digest else ())
+
+
+def _settings(
+    settings: Settings, options: Mapping[str, Any], verdict: Verdict, machine: Environment
+) -> Settings:
+    """What the command line says beats what was recorded."""
+    settings = replace(
+        settings,
+        no_mend=settings.no_mend or bool(options.get("no_mend")),
+        fit=settings.fit or bool(options.get("fit")),
+        rebuild=settings.rebuild or "-e" in verdict.subject.origin,  # its old objects are kept otherwise
+    )
+    if settings.arch_demanded or settings.cpu_only:
+        return settings
+    words = [*map(str, options.get("arch", ()))]
+    if not words or (machine.torch and machine.torch.variant == "cpu"):
+        return replace(settings, cpu_only=bool(options.get("cpu_only")))
+    words += map(str, gpus_of(machine)) if verdict.runs is False else ()
+    archs = tuple(sorted({arch for word in words if (arch := Arch.parse(word))}))
+    gfx = tuple(sorted({word for word in words if word.startswith("gfx")}))
+    return replace(settings, arch=archs, gfx=gfx, cpu_only=bool(options.get("cpu_only")))
+
+
+@contextmanager
+def _as_they_were(options: Mapping[str, Any], name: str, progress: Progress) -> Iterator[None]:
+    """The variables that chose what to build. Those that say where tools are stay as they are now."""
+    recorded, before = options.get("variables", {}), dict(os.environ)
+    reads = {*options.get("reads", ()), *recorded}
+    for variable in [each for each in os.environ if "reads" in options and is_option(each, reads)]:
+        if variable not in recorded:
+            progress.note(f"leaving out {variable}, which was not set when {name} was installed")
+            del os.environ[variable]
+    for variable, value in recorded.items():
+        if value is None and variable not in os.environ:
+            progress.warn(
+                f"{name} was built with {variable} set, whose value was not kept. Set it if it matters"
+            )
+        elif value is not None and is_option(variable, reads):
+            os.environ[variable] = str(value)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def _request(given: Request, subject: Subject, record: Mapping[str, Any]) -> Request:
+    options, overridden = record["options"], {key for key, _ in given.config_settings}
+    kept = [(key, value) for key, value in options.get("config_settings", ()) if key not in overridden]
+    for key in (key for key, value in kept if value is None):
+        command = shlex.join(["extsmith", "install", "--repair", subject.name, "-C", f"{key}=VALUE"])
+        summary = f"{subject.name} was built with -C {key}, whose value looked secret and was not kept"
+        raise BlockedError("setting-malformed", summary, Fix("give it again", (command,)))
+    places = [
+        (name, value)
+        for name, value in options.get("pip", ())
+        if "://" in value or not value.startswith("/") or os.path.exists(value)
+    ]
+    return Request(
+        specs=(_spec(subject, record),),
+        pip_options=(*places, *given.pip_options),
+        config_settings=(*kept, *given.config_settings),
+        no_deps=given.no_deps or bool(options.get("no_deps")),
+    )
+
+
+def _in_order(broken: Sequence[Verdict], machine: Environment) -> list[Verdict]:
+    """One that imports another cannot be verified until that one is mended."""
+    named, installed = (
+        {canonicalize_name(each.subject.name): each for each in broken},
+        Installed(machine.python),
+    )
+
+    def below(name: str, seen: set[str]) -> set[str]:
+        found = installed.get(name)
+        for each in applying((found and found.requires) or (), machine.python):
+            if (other := canonicalize_name(each.name)) not in seen and other != "torch":
+                seen.add(other)
+                below(other, seen)
+        return seen
+
+    with suppress(CycleError):
+        graph = {name: sorted(named.keys() & below(name, set()) - {name}) for name in named}
+        return [named[name] for name in TopologicalSorter(graph).static_order()]
+    return list(broken)
+
+
+def _repair_one(
+    verdict: Verdict, given: Request, settings: Settings, machine: Environment, progress: Progress
+) -> Part:
+    subject, why = verdict.subject, (*verdict.causes, *verdict.doubts)[0]
+    title = f"{subject.name} {subject.version or ''}".strip()
+    try:
+        if subject.kind != "installed" or not (subject.recorded or given.specs):
+            summary = f"{why.summary}. extsmith did not install it and lacks its options, so it was left alone"
+            raise ExtsmithError(replace(why, summary=summary))
+        record = _record(subject)
+        request = _request(given, subject, record)
+        progress.note(f"repairing {title}: {why.summary}")
+        with _as_they_were(record["options"], subject.name, progress):
+            return Part(
+                title=title,
+                outcome=carry_out(request, _settings(settings, record["options"], verdict, machine)),
+            )
+    except ExtsmithError as error:
+        return Part(title=title, error=error)
+
+
+def repair(given: Request, settings: Settings) -> Series:
+    """The specs name the packages; with none, all are looked at. One that fails does not stop the others."""
+    if given.requirement_files or any(
+        spec.kind != "index" or spec.location != spec.name for spec in given.specs
+    ):
+        raise UsageError(
+            "--repair takes only the names of installed packages", "With none, it looks at them all"
+        )
+    if settings.lock:
+        raise UsageError("--repair and --lock contradict each other", "Give only one of them")
+    with Progress(quiet=settings.quiet, verbose=settings.verbose) as progress:
+        found = inspect([spec.text for spec in given.specs], settings)
+        machine, verdicts = found.machine, found.verdicts
+        if not machine.driver:  # no build cures a missing driver
+            verdicts = tuple(
+                judge(with_driver_assumed(each.subject), machine, each.targets, settings.python)
+                for each in verdicts
+            )
+        broken = _in_order([each for each in verdicts if not each.fits], machine)
+        parts = [_repair_one(verdict, given, settings, machine, progress) for verdict in broken]
+        parts += [
+            Part(title=f"{each.subject.name} {each.subject.version or ''}".strip(), skipped="needs no repair")
+            for each in verdicts
+            if each.fits
+        ]
+        return Series(parts=tuple(parts), machine=machine, seconds=progress.elapsed, dry_run=settings.dry_run)

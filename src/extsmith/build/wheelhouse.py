@@ -1,0 +1,119 @@
+"""Puts wheels in a folder under names that say what they are for, and lists them as a static index (PEP 503)."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from html import escape
+from pathlib import Path
+from urllib.parse import quote
+
+from packaging.utils import canonicalize_name
+
+from extsmith.binary.labels import build_tag, torch_flavour
+from extsmith.binary.wheel import build_tag_of, copy_with_build_tag, read_wheel
+from extsmith.build.job import Job
+from extsmith.build.options import beyond, options_in_force
+from extsmith.build.records import Built
+from extsmith.model.errors import UsageError
+from extsmith.report.progress import Progress
+from extsmith.source.project import read_project
+from extsmith.store.files import digest_of, file_digest, replacing
+from extsmith.toolchain.archs import cpu_switch
+
+EVERY_WHEEL = "simple"
+_MARK = '<meta name="generator" content="extsmith">'
+_FLAVOUR = re.compile(r"_(torch[\d.]+_[a-z\d.]+)")
+
+
+def deliver(job: Job, built: Built, output: Path) -> Path:
+    """A wheel that was given, or that holds no compiled code, keeps its name."""
+    wheel, torch, source = built.wheel, job.torch, built.source
+    if not (source.project and built.product.libraries and wheel.build_record and torch.version):
+        with replacing(output / wheel.path.name) as partial:
+            shutil.copyfile(wheel.path, partial)
+        return output / wheel.path.name
+    options = options_in_force(job.settings, built.config_settings, built.variables)
+    targets = built.product.gpu_code.names
+    record = wheel.build_record | {
+        "gpu_code": targets,
+        "cpu_only": bool(cpu_switch(job.settings)),
+        "has_kernels": bool(targets or read_project(source.project, source.top).needs.gpu_code),
+        "options": options,
+        "reads": built.variables,
+    }
+    flavour = torch_flavour(torch.version, torch.cuda, torch.rocm)
+    tag = build_tag(
+        flavour, torch.cxx11_abi, targets, digest_of(options)[:8] if beyond(options, {}) else None
+    )
+    if own := build_tag_of(wheel.path.name):
+        tag = own + tag.removeprefix("0")
+    name, version, *rest = wheel.path.name.split("-")
+    path = output / "-".join([name, version, tag, *rest[-3:]])
+    with replacing(path) as partial:
+        copy_with_build_tag(wheel, tag, record, partial)
+    return path
+
+
+def _is_ours(page: Path) -> bool:
+    return page.is_file() and _MARK in page.read_text(errors="replace")
+
+
+def has_index(output: Path) -> bool:
+    return _is_ours(output / EVERY_WHEEL / "index.html")
+
+
+def check_index_possible(output: Path) -> None:
+    if (output / EVERY_WHEEL).exists() and not has_index(output):
+        raise UsageError(
+            f"the index would replace {output / EVERY_WHEEL}, which extsmith did not make",
+            "Give another folder with -o",
+        )
+
+
+def _page(title: str, links: list[str]) -> str:
+    head = f'<meta charset="utf-8"><meta name="pypi:repository-version" content="1.0">{_MARK}<title>{escape(title)}</title>'
+    return "\n".join(["<!DOCTYPE html>", f"<html><head>{head}</head><body>", *links, "</body></html>\n"])
+
+
+def _write_tree(folder: Path, links: dict[str, list[str]]) -> None:
+    with replacing(folder) as partial:
+        partial.mkdir()
+        projects = [f'<a href="{quote(name)}/">{escape(name)}</a><br>' for name in sorted(links)]
+        (partial / "index.html").write_text(_page("Wheels", projects), encoding="utf-8")
+        for name, lines in links.items():
+            (partial / name).mkdir()
+            page = _page(name, [line.replace('href="', 'href="../../', 1) for line in lines])
+            (partial / name / "index.html").write_text(page, encoding="utf-8")
+
+
+def update_index(output: Path, progress: Progress) -> tuple[Path, ...]:
+    """Writes an index of every wheel, then one for each torch, since pip and uv cannot tell those apart."""
+    progress.stage("writing the index")
+    rows = []
+    for file in sorted(output.glob("*.whl")):
+        try:
+            python = str(read_wheel(file).metadata["Requires-Python"] or "")
+        except UsageError as error:
+            progress.warn(f"left out of the index: {error}")
+            continue
+        limit = f' data-requires-python="{escape(python)}"' if python else ""
+        link = f'<a href="{quote(file.name)}#sha256={file_digest(file)}"{limit}>{escape(file.name)}</a><br>'
+        named = _FLAVOUR.search(build_tag_of(file.name))
+        rows.append((canonicalize_name(file.name.partition("-")[0]), named[1] if named else None, link))
+    folders = [EVERY_WHEEL, *sorted({flavour for _, flavour, _ in rows if flavour})]
+    for folder in folders:
+        links: dict[str, list[str]] = {}
+        for name, flavour, link in rows:
+            if folder == EVERY_WHEEL or flavour in (None, folder):
+                links.setdefault(name, []).append(link)
+        if (output / folder).exists() and not _is_ours(output / folder / "index.html"):
+            progress.warn(f"{output / folder} was left as it is, since extsmith did not make it")
+        else:
+            _write_tree(output / folder, links)
+    if not (output / "index.html").exists() or _is_ours(output / "index.html"):
+        with replacing(
+            output / "index.html"
+        ) as partial:  # for --find-links, on a server that lists no folders
+            partial.write_text(_page("Wheels", [link for _, _, link in rows]), encoding="utf-8")
+    return tuple(output / folder for folder in folders)
