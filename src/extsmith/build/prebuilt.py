@@ -244,7 +244,8 @@ class _Choice:
         if not verdict.fits:
             return _Refusal(offer, (*verdict.causes, *verdict.doubts)[0], subject.torch_pin)
         if lacks := self._may_lack(file, subject, buildable):
-            if buildable or job.settings.arch_demanded:
+            # With no source, a published wheel is all there is, and the option may be meant for another package.
+            if buildable or job.settings.arch_demanded or (label.torch and not cpu_switch(job.settings)):
                 return _Refusal(offer, Cause("extension-not-built", lacks))
             job.progress.warn(f"{release.name} has no source to build, and of its wheel: {lacks}")
         job.progress.note(f"taking {offer.name} from {offer.place}: it fits {job.torch}")

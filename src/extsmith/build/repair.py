@@ -160,7 +160,9 @@ def _repair_one(
     title = f"{subject.name} {subject.version or ''}".strip()
     try:
         if subject.kind != "installed" or not (subject.recorded or given.specs):
-            summary = f"{why.summary}. extsmith did not install it and lacks its options, so it was left alone"
+            summary = (
+                f"{why.summary}. extsmith did not install it and lacks its options, so it was left alone"
+            )
             raise ExtsmithError(replace(why, summary=summary))
         record = _record(subject)
         request = _request(given, subject, record)

@@ -18,7 +18,12 @@ def load_backend(name: str) -> Any:
 def pass_switches(config: Any) -> None:
     """Before 64, setuptools knows only --global-option, which it puts where --build-option now goes."""
     setuptools = sys.modules.get("setuptools")
-    if config and "--build-option" in config and setuptools and int(setuptools.__version__.split(".")[0]) < 64:
+    if (
+        config
+        and "--build-option" in config
+        and setuptools
+        and int(setuptools.__version__.split(".")[0]) < 64
+    ):
         config["--global-option"] = config.get("--global-option", []) + config.pop("--build-option")
 
 
