@@ -10,6 +10,7 @@ from pathlib import Path
 
 from extsmith.build.builder import Builder
 from extsmith.build.job import Job, open_job
+from extsmith.build.mending import recorded_mends
 from extsmith.build.pip import check_installable, run_pip
 from extsmith.build.plan import Plan, has_hashes, pip_line, requirement_of
 from extsmith.build.prebuilt import MisfitError, Prebuilt
@@ -51,9 +52,9 @@ def carry_out(request: Request, settings: Settings) -> Outcome:
         if not request.output:
             with _not_left_half_done(job):
                 _install(job, built, plan, work, no_deps=request.no_deps)
-            return _outcome(job, plan, [_package(each, None, prebuilt) for each in built])
+            return _outcome(job, plan, [_package(job, each, None, prebuilt) for each in built])
         _fetch_others(job, plan, request.output, work)
-        packages = [_package(each, deliver(job, each, request.output), prebuilt) for each in built]
+        packages = [_package(job, each, deliver(job, each, request.output), prebuilt) for each in built]
         indexes = (
             update_index(request.output, job.progress)
             if request.keeps_index and has_index(request.output)
@@ -165,8 +166,9 @@ def _preview(job: Job, plan: Plan, prebuilt: Prebuilt) -> list[Package]:
     return packages
 
 
-def _package(built: Built, delivered: Path | None, prebuilt: Prebuilt) -> Package:
+def _package(job: Job, built: Built, delivered: Path | None, prebuilt: Prebuilt) -> Package:
     product, wheel = built.product, built.wheel
+    mends, patch = recorded_mends(job.cache, product.site / wheel.dist_info)
     return Package(
         name=wheel.name,
         spec=str(built.source.spec),
@@ -177,6 +179,8 @@ def _package(built: Built, delivered: Path | None, prebuilt: Prebuilt) -> Packag
         gpu_code=tuple(product.gpu_code.names),
         files_compiled=product.compiled,
         log=product.log,
+        mends=mends,
+        patch=patch,
         prebuilt=prebuilt.url_of(built.source.wheel),
     )
 

@@ -23,6 +23,8 @@ class Package:
     gpu_code: tuple[str, ...] = ()
     files_compiled: int | None = None  # None if the wheel was there already
     log: Path | None = None
+    mends: tuple[dict[str, Any], ...] = ()
+    patch: Path | None = None
     prebuilt: str | None = None  # the URL of a wheel that was taken in place of a build
 
 
