@@ -18,7 +18,6 @@ class FastSettings(NamedTuple):
     host_flags: list[str]
     nvcc: str | None
     audit: bool
-    nvcc_host: str = ""
 
 
 class ShortcutError(Exception):
