@@ -7,15 +7,19 @@ from dataclasses import replace
 
 from extsmith.build.shell import run_command
 from extsmith.compile.fast.settings import PREPARE_VARIABLE
+from extsmith.guest import jit as client
 from extsmith.machine.python import find_python
 from extsmith.model.errors import BlockedError
 from extsmith.store.settings import Settings
 
 # Real loads, so that what is prepared has exactly the flags that this torch's JIT passes.
+# The client is imported by path: the target may lack extsmith, and what torch.utils.cpp_extension imports.
 _LOADS = """
-import os, tempfile, torch
+import importlib.util, os, sys, tempfile, torch
 from concurrent.futures import ThreadPoolExecutor
-from torch.utils.cpp_extension import load_inline
+
+sys.modules["client"] = importlib.util.module_from_spec(importlib.util.spec_from_file_location("client", sys.argv[1]))
+from client.api import call
 
 def load(level, with_cuda):
     flags = [] if level == "0" else ["-O" + level]
@@ -25,8 +29,8 @@ def load(level, with_cuda):
         kernel = "#include <ATen/cuda/CUDAContext.h>\\n__global__ void kernel() {}\\n"
         sources = {"cpp_sources": "torch::Tensor warm(torch::Tensor x);", "cuda_sources": kernel + body}
     with tempfile.TemporaryDirectory() as folder:
-        name = "warm%s%d" % (level, with_cuda)
-        load_inline(name, functions=["warm"], extra_cflags=flags, extra_cuda_cflags=flags, build_directory=folder, **sources)
+        options = dict(functions=["warm"], extra_cflags=flags, extra_cuda_cflags=flags, build_directory=folder)
+        call("load_inline", ("warm%s%d" % (level, with_cuda),), dict(options, **sources))
 
 with ThreadPoolExecutor() as pool:
     loads = [pool.submit(load, level, cuda) for level in "30" for cuda in {False, "CUDACXX" in os.environ}]
@@ -37,7 +41,7 @@ with ThreadPoolExecutor() as pool:
 
 def warm(settings: Settings) -> None:
     os.environ[PREPARE_VARIABLE] = "1"
-    command = [str(find_python(settings.python)), "-c", _LOADS]
+    command = [str(find_python(settings.python)), "-c", _LOADS, client.__file__]
     status, failure = run_command(command, replace(settings, no_object_cache=True, plain=False))
     if status:
         raise failure or BlockedError("inconclusive", "the loads that warm the cache failed, as shown above")
