@@ -11,7 +11,7 @@ from extsmith.build.first_use import InstalledProject
 from extsmith.build.job import open_job
 from extsmith.build.noted import failed_self_test
 from extsmith.build.programs import lacking_programs, off_path
-from extsmith.build.shell import command_variables, open_shell, settle
+from extsmith.build.shell import command_variables, open_shell, previewed, settle
 from extsmith.build.watch import run_logged
 from extsmith.model.cause import Cause
 from extsmith.model.checkup import Checkup, ProjectCheckup
@@ -51,7 +51,7 @@ def check_project(project: InstalledProject, machine: Environment, settings: Set
         with closing(Cache(settings.cache_dir)) as cache:
             try:
                 selector = Selector(machine, replace(settings, strict=False), cache, Progress(silent=True))
-                toolchain = settle(selector, [project], Selector.preview)
+                toolchain = settle(selector, [project], previewed)
                 remarks += selector.progress.warnings
             except BlockedError as error:
                 remarks.append(str(error))

@@ -47,6 +47,14 @@ class Shell:
     in_front: list[str]  # all that goes before PATH
 
 
+def selected(selector: Selector, needs: Needs) -> Kit:
+    return selector.select(needs)
+
+
+def previewed(selector: Selector, needs: Needs) -> Toolchain:
+    return selector.preview(needs)
+
+
 def _attempt(selector: Selector, needs: Needs, act: Callable[[Selector, Needs], _T]) -> _T:
     settings, machine = selector.settings, selector.machine
     needs, notes = with_gpu_needs(needs, machine, settings)
@@ -70,6 +78,8 @@ def _with_installed_toolkit(
     seen = (each for each in machine.toolkits if machine.gpus or each.origin in ("PATH", *NAMING_VARIABLES))
     first = next((each for each in seen if not each.problem), None)
     if not (user and first and first.version and machine.torch) or cpu_switch(selector.settings):
+        return None
+    if selector.settings.lock:  # it has the last word on the tools
         return None
     matching = replace(machine, torch=replace(machine.torch, variant="cuda", cuda=first.version[:2]))
     with suppress(BlockedError):
@@ -136,7 +146,7 @@ def open_shell(job: Job) -> Shell:
     projects = compiling_at_first_use(job.machine, job.settings)
     for project in (project for project in projects if project.bounds):
         job.progress.note(f"{project} compiles at first use, and needs {' and '.join(project.bounds)}")
-    kit = settle(job.selector, projects, Selector.select)
+    kit = settle(job.selector, projects, selected)
     folders = [_prepare(job, project, kit) for project in projects]
     tool_folders = [str(folder) for folder in (*kit.path_entries, *folders) if folder]
     # With --python, `python` should be the one that was named.
@@ -168,7 +178,7 @@ def command_variables(job: Job, shell: Shell, state: Path) -> dict[str, str]:
 
 def preview(settings: Settings) -> Toolchain:
     with open_job(settings) as job:
-        return settle(job.selector, compiling_at_first_use(job.machine, settings), Selector.preview)
+        return settle(job.selector, compiling_at_first_use(job.machine, settings), previewed)
 
 
 def toolchain_variables(settings: Settings) -> tuple[dict[str, str], list[str], Toolchain]:

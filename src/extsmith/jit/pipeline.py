@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -39,8 +38,6 @@ def _provide(order: Order) -> Product:
     with store.writing(lock, lambda: order.progress.stage(waiting)):
         if found := find(str(store.folder), entry.name):
             return found
-        if order.progress.verbose and not re.search(r"(^|\s)-O", " ".join(request.cflags)):
-            order.progress.note("extra_cflags has no -O, so the C++ is not optimised; -O2 would do that")
         product = _build(order, choice, entry)
         if request.directory:  # out of the reach of `extsmith cache prune`
             with suppress(OSError):
