@@ -12,7 +12,7 @@ from toolkits import ArchiveServer
 
 from extsmith.machine.cuda import probe_toolkit
 from extsmith.machine.discover import READY_FILE, Finder
-from extsmith.model.environment import Compiler, Environment, Program, Python, Torch
+from extsmith.model.environment import Compiler, Environment, Program, Python, Toolkit, Torch
 from extsmith.model.errors import BlockedError, UsageError
 from extsmith.report.progress import Progress
 from extsmith.store.cache import Cache
@@ -110,12 +110,28 @@ def test_libraries_follow_the_includes_through_torchs_headers(tmp_path):
     }
     torch = replace(MACHINE.torch, root=write_files(tmp_path, headers) / "torch")
     with_wheels = replace(torch, cuda_include_dirs=(tmp_path / "nvidia",))
-    context = frozenset(["ATen/cuda/CUDAContext.h", "curand_kernel.h"])
+    light = replace(ANY_EXTENSION, includes=frozenset(["torch/extension.h", "c10/cuda/CUDAStream.h"]))
+    context = replace(ANY_EXTENSION, includes=frozenset(["ATen/cuda/CUDAContext.h", "curand_kernel.h"]))
 
-    assert libraries_wanted(frozenset(["torch/extension.h", "c10/cuda/CUDAStream.h"]), torch) == ()
+    assert libraries_wanted(light, torch) == ()
     assert libraries_wanted(context, torch) == ("libcublas", "libcusparse", "libcurand")
     assert libraries_wanted(context, with_wheels) == ("libcusparse", "libcurand")
-    assert libraries_wanted(None, torch) == ("libcublas", "libcusparse", "libcusolver")
+    assert libraries_wanted(ANY_EXTENSION, torch) == ("libcublas", "libcusparse", "libcusolver")
+    assert "libcufft" in libraries_wanted(replace(light, build_tools=frozenset(["cmake"])), torch)
+
+
+def test_offline_a_set_that_is_all_here_beats_the_one_that_cuda_home_names(tmp_path):
+    named = Toolkit(version=(11, 1), path=Path("/old/nvcc"), origin="CUDA_HOME")  # for gcc 10 at most
+    machine = replace(MACHINE, toolkits=(named, Toolkit(version=(11, 8), path=Path("/new/nvcc"))))
+
+    def chosen(**options):
+        selector = Selector(
+            machine, Settings(cache_dir=tmp_path, **options), Cache(tmp_path), Progress(quiet=True)
+        )
+        return [str(program) for program in selector.preview(ANY_EXTENSION).programs[:2]]
+
+    assert chosen() == ["gcc 10", "nvcc 11.1"]
+    assert chosen(offline=True) == ["gcc 11.4", "nvcc 11.8"]
 
 
 def other_bytes(server):

@@ -9,6 +9,7 @@ from pathlib import Path
 from extsmith.knowledge.files import table
 from extsmith.machine.cuda import TORCH_LIBRARY_HEADERS, libraries_missing_from
 from extsmith.model.environment import Torch
+from extsmith.model.needs import Needs
 
 _INCLUDE = re.compile(r"""^\s*#\s*include\s*[<"]([^>"\n]+)""", re.MULTILINE)
 # No other header of torch's leads to one of them.
@@ -32,12 +33,16 @@ def _through_torch(includes: Iterable[str], folder: Path) -> set[str]:
     return seen
 
 
-def libraries_wanted(includes: frozenset[str] | None, torch: Torch | None) -> tuple[str, ...]:
+def libraries_wanted(needs: Needs, torch: Torch | None) -> tuple[str, ...]:
     """Those that torch's own dependencies do not supply. For unknown source, those of ATen's CUDAContext.h."""
     if not torch or not torch.root or not torch.cuda:
         return ()
-    headers = TORCH_LIBRARY_HEADERS if includes is None else _through_torch(includes, torch.root / "include")
-    rows = table("cuda_archives")["libraries"]
+    known, headers = table("cuda_archives"), set(TORCH_LIBRARY_HEADERS)
+    rows = known["libraries"]
+    if needs.includes is not None:
+        headers = _through_torch(needs.includes, torch.root / "include")
+        if "cmake" in needs.build_tools and needs.uses_torch:
+            headers |= {rows[name]["header"] for name in known["of_torchs_cmake_files"]}
     return tuple(
         name
         for name in libraries_missing_from(torch.cuda_include_dirs)

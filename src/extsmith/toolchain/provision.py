@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
@@ -145,8 +146,13 @@ class Provisioner:
     def is_out_of_reach(self, download: Download) -> bool:
         return self.settings.offline and not (redist.serves(download) and self._mirror.is_local)
 
+    def unobtainable(self, downloads: Iterable[Download]) -> list[Download]:
+        return self.absent(
+            tuple(each for each in downloads if self.is_out_of_reach(each) and not each.optional)
+        )
+
     def check_possible(self, absent: list[Download]) -> None:
-        if needed := [each for each in absent if self.is_out_of_reach(each) and not each.optional]:
+        if needed := self.unobtainable(absent):
             summary = f"the build needs {_labels(needed)}, which cannot be downloaded offline"
             fix = Fix("Run it once without --offline, with the same cache folder, where there is a network")
             raise BlockedError(_code(needed), summary, fix)

@@ -48,7 +48,7 @@ def require_torch(machine: Environment) -> Torch:
 def chooser_for(machine: Environment, needs: Needs, settings: Settings) -> Chooser:
     folders = machine.torch.cuda_include_dirs if machine.torch else ()
     has_headers = any((folder / "cusparse.h").exists() for folder in folders)
-    libraries = libraries_wanted(needs.includes, machine.torch) if needs.cuda_toolkit else ()
+    libraries = libraries_wanted(needs, machine.torch) if needs.cuda_toolkit else ()
     return Chooser(
         machine, needs, settings.managed_tools, has_headers, wanted_gfx(machine, settings), libraries
     )
@@ -104,7 +104,7 @@ class Selector:
         """What `select` would try first. Nothing is downloaded or written."""
         chooser = chooser_for(self.machine, needs, self.settings)
         with self._offering_modules(chooser):
-            toolchain = chooser.ranked()[0]
+            toolchain = self._ranked(chooser)[0]
             self._announce(chooser, toolchain)
             absent = self.provisioner.absent(toolchain.downloads)
             self.provisioner.check_possible(absent)
@@ -116,11 +116,15 @@ class Selector:
         with self._offering_modules(chooser):
             return self._first_that_works(chooser, source_standard)
 
+    def _ranked(self, chooser: Chooser) -> list[Toolchain]:
+        """Offline, a set that is all here beats a better one that is not."""
+        return sorted(chooser.ranked(), key=lambda each: bool(self.provisioner.unobtainable(each.downloads)))
+
     def _first_that_works(self, chooser: Chooser, source_standard: int | None) -> Kit:
         faults: dict[object, str] = {}
         not_offered: list[str] = []
         hip_faults: list[tuple[Program, str]] = []
-        ranked = chooser.ranked()
+        ranked = self._ranked(chooser)
         for planned in ranked:
             if len(faults) == _MOST_FAILED_PROOFS:
                 break
@@ -178,7 +182,9 @@ class Selector:
     def _announce(self, chooser: Chooser, toolchain: Toolchain) -> None:
         for line in changes(chooser, toolchain, self.settings):
             self.progress.note(line)
-        if self.provisioner.absent(toolchain.downloads) and (fix := module_fix(chooser, self._modules, toolchain)):
+        if self.provisioner.absent(toolchain.downloads) and (
+            fix := module_fix(chooser, self._modules, toolchain)
+        ):
             self.progress.note(f"{fix.summary}. To use that and download less: {' && '.join(fix.commands)}")
 
     def installed_object_cache(self) -> tuple[Program, ...]:
@@ -196,7 +202,9 @@ class Selector:
         recently = (
             given_up.exists() and time.time() - given_up.stat().st_mtime < _ASK_FOR_CCACHE_AGAIN_SECONDS
         )
-        if self.provisioner.absent((download,)) and (recently or self.settings.offline or self.settings.shared_cache):
+        if self.provisioner.absent((download,)) and (
+            recently or self.settings.offline or self.settings.shared_cache
+        ):
             return ()
         try:
             prefix = self.provisioner.fetch((download,))["ccache"]
