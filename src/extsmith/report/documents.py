@@ -16,7 +16,10 @@ def cause_document(cause: Cause) -> dict[str, Any]:
         "code": cause.code,
         "confidence": cause.confidence,
         "summary": mask_secrets(cause.summary),
-        "evidence": [{"line": one.line, "text": mask_secrets(one.text)} for one in cause.evidence],
+        "evidence": [
+            {"line": one.line, "text": mask_secrets(one.text), **({"file": one.file} if one.file else {})}
+            for one in cause.evidence
+        ],
         "fixes": [{"summary": fix.summary, "commands": list(fix.commands)} for fix in cause.fixes],
     }
 

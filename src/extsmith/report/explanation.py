@@ -68,6 +68,8 @@ def _labelled(label: str, text: str) -> list[str]:
 
 
 def _proof(evidence: Evidence) -> str:
+    if evidence.file:
+        return f"  {evidence.file}{f':{evidence.line}' if evidence.line else ''}  {evidence.text}".rstrip()
     if not evidence.line:
         return f"  {evidence.text}"
     return f"  line {evidence.line}  " + _LONG_PATH.sub(r"...\1", evidence.text)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # Code in these is not the project's own extension.
-_ASIDE = re.compile(
+ASIDE = re.compile(
     r"\..*|third[_-]?party|3rd_?party|extern(al)?s?|vendor(ed)?|deps|dependencies|submodules"
     r"|tests?|examples?|samples?|docs?|benchmarks?|tutorials?|build|dist|node_modules|site-packages",
     re.IGNORECASE,
@@ -32,7 +32,7 @@ def _without_comments(text: str) -> str:
     return re.sub(r"^[ \t]*#.*", "", text, flags=re.MULTILINE)
 
 
-def files_below(top: Path, skipped_folders: re.Pattern[str] = _ASIDE) -> Iterator[Path]:
+def files_below(top: Path, skipped_folders: re.Pattern[str] = ASIDE) -> Iterator[Path]:
     for folder, children, names in os.walk(top):
         children[:] = sorted(name for name in children if not skipped_folders.fullmatch(name))
         if "pyvenv.cfg" in names:

@@ -1,0 +1,127 @@
+"""What `install` asks of a source before it compiles anything. Only what is certain stops it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from extsmith.build.examination import Examination
+from extsmith.build.job import Job
+from extsmith.build.plan import Item
+from extsmith.build.premises import premises_for
+from extsmith.judge.source.tools import refined
+from extsmith.knowledge.libraries import Library, libraries
+from extsmith.model.errors import ExtsmithError
+from extsmith.model.needs import Needs
+from extsmith.model.spec import ConfigSettings
+from extsmith.model.toolchain import Toolchain
+from extsmith.obtain.sources import Obtainer
+from extsmith.source.noted import noted_source
+
+Variables = Iterable[tuple[str, str]]  # what the build gets beyond this process's own
+_SECONDS_FOR_AN_OFFER = 15
+_MOST_WARNINGS = 5
+_MOST_CAUSES = 6
+_latest: list[tuple[object, object, Examination]] = []  # the questions below come one after another
+
+
+def examined(
+    job: Job,
+    item: Item,
+    settings: ConfigSettings,
+    variables: Variables = (),
+    toolchain: Toolchain | None = None,
+    *,
+    no_deps: bool = True,
+) -> Examination:
+    source = item.source
+    assert source.top and source.project
+    noted = noted_source(source.project, item.name, job.settings, settings)
+    premises = premises_for(
+        job.machine, job.settings, settings, {**noted.variables, **os.environ, **dict(variables)}, toolchain
+    )
+    # A source whose files have changed is a new object.
+    if not _latest or _latest[0][0] is not source or _latest[0][1] != (premises, no_deps):
+        examination = Examination(
+            spec=source.spec,
+            name=item.name,
+            top=source.top,
+            project=source.project,
+            machine=job.machine,
+            premises=premises,
+            may_mend=not (job.settings.no_mend or source.spec.editable),
+            with_dependencies=not no_deps,
+        )
+        _latest[:] = [(source, (premises, no_deps), examination)]
+    return _latest[0][2]
+
+
+def needs_of(job: Job, item: Item, settings: ConfigSettings, variables: Variables = ()) -> Needs:
+    assert item.project
+    examination = examined(job, item, settings, variables)
+    return refined(item.project.needs, examination.survey, examination.premises)
+
+
+def files_wanted(
+    job: Job, item: Item, settings: ConfigSettings, variables: Variables = ()
+) -> tuple[str, ...]:
+    """Headers as they are included, and files that the scripts name from the project's folder."""
+    examination = examined(job, item, settings, variables)
+    survey, prefix = (
+        examination.survey,
+        "".join(f"{part}/" for part in examination.project.relative_to(examination.top).parts),
+    )
+    named = {each.name for each in (*survey.absent_sources, *survey.recipe.absent_inputs)}
+    causes = (problem.cause for problem in examination.as_it_is if problem.cause.confidence == "high")
+    files = (file for cause in causes if cause.remedy for file in cause.remedy.files)
+    return tuple(file.removeprefix(prefix) if file in named else file for file in files)
+
+
+def libraries_wanted(
+    job: Job, item: Item, settings: ConfigSettings, variables: Variables = ()
+) -> tuple[Library, ...]:
+    causes = (
+        problem.cause
+        for problem in examined(job, item, settings, variables).as_it_is
+        if problem.standing == "handled"
+    )
+    names = {name for cause in causes if cause.remedy for name in cause.remedy.libraries}
+    return tuple(library for library in libraries() if library.name in names)
+
+
+def stop_if_blocked(
+    job: Job,
+    item: Item,
+    toolchain: Toolchain | None,
+    settings: ConfigSettings,
+    variables: Variables = (),
+    *,
+    no_deps: bool = True,
+) -> None:
+    examination = examined(job, item, settings, variables, toolchain, no_deps=no_deps)
+    # Planning the mends takes time, and `install` tells of them itself.
+    is_blocked = any(each.standing == "blocking" for each in examination.as_it_is)
+    problems = examination.problems if is_blocked else examination.as_it_is
+    causes = [problem.cause for problem in problems if problem.standing == "blocking"]
+    if causes:
+        obtainer = Obtainer(job.pip, job.machine.python, job.cache)
+        may_search = examination.objections and not job.settings.fit
+        search = (
+            examination.search(
+                obtainer, item.folder / "revisions", is_private=False, seconds=_SECONDS_FOR_AN_OFFER
+            )
+            if may_search
+            else None
+        )
+        if len(causes) > _MOST_CAUSES:
+            job.progress.warn(f"{item.name} has {len(causes)} problems; `extsmith check` lists them all")
+        raise ExtsmithError(*examination.with_offer(causes[:_MOST_CAUSES], search))
+    doubts = [
+        each.cause
+        for each in problems
+        if each.standing == "warning"
+        and each.cause.code in ("torch-too-old", "cuda-too-old", "rocm-source-unsupported")
+    ]
+    for cause in doubts[:_MOST_WARNINGS]:
+        where = "".join(f"{each.file}:{each.line}: " for each in cause.evidence[:1])
+        job.progress.warn(f"{item.name} may not build: {where}{cause.summary}")

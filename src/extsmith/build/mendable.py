@@ -1,0 +1,137 @@
+"""Squares a source's problems with what mending would change."""
+
+from __future__ import annotations
+
+import bisect
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from extsmith.judge.finding import Case, Finding
+from extsmith.judge.fixes import fixes_for
+from extsmith.model.cause import Cause, Evidence, Fix
+from extsmith.model.environment import Environment
+from extsmith.model.mends import Change, Leftover
+from extsmith.model.survey import Premises, Survey
+from extsmith.model.verdict import Problem, Standing
+from extsmith.model.version import Version
+
+if TYPE_CHECKING:
+    from extsmith.mend.result import Mending
+
+_MENDS = Fix("`extsmith install` mends this in its private copy, and `extsmith port` prints the patch")
+# By the name of the rule. The others are for torch.
+_CODES = {
+    r"cccl|cub|thrust|atomic|shuffle|cuda|cusparse|texture": "cuda-too-new",
+    r"standard|gcc": "compiler-too-new-for-source",
+    r"cmake": "cmake-too-new",
+    r"setuptools|resources": "packaging-tool-problem",
+    r"python|numpy": "python-version-unsupported",
+}
+_ORDER = ("blocking", "handled", "warning")
+_SCRIPTS = (".py", ".cmake", "CMakeLists.txt", ".toml", ".cfg")
+
+
+def planned(top: Path, project: Path, machine: Environment, premises: Premises) -> Mending:
+    from extsmith.mend.plan import plan_mends  # slow to import, and a source with no problem does without
+    from extsmith.mend.target import Target
+
+    target = replace(
+        Target.of(machine),
+        torch=premises.torch.version,
+        cuda=premises.cuda,
+        builds_kernels=bool(premises.cuda or premises.rocm),
+    )
+    return plan_mends(top, target, project)
+
+
+def _code(change: Change) -> str:
+    return next(
+        (code for pattern, code in _CODES.items() if re.search(pattern, change.rule)), "torch-too-new"
+    )
+
+
+def _is_built(file: str, survey: Survey) -> bool:
+    return file in survey.files or file.endswith(_SCRIPTS)
+
+
+def _of_changes(changes: list[Change], survey: Survey) -> Problem:
+    first = changes[0]
+    evidence = tuple(Evidence("", change.line, change.file) for change in changes)
+    sure = any(change.file in survey.unit_of or change.file.endswith(_SCRIPTS) for change in changes)
+    cause = Cause(_code(first), first.summary, "high" if sure else "medium", evidence, (_MENDS,))
+    return Problem(f"mend {first.name}", "handled" if sure else "warning", cause)
+
+
+def _of_leftovers(leftovers: list[Leftover], survey: Survey, case: Case) -> Problem:
+    first = leftovers[0]
+    if first.requirement:
+        where = (Evidence("", first.line, first.file),)
+        fix = Fix(f"`extsmith install` builds it with {first.requirement}")
+        return Problem(first.name, "handled", Cause(first.code, first.summary, "high", where, (fix,)))
+    sure = any(each.blocking and each.file in survey.unit_of for each in leftovers)
+    fixes: tuple[Fix, ...] = (Fix(first.advice),) if first.advice else ()
+    fixes += fixes_for(Finding(first.code, first.summary, at_most=dict(first.at_most)), None, case)
+    evidence = tuple(Evidence("", each.line, each.file) for each in leftovers)
+    cause = Cause(first.code, first.summary, "high" if sure else "medium", evidence, fixes)
+    return Problem(first.name, "blocking" if sure else "warning", cause)
+
+
+def accounted(
+    before: list[Problem], after: list[Problem], mending: Mending, survey: Survey, case: Case
+) -> list[Problem]:
+    """`before` and `after` are the problems of the tree as it is and as mended."""
+    left = {problem.subject: problem for problem in after}
+    problems = []
+    for problem in before:
+        if problem.subject not in left:
+            standing: Standing = "warning" if problem.standing == "warning" else "handled"
+            problem = Problem(problem.subject, standing, replace(problem.cause, fixes=(_MENDS,)))
+        elif left[problem.subject].standing != problem.standing:
+            problem = left[problem.subject]
+        problems.append(problem)
+    told = {(each.file, each.line) for problem in before for each in problem.cause.evidence}
+    subjects = {problem.subject for problem in before}
+    changes: dict[str, list[Change]] = {}
+    for change in mending.changes:
+        if (
+            change.name not in subjects
+            and (change.file, change.line) not in told
+            and _is_built(change.file, survey)
+        ):
+            changes.setdefault(change.name, []).append(change)
+    leftovers: dict[str, list[Leftover]] = {}
+    for leftover in mending.remaining:
+        if leftover.name not in subjects and _is_built(leftover.file, survey):
+            leftovers.setdefault(leftover.name, []).append(leftover)
+    problems += [_of_changes(each, survey) for each in changes.values()]
+    problems += [_of_leftovers(each, survey, case) for each in leftovers.values()]
+    return sorted(problems, key=lambda problem: _ORDER.index(problem.standing))
+
+
+def is_for_torch(problem: Problem) -> bool:
+    files = (each.file or "" for each in problem.cause.evidence)
+    return (
+        problem.cause.code == "torch-too-new"
+        and problem.standing != "warning"
+        and not all(file.endswith(_SCRIPTS) for file in files)
+    )
+
+
+def needing_no_mend(
+    releases: list[Version],
+    top: Path,
+    project: Path,
+    machine: Environment,
+    premises: Premises,
+    survey: Survey,
+) -> list[Version]:
+    """The index knows names and not signatures. What a rule mends for one torch it mends for every later one."""
+
+    def needs_one(release: Version) -> bool:
+        other = replace(premises, torch=replace(premises.torch, version=release))
+        changes = planned(top, project, machine, other).changes
+        return any(_code(each) == "torch-too-new" and each.file in survey.unit_of for each in changes)
+
+    return releases[: bisect.bisect_left(releases, True, key=needs_one)]

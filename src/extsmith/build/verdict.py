@@ -1,0 +1,152 @@
+"""`check`, from top to bottom. It runs on every system, and none of the project's code."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from extsmith.build.examination import Examination
+from extsmith.build.premises import premises_for
+from extsmith.judge.source.tools import refined
+from extsmith.knowledge import api, versions
+from extsmith.model.cause import Cause, Fix
+from extsmith.model.environment import Environment
+from extsmith.model.errors import UsageError
+from extsmith.model.fit import Search
+from extsmith.model.needs import Needs
+from extsmith.model.spec import ConfigSettings, Spec
+from extsmith.model.verdict import Problem, Verdict
+from extsmith.model.version import below, dotted
+from extsmith.obtain import archives, folders
+from extsmith.obtain.pip_settings import PipSettings, is_local
+from extsmith.obtain.sources import Obtainer
+from extsmith.report.progress import Progress
+from extsmith.source.noted import noted_source
+from extsmith.source.project import read_project
+from extsmith.store.cache import Cache
+from extsmith.store.settings import Settings
+
+_SECONDS_FOR_COMMITS, _SECONDS_FOR_RELEASES = 60, 15
+
+
+def _tree_of(spec: Spec, obtainer: Obtainer, folder: Path) -> tuple[Path, Path] | None:
+    """Its top and the project's folder. None for a release that has only wheels."""
+    if spec.kind == "index":
+        address = obtainer.index.find(spec).source
+        top = archives.unpack(obtainer.index.download(address), folder) if address else None
+        return (top, top) if top else None
+    # As if editable, a folder is read where it lies.
+    source = obtainer.obtain(replace(spec, editable=spec.kind == "folder"), folder)
+    if not source or not source.top or not source.project:
+        raise UsageError(f"{spec} is a wheel, with no source to check", f"Try: extsmith inspect {spec}")
+    return folders.top_of(source.project) if spec.kind == "folder" else source.top, source.project
+
+
+def _notes(examination: Examination) -> list[str]:
+    survey, premises = examination.survey, examination.premises
+    recipe, notes = survey.recipe, []
+    if recipe.guessed:
+        notes.append(
+            "the build scripts do not show which files are compiled, so all were read and nothing is certain"
+        )
+    elif not recipe.units and not recipe.refusal and not recipe.absent_inputs:
+        switches = f"; setup.py looks for {', '.join(sorted(recipe.options))}" if recipe.options else ""
+        notes.append(f"nothing is compiled as things stand{switches}")
+    if survey.unread:
+        notes.append(f"{survey.unread[0]} is unreadable or too large, and was passed over")
+    newest = {
+        "torch": (premises.torch.version, api.indexed_range("torch")[1]),
+        "CUDA": (premises.cuda, versions.cuda_releases()[-1].version),
+    }
+    for name, (used, last) in newest.items():
+        if used and below(last, used):
+            notes.append(
+                f"{name} {dotted(used)} is newer than extsmith's tables, which end at {dotted(last)}"
+            )
+    return notes
+
+
+def _stray(variable: str, search: Search | None) -> Problem:
+    """That an earlier revision read it shows that it was meant for this project."""
+    sure = bool(search and search.fit)
+    summary = f"{variable} is set, but this revision does not read it" + (
+        ", so what it asks for is not built" * sure
+    )
+    fix = Fix(f"check its spelling, or unset {variable}")
+    cause = Cause("extension-not-built", summary, "high" if sure else "low", fixes=(fix,))
+    return Problem(variable, "blocking" if sure else "warning", cause)
+
+
+def _verdict(examination: Examination, search: Search | None, needs: Needs) -> Verdict:
+    problems = [*examination.problems, *(_stray(variable, search) for variable in examination.strays)]
+    problems.sort(key=lambda problem: problem.standing != "blocking")
+    if problems and search:
+        first = next((n for n, each in enumerate(problems) if each.cause in examination.objections), 0)
+        problems[first] = replace(
+            problems[first], cause=examination.with_offer([problems[first].cause], search)[0]
+        )
+    return Verdict(
+        spec=str(examination.spec),
+        environment=examination.machine,
+        cuda=examination.premises.cuda,
+        name=examination.name,
+        problems=tuple(problems),
+        needs=refined(needs, examination.survey, examination.premises),
+        torch_range=examination.torch_range(),
+        search=search,
+        extensions=examination.survey.recipe.extensions,
+        files=len(examination.survey.files),
+        notes=tuple(_notes(examination)),
+    )
+
+
+def check_source(
+    spec: Spec,
+    machine: Environment,
+    settings: Settings,
+    *,
+    config_settings: ConfigSettings = (),
+    pip_options: tuple[tuple[str, str], ...] = (),
+    no_deps: bool = False,
+) -> Verdict:
+    with (
+        Progress(quiet=settings.quiet) as progress,
+        closing(Cache(settings.cache_dir)) as cache,
+        tempfile.TemporaryDirectory(prefix="extsmith-", ignore_cleanup_errors=True) as work,
+    ):
+        is_here = spec.kind != "index" and is_local(spec.location)
+        pip = PipSettings.load(machine.python.prefix, offline=settings.offline or is_here)
+        pip.given += pip_options
+        obtainer, scratch = Obtainer(pip, machine.python, cache), Path(work).resolve()
+        progress.stage("" if is_here else f"obtaining {spec}")
+        found = _tree_of(spec, obtainer, scratch / "source")
+        if not found:
+            return Verdict(
+                spec=str(spec),
+                environment=machine,
+                notes=("this release has only wheels, so nothing is compiled",),
+            )
+        project = read_project(found[1], found[0])
+        name = project.name or spec.name
+        noted = noted_source(found[1], name, settings, config_settings)
+        examination = Examination(
+            spec=spec,
+            name=name,
+            top=found[0],
+            project=found[1],
+            machine=machine,
+            premises=premises_for(machine, settings, config_settings, {**noted.variables, **os.environ}),
+            may_mend=not settings.no_mend,
+            with_dependencies=not no_deps,
+        )
+        search = None
+        if examination.objections or examination.strays:
+            progress.stage("" if is_here else "looking for a revision that fits")
+            seconds = _SECONDS_FOR_RELEASES if spec.kind == "index" else _SECONDS_FOR_COMMITS
+            search = examination.search(
+                obtainer, scratch / "revisions", is_private=spec.kind == "git", seconds=seconds
+            )
+        return _verdict(examination, search, noted.added_to(project.needs))

@@ -1,0 +1,139 @@
+"""Headers and names that this torch, CUDA or ROCm lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal
+
+from extsmith.judge.finding import Finding
+from extsmith.judge.source.wording import Hearing
+from extsmith.knowledge import api, hip, versions
+from extsmith.model.cause import Fix
+from extsmith.model.survey import Premises, Use
+from extsmith.model.verdict import Problem
+from extsmith.model.version import Version, below, dotted
+from extsmith.source.cxx.surroundings import torch_has_header
+
+# A CPU torch ships most of the CUDA headers, which all need this one.
+_ONLY_WITH_CUDA = "c10/cuda/impl/cuda_cmake_macros.h"
+
+
+def lifetime_of(use: Use) -> api.Lifetime | None:
+    if use.library == "torch":
+        return api.torch_header(use.name) if use.kind == "header" else api.torch_name(use.name)
+    if use.library == "cuda":
+        return api.cuda_header(use.name) if use.kind == "header" else api.cuda_name(use.name)
+    return None
+
+
+def is_absent(lifetime: api.Lifetime, release: Version) -> bool:
+    """Past the end of the index, what was removed is taken to stay so."""
+    is_later = release[:2] > lifetime.history[-1][0]
+    return lifetime.present_in(release) is False or (is_later and bool(lifetime.removed))
+
+
+def _dated(library: Literal["torch", "cuda"], name: str, lifetime: api.Lifetime, release: Version) -> Finding:
+    label = "CUDA" if library == "cuda" else library
+    this = f"this is {label} {dotted(release)}"
+    earlier = [each for each, present in lifetime.history if present and below(each, release)]
+    if earlier:
+        gone = next(each for each, _ in lifetime.history if each > earlier[-1])
+        return Finding(
+            f"{library}-too-new",
+            f"{name} was removed in {label} {dotted(gone)}; {this}",
+            at_most={library: earlier[-1]},
+        )
+    first = next(each for each, present in lifetime.history if present)
+    return Finding(
+        f"{library}-too-old",
+        f"{name} was added in {label} {dotted(first)}; {this}",
+        at_least={library: first},
+    )
+
+
+def _is_between_releases(premises: Premises, lifetime: api.Lifetime) -> bool:
+    """A nightly or a vendor's build may have what only the releases on either side have."""
+    torch = premises.torch
+    is_release = (torch.full_version or "").partition("+")[0].replace(
+        ".", ""
+    ).isdigit() or not torch.full_version
+    releases = [release for release, _ in lifetime.history]
+    at = (
+        releases.index(torch.version[:2])
+        if torch.version and torch.version[:2] in releases
+        else len(releases)
+    )
+    return not is_release and any(present for _, present in lifetime.history[max(0, at - 1) : at + 2])
+
+
+def _of_torch(hearing: Hearing, use: Use) -> Problem | None:
+    premises, lifetime = hearing.premises, lifetime_of(use)
+    release = premises.torch.version or ()
+    has_header = torch_has_header(premises, use.name) if use.kind == "header" else None
+    is_for_gpus = use.kind == "header" and bool((lifetime and lifetime.cuda_only) or "/cuda/" in use.name)
+    if lifetime and not has_header and is_absent(lifetime, release):
+        sure = use.sure and (has_header is False or not _is_between_releases(premises, lifetime))
+        return hearing.problem(use.name, _dated("torch", use.name, lifetime, release), use.places, sure=sure)
+    if (
+        is_for_gpus
+        and premises.torch.variant == "cpu"
+        and premises.torch.root
+        and not torch_has_header(premises, _ONLY_WITH_CUDA)
+    ):
+        finding = Finding("torch-without-gpu-support", f"{use.name} is for CUDA, and {premises.torch} is not")
+        return hearing.problem(use.name, finding, use.places, sure=False) if use.sure else None
+    if (
+        use.kind == "header"
+        and not lifetime
+        and not has_header
+        and not premises.rocm
+        and "hip" not in use.name.lower()
+    ):
+        code = "torch-too-new" if use.name.startswith("TH") else "torch-too-old"
+        summary = f"no release of torch since 1.0 has {use.name}"
+        return hearing.problem(
+            use.name,
+            Finding(code, summary, "low"),
+            use.places,
+            sure=use.sure and has_header is False and code == "torch-too-new",
+        )
+    return None
+
+
+def _of_cuda(hearing: Hearing, use: Use) -> Problem | None:
+    cuda, lifetime = hearing.premises.cuda, lifetime_of(use)
+    if not cuda or not lifetime or not is_absent(lifetime, cuda):
+        return None
+    finding = _dated("cuda", use.name, lifetime, cuda)
+    # torch takes any toolkit of its own major version.
+    others = [
+        each.version
+        for each in versions.cuda_releases()
+        if each.version[0] == cuda[0] and not is_absent(lifetime, each.version)
+    ]
+    handling = (
+        f"takes CUDA {dotted(others[-1 if finding.at_most else 0])} or another that has it"
+        if others
+        else None
+    )
+    return hearing.problem(use.name, finding, use.places, sure=use.sure, handling=handling)
+
+
+def _of_rocm(hearing: Hearing, use: Use) -> Problem | None:
+    feature = hip.without_hip_form(use.kind, use.name)
+    if not feature:
+        return None
+    summary = f"{use.name} has no HIP form" + (f": {feature.what}" if feature.what != use.name else "")
+    fixes = [Fix(f"port it to {feature.instead}, or use the project's ROCm fork")] if feature.instead else []
+    finding = Finding("rocm-source-unsupported", summary)
+    return hearing.problem(use.name, finding, use.places, sure=use.sure and feature.certain, fixes=fixes)
+
+
+def problems(hearing: Hearing) -> Iterator[Problem | None]:
+    for use in hearing.survey.uses:
+        if use.library == "torch":
+            yield _of_torch(hearing, use)
+        elif hearing.premises.rocm:
+            yield _of_rocm(hearing, use)
+        elif use.library == "cuda":
+            yield _of_cuda(hearing, use)

@@ -1,0 +1,145 @@
+"""Everything that stands between a source and its build, and the torch releases with which nothing does."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+from extsmith.judge.finding import Case
+from extsmith.judge.source import absences, demands, lifetimes, tools
+from extsmith.judge.source.wording import Hearing
+from extsmith.knowledge import versions
+from extsmith.model.environment import Torch
+from extsmith.model.survey import Premises, Recipe, Survey
+from extsmith.model.verdict import Problem, Span
+from extsmith.model.version import Version, dotted
+from extsmith.source.survey import Surveyor
+
+_RELEASES_APART = 3
+_STANDINGS = ("blocking", "handled", "warning")
+_CODES = (
+    "torch-without-gpu-support",
+    "submodule-missing",
+    "torch-too-old",
+    "torch-too-new",
+    "cuda-too-old",
+    "cuda-too-new",
+)
+
+
+def with_torch(premises: Premises, release: Version) -> Premises:
+    torch = premises.torch
+    other = Torch(
+        version=release, full_version=dotted(release), variant=torch.variant, cuda=torch.cuda, rocm=torch.rocm
+    )
+    return replace(premises, torch=other)
+
+
+def _obstacle(surveyor: Surveyor, recipe: Recipe, premises: Premises) -> demands.Obstacle | None:
+    """Finds what setup.py objects to by reading it again with one thing changed."""
+
+    def goes_on(other: Premises) -> bool:
+        return not surveyor.recipe(other).refusal
+
+    torch = premises.torch
+    if not premises.cuda and not premises.rocm:
+        wheels = versions.torch_wheels(torch.version or ()) or versions.all_torch_wheels()[-1]
+        if goes_on(
+            replace(
+                premises,
+                cuda=wheels.default_cuda,
+                torch=replace(torch, variant="cuda", cuda=wheels.default_cuda),
+            )
+        ):
+            return "gpu"
+    if premises.system != "linux" and goes_on(replace(premises, system="linux")):
+        return "system"
+    releases = [each.version for each in versions.all_torch_wheels()]
+    for release in releases[::-_RELEASES_APART] if recipe.asks_torch_version else ():
+        if goes_on(with_torch(premises, release)):
+            return "newer torch" if release > (torch.version or ()) else "older torch"
+    return None
+
+
+def _rank(problem: Problem) -> tuple[int, int, bool]:
+    code = problem.cause.code
+    # A header comes before the names that it would have declared.
+    return (
+        _STANDINGS.index(problem.standing),
+        _CODES.index(code) if code in _CODES else len(_CODES),
+        "/" not in problem.subject,
+    )
+
+
+def problems_of(
+    surveyor: Surveyor, survey: Survey, premises: Premises, case: Case, *, with_dependencies: bool = True
+) -> list[Problem]:
+    hearing = Hearing(survey, premises, case, with_dependencies)
+    obstacle = _obstacle(surveyor, survey.recipe, premises) if survey.recipe.refusal else None
+    found = itertools.chain(
+        demands.problems(hearing, obstacle),
+        absences.problems(hearing),
+        lifetimes.problems(hearing),
+        tools.problems(hearing),
+    )
+    distinct: dict[str, Problem] = {}
+    for problem in sorted(filter(None, found), key=_rank):
+        distinct.setdefault(problem.subject, problem)
+    return list(distinct.values())
+
+
+def _admits(survey: Survey, release: Version, *, refusal_counts: bool) -> bool:
+    dated = (
+        lifetimes.lifetime_of(use)
+        for use in survey.uses
+        if use.library == "torch" and (use.sure or survey.recipe.guessed)
+    )
+    pins = (pin for pin, mention in demands.torch_pins(survey.recipe) if mention.sure)
+    patches = [dotted((*release[:2], patch)) for patch in range(release[2] + 1)]
+    return not (
+        any(lifetime and lifetimes.is_absent(lifetime, release) for lifetime in dated)
+        or any(not any(pin.specifier.filter(patches)) for pin in pins)
+        or any(map(demands.is_about_torch, survey.errors))
+        or (refusal_counts and survey.recipe.refusal)
+    )
+
+
+def _recipes(surveyor: Surveyor, premises: Premises, releases: list[Version]) -> dict[Version, Recipe]:
+    """A script that does the same for two releases is taken to do so for those between, if they are few."""
+    found: dict[Version, Recipe] = {}
+    waiting = [releases]
+    while waiting:
+        span = waiting.pop()
+        for end in {span[0], span[-1]} - found.keys():
+            found[end] = surveyor.recipe(with_torch(premises, end))
+        if len(span) <= len(releases) // 2 + 1 and _gist(found[span[0]]) == _gist(found[span[-1]]):
+            found |= dict.fromkeys(span, found[span[0]])
+        elif len(span) > 2:
+            waiting += [span[: len(span) // 2 + 1], span[len(span) // 2 :]]
+    return found
+
+
+def _gist(recipe: Recipe) -> object:
+    return recipe.units, recipe.requirements, recipe.refusal and recipe.refusal.place
+
+
+def fitting_releases(surveyor: Surveyor, survey: Survey, premises: Premises) -> list[Version]:
+    """The minor releases of torch that have every header and name that the source needs, and that it accepts."""
+    releases = [each.version for each in versions.all_torch_wheels()]
+    recipes = _recipes(surveyor, premises, releases) if survey.recipe.asks_torch_version else {}
+    surveys = {
+        each: surveyor.survey(with_torch(premises, each), recipes.get(each, survey.recipe))
+        for each in releases
+    }
+    refusal_counts = not all(each.recipe.refusal for each in surveys.values())
+    return [
+        release[:2]
+        for release, each in surveys.items()
+        if _admits(each, release, refusal_counts=refusal_counts)
+    ]
+
+
+def spans(fitting: list[Version]) -> tuple[Span, ...]:
+    releases = (each.version[:2] for each in versions.all_torch_wheels())
+    runs = [list(run) for fits, run in itertools.groupby(releases, fitting.__contains__) if fits]
+    return tuple((run[0], run[-1]) for run in runs)

@@ -1,0 +1,82 @@
+"""Finds the newest release on the index that fits, by reading each one's source archive in turn."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from extsmith.mend.fit import Fitter
+from extsmith.model.cause import Cause
+from extsmith.model.errors import UsageError
+from extsmith.model.fit import Fit, Revision, Search
+from extsmith.model.spec import Spec
+from extsmith.obtain.archives import unpack
+from extsmith.obtain.sources import Obtainer
+from extsmith.source.tree import FolderTree
+from extsmith.store.files import remove
+
+
+def _archives(obtainer: Obtainer, spec: Spec, not_before: str | None) -> Iterator[tuple[str, str]]:
+    """Versions and addresses, newest first. The user's bounds hold, but an exact pin is what is to be replaced."""
+    requirement = Requirement(spec.location)
+    bounds = [
+        str(each)
+        for each in requirement.specifier
+        if each.operator not in ("==", "===") or "*" in each.version
+    ]
+    bounds += [f">={not_before}"] if not_before else []
+    seen: list[str] = []
+    while True:
+        wanted = SpecifierSet(",".join([*bounds, *(f"!={each}" for each in seen)]))
+        try:
+            release = obtainer.index.find(replace(spec, location=f"{requirement.name}{wanted}"))
+            is_early = Version(release.version).is_prerelease and not obtainer.pip.is_on("pre")
+        except (UsageError, InvalidVersion):
+            return
+        seen.append(release.version)
+        if release.source and not is_early:
+            yield release.version, release.source
+
+
+def search_releases(
+    obtainer: Obtainer,
+    spec: Spec,
+    fitter: Fitter,
+    scratch: Path,
+    *,
+    not_before: str | None = None,
+    seconds: float = float("inf"),
+) -> Search:
+    deadline, read = time.monotonic() + seconds, 0
+    following: tuple[Revision, tuple[Cause, ...]] | None = None
+    for version, address in _archives(obtainer, spec, not_before):
+        if time.monotonic() > deadline:
+            return Search(None, read, f"only the newest {read} were read; `install --fit` reads them all")
+        read += 1
+        folder = scratch / f"release-{read}"  # its own name, by which the scans tell files apart
+        try:
+            reading = fitter.read(FolderTree(unpack(obtainer.index.download(address), folder)), in_full=True)
+        except UsageError:
+            continue
+        finally:
+            remove(folder)
+        revision = Revision("release", version)
+        if not reading.causes:
+            broken_by, causes = following or (None, ())
+            return Search(
+                Fit(
+                    found=revision,
+                    config_settings=reading.config_settings,
+                    broken_by=broken_by,
+                    causes=causes,
+                ),
+                read,
+            )
+        following = (revision, reading.causes)
+    return Search(None, read, "only those on this machine were read" if obtainer.pip.offline else None)

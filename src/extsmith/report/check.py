@@ -1,0 +1,201 @@
+"""What `check` found, as text or JSON."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import Any
+
+from extsmith.knowledge import versions
+from extsmith.model.cause import Cause, Fix
+from extsmith.model.fit import Revision, Search
+from extsmith.model.verdict import Problem, Verdict
+from extsmith.model.version import dotted
+from extsmith.report.console import show_json, show_result
+from extsmith.report.documents import cause_document, environment_document
+from extsmith.report.masking import mask_secrets
+
+_WIDTH = 110
+_LABELS = {"blocking": "error", "handled": "handled", "warning": "warning"}
+_PLACES = {"blocking": 3, "handled": 1, "warning": 1}
+_MOST_OF_A_KIND = 12
+_SYSTEMS = {"linux": "Linux", "windows": "Windows", "macos": "macOS"}
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _row(label: str, text: str) -> list[str]:
+    lead = f"  {label}  "
+    lines = textwrap.wrap(text, _WIDTH - len(lead), break_long_words=False, break_on_hyphens=False)
+    return [(" " * len(lead) if number else lead) + line for number, line in enumerate(lines)]
+
+
+def _places(cause: Cause, most: int | None) -> list[str]:
+    lines = [
+        f"  {each.file}{f':{each.line}' if each.line else ''}  {each.text}".rstrip()[: _WIDTH * 2]
+        for each in cause.evidence
+    ]
+    left = len(lines[most:]) if most else 0
+    return [*lines[:most], *([f"  and {_count(left, 'more place')}"] if left else [])]
+
+
+def _problem(problem: Problem, told: set[Fix], in_full: bool) -> list[str]:
+    """A fix that was already given is not repeated."""
+    cause = problem.cause
+    most = None if in_full else _PLACES[problem.standing] + (cause.code == "submodule-missing")
+    lines = [f"{_LABELS[problem.standing]}[{cause.code}]: {cause.summary}", *_places(cause, most)]
+    has_offer = any("--fit" in command for fix in cause.fixes[:1] for command in fix.commands)
+    shown = (
+        cause.fixes
+        if in_full or problem.standing == "blocking"
+        else cause.fixes[: problem.standing == "handled" or has_offer]
+    )
+    for number, fix in enumerate(fix for fix in shown if fix not in told):
+        lines += _row("or " if number else "fix", fix.summary + (":" if fix.commands else ""))
+        lines += [f"       {command}" for command in fix.commands]
+    told.update(shown)
+    return lines
+
+
+def _range(verdict: Verdict) -> str:
+    newest = versions.newest_known_torch()
+    parts = [
+        f"{dotted(first)} or later"
+        if last == newest
+        else dotted(first)
+        if first == last
+        else f"{dotted(first)} to {dotted(last)}"
+        for first, last in verdict.torch_range or ()
+    ]
+    return f"torch {', '.join(parts)}, as it is" if parts else "no release of torch from 1.0 on, as it is"
+
+
+def _target(verdict: Verdict) -> str:
+    machine = verdict.environment
+    gpu = (
+        f"CUDA {dotted(verdict.cuda)}"
+        if verdict.cuda
+        else "ROCm"
+        if machine.torch and machine.torch.variant == "rocm"
+        else "no CUDA"
+    )
+    python = f"Python {dotted(machine.python.version[:2])}" if machine.python.version else None
+    return ", ".join(filter(None, (str(machine.torch), gpu, python, _SYSTEMS.get(machine.system or ""))))
+
+
+def _needs(verdict: Verdict) -> str:
+    needs, names = verdict.needs, {"cmake": "CMake", "cuda": "CUDA"}
+    lowest = dict(sorted(needs.at_least))
+    parts = [f"C++{needs.standard}"] if needs.standard else []
+    return ", ".join(
+        [*parts, *(f"{names.get(tool, tool)} {dotted(least)} or later" for tool, least in lowest.items())]
+    )
+
+
+def _summary(verdict: Verdict) -> list[str]:
+    blocking, handled, warnings = (len(verdict.causes(each)) for each in ("blocking", "handled", "warning"))
+    if blocking:
+        outcome = f"will not build: {_count(blocking, 'blocking problem')}"
+    elif handled:
+        outcome = f"needs `extsmith install`, which handles its {_count(handled, 'problem')}"
+    else:
+        outcome = "has no problem that reading can show" if not warnings else "has no certain problem"
+    fit = verdict.search.fit if verdict.search else None
+    causes = fit.causes[:3] if fit else ()
+    rows = [
+        (
+            "read ",
+            _count(verdict.files, "file")
+            + (f" of {_count(len(verdict.extensions), 'extension')}" if verdict.extensions else ""),
+        ),
+        ("for  ", _target(verdict)),
+        ("needs", _needs(verdict)),
+        ("fits ", _range(verdict) if verdict.torch_range is not None else ""),
+        *(
+            (
+                "broke",
+                f"{fit.broken_by}: "
+                + "".join(f"{e.file}:{e.line}: " for e in cause.evidence[:1])
+                + cause.summary,
+            )
+            for cause in causes
+            if fit
+        ),
+        *(("note ", note) for note in verdict.notes),
+    ]
+    heading = f"{verdict.name or verdict.spec} {outcome}" + (
+        f", and {_count(warnings, 'warning')}" if warnings else ""
+    )
+    return [heading, *(line for label, text in rows if text for line in _row(label, text))]
+
+
+def render(verdict: Verdict, *, in_full: bool = False) -> str:
+    told: set[Fix] = set()
+    paragraphs = []
+    for standing in _LABELS:
+        problems = [problem for problem in verdict.problems if problem.standing == standing]
+        shown = problems if in_full or standing == "blocking" else problems[:_MOST_OF_A_KIND]
+        paragraphs += [_problem(problem, told, in_full) for problem in shown]
+        paragraphs += [[f"{len(problems) - len(shown)} more of that kind; -v shows them"]] * (
+            len(shown) < len(problems)
+        )
+    return "\n\n".join("\n".join(map(mask_secrets, lines)) for lines in (*paragraphs, _summary(verdict)))
+
+
+def _revision(revision: Revision | None) -> dict[str, Any] | None:
+    if not revision:
+        return None
+    return {
+        "kind": revision.kind,
+        "revision": revision.name,
+        "date": revision.date or None,
+        "subject": revision.subject or None,
+    }
+
+
+def _search(search: Search) -> dict[str, Any]:
+    fit = search.fit
+    return {
+        "newest": _revision(fit.found if fit else None),
+        "config_settings": [list(pair) for pair in fit.config_settings] if fit else [],
+        "broken_by": _revision(fit.broken_by if fit else None),
+        "causes": [cause_document(cause) for cause in fit.causes] if fit else [],
+        "revisions_read": search.read,
+        "limit": search.limit,
+    }
+
+
+def document(verdict: Verdict) -> dict[str, Any]:
+    def listed(*standings: str) -> list[dict[str, Any]]:
+        chosen = (problem for problem in verdict.problems if problem.standing in standings)
+        return [{**cause_document(each.cause), "blocking": each.standing == "blocking"} for each in chosen]
+
+    spans = verdict.torch_range
+    return {
+        "causes": listed("blocking", "handled"),
+        "warnings": listed("warning"),
+        "environment": {
+            **environment_document(verdict.environment),
+            "cuda": dotted(verdict.cuda or ()) or None,
+        },
+        "name": verdict.name,
+        "extensions": list(verdict.extensions),
+        "files_read": verdict.files,
+        "needs": {
+            "standard": verdict.needs.standard,
+            "at_least": {tool: dotted(least) for tool, least in sorted(verdict.needs.at_least)},
+        },
+        "torch_range": None
+        if spans is None
+        else [{"from": dotted(first), "to": dotted(last)} for first, last in spans],
+        "fit": _search(verdict.search) if verdict.search else None,
+        "notes": list(verdict.notes),
+    }
+
+
+def show_verdict(verdict: Verdict, *, as_json: bool, in_full: bool) -> None:
+    if as_json:
+        show_json(document(verdict))
+    else:
+        show_result(render(verdict, in_full=in_full))

@@ -1,0 +1,1 @@
+"""Reads C++ and CUDA as far as the preprocessor does."""

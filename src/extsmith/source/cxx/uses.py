@@ -1,0 +1,348 @@
+"""Lists what the compiled parts of a tree take from outside it.
+
+A name that has not always existed gets a closer look, since the project may declare it itself, or may write
+it where no compiler ever looks it up.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from extsmith.knowledge import api, hip
+from extsmith.model.survey import Library, Mention, Place, Recipe, Use
+from extsmith.source.cxx.scan import Item
+from extsmith.source.cxx.surroundings import is_of_the_system, library_of
+from extsmith.source.cxx.walk import MAYBE, SURE, UNLIKELY, Walk
+
+_MOST_PLACES = 40
+_MOST_TEXT = 160
+_LOOK_BACK = 60_000  # characters
+_NOT_TYPES = (
+    "return",
+    "else",
+    "case",
+    "throw",
+    "new",
+    "delete",
+    "goto",
+    "do",
+    "sizeof",
+    "extern",
+    "const",
+    "static",
+)
+_PTX = re.compile(
+    r""""[^"]*\b[a-z]\w+(\.\w+)*\.(sync|aligned|global|shared|async|[usbf](8|16|32|64)(x2)?)\b"""
+)
+_BRACKET = re.compile(r"[(){};]")
+_OWN_NAMESPACE = re.compile(
+    r"namespace\s+(?:\w+::)*(at|c10|c10d|torch|caffe2|std|cub|thrust|cuda|nvcuda|cooperative_groups)\b\s*[{=:]"
+)
+
+
+class Site(NamedTuple):
+    path: str
+    item: Item
+    level: int
+
+
+@cache
+def dated(name: str) -> tuple[Library, str] | None:
+    """Whose a name is and how its index spells it, if some release lacks it."""
+    if name.startswith("std::"):
+        feature = api.std_name(name)
+        return ("std", name) if feature and (feature.standard or 0) >= 17 else None
+    if name.startswith("."):
+        member, anywhere = api.torch_name(f"at::Tensor::{name[1:]}"), api.torch_name(name[1:])
+        changed = member and anywhere and (anywhere.added or anywhere.removed)
+        return ("torch", f"at::Tensor::{name[1:]}") if changed else None
+    parts = name.split("::")
+    for length in range(len(parts), 1 if len(parts) > 1 else 0, -1):
+        spelt = "::".join(parts[:length])
+        owners: list[tuple[Library, api.Lifetime | None]] = [
+            ("torch", api.torch_name(spelt)),
+            ("cuda", api.cuda_name(spelt)),
+        ]
+        known = [(library, lifetime) for library, lifetime in owners if lifetime]
+        if known:
+            # torch's headers also declare some of CUDA's names, for older toolkits.
+            library, lifetime = known[-1]
+            is_changed = not all(present for _, present in lifetime.history)
+            return (library, spelt) if is_changed and len(known) == 1 else None
+    return None
+
+
+class Uses:
+    def __init__(self, walk: Walk, recipe: Recipe) -> None:
+        self.walk = walk
+        self.recipe = recipe
+        self._lines: dict[str, list[str]] = {}
+        self._sites: dict[str, list[Site]] = {}
+        self._macros: dict[str, list[Site]] = {}
+        self._errors: list[Site] = []
+        self._expanded: dict[tuple[str, str], int] = {}
+        for path, file in walk.scans.items():
+            for item, level in zip(file.items if file else (), walk.levels[path], strict=True):
+                if item.names or item.kind in ("define", "error"):
+                    site = Site(path, item, level)
+                    for name in item.names:
+                        self._sites.setdefault(name, []).append(site)
+                    if item.kind == "define":
+                        self._macros.setdefault(item.subject, []).append(site)
+                    elif item.kind == "error":
+                        self._errors.append(site)
+
+    def errors(self) -> tuple[Mention, ...]:
+        places = (
+            self._place(site.path, site.item.line)
+            for site in self._errors
+            if self._is_sure(site.path, site.level)
+        )
+        return tuple(Mention(place.text.partition("error")[2].strip(' "\\'), place, True) for place in places)
+
+    def headers(self) -> Iterator[Use]:
+        grouped: dict[str, list[tuple[bool, bool, str, int]]] = {}
+        for (path, item, elsewhere), level in self.walk.inclusions.items():
+            header, library = item.subject, library_of(item.subject)
+            if level > UNLIKELY and (library or not is_of_the_system(header)):
+                sure = self._is_sure(path, level) and bool(library or not elsewhere)
+                grouped.setdefault(header, []).append((not sure, not item.quoted, path, item.line))
+        for header, found in grouped.items():
+            found.sort()
+            if library_of(header) or not self.walk.surroundings.is_installed(header):
+                places = tuple(dict.fromkeys(self._place(*each[2:]) for each in found[:_MOST_PLACES]))
+                doubtful, angled = found[0][:2]
+                yield Use(
+                    name=header,
+                    kind="header",
+                    library=library_of(header),
+                    places=places,
+                    sure=not doubtful,
+                    quoted=not angled,
+                )
+
+    def names(self) -> Iterator[Use]:
+        rocm = self.walk.surroundings.premises.rocm
+        owner: tuple[Library, str] | None
+        for name in sorted(self._sites):
+            owner = ("cuda", name) if rocm and hip.without_hip_form("name", name) else dated(name)
+            sites = [site for site in self._sites[name] if site.level > UNLIKELY] if owner else []
+            if not owner or not sites or self._is_own(name):
+                continue
+            found = self._occurrences(
+                name,
+                sorted(sites, key=lambda site: (-site.level, site.path)),
+                all_of_them=self._is_lacking(*owner),
+            )
+            if found:
+                places = tuple(self._place(path, line) for _, path, line in found)
+                yield Use(name=owner[1], kind="name", library=owner[0], places=places, sure=not found[0][0])
+
+        if rocm and (ptx := list(self._inline_ptx())):
+            yield Use(
+                name=hip.INLINE_PTX, kind="name", library="cuda", places=tuple(ptx[:_MOST_PLACES]), sure=False
+            )
+
+    def _inline_ptx(self) -> Iterator[Place]:
+        for name in ("asm", "__asm__", "__asm"):
+            for path, item, level in self._sites.get(name, ()):
+                text = self._text(path)
+                for position in _positions(name, text, item) if level > UNLIKELY else ():
+                    place = self._place(path, item.line + text.count("\n", item.start, position))
+                    if _PTX.search(" ".join(self._lines[path][(place.line or 1) - 1 :][:4])):
+                        yield place
+
+    def _is_lacking(self, library: str, name: str) -> bool:
+        premises = self.walk.surroundings.premises
+        lifetime = api.torch_name(name) if library == "torch" else api.cuda_name(name)
+        release = premises.torch.version if library == "torch" else premises.cuda
+        return library != "std" and not (lifetime and release and lifetime.present_in(release))
+
+    def _is_sure(self, path: str, level: int) -> bool:
+        return level == SURE and not self.recipe.edits_sources and path not in self.recipe.written
+
+    def _place(self, path: str, line: int) -> Place:
+        if path not in self._lines:
+            self._lines[path] = self.walk.tree.text(path).split("\n")
+        return Place(path, line, "".join(self._lines[path][line - 1 : line]).strip()[:_MOST_TEXT])
+
+    def _text(self, path: str) -> str:
+        file = self.walk.scans[path]
+        return file.text if file else ""
+
+    def _occurrences(self, name: str, sites: list[Site], *, all_of_them: bool) -> list[tuple[bool, str, int]]:
+        """Each as (doubtful, file, line), the sure ones first."""
+        found: list[tuple[bool, str, int]] = []
+        for site in sites[:_MOST_PLACES]:
+            text, item = self._text(site.path), site.item
+            level = (
+                site.level
+                if item.kind == "code"
+                else min(site.level, self._expansion(item.subject, site.path))
+            )
+            for position in _positions(name, text, item) if level > UNLIKELY else ():
+                if name[0] == "." and not _is_on_a_tensor(text, position):
+                    continue
+                settled = any(not doubtful for doubtful, _, _ in found)
+                sure = self._is_sure(site.path, level) and (
+                    settled or self._is_looked_up(name, site, position)
+                )
+                found.append((not sure, site.path, item.line + text.count("\n", item.start, position)))
+                if len(found) >= _MOST_PLACES or (sure and not all_of_them):
+                    return sorted(set(found))
+        return sorted(set(found))
+
+    def _expansion(self, macro: str, defined_in: str, depth: int = 0) -> int:
+        """How surely a macro is expanded anywhere."""
+        key = (macro, defined_in)
+        if key not in self._expanded and depth < 6:
+            self._expanded[key] = best = 0
+            has_rivals = len({site.item.body for site in self._macros[macro] if site.level}) > 1
+            for path in (defined_in, *(other for other in self.walk.scans if other != defined_in)):
+                file = self.walk.scans[path]
+                if not file or macro not in file.text:
+                    continue
+                for item, level in zip(file.items, self.walk.levels[path], strict=True):
+                    level = min(level, MAYBE) if has_rivals and path != defined_in else level
+                    if level <= best or item.kind not in ("code", "define") or item.subject == macro:
+                        continue
+                    if next(_positions(macro, file.text, item), None) is not None:
+                        inner = (
+                            self._expansion(item.subject, path, depth + 1) if item.kind == "define" else SURE
+                        )
+                        best = max(best, min(level, inner))
+                if best == SURE:
+                    break
+            self._expanded[key] = best
+        return self._expanded.get(key, 0)
+
+    def _is_looked_up(self, name: str, site: Site, position: int) -> bool:
+        text = self._text(site.path)
+        callers, heading = _enclosing(text, position, site.item.start if site.item.kind == "define" else 0)
+        if any(
+            _may_drop_an_argument(each.item) for caller in callers for each in self._macros.get(caller, ())
+        ):
+            return False
+        if "::" in name:
+            return True
+        if self.walk.blind and not re.match(r"AT_|TORCH_|C10_|THC|\.|cu(da|blas|sparse|solver)[A-Z]", name):
+            return False
+        # A call in a template is looked up only if the template is instantiated.
+        is_call = text[position + len(name) :][:40].lstrip().startswith(("(", "<"))
+        template = re.search(r"\btemplate\s*<[^{};]*?(\w+)\s*\([^{};]*$", heading) if is_call else None
+        return not template or self._is_called(template[1])
+
+    def _is_called(self, function: str) -> bool:
+        call = re.compile(
+            rf"{function}\s*<[^;(){{}}]*>\s*(\(|<<<)|(?:[;{{}}=(,]|return)\s*{function}\s*(\(|<<<)"
+        )
+        return any(function in (text := self._text(path)) and call.search(text) for path in self.walk.scans)
+
+    @cached_property
+    def _flag_macros(self) -> set[str]:
+        return {name for macros in {unit.macros for unit in self.recipe.units} for name, _, _ in macros}
+
+    @cached_property
+    def _opening_namespaces(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path in self.walk.scans:
+            for namespace in set(_OWN_NAMESPACE.findall(self._text(path))):
+                found.setdefault(namespace, []).append(path)
+        return found
+
+    def _is_own(self, name: str) -> bool:
+        parts = name.removeprefix(".").split("::")
+        if any(
+            part in self._flag_macros or any(s.level for s in self._macros.get(part, ())) for part in parts
+        ):
+            return True
+        if len(parts) == 1:
+            paths = (
+                dict.fromkeys(site.path for site in self._sites[name]) if name[0] != "." else self.walk.scans
+            )
+            return any(_declares(self._text(path), parts[0]) for path in paths)
+        # torch's namespaces show each other's names.
+        family = ("at", "c10", "torch") if parts[0] in ("at", "c10", "torch") else parts[:1]
+        for path in {path for namespace in family for path in self._opening_namespaces.get(namespace, ())}:
+            text = self._text(path)
+            # An alias hides the namespace, and a macro that opens it is the mark of a vendored copy.
+            if re.search(
+                rf"namespace\s+{parts[0]}\s*=|#\s*define(?:.|\\\n)*\bnamespace\s+{parts[0]}\b", text
+            ) or any(_declares(text, part) for part in parts[1:]):
+                return True
+        return False
+
+
+def _positions(name: str, text: str, item: Item) -> Iterator[int]:
+    word = name.removeprefix(".")
+    position = text.find(word, item.start, item.end)
+    while position >= 0:
+        before, after = text[position - 1], text[position + len(word) : position + len(word) + 1]
+        is_member = before == "." or text[position - 2 : position] == "->"
+        if not (before.isalnum() or after.isalnum() or "_" in (before, after)) and is_member == (
+            name[0] == "."
+        ):
+            yield position - is_member
+        position = text.find(word, position + 1, item.end)
+
+
+def _declares(text: str, name: str) -> bool:
+    for position in _positions(name, text, Item("code", 0, 1, len(text))):
+        before = text[max(0, position - 200) : position].replace("\\\n", " ").rstrip()
+        after = text[position + len(name) :][:40].lstrip()
+        last = re.search(r"(\w+)[\s*&]*$|>[\s*&]*$", before)
+        statement = re.split(r"[;}]", before)[-1]
+        line = text[text.rfind("\n", 0, position) + 1 : position].lstrip()
+        if line.startswith("#") or (before.endswith("::") and not re.search(r"\busing\s+[\w:]+$", before)):
+            continue
+        follows_a_directive = not line and before.rpartition("\n")[2].lstrip().startswith("#")
+        is_expression = re.search(r"(=|\breturn\b|\()[^,{]*$", statement) and not re.search(r"\w\s+$", line)
+        if (
+            (
+                last
+                and last[1] not in _NOT_TYPES
+                and not follows_a_directive
+                and not is_expression
+                and not re.match(r"[\w*&]", after)
+            )
+            or (last and last[1] in ("struct", "class", "namespace"))
+            or re.search(r"\benum\b[^;()]*[{,]$|\busing\s+[\w:]+::$", statement)
+            or (before.endswith("}") and after.startswith(";"))
+        ):
+            return True
+    return False
+
+
+def _is_on_a_tensor(text: str, position: int) -> bool:
+    """Whether the nearest declaration of the object before the dot makes it one."""
+    receiver = re.search(r"(?<![\w.>])\w+$", text[max(0, position - 60) : position])
+    before = text[max(0, position - 20_000) : position]
+    types = re.findall(rf"([\w>]+)[\s&]+{receiver[0]}\s*[,)=;]", before) if receiver else []
+    return bool(types) and types[-1] == "Tensor"
+
+
+def _enclosing(text: str, position: int, floor: int) -> tuple[list[str], str]:
+    """The names before the open parentheses around a position, and the headings of its open braces."""
+    start = max(floor, position - _LOOK_BACK)
+    opened: list[tuple[int, int]] = []
+    statement = start
+    for found in _BRACKET.finditer(text, start, position):
+        if found[0] in "({":
+            opened.append((statement, found.start()))
+        elif found[0] != ";" and opened:
+            opened.pop()
+        statement = found.end() if found[0] in "{};" else statement
+    callers = [re.search(r"(\w*)\s*$", text[max(0, at - 80) : at]) for _, at in opened if text[at] == "("]
+    headings = [text[max(begun, at - 2000) : at] for begun, at in opened if text[at] == "{"]
+    return [each[1] for each in callers if each], next((h for h in headings if "template" in h), "")
+
+
+def _may_drop_an_argument(macro: Item) -> bool:
+    for parameter in macro.parameters or ():
+        name = "__VA_ARGS__" if parameter == "..." else parameter.rstrip(". ")
+        if not re.search(rf"(?<![#\w])(?<!# ){re.escape(name)}\b(?!\s*##)", macro.body):
+            return True
+    return False
