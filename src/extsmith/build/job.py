@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -64,7 +64,9 @@ def open_job(settings: Settings) -> Iterator[Job]:
         closing(Cache(settings.cache_dir)) as cache,
         Team(settings, cache, progress) as team,
     ):
-        settings = team.settings
+        # The lock's path is passed on to commands, which may change their folder.
+        lock = settings.lock and os.path.abspath(os.path.expanduser(settings.lock))
+        settings = replace(team.settings, lock=lock)
         machine = probe_machine(settings)
         torch = require_torch(machine)
         pip = PipSettings.load(machine.python.prefix, offline=settings.offline)
@@ -73,6 +75,6 @@ def open_job(settings: Settings) -> Iterator[Job]:
         if settings.lock:
             from extsmith.build.locks.lock import FileLock
 
-            job = FileLock(Path(os.path.expanduser(settings.lock)), job).for_command(job)
+            job = FileLock(Path(settings.lock), job).for_command(job)
         yield job
         job.lock.finish()

@@ -322,15 +322,15 @@ class Repeater(Selector):
         planned, standard = self._planned(), self._tools.standard or source_standard
         try:
             locked = self.provisioner.provide(planned)
-            caches = tuple(each for each in self._whole.tools if each.name in _CHANGE_NO_RESULT)
+            names = frozenset(each.name for each in self._tools.build_tools)
+            others = tuple(each for each in self._whole.tools if each.name not in names)
             self.machine = replace(
                 self._whole,
                 compilers=(locked.compiler,),
                 toolkits=tuple(filter(None, [locked.toolkit])),
                 hips=tuple(filter(None, [locked.hip])),
-                tools=(*locked.tools, *caches),
+                tools=(*locked.tools, *others),
             )
-            names = frozenset(each.name for each in self._tools.build_tools)
             return super().select(replace(needs, build_tools=needs.build_tools | names), standard)
         except NotOfferedError as error:
             raise cannot_repeat(self._lock, str(error)) from None
