@@ -76,16 +76,19 @@ def test_a_hit_needs_the_same_content_and_not_the_same_place(redis, tmp_path):
             zip(map(shlex.quote, changed), ["1 0", "1 1", "2 1", "3 1", "4 1", "9 1", "1 2"], strict=True)
         ),
         "first -Dmain=main": "1 2",
-        "header ": "2 3",
+        "header -B conda/compiler_compat -Wl,-rpath,/conda/lib": "2 3",
         f"a {place}": "1 3",
         f"bb {place}": "2 3",
         "time": "9 3",
         "time ": "9 3",
     }
-    result = run("\n".join(f"build {step}" for step in steps), tmp_path, **redis.variables)
-    assert result.stdout.splitlines() == list(steps.values())
+    script = [f"build {step}" for step in steps] + [
+        "echo '#define VALUE 6' >first/include/inner.h; build first"
+    ]
+    result = run("\n".join(script), tmp_path, **redis.variables)
+    assert result.stdout.splitlines() == [*steps.values(), "6 3"]
     assert not warnings_of(result)
-    assert "the shared cache had 3 of 13 objects" in result.stderr
+    assert "the shared cache had 3 of 14 objects" in result.stderr
     listed = (tmp_path / "an other $place" / "main.d").read_text()
     assert f"{tmp_path}/an\\ other\\ $$place/other/inner.h" in listed and "first/main.c" not in listed
 

@@ -113,18 +113,15 @@ def _run_in_a_slot(command: list[str], source: str, here: Slots | None) -> subpr
         return done
 
 
-def _launchers(kit: ShimSettings, fast: str | None, remote: str | None, *, with_sccache: bool) -> list[str]:
-    """What goes in front of the compiler of one object. `fast` and `remote` are programs."""
-    inner, is_ccache = fast or remote, "CCACHE_DIR" in kit.object_cache_variables
-    # sccache has no way to run another program in the compiler's place.
-    if not kit.object_cache or (not is_ccache and (inner or not with_sccache)):
+def _launchers(kit: ShimSettings, inner: str | None, *, is_cached_here: bool) -> list[str]:
+    """What goes in front of the compiler of one object. `inner` is the fast compile, or the way to the workers."""
+    if not kit.object_cache or not is_cached_here:
         return [inner] if inner else []
     os.environ.update(kit.object_cache_variables)
     if inner:  # by its bare name, since ccache splits this at spaces
         folder, name = os.path.split(inner)
         os.environ.update(CCACHE_PREFIX=name, PATH=os.environ["PATH"] + os.pathsep + folder)
-    if fast:
-        os.environ["CCACHE_COMPILERCHECK"] += "-fast"
+        os.environ["CCACHE_COMPILERCHECK"] += "-fast" * (name == FAST_PROGRAM)
     return [kit.object_cache]
 
 
@@ -138,15 +135,19 @@ def _compile_object(
         from extsmith.compile.team.part import part_in_team  # a build on one machine does without
 
         team = part_in_team()
-    launchers = _launchers(kit, fast, team.remote_program if team else None, with_sccache=not team)
-    listing = None
-    if kit.object_cache in launchers or team:
+    listing, is_ccache = None, "CCACHE_DIR" in kit.object_cache_variables
+    if team or (kit.object_cache and (is_ccache or not fast)):  # sccache cannot run the fast compile
         arguments, listing = flags.with_all_dependencies(arguments)
     try:
         shared = team.shared(program, arguments, role=role, fast=bool(fast)) if team else None
         if shared and (warnings := shared.fetch()) is not None:
             return subprocess.CompletedProcess(program, 0, None, warnings)
-        command = [*launchers, *program, *arguments]
+        # ccache can miss a new header that hides an old one, and that object must not reach the team.
+        is_cached_here = (
+            (is_ccache and not (shared and shared.is_writable)) if team else is_ccache or not fast
+        )
+        inner = fast or (team.remote_program if team else None)
+        command = [*_launchers(kit, inner, is_cached_here=is_cached_here), *program, *arguments]
         done = _run_in_a_slot(command, os.path.basename(source), team.slots_here if team else None)
         if shared and done.returncode == 0:
             shared.share(done.stderr, libraries)

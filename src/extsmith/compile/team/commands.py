@@ -17,7 +17,7 @@ TARGET_OPTIONS = ("-MT", "-MQ", "--dependency-target-name")
 _ASKS_FOR_LISTING = re.compile(r"-MM?D$|-MP$|--generate-(nonsystem-)?dependenc")
 # Options that read or write other files than the source, its headers, the object and their list, and those of HIP.
 _TIED_TO_MACHINE = re.compile(
-    r"(^|[,= ])(@|-B|-Wp,-M|-Xclang|-(v|H|time)$|--verbose|--(offload|cuda-gpu)-arch|--amdgpu|"
+    r"(^|[,= ])(@|-Wp,-M|-Xclang|--(offload|cuda-gpu)-arch|--amdgpu|"
     r"--?(coverage|save-temps|keep|specs|include-pch)"
     r"|-gsplit-dwarf|-g(gdb)?3|-Wa,.*-a|-f(profile|auto-profile|test-coverage|plugin|pass-plugin|module|pch|dump"
     r"|stack-usage|time-trace|opt-info|save-optim|callgraph|sanitize-\w+list))"
@@ -41,6 +41,21 @@ def expanded(arguments: list[str]) -> list[str]:
             with open(file, "rb") as stream:
                 result += shlex.split(os.fsdecode(stream.read()))
     return result
+
+
+def for_compiling(arguments: list[str]) -> list[str]:
+    """Expanded, and less what only the linker reads. conda's Pythons pass a -B folder that has an ld alone."""
+    rest, folders = take_option(take_option(expanded(arguments), ("-L",))[0], ("-B",))
+    folders += [word[2:] for word in rest if word.startswith("-B")]
+    of_compiler = ("as", "cc1", "cc1plus", "include", "specs")
+    if any(
+        os.path.exists(f"{each}{slash}{name}")
+        for each in folders
+        for slash in ("", "/")
+        for name in of_compiler
+    ):
+        raise ValueError("the command brings parts of a compiler")
+    return [word for word in rest if not word.startswith(("-B", "-L", "-Wl,"))]
 
 
 def without_files(arguments: list[str]) -> list[str]:

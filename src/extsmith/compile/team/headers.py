@@ -109,10 +109,11 @@ class Lister:
 
     def _scan(self, number: int, path: str) -> bool:
         text, real = _read(path), os.path.realpath(path)
-        if not real.startswith(self._libraries):
+        if not number or not any(each.startswith(self._libraries) for each in (real, os.path.abspath(path))):
             if _NEVER_THE_SAME.search(text):
                 return False
-            if _NAMES_ITSELF.search(text) and not real.startswith(self._copy):
+            is_lasting = not real.startswith(self._copy) and "/site-packages/" not in real
+            if is_lasting and _NAMES_ITSELF.search(text):
                 self._headers.append(Header(os.path.basename(path), number, by_path=True))
         for asked, quote, spelt in _INCLUDE.findall(text):
             name, folder = os.fsdecode(spelt), os.path.dirname(path)

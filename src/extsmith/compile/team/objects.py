@@ -30,6 +30,7 @@ _BEAR_ON_CODE = (
     "CUDAFE_FLAGS",
 )
 _SAYS_NOTHING_OF_CODE = ("-ccbin", "--compiler-bindir", "-t", "--threads")
+_MAPPED_FOLDER = re.compile(r"(-f\w+-prefix-map=)[^=]*")
 _DAMAGED = (OSError, ValueError, TypeError, IndexError, KeyError)
 
 
@@ -65,7 +66,7 @@ class SharedObject:
             sources_of(arguments)[0],
             commands.last_value(arguments, commands.OUTPUT_OPTIONS),
         )
-        words = commands.without_files(commands.expanded([*program[1:], *arguments]))
+        words = commands.without_files(commands.for_compiling([*program[1:], *arguments]))
         variables = [os.environ.get(name, "") for name in _BEAR_ON_CODE]
         if not self._output or commands.is_tied_to_machine([*words, *variables]):
             raise ValueError("the command has other inputs or outputs")
@@ -76,16 +77,22 @@ class SharedObject:
             language = [] if "-x" in words else ["-x", "c" if role == "cc" and source[-2:] == ".c" else "c++"]
             preprocessor = [program[0], *words, *language]
         traits, search_path = _ask_preprocessor(preprocessor)
+        own = take_option(words, ("-I", "-iquote"))[1] + [word[2:] for word in words if word.startswith("-I")]
+        self._system = set(map(os.path.realpath, search_path)) - set(map(os.path.realpath, own))
         words, forced = take_option(commands.without_folders(words), ("-include", "--pre-include"))
         seeds = [source, *filter(os.path.isfile, forced)]
         if any(os.path.exists(f"{seed}.gch") for seed in seeds):
             raise ValueError("a precompiled header may be used")
         self._finder = Finder(seeds, search_path)
         named = [os.path.basename(name) if name in seeds else name for name in (source, *forced)]
-        words = take_option(words, _SAYS_NOTHING_OF_CODE)[0]
+        words = [_MAPPED_FOLDER.sub(r"\1", word) for word in take_option(words, _SAYS_NOTHING_OF_CODE)[0]]
         self._key = _key(
             extsmith.__version__, fast, traits, words, variables, named, self._finder.digest([], [])
         )
+
+    @property
+    def is_writable(self) -> bool:
+        return not self._link.read_only
 
     def fetch(self) -> bytes | None:
         """Writes the object and the list of its headers. Returns the compiler's warnings, or None for a miss."""
@@ -114,16 +121,16 @@ class SharedObject:
     def share(self, warnings: bytes, libraries: list[str]) -> None:
         """After the compile. `libraries` are the folders of torch, Python and the toolkit."""
         listing = commands.listing_of(self._arguments)
-        if self._link.read_only or not listing or not self._output:
+        if not self.is_writable or not listing or not self._output:
             return
         with suppress(*_DAMAGED):
             read = commands.read_listing(listing)
-            system = [
-                folder
-                for folder in self._finder.search_path
-                if re.match(r"/usr/|.*/lib/(gcc|clang)/", folder)
-            ]
-            folders = tuple(os.path.join(os.path.realpath(each), "") for each in (*libraries, *system))
+            spelt = (
+                spell(each)
+                for each in (*libraries, *self._system)
+                for spell in (os.path.abspath, os.path.realpath)
+            )
+            folders = tuple(os.path.join(each, "") for each in spelt)
             headers = Lister(self._finder, read, folders, os.environ.get("CCACHE_BASEDIR")).headers()
             if headers is None or not read:
                 return

@@ -35,7 +35,7 @@ def run_compile(command: list[str], variables: Mapping[str, str] | None = None) 
     """
     link = None if os.path.basename(command[0]) in _QUICK_TOOLS else current_link()
     if link and link.is_up(WORKERS) and (away := Slots(link.slots_folder("away")).try_to_take()):
-        with away[0], tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
+        with suppress(OSError), away[0], tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
             route = route_for(command, scratch, os.environ if variables is None else variables)
             if route and (done := _Errand(link, command, route, scratch).run(variables)):
                 return done

@@ -143,12 +143,14 @@ def _tool_route(program: str, arguments: list[str], scratch: str, variables: dic
 def route_for(command: list[str], scratch: str, variables: Mapping[str, str]) -> Route | None:
     """None for a command that has to run here."""
     with suppress(OSError, ValueError):
-        program, arguments = command[0], commands.expanded(command[1:])
+        program, arguments = command[0], command[1:]
         if os.path.basename(program) in _OUTPUTS_OF:
             return _tool_route(program, arguments, scratch, dict(variables))
+        is_nvcc = os.path.basename(program) == "nvcc"
+        arguments = commands.expanded(arguments) if is_nvcc else commands.for_compiling(arguments)
         has_output = commands.last_value(arguments, commands.OUTPUT_OPTIONS)
         if has_output and makes_object(arguments) and not commands.is_tied_to_machine(arguments):
-            split = _nvcc_route if os.path.basename(program) == "nvcc" else _host_route
+            split = _nvcc_route if is_nvcc else _host_route
             return split(program, arguments, scratch, dict(variables))
     return None
 
