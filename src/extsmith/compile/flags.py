@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
 _TAKES_A_FILE = ("-o", "--output-file", "-MF", "-MT", "-MQ", "-include", "--dependency-output")
@@ -131,3 +131,27 @@ def with_all_dependencies(arguments: list[str]) -> tuple[list[str], str | None]:
         return arguments, None
     listing = (outputs[-1] if outputs else os.path.basename(sources_of(arguments)[0])) + ".extsmith.d"
     return [*arguments, "-MD", "-MF", listing], listing
+
+
+def anchor_includes(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Returns the new arguments, and the -I folders that were made absolute.
+
+    Old scripts name them from the project's folder, where the compiler ran before torch took to ninja.
+    """
+    sources = [source for source in sources_of(arguments) if os.path.isabs(source)]
+    repaired, anchored = [], []
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        folder = word if before == "-I" else word[2:] if word.startswith("-I") else ""
+        if folder and sources and not os.path.isabs(folder) and not os.path.exists(folder):
+            meant = (os.path.join(project, folder) for project in _projects_above(sources[0]))
+            if found := next(filter(os.path.isdir, meant), None):
+                word = word.removesuffix(folder) + os.path.normpath(found)
+                anchored.append(folder)
+        repaired.append(word)
+    return repaired, anchored
+
+
+def _projects_above(path: str) -> Iterator[str]:
+    while path != (path := os.path.dirname(path)):
+        if os.path.isfile(os.path.join(path, "setup.py")):
+            yield path
