@@ -76,6 +76,9 @@ def repaired(arguments: list[str], role: str, kit: ShimSettings) -> list[str]:
     has_sources = bool(flags.sources_of(arguments))
     if not has_sources and not flags.links(arguments) and "-dlink" not in arguments:
         return ["-ccbin", kit.commands["cxx"][0], *arguments] if role == "nvcc" and arguments else arguments
+    arguments, anchored = flags.anchor_includes(arguments)
+    for folder in anchored:
+        tell(note=f"took -I{folder} from the project's folder, since ninja runs the compiler elsewhere")
     arguments = _repair_standard(arguments, role, kit)
     if role == "nvcc":
         return _for_nvcc(arguments, kit)
