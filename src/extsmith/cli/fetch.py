@@ -1,0 +1,20 @@
+from argparse import ArgumentParser, Namespace
+
+from extsmith.cli.options import add_source_options, add_toolchain_options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "With no SPEC, it fetches the tools that `run` and the JIT need."
+    add_source_options(parser)
+    add_toolchain_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from extsmith.build.fetch import fetch
+    from extsmith.cli.request import request_of
+    from extsmith.report.fetched import show_fetched
+    from extsmith.store.settings import load_settings
+
+    settings = load_settings(vars(arguments))
+    show_fetched(fetch(request_of(arguments), settings), as_json=settings.json)
+    return 0
