@@ -67,18 +67,23 @@ def _unpacked(read: Read, start: int, end: int) -> tuple[bytes, int]:
         raise UnreadableError(f"holds AMD code in format {version}, which this extsmith cannot read")
     sizes = _SIZES[version].unpack(read(start + 8, _SIZES[version].size))
     body = start + 8 + _SIZES[version].size
-    stream, damage = (
-        (_zstd().ZstdDecompressor(), _zstd().ZstdError) if method else (zlib.decompressobj(), zlib.error)
-    )
-    beginning = b""
-    for position in range(body, end, _BLOCK):
+    stream: Any = _zstd().ZstdDecompressor() if method else zlib.decompressobj()
+    damage = _zstd().ZstdError if method else zlib.error
+    beginning, position = b"", body
+    # Only unpacking all of a first-version bundle shows where it ends.
+    while not stream.eof and (version == 1 or len(beginning) < _LIST_BYTES):
+        packed = b"" if method else stream.unconsumed_tail
+        if stream.needs_input if method else not packed:
+            packed = read(position, max(min(_BLOCK, end - position), 0))
+            position += len(packed)
         try:
-            beginning += stream.decompress(read(position, _BLOCK), _LIST_BYTES - len(beginning))
+            piece = stream.decompress(packed, _BLOCK)
         except damage as error:
             raise ValueError(error) from None
-        if stream.eof or len(beginning) >= _LIST_BYTES:
-            break
-    return beginning, max(body, start + sizes[0]) if version > 1 else body
+        if not (packed or piece or stream.eof) and position >= end:
+            raise ValueError("cut short")
+        beginning += piece[: _LIST_BYTES - len(beginning)]
+    return beginning, max(body, start + sizes[0]) if version > 1 else position - len(stream.unused_data)
 
 
 def read_gfx_targets(read: Read, start: int, end: int) -> frozenset[str]:

@@ -172,21 +172,28 @@ class _Choice:
         return None
 
     def _project(self, release: Release | None) -> Project | None:
-        """Its source, read for what it can be asked to build. None if it has none that needs torch."""
+        """Its source, read for what it can be asked to build."""
         url = release.source if release else None
         if url and url not in self._projects:
-            self._projects[url], file = None, self.index.download(url)
-            if archives.may_need_torch(file):
-                top = archives.unpack(file, self.folder / "read")
-                project = noted_build(self.job, read_project(top), top, self.config_settings).project
-                self._projects[url] = project if project.needs_torch else None
-                remove(self.folder / "read")
+            top = archives.unpack(self.index.download(url), self.folder / "read")
+            self._projects[url] = noted_build(self.job, read_project(top), top, self.config_settings).project
+            remove(self.folder / "read")
         return self._projects[url]
+
+    def _torch_project(self, release: Release | None) -> Project | None:
+        if (
+            not release
+            or not release.source
+            or not archives.may_need_torch(self.index.download(release.source))
+        ):
+            return None
+        project = self._project(release)
+        return project if project and project.needs_torch else None
 
     def _consider_pure(self, release: Release) -> None:
         """It is pip's, unless its source compiles something that was asked for."""
         with suppress(ExtsmithError):
-            project = self._project(release) if self.config_settings or not self.spec.listed else None
+            project = self._torch_project(release) if self.config_settings or not self.spec.listed else None
             given = options_in_force(
                 self.job.settings, self.config_settings, project.variables if project else ()
             )
@@ -229,21 +236,30 @@ class _Choice:
             return _Refusal(offer, cause)
         if not offer.is_local and not label.torch and (refusal := self._before_fetching(offer, release)):
             return refusal
-        forced = [name for name in ("lock", "rebuild", "audit") if getattr(job.settings, name)]
-        if forced and buildable and (label.torch or self._project(buildable)):
-            return _Refusal(offer, Cause("extension-not-built", f"--{forced[0]} asks for a build"))
+        forced = [
+            f"--{name} asks for a build"
+            for name in ("lock", "rebuild", "audit")
+            if getattr(job.settings, name)
+        ]
+        if forced and buildable and (label.torch or self._torch_project(buildable)):
+            return _Refusal(offer, Cause("extension-not-built", forced[0]))
         job.progress.stage(f"inspecting {offer.name}")
         file = self.index.download(offer.url)
         verdict, needs_driver = self.prebuilt.examine(file)
         subject = verdict.subject
-        if not (subject.uses_torch or label.torch or (not self.spec.listed and self._project(release))):
+        if not (
+            subject.uses_torch
+            or label.torch
+            or self.refusals
+            or (not self.spec.listed and self._torch_project(release))
+        ):
             if not offer.is_local:  # so that pip need not fetch it again
                 job.pip.given.append(("find-links", file.parent.as_uri()))
             raise _NotOursError
         archives.check_hashes(file, self.spec.hashes)
         if not verdict.fits:
             return _Refusal(offer, (*verdict.causes, *verdict.doubts)[0], subject.torch_pin)
-        if lacks := self._may_lack(file, subject, buildable):
+        if lacks := forced[0] if forced and buildable else self._may_lack(file, subject, buildable):
             # With no source, a published wheel is all there is, and the option may be meant for another package.
             if buildable or job.settings.arch_demanded or (label.torch and not cpu_switch(job.settings)):
                 return _Refusal(offer, Cause("extension-not-built", lacks))
@@ -254,7 +270,7 @@ class _Choice:
 
     def _before_fetching(self, offer: Offer, release: Release) -> _Refusal | None:
         """Its source or its metadata may tell enough, and are far smaller."""
-        has_torch_source = not self.spec.listed and release.source and self._project(release)
+        has_torch_source = not self.spec.listed and release.source and self._torch_project(release)
         if release.source and not self.spec.listed and not has_torch_source and not self.refusals:
             raise _NotOursError
         if not offer.metadata:
