@@ -9,6 +9,7 @@ from support import Target, extension_project, module_source, snapshot, write_fi
 from toolkits import relabel
 
 from extsmith.binary.elf import read_library
+from extsmith.toolchain.conda import CondaForge
 
 pytestmark = pytest.mark.real
 
@@ -105,3 +106,16 @@ def test_the_jit_leaves_no_translation_among_the_sources(rocm, tmp_path):
     assert load() == first
     header.write_text("// \xe9\n" + HEADER.format(2), encoding="latin-1")
     assert load()[0] == 2
+
+
+def test_cmakes_hip_language(rocm, tmp_path, shared_cache):
+    conda = CondaForge(shared_cache / "v1/packages/conda-forge")
+    conda.install(conda.solve(["cmake>=3.28,<4"]), tmp_path / "cmake")  # the first to know Debian's folders
+    lists = "cmake_minimum_required(VERSION 3.21)\nproject(k LANGUAGES HIP)\nadd_library(k SHARED k.hip)"
+    files = {"CMakeLists.txt": lists, "k.hip": "#include <hip/hip_runtime.h>\n__global__ void k() {}"}
+    project, cmake = write_files(tmp_path / "p", files), tmp_path / "cmake/bin/cmake"
+
+    script = f"{cmake} -B build -G Ninja && {cmake} --build build"
+    rocm.extsmith("run", "--arch", "gfx1030", "--", "sh", "-c", script, cwd=project)
+
+    assert read_library(project / "build/libk.so").gpu_code.names == ["gfx1030"]

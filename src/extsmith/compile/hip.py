@@ -19,6 +19,7 @@ _TARGET_OPTIONS = ("--offload-arch", "--amdgpu-target", "--cuda-gpu-arch")
 class HipSettings:
     targets: list[str]
     variables: dict[str, str]  # an empty one is to be unset
+    clang_flags: list[str]  # what hipcc would tell a clang++ that is called without it
     # Of nvcc's options, without their dashes:
     switches: list[str]
     with_value: list[str]
@@ -79,6 +80,7 @@ def repaired(arguments: list[str], role: str, hip: HipSettings) -> list[str]:
         arguments, change = retarget(arguments, hip.targets)
         if change:
             tell(note=change)
+        arguments = arguments if role == "hipcc" else [*hip.clang_flags, *arguments]
     return arguments
 
 

@@ -60,13 +60,15 @@ def _version(include_dir: Path) -> Version | None:
     return find_version(".".join(parts.get(name, "") for name in ("MAJOR", "MINOR", "PATCH")))
 
 
-def _targets(homes: list[Path], variables: dict[str, str]) -> tuple[str, ...] | None:
+def _device_libraries(homes: list[Path], variables: dict[str, str]) -> Path | None:
     named = [Path(variables[name]) for name in ("HIP_DEVICE_LIB_PATH", "DEVICE_LIB_PATH") if variables[name]]
     usual = [f for home in homes for pattern in table("rocm")["device_libraries"] for f in home.glob(pattern)]
-    for folder in named + usual:
-        if files := sorted(folder.glob("oclc_isa_version_*.bc")):
-            return tuple("gfx" + file.stem.removeprefix("oclc_isa_version_") for file in files)
-    return None
+    return next((folder for folder in named + usual if _targets(folder)), None)
+
+
+def _targets(device_libraries: Path) -> tuple[str, ...]:
+    files = sorted(device_libraries.glob("oclc_isa_version_*.bc"))
+    return tuple("gfx" + file.stem.removeprefix("oclc_isa_version_") for file in files)
 
 
 def _has_header(name: str, folders: list[Path]) -> bool:
@@ -108,6 +110,7 @@ def probe_hip(candidate: Candidate) -> Hip:
         return replace(hip, problem="it is incomplete: it has no HIP headers")
     listed = (os.environ.get(name, "") for name in ("CPATH", "CPLUS_INCLUDE_PATH"))
     searched = [include_dir, *(Path(entry) for each in listed for entry in each.split(os.pathsep) if entry)]
+    device_libraries = _device_libraries(homes, variables)
     hip = replace(
         hip,
         version=_version(include_dir),
@@ -116,7 +119,8 @@ def probe_hip(candidate: Candidate) -> Hip:
         missing_headers=tuple(
             name for name in table("rocm")["torch_headers"] if not _has_header(name, searched)
         ),
-        targets=_targets(homes, variables),
+        device_libraries=device_libraries,
+        targets=_targets(device_libraries) if device_libraries else None,
     )
     if not hip.library_dirs:
         return replace(hip, problem="it is incomplete: it has no libamdhip64")

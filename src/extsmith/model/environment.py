@@ -61,6 +61,7 @@ class Hip(Program):
     include_dir: Path | None = None
     library_dirs: tuple[Path, ...] = ()
     missing_headers: tuple[str, ...] = ()  # of those that torch's own headers include
+    device_libraries: Path | None = None
     targets: tuple[str, ...] | None = None  # the processors that it has device libraries for
     clang: Version | None = None
     clang_path: Path | None = None

@@ -12,7 +12,7 @@ from extsmith.model.arch import Arch
 from extsmith.model.environment import Hip, Program, Torch
 from extsmith.model.toolchain import Toolchain
 
-HIP_CLANG = "bin/hip-clang++"  # CMake refuses hipcc itself
+HIP_CLANG = "hip-clang/bin/clang++"  # CMake refuses hipcc itself
 
 
 def identity(program: Program | None) -> object:
@@ -91,7 +91,7 @@ class Kit:
             "PYTORCH_ROCM_ARCH": ";".join(self.toolchain.gfx),
             "FORCE_CUDA": "1",
         }
-        return variables | ({"HIPCXX": str(home / HIP_CLANG)} if hip.clang_path else {})
+        return variables | ({"HIPCXX": str(self.folder / HIP_CLANG)} if hip.clang_path else {})
 
     def _cuda_variables(self, home: Path) -> dict[str, str]:
         homes = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDA_BIN_PATH")

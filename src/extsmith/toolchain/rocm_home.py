@@ -9,6 +9,7 @@ from pathlib import Path
 from extsmith.compile.hip import HipSettings
 from extsmith.knowledge.files import table
 from extsmith.model.environment import Compiler, Hip
+from extsmith.model.version import dotted
 from extsmith.store.processes import ask
 from extsmith.toolchain.links import link_libraries, link_missing
 
@@ -33,10 +34,22 @@ def make_rocm_home(home: Path, hip: Hip) -> None:
     link_missing(home, own(hip.root))
 
 
+def surround_clang(shim: Path, hip: Hip) -> None:
+    """CMake and ROCm's CMake files look beside the compiler for its tools and its runtime library."""
+    if hip.clang_path:
+        real = hip.clang_path.resolve()
+        link_missing(shim.parent, real.parent.iterdir())
+        link_missing(shim.parent.parent, real.parent.parent.glob("lib*"))
+
+
 def hip_settings(hip: Hip, targets: tuple[str, ...]) -> HipSettings:
     # hipcc asks the driver for a target even to give its version, and with no GPU that is a traceback.
     variables = dict(hip.variables) | {"HCC_AMDGPU_TARGET": ",".join(targets)}
-    return HipSettings(targets=list(targets), variables=variables, **table("rocm")["nvcc_options"])
+    flags = [f"--hip-version={dotted(hip.version)}"] if hip.version else []
+    flags += [f"--hip-device-lib-path={hip.device_libraries}"] if hip.device_libraries else []
+    return HipSettings(
+        targets=list(targets), variables=variables, clang_flags=flags, **table("rocm")["nvcc_options"]
+    )
 
 
 def host_library_flags(compiler: Compiler) -> tuple[list[str], list[str]]:

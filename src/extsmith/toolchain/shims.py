@@ -15,7 +15,6 @@ from typing import Any
 import extsmith
 from extsmith.compile.fast.settings import FastSettings
 from extsmith.compile.shim import FAST_PROGRAM, ShimSettings
-from extsmith.knowledge.files import table
 from extsmith.machine.discover import KIT_FILE, named_command
 from extsmith.model.environment import Compiler, Environment
 from extsmith.model.toolchain import Toolchain
@@ -25,7 +24,7 @@ from extsmith.store.settings import Settings
 from extsmith.toolchain.archs import known_archs
 from extsmith.toolchain.cuda_home import make_cuda_home
 from extsmith.toolchain.kit import HIP_CLANG, Kit, identity, is_kit_entry, torch_identity
-from extsmith.toolchain.rocm_home import hip_settings, host_library_flags, make_rocm_home
+from extsmith.toolchain.rocm_home import hip_settings, host_library_flags, make_rocm_home, surround_clang
 
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
 _SHIM_NAMES = {"cc": ("gcc", "cc"), "cxx": ("g++", "c++")}
@@ -211,7 +210,7 @@ def make_kit(
     template = document(Kit(Path("/kit"), toolchain, torch))
     makers = [extsmith.__file__, sys.executable]
     parts = [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.cuda_libraries]
-    parts += [toolchain.gfx, table("rocm")] if toolchain.hip else []
+    parts += [asdict(hip_settings(toolchain.hip, toolchain.gfx))] if toolchain.hip else []
     name = digest_of(
         [makers, parts, template, links, torch.root, torch_identity(torch), torch.cuda_library_dirs]
     )
@@ -236,7 +235,8 @@ def _fill(kit: Kit, links: dict[str, Path], document: dict[str, Any]) -> None:
         make_cuda_home(kit.cuda_home, kit.toolchain, kit.toolchain.toolkit, kit.torch)
     if kit.rocm_home and kit.toolchain.hip:
         _write_shim(kit.rocm_home / "bin" / "hipcc", "hipcc", kit, "hip")
-        _write_shim(kit.rocm_home / HIP_CLANG, "hip-clang", kit, "hip")
+        _write_shim(kit.folder / HIP_CLANG, "hip-clang", kit, "hip")
         make_rocm_home(kit.rocm_home, kit.toolchain.hip)
+        surround_clang(kit.folder / HIP_CLANG, kit.toolchain.hip)
         write_json(kit.folder / _HIP_KIT_FILE, _hip_document(kit, ShimSettings(**document["shim"])))
     write_json(kit.folder / KIT_FILE, document)  # last: the kit is whole
