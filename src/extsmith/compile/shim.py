@@ -37,6 +37,7 @@ class ShimSettings:
     fast: str | None  # the folder that holds FAST_PROGRAM, unless shortcuts are off
     object_cache: str | None
     object_cache_variables: dict[str, str]
+    nvcc_standard: list[int] | None = None  # the one that torch passes and this nvcc lacks, and its newest
 
 
 def _archs(names: list[str]) -> list[Arch]:
@@ -65,6 +66,10 @@ def _for_nvcc(arguments: list[str], kit: ShimSettings) -> list[str]:
         arguments, change = retarget(arguments, _archs(kit.archs), _archs(kit.known_archs))
         if change:
             tell(note=change)
+    if kit.nvcc_standard and f"-std=c++{kit.nvcc_standard[0]}" in arguments:
+        given, known = (f"-std=c++{year}" for year in kit.nvcc_standard)
+        arguments = [known if word == given else word for word in arguments]
+        tell(note=f"gave nvcc {known}, since it has no {given} and torch's headers do not need it")
     passed = kit.host_flags + (kit.link_flags if flags.links(arguments) else [])
     for flag in passed:
         linker = flag.startswith("-Wl,")

@@ -15,6 +15,7 @@ from typing import Any
 import extsmith
 from extsmith.compile.fast.settings import FastSettings
 from extsmith.compile.shim import FAST_PROGRAM, ShimSettings
+from extsmith.knowledge import versions
 from extsmith.machine.discover import KIT_FILE, named_command
 from extsmith.model.environment import Compiler, Environment
 from extsmith.model.toolchain import Toolchain
@@ -104,7 +105,15 @@ def _shim_settings(kit: Kit, cache: Cache, settings: Settings, source_standard: 
         fast=None if settings.plain else str(kit.folder / "fast"),
         object_cache=object_cache,
         object_cache_variables=object_cache_variables,
+        nvcc_standard=_nvcc_standard(kit),
     )
+
+
+def _nvcc_standard(kit: Kit) -> list[int] | None:
+    """The chooser has seen to it that nvcc knows the standard that is needed. torch may pass a later one."""
+    toolkit, passed = kit.toolchain.toolkit, kit.torch.passed_standard
+    release = versions.cuda_release(toolkit.version) if toolkit and toolkit.version else None
+    return [passed, release.standard] if release and passed and passed > release.standard else None
 
 
 def _fast_settings(kit: Kit, machine: Environment, cache: Cache, settings: Settings) -> FastSettings:
