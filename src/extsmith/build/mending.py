@@ -17,7 +17,7 @@ from extsmith.mend.result import Mending
 from extsmith.mend.target import Target
 from extsmith.model.cause import Fix
 from extsmith.model.explanation import ExplainedError
-from extsmith.report.mends import change_documents, change_lines, leftover_line
+from extsmith.report.mends import change_documents, change_lines, leftover_lines
 from extsmith.store.cache import Cache
 from extsmith.store.files import read_json, replacing, write_json
 
@@ -46,8 +46,8 @@ def mended(attempt: Attempt, mending: Mending) -> tuple[Attempt, Mending]:
     for leftover in mending.remaining:
         if leftover.requirement:
             progress.note(f"{leftover.summary}; building with {leftover.requirement}")
-        else:
-            progress.warn(leftover_line(leftover))
+    for line in leftover_lines(each for each in mending.remaining if not each.requirement):
+        progress.warn(line)
     attempt = replace(attempt, build_requirements=(*attempt.build_requirements, *mending.build_requirements))
     if mending.changes and source.spec.editable:
         progress.warn(

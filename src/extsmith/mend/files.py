@@ -37,10 +37,12 @@ class Files:
         return frozenset(map("".join, _SET_BY_A_SCRIPT.findall(self.scripts.text)))
 
     @property
-    def warnings_are_errors(self) -> bool:
+    def forbids_deprecated(self) -> bool:
         text = self.scripts.text
         strict = re.search(r"-Werror(=deprecated-declarations)?(?![\w=-])", text)
-        return bool(strict and not re.search(r"-Wno-(error=)?deprecated-declarations", text))
+        return "C10_NODEPRECATED" in text or bool(
+            strict and not re.search(r"-Wno-(error=)?deprecated-declarations", text)
+        )
 
     @cached_property
     def _own(self) -> list[str]:

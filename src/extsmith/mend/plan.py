@@ -16,7 +16,7 @@ from extsmith.mend.rules.cmake import raise_policy_versions
 from extsmith.mend.rules.compat import supply_cccl, supply_thc
 from extsmith.mend.rules.dispatch import dispatch_on_scalar_type
 from extsmith.mend.rules.headers import move_headers
-from extsmith.mend.rules.missing_includes import add_missed_headers, add_standard_headers, add_thrust_headers
+from extsmith.mend.rules.missing_includes import add_library_headers, add_missed_headers, add_standard_headers
 from extsmith.mend.rules.python import mend_python
 from extsmith.mend.rules.rewrites import rewrite_tokens
 from extsmith.mend.rules.shuffles import mask_shuffles
@@ -36,7 +36,7 @@ def plan_mends(
     """
     draft = Draft(top.resolve())
     files = Files(draft.top, (project or top).resolve())
-    if files.warnings_are_errors:
+    if files.forbids_deprecated:
         target = replace(target, deprecated=True)
     _mend_cxx(Tree(draft, files, target), undeclared)
     mend_python(draft, files, target)
@@ -56,5 +56,5 @@ def _mend_cxx(tree: Tree, undeclared: frozenset[tuple[str, str]]) -> None:
     guard_atomics(tree)
     mask_shuffles(tree)
     add_standard_headers(tree, includer)
-    add_thrust_headers(tree, includer)
+    add_library_headers(tree, includer)
     add_missed_headers(tree, includer, undeclared)

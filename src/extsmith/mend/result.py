@@ -22,12 +22,12 @@ class Mending:
 
     @cached_property
     def patch(self) -> bytes:
-        return self.patch_below("")
+        return self.patch_from(Path(), Path())
 
-    def patch_below(self, prefix: str) -> bytes:
-        """For a repository in which the tree is the folder `prefix`, which ends in a slash."""
+    def patch_from(self, top: Path, base: Path) -> bytes:
+        """For the tree at `top`, with paths that start from `base`."""
         return b"".join(
-            git_patch(prefix + name, self.originals.get(name), self.files[name])
+            git_patch((top / name).relative_to(base).as_posix(), self.originals.get(name), self.files[name])
             for name in sorted(self.files)
         )
 

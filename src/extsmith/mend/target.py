@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from extsmith.knowledge import api, versions
 from extsmith.machine.packages import Installed
+from extsmith.model.arch import Arch
 from extsmith.model.environment import Compiler, Environment
 from extsmith.model.toolchain import Toolchain
 from extsmith.model.version import Version, below, find_version, version
@@ -17,6 +18,10 @@ from extsmith.model.version import Version, below, find_version, version
 Row = Mapping[str, Any]  # of a table in knowledge/data/mends
 _NEWEST: Version = (9999,)
 _USUAL_ARCH = 800
+
+
+def arch_numbers(archs: Iterable[Arch]) -> tuple[int, ...]:
+    return tuple(sorted({arch.major * 100 + arch.minor * 10 for arch in archs}))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +71,7 @@ class Target:
             numpy=find_version(installed.version("numpy") or ""),
             cmake=cmake.version if cmake else None,
             setuptools=find_version(installed.version("setuptools") or ""),
-            archs=tuple(sorted({arch.major * 100 + arch.minor * 10 for arch in archs})),
+            archs=arch_numbers(archs),
             builds_kernels=bool(toolkit or rocm or not toolchain),
             rocm=rocm,
             torch_root=torch.root if torch else None,

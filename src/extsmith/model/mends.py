@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
+from extsmith.model.cause import Fix
+from extsmith.model.environment import Environment
 from extsmith.model.version import Version
 
 
@@ -27,3 +30,16 @@ class Leftover:
     advice: str | None = None  # how to port it by hand
     at_most: tuple[tuple[str, Version], ...] = ()  # "torch", "cuda", "python", "numpy", "cmake"
     requirement: str | None = None  # a build requirement that cures it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Port:
+    environment: Environment
+    cuda: Version | None
+    base: Path  # the folder that the patch's paths start from
+    patch: bytes
+    files: int
+    changes: tuple[Change, ...]
+    remaining: tuple[Leftover, ...]
+    fitting: Fix | None  # makes an environment in which what remains is no problem
+    written: bool

@@ -1,4 +1,4 @@
-"""Headers of the standard library and of Thrust that used to come along with others."""
+"""Headers of the standard library, of Thrust and of torch that used to come along with others."""
 
 from __future__ import annotations
 
@@ -16,18 +16,23 @@ from extsmith.mend.cxx.patterns import written_scope
 from extsmith.mend.cxx.tree import Tree
 from extsmith.mend.cxx.unit import Unit
 from extsmith.mend.draft import Why
+from extsmith.mend.rules.headers import successor
 from extsmith.store.processes import ask
 
 _FIXED_WIDTH = re.compile(r"u?int(8|16|32|64|ptr|max)_t")
 _WITH_NVCC = ("cmath", "cstdlib", "ctime", "new", "utility", "stdio.h")
 _KNOWN_SMALL = re.compile(r"cuda_runtime(_api)?\.h|device_launch_parameters\.h|omp\.h")
 _C_HEADER = re.compile(r"(assert|ctype|errno|float|inttypes|limits|math|std\w+|string|time)\.h")
+_FOR_THE_GPU = re.compile(r"cuda|THC|thrust|cub/|cudnn|\.cuh$", re.IGNORECASE)
+_KNOWN_LIBRARY = re.compile(
+    r"(torch|ATen|c10|THC?|thrust|cub|cuda|pybind11)/|(cu|device_|Python|omp|math_|.*extsmith_)\w*\.(h|cuh)$"
+)
 _MOST_QUESTIONS = 24  # to the compiler, at about a third of a second each
 _Seen = frozenset[str]
 
 
 def _add(includer: Includer, unit: Unit, place: int, name: str, header: str) -> None:
-    rule = "cccl" if name.startswith("thrust::") else "standard-headers"
+    rule = {"thrust": "cccl", "at": "headers"}.get(name.partition("::")[0], "standard-headers")
     includer.add(unit, f"<{header}>", place, None)
     unit.document.note(place, Why(rule, name, f"{name} needs <{header}>, which no longer comes by accident"))
 
@@ -160,36 +165,46 @@ def add_missed_headers(tree: Tree, includer: Includer, undeclared: frozenset[tup
 
 
 @cache
-def _thrust_includes(folder: Path, header: str) -> list[str]:
+def _includes_of(folder: Path, header: str) -> list[str]:
     for file in (folder / header, folder / "cccl" / header):
         if file.is_file():
-            return re.findall(
-                r"^#\s*include <((?:thrust|cub)/[^>]+)>", file.read_text(errors="replace"), re.M
-            )
+            return re.findall(r'^#\s*include [<"]([^>"]+)', file.read_text(errors="replace"), re.MULTILINE)
     return []
 
 
-def _thrust_closure(folder: Path, headers: set[str]) -> set[str]:
+def _brought_by(folder: Path, headers: set[str]) -> set[str]:
+    """Whatever their conditions. Only headers for the GPU lead to others of them."""
     found, waiting = set(headers), list(headers)
     while waiting:
-        fresh = set(_thrust_includes(folder, waiting.pop())) - found
-        found |= fresh
-        waiting += fresh
-    return found
+        if _FOR_THE_GPU.search(header := waiting.pop()):
+            fresh = set(_includes_of(folder, header)) - found
+            found |= fresh
+            waiting += fresh
+    # CUDAContextLight.h holds most of what CUDAContext.h had.
+    return found | {header.replace("Light.h", ".h") for header in found}
 
 
-def add_thrust_headers(tree: Tree, includer: Includer) -> None:
-    folder = tree.target.cuda_include
-    if not folder or not tree.target.reaches("cuda", "11.6"):
-        return
-    header_of = {name: header for header, names in table("mends/headers")["thrust"].items() for name in names}
-    for unit in (unit for unit in tree.units if "thrust" in unit.words):
-        included = _thrust_closure(folder, tree.outside_headers(tree.visible(unit)))
+def _add_library_headers(tree: Tree, includer: Includer, scope: str, folder: Path) -> None:
+    header_of = {
+        n: header for header, names in table("mends/headers")["declared"][scope].items() for n in names
+    }
+    for unit in tree.units:
+        if not unit.words.issuperset(scope.split("::")) or unit.words.isdisjoint(header_of):
+            continue
+        headers = tree.outside_headers(tree.visible(unit))
+        if not all(_standard(one) or _KNOWN_LIBRARY.match(one) for one in headers):
+            continue  # which may bring anything
+        if any(re.search(r"extsmith_thc|THC/(?!THCAtomics|THCDeviceUtils)", one) for one in headers):
+            headers.add("ATen/cuda/CUDAContext.h")
+        included = _brought_by(folder, headers | {successor(tree.target, one) or one for one in headers})
         for stream, at in unit.uses(frozenset(name for name in header_of if header_of[name] not in included)):
-            scope, name, place = (
-                written_scope(stream, at)[0],
-                f"thrust::{stream[at]}",
-                stream.tokens[at].start,
-            )
-            if scope == ["thrust"]:
-                _add(includer, unit, place, name, header_of[stream[at]])
+            if written_scope(stream, at)[0] == scope.split("::") and not stream.macro:
+                _add(includer, unit, stream.tokens[at].start, f"{scope}::{stream[at]}", header_of[stream[at]])
+
+
+def add_library_headers(tree: Tree, includer: Includer) -> None:
+    target = tree.target
+    if target.cuda_include and target.reaches("cuda", "11.6"):
+        _add_library_headers(tree, includer, "thrust", target.cuda_include)
+    if target.torch_root and target.torch_header_text("c10/cuda/CUDAGuard.h"):
+        _add_library_headers(tree, includer, "at::cuda", target.torch_root / "include")

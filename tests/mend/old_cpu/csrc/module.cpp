@@ -57,6 +57,9 @@ static void factories(at::Tensor x) {
   put("empty", x.type().tensor({2, 3}).numel());  // breaks
   put("item", x.sum().toCFloat());  // breaks
   put("variable", torch::autograd::as_variable_ref(x).sum());  // breaks
+  const at::Type& wide = x.to(at::kDouble).type();  // breaks
+  put("other type", at::ones(x.type().toScalarType(wide.scalarType()), {1}).element_size());  // breaks
+  x.toType(x.type());  // breaks
 }
 
 static void library_types() {

@@ -1,0 +1,83 @@
+"""The result of `port`: the patch on standard output, and all else on standard error."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+
+from extsmith.model.cause import Cause, Evidence, Fix
+from extsmith.model.mends import Leftover, Port
+from extsmith.model.version import dotted
+from extsmith.report.console import show_json, show_problem, show_result
+from extsmith.report.documents import cause_document, environment_document
+from extsmith.report.mends import change_documents, change_lines, leftover_document, leftover_lines
+
+
+def _causes(port: Port) -> list[Cause]:
+    blocking: dict[str, list[Leftover]] = defaultdict(list)
+    for leftover in (each for each in port.remaining if each.blocking):
+        blocking[leftover.summary].append(leftover)
+    return [
+        Cause(
+            first.code,
+            first.summary,
+            evidence=tuple(Evidence(each.name, each.line, each.file) for each in (first, *others)),
+            fixes=tuple(filter(None, (Fix(first.advice) if first.advice else None, port.fitting))),
+        )
+        for first, *others in blocking.values()
+    ]
+
+
+def _ending(port: Port) -> str:
+    cuda = f"and CUDA {dotted(port.cuda[:2])}" if port.cuda else "(with no CUDA, which --cuda names)"
+    target = f"{port.environment.torch} {cuda}"
+    files = f"{port.files} file{'s' * (port.files != 1)}"
+    if not port.files:
+        return f"nothing {'can be mended' if port.remaining else 'needs mending'} for {target}"
+    if port.written:
+        return f"wrote {files} for {target}"
+    return f"the patch fits {files} to {target}; apply it with --write, or with `git apply` in {port.base}"
+
+
+def _show_patch(patch: bytes) -> None:
+    """Byte for byte, unless a terminal reads it."""
+    if not sys.stdout.isatty():
+        sys.stdout.buffer.write(patch)
+        sys.stdout.buffer.flush()
+    elif patch:
+        show_result(patch.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n"))
+
+
+def show_port(port: Port, *, as_json: bool, quiet: bool) -> None:
+    fitting = port.fitting
+    if as_json:
+        show_json(
+            {
+                "causes": list(map(cause_document, _causes(port))),
+                "environment": environment_document(port.environment),
+                "changes": change_documents(port.changes),
+                "remaining": list(map(leftover_document, port.remaining)),
+                "fitting_environment": fitting and {"summary": fitting.summary, "commands": fitting.commands},
+                "patch": port.patch.decode(errors="surrogateescape"),
+                "patch_base": port.base,
+                "written": port.written,
+            }
+        )
+        return
+    if not port.written:
+        _show_patch(port.patch)
+    lines = [] if quiet else [f"mend     {line}" for line in change_lines(port.changes)]
+    for label, blocking in (("remains", True), ("warning", False)):
+        lines += [
+            f"{label}  {line}" for line in leftover_lines(e for e in port.remaining if e.blocking == blocking)
+        ]
+    if fitting:
+        lines += [
+            "",
+            f"Port these by hand, or {fitting.summary}:",
+            *(f"    {each}" for each in fitting.commands),
+            "",
+        ]
+    lines += [] if quiet else [_ending(port)]
+    if lines:
+        show_problem("\n".join(lines))
