@@ -39,7 +39,7 @@ def rocm(tmp_path):
 
 def test_install_translates_in_its_copy_and_builds_the_asked_target(rocm, tmp_path):
     files = {"module.cpp": MODULE, "kernel.cu": KERNEL, "scale.cuh": HEADER.format(7)}
-    asks = 'assert torch.cuda.is_available() and torch.cuda.get_device_properties(0).gcnArchName == "gfx90a"'
+    asks = 'assert torch.cuda.is_available() and torch.cuda.get_device_properties(-1).gcnArchName == "gfx90a"'
     flags = {"cxx": [], "nvcc": NVCC_FLAGS}
     sources = ["module.cpp", "kernel.cu", "linked/more.cu"]
     extension = f'CUDAExtension("sample._C", {sources}, extra_compile_args={flags})'

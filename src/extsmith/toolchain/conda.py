@@ -17,8 +17,12 @@ from rattler.exceptions import SolverError
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.spec import without_credentials
+from extsmith.store.files import remove
 
 CHANNEL = "conda-forge"
+# rattler's timeout is for a whole request, however steadily its bytes arrive.
+_LIST_SECONDS = 180
+_PACKAGE_SECONDS = 3600
 _T = TypeVar("_T")
 
 
@@ -48,7 +52,7 @@ def _channel(settings: dict[str, Any]) -> rattler.Channel:
     return rattler.Channel(f"{str(base).rstrip('/')}/{CHANNEL}" if base else CHANNEL)
 
 
-def _client(settings: dict[str, Any]) -> rattler.Client:
+def _client(settings: dict[str, Any], seconds: int) -> rattler.Client:
     verify = str(settings["ssl_verify"])
     lines = ["tls-no-verify = true"] if verify.lower() in ("false", "no", "0") else []
     bundle = os.path.expanduser(verify) if os.path.isfile(os.path.expanduser(verify)) else None
@@ -60,7 +64,7 @@ def _client(settings: dict[str, Any]) -> rattler.Client:
     before = dict(os.environ)
     try:
         os.environ.update({"SSL_CERT_FILE": bundle} if bundle else {})  # rattler's only way to take a bundle
-        return rattler.Client.from_config(rattler.Config.from_toml("\n".join(lines)), timeout=60)
+        return rattler.Client.from_config(rattler.Config.from_toml("\n".join(lines)), timeout=seconds)
     finally:
         os.environ.clear()
         os.environ.update(before)
@@ -78,8 +82,10 @@ class CondaForge:
         settings = _conda_settings()
         self._packages = packages
         self._channel = _channel(settings)
-        self._client = _client(settings)
-        self._gateway = rattler.Gateway(cache_dir=packages / "repodata", client=self._client)
+        self._client = _client(settings, _PACKAGE_SECONDS)
+        self._gateway = rattler.Gateway(
+            cache_dir=packages / "repodata", client=_client(settings, _LIST_SECONDS)
+        )
 
     def solve(self, specs: list[str]) -> list[rattler.RepoDataRecord] | None:
         """None if the channel has no packages that meet the specs."""
@@ -97,6 +103,15 @@ class CondaForge:
         return (self._packages / record.file_name.removesuffix(".conda").removesuffix(".tar.bz2")).is_dir()
 
     def install(self, records: list[rattler.RepoDataRecord], prefix: Path) -> None:
+        try:
+            self._install(records, prefix)
+        except BlockedError as error:
+            if error.causes[0].code != "network-failure":
+                raise
+            remove(prefix)
+            self._install(records, prefix)  # the packages that came whole are not fetched again
+
+    def _install(self, records: list[rattler.RepoDataRecord], prefix: Path) -> None:
         self._run(
             rattler.install(
                 records,

@@ -154,7 +154,10 @@ class Provisioner:
     def check_possible(self, absent: list[Download]) -> None:
         if needed := self.unobtainable(absent):
             summary = f"the build needs {_labels(needed)}, which cannot be downloaded offline"
-            fix = Fix("Run it once without --offline, with the same cache folder, where there is a network")
+            fix = Fix(
+                "Fetch first where there is a network, with the same options and cache folder",
+                ("extsmith fetch SPEC",),
+            )
             raise BlockedError(_code(needed), summary, fix)
 
     def _do_without(self, download: Download, error: Exception) -> None:
