@@ -44,7 +44,9 @@ class Examination:
     @cached_property
     def case(self) -> Case:
         traits = frozenset({"packaged", *(["rocm"] if self.premises.rocm else [])})
-        return Case(self.machine, Build(traits=traits), built_here=True, spec=str(self.spec))
+        return Case(
+            self.machine, Build(traits=traits), built_here=True, spec=str(self.spec), from_source=True
+        )
 
     @cached_property
     def _scans(self) -> Scans:
@@ -166,10 +168,10 @@ class Examination:
         return Fix(f"{search.fit.summary}. This builds it", (command,))
 
     def with_offer(self, causes: list[Cause], search: Search | None) -> list[Cause]:
-        """The first cause gets what the search found, in place of the advice to search."""
+        """The first cause gets what the search found."""
         if not search or not causes:
             return causes
-        others = [fix for fix in causes[0].fixes if not any("--fit" in command for command in fix.commands)]
+        others = causes[0].fixes
         fixes = (self.offer(search), *others) if search.fit else (*others, self.offer(search))
         return [replace(causes[0], fixes=fixes), *causes[1:]]
 

@@ -17,6 +17,7 @@ class Case:
     build: Build
     built_here: bool = False
     spec: str | None = None
+    from_source: bool = False  # read from the source, not from a log
 
     @property
     def compiler(self) -> Compiler | None:

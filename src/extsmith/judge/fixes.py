@@ -18,7 +18,7 @@ _WORD = re.compile(r"\w[\w.+-]*", re.ASCII)
 _OUR_OWN = ("arch_list",)  # put together by the judge from digits, and quoted in its template
 _INERT_IN_QUOTES = re.compile(r"[\w./][\w .+:;/\\@#=<>,\[\]~-]*", re.ASCII)  # for cmd and PowerShell alike
 _EXPORT = re.compile(r"export (\w+)=(.*)")
-_MOST = 3
+_MOST = 4
 
 
 def fill(template: str, values: Mapping[str, str]) -> str | None:
@@ -55,7 +55,8 @@ def _applicable(options: list[Advice], values: Mapping[str, str], case: Case) ->
         summary = fill(option.say, values)
         commands = [_command(command, values, case.system) for command in option.run]
         # `install` has just run, or cannot run on this platform.
-        useless = option.automatic and (case.built_here or case.system != "linux" or case.has("rocm"))
+        useless = option.automatic and (case.built_here or case.system != "linux")
+        useless |= option.after_failure and case.from_source
         if (
             summary
             and all(commands)

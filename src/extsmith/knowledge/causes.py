@@ -18,6 +18,7 @@ class Advice:
     group: str | None = None  # only the first that applies in a group is shown
     automatic: bool = False  # what `extsmith install` does by itself
     toolchain: bool = False  # ... and so does `extsmith env`, for builds that are not pip's
+    after_failure: bool = False  # points to `check` or `--fit`, and so is not for their own output
     general: bool = False  # left out where the signature has a fix of its own
 
 

@@ -1,0 +1,95 @@
+"""The command itself, and what `install` makes of the same reading."""
+
+import subprocess
+import sys
+
+import pytest
+from support import extsmith
+
+from extsmith.cli.main import main
+
+OLD_CODE = """
+#include <torch/extension.h>
+void f(at::Tensor t) {
+  AT_CHECK(t.dim() == 1, "one dimension");
+  AT_DISPATCH_FLOATING_TYPES(t.type(), "f", [&] {});
+}
+"""
+
+
+def test_the_report(project, capsys):
+    folder = project(
+        {"src/a.cpp": OLD_CODE, "src/b.cu": "#include <cusparse.h>\nint x = cusparseScsrgemm();\n"}
+    )
+    assert main(["check", str(folder), "--torch", "2.11", "--cuda", "12.8"]) == 1
+    text = capsys.readouterr().out
+    assert text.startswith(
+        "error[cuda-too-new]: cusparseScsrgemm was removed in CUDA 11.0; this is CUDA 12.8\n"
+        "  src/b.cu:2  int x = cusparseScsrgemm();\n"
+    )
+    assert (
+        'AT_CHECK was removed in torch 1.5; this is torch 2.11\n  src/a.cpp:3  AT_CHECK(t.dim() == 1, "one dimension");'
+        in text
+    )
+    assert text.endswith(
+        "demo will not build: 1 blocking problem\n"
+        "  read   2 files of 1 extension\n"
+        "  for    torch 2.11, CUDA 12.8, Linux\n"
+        "  fits   torch 1.0 to 1.4, as it is\n"
+    )
+
+
+def test_what_install_mends_does_not_block(project, check):
+    folder = project({"src/a.cpp": OLD_CODE})
+    answer = check(folder, torch="2.11")
+    assert answer.status == 0 and [cause["evidence"][0]["line"] for cause in answer.handled] == [3, 4]
+    assert check(folder, "--no-mend", torch="2.11").status == 1
+
+
+def test_a_changed_signature_ends_the_range(project, check):
+    folder = project({"src/a.cpp": OLD_CODE.replace("AT_CHECK", "TORCH_CHECK")})
+    (span,) = check(folder, torch="2.11").json["torch_range"]
+    assert span["from"] == "1.2"
+    assert (
+        check(folder, torch=span["to"]).standing == "clean"
+        and span["to"].startswith("2.")
+        and span["to"] != "2.11"
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--torch", "latest"], "--torch latest is not a release of torch"),
+        (["--torch", "1.99"], "--torch 1.99 is not a release of torch"),
+        (["--torch", "2.4", "--cuda", "cu121"], "--cuda cu121 is not a release of CUDA"),
+        (["--torch", "2.4", "--cuda", "12.1", "--rocm"], "contradict"),
+    ],
+)
+def test_bad_options_are_named(project, capsys, options, message):
+    assert main(["check", str(project({})), *options]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_without_torch_it_says_how_to_ask(project, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    assert "--torch 2.4" in extsmith("check", project({}), "--python", tmp_path / "bare", status=2).stderr
+
+
+def test_it_needs_nothing_that_only_linux_has(project):
+    absent = ["fcntl", "resource", "pwd", "elftools", "rattler", "ninja", "pynvml", "yaml", "torch"]
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); from extsmith.cli.main import main; sys.exit(main())"
+    command = [sys.executable, "-c", code, "check", project({"src/a.cpp": OLD_CODE}), "--torch", "2.11"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "handled[torch-too-new]: AT_CHECK" in done.stdout, done.stderr
+
+
+def test_install_stops_before_the_script_runs(project, target, tmp_path):
+    mark = tmp_path / "ran"
+    setup = f"open('{mark}', 'w')\nfrom setuptools import setup\nfrom torch.utils.cpp_extension import CppExtension\n"
+    folder = project(
+        {"setup.py": setup + "setup(name='demo', ext_modules=[CppExtension('demo', ['src/lost.cpp'])])"}
+    )
+    result = target.install(folder, "--offline", status=1)
+    assert result.code == "submodule-missing" and "src/lost.cpp" in result.json["causes"][0]["summary"]
+    assert not mark.exists()
