@@ -22,7 +22,12 @@ FILES = {
     "helpers.py": "def more():\n    return ['src/old.cpp']\n",
 }
 ADD = "sources.append('src/old.cpp')"
-COMMAND = "class Build(BuildExtension):\n  def run(self):\n    {}\noptions['cmdclass'] = {{'build_ext': Build.with_options(a=1)}}\n"
+COMMAND = """
+class Build(BuildExtension):
+  def run(self):
+    {}
+options['cmdclass'] = {{'build_ext': Build.with_options(a=1)}}
+"""
 
 CASES = {
     "not named": ("", "clean"),
@@ -143,7 +148,11 @@ def test_an_absent_source_is_named_at_its_line(scripted, check):
 
 
 def test_a_script_that_refuses_a_torch_bounds_the_range(scripted, check):
-    body = "from packaging.version import parse\nif parse(torch.__version__) < parse('2.6'):\n    raise RuntimeError('need 2.6')"
+    body = """
+        from packaging.version import parse
+        if parse(torch.__version__) < parse('2.6'):
+            raise RuntimeError('need 2.6')
+    """
     answer = check(scripted(body))
     assert [(cause["code"], cause["summary"]) for cause in answer.blocking] == [
         ("torch-too-old", "setup.py stops: need 2.6")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from extsmith.build.examination import Examination
 from extsmith.build.job import Job
@@ -11,17 +13,20 @@ from extsmith.build.plan import Item
 from extsmith.build.premises import premises_for
 from extsmith.judge.source.tools import refined
 from extsmith.knowledge.libraries import Library, libraries
+from extsmith.model.cause import Fix
 from extsmith.model.errors import ExtsmithError
 from extsmith.model.needs import Needs
 from extsmith.model.spec import ConfigSettings
 from extsmith.model.toolchain import Toolchain
+from extsmith.model.verdict import Problem
 from extsmith.obtain.sources import Obtainer
 from extsmith.source.noted import noted_source
 
 Variables = Iterable[tuple[str, str]]  # what the build gets beyond this process's own
 _SECONDS_FOR_AN_OFFER = 15
+_UNSYNCHRONISED = re.compile(rb"__(shfl(_up|_down|_xor)?|ballot|any|all)\s*\(")
 _MOST_WARNINGS = 5
-_MOST_CAUSES = 6
+_MOST_CAUSES, _MOST_PLACES = 6, 3
 _latest: list[tuple[object, object, Examination]] = []  # the questions below come one after another
 
 
@@ -89,6 +94,23 @@ def libraries_wanted(
     return tuple(library for library in libraries() if library.name in names)
 
 
+def _has_old_intrinsics(examination: Examination) -> bool:
+    """The index cannot show that these are gone. Mending tells which of them have no safe rewrite."""
+    files = examination.survey.unit_of if examination.premises.cuda else ()
+    return any(_UNSYNCHRONISED.search((examination.top / file).read_bytes()) for file in files)
+
+
+def blocked(problems: list[Problem]) -> ExtsmithError:
+    """Each fix is given once, and each cause with its first few places."""
+    told: set[Fix] = set()
+    causes = []
+    for cause in (problem.cause for problem in problems[:_MOST_CAUSES]):
+        fixes = tuple(fix for fix in cause.fixes if fix not in told)
+        told.update(fixes)
+        causes.append(replace(cause, evidence=cause.evidence[:_MOST_PLACES], fixes=fixes))
+    return ExtsmithError(*causes)
+
+
 def stop_if_blocked(
     job: Job,
     item: Item,
@@ -101,9 +123,11 @@ def stop_if_blocked(
     examination = examined(job, item, settings, variables, toolchain, no_deps=no_deps)
     # Planning the mends takes time, and `install` tells of them itself.
     is_blocked = any(each.standing == "blocking" for each in examination.as_it_is)
-    problems = examination.problems if is_blocked else examination.as_it_is
-    causes = [problem.cause for problem in problems if problem.standing == "blocking"]
-    if causes:
+    problems = (
+        examination.problems if is_blocked or _has_old_intrinsics(examination) else examination.as_it_is
+    )
+    blocking = [problem for problem in problems if problem.standing == "blocking"]
+    if blocking:
         obtainer = Obtainer(job.pip, job.machine.python, job.cache)
         may_search = examination.objections and not job.settings.fit
         search = (
@@ -113,9 +137,9 @@ def stop_if_blocked(
             if may_search
             else None
         )
-        if len(causes) > _MOST_CAUSES:
-            job.progress.warn(f"{item.name} has {len(causes)} problems; `extsmith check` lists them all")
-        raise ExtsmithError(*examination.with_offer(causes[:_MOST_CAUSES], search))
+        if len(blocking) > _MOST_CAUSES:
+            job.progress.warn(f"{item.name} has {len(blocking)} problems; `extsmith check` lists them all")
+        raise blocked(examination.advised(blocking, search))
     doubts = [
         each.cause
         for each in problems

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from extsmith.build import mendable
 from extsmith.judge.finding import Case
 from extsmith.judge.source.problems import fitting_releases, problems_of, spans
+from extsmith.mend.environment import fitting_environment
 from extsmith.mend.fit import Fitter, is_suspicion, stray_variables, switching_variables
 from extsmith.mend.fit_history import search_history
 from extsmith.model.cause import Cause, Fix
@@ -72,21 +74,26 @@ class Examination:
     @cached_property
     def problems(self) -> list[Problem]:
         """Those that mending removes count as handled."""
-        if not self.may_mend or self.premises.system != "linux":
+        if self.premises.system != "linux":
+            return self.as_it_is
+        if not self.may_mend and not any(each.standing == "blocking" for each in self.as_it_is):
             return self.as_it_is
         mending = mendable.planned(self.top, self.project, self.machine, self.premises)
         left = self.as_it_is
         if mending.files and left:
             surveyor = Surveyor(FolderTree(self.top, mending.files), self._surveyor.project, self._scans)
             left = self._problems(surveyor, surveyor.survey(self.premises))
+        if not self.may_mend:
+            return mendable.with_advice_to_mend(self.as_it_is, left, self.spec, self.project)
         return mendable.accounted(self.as_it_is, left, mending, self.survey, self.case)
 
     @cached_property
     def strays(self) -> list[str]:
         return stray_variables(self.survey.recipe, self.premises, self.name)
 
+    @cached_property
     def torch_range(self) -> tuple[Span, ...] | None:
-        if not self.survey.files:
+        if not self.survey.files and not self.survey.recipe.refusal:
             return None
         fitting = fitting_releases(self._surveyor, self.survey, self.premises)
         here = (self.premises.torch.version or ())[:2]
@@ -153,7 +160,7 @@ class Examination:
             return search
         return searched([*switches, *known])[0] if self.objections or known else None
 
-    def offer(self, search: Search) -> Fix:
+    def _offer(self, search: Search) -> Fix:
         torch = self.premises.torch
         if not search.fit:
             what = "release" if self.spec.kind == "index" else "commit"
@@ -167,13 +174,32 @@ class Examination:
         command = shlex.join(["extsmith", "install", str(self.spec), "--fit", *settings])
         return Fix(f"{search.fit.summary}. This builds it", (command,))
 
-    def with_offer(self, causes: list[Cause], search: Search | None) -> list[Cause]:
-        """The first cause gets what the search found."""
-        if not search or not causes:
-            return causes
-        others = causes[0].fixes
-        fixes = (self.offer(search), *others) if search.fit else (*others, self.offer(search))
-        return [replace(causes[0], fixes=fixes), *causes[1:]]
+    def advised(self, problems: list[Problem], search: Search | None) -> list[Problem]:
+        """With the ways out that hold for the source as a whole: an older environment, and another revision."""
+        problems = list(problems)
+
+        def advise(number: int, fixes: Iterable[Fix]) -> None:
+            problems[number] = replace(
+                problems[number], cause=replace(problems[number].cause, fixes=tuple(fixes))
+            )
+
+        too_new = [
+            n
+            for n, each in enumerate(problems)
+            if each.standing == "blocking" and each.cause.code in _ONLY_NEWER_HELPS
+        ]
+        bounds = [bound for n in too_new if (remedy := problems[n].cause.remedy) for bound in remedy.at_most]
+        if bounds and (older := fitting_environment(bounds, self.torch_range, self.machine, str(self.spec))):
+            for n in too_new:
+                advise(
+                    n, [*(fix for fix in problems[n].cause.fixes if "or earlier" not in fix.summary), older]
+                )
+        if search and problems:
+            subjects = {cause.summary for cause in self.objections}
+            first = next((n for n, each in enumerate(problems) if each.cause.summary in subjects), 0)
+            offer, others = self._offer(search), problems[first].cause.fixes
+            advise(first, (offer, *others) if search.fit else (*others, offer))
+        return problems
 
 
 def _below(folder: Path, top: Path) -> str:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from extsmith.build.check import Variables, examined
+from extsmith.build.check import Variables, blocked, examined
 from extsmith.build.job import Job
 from extsmith.build.plan import Item
-from extsmith.model.errors import ExtsmithError
 from extsmith.model.fit import Fit
 from extsmith.model.spec import ConfigSettings
 from extsmith.obtain.sources import Obtainer
@@ -27,11 +26,11 @@ def fitting(
     search = examination.search(obtainer, item.folder / "revisions", is_private=True)
     if search and search.fit:
         return search.fit
-    causes = [problem.cause for problem in examination.problems if problem.standing == "blocking"]
-    if not causes:
+    blocking = [problem for problem in examination.problems if problem.standing == "blocking"]
+    if not blocking:
         return None
     if not search:
         job.progress.warn(
             f"--fit needs a git checkout or a name on the index, and {item.source.spec} is neither"
         )
-    raise ExtsmithError(*examination.with_offer(causes[:1], search))
+    raise blocked(examination.advised(blocking, search))

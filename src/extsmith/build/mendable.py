@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import bisect
 import re
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from extsmith.judge.finding import Case, Finding
 from extsmith.judge.fixes import fixes_for
-from extsmith.model.cause import Cause, Evidence, Fix
+from extsmith.model.cause import Cause, Evidence, Fix, Remedy
 from extsmith.model.environment import Environment
 from extsmith.model.mends import Change, Leftover
+from extsmith.model.spec import Spec
 from extsmith.model.survey import Premises, Survey
 from extsmith.model.verdict import Problem, Standing
 from extsmith.model.version import Version
@@ -47,6 +49,8 @@ def planned(top: Path, project: Path, machine: Environment, premises: Premises) 
 
 
 def _code(change: Change) -> str:
+    if change.name.startswith(("cub/", "thrust/", "nvTools")):
+        return "cuda-too-new"
     return next(
         (code for pattern, code in _CODES.items() if re.search(pattern, change.rule)), "torch-too-new"
     )
@@ -74,7 +78,14 @@ def _of_leftovers(leftovers: list[Leftover], survey: Survey, case: Case) -> Prob
     fixes: tuple[Fix, ...] = (Fix(first.advice),) if first.advice else ()
     fixes += fixes_for(Finding(first.code, first.summary, at_most=dict(first.at_most)), None, case)
     evidence = tuple(Evidence("", each.line, each.file) for each in leftovers)
-    cause = Cause(first.code, first.summary, "high" if sure else "medium", evidence, fixes)
+    cause = Cause(
+        first.code,
+        first.summary,
+        "high" if sure else "medium",
+        evidence,
+        fixes,
+        Remedy(at_most=first.at_most),
+    )
     return Problem(first.name, "blocking" if sure else "warning", cause)
 
 
@@ -108,6 +119,23 @@ def accounted(
     problems += [_of_changes(each, survey) for each in changes.values()]
     problems += [_of_leftovers(each, survey, case) for each in leftovers.values()]
     return sorted(problems, key=lambda problem: _ORDER.index(problem.standing))
+
+
+def with_advice_to_mend(
+    before: list[Problem], after: list[Problem], spec: Spec, project: Path
+) -> list[Problem]:
+    """For a source that is to be built as it is."""
+    fix = Fix("extsmith can mend this: leave out --no-mend")
+    if spec.editable:
+        command = shlex.join(["extsmith", "port", "--write", str(project)])
+        fix = Fix("an editable install is built where it lies, so mend the folder itself first", (command,))
+    left = {problem.subject for problem in after}
+    return [
+        each
+        if each.subject in left
+        else replace(each, cause=replace(each.cause, fixes=(fix, *each.cause.fixes)))
+        for each in before
+    ]
 
 
 def is_for_torch(problem: Problem) -> bool:

@@ -52,7 +52,7 @@ def _notes(examination: Examination) -> list[str]:
         notes.append(
             "the build scripts do not show which files are compiled, so all were read and nothing is certain"
         )
-    elif not recipe.units and not recipe.refusal and not recipe.absent_inputs:
+    elif not (recipe.units or recipe.refusal or recipe.absent_inputs or recipe.unknown_options):
         switches = f"; setup.py looks for {', '.join(sorted(recipe.options))}" if recipe.options else ""
         notes.append(f"nothing is compiled as things stand{switches}")
     if survey.unread:
@@ -83,19 +83,14 @@ def _stray(variable: str, search: Search | None) -> Problem:
 def _verdict(examination: Examination, search: Search | None, needs: Needs) -> Verdict:
     problems = [*examination.problems, *(_stray(variable, search) for variable in examination.strays)]
     problems.sort(key=lambda problem: problem.standing != "blocking")
-    if problems and search:
-        first = next((n for n, each in enumerate(problems) if each.cause in examination.objections), 0)
-        problems[first] = replace(
-            problems[first], cause=examination.with_offer([problems[first].cause], search)[0]
-        )
     return Verdict(
         spec=str(examination.spec),
         environment=examination.machine,
         cuda=examination.premises.cuda,
         name=examination.name,
-        problems=tuple(problems),
+        problems=tuple(examination.advised(problems, search)),
         needs=refined(needs, examination.survey, examination.premises),
-        torch_range=examination.torch_range(),
+        torch_range=examination.torch_range,
         search=search,
         extensions=examination.survey.recipe.extensions,
         files=len(examination.survey.files),

@@ -102,7 +102,8 @@ def _summary(verdict: Verdict) -> list[str]:
     else:
         outcome = "has no problem that reading can show" if not warnings else "has no certain problem"
     fit = verdict.search.fit if verdict.search else None
-    causes = fit.causes[:3] if fit else ()
+    places = [each for cause in fit.causes[:1] for each in cause.evidence[:1]] if fit else []
+    where = "".join(f"{each.file}:{each.line}" for each in places)
     rows = [
         (
             "read ",
@@ -112,16 +113,7 @@ def _summary(verdict: Verdict) -> list[str]:
         ("for  ", _target(verdict)),
         ("needs", _needs(verdict)),
         ("fits ", _range(verdict) if verdict.torch_range is not None else ""),
-        *(
-            (
-                "broke",
-                f"{fit.broken_by}: "
-                + "".join(f"{e.file}:{e.line}: " for e in cause.evidence[:1])
-                + cause.summary,
-            )
-            for cause in causes
-            if fit
-        ),
+        ("broke", f"{fit.broken_by}, at {where}" if fit and where else ""),
         *(("note ", note) for note in verdict.notes),
     ]
     heading = f"{verdict.name or verdict.spec} {outcome}" + (

@@ -27,9 +27,10 @@ def lifetime_of(use: Use) -> api.Lifetime | None:
 
 
 def is_absent(lifetime: api.Lifetime, release: Version) -> bool:
-    """Past the end of the index, what was removed is taken to stay so."""
-    is_later = release[:2] > lifetime.history[-1][0]
-    return lifetime.present_in(release) is False or (is_later and bool(lifetime.removed))
+    """Beyond either end of the index, what is absent at that end is taken to stay so."""
+    (first, in_first), (last, in_last) = lifetime.history[0], lifetime.history[-1]
+    beyond = (release[:2] < first and not in_first) or (release[:2] > last and not in_last)
+    return beyond or lifetime.present_in(release) is False
 
 
 def _dated(library: Literal["torch", "cuda"], name: str, lifetime: api.Lifetime, release: Version) -> Finding:
@@ -116,7 +117,11 @@ def _of_cuda(hearing: Hearing, use: Use) -> Problem | None:
         if others
         else None
     )
-    return hearing.problem(use.name, finding, use.places, sure=use.sure, handling=handling)
+    folders = hearing.premises.header_dirs or ()
+    is_installed = use.kind == "header" and any((folder / use.name).is_file() for folder in folders)
+    return hearing.problem(
+        use.name, finding, use.places, sure=use.sure and not is_installed, handling=handling
+    )
 
 
 def _of_rocm(hearing: Hearing, use: Use) -> Problem | None:

@@ -13,7 +13,7 @@ from extsmith.model.survey import Library, Premises
 from extsmith.source.cxx.conditions import Question
 
 # Traits of a translation unit, besides those under [brings] in macros.toml.
-GPU, CXX, TORCH = "gpu", "cxx", "torch"
+GPU, CXX = "gpu", "cxx"
 OPAQUE = "opaque"  # it has flags or headers that could not be read, and may define anything
 
 _TORCH_PARTS = ("TORCH_VERSION_MAJOR", "TORCH_VERSION_MINOR", "TORCH_VERSION_PATCH")
@@ -60,8 +60,7 @@ def is_of_the_system(header: str) -> bool:
 
 @cache
 def traits_from(header: str) -> frozenset[str]:
-    brought = {trait for trait in table("macros")["brings"] if _matches("brings", trait, header)}
-    return frozenset(brought | ({TORCH} if library_of(header) == "torch" else set()))
+    return frozenset(trait for trait in table("macros")["brings"] if _matches("brings", trait, header))
 
 
 def torch_has_header(premises: Premises, header: str) -> bool | None:
@@ -178,7 +177,7 @@ class Surroundings:
             present = lifetime.present_in(release) if lifetime and release else None
             if lifetime and present is not False:
                 # The index counts a macro that any header defines under any condition.
-                usual = present and name.startswith(("TORCH_", "AT_", "C10_")) and TORCH in traits
+                usual = present and name.startswith(("TORCH_", "AT_", "C10_"))
                 return Fact(True, sure=False) if usual else Fact(None)
         if _matches("patterns", "foreign", name):
             return Fact(None)

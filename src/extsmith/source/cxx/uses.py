@@ -108,7 +108,7 @@ class Uses:
         for (path, item, elsewhere), level in self.walk.inclusions.items():
             header, library = item.subject, library_of(item.subject)
             if level > UNLIKELY and (library or not is_of_the_system(header)):
-                sure = self._is_sure(path, level) and bool(library or not elsewhere)
+                sure = self._is_sure(path, level) and (library in ("torch", "std") or not elsewhere)
                 grouped.setdefault(header, []).append((not sure, not item.quoted, path, item.line))
         for header, found in grouped.items():
             found.sort()
@@ -226,6 +226,8 @@ class Uses:
             _may_drop_an_argument(each.item) for caller in callers for each in self._macros.get(caller, ())
         ):
             return False
+        if name.startswith(("cub::", "thrust::")):  # people bring their own
+            return not any(unit.more_dirs for unit in self.recipe.units)
         if "::" in name:
             return True
         if self.walk.blind and not re.match(r"AT_|TORCH_|C10_|THC|\.|cu(da|blas|sparse|solver)[A-Z]", name):

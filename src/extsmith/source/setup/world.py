@@ -410,7 +410,12 @@ class World:
         version = operations.TorchVersion(release) if (torch.version or ()) >= (1, 10) else release
         has_gpu = UNKNOWN if premises.rocm else bool(premises.cuda)
         rocm = UNKNOWN if premises.rocm else None
-        capability = self._archs[0].capability if self._archs else (UNKNOWN, UNKNOWN)
+        gpus = list(dict.fromkeys(arch.capability for arch in self._archs))
+
+        def capability(device: Any = 0) -> Any:
+            known = gpus and (isinstance(device, int) or device is None or len(gpus) == 1)
+            return gpus[device if isinstance(device, int) else 0] if known else (UNKNOWN, UNKNOWN)
+
         helpers = "torch.utils.cpp_extension"
         return {
             "torch.__version__": version,
@@ -421,7 +426,11 @@ class World:
             "torch.version.hip": Unknown(dotted(torch.rocm or ()) or "6") if premises.rocm else None,
             "torch._C._GLIBCXX_USE_CXX11_ABI": UNKNOWN if torch.cxx11_abi is None else torch.cxx11_abi,
             "torch.cuda.is_available": Native(lambda: has_gpu),
-            "torch.cuda.get_device_capability": Native(lambda *_, **__: capability, strict=False),
+            "torch.cuda.get_device_capability": Native(capability, strict=False),
+            "torch.cuda.device_count": Native(
+                lambda: UNKNOWN if premises.rocm else len(gpus) * bool(premises.cuda)
+            ),
+            "torch.cuda.current_device": Native(lambda: 0),
             "torch.backends.cuda.is_built": Native(lambda: torch.variant in ("cuda", "rocm")),
             f"{helpers}.CUDA_HOME": CUDA_HOME if premises.cuda else rocm,
             f"{helpers}.ROCM_HOME": Unknown("/") if premises.rocm else None,
