@@ -10,15 +10,13 @@ from pathlib import Path
 from extsmith.build.team.server import reason_in
 from extsmith.build.team.session import NAMES, Team
 from extsmith.compile.team import store
-from extsmith.compile.team.link import CACHE, WORKERS, Link
+from extsmith.compile.team.link import CACHE, PACKING_ALLOWANCE, WORKERS, Link
 from extsmith.model.environment import Environment
 from extsmith.model.toolchain import Toolchain
 from extsmith.report.progress import Progress
 from extsmith.store.cache import Cache
 from extsmith.store.processes import ask
 from extsmith.store.settings import Settings
-
-_PACKING_ALLOWANCE = 4  # the first compile packs the compiler and sends it
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ def _try_workers(team: Team, link: Link, compiler: Path | None) -> tuple[bool, s
         [link.sccache, compiler, "-c", "trial.cpp", "-o", "trial.o"],
         variables=link.client_variables(WORKERS) | {"SCCACHE_NO_CACHE": "1"},
         cwd=Path(link.folder),
-        timeout=link.worker_seconds * _PACKING_ALLOWANCE,
+        timeout=link.worker_seconds * PACKING_ALLOWANCE,
     )
     if answer.ok and team.counts()["workers"]["steps"]:
         return True, f"{team.cluster}; one of them compiled a file"

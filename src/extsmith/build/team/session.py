@@ -253,7 +253,7 @@ class Team:
             counts["shared_cache"] = {"hits": link.counted("hits"), "misses": link.counted("misses")}
         if link and self.cores:
             counters = self._servers[WORKERS].counters()
-            if link.counted("late"):
+            if link.counted("late") or (link.counted("overtaken") and not link.counted("answers")):
                 self._warn(WORKERS, "", "the workers at {} were slow{}, so some files were compiled here")
             counts["workers"] = {
                 "workers": self.workers,

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from extsmith.compile.events import TEAM_VARIABLE, state_folder
 
 CACHE, WORKERS = "cache", "workers"
+PACKING_ALLOWANCE = 4  # times the usual wait, while sccache packs a tool and sends it to the workers
 LINK_FILE = "link.json"
 REMOTE_PROGRAM = "extsmith-remote"
 # sccache sends a compile's variables to the worker, so it gets only those that bear on a compiler.
@@ -62,6 +63,11 @@ class Link(NamedTuple):
         with suppress(OSError):
             return os.path.getsize(os.path.join(self.folder, f"{what}.count"))
         return 0
+
+    def first_time(self, what: str) -> float:
+        """When any compile of the command first called this."""
+        with open(os.path.join(self.folder, f"{what}.time"), "a") as file:
+            return os.fstat(file.fileno()).st_mtime
 
     def slots_folder(self, where: str) -> Path:
         """Of the compiles that work "here", and of those that are "away" at the workers."""

@@ -6,21 +6,22 @@ import fcntl
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack, nullcontext, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from extsmith.compile.slots import SLOT_VARIABLE, Slots
 from extsmith.compile.team import commands
-from extsmith.compile.team.link import WORKERS, Link, current_link
+from extsmith.compile.team.link import PACKING_ALLOWANCE, WORKERS, Link, current_link
 from extsmith.compile.team.steps import Route, Step, headers_in, route_for
-from extsmith.store.processes import shell_status, started
+from extsmith.store.processes import shell_status
 
 _POLL_SECONDS = 0.02
 _QUICK_TOOLS = ("fatbinary",)
@@ -35,7 +36,8 @@ def run_compile(command: list[str], variables: Mapping[str, str] | None = None) 
     """
     link = None if os.path.basename(command[0]) in _QUICK_TOOLS else current_link()
     if link and link.is_up(WORKERS) and (away := Slots(link.slots_folder("away")).try_to_take()):
-        with suppress(OSError), away[0], tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
+        # A fault on the way there must not cost the user a build.
+        with suppress(Exception), away[0], tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
             route = route_for(command, scratch, os.environ if variables is None else variables)
             if route and (done := _Errand(link, command, route, scratch).run(variables)):
                 return done
@@ -48,6 +50,30 @@ def _leave_slot() -> None:
     with suppress(KeyError, OSError, ValueError):
         fcntl.flock(int(os.environ[SLOT_VARIABLE]), fcntl.LOCK_UN)
         _has_left_slot.set()
+
+
+def _end_tree(pid: int) -> None:
+    """As store.processes.end_tree, whose psutil a shim cannot import."""
+    with suppress(OSError):
+        os.kill(pid, signal.SIGSTOP)  # or it could start another child meanwhile
+    for status in (Path("/proc", name, "stat") for name in os.listdir("/proc") if name.isdigit()):
+        with suppress(OSError, IndexError):
+            if int(status.read_bytes().rpartition(b")")[2].split()[1]) == pid:
+                _end_tree(int(status.parent.name))
+    with suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
+
+
+@contextmanager
+def _started(
+    command: list[str], variables: Mapping[str, str] | None, said: BinaryIO
+) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen(command, env=variables, stderr=said) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                _end_tree(process.pid)
 
 
 class _Errand:
@@ -87,33 +113,37 @@ class _Errand:
 
     def _do(self, step: Step) -> bool:
         link, command, variables = self._link, step.command, self._route.variables
+        tool = os.path.basename(command[0])
         if step.is_remote:
             if not link.is_up(WORKERS):
                 return False
             command = [link.sccache, *command]
             variables = link.client_variables(WORKERS) | {"SCCACHE_NO_CACHE": "1"}
             variables |= {"SCCACHE_EXTRAFILES": step.also_reads} if step.also_reads else {}
-        with self._step_said.open("wb") as said, started(command, env=variables, stderr=said) as process:
-            if step.is_remote and not self._is_in_time(process):
+        with self._step_said.open("wb") as said, _started(command, variables, said) as process:
+            if step.is_remote and not self._is_in_time(process, tool):
                 return False
             self._failed = bool(process.wait())
         self._said = (b"" if self._failed else self._said) + self._step_said.read_bytes()
         if step.is_remote and not self._failed:
             link.mark("answers")
+            link.mark(f"answers-of-{tool}")
         return not self._failed
 
-    def _is_in_time(self, process: subprocess.Popen[bytes]) -> bool:
+    def _is_in_time(self, process: subprocess.Popen[bytes], tool: str) -> bool:
         """A file may take any time to compile, so the workers are slow only if this machine overtakes them."""
         link, begun, answers = self._link, time.monotonic(), self._link.counted("answers")
+        is_first, first_asked = not link.counted(f"answers-of-{tool}"), link.first_time(f"asking-{tool}")
         while process.poll() is None:
             time.sleep(_POLL_SECONDS)
             waited = time.monotonic() - begun
             if link.trouble(WORKERS):
                 return False
             if self._rival and self._rival.poll() is not None:
-                if link.counted("answers") == answers and waited > link.worker_seconds:
+                is_packing = is_first and time.time() - first_asked < link.worker_seconds * PACKING_ALLOWANCE
+                if not is_packing and link.counted("answers") == answers and waited > link.worker_seconds:
                     link.give_up(WORKERS, f"they gave no answer in {waited:.0f} s")
-                link.mark("late")
+                link.mark("overtaken" if is_packing else "late")
                 return False
             if not self._rival and waited > link.worker_seconds and (slot := self._here.try_to_take()):
                 self._start_rival(slot[0])
@@ -122,9 +152,7 @@ class _Errand:
     def _start_rival(self, slot: BinaryIO) -> subprocess.Popen[bytes]:
         self._for_rival.enter_context(slot)
         with self._rival_said.open("wb") as said:
-            self._rival = self._for_rival.enter_context(
-                started(self._command, env=self._variables, stderr=said)
-            )
+            self._rival = self._for_rival.enter_context(_started(self._command, self._variables, said))
         return self._rival
 
     def _finish_here(self) -> _Done:
