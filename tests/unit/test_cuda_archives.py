@@ -211,6 +211,23 @@ def test_a_release_that_the_mirror_lacks_gives_way_to_the_next(server):
     assert [name[10:14] for name in server.requests[1:]] == ["11.7", "11.6", "11.8"]
 
 
+def test_a_mirror_that_breaks_off_is_tried_once_and_then_an_installed_nvcc(server, monkeypatch):
+    server.cut_off.add(server.manifest.name)
+    machine = replace(MACHINE, toolkits=(Toolkit(version=(11, 1), path=Path("/old/nvcc")),))
+    asked = []
+
+    def solve(self, download):
+        asked.append(download.label)
+        raise NotOfferedError(download.label)
+
+    monkeypatch.setattr(Provisioner, "_solve", solve)
+    settings = Settings(cache_dir=server.cache, cuda_mirror=server.url)
+    with closing(Cache(server.cache)) as cache, pytest.raises(BlockedError, match="cannot download http"):
+        Selector(machine, settings, cache, Progress(quiet=True)).select(ANY_EXTENSION)
+
+    assert asked[0] == "gcc 10" and set(server.requests) == {server.manifest.name}
+
+
 def test_the_mirror_setting(tmp_path, monkeypatch):
     write_files(tmp_path, {"pyproject.toml": '[tool.extsmith]\ncuda-mirror = "redist"', "below/x": ""})
     monkeypatch.chdir(tmp_path / "below")

@@ -155,6 +155,12 @@ def test_hipcc_is_matched_to_torch_and_to_the_gpu():
     assert gpus_to_pose_as(toolchain, login_node) == [(9, 0, "gfx90a"), (9, 4, "gfx942")]
 
 
+def test_a_source_with_no_kernels_does_without_hipcc():
+    needs = replace(ANY_EXTENSION, gpu_code=False, includes=frozenset())
+    assert not with_gpu_needs(needs, machine(), SETTINGS)[0].cuda_toolkit
+    assert with_gpu_needs(needs, machine(hipcc("6.1")), SETTINGS)[0].cuda_toolkit
+
+
 def test_what_cannot_be_built_says_why(tmp_path):
     def refusal(environment, **settings):
         with pytest.raises(BlockedError) as error:

@@ -57,6 +57,8 @@ def with_gpu_needs(needs: Needs, machine: Environment, settings: Settings) -> tu
     if settings.arch_demanded and needs.gpu_code:
         _refuse_another_maker(torch, settings)
     if torch.variant == "rocm":
+        if needs.includes is not None and not needs.gpu_code and not machine.hips:
+            return without, ["building without ROCm: there is no hipcc here, and the source has no kernels"]
         return replace(needs, archs=()), gfx_notes(machine, settings)
     if torch.variant != "cuda":
         return without, [f"building without CUDA, since {torch} has none"] if needs.gpu_code else []

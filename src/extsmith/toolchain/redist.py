@@ -42,6 +42,10 @@ class NotOfferedError(Exception):
     """A channel or a mirror does not have it."""
 
 
+class UnreachableError(BlockedError):
+    """The mirror does not answer, or breaks off."""
+
+
 @dataclass(frozen=True)
 class Archive:
     component: str
@@ -121,7 +125,7 @@ class Mirror:
             except BlockedError as error:
                 why = tuple(each.text for each in error.causes[0].evidence)
                 fixes = (_MIRROR_FIX, runfile_fix(release))
-                self._unreachable = BlockedError("network-failure", str(error), *fixes, evidence=why)
+                self._unreachable = UnreachableError("network-failure", str(error), *fixes, evidence=why)
                 raise self._unreachable from None
             try:
                 yield file if file and file.is_file() else None

@@ -28,7 +28,7 @@ from extsmith.toolchain.kit import Kit
 from extsmith.toolchain.modules import module_fix
 from extsmith.toolchain.prove import fault_of
 from extsmith.toolchain.provision import NotOfferedError, Provisioner
-from extsmith.toolchain.redist import releases, runfile_fix
+from extsmith.toolchain.redist import UnreachableError, releases, runfile_fix
 from extsmith.toolchain.shims import make_kit
 
 _MOST_FAILED_PROOFS = 4
@@ -124,7 +124,7 @@ class Selector:
         faults: dict[object, str] = {}
         not_offered: list[str] = []
         hip_faults: list[tuple[Program, str]] = []
-        ranked = self._ranked(chooser)
+        ranked, unreachable = self._ranked(chooser), None
         for planned in ranked:
             if len(faults) == _MOST_FAILED_PROOFS:
                 break
@@ -136,6 +136,9 @@ class Selector:
                 toolchain = self.provisioner.provide(planned)
             except NotOfferedError as error:
                 not_offered.append(str(error))
+                continue
+            except UnreachableError as error:  # an installed nvcc may do, with another gcc
+                unreachable = error
                 continue
             pair = (toolchain.compiler.path, toolchain.gpu_compiler and toolchain.gpu_compiler.path)
             if pair in faults or objections.to_compiler(
@@ -154,6 +157,8 @@ class Selector:
             if self.settings.strict and any(each.origin in NAMING_VARIABLES for each in toolchain.programs):
                 break
             self.progress.note(f"set aside {faults[pair]}")
+        if unreachable:
+            raise unreachable
         evidence = (*faults.values(), *dict.fromkeys(not_offered))
         torch, has_toolkit = self.machine.torch, any(each.toolkit and each.toolkit.path for each in ranked)
         if not faults and torch and torch.cuda and chooser.needs.cuda_toolkit and not has_toolkit:
