@@ -91,3 +91,26 @@ def test_first_use_through_a_shadowed_cmake_and_a_stale_cache(target, tmp_path):
     assert variables["LAZY_MODE"] == "noted" and (cache / "build-1/CMakeCache.txt").exists()
 
     assert f"using {Path(variables['CXX'])}" in target.extsmith("run", "--", *configure, **options).stderr
+
+
+def test_a_load_under_run_keeps_to_the_notes(target, tmp_path):
+    notes = f"""
+        [[project]]
+        name = "lazy"
+        first_use = true
+        at_most = {{ gcc = "98" }}
+        variables = {{ CPATH = "{tmp_path}/include" }}
+    """
+    source = '#include <noted.h>\n#ifdef TOO_NEW\n#error\n#endif\nextern "C" int answer() { return ANSWER; }'
+    write_files(tmp_path, {"notes.toml": notes, "include/noted.h": "#define ANSWER 7", "m.cpp": source})
+    write_files(target.site, {"lazy-1.0.dist-info/METADATA": "Name: lazy\nVersion: 1.0\n"})
+    claims = 'case "$*" in *-dM*) g++ "$@" | sed "s/define __GNUC__ .*/define __GNUC__ 99/";;'
+    claims += ' *) exec g++ -DTOO_NEW "$@";; esac'
+    write_program(tmp_path / "bin/gcc", 'exec gcc "$@"')
+    options = {"CXX": write_program(tmp_path / "bin/g++", claims), "EXTSMITH_NOTES": tmp_path / "notes.toml"}
+    code = "import ctypes, torch.utils.cpp_extension as e\n"
+    code += "print(ctypes.CDLL(e.load('m', 'm.cpp', is_python_module=False)).answer())"
+
+    result = target.extsmith("run", "--no-object-cache", "--", "python", "-c", code, cwd=tmp_path, **options)
+
+    assert result.stdout == "7\n" and "extsmith: note: set aside CXX, which names gcc 99" in result.stderr

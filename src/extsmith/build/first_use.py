@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
@@ -14,6 +16,7 @@ from extsmith.source.noted import Noted, note_on
 from extsmith.store.notes import load_notes
 from extsmith.store.settings import Settings
 
+_BOUNDS_VARIABLE = "EXTSMITH_NOTED_BOUNDS"
 _LABELS = {"cmake": "CMake", "cuda": "CUDA"}
 
 
@@ -56,3 +59,16 @@ def with_their_needs(needs: Needs, projects: list[InstalledProject]) -> Needs:
     for project in projects:
         needs = replace(project.noted.added_to(needs), gpu_code=needs.gpu_code)
     return needs
+
+
+def bounds_to_hand_down(projects: list[InstalledProject]) -> dict[str, str]:
+    """Each load under `run` chooses its own toolchain, and does so within these."""
+    needs = with_their_needs(Needs(), projects)
+    sides = [[pair for pair in pairs if pair[0] != "cmake"] for pairs in (needs.at_least, needs.at_most)]
+    return {_BOUNDS_VARIABLE: json.dumps(sides)} if any(sides) else {}
+
+
+def with_handed_bounds(needs: Needs) -> Needs:
+    sides = json.loads(os.environ.get(_BOUNDS_VARIABLE) or "[[], []]")
+    lower, upper = (tuple((tool, tuple(version)) for tool, version in pairs) for pairs in sides)
+    return replace(needs, at_least=needs.at_least + lower, at_most=needs.at_most + upper)

@@ -12,7 +12,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from extsmith.build import stale
-from extsmith.build.first_use import InstalledProject, compiling_at_first_use, with_their_needs
+from extsmith.build.first_use import (
+    InstalledProject,
+    bounds_to_hand_down,
+    compiling_at_first_use,
+    with_their_needs,
+)
 from extsmith.build.job import Job, open_job
 from extsmith.build.programs import programs_folder
 from extsmith.build.relay import relay
@@ -42,7 +47,8 @@ _OF_RUN_ITSELF = ("python", "json", "arch_demanded")
 @dataclass(frozen=True)
 class Shell:
     kit: Kit
-    variables: dict[str, str]
+    variables: dict[str, str]  # that select the toolchain
+    noted: dict[str, str]  # those that project notes add
     tool_folders: list[str]
     in_front: list[str]  # all that goes before PATH
 
@@ -152,10 +158,10 @@ def open_shell(job: Job) -> Shell:
     # With --python, `python` should be the one that was named.
     named = job.machine.python.executable if job.settings.python else None
     in_front = [*tool_folders, *([str(named.parent)] if named else [])]
-    variables = {name: value for project in projects for name, value in project.noted.variables.items()}
-    variables |= kit.variables(job.jobs)
+    noted = {name: value for project in projects for name, value in project.noted.variables.items()}
+    variables = kit.variables(job.jobs)
     variables["PATH"] = os.pathsep.join(dict.fromkeys([*in_front, *os.get_exec_path(variables)]))
-    return Shell(kit, variables, tool_folders, in_front)
+    return Shell(kit, variables, noted | bounds_to_hand_down(projects), tool_folders, in_front)
 
 
 def _options_as_variables(settings: Settings) -> dict[str, str]:
@@ -173,7 +179,7 @@ def command_variables(job: Job, shell: Shell, state: Path) -> dict[str, str]:
     """The toolchain, and the JIT in the place of torch's. The shims meet in the folder `state`."""
     Slots(state).create(job.jobs)
     handed = hand_down(shell.variables, shell.tool_folders) | _options_as_variables(job.settings)
-    return {**os.environ, **shell.variables, **handed, FOLDER_VARIABLE: str(state)}
+    return {**os.environ, **shell.noted, **shell.variables, **handed, FOLDER_VARIABLE: str(state)}
 
 
 def preview(settings: Settings) -> Toolchain:
@@ -184,7 +190,7 @@ def preview(settings: Settings) -> Toolchain:
 def toolchain_variables(settings: Settings) -> tuple[dict[str, str], list[str], Toolchain]:
     with open_job(settings) as job:
         shell = open_shell(job)
-        return shell.variables, shell.in_front, shell.kit.toolchain
+        return shell.noted | shell.variables, shell.in_front, shell.kit.toolchain
 
 
 def run_command(command: list[str], settings: Settings) -> tuple[int, ExplainedError | None]:

@@ -7,6 +7,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from extsmith.build.first_use import with_handed_bounds
 from extsmith.build.job import Job
 from extsmith.compile.flags import take_option
 from extsmith.guest.jit.entries import key_of
@@ -38,14 +39,14 @@ def named_archs(flags: list[str]) -> list[Arch]:
 
 def needs_of(request: Request, job: Job) -> Needs:
     if not request.with_cuda:
-        return Needs(compiles=True, uses_torch=True, cuda_toolkit=False, gpu_code=False)
+        return with_handed_bounds(Needs(compiles=True, uses_torch=True, cuda_toolkit=False, gpu_code=False))
     if job.torch.variant not in ("cuda", "rocm"):
         raise BlockedError(
             "torch-without-gpu-support",
             f"{request.name} is to be built with CUDA, but {job.torch} is not built for CUDA",
             Fix("Install a CUDA build of torch, or leave the CUDA sources out"),
         )
-    needs, notes = with_gpu_needs(ANY_EXTENSION, job.machine, job.settings)
+    needs, notes = with_gpu_needs(with_handed_bounds(ANY_EXTENSION), job.machine, job.settings)
     for note in notes:
         job.progress.note(note)
     if job.torch.variant == "cuda" and (named := named_archs(request.cuda_cflags)):
