@@ -255,6 +255,14 @@ def test_what_a_wheel_says_of_itself_counts(tmp_path):
     assert fits.fits
 
 
+def test_torch_itself_with_and_without_a_library_that_hides_its_own(tmp_path, monkeypatch):
+    (sound,) = verdicts_on(["torch"])
+    monkeypatch.setenv("LD_PRELOAD", str(helper(tmp_path / "libc10.so")))
+    (hidden,) = verdicts_on(["torch"])
+
+    assert sound.fits and hidden.causes[0].code == "torch-install-damaged"
+
+
 def test_a_python_without_torch_is_told_so(tmp_path):
     bare = Target(tmp_path / "bare", packages=())
     ops = library(tmp_path / "ops.so", calling(IN_EVERY_TORCH), *C10)

@@ -67,6 +67,12 @@ def _defines_any(path: Path, names: list[str]) -> bool:
         return False
 
 
+def _is_imported(file: Path, habits: Habits) -> bool:
+    """Importing a package that ships a library is the usual way to load it. NVIDIA's have no code that does."""
+    packages = [folder.name for folder in file.parents if (folder / "__init__.py").is_file()]
+    return bool(packages) and packages[-1] != "nvidia" and habits.imports(packages[-1])
+
+
 def _loaded_first(loading: Loading, binaries: list[Binary], contents: Contents) -> list[Path]:
     """The libraries that would put this right, if the package's own code may well have loaded them."""
     habits, wanted = contents.habits, {missing.name for missing in loading.libraries}
@@ -81,9 +87,8 @@ def _loaded_first(loading: Loading, binaries: list[Binary], contents: Contents) 
                 or (each.is_python_module and habits.imports(each.path.name.split(".")[0]))
             )
         ]
-        # Importing a package that ships a library is the usual way to load it. NVIDIA's have no code that does.
         theirs = [file for file in contents.of_dependencies() if file.name in wanted and file.is_file()]
-        return found + [file for file in theirs if habits.loads_by_path or "nvidia" not in file.parts]
+        return found + [file for file in theirs if habits.loads_by_path or _is_imported(file, habits)]
     if loading.symbols and habits.loads_globally:
         names = [symbol.name for symbol in loading.symbols]
         paths = (*(each.path for each in siblings), *contents.of_dependencies())

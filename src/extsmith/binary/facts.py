@@ -94,6 +94,7 @@ class Subject:
     refused_tags: tuple[str, ...] = ()  # a wheel's, if this Python takes none of them
     absent_requirements: tuple[str, ...] = ()
     origin: tuple[str, ...] = ()  # the arguments of `install` that bring it again
+    is_torch: bool = False
     recorded: bool = False  # extsmith installed it, and can repair it
 
     @property

@@ -76,21 +76,24 @@ def _gfx_runs_on(target: str, gpu: str) -> bool:
     return built in (chip, "amdgcnspirv") or chip in table("binaries")["generic_gfx"].get(built, "").split()
 
 
+def _entry(kind: int, minor: int, major: int, number: int, flags: int) -> Entry:
+    suffix = next((letter for flag, letter in _SUFFIX_FLAGS.items() if flags & flag), "")
+    compression = next((name for flag, name in _COMPRESSION_FLAGS.items() if flags & flag), None)
+    return Entry(Arch(number // 10, number % 10, suffix), (major, minor) if kind == _PTX else None, compression)
+
+
 def read_fatbin(read: Read, start: int, end: int) -> frozenset[frozenset[Entry]]:
     files = set()
     while (position := find_pattern(read, _MAGIC, start, end - _CONTAINER.size + 4)) is not None:
         _, _, header_size, size = _CONTAINER.unpack(read(position, _CONTAINER.size))
         position += max(header_size, _CONTAINER.size)
-        start, entries = min(position + size, end), set()
+        start, headers = min(position + size, end), set()
         while position + _ENTRY.size <= start:
-            kind, header_size, size, minor, major, number, flags = _ENTRY.unpack(read(position, _ENTRY.size))
+            kind, header_size, size, *fields = _ENTRY.unpack(read(position, _ENTRY.size))
             if not header_size:
                 break
             if kind in (_PTX, _CUBIN):
-                suffix = next((letter for flag, letter in _SUFFIX_FLAGS.items() if flags & flag), "")
-                compression = next((name for flag, name in _COMPRESSION_FLAGS.items() if flags & flag), None)
-                arch = Arch(number // 10, number % 10, suffix)
-                entries.add(Entry(arch, (major, minor) if kind == _PTX else None, compression))
+                headers.add((kind, *fields))
             position += max(header_size, _ENTRY.size) + size
-        files.add(frozenset(entries))
-    return frozenset(files - {frozenset()})
+        files.add(frozenset(headers))
+    return frozenset(frozenset(_entry(*header) for header in headers) for headers in files if headers)

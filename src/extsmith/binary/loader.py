@@ -129,6 +129,7 @@ class Loader:
 
     def __init__(self, machine: Environment) -> None:
         self.machine = machine
+        self._tops: list[_Loaded] = []
         self._start = start = _Process(Places(machine), ExitStack())
         assert machine.python.executable
         with suppress(UnreadableError, OSError):
@@ -150,7 +151,15 @@ class Loader:
     def _load_first(self, paths: Iterable[Path], *, globally: bool = False) -> None:
         for path in paths:
             with suppress(UnreadableError, OSError):
-                self._start.load(path, globally=globally)
+                self._tops.append(self._start.load(path, globally=globally))
+
+    @property
+    def loaded_by_torch(self) -> list[Path]:
+        return [each.image.path for each in self._start.new]
+
+    def import_of_torch(self) -> Loading:
+        """Which takes a second or two, and so is not checked for every extension."""
+        return self._outcome(self._start, self._tops, ())
 
     def _import_torch(self, torch: Torch, root: Path) -> None:
         self._start.last_resort = torch.cuda_library_dirs  # where torch looks when the loader finds nothing
@@ -186,10 +195,12 @@ class Loader:
         versions = [lack for each in process.new for lack in _missing_versions(each, process.places)]
         symbols: dict[tuple[str, str], MissingSymbol] = {}
         # With a library missing, there is no telling which symbols it would have had.
+        unchecked = {each for each in process.new if not each.of_system}
         only_driver = all(each.name in DRIVER_LIBRARIES for each in libraries)
         for top in tops if only_driver and not process.bad_files else ():
             scope = list(dict.fromkeys([*top.scope(), *process.everywhere]))
-            for each in (each for each in top.scope() if each in process.new and not each.of_system):
+            for each in [each for each in top.scope() if each in unchecked]:
+                unchecked.remove(each)
                 lacking = self._missing_symbols(each, scope, {lack.name for lack in versions})
                 symbols |= {(symbol.needer, symbol.name): symbol for symbol in lacking}
         return Loading(

@@ -33,7 +33,7 @@ from extsmith.binary.labels import (
 )
 from extsmith.binary.loader import Loader
 from extsmith.binary.search import Overlay
-from extsmith.binary.traits import torch_api
+from extsmith.binary.traits import read_binary, torch_api
 from extsmith.binary.wheel import ZIP_DAMAGE, read_wheel, refused_tags
 from extsmith.machine.packages import Installed, applying
 from extsmith.model.errors import UsageError
@@ -153,6 +153,15 @@ class Reader:
         subject = Subject(kind="folder", name=name, path=top, origin=(str(top),) * is_project)
         return read_contents(subject, Contents(libraries, Habits(lambda: _sources(files))), self.loader)
 
+    def _torch(self, subject: Subject, root: Path) -> Subject:
+        """Only what its import loads: the rest is for features that may never be used."""
+        binaries = []
+        for path in (path for path in self.loader.loaded_by_torch if path.parent in (root, root / "lib")):
+            with Image(path) as image:
+                binary = read_binary(image, os.path.relpath(path, root.parent))
+            binaries.append(replace(binary, loading=self.loader.import_of_torch()) if path.parent == root else binary)
+        return replace(subject, binaries=tuple(binaries), is_torch=True)
+
     def _distribution(self, info: Path) -> Subject:
         stated = next((file for file in (info / "METADATA", info / "PKG-INFO", info) if file.is_file()), None)
         metadata = HeaderParser().parsestr(stated.read_text("utf-8", "replace") if stated else "")
@@ -167,8 +176,11 @@ class Reader:
             origin=listing.origin_of(name, version, read_json(info / "direct_url.json")),
             recorded=(info / INSTALL_RECORD).is_file(),
         )
+        if info == self._installed.folder("torch") and (torch := self.loader.machine.torch) and torch.root:
+            return self._torch(subject, torch.root)
         contents = Contents(
-            {os.path.relpath(file, top if file.is_relative_to(top) else info.parent): file for file in files},
+            {
+                os.path.relpath(file, top if file.is_relative_to(top) else info.parent): file for file in files},
             Habits(lambda: _sources(listing.files_of(info, ".py"))),
         )
         return self._with_metadata(subject, contents, metadata, read_json(info / BUILD_RECORD))

@@ -55,6 +55,9 @@ def _install_again(subject: Subject) -> Fix:
 
 def _spec(subject: Subject, record: Mapping[str, Any]) -> Spec:
     source = record["source"] if isinstance(record.get("source"), dict) else {}
+    if str(source.get("url")).endswith(".whl"):  # an index may have someone else's package of that name
+        fix = Fix("install it from its project's name, folder or URL", ("extsmith install SOURCE",))
+        raise BlockedError("torch-abi-mismatch", f"{subject.name} came from a wheel, so its source is not known", fix)
     *editable, text = origin_of(subject.name, subject.version, source)
     try:
         spec = parse_spec(text, editable=bool(editable))
@@ -112,18 +115,17 @@ def _as_they_were(options: Mapping[str, Any], name: str, progress: Progress) -> 
         os.environ.update(before)
 
 
-def _request(given: Request, subject: Subject, record: Mapping[str, Any]) -> Request:
+def _request(given: Request, subject: Subject, record: Mapping[str, Any], progress: Progress) -> Request:
     options, overridden = record["options"], {key for key, _ in given.config_settings}
     kept = [(key, value) for key, value in options.get("config_settings", ()) if key not in overridden]
     for key in (key for key, value in kept if value is None):
         command = shlex.join(["extsmith", "install", "--repair", subject.name, "-C", f"{key}=VALUE"])
         summary = f"{subject.name} was built with -C {key}, whose value looked secret and was not kept"
         raise BlockedError("setting-malformed", summary, Fix("give it again", (command,)))
-    places = [
-        (name, value)
-        for name, value in options.get("pip", ())
-        if "://" in value or not value.startswith("/") or os.path.exists(value)
-    ]
+    places = [(name, value) for name, value in options.get("pip", ())]
+    for gone in [place for place in places if place[1].startswith("/") and not os.path.exists(place[1])]:
+        progress.warn(f"{gone[1]} is gone, which was given as --{gone[0]} when {subject.name} was installed")
+        places.remove(gone)
     return Request(
         specs=(_spec(subject, record),),
         pip_options=(*places, *given.pip_options),
@@ -165,7 +167,7 @@ def _repair_one(
             )
             raise ExtsmithError(replace(why, summary=summary))
         record = _record(subject)
-        request = _request(given, subject, record)
+        request = _request(given, subject, record, progress)
         progress.note(f"repairing {title}: {why.summary}")
         with _as_they_were(record["options"], subject.name, progress):
             return Part(

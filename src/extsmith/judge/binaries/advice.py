@@ -38,6 +38,8 @@ class Advice:
 
     def rebuild(self, why: str, *options: str) -> Fix:
         subject = self.subject
+        if subject.is_torch:
+            return Fix("install a torch that fits", (self.pip("install", "--force-reinstall", "torch"),))
         what = ("--repair", subject.name) if subject.recorded else subject.origin
         if (
             "==" in "".join(what)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from extsmith.binary.facts import Binary, Subject
 from extsmith.judge.binaries import loading, platforms
 from extsmith.judge.binaries.advice import Advice, meets_pin, some
 from extsmith.judge.binaries.gpus import Target, gpu_problems, gpus_of
 from extsmith.model.arch import Arch
-from extsmith.model.cause import Cause
+from extsmith.model.cause import Cause, Fix
 from extsmith.model.environment import Environment, Torch
 from extsmith.model.version import dotted
 
@@ -49,7 +49,8 @@ def _is_optional(binary: Binary, loaded: Sequence[Binary]) -> bool:
     assert binary.loading
     if not loaded:
         return False
-    lacks_extras = {loading.library_kind(each.name) for each in binary.loading.libraries} == {"other"}
+    kinds = {loading.library_kind(each.name) for each in binary.loading.libraries}
+    lacks_extras = bool(kinds) and kinds <= {"other", "driver"} and not binary.loading.symbols
     has_working_twin = any(_family(each) == _family(binary) for each in loaded)
     is_numbered_variant = has_working_twin and re.search(r"(cu|cuda|rocm|torch|pt)_?\d\d", binary.name)
     return bool(is_numbered_variant or (binary.guarded and (lacks_extras or has_working_twin)))
@@ -74,6 +75,14 @@ def _damage(advice: Advice, binaries: Sequence[Binary]) -> Iterator[Cause]:
         yield Cause(
             "bad-input", f"{bad.name} {bad.problem}", fixes=(advice.rebuild("fetch or build it again"),)
         )
+
+
+def _of_torch_itself(cause: Cause) -> Cause:
+    if cause.code in ("runtime-library-too-old", "shared-library-not-found"):
+        return cause
+    hidden = Fix("if another copy of NVIDIA's libraries hides its own", ("unset LD_LIBRARY_PATH LD_PRELOAD",))
+    summary = "torch's libraries do not fit together"
+    return replace(cause, code="torch-install-damaged", summary=summary, fixes=(hidden, *cause.fixes))
 
 
 def _doubts(advice: Advice, binaries: Sequence[Binary], torch: Torch) -> Iterator[Cause]:
@@ -145,6 +154,8 @@ def judge(
         for cause in _load_problems(advice, used)
         if not (wrong_python and cause.code == "python-version-unsupported")
     ]
+    if subject.is_torch:
+        stoppers = [_of_torch_itself(cause) for cause in stoppers]
     # A bundled library, such as NVIDIA's own, covers every GPU and says nothing of the package's kernels.
     own = [each for each in used if each.loading or each.torch_api]
     on_gpu = list(gpu_problems(advice, own if any(each.library.gpu_code for each in own) else used, targets))
