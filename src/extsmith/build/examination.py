@@ -91,7 +91,6 @@ class Examination:
     def strays(self) -> list[str]:
         return stray_variables(self.survey.recipe, self.premises, self.name)
 
-    @cached_property
     def torch_range(self) -> tuple[Span, ...] | None:
         if not self.survey.files and not self.survey.recipe.refusal:
             return None
@@ -189,7 +188,7 @@ class Examination:
             if each.standing == "blocking" and each.cause.code in _ONLY_NEWER_HELPS
         ]
         bounds = [bound for n in too_new if (remedy := problems[n].cause.remedy) for bound in remedy.at_most]
-        if bounds and (older := fitting_environment(bounds, self.torch_range, self.machine, str(self.spec))):
+        if bounds and (older := fitting_environment(bounds, self.torch_range(), self.machine, str(self.spec))):
             for n in too_new:
                 advise(
                     n, [*(fix for fix in problems[n].cause.fixes if "or earlier" not in fix.summary), older]

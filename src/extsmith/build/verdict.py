@@ -90,7 +90,7 @@ def _verdict(examination: Examination, search: Search | None, needs: Needs) -> V
         name=examination.name,
         problems=tuple(examination.advised(problems, search)),
         needs=refined(needs, examination.survey, examination.premises),
-        torch_range=examination.torch_range,
+        torch_range=examination.torch_range(),
         search=search,
         extensions=examination.survey.recipe.extensions,
         files=len(examination.survey.files),
