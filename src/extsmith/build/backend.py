@@ -20,11 +20,13 @@ from extsmith.compile.events import FOLDER_VARIABLE
 from extsmith.compile.slots import Slots
 from extsmith.machine.packages import applying
 from extsmith.machine.python import GUEST
+from extsmith.model.environment import Torch
 from extsmith.model.errors import UsageError
 from extsmith.model.spec import ConfigSettings
 from extsmith.obtain.sources import Source
 from extsmith.obtain.switches import OLD_OPTIONS, words_of
 from extsmith.source.project import Project
+from extsmith.source.scripts import text_of
 from extsmith.store.files import read_json, remove, write_json
 from extsmith.toolchain.archs import gpus_to_pose_as
 from extsmith.toolchain.kit import Kit
@@ -91,6 +93,8 @@ class _Backend:
         declared = [*attempt.project.build_requirements, *attempt.build_requirements]
         if self.kind == "editable" and attempt.project.backend.startswith("setuptools"):
             declared.append("setuptools>=64")  # the first with PEP 660
+        if attempt.project.needs_torch and _imports_pkg_resources(job.torch):
+            declared.append("setuptools<81")
         layer.provide(_requirements(declared, job), "build requirements")
         if asked := self.call("configuring", f"get_requires_for_build_{self.kind}"):
             layer.provide(_requirements(asked, job), "build requirements")
@@ -111,6 +115,12 @@ class _Backend:
         if not ran or "result" not in answer:
             raise explained(job, log, attempt.kit.toolchain if attempt.kit else None, attempt.source.spec)
         return answer["result"]
+
+
+def _imports_pkg_resources(torch: Torch) -> bool:
+    """As the build helpers of some older releases do. New setuptools no longer has it."""
+    helpers = text_of(torch.root / "utils" / "cpp_extension.py") if torch.root else ""
+    return bool(re.search(r"^(from|import) pkg_resources\b", helpers, re.MULTILINE))
 
 
 def _config(settings: ConfigSettings) -> dict[str, str | list[str]] | None:

@@ -27,17 +27,19 @@ from extsmith.build.verify import Product, check_loading
 from extsmith.build.wheels import WheelMaker, unpacked
 from extsmith.machine.packages import applying
 from extsmith.model.errors import BlockedError, UsageError
+from extsmith.model.explanation import ExplainedError
 from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.obtain.sources import Obtainer
 from extsmith.obtain.specs import parse_spec
 from extsmith.store.files import digest_of, remove
+from extsmith.toolchain.libraries import provided
 
 
 class Builder:
     def __init__(self, job: Job, work: Path, *, no_deps: bool, config_settings: ConfigSettings) -> None:
         self.job = job
         obtainer = Obtainer(job.pip, job.machine.python, job.cache, with_history=job.settings.fit)
-        self.preparer = Preparer(job, obtainer, config_settings)
+        self.preparer = Preparer(job, obtainer, config_settings, no_deps)
         self.planner = Planner(job, work, obtainer, self.preparer.prepare)
         self.try_wheel: Callable[[Product, Callable[[Product], None]], None] = lambda wheel, verify: verify(
             wheel
@@ -96,18 +98,22 @@ class Builder:
         self._unstaged.append(built)
 
     def _make(self, item: Item) -> Product:
-        noted = self.preparer.notes_on(item)
+        """WheelMaker tries other tools. What the source or the machine turns out to lack is supplied here."""
+        job, noted = self.job.for_package(item), self.preparer.notes_on(item)
         verify = partial(self._verify, noted=noted)
-        maker = WheelMaker(
-            self.job.for_package(item),
-            item,
-            self.staging,
-            item.config_settings,
-            self.preparer.fresh_copy,
-            verify,
-        )
-        with noted.variables():
-            return self._editable(maker) if item.source.spec.editable else maker.make(None, None)
+        while True:
+            maker = WheelMaker(
+                job, item, self.staging, item.config_settings, self.preparer.fresh_copy, verify
+            )
+            try:
+                with noted.variables(), provided(item.libraries, job.selector.provisioner):
+                    return self._editable(maker) if item.source.spec.editable else maker.make(None, None)
+            except ExplainedError as failure:
+                better = self.preparer.after_failure(item, failure.causes[0])
+                if not better:
+                    raise
+                job.progress.note(f"{failure.causes[0].summary}; trying again")
+                item = better
 
     def _given_wheel(self, item: Item) -> Product:
         assert item.source.wheel
@@ -128,6 +134,7 @@ class Builder:
         ):
             if job.settings.rebuild:
                 remove(lasting)
+            remove(item.folder / "backups")
             with building_in_place(item.source.project, item.folder / "backups") as in_place:
                 return maker.make(in_place, lasting)
 
@@ -155,7 +162,7 @@ class Builder:
                 items = [
                     self.preparer.prepare(item)
                     for item in self._items_for(each)
-                    if each is requirement or (item.project and item.project.needs_torch)
+                    if each is requirement or not item.project or item.project.needs_torch
                 ]
                 self._waiting |= {canonicalize_name(item.name): item for item in items}
                 self._examined.add(name)

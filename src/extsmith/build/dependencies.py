@@ -56,7 +56,7 @@ class Dependencies:
         index = self.obtainer.index
         try:
             release = index.find(parse_spec(str(requirement)))
-            if not release.wheel:
+            if not release.wheel or release.may_be_for_another_torch:
                 return None
             if release.metadata:
                 metadata = BytesHeaderParser().parsebytes(index.download(release.metadata).read_bytes())

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from extsmith.binary.elf import Library, read_library
 from extsmith.build.job import Job
+from extsmith.knowledge.files import table
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError
 from extsmith.store.processes import ask
@@ -93,12 +94,13 @@ class Relinker:
         for folder in (torch.root / "lib", *torch.cuda_library_dirs):
             if (folder / name).exists():
                 return folder
-        found = next(
+        found = self._downloaded(name) or next(
             (file for folder in self._link_folders(library) if (file := folder / name).is_file()), None
         )
         if found and not self._is_temporary(found.resolve()):
             return None if name in self._system_libraries else found.resolve().parent
-        if not found or (name in self._system_libraries and not found.is_relative_to(self.built_in)):
+        is_own = found and (found.is_relative_to(self.built_in) or self._downloaded(name))
+        if not found or (name in self._system_libraries and not is_own):
             return None
         copies = (self.site or library.path.parent) / self.copies_name
         copies.mkdir(exist_ok=True)
@@ -107,6 +109,13 @@ class Relinker:
         own[name] = copies
         waiting += filter(None, [read_library(copies / name)])
         return copies
+
+    def _downloaded(self, name: str) -> Path | None:
+        """A library that was downloaded for this build. The system's of that name may be older than its headers."""
+        if name in self._system_libraries and re.match(table("conda_libraries")["system_first"], name):
+            return None
+        files = (Path(entry, name) for entry in os.environ.get("LIBRARY_PATH", "").split(":"))
+        return next((file for file in files if self._is_temporary(file) and file.is_file()), None)
 
     def _link_folders(self, library: Library) -> list[Path]:
         folders = [Path(entry) for entry in library.search_path if os.path.isabs(entry)]

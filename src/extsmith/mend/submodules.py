@@ -119,13 +119,18 @@ class Restorer:
         for child in sorted(folder.iterdir()):
             if not child.is_dir() or child.is_symlink() or _WRITTEN_TO.fullmatch(child.name):
                 continue
-            vendored = any(map(_VENDOR_FOLDER.fullmatch, child.relative_to(self._root).parts))
             if not is_empty(child):
                 yield from self._emptied(child)
             elif inner := list(self._emptied(child)):
                 yield from inner
-            elif child.name in self._words or (vendored and folder.name in self._words):
+            elif self._was_emptied(child):
                 yield child
+
+    def _was_emptied(self, folder: Path) -> bool:
+        if any(map(_VENDOR_FOLDER.fullmatch, folder.relative_to(self._root).parts)):
+            return not self._words.isdisjoint((folder.name, folder.parent.name))
+        # In a checkout it is the user's own: git makes no empty folders but those of submodules.
+        return folder.name in self._words and not (self._top / ".git").exists()
 
     def _from(self, twins: Iterable[Twin], folder: Path) -> Restored | None:
         if not folder.is_relative_to(self._root):

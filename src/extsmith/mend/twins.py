@@ -139,7 +139,7 @@ class Twins:
             tagged = next(filter(None, (mirrors.tagged(url, each) for each in self.identity.versions)), None)
             script = next(file for file in sorted(self.source.project.iterdir()) if file.is_file())
             commit = tagged[0] if tagged else mirrors.newest(url, None, made_at(script))[0]
-            commit.write_to(folder)
+            commit.write_to(folder, url)
         except UnavailableError as error:
             self.problems.append(f"{shown} cannot be read: {error}")
             return None

@@ -5,11 +5,13 @@ from __future__ import annotations
 import lzma
 import os
 import re
+import shutil
 import stat
 import tarfile
 import time
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from extsmith.model.errors import UsageError
@@ -104,24 +106,35 @@ def _unzip(archive: Path, folder: Path) -> None:
 
 
 def _untar(archive: Path, folder: Path) -> None:
-    if not hasattr(tarfile, "data_filter"):
-        raise UsageError(
-            "this Python cannot unpack archives safely", "Run extsmith on 3.10.12, 3.11.4 or later"
-        )
+    """Member by member, since the Pythons of some distributions lack tarfile's own filters."""
     with tarfile.open(archive) as tar:
         links = {each.name: each.linkname for each in tar if each.issym()}
         _check_members(archive, [(each.name, each.size) for each in tar], links)
-        files = {PurePosixPath(each.name) for each in tar if each.isfile() and each.name not in links}
-        for each in tar:
-            if each.islnk() and PurePosixPath(each.linkname) not in files:
+        written: set[PurePosixPath] = set()
+        for member in (each for each in tar if not each.issym()):
+            path = folder / member.name
+            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+            if member.isfile():
+                _write(tar, member, path)
+                written.add(PurePosixPath(member.name))
+            elif member.islnk() and PurePosixPath(member.linkname) in written:
+                if not path.exists():
+                    os.link(folder / member.linkname, path)
+            elif not member.isdir():
                 raise _refused(
-                    archive, f"{each.name!r} is a hard link to {each.linkname!r}, no file of its own"
+                    archive, f"{member.name!r} is a device, a pipe or a hard link to no file of its own"
                 )
-        try:
-            tar.extractall(folder, [each for each in tar if not each.issym()], filter="data")
-        except tarfile.FilterError as error:
-            raise _refused(archive, str(error)) from None
         _make_links(archive, folder, links)
+
+
+def _write(tar: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:
+    content = tar.extractfile(member)
+    assert content
+    with path.open("wb") as file:
+        shutil.copyfileobj(content, file)
+    path.chmod(0o755 if member.mode & 0o100 else 0o644)
+    with suppress(OverflowError):
+        os.utime(path, (member.mtime, member.mtime))
 
 
 def may_need_torch(archive: Path) -> bool:

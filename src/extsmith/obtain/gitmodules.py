@@ -196,7 +196,7 @@ class Filler:
         remove(into / ".git")  # of a checkout that was emptied, or never finished
         if not pin:
             commit, has_moved = self.mirrors.newest(url, submodule.branch, until)
-            commit.write_to(into)
+            commit.write_to(into, url)
             which = "the last before this source was made" if has_moved else "the newest"
             branch = f" on {submodule.branch}" if submodule.branch else ""
             return commit.id, f" at commit {commit.id[:12]}, {which}{branch}, since this source pins none"
@@ -206,7 +206,7 @@ class Filler:
             parents.append(self.origin / parents[0].relative_to(self.top))
         for at_hand in filter(None, (_at_hand(submodule.name, parent, pin) for parent in parents)):
             with suppress(UnavailableError):
-                at_hand.write_to(into)
+                at_hand.write_to(into, url)
                 return pin, choice
-        self.mirrors.pinned(url, pin).write_to(into)
+        self.mirrors.pinned(url, pin).write_to(into, url)
         return pin, choice

@@ -33,11 +33,12 @@ class Commit:
     repository: Path  # on this machine
     id: str
 
-    def write_to(self, folder: Path) -> None:
+    def write_to(self, folder: Path, url: str) -> None:
         """As a repository of its own, which a build script's `git submodule update` then leaves alone."""
         folder.mkdir(parents=True, exist_ok=True)
         steps = (
             ["init", "--quiet", "--template="],
+            ["config", "--", "remote.origin.url", url],  # for Git LFS, and for relative addresses in it
             ["-c", "protocol.version=2", "fetch", "--quiet", "--depth=1", str(self.repository), self.id],
             ["-c", f"core.hooksPath={os.devnull}", "checkout", "--quiet", "--force", "--detach", self.id],
         )

@@ -35,6 +35,11 @@ class Source:
     restored: tuple[Restored, ...] = ()
 
     @property
+    def commit(self) -> str | None:
+        commit: str | None = (self.direct_url or {}).get("vcs_info", {}).get("commit_id")
+        return commit
+
+    @property
     def is_local(self) -> bool:
         return self.spec.kind != "index" and git.is_on_this_machine(self.spec.location)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from extsmith.knowledge import versions
 from extsmith.knowledge.files import table
-from extsmith.knowledge.libraries import Library
+from extsmith.knowledge.libraries import Library, libraries
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment
 from extsmith.model.errors import BlockedError
@@ -20,11 +20,16 @@ from extsmith.toolchain.provision import NotOfferedError, Provisioner
 _GCC_RELEASES = range(7, 20)
 
 
-def _downloads(libraries: list[Library], machine: Environment) -> list[Download]:
+def downloadable(names: Iterable[str]) -> list[Library]:
+    wanted = set(names) - set(table("conda_libraries")["not_movable"])
+    return [each for each in libraries() if each.name in wanted and each.conda]
+
+
+def _downloads(wanted: list[Library], machine: Environment) -> list[Download]:
     """Best first. All go into one prefix, so that what they share is there in one version."""
     facts, torch = table("conda_libraries"), machine.torch
-    specs = [spec for each in libraries for spec in facts["specs"].get(each.name, [each.conda])]
-    if torch and torch.cuda and any(each.name in facts["for_cuda"] for each in libraries):
+    specs = [spec for each in wanted for spec in facts["specs"].get(each.name, [each.conda])]
+    if torch and torch.cuda and any(each.name in facts["for_cuda"] for each in wanted):
         specs.append(f"cuda-version={dotted(torch.cuda[:1])}")
     loaded = machine.runtime.glibcxx
     needed = ((release, versions.glibcxx_of_gcc(release)) for release in _GCC_RELEASES)
@@ -33,16 +38,16 @@ def _downloads(libraries: list[Library], machine: Environment) -> list[Download]
     )
     # A library built by a newer gcc would not load beside the libstdc++ that Python already has.
     limits = [[f"libstdcxx-ng<{newest + 1}", f"libgcc-ng<{newest + 1}"]] if newest else []
-    label = ", ".join(each.name for each in libraries)
+    label = ", ".join(each.name for each in wanted)
     return [
         Download(part="library", label=label, specs=(*specs, *limit), without=tuple(facts["left_out"]))
         for limit in (*limits, [])
     ]
 
 
-def provide(libraries: Iterable[Library], provisioner: Provisioner) -> Path:
+def provide(needed: Iterable[Library], provisioner: Provisioner) -> Path:
     """The prefix that holds them."""
-    wanted = sorted(libraries, key=lambda each: each.name)
+    wanted = sorted(needed, key=lambda each: each.name)
     downloads = _downloads(wanted, provisioner.machine)
     for download in sorted(downloads, key=lambda each: bool(provisioner.absent((each,)))):
         try:
@@ -57,37 +62,37 @@ def provide(libraries: Iterable[Library], provisioner: Provisioner) -> Path:
     )
 
 
-def _include_folders(libraries: Iterable[Library], prefix: Path) -> list[Path]:
+def _include_folders(wanted: Iterable[Library], prefix: Path) -> list[Path]:
     """Some keep their headers a level down, as Eigen does in include/eigen3."""
     top = prefix / "include"
-    starts = [start for each in libraries for start in each.headers.split()]
-    deeper = (start for start in starts if not any(top.glob(f"{start}*.h*")))
-    folders = {top / found.relative_to(top).parts[0] for start in deeper for found in top.glob(f"*/{start}*")}
-    return [top, *sorted(folder for folder in folders if folder.name.lower().startswith(_stems(libraries)))]
-
-
-def _stems(libraries: Iterable[Library]) -> tuple[str, ...]:
-    return tuple(each.name.lower().removeprefix("lib") for each in libraries)
+    deeper = {
+        folder
+        for each in wanted
+        for folder in top.glob(f"{each.name.lower()}*/")
+        if any(any(folder.glob(f"{start}*")) for start in each.headers.split())
+    }
+    return [top, *sorted(deeper)]
 
 
 @contextmanager
-def on_search_paths(libraries: tuple[Library, ...], prefix: Path | None) -> Iterator[None]:
-    """As a user would export them, so the build, its cache key and the relinking all see the same thing."""
-    added = prefix and {
-        "CPATH": _include_folders(libraries, prefix),
-        "LIBRARY_PATH": [prefix / "lib"],
-        "CMAKE_PREFIX_PATH": [prefix],
-        "PKG_CONFIG_PATH": [prefix / "lib/pkgconfig", prefix / "share/pkgconfig"],
-        "PATH": [prefix / "bin"],
-    }
-    before = {name: os.environ.get(name) for name in added or ()}
-    for name, folders in (added or {}).items():
+def provided(wanted: tuple[Library, ...], provisioner: Provisioner) -> Iterator[None]:
+    """Exports them as a user would, so that the build, its cache key and the relinking all see the same."""
+    added: dict[str, list[Path]] = {}
+    if wanted:
+        prefix = provide(wanted, provisioner)
+        added = {
+            "CPATH": _include_folders(wanted, prefix),
+            "LIBRARY_PATH": [prefix / "lib"],
+            "CMAKE_PREFIX_PATH": [prefix],
+            "PKG_CONFIG_PATH": [prefix / "lib/pkgconfig", prefix / "share/pkgconfig"],
+            "PATH": [prefix / "bin"],
+        }
+    before = {name: os.environ.get(name) for name in added}
+    for name, folders in added.items():
         os.environ[name] = os.pathsep.join(filter(None, (before[name], *map(str, folders))))
     try:
         yield
     finally:
         for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+            del os.environ[name]
+            os.environ.update({} if value is None else {name: value})
