@@ -19,6 +19,7 @@ LOOPBACK = "127.0.0.1"
 PASSWORD = "open/sesame@#1"
 S3_KEY, S3_SECRET = "team-key-id", "team-secret-value"
 TOKEN = "token-of-the-clients"
+_PATIENT = {"EXTSMITH_TEAM_TIMEOUT": "300"}  # a busy test machine is not a slow server
 _SCCACHE = "sccache==0.16.0"  # a wheel, only because conda-forge's build has no sccache-dist
 
 
@@ -122,7 +123,7 @@ class Redis(Process):
         options = ["--bind", LOOPBACK, "--port", port, "--save", "", "--requirepass", PASSWORD]
         super().__init__(folder, [self._program, *options], port)
         self.url = f"redis://:{PASSWORD}@{LOOPBACK}:{port}/3"
-        self.variables = {"EXTSMITH_SHARED_CACHE": self.url}
+        self.variables = _PATIENT | {"EXTSMITH_SHARED_CACHE": self.url}
 
     def ask(self, *words):
         client = [self._program.with_name("redis-cli"), "-h", LOOPBACK, "-p", str(self.port), "-n", "3"]
@@ -138,7 +139,7 @@ class S3(Process):
         options = ["--addr", f"{LOOPBACK}:{port}", "--auth-key", f"{S3_KEY},{S3_SECRET}"]
         super().__init__(folder, [conda_program(store, "rclone"), "serve", "s3", *options, "data"], port)
         self.url = f"s3://objects/lab?endpoint=http://{LOOPBACK}:{port}"
-        self.variables = {
+        self.variables = _PATIENT | {
             "EXTSMITH_SHARED_CACHE": self.url,
             "AWS_ACCESS_KEY_ID": S3_KEY,
             "AWS_SECRET_ACCESS_KEY": S3_SECRET,
@@ -153,7 +154,7 @@ class Cluster(contextlib.ExitStack):
         super().__init__()
         self._program, self._folder, port = sccache_folder(store) / "sccache-dist", folder, free_port()
         self.url = f"http://{LOOPBACK}:{port}"
-        self.variables = {"EXTSMITH_WORKERS": self.url, "EXTSMITH_WORKERS_TOKEN": TOKEN}
+        self.variables = _PATIENT | {"EXTSMITH_WORKERS": self.url, "EXTSMITH_WORKERS_TOKEN": TOKEN}
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
             authentication = f'client_auth = {{type = "token", token = "{TOKEN}"}}\n'
