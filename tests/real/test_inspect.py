@@ -74,13 +74,13 @@ def compiled(folder, torch, abi, compiler="g++", before="", libraries=("c10",)):
 def subjects(tmp_path_factory):
     top = tmp_path_factory.mktemp("subjects")
     new_gcc = next(tools("gcc14", "gxx_impl_linux-64=14").glob("*-linux-gnu-g++"))
-    streams = "#include <iostream>\nstatic auto& shown = std::cerr << 1.5;"
+    time_zones = "#include <chrono>\nconst void* zone() { return std::chrono::current_zone(); }"  # new in gcc 13
     ours = [
         compiled(top / "torch-2.1", "2.1.2", 0),
         compiled(top / "torch-2.4-other-abi", "2.4.1", 1),
         compiled(top / "torch-2.14", "2.14.1", 1),
         compiled(top / "torch-2.14-cuda", "2.14.1", 1, libraries=("c10", "c10_cuda")),
-        compiled(top / "torch-2.14-gcc-14", "2.14.1", 1, new_gcc, streams),
+        compiled(top / "torch-2.14-gcc-14", "2.14.1", 1, new_gcc, time_zones),
     ]
     # conda's gcc points its output at its own libstdc++, which a wheel would not have beside it.
     subprocess.run([Path(sys.executable).with_name("patchelf"), "--remove-rpath", ours[-1]], check=True)

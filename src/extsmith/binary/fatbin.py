@@ -79,7 +79,9 @@ def _gfx_runs_on(target: str, gpu: str) -> bool:
 def _entry(kind: int, minor: int, major: int, number: int, flags: int) -> Entry:
     suffix = next((letter for flag, letter in _SUFFIX_FLAGS.items() if flags & flag), "")
     compression = next((name for flag, name in _COMPRESSION_FLAGS.items() if flags & flag), None)
-    return Entry(Arch(number // 10, number % 10, suffix), (major, minor) if kind == _PTX else None, compression)
+    return Entry(
+        Arch(number // 10, number % 10, suffix), (major, minor) if kind == _PTX else None, compression
+    )
 
 
 def read_fatbin(read: Read, start: int, end: int) -> frozenset[frozenset[Entry]]:

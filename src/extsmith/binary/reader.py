@@ -159,7 +159,9 @@ class Reader:
         for path in (path for path in self.loader.loaded_by_torch if path.parent in (root, root / "lib")):
             with Image(path) as image:
                 binary = read_binary(image, os.path.relpath(path, root.parent))
-            binaries.append(replace(binary, loading=self.loader.import_of_torch()) if path.parent == root else binary)
+            binaries.append(
+                replace(binary, loading=self.loader.import_of_torch()) if path.parent == root else binary
+            )
         return replace(subject, binaries=tuple(binaries), is_torch=True)
 
     def _distribution(self, info: Path) -> Subject:
@@ -179,8 +181,7 @@ class Reader:
         if info == self._installed.folder("torch") and (torch := self.loader.machine.torch) and torch.root:
             return self._torch(subject, torch.root)
         contents = Contents(
-            {
-                os.path.relpath(file, top if file.is_relative_to(top) else info.parent): file for file in files},
+            {os.path.relpath(file, top if file.is_relative_to(top) else info.parent): file for file in files},
             Habits(lambda: _sources(listing.files_of(info, ".py"))),
         )
         return self._with_metadata(subject, contents, metadata, read_json(info / BUILD_RECORD))

@@ -57,7 +57,9 @@ def _spec(subject: Subject, record: Mapping[str, Any]) -> Spec:
     source = record["source"] if isinstance(record.get("source"), dict) else {}
     if str(source.get("url")).endswith(".whl"):  # an index may have someone else's package of that name
         fix = Fix("install it from its project's name, folder or URL", ("extsmith install SOURCE",))
-        raise BlockedError("torch-abi-mismatch", f"{subject.name} came from a wheel, so its source is not known", fix)
+        raise BlockedError(
+            "torch-abi-mismatch", f"{subject.name} came from a wheel, so its source is not known", fix
+        )
     *editable, text = origin_of(subject.name, subject.version, source)
     try:
         spec = parse_spec(text, editable=bool(editable))
