@@ -47,6 +47,7 @@ def _arguments() -> argparse.Namespace:
     add("--no-peers", action="store_true", help="skip use_pch and tvm-ffi")
     add("--no-torch", action="store_true", help="skip torch's loader too, and so every comparison")
     add("--no-first", action="store_true", help="skip the very first loads")
+    add("--no-warm", action="store_true", help="skip `cache warm`, where only behaviour is compared")
     add("--peer-variable", action="append", default=[], metavar="NAME=VALUE", help="such as CUDA_HOME")
     add("--limit", type=float, default=900, metavar="SECONDS", help="for one load")
     add("--json", type=Path, metavar="FILE", help="written after every load")
@@ -119,12 +120,19 @@ class Benchmark:
         options = self.options
         firsts = list({program.group: program for program in reversed(chosen)}.values())
         torch = [] if options.no_torch else [partial(self._measure, "torch", each) for each in chosen[::-1]]
-        tasks: list[Callable[[], None]] = [partial(self._prepare, [each.group for each in firsts]), *torch]
+        tasks: list[Callable[[], None]] = (
+            [] if options.no_warm else [partial(self._prepare, [each.group for each in firsts])]
+        )
+        tasks += torch
         tasks += [] if options.no_first else [partial(self._measure, "first", each) for each in firsts]
         if PORTED in chosen and not options.no_peers and not options.no_torch:
             tasks += [partial(self._peer, name) for name in self._peers()]
         self._together(tasks)
-        self._together([partial(self._measure, "extsmith", each) for each in chosen[::-1]])
+        # A CUDA load keeps three cores busy, so they are spread among the others.
+        spread = sorted(
+            chosen[::-1], key=lambda each: [p for p in chosen if p.group == each.group].index(each)
+        )
+        self._together([partial(self._measure, "extsmith", each) for each in spread])
         built = [each for each in chosen if "salt" in self.results[each.name]["extsmith"]]
         self._together([partial(self._measure, "warm", each) for each in built])
 

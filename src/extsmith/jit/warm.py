@@ -21,26 +21,29 @@ from concurrent.futures import ThreadPoolExecutor
 sys.modules["client"] = importlib.util.module_from_spec(importlib.util.spec_from_file_location("client", sys.argv[1]))
 from client.api import call
 
-def load(level, with_cuda):
-    flags = [] if level == "0" else ["-O" + level]
-    body = "torch::Tensor warm(torch::Tensor x) { return x + 1; }"
-    sources = {"cpp_sources": body}
-    if with_cuda:
-        kernel = "#include <ATen/cuda/CUDAContext.h>\\n__global__ void kernel() {}\\n"
-        sources = {"cpp_sources": "torch::Tensor warm(torch::Tensor x);", "cuda_sources": kernel + body}
-    with tempfile.TemporaryDirectory() as folder:
-        options = dict(functions=["warm"], extra_cflags=flags, extra_cuda_cflags=flags, build_directory=folder)
-        call("load_inline", ("warm%s%d" % (level, with_cuda),), dict(options, **sources))
+BODY = "at::Tensor warm(at::Tensor x) { return x + 1; }"
 
+def load(level, kind):
+    flags = [] if level == "0" else ["-O" + level]
+    with tempfile.TemporaryDirectory() as folder:
+        options = dict(name="warm_" + kind + level, extra_cflags=flags, extra_cuda_cflags=flags, build_directory=folder)
+        if kind == "inline":
+            call("load_inline", (), dict(options, cpp_sources=BODY, functions=["warm"]))
+            return
+        source = os.path.join(folder, "warm." + kind)
+        with open(source, "w") as file:
+            file.write("#include <torch/types.h>\\n" + "#include <ATen/cuda/CUDAContext.h>\\n" * (kind == "cu") + BODY)
+        call("load", (), dict(options, sources=[source], is_python_module=False))
+
+kinds = ["inline", "cu" if "CUDACXX" in os.environ else "cpp"]
 with ThreadPoolExecutor() as pool:
-    loads = [pool.submit(load, level, cuda) for level in "30" for cuda in {False, "CUDACXX" in os.environ}]
-    for each in loads:
+    for each in [pool.submit(load, level, kind) for kind in kinds for level in "30"]:
         each.result()
 """
 
 
 def warm(settings: Settings) -> None:
-    os.environ[PREPARE_VARIABLE] = "1"
+    os.environ[PREPARE_VARIABLE] = "all"
     command = [str(find_python(settings.python)), "-c", _LOADS, client.__file__]
     status, failure = run_command(command, replace(settings, no_object_cache=True, plain=False))
     if status:

@@ -11,6 +11,7 @@ import re
 from dataclasses import dataclass, field
 
 from extsmith.compile.fast.classify import ALWAYS
+from extsmith.compile.fast.lexing import as_in_text
 from extsmith.compile.fast.names import Names
 from extsmith.compile.fast.nodes import Node
 
@@ -38,6 +39,9 @@ class Bodies:
     are_provided: bool = False  # this file is the one that compiles them for the others
     chosen: set[str] = field(default_factory=set)
     layouts: dict[str, str] = field(default_factory=dict)  # of the classes that are kept
+
+    def __post_init__(self) -> None:
+        self.folder = as_in_text(self.folder)
 
     def smallest_in(self, path: str) -> int | None:
         """The length from which a body in this file may go. None if none may."""

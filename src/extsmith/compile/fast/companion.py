@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
-import json
 import os
 import re
 import shutil
 import subprocess
 import tempfile
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -23,9 +24,11 @@ from extsmith.compile.fast import preprocessed
 from extsmith.compile.fast.bodies import Bodies
 from extsmith.compile.fast.settings import PREPARE_VARIABLE, FastSettings, ShortcutError
 from extsmith.compile.fast.symbols import global_symbols
+from extsmith.compile.fast.unit import Unit
 from extsmith.compile.flags import host_flags_of
-from extsmith.store.files import partial_prefix, read_json
+from extsmith.store.files import partial_prefix, read_json, write_json
 
+SEED = os.path.join(os.path.dirname(__file__), "seed.cpp")
 # Preparing costs about as much as this many compiles save.
 _SLOW_COMPILES_BEFORE_PREPARING = {"-O0": 3, "-O3": 12}
 _SLOW_SECONDS = 4
@@ -41,7 +44,11 @@ class Companion(NamedTuple):
     layouts: dict[str, str]
 
 
-def _own_flags(flags: list[str]) -> list[str]:
+def flags_for(arguments: list[str]) -> list[str] | None:
+    """Those of a companion that suits a compile. None if none can."""
+    flags = host_flags_of(arguments)
+    if any(map(_RULES_IT_OUT.match, flags)):
+        return None
     levels = [flag for flag in flags if flag.startswith("-O")]
     standards = [found[1] for flag in flags if (found := re.fullmatch(r"--?std=(?:c|gnu)\+\+(\w+)", flag))]
     level = "-O3" if levels and levels[-1] != "-O0" else "-O0"  # never below the user's
@@ -54,21 +61,19 @@ def _own_flags(flags: list[str]) -> list[str]:
 
 def _stem(arguments: list[str], settings: FastSettings) -> tuple[str, list[str]] | None:
     """The name of the companion that suits a compile, and its flags."""
-    flags = host_flags_of(arguments)
-    if any(map(_RULES_IT_OUT.match, flags)):
+    if not (flags := flags_for(arguments)):
         return None
-    flags = _own_flags(flags)
     name = hashlib.sha1(ascii([flags, settings.torch]).encode()).hexdigest()[:16]
     return os.path.join(settings.folder, f"companion-{name}"), flags
 
 
-def note_its_lack(arguments: list[str], settings: FastSettings, seconds: float) -> None:
+def _note_its_lack(arguments: list[str], settings: FastSettings, seconds: float) -> None:
     if seconds >= _SLOW_SECONDS and (found := _stem(arguments, settings)):
         with suppress(OSError), open(f"{found[0]}.uses", "a") as uses:
             uses.write(".")
 
 
-def companion_for(arguments: list[str], settings: FastSettings) -> Companion | None:
+def _companion_for(arguments: list[str], settings: FastSettings) -> Companion | None:
     """None until enough slow compiles have lacked one for it to be worth preparing."""
     if not (found := _stem(arguments, settings)):
         return None
@@ -86,41 +91,59 @@ def companion_for(arguments: list[str], settings: FastSettings) -> Companion | N
 def load_companion(path: str) -> Companion | None:
     listing = read_json(Path(path).with_suffix(".json")) or {}
     with suppress(OSError, KeyError):
-        if listing["functions"] and os.path.getsize(path) == listing["size"]:
+        if os.path.getsize(path) == listing["size"]:
             return Companion(path, frozenset(listing["functions"]), listing["layouts"])
     return None
+
+
+def was_cut_short(done: subprocess.CompletedProcess[bytes]) -> bool:
+    return done.returncode < 0 or b"Killed" in done.stderr or b"No space" in done.stderr
+
+
+def compile_companion(
+    text: str, bodies: Bodies, flags: list[str], stem: str, settings: FastSettings
+) -> subprocess.CompletedProcess[bytes]:
+    """`text` provides the bodies. One that does not compile is recorded as empty, so that it is not tried again."""
+    with tempfile.TemporaryDirectory(dir=settings.folder, prefix=partial_prefix()) as scratch:
+        source, built = os.path.join(scratch, "seed.ii"), os.path.join(scratch, "seed.o")
+        preprocessed.write(source, text)
+        command = [settings.cxx, *flags, "-fPIC", "-w", "-ffunction-sections", "-fdata-sections"]
+        done = subprocess.run([*command, "-c", source, "-o", built], capture_output=True)
+        if done.returncode:
+            _record_failure(done, stem)
+        else:
+            listing = {
+                "functions": sorted(bodies.chosen),
+                "size": os.path.getsize(built),
+                "layouts": bodies.layouts,
+            }
+            os.replace(built, f"{stem}.o")
+            write_json(Path(f"{stem}.json"), listing)
+    return done
+
+
+def _record_failure(done: subprocess.CompletedProcess[bytes], stem: str) -> None:
+    if not was_cut_short(done):
+        write_json(
+            Path(f"{stem}.json"), {"functions": [], "error": done.stderr.decode(errors="replace")[:4000]}
+        )
 
 
 def _prepare(flags: list[str], stem: str, settings: FastSettings) -> None:
     tell(note=f"compiling torch's inline functions once ({flags[0]}), which later compiles will skip")
     bodies = Bodies(settings.torch, optimised=flags[0] == "-O3", are_provided=True)
-    common = [settings.cxx, *flags, "-fPIC", "-w"]
     includes = [f"-isystem{settings.torch}/include{below}" for below in ("", "/torch/csrc/api/include")]
     includes += [
         f"-isystem{settings.python_include}",
         *settings.host_flags,
         "-DTORCH_API_INCLUDE_EXTENSION_H",
     ]
-    with tempfile.TemporaryDirectory(dir=settings.folder, prefix=partial_prefix()) as scratch:
-        text, built, listing = (os.path.join(scratch, name) for name in ("seed.ii", "seed.o", "seed.json"))
-        seed = os.path.join(os.path.dirname(__file__), "seed.cpp")
-        done = subprocess.run([*common, *includes, "-E", seed, "-o", text], capture_output=True)
-        if not done.returncode:
-            preprocessed.write(text, preprocessed.shaken(preprocessed.read(text), settings, "host", bodies))
-            sections = ["-ffunction-sections", "-fdata-sections"]
-            done = subprocess.run([*common, *sections, "-c", text, "-o", built], capture_output=True)
-        if done.returncode < 0 or b"Killed" in done.stderr or b"No space" in done.stderr:
-            return
-        # One that does not compile is recorded as empty, so that it is not tried again.
-        document = {"functions": [], "error": done.stderr.decode(errors="replace")[:4000]}
-        with open(listing, "w") as file:
-            if not done.returncode:
-                os.replace(built, f"{stem}.o")
-                sizes = {"size": os.path.getsize(f"{stem}.o"), "layouts": bodies.layouts}
-                json.dump({"functions": sorted(bodies.chosen), **sizes}, file)
-            else:
-                json.dump(document, file)
-        os.replace(listing, f"{stem}.json")
+    done = subprocess.run([settings.cxx, *flags, "-fPIC", "-w", *includes, "-E", SEED], capture_output=True)
+    if done.returncode:
+        _record_failure(done, stem)
+    else:
+        text = preprocessed.shaken(done.stdout.decode("latin-1"), settings, "host", bodies)
+        compile_companion(text, bodies, flags, stem, settings)
 
 
 def shaken_beside(text: str, companion: Companion | None, settings: FastSettings, kind: str) -> str:
@@ -133,15 +156,16 @@ def shaken_beside(text: str, companion: Companion | None, settings: FastSettings
     return preprocessed.shaken(text, settings, kind, None)
 
 
-def merge_into(output: str, companion: Companion, cxx: str, scratch: str) -> None:
+def merge_into(unit: Unit, companion: Companion) -> None:
     """Adds what the object needs of the companion, so that it is whole, and links and caches as any other."""
-    roots, part, merged = (os.path.join(scratch, name) for name in ("roots", "part.o", "merged.o"))
+    output = unit.output
+    roots, part, merged = (os.path.join(unit.scratch, name) for name in ("roots", "part.o", "merged.o"))
     wanted = set(global_symbols(output)[1]).intersection(global_symbols(companion.path)[0])
     if not wanted:
         return
     with open(roots, "wb") as file:
         file.writelines(b"-u %s\n" % name for name in sorted(wanted))
-    partial_link = [cxx, "-r", "-nostdlib", "-no-pie"]
+    partial_link = [unit.settings.cxx, "-r", "-nostdlib", "-no-pie"]
     for command in (
         ["-Wl,--gc-sections", "-Xlinker", f"@{roots}", companion.path, "-o", part],
         [output, part, "-o", merged],
@@ -149,3 +173,16 @@ def merge_into(output: str, companion: Companion, cxx: str, scratch: str) -> Non
         if (done := subprocess.run([*partial_link, *command], capture_output=True)).returncode:
             raise ShortcutError(done.stderr.decode(errors="replace")[:200])
     shutil.copyfile(merged, output)
+
+
+def with_companion(
+    unit: Unit, compile_: Callable[[Companion | None], subprocess.CompletedProcess[bytes]]
+) -> subprocess.CompletedProcess[bytes]:
+    companion = None if unit.alone else _companion_for(unit.arguments, unit.settings)
+    begun = time.monotonic()
+    done = compile_(companion)
+    if companion and not done.returncode:
+        merge_into(unit, companion)
+    elif not done.returncode and not unit.alone:
+        _note_its_lack(unit.arguments, unit.settings, time.monotonic() - begun)
+    return done

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from extsmith.compile.fast import preprocessed
 from extsmith.compile.fast.bodies import Bodies
-from extsmith.compile.fast.companion import shaken_beside
+from extsmith.compile.fast.companion import Companion, shaken_beside, with_companion
 from extsmith.compile.fast.depfile import Headers, take_depfile
 from extsmith.compile.fast.host import FEWER_COLLECTIONS
 from extsmith.compile.fast.nvcc_steps import Step, output_of, steps_of
@@ -46,27 +46,27 @@ def _run(steps: list[Step], variables: dict[str, str], messages: bytes) -> subpr
 
 
 def _run_lane(
-    unit: Unit, variables: dict[str, str], lane: list[Step]
+    unit: Unit, companion: Companion | None, variables: dict[str, str], lane: list[Step]
 ) -> tuple[subprocess.CompletedProcess[bytes], Headers]:
     first, settings = lane[0], unit.settings
     cpp = Preprocessor.of(first, unit.source, variables, unit.scratch)
-    text, headers, warnings = preprocess(cpp, unit.source, settings)
+    text, headers, warnings, _ = preprocess(cpp, unit.source, settings)
     if any(word.startswith("-D__CUDA_ARCH__=") for word in first):  # no host code comes of this pass
         text = preprocessed.shaken(text, settings, "device", Bodies(settings.torch))
     else:
-        text = shaken_beside(text, unit.companion, settings, "cuda")
+        text = shaken_beside(text, companion, settings, "cuda")
     preprocessed.write(output_of(first) or "", text)
     return _run(lane[1:], variables, warnings), headers
 
 
-def compile_cuda(unit: Unit) -> subprocess.CompletedProcess[bytes]:
+def _compile(unit: Unit, companion: Companion | None) -> subprocess.CompletedProcess[bytes]:
     arguments, depfile = take_depfile(unit.arguments, unit.output)
     steps = steps_of([unit.compiler, *arguments], unit.scratch)
     if steps.module_id_file:
         Path(steps.module_id_file).write_text(_module_id(unit))
     at_once = min(len(steps.lanes), _MOST_LANES_AT_ONCE)
     with ProcessPoolExecutor(at_once, multiprocessing.get_context("fork")) as pool:
-        lanes = list(pool.map(partial(_run_lane, unit, steps.variables), steps.lanes))
+        lanes = list(pool.map(partial(_run_lane, unit, companion, steps.variables), steps.lanes))
     if failed := next((done for done, _ in lanes if done.returncode), None):
         return failed
     if depfile:
@@ -75,3 +75,7 @@ def compile_cuda(unit: Unit) -> subprocess.CompletedProcess[bytes]:
         [*step, *FEWER_COLLECTIONS] if unit.settings.is_gcc and "-c" in step else step for step in steps.last
     ]
     return _run(last, steps.variables, steps.warnings + b"".join(done.stderr for done, _ in lanes))
+
+
+def compile_cuda(unit: Unit) -> subprocess.CompletedProcess[bytes]:
+    return with_companion(unit, partial(_compile, unit))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 IDENTIFIER = r"[A-Za-z_$\x80-\xff][\w$\x80-\xff]*"
@@ -91,3 +92,8 @@ def comma_separated(tokens: list[str]) -> list[list[str]] | None:
             parts[-1] += tokens[index:following]
         index = following
     return [part for part in parts if part]
+
+
+def as_in_text(path: str) -> str:
+    """Preprocessed text is read as Latin-1."""
+    return os.fsencode(path).decode("latin-1")

@@ -13,13 +13,11 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from extsmith.compile.events import tell
-from extsmith.compile.fast.companion import companion_for, merge_into, note_its_lack
 from extsmith.compile.fast.depfile import take_depfile
 from extsmith.compile.fast.host import compile_host
 from extsmith.compile.fast.settings import MAY_OPTIMISE, FastSettings, ShortcutError
@@ -62,18 +60,12 @@ def _shortcut(unit: Unit) -> subprocess.CompletedProcess[bytes]:
 
 
 def _attempt(unit: Unit) -> int:
-    settings = unit.settings
-    companion, begun = companion_for(unit.arguments, settings), time.monotonic()
-    done = _shortcut(unit._replace(companion=companion))
-    if companion and not done.returncode:
-        merge_into(unit.output, companion, settings.cxx, unit.scratch)
+    done = _shortcut(unit)
     if done.returncode and not ran_out_of_memory(done):
         error = re.search(r"error.*", done.stderr.decode(errors="replace"))
         raise ShortcutError(error[0][:200] if error else "it did not compile")
-    if not done.returncode and (lost := lost_definition(unit.output, _libraries(settings))):
+    if not done.returncode and (lost := lost_definition(unit.output, _libraries(unit.settings))):
         raise ShortcutError(f"no library defines {lost}")
-    if not companion:
-        note_its_lack(unit.arguments, settings, time.monotonic() - begun)
     sys.stderr.buffer.write(done.stderr)
     return shell_status(done.returncode)
 
@@ -87,7 +79,7 @@ def _unoptimised(unit: Unit, folder: Path) -> Unit:
     if unit.compiler == unit.settings.nvcc:
         flags = ["-Xcompiler", ",".join(flags), "--keep", "--keep-dir", str(folder)]
     folder.mkdir()
-    return unit._replace(arguments=[*rest, *flags, "-o", str(folder / "out.s")])
+    return unit._replace(arguments=[*rest, *flags, "-o", str(folder / "out.s")], alone=True)
 
 
 def _audit(unit: Unit) -> int:
@@ -146,7 +138,7 @@ def main() -> None:
         os.makedirs(settings.folder, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
-            status = _compile(Unit(sys.argv[3], sys.argv[4:], scratch, settings, None))
+            status = _compile(Unit(sys.argv[3], sys.argv[4:], scratch, settings))
     except KeyboardInterrupt:
         status = 130
     sys.stderr.flush()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from extsmith.compile.fast.bodies import Bodies
 from extsmith.compile.fast.classify import CLOSE
 from extsmith.compile.fast.nodes import Node
 
@@ -67,11 +68,17 @@ class _Output:
         return first_marker + _NESTING_FLAG.sub(r"\1", "".join(self._parts)) + "\n"
 
 
-def written(text: str, nodes: list[Node], *, provides_bodies: bool) -> str:
-    output = _Output(text, provides_bodies)
+def _as_system_headers(text: str, folders: tuple[str, ...]) -> str:
+    """Or the compiler would warn of each variable whose users were cut, and each function whose body was."""
+    markers = rf'(\n# \d+ "(?:{"|".join(map(re.escape, folders))})[^\n]*")(?=\n)'
+    return re.sub(markers, r"\1 3", text) if folders else text
+
+
+def written(text: str, nodes: list[Node], library_folders: tuple[str, ...], bodies: Bodies | None) -> str:
+    output = _Output(text, bool(bodies and bodies.are_provided))
     for node in nodes:
         if node.kind <= CLOSE:
             output.copy(node.start, node.end, placed=False)
         elif node.level:
             output.add(node)
-    return output.text()
+    return _as_system_headers(output.text(), library_folders)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from extsmith.compile.fast import preprocessed
 from extsmith.compile.fast.depfile import Headers, headers_in
-from extsmith.compile.fast.preprocessor import Preprocessed, Preprocessor
+from extsmith.compile.fast.preprocessor import Opening, Preprocessed, Preprocessor
 from extsmith.compile.fast.settings import PREPARE_VARIABLE, FastSettings, ShortcutError
 from extsmith.store.files import partial_prefix
 
@@ -41,6 +41,7 @@ class _Listing(NamedTuple):
     stamps: list[tuple[int, int]]
     once: list[str]  # real paths
     sizes: dict[str, int]  # of the preamble's other files
+    digest: str  # of its text
 
 
 def _opening_includes(source: str) -> list[str]:
@@ -130,10 +131,9 @@ def _resume(cpp: Preprocessor, source: str, folder: Path, listing: _Listing) -> 
         return None
     with suppress(OSError):
         os.utime(folder)
-    first_line_end = text.index("\n")
-    return Preprocessed(
-        text[:first_line_end] + opening + text[first_line_end:], headers | listing.headers, b""
-    )
+    start = text.index("\n")
+    place = Opening(listing.digest, start, start + len(opening))
+    return Preprocessed(text[:start] + opening + text[start:], headers | listing.headers, b"", place)
 
 
 def _macros_header(at_start: dict[str, str], at_end: dict[str, str], counter: int) -> str:
@@ -183,10 +183,13 @@ def _record(cpp: Preprocessor, includes: list[str], folder: Path, settings: Fast
         once += [os.path.realpath(name)] if _ONCE.search(content) else []
     _write_stand_ins(folder / "once", once, cpp.searched())
     preprocessed.write(str(folder / "macros.h"), _macros_header(at_start, at_end, int(counter)))
-    preprocessed.write(str(folder / "text.ii"), text[text.index("\n") :])
+    # The same text then comes of every command that differs only in folders that were not used.
+    text = text[text.index("\n") :].replace(text[text.index('"') : text.index("\n")], '"<preamble>"')
+    preprocessed.write(str(folder / "text.ii"), text)
     (folder / "words").write_bytes(b" %s " % b" ".join(words))
+    digest = hashlib.sha1(text.encode("latin-1")).hexdigest()
     sizes = {name: (folder / name).stat().st_size for name in ("macros.h", "text.ii", "words")}
-    (folder / "listing").write_bytes(marshal.dumps((at_start, headers, stamps, once, sizes)))
+    (folder / "listing").write_bytes(marshal.dumps((at_start, headers, stamps, once, sizes, digest)))
     # A file's own opening is still read, and so must add nothing.
     again = cpp.without("-include")
     adds_code = _CODE.search(again.run(opening, *_resuming(folder))[0])

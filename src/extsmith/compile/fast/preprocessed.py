@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import gc
 import os
+from collections.abc import Callable
 
 from extsmith.compile.fast.bodies import Bodies
+from extsmith.compile.fast.lexing import as_in_text
+from extsmith.compile.fast.nodes import Node
 from extsmith.compile.fast.outlines import Outlines
+from extsmith.compile.fast.output import written
 from extsmith.compile.fast.settings import FastSettings
-from extsmith.compile.fast.shake import shake
+from extsmith.compile.fast.shake import reached
 
 
 def read(path: str) -> str:
@@ -21,11 +25,28 @@ def write(path: str, text: str) -> None:
         file.write(text)
 
 
-def shaken(text: str, settings: FastSettings, kind: str, bodies: Bodies | None) -> str:
+def _folders(settings: FastSettings) -> tuple[str, ...]:
+    return tuple(as_in_text(folder) + "/" for folder in settings.library_folders)
+
+
+def declarations(
+    text: str,
+    settings: FastSettings,
+    kind: str,
+    bodies: Bodies | None,
+    whole_files: Callable[[str], bool] | None = None,
+) -> list[Node]:
     """`kind` keeps apart the outlines of texts that have little in common."""
     gc.disable()  # millions of small objects, and no cycles worth finding
     outlines = Outlines(os.path.join(settings.folder, f"outlines-{kind}"))
-    folders = tuple(os.fsencode(folder).decode("latin-1") + "/" for folder in settings.library_folders)
-    result = shake(text, folders, outlines, bodies)
+    nodes = reached(text, _folders(settings), outlines, bodies, whole_files)
     outlines.save()
-    return result
+    return nodes
+
+
+def text_of(nodes: list[Node], text: str, settings: FastSettings, bodies: Bodies | None) -> str:
+    return written(text, nodes, _folders(settings), bodies)
+
+
+def shaken(text: str, settings: FastSettings, kind: str, bodies: Bodies | None) -> str:
+    return text_of(declarations(text, settings, kind, bodies), text, settings, bodies)

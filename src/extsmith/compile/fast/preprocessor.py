@@ -19,10 +19,19 @@ _WITH_A_VALUE = (*_SEARCH_OPTIONS, "-D", "-U", "-include", "-x")
 _DEFINITION = re.compile(r"^#define ([\w$]+).*", re.MULTILINE)
 
 
+class Opening(NamedTuple):
+    """Where a preamble's text stands in a file's."""
+
+    digest: str
+    start: int
+    end: int
+
+
 class Preprocessed(NamedTuple):
     text: str
     headers: Headers
     messages: bytes
+    opening: Opening | None = None
 
 
 class Preprocessor(NamedTuple):

@@ -28,8 +28,11 @@ _HAS_CODE = re.compile(r"\{|=(?!\s*0\s*;)")  # a body or a default argument
 class Reach:
     """`add` each declaration at namespace level, then `run`. The result is in the nodes."""
 
-    def __init__(self, text: str, names: Names, outlines: Outlines, bodies: Bodies | None) -> None:
+    def __init__(
+        self, text: str, names: Names, outlines: Outlines, bodies: Bodies | None, *, with_all_members: bool
+    ) -> None:
         self._text = text
+        self._with_all_members = with_all_members
         self._names = names
         self._outlines = outlines
         self._bodies = bodies
@@ -48,7 +51,7 @@ class Reach:
         self._looked_up: set[tuple[str, Scope]] = set()
         self._called: set[tuple[str, bool]] = set()
 
-    def add(self, node: Node, *, is_users: bool) -> None:
+    def add(self, node: Node, *, is_users: bool, is_wanted: bool) -> None:
         kind = node.kind
         if kind in (kinds.DIRECTIVE, kinds.FIXED):
             node.level = USED
@@ -65,6 +68,8 @@ class Reach:
         else:
             for name in node.names:
                 self._names.declared.setdefault(name, []).append(node)
+            if is_wanted and kind != kinds.UNNEEDED:
+                self._keep(node)
 
     def run(self) -> None:
         for node in self._unnamed:
@@ -222,7 +227,7 @@ class Reach:
                 self._keep(member, DECLARED if is_bare else USED)
 
     def _is_used(self, owner: str, name: str) -> bool:
-        return name in self._used_members or (owner, name) in self._used_within
+        return self._with_all_members or name in self._used_members or (owner, name) in self._used_within
 
     def _use_member(self, name: str) -> None:
         """Of any class, since types are not worked out."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-PREPARE_VARIABLE = "EXTSMITH_PREPARE"
+PREPARE_VARIABLE = "EXTSMITH_PREPARE"  # "all" includes what takes minutes
 MAY_OPTIMISE = "-DEXTSMITH_MAY_OPTIMISE"  # from the JIT, where the user has chosen no level
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from extsmith.compile.fast import classify as kinds
 from extsmith.compile.fast.bodies import Bodies
@@ -63,13 +63,28 @@ def shake(
     text: str, library_folders: tuple[str, ...], outlines: Outlines, bodies: Bodies | None = None
 ) -> str:
     """`text` is preprocessor output with line markers, decoded as Latin-1."""
+    return written(text, reached(text, library_folders, outlines, bodies), library_folders, bodies)
+
+
+def reached(
+    text: str,
+    library_folders: tuple[str, ...],
+    outlines: Outlines,
+    bodies: Bodies | None,
+    whole_files: Callable[[str], bool] | None = None,
+) -> list[Node]:
+    """Every declaration, marked with how much of it is needed.
+
+    With `whole_files`, all that those files declare is needed too, and every member of a class that is.
+    """
     names = Names()
-    reach = Reach(text, names, outlines, bodies)
+    reach = Reach(text, names, outlines, bodies, with_all_members=bool(whole_files))
     nodes: list[Node] = []
     users: list[Node] = []
     blocks = [("", False)]  # the namespace, and whether it is unnamed
     for base, declarations, path in _outlined(text, library_folders, outlines):
         movable_from = bodies.smallest_in(path) if bodies and path and declarations else None
+        is_whole = bool(whole_files and path and whole_files(path))
         for declaration in declarations:
             space, is_private = blocks[-1]
             node = Node(declaration, base, space, None if is_private else movable_from)
@@ -85,12 +100,12 @@ def shake(
                     node.kind == kinds.FUNCTION_OR_OBJECT
                 ):  # a header can define an object only where it is private
                     node.kind = kinds.ALWAYS if is_private else kinds.FUNCTION
-                reach.add(node, is_users=path is None)
+                reach.add(node, is_users=path is None, is_wanted=is_whole)
                 if path is None:
                     users.append(node)
     _refuse_the_unsafe(blanked("\n".join(text[node.start : node.end] for node in users)), names)
     reach.run()
-    return written(text, nodes, provides_bodies=bool(bodies and bodies.are_provided))
+    return nodes
 
 
 def _refuse_the_unsafe(users_code: str, names: Names) -> None:

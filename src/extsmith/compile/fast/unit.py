@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from extsmith.compile.fast.companion import Companion
 from extsmith.compile.fast.settings import FastSettings
 from extsmith.compile.flags import sources_of, take_option
 
@@ -14,7 +13,7 @@ class Unit(NamedTuple):
     arguments: list[str]
     scratch: str
     settings: FastSettings
-    companion: Companion | None
+    alone: bool = False  # with no companion or core, for the audit
 
     @property
     def source(self) -> str:
