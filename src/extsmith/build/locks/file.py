@@ -84,7 +84,7 @@ class Patch:
 
 @dataclass(frozen=True, kw_only=True)
 class Package:
-    name: str
+    name: str = _like(r"[^\x00-\x1f\x7f]+")
     source: Origin
     patches: tuple[Patch, ...] = ()
     tools: Tools | None = None
@@ -149,7 +149,7 @@ def read_lock(path: Path) -> LockFile:
         document = json.loads(content)  # which reads a BOM and UTF-16 too
         if not isinstance(document, dict) or "format" not in document or "extsmith" not in document:
             raise UsageError(f"{path} is not one of extsmith's locks", "Give --lock a new file's name")
-        if document["format"] != LOCK_FORMAT:
+        if _parsed(int, document["format"], "format") != LOCK_FORMAT:
             summary = (
                 f"the lock {path} is in format {document['format']!r}, and this release reads {LOCK_FORMAT}"
             )
