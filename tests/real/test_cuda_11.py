@@ -6,6 +6,10 @@ import pytest
 from support import Target, extension_project, module_source
 from toolkits import ArchiveServer, debian_nvcc, relabel
 
+from extsmith.knowledge.versions import cuda_release
+from extsmith.machine.cuda import probe_toolkit
+from extsmith.machine.discover import Candidate
+
 pytestmark = pytest.mark.real
 
 KERNEL = """
@@ -15,6 +19,20 @@ KERNEL = """
 __global__ void halve(__half* values) {{ values[0] = __float2half(0.5f); }}
 extern "C" int part() {{ return {value}; }}
 """
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return debian_nvcc(tmp_path_factory.mktemp("nvcc"))
+
+
+def test_the_table_agrees_with_the_toolkit(home):
+    toolkit, row = probe_toolkit(Candidate(home / "bin/nvcc", "PATH")), cuda_release((11, 8))
+    assert (toolkit.newest_gcc, toolkit.newest_clang, toolkit.archs) == (
+        row.newest_gcc,
+        row.newest_clang,
+        row.archs,
+    )
 
 
 def fill(server, home):
@@ -53,11 +71,11 @@ def project(folder, value, include=""):
     )
 
 
-def test_nvcc_is_provisioned_with_a_gcc_that_it_accepts_and_then_serves_offline(tmp_path, monkeypatch):
+def test_nvcc_is_provisioned_with_a_gcc_that_it_accepts_and_then_serves_offline(home, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     target = relabel(Target(tmp_path / "target"), cuda="11.7")  # the server has only 11.8
     with closing(ArchiveServer(tmp_path / "served")) as server:
-        fill(server, debian_nvcc(tmp_path))
+        fill(server, home)
 
         def install(source, *options):
             server.requests.clear()
