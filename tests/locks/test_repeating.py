@@ -28,6 +28,7 @@ def edit(lock, change):
     lock.write_text(json.dumps(document))
 
 
+@pytest.mark.real
 def test_the_commit_patches_and_switches_are_repeated(target, tmp_path):
     lock, (spec, commit) = tmp_path / "build.lock", repository(tmp_path / "repository", "40")
     first = target.install("--lock", lock, spec, CXX="g++", SAMPLE_OFFSET=2, SAMPLE_TOKEN="hunter2")

@@ -93,6 +93,7 @@ def test_a_hit_needs_the_same_content_and_not_the_same_place(redis, tmp_path):
     assert f"{tmp_path}/an\\ other\\ $$place/other/inner.h" in listed and "first/main.c" not in listed
 
 
+@pytest.mark.real
 def test_another_environment_folder_and_cache_installs_from_s3(store, tmp_path, sccache_on_path):
     printing = "print(dict(os.environ))"
     with S3(store, tmp_path / "s3") as s3:
@@ -122,7 +123,7 @@ def test_another_environment_folder_and_cache_installs_from_s3(store, tmp_path, 
         ("down", "connection refused"),
         ("password", "it does not accept the password"),
         ("KILL", ""),
-        ("STOP", "it gave no answer in 3 s"),
+        pytest.param("STOP", "it gave no answer in 3 s", marks=pytest.mark.real),
     ],
 )
 def test_a_failing_cache_costs_one_warning(redis, tmp_path, fault, why):
@@ -138,6 +139,7 @@ def test_a_failing_cache_costs_one_warning(redis, tmp_path, fault, why):
     assert "sesame" not in result.stderr
 
 
+@pytest.mark.real
 def test_damaged_entries_are_replaced_and_a_reader_writes_nothing(redis, tmp_path):
     write_files(tmp_path, SOURCES)
     run("build .", tmp_path, **redis.variables)
@@ -149,7 +151,7 @@ def test_damaged_entries_are_replaced_and_a_reader_writes_nothing(redis, tmp_pat
     assert result.stdout.splitlines() == ["1 1", "1 1"] and sorted(redis.ask("keys", "*")) == keys
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [pytest.param(signal.SIGTERM, marks=pytest.mark.real), signal.SIGKILL])
 def test_the_server_ends_with_the_command_and_no_process_shows_the_password(redis, tmp_path, ending):
     command = [sys.executable, "-m", "extsmith", "run", "--cpu-only", "--python", sys.executable, "--"]
     command += ["sh", "-c", "echo $EXTSMITH_TEAM; exec cat"]

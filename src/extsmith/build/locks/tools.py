@@ -224,7 +224,8 @@ def settings_for(tools: Tools, settings: Settings, lock: Path) -> Settings:
     """The locked architectures in the place of this machine's."""
     locked = load_settings({"arch": ",".join(tools.archs) or "native"})
     wanted = "code for " + ", ".join(tools.archs) if tools.archs else "no GPU code"
-    if settings.arch_demanded and (settings.arch, settings.gfx) != (locked.arch, locked.gfx):
+    # --arch says nothing of a package with no GPU code, which may be one of several.
+    if tools.archs and settings.arch_demanded and (settings.arch, settings.gfx) != (locked.arch, locked.gfx):
         raise cannot_repeat(
             lock, f"it builds {wanted}, which is not what --arch asks for", Fix("Leave --arch out")
         )
