@@ -85,8 +85,8 @@ def test_nvcc_is_provisioned_with_a_gcc_that_it_accepts_and_then_serves_offline(
         package = install(project(tmp_path / "a", "CUDART_VERSION"))
         archives = [path.partition("/")[0] for path in server.requests if path.endswith(".xz")]
         assert archives == ["cuda_nvcc", "cuda_cudart", "cuda_cccl"]
-        assert package["gpu_code"] == ["sm_75"] and package["toolchain"]["cuda"]["version"] == "11.8.89"
-        assert int(package["toolchain"]["compiler"]["version"].partition(".")[0]) <= 11
+        assert package["gpu_code"] == ["sm_75"] and package["built_for"]["cuda"] == "11.8.89"
+        assert package["built_for"]["compiler"].startswith("gcc 11.")
         assert target.evaluate("import sample; print(sample.answer())") == "11080"
 
         with_cublas = project(tmp_path / "b", "CUBLAS_VER_MAJOR", "#include <cublas_v2.h>")
