@@ -140,7 +140,8 @@ def _self_test(settings: Settings, *, with_kernel: bool) -> str:
         (project / "setup.py.txt").rename(project / "setup.py")
         builder = Builder(job, work, no_deps=True, config_settings=())
         product = builder.build(builder.planner.plan([parse_spec(str(project))], None))[0].product
-        on_gpu = any(gpu.arch and product.gpu_code.runs_on(gpu.arch) for gpu in job.machine.gpus[:1])
+        first_gpu = [gpu.arch or gpu.gfx for gpu in job.machine.gpus[:1]]
+        on_gpu = any(target and product.gpu_code.runs_on(target) for target in first_gpu)
         log = job.new_log("selftest")
         assert job.machine.python.executable
         command = [
