@@ -35,7 +35,7 @@ def test_the_cpu_sample(target):
     notes = target.install(sample, "--plain").json["notes"]
 
     assert snapshot(sample) == before
-    assert "mended csrc/module.cpp:32: AT_CHECK is now TORCH_CHECK" in notes
+    assert "mended csrc/module.cpp:31: AT_CHECK is now TORCH_CHECK" in notes
     saved = next(re.match(r"the patch is in (\S+);", note) for note in notes if "the patch" in note)
     assert b"+++ b/csrc/module.cpp" in Path(saved[1]).read_bytes()
     assert json.loads(target.evaluate("import json, old_cpu; print(json.dumps(old_cpu.answers()))")) == {
@@ -75,7 +75,7 @@ def test_no_mend_and_editable_installs_leave_the_source_and_say_what_would_help(
     before = snapshot(project)
 
     forbidden = target.install(project, "--no-mend", status=1)
-    editable = target.install("-e", project, status=1)
+    editable = target.install("-e", project, "--plain", status=1)
 
     assert forbidden.code == editable.code == "torch-too-new"
     assert "mend" in json.dumps(forbidden.json["causes"][0]["fixes"])

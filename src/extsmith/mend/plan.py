@@ -29,13 +29,18 @@ def plan_mends(
     target: Target,
     project: Path | None = None,
     undeclared: frozenset[tuple[str, str]] = frozenset(),
+    *,
+    only: frozenset[str] | None = None,
 ) -> Mending:
     """`project` is the folder with the build scripts, where that is below `top`.
 
     `undeclared` holds files, and the names that a compiler has already missed in them.
+    `only` names the C++ files to start from, in place of all the project's.
     """
     draft = Draft(top.resolve())
     files = Files(draft.top, (project or top).resolve())
+    if only is not None:
+        files.cxx = sorted(only)
     if files.forbids_deprecated:
         target = replace(target, deprecated=True)
     _mend_cxx(Tree(draft, files, target), undeclared)

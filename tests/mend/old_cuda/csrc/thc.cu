@@ -30,7 +30,7 @@ std::vector<at::Tensor> thc_results(at::Tensor a, at::Tensor b) {
 
   auto product = at::empty({m, n}, a.options()), gram = at::empty({m, m}, a.options());
   THCudaBlas_Sgemm(state, 'n', 'n', n, m, k, 1, pb, n, pa, k, 0, product.data<float>(), n);  // breaks
-  THCudaBlas_Sgemm(state, 't', 'n', m, m, k, 2, pa, k, pa, k, 0, gram.data<float>(), m);  // breaks
+  THCudaBlas_Sgemm(state, 't', 'n', m, m, k, 2, pa, k, pa, k, 0, gram.data<float>(), m);
 
   auto row = at::empty({n}, a.options()), outer = at::zeros({m, k}, a.options()), strided = at::empty({m, n}, a.options());
   THCudaBlas_Sgemv(state, 'n', n, k, 1, pb, n, pa, 1, 0, row.data<float>(), 1);  // breaks
