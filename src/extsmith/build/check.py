@@ -27,7 +27,7 @@ _SECONDS_FOR_AN_OFFER = 15
 _UNSYNCHRONISED = re.compile(rb"__(shfl(_up|_down|_xor)?|ballot|any|all)\s*\(")
 _MOST_WARNINGS = 5
 _MOST_CAUSES, _MOST_PLACES = 6, 3
-_latest: list[tuple[object, object, Examination]] = []  # the questions below come one after another
+_latest: list[tuple[object, Examination]] = []  # the questions below come one after another
 
 
 def examined(
@@ -45,20 +45,22 @@ def examined(
     premises = premises_for(
         job.machine, job.settings, settings, {**noted.variables, **os.environ, **dict(variables)}, toolchain
     )
+    examination = Examination(
+        spec=source.spec,
+        name=item.name,
+        top=source.top,
+        project=source.project,
+        machine=job.machine,
+        premises=premises,
+        may_mend=not (job.settings.no_mend or source.spec.editable),
+        with_dependencies=not no_deps,
+    )
     # A source whose files have changed is a new object.
-    if not _latest or _latest[0][0] is not source or _latest[0][1] != (premises, no_deps):
-        examination = Examination(
-            spec=source.spec,
-            name=item.name,
-            top=source.top,
-            project=source.project,
-            machine=job.machine,
-            premises=premises,
-            may_mend=not (job.settings.no_mend or source.spec.editable),
-            with_dependencies=not no_deps,
-        )
-        _latest[:] = [(source, (premises, no_deps), examination)]
-    return _latest[0][2]
+    for earlier_source, earlier in _latest:
+        if earlier_source is source and earlier.premises == premises:
+            return earlier.again(with_dependencies=not no_deps)
+    _latest[:] = [(source, examination)]
+    return examination
 
 
 def needs_of(job: Job, item: Item, settings: ConfigSettings, variables: Variables = ()) -> Needs:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from extsmith.judge.source.problems import fitting_releases, problems_of, spans
 from extsmith.mend.environment import fitting_environment
 from extsmith.mend.fit import Fitter, is_suspicion, stray_variables, switching_variables
 from extsmith.mend.fit_history import search_history
+from extsmith.mend.result import Mending
 from extsmith.model.cause import Cause, Fix
 from extsmith.model.environment import Environment
 from extsmith.model.fit import Search
@@ -62,6 +63,14 @@ class Examination:
     def survey(self) -> Survey:
         return self._surveyor.survey(self.premises)
 
+    def again(self, *, with_dependencies: bool) -> Examination:
+        """With the reading that was already done."""
+        if with_dependencies == self.with_dependencies:
+            return self
+        other = replace(self, with_dependencies=with_dependencies)
+        vars(other).update(_scans=self._scans, _surveyor=self._surveyor, survey=self.survey)
+        return other
+
     def _problems(self, surveyor: Surveyor, survey: Survey) -> list[Problem]:
         return problems_of(
             surveyor, survey, self.premises, self.case, with_dependencies=self.with_dependencies
@@ -78,14 +87,37 @@ class Examination:
             return self.as_it_is
         if not self.may_mend and not any(each.standing == "blocking" for each in self.as_it_is):
             return self.as_it_is
-        mending = mendable.planned(self.top, self.project, self.machine, self.premises)
-        left = self.as_it_is
-        if mending.files and left:
-            surveyor = Surveyor(FolderTree(self.top, mending.files), self._surveyor.project, self._scans)
-            left = self._problems(surveyor, surveyor.survey(self.premises))
+        mending = self._planned(self.premises)
+        left = self._left_after(mending.files) if mending.files and self.as_it_is else self.as_it_is
         if not self.may_mend:
             return mendable.with_advice_to_mend(self.as_it_is, left, self.spec, self.project)
         return mendable.accounted(self.as_it_is, left, mending, self.survey, self.case)
+
+    @cached_property
+    def _sample(self) -> frozenset[str] | None:
+        tree = self._surveyor.tree
+        scans = ((path, self._scans.of(tree, path)) for path in sorted(self.survey.files))
+        return mendable.sample(
+            self.survey, self.as_it_is, ((path, each.text) for path, each in scans if each)
+        )
+
+    def _planned(self, premises: Premises) -> Mending:
+        return mendable.planned(self.top, self.project, self.machine, premises, self._sample)
+
+    def _left_after(self, mended: Mapping[str, bytes]) -> list[Problem]:
+        """A problem that is mended in a sample of the units is taken to be mended in all."""
+
+        def problems(tree: FolderTree) -> list[Problem]:
+            surveyor = Surveyor(tree, self._surveyor.project, self._scans)
+            recipe = surveyor.recipe(self.premises)
+            units = tuple(unit for unit in recipe.units if self._sample is None or unit.path in self._sample)
+            return self._problems(surveyor, surveyor.survey(self.premises, replace(recipe, units=units)))
+
+        left = problems(FolderTree(self.top, mended))
+        if self._sample is None:
+            return left
+        sampled = {each.subject for each in problems(FolderTree(self.top))}
+        return [*left, *(each for each in self.as_it_is if each.subject not in sampled)]
 
     @cached_property
     def strays(self) -> list[str]:
@@ -97,9 +129,7 @@ class Examination:
         fitting = fitting_releases(self._surveyor, self.survey, self.premises)
         here = (self.premises.torch.version or ())[:2]
         if here in fitting and self.may_mend and any(mendable.is_for_torch(each) for each in self.problems):
-            fitting = mendable.needing_no_mend(
-                fitting, self.top, self.project, self.machine, self.premises, self.survey
-            )
+            fitting = mendable.needing_no_mend(fitting, self._planned, self.premises, self.survey)
         return spans(fitting)
 
     @cached_property
@@ -188,7 +218,9 @@ class Examination:
             if each.standing == "blocking" and each.cause.code in _ONLY_NEWER_HELPS
         ]
         bounds = [bound for n in too_new if (remedy := problems[n].cause.remedy) for bound in remedy.at_most]
-        if bounds and (older := fitting_environment(bounds, self.torch_range(), self.machine, str(self.spec))):
+        if bounds and (
+            older := fitting_environment(bounds, self.torch_range(), self.machine, str(self.spec))
+        ):
             for n in too_new:
                 advise(
                     n, [*(fix for fix in problems[n].cause.fixes if "or earlier" not in fix.summary), older]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import re
 import shlex
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,11 +32,27 @@ _CODES = {
     r"setuptools|resources": "packaging-tool-problem",
     r"python|numpy": "python-version-unsupported",
 }
+_MOST_FILES_PLANNED = 120
+_UNITS_A_SIGN = 2
+# Of what the rules mend and the index of names cannot show.
+_SIGNS_OF_AGE = (
+    ".type()",
+    ".data<",
+    "IntList",
+    "Variable",
+    "double atomicAdd",
+    "__shfl(",
+    "__shfl_down(",
+    "__shfl_xor(",
+    "__ballot(",
+)
 _ORDER = ("blocking", "handled", "warning")
 _SCRIPTS = (".py", ".cmake", "CMakeLists.txt", ".toml", ".cfg")
 
 
-def planned(top: Path, project: Path, machine: Environment, premises: Premises) -> Mending:
+def planned(
+    top: Path, project: Path, machine: Environment, premises: Premises, only: frozenset[str] | None
+) -> Mending:
     from extsmith.mend.plan import plan_mends  # slow to import, and a source with no problem does without
     from extsmith.mend.target import Target
 
@@ -45,7 +62,26 @@ def planned(top: Path, project: Path, machine: Environment, premises: Premises) 
         cuda=premises.cuda,
         builds_kernels=bool(premises.cuda or premises.rocm),
     )
-    return plan_mends(top, target, project)
+    return plan_mends(top, target, project, only=only)
+
+
+def sample(
+    survey: Survey, problems: list[Problem], texts: Iterable[tuple[str, str]]
+) -> frozenset[str] | None:
+    """The units of a large tree that are worth planning for, since that takes long. None for a small tree."""
+    if len(survey.files) <= _MOST_FILES_PLANNED:
+        return None
+    files = [each.file or "" for problem in problems for each in problem.cause.evidence[:_UNITS_A_SIGN]]
+    signs = dict.fromkeys(_SIGNS_OF_AGE, 0)
+    for path, text in texts:
+        for sign in [sign for sign, seen in signs.items() if seen < _UNITS_A_SIGN and sign in text]:
+            signs[sign] += 1
+            files.append(path)
+    return frozenset(
+        survey.unit_of[file].path if file in survey.unit_of else file
+        for file in files
+        if file in survey.files
+    )
 
 
 def _code(change: Change) -> str:
@@ -148,18 +184,13 @@ def is_for_torch(problem: Problem) -> bool:
 
 
 def needing_no_mend(
-    releases: list[Version],
-    top: Path,
-    project: Path,
-    machine: Environment,
-    premises: Premises,
-    survey: Survey,
+    releases: list[Version], plan: Callable[[Premises], Mending], premises: Premises, survey: Survey
 ) -> list[Version]:
     """The index knows names and not signatures. What a rule mends for one torch it mends for every later one."""
 
     def needs_one(release: Version) -> bool:
         other = replace(premises, torch=replace(premises.torch, version=release))
-        changes = planned(top, project, machine, other).changes
+        changes = plan(other).changes
         return any(_code(each) == "torch-too-new" and each.file in survey.unit_of for each in changes)
 
     return releases[: bisect.bisect_left(releases, True, key=needs_one)]

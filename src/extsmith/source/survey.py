@@ -12,6 +12,7 @@ from extsmith.source.cxx.walk import Scans, Walk
 from extsmith.source.recipes import read_recipe
 from extsmith.source.tree import Tree, is_outside, joined
 
+_MANY_FILES = 200
 _ENTRY = re.compile(r"^[ \t]*(path|url)[ \t]*=[ \t]*\"?(.*?)\"?[ \t]*$", re.MULTILINE)
 
 
@@ -55,7 +56,9 @@ class Surveyor:
             if not self.tree.kind(unit.path)
             and not any(f"{unit.path}/".startswith(f"{each}/") for each in recipe.written)
         )
-        walk = Walk(self.tree, premises, self._scans, present)
+        # Further readings of a large tree serve only to find its range, which stops no build.
+        roughly = any(len(earlier.files) > _MANY_FILES for _, earlier in self._earlier)
+        walk = Walk(self.tree, premises, self._scans, present, roughly=roughly)
         uses = Uses(walk, recipe)
         survey = Survey(
             recipe=recipe,

@@ -91,12 +91,18 @@ def _of_torch(hearing: Hearing, use: Use) -> Problem | None:
         and "hip" not in use.name.lower()
     ):
         code = "torch-too-new" if use.name.startswith("TH") else "torch-too-old"
-        summary = f"no release of torch since 1.0 has {use.name}"
+        summary = f"{use.name} is not in {premises.torch}, nor in any release that extsmith knows"
+        recipe = hearing.survey.recipe
+        is_open = (
+            recipe.writes_more
+            or bool(hearing.survey.empty_submodules)
+            or any(unit.more_dirs for unit in recipe.units)
+        )
         return hearing.problem(
             use.name,
-            Finding(code, summary, "low"),
+            Finding(code, summary),
             use.places,
-            sure=use.sure and has_header is False and code == "torch-too-new",
+            sure=use.sure and has_header is False and not is_open,
         )
     return None
 

@@ -16,8 +16,10 @@ from extsmith.model.survey import Library, Mention, Place, Recipe, Use
 from extsmith.source.cxx.scan import Item
 from extsmith.source.cxx.surroundings import is_of_the_system, library_of
 from extsmith.source.cxx.walk import MAYBE, SURE, UNLIKELY, Walk
+from extsmith.source.setup.disk import SOURCE_SUFFIXES
 
 _MOST_PLACES = 40
+_FILES_FOR_A_GLANCE = 40  # at a name that this torch has, and so bears only on the range
 _MOST_TEXT = 160
 _LOOK_BACK = 60_000  # characters
 _NOT_TYPES = (
@@ -130,12 +132,13 @@ class Uses:
         for name in sorted(self._sites):
             owner = ("cuda", name) if rocm and hip.without_hip_form("name", name) else dated(name)
             sites = [site for site in self._sites[name] if site.level > UNLIKELY] if owner else []
-            if not owner or not sites or self._is_own(name):
+            is_lacking = bool(owner and self._is_lacking(*owner))
+            if not owner or not sites or self._is_own(name, None if is_lacking else _FILES_FOR_A_GLANCE):
                 continue
             found = self._occurrences(
                 name,
                 sorted(sites, key=lambda site: (-site.level, site.path)),
-                all_of_them=self._is_lacking(*owner),
+                all_of_them=is_lacking,
             )
             if found:
                 places = tuple(self._place(path, line) for _, path, line in found)
@@ -233,7 +236,7 @@ class Uses:
         if self.walk.blind and not re.match(r"AT_|TORCH_|C10_|THC|\.|cu(da|blas|sparse|solver)[A-Z]", name):
             return False
         # A call in a template is looked up only if the template is instantiated.
-        is_call = text[position + len(name) :][:40].lstrip().startswith(("(", "<"))
+        is_call = text[position + len(name) : position + len(name) + 40].lstrip().startswith(("(", "<"))
         template = re.search(r"\btemplate\s*<[^{};]*?(\w+)\s*\([^{};]*$", heading) if is_call else None
         return not template or self._is_called(template[1])
 
@@ -255,7 +258,7 @@ class Uses:
                 found.setdefault(namespace, []).append(path)
         return found
 
-    def _is_own(self, name: str) -> bool:
+    def _is_own(self, name: str, most_files: int | None) -> bool:
         parts = name.removeprefix(".").split("::")
         if any(
             part in self._flag_macros or any(s.level for s in self._macros.get(part, ())) for part in parts
@@ -265,7 +268,8 @@ class Uses:
             paths = (
                 dict.fromkeys(site.path for site in self._sites[name]) if name[0] != "." else self.walk.scans
             )
-            return any(_declares(self._text(path), parts[0]) for path in paths)
+            headers_first = sorted(paths, key=lambda path: path.endswith(SOURCE_SUFFIXES))
+            return any(_declares(self._text(path), parts[0]) for path in headers_first[:most_files])
         # torch's namespaces show each other's names.
         family = ("at", "c10", "torch") if parts[0] in ("at", "c10", "torch") else parts[:1]
         for path in {path for namespace in family for path in self._opening_namespaces.get(namespace, ())}:
@@ -294,8 +298,10 @@ def _positions(name: str, text: str, item: Item) -> Iterator[int]:
 def _declares(text: str, name: str) -> bool:
     for position in _positions(name, text, Item("code", 0, 1, len(text))):
         before = text[max(0, position - 200) : position].replace("\\\n", " ").rstrip()
-        after = text[position + len(name) :][:40].lstrip()
-        last = re.search(r"(\w+)[\s*&]*$|>[\s*&]*$", before)
+        if before.endswith((";", "(", "=", ")")) or (before.endswith(("{", ",")) and "enum" not in before):
+            continue
+        after = text[position + len(name) : position + len(name) + 40].lstrip()
+        last = re.search(r"\b(\w+)$|>$", before.rstrip(" \t\n*&")[-40:])
         statement = re.split(r"[;}]", before)[-1]
         line = text[text.rfind("\n", 0, position) + 1 : position].lstrip()
         if line.startswith("#") or (before.endswith("::") and not re.search(r"\busing\s+[\w:]+$", before)):

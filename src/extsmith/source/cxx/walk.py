@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,7 +72,11 @@ class _State:
 
 
 class Walk:
-    def __init__(self, tree: Tree, premises: Premises, scans: Scans, units: Iterable[Unit]) -> None:
+    def __init__(
+        self, tree: Tree, premises: Premises, scans: Scans, units: Iterable[Unit], *, roughly: bool = False
+    ) -> None:
+        """`roughly` enters each header only once, with whatever macros the first unit to include it has."""
+        self._roughly = roughly
         self.tree = tree
         self.surroundings = Surroundings(premises)
         self.scans: dict[str, Scan | None] = {}
@@ -102,12 +107,13 @@ class Walk:
         self._unit, self._state = unit, _State(macros, frozenset(traits))
         flags = (self._state.traits, unit.macros, unit.include_dirs, unit.more_dirs)
         # Where nothing would be certain anyway, or time is short, each header is entered once for all units.
-        self._shares = not unit.sure or self._steps > _MOST_STEPS
+        sure = unit.sure and self._steps <= _MOST_STEPS
+        self._shares = self._roughly or not sure
         if self._shares:
             self._state = self._shared.setdefault(flags, self._state)
         # Units that open alike, as generated instantiations do, share the work on their headers.
         self._opening: Hashable = flags
-        self._enter(unit.path, MAYBE if self._shares else SURE, ())
+        self._enter(unit.path, SURE if sure else MAYBE, ())
 
     def _enter(self, path: str, outer: int, above: tuple[str, ...]) -> None:
         if path not in self.scans:
@@ -156,7 +162,7 @@ class Walk:
 
     def _branches(self, item: Item, path: str) -> tuple[int, int]:
         terms = expand(item.subject, self._state.macros)
-        if "__has_include" in item.subject or len(terms) > 1:
+        if _has_include(terms):
             terms = tuple(self._in_tree(term, path) for term in terms)
         key = (terms, self._state.traits)
         return self._verdicts.get(key) or self._verdicts.setdefault(key, _verdict(self.surroundings, *key))
@@ -238,6 +244,11 @@ class Walk:
         alike = [path for path in self.tree.named(posixpath.basename(header)) if f"/{path}".endswith(tail)]
         nearest = max(alike, key=lambda path: len(posixpath.commonprefix([path, beside or ""])), default=None)
         return nearest, False
+
+
+@lru_cache(maxsize=8192)
+def _has_include(terms: tuple[Term, ...]) -> bool:
+    return any(isinstance(term, Question) and term.kind == "header" for term in terms)
 
 
 def _verdict(surroundings: Surroundings, terms: tuple[Term, ...], traits: frozenset[str]) -> tuple[int, int]:
