@@ -46,6 +46,13 @@ def test_what_install_mends_does_not_block(project, check):
     assert check(folder, "--no-mend", torch="2.11").status == 1
 
 
+def test_mends_are_planned_for_a_sample_of_a_large_tree(project, check):
+    files = {f"src/k{number}.cpp": OLD_CODE for number in range(130)}
+    answer = check(project({**files, "src/z.cu": "int x = cusparseScsrgemm();"}), torch="2.11")
+    assert [cause["summary"].split()[0] for cause in answer.blocking] == ["cusparseScsrgemm"]
+    assert [cause["summary"].split()[0] for cause in answer.handled] == ["AT_CHECK", "dispatch"]
+
+
 def test_a_changed_signature_ends_the_range(project, check):
     folder = project({"src/a.cpp": OLD_CODE.replace("AT_CHECK", "TORCH_CHECK")})
     (span,) = check(folder, torch="2.11").json["torch_range"]

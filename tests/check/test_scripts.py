@@ -34,6 +34,11 @@ CASES = {
     "glob": ("sources = glob.glob(os.path.join(os.path.dirname(__file__), 'src', '*.cpp'))", "blocking"),
     "pathlib": ("sources = [str(p) for p in Path(__file__).resolve().parent.rglob('*.cpp')]", "blocking"),
     "walk": ("sources = [f'{d}/{n}' for d, _, names in os.walk('src') for n in names]", "blocking"),
+    "pruned walk": (
+        "for d, below, names in os.walk('.'):\n  below[:] = []\n  sources += [f'{d}/{n}' for n in names]",
+        "clean",
+    ),
+    "whole walk": ("for d, _, names in os.walk('./'):\n  sources += [f'{d}/{n}' for n in names]", "blocking"),
     "filtered": (
         "sources = [s for s in glob.glob('src/**/*.cpp', recursive=True) if 'old' not in s]",
         "clean",
@@ -163,6 +168,11 @@ def test_a_script_that_refuses_a_torch_bounds_the_range(scripted, check):
 def test_a_cuda_extension_needs_a_cuda_torch(project, check):
     answer = check(project({"src/a.cu": ""}), torch="2.4.1+cpu")
     assert [cause["code"] for cause in answer.blocking] == ["torch-without-gpu-support"]
+
+
+def test_a_script_may_turn_to_the_cpu(scripted, check):
+    folder = scripted("try: CUDAExtension('gpu', [])\nexcept OSError: pass")
+    assert check(folder, torch="2.4.1+cpu").standing == "clean"
 
 
 def test_an_empty_submodule_is_handled_and_only_if_needed(scripted, check):

@@ -285,3 +285,6 @@ def test_the_installed_torch_is_asked_for_its_headers(project, check, target):
     )
     assert check(folder, "--python", target.folder, "--no-mend", torch=None).standing == "clean"
     assert check(folder, "--no-mend").standing == "warnings"
+    (folder / "src/a.cpp").write_text("#include <ATen/NoSuch.h>\n")
+    assert check(folder, "--python", target.folder, torch=None).blocking[0]["code"] == "torch-too-old"
+    assert check(folder).standing == "warnings"

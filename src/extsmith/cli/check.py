@@ -1,3 +1,4 @@
+import gc
 from argparse import ArgumentParser, Namespace
 
 from extsmith.cli.options import add_output_options
@@ -42,6 +43,7 @@ def run(arguments: Namespace) -> int:
     from extsmith.report.check import show_verdict
     from extsmith.store.settings import load_settings
 
+    gc.set_threshold(50_000)  # reading makes many small objects, and few of them garbage
     given = vars(arguments)
     settings = load_settings({**given, "torch": None, "cuda": None})
     spec = parse_spec(arguments.spec)

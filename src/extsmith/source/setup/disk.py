@@ -31,6 +31,20 @@ SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
 _DEEPEST = 30
 
 
+class Walked(list[Any]):
+    """What os.walk gives. A loop over it may strike folders out, which are then not entered."""
+
+    def rows(self) -> Iterator[Any]:
+        entered: dict[str, tuple[list[Any], bool]] = {}
+        for row in self:
+            parent, name = posixpath.split(row[0])
+            folders, sure = entered.get(parent, ([], True)) if entered else ([name], True)
+            if name in folders or not is_known(folders):
+                sure = sure and name in folders
+                entered[row[0].rstrip("/")] = (row[1], sure)
+                yield row if sure else Maybe(row)
+
+
 class Disk:
     def __init__(self, tree: Tree, project: str, course: Course) -> None:
         self.tree = tree
@@ -109,7 +123,7 @@ class Disk:
         inside = self.inside(top)
         if inside is None:
             return UNKNOWN
-        found = []
+        found = Walked()
         for below in self._folders(inside, "", hidden=True):
             names = self.tree.names(joined(inside, below))
             folders = [name for name in names if self.tree.kind(joined(inside, below, name)) == "folder"]

@@ -12,7 +12,7 @@ from typing import Any
 
 from extsmith.source.setup import operations
 from extsmith.source.setup.course import Stretch
-from extsmith.source.setup.disk import TOP
+from extsmith.source.setup.disk import TOP, Walked
 from extsmith.source.setup.expressions import Expressions
 from extsmith.source.setup.values import (
     UNKNOWN,
@@ -235,7 +235,8 @@ class Interpreter(Expressions):
         def binding(item: Any) -> Callable[[], None]:
             return lambda: self.assign(node.target, item.value if isinstance(item, Maybe) else item, scope)
 
-        items = items_of(self.value(node.iter, scope))
+        given = self.value(node.iter, scope)
+        items = given.rows() if isinstance(given, Walked) else items_of(given)
         self._loop(node, scope, ((binding(item), not isinstance(item, Maybe)) for item in items))
 
     def _run_while(self, node: ast.While, scope: Scope) -> None:

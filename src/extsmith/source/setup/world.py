@@ -217,7 +217,12 @@ class World:
         is_harmless = "." not in name or first in sys.stdlib_module_names or first in _WRITES_NOTHING
         spelt = ast.unparse(self.course.call.func) if self.course.call and not name else ""
         writes = re.search(r"\.(write_text|write_bytes|extract(all)?|exec_module|dump|copy_\w+)$", spelt)
-        if not is_harmless or name.startswith(_MAY_WRITE) or writes:
+        if (
+            not is_harmless
+            or name.startswith(_MAY_WRITE)
+            or writes
+            or {"write_to", "version_file"} & set(named)
+        ):
             self.disk.writes_more = True
         if spelt.endswith(".spawn"):
             self._run(*arguments[:1])
@@ -448,6 +453,8 @@ class World:
     def _of_packaging(self) -> dict[str, Any]:
         def extension(kind: str) -> Native:
             def make(name: Any = UNKNOWN, sources: Any = UNKNOWN, *more: Any, **named: Any) -> Instance:
+                if kind == "CUDAExtension" and not self.premises.cuda:
+                    self.course.risk()  # torch raises without a toolkit, and some scripts then turn to the CPU
                 lists = {key: [Maybe(UNKNOWN)] if "**" in named else [] for key in _EXTENSION_LISTS}
                 given = dict(zip(_EXTENSION_LISTS, more[:3], strict=False)) | {
                     k: v for k, v in named.items() if v is not None
