@@ -126,3 +126,5 @@ def test_the_newest_release_that_fits(project, check, tmp_path):
 
     assert found("demo") == found("demo==1.0") == ("1.1", "1.2")
     assert found("demo<1.1") == ("0.9", "1.0")
+    offline = check("demo>=1.2", "--no-index", "--offline", "-f", shelf, torch="1.7.1")
+    assert offline.blocking[0]["code"] == "torch-too-old" and offline.json["fit"]["revisions_read"] == 2

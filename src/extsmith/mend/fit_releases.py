@@ -11,9 +11,9 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from extsmith.mend.fit import Fitter
+from extsmith.mend.fit import Fitter, Reading
 from extsmith.model.cause import Cause
-from extsmith.model.errors import UsageError
+from extsmith.model.errors import ExtsmithError, UsageError
 from extsmith.model.fit import Fit, Revision, Search
 from extsmith.model.spec import Spec
 from extsmith.obtain.archives import unpack
@@ -54,29 +54,34 @@ def search_releases(
     seconds: float = float("inf"),
 ) -> Search:
     deadline, read = time.monotonic() + seconds, 0
-    following: tuple[Revision, tuple[Cause, ...]] | None = None
-    for version, address in _archives(obtainer, spec, not_before):
-        if time.monotonic() > deadline:
-            return Search(None, read, f"only the newest {read} were read; `install --fit` reads them all")
-        read += 1
-        folder = scratch / f"release-{read}"  # its own name, by which the scans tell files apart
-        try:
-            reading = fitter.read(FolderTree(unpack(obtainer.index.download(address), folder)), in_full=True)
-        except UsageError:
-            continue
-        finally:
-            remove(folder)
-        revision = Revision("release", version)
-        if not reading.causes:
-            broken_by, causes = following or (None, ())
-            return Search(
-                Fit(
+    following: tuple[Revision | None, tuple[Cause, ...]] = (None, ())
+    try:
+        for version, address in _archives(obtainer, spec, not_before):
+            if time.monotonic() > deadline:
+                return Search(None, read, f"only the newest {read} were read; `install --fit` reads them all")
+            # A folder of its own, since the scans tell files apart by their paths.
+            reading = _read(obtainer.index.download(address), fitter, scratch / f"release-{read}")
+            revision, read = Revision("release", version), read + 1
+            if reading and not reading.causes:
+                fit = Fit(
                     found=revision,
                     config_settings=reading.config_settings,
-                    broken_by=broken_by,
-                    causes=causes,
-                ),
-                read,
-            )
-        following = (revision, reading.causes)
-    return Search(None, read, "only those on this machine were read" if obtainer.pip.offline else None)
+                    broken_by=following[0],
+                    causes=following[1],
+                )
+                return Search(fit, read)
+            following = (revision, reading.causes) if reading else following
+    except ExtsmithError as error:  # which must not take the place of the source's own problem
+        return Search(
+            None, read, "only those on this machine were read" if obtainer.pip.offline else str(error)
+        )
+    return Search(None, read)
+
+
+def _read(archive: Path, fitter: Fitter, folder: Path) -> Reading | None:
+    try:
+        return fitter.read(FolderTree(unpack(archive, folder)), in_full=True)
+    except UsageError:
+        return None  # a damaged archive
+    finally:
+        remove(folder)
