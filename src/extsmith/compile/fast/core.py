@@ -39,7 +39,7 @@ from extsmith.store.files import partial_prefix, read_json, write_json
 
 _COMMONLY_USED = re.compile(
     r"/ATen/(ops/(?!.*_(ops|native|meta)\.h)|[A-Z]\w+\.h|core/Tensor)|/c10/(util|core)/|/headeronly/|/pybind11/"
-    r"|/torch/(types|library|cuda|utils|fft|linalg|special)\.h|/variable_factories\.h"
+    r"|/torch/(types|library|cuda|utils|fft|linalg|special)\.h|/variable_factories\.h|/torch/nn/functional/"
 )
 _WRAPPERS = re.compile(r"/ATen/(ops/|core/TensorBody)")  # thousands of one-liners, which instantiate nothing
 _COMPILES_BEFORE_PREPARING = 50  # which together would have saved about what it costs
