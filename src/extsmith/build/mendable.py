@@ -71,7 +71,10 @@ def sample(
     """The units of a large tree that are worth planning for, since that takes long. None for a small tree."""
     if len(survey.files) <= _MOST_FILES_PLANNED:
         return None
-    files = [each.file or "" for problem in problems for each in problem.cause.evidence[:_UNITS_A_SIGN]]
+    aged = (
+        each.cause for each in problems if each.standing == "blocking" or each.cause.code.endswith("too-new")
+    )
+    files = [each.file or "" for cause in aged for each in cause.evidence[:_UNITS_A_SIGN]]
     signs = dict.fromkeys(_SIGNS_OF_AGE, 0)
     for path, text in texts:
         for sign in [sign for sign, seen in signs.items() if seen < _UNITS_A_SIGN and sign in text]:
