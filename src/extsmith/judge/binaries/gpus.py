@@ -56,7 +56,7 @@ def _is_fast_path(binary: Binary, target: Target) -> bool:
 
 def _newer_driver(cuda: Version) -> Fix:
     release = next((each for each in versions.cuda_releases() if each.version >= cuda), None)
-    return Fix(f"have NVIDIA's driver upgraded to {release.driver[0] if release else 'the newest'} or later")
+    return Fix("have NVIDIA's driver upgraded" + (f" to {release.driver[0]} or later" if release else ""))
 
 
 def _for_target(advice: Advice, binaries: Sequence[Binary], target: Target, rebuild: Fix) -> Iterator[Cause]:

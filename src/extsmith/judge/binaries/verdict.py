@@ -174,6 +174,6 @@ def judge(
         causes=(*stoppers, *blocking),
         doubts=tuple(_doubts(advice, used, machine.torch)) if machine.torch and not stoppers else (),
         warnings=tuple(warnings),
-        notes=() if stoppers else tuple(_notes(advice, used, targets)),
+        notes=() if stoppers or blocking else tuple(_notes(advice, used, targets)),
         unused=tuple(each.name for each in unused),
     )
