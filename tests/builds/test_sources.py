@@ -45,7 +45,10 @@ def checkout_with_table(tmp_path, before=""):
 def test_a_checkout_is_completed_and_built_and_left_as_it_was(target, tmp_path):
     meddling = 'os.system("git submodule update --init && git gc -q && git tag built && echo > made.txt")'
     checkout = checkout_with_table(tmp_path, meddling)
-    write_files(checkout, {"sample/__init__.py": "import torch, torch_scatter.utils, no_such_module\n"})
+    write_files(
+        checkout,
+        {"sample/__init__.py": "import torch, torch_scatter.utils, no_such_module\nfrom ._C import *\n"},
+    )
     before = everything_in(checkout)
 
     result = target.install(checkout, "-C", "--build-option=--cpp_ext")
@@ -64,6 +67,7 @@ def too_new(value):
     return module_source("_C", value, f'#include "table.h"\n{guard}')
 
 
+@pytest.mark.real
 def test_a_source_too_new_is_stopped_unbuilt_and_fit_builds_the_last_commit_that_fits(target, tmp_path):
     checkout = checkout_with_table(tmp_path, f"open({str(tmp_path / 'ran')!r}, 'w')")
     fitting = git(checkout, "rev-parse", "HEAD")
