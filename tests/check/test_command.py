@@ -53,6 +53,14 @@ def test_mends_are_planned_for_a_sample_of_a_large_tree(project, check):
     assert [cause["summary"].split()[0] for cause in answer.handled] == ["AT_CHECK", "dispatch"]
 
 
+def test_what_mending_leaves_blocks_only_where_it_is_compiled(project, check):
+    kernel = "__device__ int f(int x) { if (x) x = __shfl_down(x, 1); return x; }\n"
+    setup = (project({}) / "setup.py").read_text() + "if torch.version.hip: flags = ['-DWITH_HIP']\n"
+    guarded = {"setup.py": f"import torch\n{setup}", "src/a.cu": f"#ifdef WITH_HIP\n{kernel}#endif\n"}
+    assert check(project(guarded), torch="2.11").standing == "clean"
+    assert check(project({"src/a.cu": f"#include <cuda.h>\n{kernel}"}), torch="2.11").standing == "blocking"
+
+
 def test_a_changed_signature_ends_the_range(project, check):
     folder = project({"src/a.cpp": OLD_CODE.replace("AT_CHECK", "TORCH_CHECK")})
     (span,) = check(folder, torch="2.11").json["torch_range"]

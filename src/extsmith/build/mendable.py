@@ -95,14 +95,15 @@ def _code(change: Change) -> str:
     )
 
 
-def _is_built(file: str, survey: Survey) -> bool:
-    return file in survey.files or file.endswith(_SCRIPTS)
+def _is_built(place: Change | Leftover, survey: Survey) -> bool | None:
+    """Mending looks at every branch that the build scripts might choose, and the survey knows which they do."""
+    return place.file.endswith(_SCRIPTS) or survey.compiles(place.file, place.line)
 
 
 def _of_changes(changes: list[Change], survey: Survey) -> Problem:
     first = changes[0]
     evidence = tuple(Evidence("", change.line, change.file) for change in changes)
-    sure = any(change.file in survey.unit_of or change.file.endswith(_SCRIPTS) for change in changes)
+    sure = any(_is_built(change, survey) for change in changes)
     cause = Cause(_code(first), first.summary, "high" if sure else "medium", evidence, (_MENDS,))
     return Problem(f"mend {first.name}", "handled" if sure else "warning", cause)
 
@@ -113,7 +114,7 @@ def _of_leftovers(leftovers: list[Leftover], survey: Survey, case: Case) -> Prob
         where = (Evidence("", first.line, first.file),)
         fix = Fix(f"`extsmith install` builds it with {first.requirement}")
         return Problem(first.name, "handled", Cause(first.code, first.summary, "high", where, (fix,)))
-    sure = any(each.blocking and each.file in survey.unit_of for each in leftovers)
+    sure = any(each.blocking and survey.compiles(each.file, each.line) for each in leftovers)
     fixes: tuple[Fix, ...] = (Fix(first.advice),) if first.advice else ()
     fixes += fixes_for(Finding(first.code, first.summary, at_most=dict(first.at_most)), None, case)
     evidence = tuple(Evidence("", each.line, each.file) for each in leftovers)
@@ -148,12 +149,12 @@ def accounted(
         if (
             change.name not in subjects
             and (change.file, change.line) not in told
-            and _is_built(change.file, survey)
+            and _is_built(change, survey) is not False
         ):
             changes.setdefault(change.name, []).append(change)
     leftovers: dict[str, list[Leftover]] = {}
     for leftover in mending.remaining:
-        if leftover.name not in subjects and _is_built(leftover.file, survey):
+        if leftover.name not in subjects and _is_built(leftover, survey) is not False:
             leftovers.setdefault(leftover.name, []).append(leftover)
     problems += [_of_changes(each, survey) for each in changes.values()]
     problems += [_of_leftovers(each, survey, case) for each in leftovers.values()]
@@ -194,6 +195,8 @@ def needing_no_mend(
     def needs_one(release: Version) -> bool:
         other = replace(premises, torch=replace(premises.torch, version=release))
         changes = plan(other).changes
-        return any(_code(each) == "torch-too-new" and each.file in survey.unit_of for each in changes)
+        return any(
+            _code(each) == "torch-too-new" and survey.compiles(each.file, each.line) for each in changes
+        )
 
     return releases[: bisect.bisect_left(releases, True, key=needs_one)]

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -120,3 +120,8 @@ class Survey:
     files: frozenset[str] = frozenset()  # the sources and headers that were read
     unit_of: Mapping[str, Unit] = field(default_factory=dict)  # for each that is surely compiled
     unread: tuple[str, ...] = ()  # over the size limit
+    # For each file, the lines from which it is surely compiled (True), perhaps (None), or not (False).
+    stretches: Mapping[str, Sequence[tuple[int, bool | None]]] = field(default_factory=dict)
+
+    def compiles(self, file: str, line: int) -> bool | None:
+        return next((sure for start, sure in reversed(self.stretches.get(file, ())) if start <= line), False)

@@ -68,6 +68,7 @@ class Surveyor:
             empty_submodules=tuple(empty_submodules(self.tree)),
             files=frozenset(walk.scans),
             unit_of=walk.unit_of,
+            stretches=walk.stretches(),
             unread=tuple(path for path, file in walk.scans.items() if not file),
         )
         self._earlier.append((walk, survey))

@@ -99,6 +99,16 @@ class Walk:
         other = Surroundings(premises)
         return all(_verdict(other, *key) == verdict for key, verdict in self._verdicts.items())
 
+    def stretches(self) -> dict[str, list[tuple[int, bool | None]]]:
+        meaning = {DEAD: False, UNLIKELY: False, MAYBE: None, SURE: True}
+        return {
+            path: [
+                (item.line, meaning[level]) for item, level in zip(file.items, self.levels[path], strict=True)
+            ]
+            for path, file in self.scans.items()
+            if file
+        }
+
     def _follow(self, unit: Unit) -> None:
         traits = {GPU} if unit.path.endswith((".cu", ".hip")) else set()
         traits |= set() if unit.path.endswith(".c") else {CXX}
