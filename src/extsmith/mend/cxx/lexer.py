@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 _SPLICE = r"\\[ \t]*(?:\r\n|\r|\n)"
@@ -80,23 +82,39 @@ class Stream:
         self.macro = macro
         self.parameters = parameters
         self.texts = [token.text for token in row]
-        self.partner: dict[int, int] = {}  # of each bracket, both ways
-        self.parent: list[int] = []  # the bracket that is open at each token, or -1
-        self._pair_brackets()
 
-    def _pair_brackets(self) -> None:
+    @cached_property
+    def _brackets(self) -> tuple[dict[int, int], list[int]]:
         """Both sides of an #if may open one, so a closer skips what it does not match."""
-        opened: list[int] = []
-        for at, text in enumerate(self.texts):
+        partner: dict[int, int] = {}
+        parent, opened, texts = [], [-1], self.texts
+        for at, text in enumerate(texts):
             if text in CLOSERS:
-                depths = range(len(opened) - 1, max(-1, len(opened) - 9), -1)
-                depth = next((d for d in depths if self.texts[opened[d]] == _CLOSERS[text]), None)
-                if depth is not None:
-                    self.partner[at], self.partner[opened[depth]] = opened[depth], at
-                    del opened[depth:]
-            self.parent.append(opened[-1] if opened else -1)
+                for depth in range(len(opened) - 1, max(0, len(opened) - 9), -1):
+                    if texts[opened[depth]] == _CLOSERS[text]:
+                        partner[at], partner[opened[depth]] = opened[depth], at
+                        del opened[depth:]
+                        break
+            parent.append(opened[-1])
             if text in OPENERS:
                 opened.append(at)
+        return partner, parent
+
+    @property
+    def partner(self) -> dict[int, int]:
+        """Of each bracket, both ways."""
+        return self._brackets[0]
+
+    @property
+    def parent(self) -> list[int]:
+        """The bracket that is open at each token, or -1."""
+        return self._brackets[1]
+
+    def places(self, word: str) -> Iterator[int]:
+        at = -1
+        with suppress(ValueError):
+            while True:
+                yield (at := self.texts.index(word, at + 1))
 
     def __len__(self) -> int:
         return len(self.texts)

@@ -37,6 +37,7 @@ class Tree:
         )
         self.vendored_in_use: set[str] = set()  # namespaces whose old names are still there
         self._units: dict[str, Unit | None] = {}
+        self._defined: dict[tuple[Unit, str], bool] = {}
         self._closures: dict[str, list[Unit]] = {}
         self._visible: dict[str, list[Unit]] = {}
         self._included: dict[str, list[tuple[Include, Unit | None]]] = {}
@@ -148,8 +149,12 @@ class Tree:
         """Whether the name is the project's own wherever this file is compiled."""
         if name in self.files.macros:
             return True
-        together = [self.closure(root) for root in self.roots_of(unit) or [unit]]
-        return all(any(other.declares(name) for other in closure) for closure in together)
+        if (unit, name) not in self._defined:
+            together = (self.closure(root) for root in self.roots_of(unit) or [unit])
+            self._defined[unit, name] = all(
+                any(other.declares(name) for other in closure) for closure in together
+            )
+        return self._defined[unit, name]
 
     def outside_headers(self, units: Iterable[Unit]) -> set[str]:
         return {include.path for unit in units for include, own in self.included_by(unit) if not own}

@@ -78,6 +78,7 @@ class Unit:
         self.directives = list(directives(self.text))
         self._ends = [directive.end for directive in self.directives]
         self._macros = macros
+        self._declared: dict[str, bool] = {}
         self._passes = (HOST, *archs)
 
     @cached_property
@@ -209,24 +210,32 @@ class Unit:
     def uses(self, names: Callable[[str], object] | frozenset[str]) -> Iterator[tuple[Stream, int]]:
         """Each place where one of the names stands in code that is ours to mend."""
         wanted = self.words & names if isinstance(names, frozenset) else set(filter(names, self.words))
+        wanted = {word for word in wanted if self._stands_in_our_code(word)}
         for stream in (self.code, *self.macro_bodies) if wanted else ():
-            for at, text in enumerate(stream.texts):
-                if (
-                    text in wanted
-                    and text not in stream.parameters
-                    and self.passes_at(stream.tokens[at].start)
-                ):
+            for at in sorted(at for word in wanted - set(stream.parameters) for at in stream.places(word)):
+                if self.passes_at(stream.tokens[at].start):
                     yield stream, at
+
+    def _stands_in_our_code(self, word: str) -> bool:
+        """A quick look, to spare the tokens of a file that has it only in dead branches and line comments."""
+        for found in re.finditer(rf"{word}\b", self.text):
+            line = self.text[self.text.rfind("\n", 0, found.start()) + 1 : found.start()]
+            if self.passes_at(found.start()) and (
+                not line.lstrip().startswith("//") or "\r" in line or "*/" in line
+            ):
+                return True
+        return False
 
     def declares(self, name: str) -> bool:
         """Whether the file gives the name a meaning of its own: a macro, a type or a function."""
-        return name in self.words and name in self._declared
-
-    @cached_property
-    def _declared(self) -> frozenset[str]:
-        code = self.code
-        names = (text for at, text in enumerate(code.texts) if is_name(text) and is_declaration(code, at))
-        return frozenset((*names, *(definition.name for definition in self.definitions)))
+        if name not in self.words:
+            return False
+        if name not in self._declared:
+            is_macro = any(definition.name == name for definition in self.definitions)
+            self._declared[name] = is_macro or any(
+                is_declaration(self.code, at) for at in self.code.places(name)
+            )
+        return self._declared[name]
 
 
 def is_declaration(code: Stream, at: int) -> bool:

@@ -124,8 +124,10 @@ class _File:
         return [*(f"import {name}" for name in re.findall(r"(\w+)\.", new)), f"{local} = {new}"]
 
     def _is_unused_now(self, module: str) -> bool:
+        if module not in self.modules:
+            return False
         uses = list(self._uses(module))
-        return module in self.modules and bool(uses or "." in module) and self.mended.issuperset(uses)
+        return bool(uses or "." in module) and self.mended.issuperset(uses)
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:
         origin = f"{'.' * node.level}{node.module}." if isinstance(node, ast.ImportFrom) else ""
@@ -209,6 +211,14 @@ def _patched_in(documents: list[Document], name: str) -> bool:
     return any(assignment.search(document.text) for document in documents)
 
 
+def _may_use(text: str, words: set[str], name: str) -> bool:
+    """Spares parsing the many files that only have the words `numpy` and `int`."""
+    module, _, last = name.rpartition(".")
+    if not words.issuperset(name.split(".")):
+        return False
+    return bool(re.search(rf"\.\s*{last}\b|from\s+{module}\s+import", text))
+
+
 def mend_python(draft: Draft, files: Files, target: Target) -> None:
     rows = table("mends/python")
     lost = _lost_names(target)
@@ -224,7 +234,7 @@ def mend_python(draft: Draft, files: Files, target: Target) -> None:
     old_autograd = target.reaches("torch", rows["autograd"]["gone"])
     for document in documents:
         words = set(re.findall(r"\w+", document.text))
-        here = {name: row for name, row in lost.items() if words.issuperset(name.split("."))}
+        here = {name: row for name, row in lost.items() if _may_use(document.text, words, name)}
         has_modules = any(words.issuperset(name.split(".")) for name in modules)
         has_functions = old_autograd and {"autograd", "forward"} <= words
         if not (here or has_modules or has_functions) or not (source := PythonSource.parse(document)):

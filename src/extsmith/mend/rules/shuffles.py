@@ -51,7 +51,7 @@ class _Program:
     def _places(self, name: str) -> Iterator[_Place]:
         for unit in (unit for unit in self.units if name in unit.words):
             for stream in (unit.code, *unit.macro_bodies):
-                yield from ((unit, stream, at) for at, word in enumerate(stream.texts) if word == name)
+                yield from ((unit, stream, at) for at in stream.places(name))
 
     @cached_property
     def blocks_are_rows(self) -> bool:
