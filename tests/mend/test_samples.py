@@ -24,6 +24,7 @@ def assert_each_marked_line_fails(command, source):
     assert marked and marked <= failing, marked - failing
 
 
+@pytest.mark.real
 def test_the_cpu_sample(target):
     sample = HERE / "old_cpu"
     for source in (sample / "csrc").glob("*.cpp"):
@@ -70,13 +71,16 @@ def small_project(folder, before, value="42", **options):
 OLD = "static int checked(int n) { AT_CHECK(n > 0); return n; }"
 
 
-def test_no_mend_and_editable_installs_leave_the_source_and_say_what_would_help(target, tmp_path):
-    project = small_project(tmp_path / "p", OLD)
+def test_only_a_plain_install_mends_and_none_changes_the_source(target, tmp_path):
+    project = small_project(tmp_path / "p", OLD, "checked(42)")
     before = snapshot(project)
 
     forbidden = target.install(project, "--no-mend", status=1)
     editable = target.install("-e", project, "--plain", status=1)
+    mended = target.install(project, "--plain")
 
+    assert "mended module.cpp:3: AT_CHECK is now TORCH_CHECK" in mended.json["notes"]
+    assert target.evaluate("import sample; print(sample.answer())") == "42"
     assert forbidden.code == editable.code == "torch-too-new"
     assert "mend" in json.dumps(forbidden.json["causes"][0]["fixes"])
     assert "extsmith port" in json.dumps(editable.json["causes"][0]["fixes"])
