@@ -3,7 +3,6 @@
 import pytest
 
 from extsmith.compile.fast.settings import MAY_OPTIMISE
-
 from extsmith.jit.commands import words_of
 from extsmith.jit.inputs import listed_in
 from extsmith.jit.needs import named_archs

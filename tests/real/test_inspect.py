@@ -74,7 +74,9 @@ def compiled(folder, torch, abi, compiler="g++", before="", libraries=("c10",)):
 def subjects(tmp_path_factory):
     top = tmp_path_factory.mktemp("subjects")
     new_gcc = next(tools("gcc14", "gxx_impl_linux-64=14").glob("*-linux-gnu-g++"))
-    time_zones = "#include <chrono>\nconst void* zone() { return std::chrono::current_zone(); }"  # new in gcc 13
+    time_zones = (
+        "#include <chrono>\nconst void* zone() { return std::chrono::current_zone(); }"  # new in gcc 13
+    )
     ours = [
         compiled(top / "torch-2.1", "2.1.2", 0),
         compiled(top / "torch-2.4-other-abi", "2.4.1", 1),
