@@ -108,3 +108,17 @@ def test_install_stops_before_the_script_runs(project, target, tmp_path):
     result = target.install(folder, "--offline", status=1)
     assert result.code == "submodule-missing" and "src/lost.cpp" in result.json["causes"][0]["summary"]
     assert not mark.exists()
+
+
+def test_a_name_that_is_also_a_folder_is_pointed_out(tmp_path, monkeypatch, capsys):
+    (tmp_path / "ops").mkdir()
+    monkeypatch.chdir(tmp_path)
+    main(["check", "ops", "--torch", "2.4", "--no-index"])
+    assert "For the folder, write ./ops" in capsys.readouterr().err
+
+
+def test_projects_deep_in_a_repository_are_pointed_out(project, capsys):
+    folder = project({"lib/utils/iou/setup.py": "", "lib/utils/pool/setup.py": ""})
+    (folder / "setup.py").unlink()
+    assert main(["check", str(folder), "--torch", "2.4"]) == 2
+    assert f"Did you mean {folder}/lib/utils/iou or {folder}/lib/utils/pool?" in capsys.readouterr().err

@@ -62,6 +62,25 @@ def test_what_compiles_is_left_alone(mend, source):
             "if (c) f<int>(a).b[0].type().zeros({1, 2});",
             "if (c) at::zeros({1, 2}, f<int>(a).b[0].options());",
         ),
+        (
+            'struct N { typedef int type; int type(); };\nAT_DISPATCH_ALL_TYPES(v[0].type(), "f", g);',
+            'struct N { typedef int type; int type(); };\nAT_DISPATCH_ALL_TYPES(v[0].scalar_type(), "f", g);',
+        ),
+        (
+            "#define D(...) AT_PRIVATE_CASE_TYPE(at::kInt, int, __VA_ARGS__)",
+            "#define D(...) case at::kInt: { using scalar_t = int; return __VA_ARGS__(); }",
+        ),
+        (
+            "#define D(N, ...) AT_PRIVATE_CASE_TYPE(N, at::kInt, \\\n int, __VA_ARGS__)",
+            "#define D(N, ...) case at::kInt: { using scalar_t = int; return __VA_ARGS__(); }",
+        ),
+        ("auto* p = x.toLongData();", "auto* p = x.template data_ptr<int64_t>();"),
+        (
+            "x.type() /* why */\n  .toScalarType(kLong).zeros({3});",
+            "at::zeros({3}, x.options().dtype(kLong));",
+        ),
+        ("x.type().scalarTensor(2);", "at::scalar_tensor(2, x.options());"),
+        ("x.toType(at::CPU(kInt));", "x.to(at::device(at::kCPU).dtype(kInt));"),
         ("return torch::zeros(x.type(), {n, 3});", "return torch::zeros({n, 3}, x.options());"),
         (
             "using namespace at;\nauto z = ones(CPU(kInt), s);",

@@ -104,6 +104,11 @@ class Examination:
     def _planned(self, premises: Premises) -> Mending:
         return mendable.planned(self.top, self.project, self.machine, premises, self._sample)
 
+    def _planned_for_range(self, premises: Premises) -> Mending:
+        """It is asked for several releases, and only compiled files bear on the answer."""
+        only = self.survey.files if self._sample is None else self._sample
+        return mendable.planned(self.top, self.project, self.machine, premises, only, cxx_only=True)
+
     def _left_after(self, mended: Mapping[str, bytes]) -> list[Problem]:
         """A problem that is mended in a sample of the units is taken to be mended in all."""
 
@@ -129,7 +134,7 @@ class Examination:
         fitting = fitting_releases(self._surveyor, self.survey, self.premises)
         here = (self.premises.torch.version or ())[:2]
         if here in fitting and self.may_mend and any(mendable.is_for_torch(each) for each in self.problems):
-            fitting = mendable.needing_no_mend(fitting, self._planned, self.premises, self.survey)
+            fitting = mendable.needing_no_mend(fitting, self._planned_for_range, self.premises, self.survey)
         return spans(fitting)
 
     @cached_property

@@ -51,7 +51,13 @@ _SCRIPTS = (".py", ".cmake", "CMakeLists.txt", ".toml", ".cfg")
 
 
 def planned(
-    top: Path, project: Path, machine: Environment, premises: Premises, only: frozenset[str] | None
+    top: Path,
+    project: Path,
+    machine: Environment,
+    premises: Premises,
+    only: frozenset[str] | None,
+    *,
+    cxx_only: bool = False,
 ) -> Mending:
     from extsmith.mend.plan import plan_mends  # slow to import, and a source with no problem does without
     from extsmith.mend.target import Target
@@ -62,7 +68,7 @@ def planned(
         cuda=premises.cuda,
         builds_kernels=bool(premises.cuda or premises.rocm),
     )
-    return plan_mends(top, target, project, only=only)
+    return plan_mends(top, target, project, only=only, cxx_only=cxx_only)
 
 
 def sample(

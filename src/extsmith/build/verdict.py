@@ -116,6 +116,8 @@ def check_source(
         pip = PipSettings.load(machine.python.prefix, offline=settings.offline or is_here)
         pip.given += pip_options
         obtainer, scratch = Obtainer(pip, machine.python, cache), Path(work).resolve()
+        if spec.kind == "index" and os.path.isdir(spec.text):
+            progress.warn(f"{spec} is taken from the index, as pip does. For the folder, write ./{spec}")
         progress.stage("" if is_here else f"obtaining {spec}")
         found = _tree_of(spec, obtainer, scratch / "source")
         if not found:
@@ -124,7 +126,7 @@ def check_source(
                 environment=machine,
                 notes=("this release has only wheels, so nothing is compiled",),
             )
-        project = read_project(found[1], found[0])
+        project = read_project(found[1], found[0], with_includes=False)
         name = project.name or spec.name
         noted = noted_source(found[1], name, settings, config_settings)
         examination = Examination(

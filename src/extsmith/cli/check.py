@@ -43,7 +43,7 @@ def run(arguments: Namespace) -> int:
     from extsmith.report.check import show_verdict
     from extsmith.store.settings import load_settings
 
-    gc.set_threshold(50_000)  # reading makes many small objects, and few of them garbage
+    gc.set_threshold(1_000_000)  # reading makes many small objects, and few of them garbage
     given = vars(arguments)
     settings = load_settings({**given, "torch": None, "cuda": None})
     spec = parse_spec(arguments.spec)

@@ -31,6 +31,7 @@ def plan_mends(
     undeclared: frozenset[tuple[str, str]] = frozenset(),
     *,
     only: frozenset[str] | None = None,
+    cxx_only: bool = False,
 ) -> Mending:
     """`project` is the folder with the build scripts, where that is below `top`.
 
@@ -44,6 +45,8 @@ def plan_mends(
     if files.forbids_deprecated:
         target = replace(target, deprecated=True)
     _mend_cxx(Tree(draft, files, target), undeclared)
+    if cxx_only:
+        return draft.finish()
     mend_python(draft, files, target)
     ask_for_old_setuptools(draft, files, target)
     raise_policy_versions(draft, files, target)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from extsmith.obtain.index import Index
     from extsmith.store.cache import Cache
 
+_MOST_HINTS = 4
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
@@ -125,12 +127,15 @@ class Obtainer:
 def _tree(spec: Spec, top: Path, project: Path) -> Source:
     if any((project / name).is_file() for name in _PROJECT_FILES):
         return Source(spec=spec, top=top, project=project)
-    patterns = [f"{depth}/{name}" for depth in ("*", "*/*") for name in _PROJECT_FILES]
+    patterns = [f"{depth}/{name}" for depth in ("*", "*/*", "*/*/*") for name in _PROJECT_FILES]
     below = [file.parent.relative_to(top) for pattern in patterns for file in sorted(top.glob(pattern))]
     hint = None
     if below:
-        meant = Path(spec.text, below[0]) if spec.kind == "folder" else f"#subdirectory={below[0]}"
-        hint = f"Did you mean {meant}?"
+        meant = (
+            os.path.join(spec.text, each) if spec.kind == "folder" else f"#subdirectory={each}"
+            for each in list(dict.fromkeys(below))[:_MOST_HINTS]
+        )
+        hint = f"Did you mean {' or '.join(meant)}?"
     raise UsageError(f"{spec} is not a Python project: it has no setup.py or pyproject.toml", hint)
 
 

@@ -115,7 +115,8 @@ def _includes(top: Path) -> frozenset[str] | None:
     return frozenset(name.decode(errors="replace") for name in found)
 
 
-def read_project(project: Path, top: Path | None = None) -> Project:
+def read_project(project: Path, top: Path | None = None, *, with_includes: bool = True) -> Project:
+    """Listing the includes reads every file, and only choosing a toolchain needs them."""
     pyproject = _pyproject(project)
     system = pyproject.get("build-system", {})
     backend = str(system.get("build-backend", "setuptools.build_meta:__legacy__"))
@@ -131,5 +132,7 @@ def read_project(project: Path, top: Path | None = None) -> Project:
         dependencies=_dependencies(project, pyproject, scripts),
         scripts=scripts,
         variables=tuple(sorted({a or b for a, b in _VARIABLE_READ.findall(scripts.text)})),
-        needs=replace(_needs(files, scripts, backend), includes=_includes(top or project)),
+        needs=replace(
+            _needs(files, scripts, backend), includes=_includes(top or project) if with_includes else None
+        ),
     )

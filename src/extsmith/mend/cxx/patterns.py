@@ -9,6 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 
 from extsmith.mend.cxx.lexer import CLOSERS, Stream, is_name, tokens
 from extsmith.mend.draft import Span
@@ -90,6 +92,14 @@ class Pattern:
         self.lead, self.anchor, self.rest = words[:first], words[first], words[first + 1 :]
         self.words = frozenset(filter(is_name, words))
         self.scope_words = _SAME_SCOPE if _canonical(self.scope)[:1] == ["at"] else tuple(self.scope[:1])
+
+    @cached_property
+    def sign(self) -> re.Pattern[str]:
+        """Found in any text that has a match. It gives up, and says yes, at a comment or directive."""
+        pattern = ""
+        for word in reversed(list(takewhile(lambda word: word[0] != "$", self.rest))):
+            pattern = rf"[\s\\]*(?:/[/*]|#|{re.escape(word)}{pattern})"
+        return re.compile(re.escape(self.anchor) + pattern)
 
     def match(self, stream: Stream, at: int, used: Callable[[], Collection[str]]) -> Match | None:
         """`at` is the place of the anchor, the pattern's first plain name."""

@@ -176,7 +176,7 @@ class Tree:
 
     def may_match(self, unit: Unit, pattern: Pattern) -> bool:
         """Saves reading the many files that have a `get` or a `Max` and nothing to do with the library."""
-        if not pattern.words <= unit.words:
+        if not pattern.words <= unit.words or not pattern.sign.search(unit.text):
             return False
         qualified = not pattern.scope or not unit.words.isdisjoint(pattern.scope_words)
         return qualified or bool(self.namespaces_used(unit))

@@ -7,7 +7,7 @@ from collections import defaultdict
 from extsmith.mend.cxx.lexer import Stream, is_name
 from extsmith.mend.cxx.patterns import span_of
 from extsmith.mend.cxx.tree import Tree
-from extsmith.mend.cxx.unit import Unit
+from extsmith.mend.cxx.unit import Unit, is_declaration
 from extsmith.mend.draft import Why
 
 _CONVERSION = {
@@ -17,6 +17,7 @@ _CONVERSION = {
 }
 _WHY = Why("dispatch", "Tensor::type", "dispatch takes .scalar_type(), not .type()")
 _TYPE_CLASSES = ("DeprecatedTypeProperties", "Type")
+_NO_DTYPES = ("int", "unsigned", "long", "short", "char", "bool", "size_t", "int64_t", "string", "*")
 _Wrappers = dict[str, set[int]]  # the project's macros, and which arguments they hand on as the type
 
 
@@ -81,9 +82,17 @@ def _holds_a_type(stream: Stream, at: int) -> bool:
     return False
 
 
+def _has_a_rival(unit: Unit) -> bool:
+    """A `typedef T type`, or an `int type()`, is none."""
+    return unit.declares("type") and any(
+        unit.code[at + 1] == "(" and is_declaration(unit.code, at) and unit.code[at - 1] not in _NO_DTYPES
+        for at in unit.code.places("type")
+    )
+
+
 def _is_a_tensor(tree: Tree, unit: Unit, stream: Stream, name: str) -> bool:
-    """Any object is, unless the project has a type() of its own."""
-    if not any(other.declares("type") for other in tree.visible(unit)):
+    """Any object is, unless the project has a type() of its own that could be dispatched on."""
+    if not any(map(_has_a_rival, tree.visible(unit))):
         return True
     kinds = (
         stream[at - 1 - (stream[at - 1] in ("&", "*"))] for at, t in enumerate(stream.texts) if t == name

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extsmith.model.survey import Premises, Unit
-from extsmith.source.cxx.conditions import Macro, Question, Term, evaluate, expand
+from extsmith.source.cxx.conditions import Macro, Question, Term, evaluate, expand, names_in
 from extsmith.source.cxx.scan import Item, Scan, scan
 from extsmith.source.cxx.surroundings import (
     CXX,
@@ -86,7 +86,8 @@ class Walk:
         self.blind = False  # a header that could not be read may declare any name
         self._all_scans = scans
         self._verdicts: dict[tuple[tuple[Term, ...], frozenset[str]], tuple[int, int]] = {}
-        self._resolved: dict[tuple[object, ...], tuple[str | None, bool]] = {}
+        self._resolved: dict[Hashable, dict[tuple[str, str | None], tuple[str | None, bool]]] = {}
+        self._plain: dict[tuple[str, frozenset[str]], tuple[int, int]] = {}
         self._after: dict[Hashable, _State] = {}
         self._openings: dict[Hashable, int] = {}
         self._shared: dict[Hashable, _State] = {}
@@ -118,6 +119,7 @@ class Walk:
         flags = (self._state.traits, unit.macros, unit.include_dirs, unit.more_dirs)
         # Where nothing would be certain anyway, or time is short, each header is entered once for all units.
         sure = unit.sure and self._steps <= _MOST_STEPS
+        self._headers = self._resolved.setdefault(unit.include_dirs, {})
         self._shares = self._roughly or not sure
         if self._shares:
             self._state = self._shared.setdefault(flags, self._state)
@@ -171,6 +173,14 @@ class Walk:
                     self._define(item, level, at_top=len(above) == 1)
 
     def _branches(self, item: Item, path: str) -> tuple[int, int]:
+        macros = self._state.macros
+        # Most conditions name none of the project's macros, and so come out as they did before.
+        if macros.keys().isdisjoint(names_in(item.subject)) and "__has_include" not in item.subject:
+            plain = (item.subject, self._state.traits)
+            return self._plain.get(plain) or self._plain.setdefault(plain, self._judged(item, path))
+        return self._judged(item, path)
+
+    def _judged(self, item: Item, path: str) -> tuple[int, int]:
         terms = expand(item.subject, self._state.macros)
         if _has_include(terms):
             terms = tuple(self._in_tree(term, path) for term in terms)
@@ -234,11 +244,8 @@ class Walk:
 
     def _resolve(self, header: str, quoted: bool, includer: str) -> tuple[str | None, bool]:
         """The file, and whether it is certainly the one that the compiler takes."""
-        beside = posixpath.dirname(includer) if quoted else None
-        key = (header, beside, self._unit.include_dirs)
-        if key not in self._resolved:
-            self._resolved[key] = self._search(header, beside)
-        return self._resolved[key]
+        key = (header, includer.rpartition("/")[0] if quoted else None)
+        return self._headers.get(key) or self._headers.setdefault(key, self._search(*key))
 
     def _search(self, header: str, beside: str | None) -> tuple[str | None, bool]:
         folders = self._unit.include_dirs if beside is None else (beside, *self._unit.include_dirs)
