@@ -110,6 +110,14 @@ def test_install_stops_before_the_script_runs(project, target, tmp_path):
     assert not mark.exists()
 
 
+def test_a_dry_run_says_what_it_would_mend(project, target):
+    setup = "from setuptools import setup\nfrom torch.utils.cpp_extension import CppExtension\n"
+    setup += "setup(name='demo', ext_modules=[CppExtension('demo', ['src/a.cpp'])])"
+    result = target.install(project({"setup.py": setup, "src/a.cpp": OLD_CODE}), "--offline", "--dry-run")
+    told = [note.split(": ")[0] for note in result.json["notes"] if note.startswith("would mend")]
+    assert told == ["would mend src/a.cpp:3", "would mend src/a.cpp:4"]
+
+
 def test_a_name_that_is_also_a_folder_is_pointed_out(tmp_path, monkeypatch, capsys):
     (tmp_path / "ops").mkdir()
     monkeypatch.chdir(tmp_path)
@@ -121,4 +129,5 @@ def test_projects_deep_in_a_repository_are_pointed_out(project, capsys):
     folder = project({"lib/utils/iou/setup.py": "", "lib/utils/pool/setup.py": ""})
     (folder / "setup.py").unlink()
     assert main(["check", str(folder), "--torch", "2.4"]) == 2
-    assert f"Did you mean {folder}/lib/utils/iou or {folder}/lib/utils/pool?" in capsys.readouterr().err
+    said = " ".join(capsys.readouterr().err.split())
+    assert f"Did you mean {folder}/lib/utils/iou or {folder}/lib/utils/pool?" in said

@@ -9,11 +9,12 @@ from dataclasses import replace
 
 from extsmith.build.examination import Examination
 from extsmith.build.job import Job
+from extsmith.build.mendable import is_mended
 from extsmith.build.plan import Item
 from extsmith.build.premises import premises_for
 from extsmith.judge.source.tools import refined
 from extsmith.knowledge.libraries import Library, libraries
-from extsmith.model.cause import Fix
+from extsmith.model.cause import Cause, Fix
 from extsmith.model.errors import ExtsmithError
 from extsmith.model.needs import Needs
 from extsmith.model.spec import ConfigSettings
@@ -125,9 +126,8 @@ def stop_if_blocked(
     examination = examined(job, item, settings, variables, toolchain, no_deps=no_deps)
     # Planning the mends takes time, and `install` tells of them itself.
     is_blocked = any(each.standing == "blocking" for each in examination.as_it_is)
-    problems = (
-        examination.problems if is_blocked or _has_old_intrinsics(examination) else examination.as_it_is
-    )
+    in_full = is_blocked or job.settings.dry_run or _has_old_intrinsics(examination)
+    problems = examination.problems if in_full else examination.as_it_is
     blocking = [problem for problem in problems if problem.standing == "blocking"]
     if blocking:
         obtainer = Obtainer(job.pip, job.machine.python, job.cache)
@@ -142,6 +142,8 @@ def stop_if_blocked(
         if len(blocking) > _MOST_CAUSES:
             job.progress.warn(f"{item.name} has {len(blocking)} problems; `extsmith check` lists them all")
         raise blocked(examination.advised(blocking, search))
+    for cause in (each.cause for each in problems if job.settings.dry_run and is_mended(each)):
+        job.progress.note(f"would mend {_first_place(cause)}{cause.summary}")
     doubts = [
         each.cause
         for each in problems
@@ -149,5 +151,8 @@ def stop_if_blocked(
         and each.cause.code in ("torch-too-old", "cuda-too-old", "rocm-source-unsupported")
     ]
     for cause in doubts[:_MOST_WARNINGS]:
-        where = "".join(f"{each.file}:{each.line}: " for each in cause.evidence[:1])
-        job.progress.warn(f"{item.name} may not build: {where}{cause.summary}")
+        job.progress.warn(f"{item.name} may not build: {_first_place(cause)}{cause.summary}")
+
+
+def _first_place(cause: Cause) -> str:
+    return "".join(f"{each.file}:{each.line}: " for each in cause.evidence[:1])

@@ -233,7 +233,9 @@ class Examination:
         if search and problems:
             subjects = {cause.summary for cause in self.objections}
             first = next((n for n, each in enumerate(problems) if each.cause.summary in subjects), 0)
-            offer, others = self._offer(search), problems[first].cause.fixes
+            offer, others = self._offer(search), list(problems[first].cause.fixes)
+            if search.fit:  # the general advice to look for another revision has been followed
+                others = [fix for fix in others if "release or commit" not in fix.summary]
             advise(first, (offer, *others) if search.fit else (*others, offer))
         return problems
 

@@ -184,6 +184,10 @@ def with_advice_to_mend(
     ]
 
 
+def is_mended(problem: Problem) -> bool:
+    return _MENDS in problem.cause.fixes
+
+
 def is_for_torch(problem: Problem) -> bool:
     files = (each.file or "" for each in problem.cause.evidence)
     return (
