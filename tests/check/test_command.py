@@ -15,6 +15,7 @@ void f(at::Tensor t) {
   AT_DISPATCH_FLOATING_TYPES(t.type(), "f", [&] {});
 }
 """
+GUARDED = "#include <cusparse.h>\n#ifndef NEW\nint x = cusparseScsrgemm();\n#endif\n"
 
 
 def test_the_report(project, capsys):
@@ -131,3 +132,40 @@ def test_projects_deep_in_a_repository_are_pointed_out(project, capsys):
     assert main(["check", str(folder), "--torch", "2.4"]) == 2
     said = " ".join(capsys.readouterr().err.split())
     assert f"Did you mean {folder}/lib/utils/iou or {folder}/lib/utils/pool?" in said
+
+
+@pytest.mark.parametrize(
+    ("keywords", "configuration", "standing"),
+    [
+        ("extra_compile_args=['-include', 'compat.h'])]", "", "warnings"),
+        ("extra_compile_args=['-includecompat.h'])]", "", "warnings"),
+        (")], options={'build_ext': {'define': 'NEW'}}", "", "warnings"),
+        (")]", "[build_ext]\ninplace = 1\ndefine = NEW\n", "warnings"),
+        (")]", "[build_ext]\ninplace = 1\n[other]\ndefine = NEW\n", "blocking"),
+    ],
+)
+def test_macros_from_outside_the_extension_raise_no_alarm(project, check, keywords, configuration, standing):
+    setup = "from setuptools import setup\nfrom torch.utils.cpp_extension import CUDAExtension\n"
+    files = {
+        "setup.py": f"{setup}setup(name='demo', ext_modules=[CUDAExtension('demo', ['a.cpp'], {keywords})",
+        "setup.cfg": configuration,
+        "compat.h": "#define cusparseScsrgemm() 0\n",
+        "a.cpp": ("int x = cusparseScsrgemm();\n" if "compat" in keywords else GUARDED),
+    }
+    assert check(project(files), torch="2.11").standing == standing
+
+
+@pytest.mark.parametrize(
+    ("caller", "standing"),
+    [
+        ("", "warnings"),
+        ("template <class T> __device__ T g(T x) { return f(g(x)); }", "warnings"),
+        (
+            "template <class T> __device__ T g(T x) { return f(x); }\n__global__ void k() { g(threadIdx.x); }",
+            "blocking",
+        ),
+    ],
+)
+def test_a_shuffle_in_a_template_blocks_only_if_that_is_used(project, check, caller, standing):
+    helper = "template <class T> __device__ T f(T x) { if (x) x = __shfl_down(x, 1); return x; }\n"
+    assert check(project({"src/a.cu": helper + caller}), torch="2.11").standing == standing

@@ -62,6 +62,16 @@ def function_around(code: Stream, at: int) -> Function | None:
     return found
 
 
+def is_in_template(code: Stream, at: int) -> bool:
+    while (at := code.parent[at]) != -1:
+        first = at
+        while code[at] == "{" and first and code[first - 1] not in (";", "{", "}"):
+            first -= 1
+        if "template" in code.texts[first:at]:
+            return True
+    return False
+
+
 def statement_at(code: Stream, first: int, limit: int) -> Statement:
     word = code[first]
     if word == "{":

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from extsmith.knowledge.files import table
 from extsmith.mend.cxx.conditions import integer
-from extsmith.mend.cxx.functions import Function, function_around
+from extsmith.mend.cxx.functions import Function, function_around, is_in_template
 from extsmith.mend.cxx.lanes import CONTROL, WARP, Lanes
 from extsmith.mend.cxx.lexer import Stream, is_name
 from extsmith.mend.cxx.patterns import span_of
@@ -142,6 +142,17 @@ class _Program:
             varying |= {name for name, argument in given if not lanes or lanes.varies(argument)}
         return varying
 
+    def is_instantiated(self, stream: Stream, at: int, seen: set[str] | None = None) -> bool:
+        """A call in a template is not looked up unless plain code leads to that template."""
+        function = None if stream.macro else function_around(stream, at)
+        if not stream.macro and not (function and is_in_template(stream, at)):
+            return True
+        name, seen = function.name if function else stream.macro or "", set() if seen is None else seen
+        if name in seen:
+            return False
+        seen.add(name)
+        return any(self.is_instantiated(code, use, seen) for _, code, use in self._mentions(name))
+
     def all_reach(self, unit: Unit, stream: Stream, at: int, depth: int = 0) -> bool:
         if depth > _DEEPEST_CALL:
             return False
@@ -182,7 +193,7 @@ def mask_shuffles(tree: Tree) -> None:
                         name=name,
                         code="cuda-too-new",
                         summary=f"{name} does not exist for sm_70 and later, and not every lane provably reaches it",
-                        blocking=not stream.macro,
+                        blocking=not stream.macro and program.is_instantiated(stream, at),
                         advice=f"call {name}_sync with the mask of the lanes that take part, from __ballot_sync",
                     )
                 )

@@ -42,6 +42,8 @@ _SETUPTOOLS_OPTIONS = re.compile(
     r"|compression|python-tag|build-number|py-limited-api|dist-info-dir|command-packages)\b"
 )
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_FLAGS")
+_TAKE_A_WORD = ("-D", "-I", "-U", "-isystem", "-include", "--pre-include", "-imacros")
+_CONFIGURED_FLAGS = re.compile(r"^\[build[_-]ext\][^[]*?^(define|undef|include[_-]dirs)\s*[=:]", re.MULTILINE)
 _FROM_TORCH = ("TORCH_EXTENSION_NAME", "TORCH_API_INCLUDE_EXTENSION_H")
 _FROM_TORCH_FOR_NVCC = (
     "__CUDA_NO_HALF_OPERATORS__",
@@ -64,6 +66,7 @@ class _Flags:
     macros: dict[str, tuple[str | None, bool]] = field(default_factory=dict)
     more_dirs: bool = False
     more_macros: bool = False
+    forces_a_header: bool = False  # which may define any name
 
     def define(self, name: str, value: str | None, sure: bool) -> None:
         old = self.macros.get(name)
@@ -77,13 +80,15 @@ class _Reader:
         self.flags: dict[str, Mention] = {}
         self.is_complete = True
         self.builds_as_usual = True
-        self.command_changes_flags = False
+        self.command_changes_flags = bool(_CONFIGURED_FLAGS.search(tree.text(joined(project, "setup.cfg"))))
 
     def read(self) -> Script:
         world, disk = self.world, self.world.disk
         stopped = self._interpret()
         for call in world.setups:
             self._follow_commands(call.keywords.get("cmdclass"))
+            options = call.keywords.get("options")
+            self.command_changes_flags |= isinstance(options, dict) and "build_ext" in options
         chosen = self._extensions()
         units = [unit for extension, sure in chosen for unit in self._units(extension, sure)]
         text = "\n".join(world.scripts.values())
@@ -221,7 +226,7 @@ class _Reader:
             exists = self.world.disk.tree.kind(path)
             yield Unit(
                 path=path,
-                sure=sure,
+                sure=sure and not (exists and given.forces_a_header),
                 named_at=place if exists else self._place_of(posixpath.basename(path), place),
                 include_dirs=tuple(dict.fromkeys(given.include_dirs)),
                 macros=tuple((name, *rest) for name, rest in given.macros.items()),
@@ -282,9 +287,7 @@ class _Reader:
             text = str(whole) if known else getattr(whole, "prefix", "")
             for word in _split(text) or [""] * (not known):
                 word, before = (
-                    (before + word, "")
-                    if before
-                    else (word, word if word in ("-D", "-I", "-U", "-isystem") and known else "")
+                    (before + word, "") if before else (word, word if word in _TAKE_A_WORD and known else "")
                 )
                 if before:
                     continue
@@ -297,9 +300,10 @@ class _Reader:
                 elif word.startswith("-U") and known:
                     flags.macros[word[2:]] = (None, False)
                 elif (not known and (len(word) < 3 or word.startswith("-D"))) or re.match(
-                    r"--?(pre-)?include\b|@|.*,-[DI]", word
+                    r"--?(pre-)?include|-imacros|@|.*,-([DI]|include)", word
                 ):
                     flags.more_dirs = flags.more_macros = True
+                    flags.forces_a_header |= bool(re.search(r"(include|imacros)(.*\.\w+$|$)", word))
                 elif (
                     known
                     and re.search(r"(sm|compute)_\d|\+\+\d", word)
