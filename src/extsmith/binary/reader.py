@@ -20,7 +20,7 @@ from packaging.utils import canonicalize_name
 from extsmith.binary import installed as listing
 from extsmith.binary.contents import Contents, read_contents
 from extsmith.binary.elf import is_library_name
-from extsmith.binary.facts import Subject
+from extsmith.binary.facts import BadFile, Subject
 from extsmith.binary.habits import Habits
 from extsmith.binary.image import ForeignError, Image, UnreadableError
 from extsmith.binary.labels import (
@@ -42,6 +42,29 @@ from extsmith.store.files import read_json
 
 _IN_SITE = re.compile(r"[^/]+\.data/(purelib|platlib)/")
 _MOST_SOURCE_BYTES = 1 << 20
+_WHAT_IT_TAKES = "inspect takes a Linux wheel or shared library, or the name of an installed package"
+
+
+def _is_wheel(file: Path) -> bool:
+    """A second download is saved as NAME.whl.1, and some browsers make that NAME.zip."""
+    if file.suffix.lower() == ".whl":
+        return True
+    with suppress(UsageError):
+        return not is_library_name(file.name) and bool(read_wheel(file))
+    return False
+
+
+def _lost_in_place(info: Path, files: list[Path]) -> tuple[BadFile, ...]:
+    """No RECORD lists what an editable install builds in its project, and `git clean` removes it."""
+    project, record = listing.project_folder(info), read_json(info / INSTALL_RECORD)
+    if not project or not record:
+        return ()
+    if not project.is_dir():
+        return (BadFile(str(project), "is gone, and this is an editable install of it"),)
+    had_libraries = bool(record.get("libraries"))
+    return (BadFile(str(project), "no longer holds the libraries that were built in it"),) * (
+        had_libraries and not files
+    )
 
 
 def _sources(files: Iterable[Path]) -> Iterator[bytes]:
@@ -78,19 +101,32 @@ class Reader:
         path, is_name = Path(os.path.expanduser(text)), bool(re.fullmatch(r"\w[\w.-]*", text))
         if is_name and not os.path.isfile(path) and (subject := self._named(text)):
             return subject
+        if not text or "://" in text:
+            summary = "inspect fetches nothing, so it takes no URL" if text else "an argument is empty"
+            raise UsageError(summary, _WHAT_IT_TAKES)
         try:
             if os.path.isdir(path):
-                return self._tree(path.absolute(), path.absolute().name)
+                top = Path(os.path.abspath(path))
+                return self._tree(top, top.name)
             if os.path.lexists(path):
-                return (
-                    self.read_wheel(path) if path.suffix.lower() == ".whl" else self._library(path.absolute())
-                )
+                return self.read_wheel(path) if _is_wheel(path) else self._library(path.absolute())
         except OSError as error:
             raise UsageError(f"{error.filename or text} cannot be read: {error.strerror}") from None
         if is_name and not (is_library_name(text) or text.endswith(".whl")):
             hint = "Name another environment with --python, or give the path of a wheel or library"
             raise UsageError(f"{text} is not installed for {self.python.executable}", hint)
-        raise UsageError(f"there is no file {text}")
+        raise UsageError(f"there is no file {text}", _WHAT_IT_TAKES)
+
+    def read_each(self, text: str) -> list[Subject]:
+        """A folder's libraries are one package, and each wheel in it is another."""
+        tree, wheels = self.read(text), []
+        for file in sorted(tree.path.glob("*.whl")) if tree.kind == "folder" else ():
+            try:
+                wheels.append(self.read_wheel(file))
+            except (UsageError, OSError) as error:  # one bad wheel should not hide the verdicts on the rest
+                bad = BadFile(file.name, str(error).removeprefix(f"{file.name} "))
+                wheels.append(Subject(kind="wheel", name=file.name, path=file, bad_files=(bad,)))
+        return [tree, *wheels] if tree.binaries or tree.bad_files or not wheels else wheels
 
     def extensions(self) -> list[Subject]:
         """Every package with a library that calls torch, but torch itself."""
@@ -135,10 +171,8 @@ class Reader:
                     raise UnreadableError("is a program, not a shared library")
         except UnreadableError as error:
             code = "platform-unsupported" if isinstance(error, ForeignError) else "bad-input"
-            hint = "Fetch or build it again" if re.match("is (cut|damaged|empty)", str(error)) else None
-            hint = (
-                hint or "inspect takes a Linux wheel or shared library, or the name of an installed package"
-            )
+            is_damaged = re.match("is (cut|damaged|empty)", str(error))
+            hint = "Fetch or build it again" if is_damaged else _WHAT_IT_TAKES
             raise UsageError(f"{path.name} {error}", hint, code=code) from None
         subject = Subject(kind="library", name=path.name, path=path)
         subject = read_contents(subject, Contents({path.name: path}, Habits(list)), self.loader)
@@ -184,7 +218,8 @@ class Reader:
             {os.path.relpath(file, top if file.is_relative_to(top) else info.parent): file for file in files},
             Habits(lambda: _sources(listing.files_of(info, ".py"))),
         )
-        return self._with_metadata(subject, contents, metadata, read_json(info / BUILD_RECORD))
+        subject = self._with_metadata(subject, contents, metadata, read_json(info / BUILD_RECORD))
+        return replace(subject, bad_files=(*subject.bad_files, *_lost_in_place(info, files)))
 
     def read_wheel(self, path: Path) -> Subject:
         wheel = read_wheel(path)

@@ -51,6 +51,8 @@ def inspect(names: Sequence[str], settings: Settings) -> Inspection:
     targets = named_targets(settings) if settings.arch_demanded else ()
     with Loader(machine) as loader:
         reader = Reader(loader)
-        subjects = [reader.read(name) for name in names] if names else reader.extensions()
+        subjects = (
+            [each for name in names for each in reader.read_each(name)] if names else reader.extensions()
+        )
     verdicts = tuple(judge(subject, machine, targets, settings.python) for subject in subjects)
     return Inspection(machine, verdicts, loader.torch_lacks)

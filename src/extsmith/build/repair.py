@@ -109,6 +109,8 @@ def _as_they_were(options: Mapping[str, Any], name: str, progress: Progress) -> 
                 f"{name} was built with {variable} set, whose value was not kept. Set it if it matters"
             )
         elif value is not None and is_option(variable, reads):
+            if os.environ.get(variable, value) != value:
+                progress.note(f"setting {variable} to {value!r}, as it was when {name} was installed")
             os.environ[variable] = str(value)
     try:
         yield

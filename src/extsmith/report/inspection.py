@@ -103,7 +103,11 @@ def _answer(verdict: Verdict) -> str:
     if not verdict.loads:
         return "will not load"
     if not verdict.subject.binaries:
-        return "has no compiled code"
+        return (
+            "is a folder with no compiled code"
+            if verdict.subject.kind == "folder"
+            else "has no compiled code"
+        )
     if verdict.runs is False:
         return f"will load, but will not run on {gpus}"
     return (
