@@ -1,5 +1,6 @@
 """Which wheel `install` takes, the matrix of `build`, and `install --repair`."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -266,3 +267,79 @@ def test_a_matrix_makes_its_environment_and_pip_and_uv_install_from_its_index(in
         assert target.evaluate("import torch, sample._C; print(sample.OPTIONS)") == "(None, None)"
     taken = Target(tmp_path / "third").install("sample", "-i", (out / "simple").as_uri()).package
     assert taken["prebuilt"] and taken["files_compiled"] is None
+
+
+def test_a_wheel_tuned_to_its_builders_processor_is_not_taken(house, choose, tmp_path, monkeypatch):
+    add_source(quick_project(tmp_path / "p"), tmp_path / "house")
+    monkeypatch.setenv("CXXFLAGS", "-march=native")
+    options = {"variables": {"CXXFLAGS": "-march=native"}}
+    house("good", tag=FOR_THIS_TORCH, record={"torch": TORCH, "reads": [], "options": options})
+
+    taken, notes = choose("sample")
+
+    assert taken is None and "the processor of the machine that built it" in notes
+
+
+def test_inspect_judges_each_wheel_of_a_folder(house, target, tmp_path, capsys):
+    house("good", version="1.0")
+    house("good", version="2.0").write_bytes(b"PK\3\4")
+    second_download = shutil.copy(house("stale", version="3.0"), tmp_path / "sample.whl.1")
+
+    report = in_process(
+        capsys, "inspect", "--python", target.folder, tmp_path / "house", second_download, status=1
+    )
+
+    codes = [[cause["code"] for cause in each["causes"]] for each in report["packages"]]
+    assert codes == [[], ["bad-input"], ["torch-abi-mismatch"], ["torch-abi-mismatch"]]
+
+
+def test_an_editable_install_that_lost_its_libraries_or_folder_is_reported(
+    libraries, target, tmp_path, capsys
+):
+    project = write_files(tmp_path / "project", {"setup.py": ""})
+    origin = {"url": project.as_uri(), "dir_info": {"editable": True}}
+    record = {"format": 1, "source": origin, "options": {}, "libraries": [f"_C{SUFFIX}"]}
+    files = {"direct_url.json": json.dumps(origin), "extsmith-install.json": json.dumps(record)}
+    unzip(
+        wheel(tmp_path, {f"sample-1.0.dist-info/{name}": text for name, text in files.items()}), target.site
+    )
+
+    def causes(status):
+        report = in_process(capsys, "inspect", "--python", target.folder, status=status)
+        return " ".join(cause["summary"] for cause in report["causes"])
+
+    assert "no longer holds the libraries" in causes(1)
+    shutil.copy(libraries["good"], project / f"_C{SUFFIX}")
+    assert causes(0) == ""
+    shutil.rmtree(project)
+    assert "is gone" in causes(1)
+
+
+def test_the_index_follows_wheels_that_were_added_or_removed_by_hand(house, tmp_path, capsys):
+    old, _ = (house("good", tag=f"0_torch{torch}_cpu-{TAG}") for torch in ("2.4.1", "2.5.1"))
+    out = write_files(tmp_path / "house", {"torch1.0_cpu/index.html": "the user's own"})
+    assert len(in_process(capsys, "build", "--write-index", "-o", out)["indexes"]) == 3
+    old.unlink()
+
+    in_process(capsys, "build", "--write-index", "-o", out)
+
+    assert sorted(each.name for each in out.glob("torch*")) == ["torch1.0_cpu", "torch2.5.1_cpu"]
+    assert old.name not in (out / "simple/sample/index.html").read_text()
+    in_process(capsys, "build", "--write-index", "-o", tmp_path / "empty", status=2)
+
+
+@pytest.mark.real
+def test_the_options_that_a_lock_supplies_are_recorded_as_given(target, tmp_path, capsys, monkeypatch):
+    project, lock = quick_project(tmp_path / "p"), tmp_path / "build.lock"
+    words = ("--python", target.folder, "--lock", lock, "--no-object-cache")
+    recordable = {"SAMPLE_FEATURE": "on", "SKBUILD_BUILD_VERBOSE": "1"}
+    with monkeypatch.context() as first_machine:
+        for name, value in (recordable | {"CXX": "g++", "CXXFLAGS": "-O3 -I/opt/include"}).items():
+            first_machine.setenv(name, value)
+        in_process(capsys, "build", project, "-C", "mode=fast", "-o", tmp_path / "first", *words)
+
+    report = in_process(capsys, "build", "-o", tmp_path / "second", *words)
+
+    options = read_wheel(next(tmp_path.glob("second/*.whl"))).build_record["options"]
+    assert options["variables"] == recordable and options["config_settings"] == [["mode", "fast"]]
+    assert "built with CXXFLAGS set" in " ".join(report["warnings"])

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from extsmith.build.environments import Base, Environments, torch_pin
 from extsmith.build.pipeline import Request, carry_out, check_output
-from extsmith.build.wheelhouse import check_index_possible, update_index
+from extsmith.build.wheelhouse import check_index_possible, has_index, update_index
 from extsmith.knowledge import versions
 from extsmith.model.errors import ExtsmithError, UsageError
 from extsmith.model.outcome import Part, Series
@@ -87,6 +88,19 @@ def build_matrix(
         has_wheels = not settings.dry_run and any(part.outcome for part in parts)
         indexes = update_index(output, progress) if has_wheels else ()
         return Series(parts=tuple(parts), indexes=indexes, seconds=progress.elapsed, dry_run=settings.dry_run)
+
+
+def index_only(output: Path, settings: Settings) -> Series:
+    """For a folder whose wheels were added or removed by hand."""
+    check_output(output)
+    check_index_possible(output)
+    if not (has_index(output) or any(output.glob("*.whl"))):
+        raise UsageError(
+            f"nothing was named to build, and {output} has no wheels", "Name their folder with -o"
+        )
+    with Progress(quiet=settings.quiet, verbose=settings.verbose) as progress:
+        indexes = () if settings.dry_run else update_index(output, progress)
+        return Series(parts=(), indexes=indexes, seconds=progress.elapsed, dry_run=settings.dry_run)
 
 
 def _usual_torch(bases: Sequence[Base | None]) -> str | None:

@@ -29,10 +29,13 @@ def recordable(name: str, value: str) -> str | None:
 
 
 def options_in_force(
-    settings: Settings, config_settings: ConfigSettings, read: Iterable[str]
+    settings: Settings,
+    config_settings: ConfigSettings,
+    read: Iterable[str],
+    supplied: Iterable[tuple[str, str]] = (),
 ) -> dict[str, Any]:
-    read = set(read)
-    variables = {name: value for name, value in sorted(os.environ.items()) if value and is_option(name, read)}
+    read, in_force = set(read), {**os.environ, **dict(supplied)}
+    variables = {name: value for name, value in sorted(in_force.items()) if value and is_option(name, read)}
     return {
         "config_settings": [[key, recordable(key, value)] for key, value in config_settings],
         "variables": {name: recordable(name, value) for name, value in variables.items()},

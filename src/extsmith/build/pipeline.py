@@ -49,6 +49,8 @@ def carry_out(request: Request, settings: Settings) -> Outcome:
         plan, built = _planned_and_built(request, job, specs, prebuilt, work)
         if settings.dry_run:
             return _outcome(job, plan, _preview(job, plan, prebuilt))
+        _warn_of_unlocked(job, plan, built)
+        built = [_with_locked_options(job, each) for each in built]
         if not request.output:
             with _not_left_half_done(job):
                 _install(job, built, plan, work, no_deps=request.no_deps)
@@ -76,6 +78,18 @@ def _planned_and_built(
             return plan, [] if job.settings.dry_run else builder.build(plan)
         for path in work.iterdir():
             remove(path)
+
+
+def _with_locked_options(job: Job, built: Built) -> Built:
+    settings, variables = job.lock.supplied_to(built.source.spec)
+    return replace(built, config_settings=built.config_settings or settings, supplied=variables)
+
+
+def _warn_of_unlocked(job: Job, plan: Plan, built: list[Built]) -> None:
+    named = [str(spec) for spec in plan.for_pip if not spec.listed]
+    named += [each.wheel.name for each in built if not each.source.project]
+    if job.settings.lock and named:
+        job.progress.warn(f"a lock holds only what is built from source, so not {', '.join(named)}")
 
 
 def specs_of(request: Request, job: Job) -> list[Spec]:

@@ -304,6 +304,8 @@ class _Choice:
         given["no_mend"] &= bool(record)  # only extsmith mends
         if options := beyond(given, own or {}):
             return f"it {'was not built with' if own is not None else 'may lack'} {some(options)}"
+        if tuned := [each for each in beyond(own or {}, {}) if "=native" in each]:
+            return f"it was built with {some(tuned)}, for the processor of the machine that built it"
         if own and (extra := beyond(own, given)):
             job.progress.note(f"{file.name} was built with {some(extra)}")
         if switch := cpu_switch(job.settings):

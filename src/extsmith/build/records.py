@@ -41,6 +41,7 @@ class Built:
     product: Product
     config_settings: ConfigSettings = ()
     variables: tuple[str, ...] = ()  # those that its build reads
+    supplied: tuple[tuple[str, str], ...] = ()  # variables that a lock set
 
     @property
     def wheel(self) -> Wheel:
@@ -74,19 +75,23 @@ def _install_record(job: Job, built: Built, no_deps: bool) -> dict[str, Any]:
     spec = built.source.spec
     stated = None if built.source.project else (built.wheel.build_record or {}).get("reads")
     reads = list(map(str, stated)) if isinstance(stated, list) else built.variables
-    set_here = {name: value for name, value in os.environ.items() if name in reads or is_option(name, ())}
+    in_force = {**os.environ, **dict(built.supplied)}
+    set_here = {name: value for name, value in in_force.items() if name in reads or is_option(name, ())}
+    # Such a lock turns GPU code off, which a repair for a CUDA torch should not take as the user's wish.
+    is_locked_to_cpu_torch = bool(job.settings.lock) and job.torch.variant == "cpu"
     places = [(name, without_credentials(value)) for name, value in job.pip.given if name in _PLACES]
     return {
         "format": RECORD_FORMAT,
         "spec": str(spec),
         "version": built.wheel.version,
         "source": built.source.direct_url,
+        "libraries": [library.path.name for library in built.product.libraries],
         "options": {
             "editable": spec.editable,
             "extras": spec.extras,
             "no_deps": no_deps,
             "arch": list(map(str, (*job.settings.arch, *job.settings.gfx))),
-            "cpu_only": bool(cpu_switch(job.settings)),
+            "cpu_only": bool(cpu_switch(job.settings)) and not is_locked_to_cpu_torch,
             "config_settings": [[key, recordable(key, value)] for key, value in built.config_settings],
             "variables": {name: recordable(name, value) for name, value in set_here.items()},
             "reads": reads,

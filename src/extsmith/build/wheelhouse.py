@@ -18,7 +18,7 @@ from extsmith.build.records import Built
 from extsmith.model.errors import UsageError
 from extsmith.report.progress import Progress
 from extsmith.source.project import read_project
-from extsmith.store.files import digest_of, file_digest, replacing
+from extsmith.store.files import digest_of, file_digest, remove, replacing
 from extsmith.toolchain.archs import cpu_switch
 
 EVERY_WHEEL = "simple"
@@ -33,7 +33,7 @@ def deliver(job: Job, built: Built, output: Path) -> Path:
         with replacing(output / wheel.path.name) as partial:
             shutil.copyfile(wheel.path, partial)
         return output / wheel.path.name
-    options = options_in_force(job.settings, built.config_settings, built.variables)
+    options = options_in_force(job.settings, built.config_settings, built.variables, built.supplied)
     targets = built.product.gpu_code.names
     record = wheel.build_record | {
         "gpu_code": targets,
@@ -111,6 +111,9 @@ def update_index(output: Path, progress: Progress) -> tuple[Path, ...]:
             progress.warn(f"{output / folder} was left as it is, since extsmith did not make it")
         else:
             _write_tree(output / folder, links)
+    for page in output.glob("torch*/index.html"):  # of a torch whose last wheel has been removed
+        if page.parent.name not in folders and _FLAVOUR.fullmatch(f"_{page.parent.name}") and _is_ours(page):
+            remove(page.parent)
     if not (output / "index.html").exists() or _is_ours(output / "index.html"):
         with replacing(
             output / "index.html"

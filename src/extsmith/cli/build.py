@@ -42,9 +42,13 @@ def run(arguments: Namespace) -> int:
 
     pythons, torches = _listed(arguments.python or []), _listed(arguments.torch)
     settings = load_settings(vars(arguments) | {"python": pythons[0] if pythons else None})
-    request = with_something_named(
-        request_of(arguments, output=Path(arguments.output).absolute()), settings, "build"
-    )
+    output = Path(arguments.output).absolute()
+    request = request_of(arguments, output=output)
+    if arguments.write_index and not (request.specs or request.requirement_files or settings.lock or torches):
+        from extsmith.build.matrix import index_only
+
+        return show_series(index_only(output, settings), as_json=settings.json)
+    request = with_something_named(request, settings, "build")
     if len(pythons) > 1 or torches or arguments.write_index:
         from extsmith.build.matrix import build_matrix
 

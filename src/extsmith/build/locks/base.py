@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from extsmith.build.backend import Attempt
     from extsmith.build.job import Job
     from extsmith.build.plan import Item
     from extsmith.machine.packages import Installed
-    from extsmith.model.spec import Spec
+    from extsmith.model.spec import ConfigSettings, Spec
+
+
+class Supplied(NamedTuple):
+    """The options that a build got from the lock, which its records have to name as the user's."""
+
+    config_settings: ConfigSettings = ()
+    variables: tuple[tuple[str, str], ...] = ()
 
 
 class Lock:
@@ -28,6 +35,9 @@ class Lock:
     def settle(self, attempt: Attempt) -> Attempt:
         """Just before each try at building it."""
         return attempt
+
+    def supplied_to(self, spec: Spec) -> Supplied:
+        return Supplied()
 
     def built_with(self, attempt: Attempt, requirements: Iterable[str], installed: Installed) -> None:
         """Once its build requirements are installed."""

@@ -91,6 +91,7 @@ class Package:
     build_requirements: tuple[str, ...] = ()
     config_settings: tuple[tuple[str, ...], ...] = ()  # a secret has its key alone
     variables: Mapping[str, str] = field(default_factory=dict)
+    variables_without_values: tuple[str, ...] = ()  # they held a path or a secret
 
 
 @dataclass(frozen=True, kw_only=True)

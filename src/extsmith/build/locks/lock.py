@@ -15,11 +15,12 @@ import extsmith
 from extsmith.build.backend import Attempt
 from extsmith.build.job import Job
 from extsmith.build.keys import matches
-from extsmith.build.locks.base import Lock
+from extsmith.build.locks.base import Lock, Supplied
 from extsmith.build.locks.file import LockFile, Package, Target, Tools, cannot_repeat, read_lock, write_lock
 from extsmith.build.locks.sources import origin_of, pinned
 from extsmith.build.locks.tools import Recorder, Repeater, settings_for
 from extsmith.build.locks.trees import Pristine
+from extsmith.build.options import is_option
 from extsmith.build.plan import Item
 from extsmith.machine.packages import Installed, applying
 from extsmith.model.cause import Fix
@@ -28,16 +29,6 @@ from extsmith.model.spec import Spec, without_credentials
 from extsmith.model.version import dotted
 from extsmith.report.masking import mask_secrets
 
-_FLAGS = (
-    "CFLAGS",
-    "CXXFLAGS",
-    "CPPFLAGS",
-    "LDFLAGS",
-    "NVCC_FLAGS",
-    "NVCC_PREPEND_FLAGS",
-    "NVCC_APPEND_FLAGS",
-    "CMAKE_ARGS",
-)
 _OF_THE_MACHINE = re.compile(r"USER|LOGNAME|CI|SHELL|LANG|LC_.*|MAKEFLAGS|.*(JOBS|THREADS|PARALLEL_LEVEL)")
 
 
@@ -55,16 +46,30 @@ def _is_secret(name: str, value: str) -> bool:
     return matches(name.upper(), "secret") or mask_secrets(without_credentials(value)) != value
 
 
+def _set_and_read(attempt: Attempt) -> list[str]:
+    of_kit = attempt.kit.variables(1) if attempt.kit else {}
+    names = (name for name in os.environ if name in attempt.project.variables or is_option(name, ()))
+    return sorted(name for name in names if name not in of_kit)
+
+
 def _variables(attempt: Attempt) -> dict[str, str]:
     """Those that are set, that the build reads and that would mean the same on another machine."""
-    of_kit = attempt.kit.variables(1) if attempt.kit else {}
-    names = {*attempt.project.variables, *_FLAGS} & os.environ.keys() - of_kit.keys()
     return {
         name: value
-        for name in sorted(names)
+        for name in _set_and_read(attempt)
         if "/" not in (value := os.environ[name])
         and not (_is_secret(name, value) or matches(name, "incidental") or _OF_THE_MACHINE.fullmatch(name))
     }
+
+
+def _without_values(attempt: Attempt) -> tuple[str, ...]:
+    """Options whose values hold a path or a secret, such as CXXFLAGS="-O3 -I/opt/include"."""
+    kept, read = _variables(attempt), attempt.project.variables
+    return tuple(
+        name
+        for name in _set_and_read(attempt)
+        if name not in kept and is_option(name, read) and not _OF_THE_MACHINE.fullmatch(name)
+    )
 
 
 def _config_settings(attempt: Attempt) -> tuple[tuple[str, ...], ...]:
@@ -77,6 +82,7 @@ class FileLock(Lock):
         self._pristine: dict[Path, tuple[str, Pristine]] = {}  # by the package's work folder
         self._requested: dict[str, str | None] = {}
         self._recorded: dict[str, Package] = {}
+        self._supplied: dict[tuple[str, str | None], Supplied] = {}  # by the source's place
         self._exists = os.path.lexists(path)
         self._file = (
             read_lock(path)
@@ -184,13 +190,21 @@ class FileLock(Lock):
             tools=tools if kit else None,
             config_settings=_config_settings(attempt),
             variables=_variables(attempt),
+            variables_without_values=_without_values(attempt),
         )
         return attempt
 
     def _as_locked(self, attempt: Attempt, package: Package) -> Attempt:
         """What the lock has and the user left out is supplied. What the user gives has to agree."""
         here, given = _variables(attempt), _config_settings(attempt)
-        for name in sorted(here.keys() | package.variables.keys() & os.environ.keys()):
+        unknown, warn = set(package.variables_without_values), attempt.job.progress.warn
+        for name in sorted(unknown - os.environ.keys()):
+            warn(
+                f"{package.name} was built with {name} set, whose value is not in the lock. Set it if it matters"
+            )
+        for name in sorted({*_without_values(attempt)} - unknown - package.variables.keys()):
+            warn(f"{name} is set here, and the lock does not have it for {package.name}")
+        for name in sorted(here.keys() - unknown | package.variables.keys() & os.environ.keys()):
             then = package.variables.get(name)
             if os.environ[name] != then:
                 was = "not set" if then is None else repr(then)
@@ -216,13 +230,18 @@ class FileLock(Lock):
             attempt.job.progress.note(
                 f"{package.name} has the lock's patches to {len(package.patches)} of its files, and no others"
             )
+        spec = attempt.source.spec
+        settings = attempt.config_settings or tuple((each[0], each[1]) for each in package.config_settings)
+        self._supplied[spec.location, spec.subdirectory] = Supplied(settings, tuple(supplied.items()))
         return replace(
             attempt,
-            config_settings=attempt.config_settings
-            or tuple((each[0], each[1]) for each in package.config_settings),
+            config_settings=settings,
             build_requirements=(*attempt.build_requirements, *pins),
             variables=(*supplied.items(), *attempt.variables),
         )
+
+    def supplied_to(self, spec: Spec) -> Supplied:
+        return self._supplied.get((spec.location, spec.subdirectory), Supplied())
 
     def built_with(self, attempt: Attempt, requirements: Iterable[str], installed: Installed) -> None:
         name = self._pristine[attempt.folder][0]
@@ -258,4 +277,6 @@ class FileLock(Lock):
                 progress.warn(
                     f"{self._path.name} has this machine's own {tool}, so it repeats only where that is installed"
                 )
+        for name in sorted({name for each in file.packages for name in each.variables_without_values}):
+            progress.warn(f"{name} holds a path or a secret, so {self._path.name} does not have its value")
         progress.note(f"recorded {self._path}")
