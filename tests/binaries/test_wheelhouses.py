@@ -343,3 +343,19 @@ def test_the_options_that_a_lock_supplies_are_recorded_as_given(target, tmp_path
     options = read_wheel(next(tmp_path.glob("second/*.whl"))).build_record["options"]
     assert options["variables"] == recordable and options["config_settings"] == [["mode", "fast"]]
     assert "built with CXXFLAGS set" in " ".join(report["warnings"])
+
+
+def test_repair_says_when_a_recorded_source_has_changed_or_moved(libraries, target, tmp_path, capsys):
+    (archive := tmp_path / "one-1.0.tar.gz").write_text("since replaced")
+    sources = {
+        "one": {"url": archive.as_uri(), "archive_info": {"hashes": {"sha256": "0" * 64}}},
+        "two": {"url": (tmp_path / "moved").as_uri(), "vcs_info": {"vcs": "git", "commit_id": "0" * 40}},
+    }
+    for name, source in sources.items():
+        record = json.dumps({"format": 1, "source": source, "options": {}})
+        files = {f"{name}/ops.so": libraries["stale"], f"{name}-1.0.dist-info/extsmith-install.json": record}
+        unzip(wheel(tmp_path, files, name), target.site)
+
+    one, two = in_process(capsys, "install", "--repair", "--python", target.folder, status=1)["causes"]
+
+    assert "has changed since" in one["summary"] and "no git repository" in two["summary"]

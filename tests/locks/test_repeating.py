@@ -69,6 +69,10 @@ def test_a_machines_own_compiler_has_to_be_found_again(tmp_path):
     assert "--strict refuses" in env("--strict", status=1).json["causes"][0]["summary"]
     edit(lock, lambda document: document["tools"]["compiler"].update(version="9.9.9"))
     assert "own gcc 9.9.9, and this one has none" in env(status=1).json["causes"][0]["summary"]
+    edit(lock, lambda document: document["tools"]["compiler"].update(version=""))
+    assert env(status=1).code == "lock-mismatch"
+    edit(lock, lambda document: document["tools"].update(archs=["zz"]))
+    assert "tools.lock is not valid: 'zz'" in env(status=2).json["causes"][0]["summary"]
     edit(lock, lambda document: document["target"].update(torch="1.13.1"))
     assert "it is for torch 1.13.1" in env(status=1).json["causes"][0]["summary"]
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -31,7 +32,7 @@ from extsmith.model.outcome import Part, Series
 from extsmith.model.spec import Spec
 from extsmith.obtain.specs import parse_spec
 from extsmith.report.progress import Progress
-from extsmith.store.files import read_json
+from extsmith.store.files import file_digest, read_json
 from extsmith.store.settings import Settings
 
 
@@ -69,6 +70,9 @@ def _spec(subject: Subject, record: Mapping[str, Any]) -> Spec:
     digest = (
         source.get("archive_info", {}).get("hashes", {}).get("sha256") if spec.kind == "archive" else None
     )
+    if digest and os.path.isfile(spec.location) and file_digest(Path(spec.location)) != digest:
+        summary = f"{spec.location} has changed since {subject.name} was installed from it"
+        raise BlockedError("bad-input", summary, _install_again(subject))
     extras = tuple(record["options"].get("extras", ()))
     return replace(spec, extras=extras, hashes=(f"sha256:{digest}",) if digest else ())
 

@@ -237,7 +237,8 @@ class Index:
             )
         python = ".".join(map(str, (self.python.version or ())[:2]))
         return UsageError(
-            f"no release fits {requirement} for Python {python}", f"The newest are {', '.join(known[:8])}"
+            f"no release fits {requirement}" + f" for Python {python}" * bool(python),
+            f"The newest are {', '.join(known[:8])}",
         )
 
     def download(self, url: str) -> Path:

@@ -158,10 +158,12 @@ def read_lock(path: Path) -> LockFile:
         lock: LockFile = _record(LockFile, document, "")
     except (ValueError, RecursionError) as error:
         why = "it has a merge conflict" if re.search(rb"(?m)^<{7} ", content) else str(error)
-        raise UsageError(
-            f"the lock {path} is not valid: {why if content.strip() else 'it is empty'}", _ANEW
-        ) from None
+        raise not_valid(path, why if content.strip() else "it is empty") from None
     return lock
+
+
+def not_valid(path: Path, why: str) -> UsageError:
+    return UsageError(f"the lock {path} is not valid: {why}", _ANEW)
 
 
 def write_lock(path: Path, lock: LockFile) -> None:
@@ -169,7 +171,7 @@ def write_lock(path: Path, lock: LockFile) -> None:
 
 
 def cannot_repeat(path: Path, why: str, *fixes: Fix, evidence: tuple[str, ...] = ()) -> BlockedError:
-    anew = Fix(f"{'Or remove' if fixes else 'Remove'} {path}, to record a new lock on this machine")
+    anew = Fix(f"Remove {path}, to record a new lock on this machine")
     return BlockedError(
         "lock-mismatch", f"{path.name} cannot be repeated: {why}", *fixes, anew, evidence=evidence
     )

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from extsmith.build.locks.file import Origin, Package, cannot_repeat, read_lock
+from extsmith.build.locks.file import Origin, Package, cannot_repeat, not_valid, read_lock
 from extsmith.model.cause import Fix
 from extsmith.model.errors import UsageError
 from extsmith.model.spec import Spec, without_credentials
@@ -51,17 +51,24 @@ def origin_of(source: Source, tree: str, lock: Path, requested: str | None) -> O
 
 
 def _spec_of(package: Package, lock: Path) -> Spec:
+    try:
+        return parse_spec(_spec_text(package, lock))
+    except UsageError as error:
+        raise not_valid(lock, str(error)) from None
+
+
+def _spec_text(package: Package, lock: Path) -> str:
     origin = package.source
     below = f"#subdirectory={origin.subdirectory}" if origin.subdirectory else ""
     if origin.kind == "index":
-        return parse_spec(f"{origin.location}=={origin.version}" if origin.version else origin.location)
+        return f"{origin.location}=={origin.version}" if origin.version else origin.location
     url = origin.location if "://" in origin.location else (lock.resolve().parent / origin.location).as_uri()
     if url.startswith("file:") and not os.path.exists(path := unquote(urlsplit(url).path)):
         fix = Fix("Name the folder, archive or repository after the command")
         raise cannot_repeat(
             lock, f"{package.name} came from {os.path.normpath(path)}, which is not here", fix
         )
-    return parse_spec(f"git+{url}@{origin.commit}{below}" if origin.kind == "git" else url + below)
+    return f"git+{url}@{origin.commit}{below}" if origin.kind == "git" else url + below
 
 
 def locked_specs(lock: Path) -> tuple[Spec, ...]:

@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from extsmith.build.locks.file import Archive, Part, Tool, Tools, cannot_repeat
+from extsmith.build.locks.file import Archive, Part, Tool, Tools, cannot_repeat, not_valid
 from extsmith.machine.discover import MANAGED, READY_FILE
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Compiler, Environment, Program, Toolkit
-from extsmith.model.errors import BlockedError
+from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Download, Toolchain
-from extsmith.model.version import dotted, version
+from extsmith.model.version import dotted, find_version
 from extsmith.report.progress import Progress
 from extsmith.store.cache import Cache
 from extsmith.store.files import digest_of, file_digest, read_json
@@ -222,7 +222,10 @@ class _ExactProvisioner(Provisioner):
 
 def settings_for(tools: Tools, settings: Settings, lock: Path) -> Settings:
     """The locked architectures in the place of this machine's."""
-    locked = load_settings({"arch": ",".join(tools.archs) or "native"})
+    try:
+        locked = load_settings({"arch": ",".join(tools.archs) or "native"})
+    except UsageError as error:
+        raise not_valid(lock, str(error).removeprefix("--arch: ")) from None
     wanted = "code for " + ", ".join(tools.archs) if tools.archs else "no GPU code"
     # --arch says nothing of a package with no GPU code, which may be one of several.
     if tools.archs and settings.arch_demanded and (settings.arch, settings.gfx) != (locked.arch, locked.gfx):
@@ -287,12 +290,14 @@ class Repeater(Selector):
     def _planned(self) -> Toolchain:
         tools, whole, gpu = self._tools, self._whole, self._tools.gpu_compiler
         compiler: Compiler | None = Compiler(
-            name=tools.compiler.name, version=version(tools.compiler.version)
+            name=tools.compiler.name, version=find_version(tools.compiler.version)
         )
         compiler = self._own(tools.compiler, whole.compilers) if tools.compiler.sha256 else compiler
         toolkit = hip = None
         if gpu and gpu.name == "nvcc":
-            toolkit = self._own(gpu, whole.toolkits) if gpu.sha256 else Toolkit(version=version(gpu.version))
+            toolkit = (
+                self._own(gpu, whole.toolkits) if gpu.sha256 else Toolkit(version=find_version(gpu.version))
+            )
         elif gpu:
             hip = self._own(gpu, whole.hips)
         build_tools = [
