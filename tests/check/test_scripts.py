@@ -34,6 +34,9 @@ CASES = {
     "glob": ("sources = glob.glob(os.path.join(os.path.dirname(__file__), 'src', '*.cpp'))", "blocking"),
     "pathlib": ("sources = [str(p) for p in Path(__file__).resolve().parent.rglob('*.cpp')]", "blocking"),
     "walk": ("sources = [f'{d}/{n}' for d, _, names in os.walk('src') for n in names]", "blocking"),
+    "curdir": ("sources = glob.glob(os.path.join(os.path.dirname(os.path.curdir), 'src/*.cpp'))", "blocking"),
+    "fnmatch": ("import fnmatch\nsources = fnmatch.filter(glob.glob('src/*'), '*old*')", "blocking"),
+    "fnmatch leaves out": ("import fnmatch\nsources = fnmatch.filter(glob.glob('src/*'), '*new*')", "clean"),
     "pruned walk": (
         "for d, below, names in os.walk('.'):\n  below[:] = []\n  sources += [f'{d}/{n}' for n in names]",
         "clean",

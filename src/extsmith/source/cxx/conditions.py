@@ -114,20 +114,20 @@ def _expand(condition: str, macros: Macros) -> tuple[Term, ...]:
 
 
 @lru_cache(maxsize=8192)
-def names_in(text: str) -> tuple[str, ...]:
+def _names(text: str) -> tuple[str, ...]:
     return tuple({token for token in _tokens(text) if token.isidentifier()})
 
 
 @lru_cache(maxsize=8192)
 def _expand_with(condition: str, macros: tuple[tuple[str, Macro | None], ...]) -> tuple[Term, ...] | None:
     """None if those macros lead to others."""
-    is_closed = not any(macro and macro.body and names_in(macro.body) for _, macro in macros)
+    is_closed = not any(macro and macro.body and _names(macro.body) for _, macro in macros)
     return _expand(condition, dict(macros)) if is_closed else None
 
 
 def expand(condition: str, macros: Macros) -> tuple[Term, ...]:
     try:
-        named = tuple([(name, macros[name]) for name in names_in(condition) if name in macros])
+        named = tuple([(name, macros[name]) for name in _names(condition) if name in macros])
         return _expand_with(condition, named) or _expand(condition, macros)
     except (_UnreadableError, IndexError):
         return (None,)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extsmith.model.survey import Premises, Unit
-from extsmith.source.cxx.conditions import Macro, Question, Term, evaluate, expand, names_in
+from extsmith.source.cxx.conditions import Macro, Question, Term, evaluate, expand
 from extsmith.source.cxx.scan import Item, Scan, scan
 from extsmith.source.cxx.surroundings import (
     CXX,
@@ -87,7 +87,6 @@ class Walk:
         self._all_scans = scans
         self._verdicts: dict[tuple[tuple[Term, ...], frozenset[str]], tuple[int, int]] = {}
         self._resolved: dict[Hashable, dict[tuple[str, str | None], tuple[str | None, bool]]] = {}
-        self._plain: dict[tuple[str, frozenset[str]], tuple[int, int]] = {}
         self._after: dict[Hashable, _State] = {}
         self._openings: dict[Hashable, int] = {}
         self._shared: dict[Hashable, _State] = {}
@@ -173,14 +172,6 @@ class Walk:
                     self._define(item, level, at_top=len(above) == 1)
 
     def _branches(self, item: Item, path: str) -> tuple[int, int]:
-        macros = self._state.macros
-        # Most conditions name none of the project's macros, and so come out as they did before.
-        if macros.keys().isdisjoint(names_in(item.subject)) and "__has_include" not in item.subject:
-            plain = (item.subject, self._state.traits)
-            return self._plain.get(plain) or self._plain.setdefault(plain, self._judged(item, path))
-        return self._judged(item, path)
-
-    def _judged(self, item: Item, path: str) -> tuple[int, int]:
         terms = expand(item.subject, self._state.macros)
         if _has_include(terms):
             terms = tuple(self._in_tree(term, path) for term in terms)

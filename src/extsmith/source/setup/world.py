@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import fnmatch
 import itertools
 import posixpath
 import re
@@ -361,6 +362,8 @@ class World:
             "os.listdir": disk.listed,
             "os.walk": disk.walk,
             "glob.glob": disk.glob,
+            "fnmatch.fnmatch": fnmatch.fnmatchcase,
+            "fnmatch.filter": lambda names, pattern: [n for n in names if fnmatch.fnmatchcase(n, pattern)],
             "pathlib.Path": PurePosixPath,
             "shutil.which": lambda name: (
                 f"{CUDA_HOME}/bin/nvcc" if name == "nvcc" and self.premises.cuda else UNKNOWN
@@ -388,11 +391,9 @@ class World:
             **dict.fromkeys(("os.rename", "os.replace", "shutil.move"), disk.write),
         }
         constants = {
-            "os.sep": "/",
-            "os.path.sep": "/",
-            "os.curdir": ".",
-            "os.pardir": "..",
-            "os.path.pardir": "..",
+            f"{module}.{name}": getattr(posixpath, name)
+            for module in ("os", "os.path")
+            for name in ("sep", "curdir", "pardir", "extsep", "pathsep")
         }
         return {
             **constants,
