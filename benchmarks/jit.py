@@ -129,9 +129,7 @@ class Benchmark:
             tasks += [partial(self._peer, name) for name in self._peers()]
         self._together(tasks)
         # A CUDA load keeps three cores busy, so they are spread among the others.
-        spread = sorted(
-            chosen[::-1], key=lambda each: [p for p in chosen if p.group == each.group].index(each)
-        )
+        spread = sorted(chosen, key=lambda each: [p for p in chosen if p.group == each.group].index(each))
         self._together([partial(self._measure, "extsmith", each) for each in spread])
         built = [each for each in chosen if "salt" in self.results[each.name]["extsmith"]]
         self._together([partial(self._measure, "warm", each) for each in built])
