@@ -45,10 +45,10 @@ except RuntimeError as error:
 """
 
 
-def compile_under_run(target, folder, *options, status=0, **variables):
+def compile_under_run(target, folder, *options, status=0, more="", **variables):
     """Returns the command's result, and what the shims reported."""
     include = target.site / "torch/include"
-    flags = f"-std=c++20 -I{include} -I{sysconfig.get_path('include')}"
+    flags = f"-std=c++20 -I{include} -I{sysconfig.get_path('include')} {more}"
     script = f'g++ {flags} -c a.cpp -o a.o; status=$?; cat "$EXTSMITH_BUILD_STATE/events"; exit $status'
     result = target.extsmith(
         "run", "--no-object-cache", *options, "--", "sh", "-c", script, cwd=folder, status=status, **variables
@@ -95,3 +95,20 @@ def test_errors_are_the_plain_compiles(target, tmp_path):
 
     assert "a.cpp:4" in fast.stderr and "in expansion of macro" in fast.stderr
     assert fast.stderr.split("full log")[0] == plain.stderr.split("full log")[0]
+
+
+def test_a_vendored_system_header_keeps_its_initialisers(target, tmp_path):
+    header = """int registered;
+        struct Entry { Entry(const char*) { ++registered; } };
+        Entry plain("a");
+        struct NeverNamed { static inline Entry member{"b"}; };
+        template <class T> struct Of { static Entry member; };
+        template <> Entry Of<int>::member("c");
+        """
+    source = "#include <entries.h>\nint main() { return registered; }\n"
+    write_files(tmp_path, {"vendor/entries.h": header, "a.cpp": source})
+
+    assert "fast" in compile_under_run(target, tmp_path, more="-isystem ./vendor/")[1]
+
+    subprocess.run(["g++", "a.o", "-o", "program"], cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "program"]).returncode == 3

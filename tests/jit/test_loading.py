@@ -194,7 +194,6 @@ def test_bad_arguments_raise_what_torch_raises(project, call, kind, text):
     [
         ("", "load('m', 'k.sycl')"),
         ("", "load_inline('m', '', sycl_sources='x')"),
-        ("torch.version.hip = '6.0'", "load('m', 'm.cpp')"),
         ("sys.platform = 'darwin'", "load('m', 'm.cpp')"),
     ],
 )

@@ -32,7 +32,9 @@ SEED = os.path.join(os.path.dirname(__file__), "seed.cpp")
 # Preparing costs about as much as this many compiles save.
 _SLOW_COMPILES_BEFORE_PREPARING = {"-O0": 3, "-O3": 12}
 _SLOW_SECONDS = 4
-_BEARS_ON_IT = re.compile(r"-[DU](NDEBUG|_GLIBCXX|_?PYBIND11|_?Py_|C10_|USE_C10|STRIP_ERROR)|-fvisibility")
+_ITS_MACROS = "(NDEBUG|_GLIBCXX|_?PYBIND11|_?Py_|C10_|USE_C10|STRIP_ERROR)"
+_BEARS_ON_IT = re.compile(f"-[DU]{_ITS_MACROS}|-fvisibility")
+_SET_BEFORE_AN_INCLUDE = re.compile(rf"#\s*(define|undef)\s+{_ITS_MACROS}.*?#\s*include", re.DOTALL)
 _RULES_IT_OUT = re.compile(
     r"-f(sanitize|no-rtti|no-exceptions|pack-struct|abi-|short-|lto|instrument|single-prec|un?signed-char)|-(m32|pg|dc|rdc|dlto)\b"
 )
@@ -178,11 +180,12 @@ def merge_into(unit: Unit, companion: Companion) -> None:
 def with_companion(
     unit: Unit, compile_: Callable[[Companion | None], subprocess.CompletedProcess[bytes]]
 ) -> subprocess.CompletedProcess[bytes]:
-    companion = None if unit.alone else _companion_for(unit.arguments, unit.settings)
+    alone = unit.alone or bool(_SET_BEFORE_AN_INCLUDE.search(preprocessed.read(unit.source)))
+    companion = None if alone else _companion_for(unit.arguments, unit.settings)
     begun = time.monotonic()
     done = compile_(companion)
     if companion and not done.returncode:
         merge_into(unit, companion)
-    elif not done.returncode and not unit.alone:
+    elif not done.returncode and not alone:
         _note_its_lack(unit.arguments, unit.settings, time.monotonic() - begun)
     return done

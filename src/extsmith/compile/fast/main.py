@@ -138,7 +138,7 @@ def main() -> None:
         os.makedirs(settings.folder, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
-            status = _compile(Unit(sys.argv[3], sys.argv[4:], scratch, settings))
+            status = _compile(Unit(sys.argv[3], sys.argv[4:], scratch, settings).with_users_folders())
     except KeyboardInterrupt:
         status = 130
     sys.stderr.flush()

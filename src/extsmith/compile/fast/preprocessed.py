@@ -12,7 +12,7 @@ from extsmith.compile.fast.nodes import Node
 from extsmith.compile.fast.outlines import Outlines
 from extsmith.compile.fast.output import written
 from extsmith.compile.fast.settings import FastSettings
-from extsmith.compile.fast.shake import reached
+from extsmith.compile.fast.shake import Folders, reached
 
 
 def read(path: str) -> str:
@@ -25,8 +25,9 @@ def write(path: str, text: str) -> None:
         file.write(text)
 
 
-def _folders(settings: FastSettings) -> tuple[str, ...]:
-    return tuple(as_in_text(folder) + "/" for folder in settings.library_folders)
+def _folders(settings: FastSettings) -> Folders:
+    groups = (settings.library_folders, settings.users_folders)
+    return Folders(*(tuple(as_in_text(folder) + "/" for folder in group) for group in groups))
 
 
 def declarations(
@@ -45,7 +46,7 @@ def declarations(
 
 
 def text_of(nodes: list[Node], text: str, settings: FastSettings, bodies: Bodies | None) -> str:
-    return written(text, nodes, _folders(settings), bodies)
+    return written(text, nodes, _folders(settings).libraries, bodies)
 
 
 def shaken(text: str, settings: FastSettings, kind: str, bodies: Bodies | None) -> str:

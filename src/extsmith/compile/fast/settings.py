@@ -18,6 +18,7 @@ class FastSettings(NamedTuple):
     host_flags: list[str]
     nvcc: str | None
     audit: bool
+    users_folders: tuple[str, ...] = ()  # that one compile names with -isystem
 
 
 class ShortcutError(Exception):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from extsmith.compile.fast import classify as kinds
 from extsmith.compile.fast.bodies import Bodies
@@ -22,7 +23,15 @@ _COROUTINE = re.compile(r"\bco_(await|yield|return)\b")
 _INSTANTIATION = re.compile(r"\btemplate\s+(?:class|struct)\s[^<;{]*?(\w+)\s*<")
 
 
-def _pieces(text: str, library_folders: tuple[str, ...]) -> Iterator[tuple[int, int, str | None]]:
+class Folders(NamedTuple):
+    libraries: tuple[str, ...] = ()
+    users: tuple[str, ...] = ()  # though the compiler counts their headers as the system's
+
+    def is_library(self, path: str, *, is_system: bool) -> bool:
+        return path.startswith(self.libraries) or (is_system and not path.startswith(self.users))
+
+
+def _pieces(text: str, folders: Folders) -> Iterator[tuple[int, int, str | None]]:
     """Each run of text from one file, and that file's path unless it is the user's."""
     stack: list[str | None] = [None]
     start = 0
@@ -30,14 +39,14 @@ def _pieces(text: str, library_folders: tuple[str, ...]) -> Iterator[tuple[int, 
         yield start, change.start(), stack[-1]
         start = change.start()
         if change[2] == "1":
-            stack.append(change[1] if change[3] or change[1].startswith(library_folders) else None)
+            stack.append(change[1] if folders.is_library(change[1], is_system=bool(change[3])) else None)
         elif len(stack) > 1:
             stack.pop()
     yield start, len(text), stack[-1]
 
 
 def _outlined(
-    text: str, folders: tuple[str, ...], outlines: Outlines
+    text: str, folders: Folders, outlines: Outlines
 ) -> Iterator[tuple[int, list[Declaration], str | None]]:
     """A piece that ends inside a declaration is joined to the next."""
     start, joined, is_users = None, 0, False
@@ -59,16 +68,14 @@ def _outlined(
         raise ShortcutError("a declaration was not understood")
 
 
-def shake(
-    text: str, library_folders: tuple[str, ...], outlines: Outlines, bodies: Bodies | None = None
-) -> str:
+def shake(text: str, folders: Folders, outlines: Outlines, bodies: Bodies | None = None) -> str:
     """`text` is preprocessor output with line markers, decoded as Latin-1."""
-    return written(text, reached(text, library_folders, outlines, bodies), library_folders, bodies)
+    return written(text, reached(text, folders, outlines, bodies), folders.libraries, bodies)
 
 
 def reached(
     text: str,
-    library_folders: tuple[str, ...],
+    folders: Folders,
     outlines: Outlines,
     bodies: Bodies | None,
     whole_files: Callable[[str], bool] | None = None,
@@ -82,7 +89,7 @@ def reached(
     nodes: list[Node] = []
     users: list[Node] = []
     blocks = [("", False)]  # the namespace, and whether it is unnamed
-    for base, declarations, path in _outlined(text, library_folders, outlines):
+    for base, declarations, path in _outlined(text, folders, outlines):
         movable_from = bodies.smallest_in(path) if bodies and path and declarations else None
         is_whole = bool(whole_files and path and whole_files(path))
         for declaration in declarations:
