@@ -216,3 +216,14 @@ class PackageIndex:
             )
             archive.writestr(f"{info}/RECORD", "")
         return self._list(file)
+
+
+def target_with(torch, folder):
+    """An environment over a real torch of this version, which is kept between runs."""
+    base = Path(__file__).parents[1] / ".envs" / f"torch-{torch}"
+    if not list(base.glob("lib/*/site-packages/torch-*.dist-info")):
+        subprocess.run([sys.executable, "-m", "venv", base], check=True)
+        subprocess.run([base / "bin/pip", "install", "--quiet", f"torch=={torch}"], check=True)
+    target = Target(folder, packages=())
+    (target.site / "torch.pth").write_text(str(next(base.glob("lib/*/site-packages"))))
+    return target

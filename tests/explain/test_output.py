@@ -159,7 +159,9 @@ def test_importing_the_package_loads_nothing_else():
 
 
 def test_a_failure_names_its_log(capsys):
-    error = BlockedError("out-of-memory", "no room", Fix("free some"), evidence=("0 bytes",), log=Path("x.log"))
+    error = BlockedError(
+        "out-of-memory", "no room", Fix("free some"), evidence=("0 bytes",), log=Path("x.log")
+    )
     assert show_failure(error, as_json=False) == 1
     expected = "error[out-of-memory]: no room\n\n  0 bytes\n\n  fix  free some\n\n  full log  x.log\n"
     assert capsys.readouterr().err == expected

@@ -5,8 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import commit_all, git, module_source, snapshot, write_files
-from test_packages import target_with
+from support import commit_all, git, module_source, snapshot, target_with, write_files
 
 from extsmith.model.environment import Python
 from extsmith.obtain.pip_settings import PipSettings

@@ -1,26 +1,11 @@
 """Real releases from PyPI against real torches. The environments are kept in .envs/ between runs."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
-from support import Target, module_source, write_files
+from support import module_source, target_with, write_files
 
 from extsmith.toolchain.conda import CondaForge
 
 pytestmark = pytest.mark.real
-ENVIRONMENTS = Path(__file__).parents[2] / ".envs"
-
-
-def target_with(torch, folder):
-    base = ENVIRONMENTS / f"torch-{torch}"
-    if not list(base.glob("lib/*/site-packages/torch-*.dist-info")):
-        subprocess.run([sys.executable, "-m", "venv", base], check=True)
-        subprocess.run([base / "bin/pip", "install", "--quiet", f"torch=={torch}"], check=True)
-    target = Target(folder, packages=())
-    (target.site / "torch.pth").write_text(str(next(base.glob("lib/*/site-packages"))))
-    return target
 
 
 def test_torch_scatter_with_gcc_7_in_cc_and_cxx(target, tmp_path):
