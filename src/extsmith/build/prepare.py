@@ -79,7 +79,8 @@ class Preparer:
         )
         assert item.project
         item = replace(item, project=replace(item.project, needs=needs_of(job, item, settings)))
-        stop_if_blocked(job, item, None, settings, no_deps=self.no_deps)
+        if not job.lock.is_repeating:  # then it is known to build, with the lock's patches
+            stop_if_blocked(job, item, None, settings, no_deps=self.no_deps)
         return replace(item, project=self.notes_on(item).project)
 
     def _fitted(self, item: Item) -> Item:

@@ -170,7 +170,9 @@ def _compile(
     role: str, arguments: list[str], sources: list[str], kit: ShimSettings, libraries: list[str]
 ) -> int:
     is_trial = bool(re.search(_CMAKE_TRIAL, " ".join([os.getcwd(), *sources])))
-    if is_trial:  # too small to be worth a round trip
+    # A trial is too small for a round trip, and a toolchain's proof must run here. This cannot be asked later,
+    # since ccache sets its variable for whatever it starts.
+    if is_trial or "CCACHE_DISABLE" in os.environ:
         os.environ.pop(TEAM_VARIABLE, None)
     if flags.makes_object(arguments) and len(sources) == 1:
         done = _compile_object(role, arguments, sources[0], kit, libraries)

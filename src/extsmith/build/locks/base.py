@@ -21,6 +21,10 @@ class Supplied(NamedTuple):
 
 
 class Lock:
+    @property
+    def is_repeating(self) -> bool:
+        return False
+
     def for_command(self, job: Job) -> Job:
         return job
 

@@ -173,6 +173,10 @@ class FileLock(Lock):
             return self._with_tools(job, package.tools)
         return job
 
+    @property
+    def is_repeating(self) -> bool:
+        return bool(self._locked)
+
     def settle(self, attempt: Attempt) -> Attempt:
         assert attempt.source.top
         name, pristine = self._pristine[attempt.folder]

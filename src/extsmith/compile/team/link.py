@@ -90,6 +90,6 @@ def read_link(folder: str) -> Link | None:
 
 
 def current_link() -> Link | None:
-    """None outside a build, and for the compiles that prove or prepare a toolchain."""
+    """None outside a build."""
     folder = os.environ.get(TEAM_VARIABLE)
-    return read_link(folder) if folder and state_folder() and "CCACHE_DISABLE" not in os.environ else None
+    return read_link(folder) if folder and state_folder() else None
