@@ -24,14 +24,12 @@ def old_compiler(folder):
 def test_doctor_says_what_is_unfit_shadowed_and_used(target, tmp_path):
     old = old_compiler(tmp_path / "old")
     write_program(tmp_path / "old/cmake", "echo nonsense")
-    ccache = write_program(tmp_path / "old/ccache", "echo ccache version 4.9")
 
     report = target.extsmith("doctor", "--json", PATH=f"{old.parent}:{os.environ['PATH']}").json
 
     found = {entry["path"]: entry for entry in report["found"]}
     used = report["toolchain"]["compiler"]["path"]
     assert report["ok"] and used != str(old)
-    assert report["toolchain"]["tools"][-1]["path"] == str(ccache)
     assert "or later" in found[str(old)]["unfit"]
     assert found[str(old.with_name("cmake"))]["unfit"] == "it gives no version"
     assert used is None or found[used]["origin"] != "PATH" or found[used]["shadowed_by"] == str(old)

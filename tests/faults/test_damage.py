@@ -1,7 +1,6 @@
 """Entries of every kind are spoilt in every way. The next run must make them again, and use none as it is."""
 
 import os
-import shutil
 from contextlib import closing
 from dataclasses import replace
 
@@ -106,10 +105,7 @@ def test_offline_a_damaged_download_is_not_built(scene, server):
     scene.fail(scene.install("sample", "--dry-run", "--offline"), "network-failure")
 
 
-def test_objects_and_what_the_fast_compile_keeps(scene, shared_cache, target):
-    target.extsmith("env")  # which downloads ccache, once for all the tests
-    ccache = shutil.which("ccache") or next(shared_cache.glob("v1/tools/ccache-*/bin/ccache"))
-    (scene.bin / "ccache").symlink_to(ccache)
+def test_objects_and_what_the_fast_compile_keeps(scene):
     source = "#include <c10/util/Metaprogramming.h>\nint main() { return 42; }"
     write_files(scene.folder, {"a.cpp": source})
     compile_ = f"g++ -std=c++20 -I{scene.target.site}/torch/include -DTORCH_EXTENSION_NAME=a -c a.cpp -o a.o"

@@ -9,7 +9,7 @@ from extsmith.machine.discover import Candidate
 from extsmith.machine.probe import probe_tool
 from extsmith.store.processes import ask
 
-PROBED = ("g++", "c++", "clang++", "nvcc", "hipcc", "cmake", "ninja", "make", "ccache", "sccache")
+PROBED = ("g++", "c++", "clang++", "nvcc", "hipcc", "cmake", "ninja", "make", "sccache")
 ANSWERS = {
     "hangs": "trap '' TERM INT; sleep 900 & sleep 900",
     "noise": r"printf '\377\376\0\033[2J version 1.%09000d release\n#define __GNUC__ x\n{\"version\"' 7",

@@ -2,9 +2,11 @@
 
 import json
 import os
+import random
 import shutil
 import subprocess
 
+from edits import Project
 from support import extsmith, write_program
 
 LOAD = "load('m', ['m.cpp'], extra_include_paths=['first', 'second']).answer()"
@@ -33,6 +35,26 @@ def test_an_edit_recompiles_only_what_it_touches(project, light):
     assert (project.evaluate(load), project.compiled()) == (21, ["x.cpp"])
     header.write_text("#define VALUE 10")
     assert project.evaluate(load, NO_PROCESSES) == 11
+
+
+def test_after_any_edits_a_load_equals_a_clean_build(project, light, tmp_path):
+    edited = Project(project.folder, tmp_path / "outside", random.Random(4))
+    project.write({"m.cpp": light("VALUE", edited.includes)})
+    load = f"load('m', ['m.cpp'], extra_include_paths={list(map(str, edited.include_folders))}).answer()"
+    for _ in range(15):
+        edited.edit()
+        project.variables = edited.variables
+        assert str(project.evaluate(load)) == edited.clean_value(), edited.history
+
+
+def test_a_header_is_followed_whatever_its_folder_is_called(project, light):
+    names = ("include/c++/a.h", "include/mine/c++/a.h", "lib/gcc/a.h", "site-packages/torch/include/a.h")
+    sums = "".join(f'#include "{name}"\n' for name in names)
+    project.write({"m.cpp": light("total", f"int total = 0\n{sums};"), **dict.fromkeys(names, "+ 1")})
+    assert project.evaluate(LOAD) == 4
+    for number, name in enumerate(names):
+        project.write({name: "+ 2"})
+        assert project.evaluate(LOAD) == 5 + number
 
 
 def test_a_new_header_that_hides_another(project, light):

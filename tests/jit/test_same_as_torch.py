@@ -2,9 +2,9 @@
 
 import pytest
 
+from extsmith.compile.depfile import Depfile
 from extsmith.compile.fast.settings import MAY_OPTIMISE
 from extsmith.jit.commands import words_of
-from extsmith.jit.inputs import listed_in
 from extsmith.jit.needs import named_archs
 
 BOTH = """
@@ -81,4 +81,4 @@ def test_flags_are_unquoted_as_by_ninja_and_the_shell():
 def test_make_rules_of_gcc_and_nvcc(tmp_path):
     for colon in (":", " :"):
         (tmp_path / "d").write_text(f"a\\ b.o{colon} /x/a\\ b.cpp \\\n /x/$$c\\#.h /x/d:e.h\n\n/x/d:e.h:\n")
-        assert listed_in(tmp_path / "d") == ["/x/a b.cpp", "/x/$c#.h", "/x/d:e.h"]
+        assert Depfile(str(tmp_path / "d"), [], True, True).read() == ["/x/a b.cpp", "/x/$c#.h", "/x/d:e.h"]

@@ -40,7 +40,7 @@ def test_an_nvcc_without_md_still_lists_headers(tmp_path):
     shim = ShimSettings(
         commands={"nvcc": [str(write_program(tmp_path / "nvcc", f"{refuse}\n{real}"))], "cxx": ["g++"]},
         shim_folders=[], standard=None, standard_everywhere=False, archs=["7.0", "7.5"], known_archs=[],
-        host_flags=[], link_flags=[], fast=None, object_cache=None, object_cache_variables={}, nvcc_takes_md=False,
+        host_flags=[], link_flags=[], fast=None, nvcc_takes_md=False,
     )  # fmt: skip
     kernel = '#include "own.h"\n__global__ void kernel() {}\n'
     write_files(tmp_path, {"kit.json": json.dumps({"shim": asdict(shim)}), "own.h": "", "k.cu": kernel})

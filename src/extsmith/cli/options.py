@@ -19,7 +19,7 @@ _OPTIONS: dict[str, tuple[str | None, dict[str, Any], str]] = {
     "constraint": ("-c", listed("FILE"), "limit versions, as in pip"),
     "config-settings": ("-C", listed("KEY=VALUE"), "pass a setting to the build backend"),
     "no-deps": (None, SWITCH, "leave run-time dependencies out"),
-    "rebuild": (None, SWITCH, "build again, even if a wheel is cached"),
+    "rebuild": (None, SWITCH, "build everything again, using nothing that is cached"),
     "no-mend": (None, SWITCH, "build the source exactly as it is"),
     "fit": (None, SWITCH, "take the newest release or commit that fits this torch"),
     "no-build-isolation": (None, SWITCH, SUPPRESS),  # as READMEs have it: every build sees the user's torch
@@ -45,7 +45,7 @@ _OPTIONS: dict[str, tuple[str | None, dict[str, Any], str]] = {
     "notes": (None, {"metavar": "FILE"}, "your own notes on what projects need"),
     "plain": (None, SWITCH, "compile with no shortcut"),
     "audit": (None, SWITCH, "compile each file both ways, and fail if the code differs"),
-    "no-object-cache": (None, SWITCH, "do without ccache and sccache"),
+    "no-object-cache": (None, SWITCH, "do not reuse or store compiled objects"),
     "shared-cache": (None, {"metavar": "URL"}, "a team's object cache, in Redis or S3"),
     "workers": (None, {"metavar": "URL"}, "an sccache-dist scheduler to send compiles to"),
     "dry-run": (None, SWITCH, "only say what would be done"),

@@ -10,6 +10,7 @@ _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
 _TAKES_A_FILE = ("-o", "--output-file", "-MF", "-MT", "-MQ", "-include", "--dependency-output")
 _MAKES_AN_OBJECT = {"-c", "--compile", "-dc", "--device-c"}
 _ASKS_ONLY = {"-E", "-M", "-MM", "-S", "-fsyntax-only", "--preprocess", "-ptx", "--ptx", "-cubin", "--cubin"}
+_ABOUT_ITSELF = re.compile(r"-[vV]|--version|--help|-dump(fullversion|version|machine)|--list-gpu-\w+")
 _PASSES_TO_HOST = ("-Xcompiler", "--compiler-options")
 _STANDARD = re.compile(r"(?<=(?:..c|gnu)\+\+)(?:98|03|0x|1[147yz]|2[036abc])\b")
 # Options that keep unused code or macros, change the preprocessor's output, or come from a file not read here.
@@ -42,6 +43,11 @@ def links(arguments: list[str]) -> bool:
     return (
         outputs and not makes_object(arguments) and not stops_early(arguments) and "-dlink" not in arguments
     )
+
+
+def asks_about_itself(arguments: list[str]) -> bool:
+    """Whether the command only asks the compiler for its version or the like."""
+    return all(map(_ABOUT_ITSELF.fullmatch, take_option(arguments, ("-ccbin",))[0]))
 
 
 def take_option(arguments: list[str], names: Collection[str]) -> tuple[list[str], list[str]]:
@@ -113,12 +119,8 @@ def _year(spelling: str) -> int:
     return _YEARS.get(spelling) or int(spelling)
 
 
-def with_all_dependencies(arguments: list[str]) -> tuple[list[str], str | None]:
-    """Makes the compiler list every header, so that ccache can check them all and never preprocess.
-
-    Hashing preprocessed text is wrong for nvcc, whose -E shows only the device's side of an #ifdef.
-    Returns the arguments, and a file that the build did not ask for and that is to be removed.
-    """
+def with_all_dependencies(arguments: list[str], spare_file: str) -> list[str]:
+    """Makes the compiler list every header, in `spare_file` if the build has not asked for a list."""
     spellings = {
         "-MMD": "-MD",
         "--generate-dependencies-with-compile": "-MD",
@@ -126,11 +128,9 @@ def with_all_dependencies(arguments: list[str]) -> tuple[list[str], str | None]:
         "--dependency-output": "-MF",
     }
     arguments = [spellings.get(word, word) for word in arguments]
-    outputs = take_option(arguments, ("-o", "--output-file"))[1]
-    if "-MD" in arguments:
-        return arguments, None
-    listing = (outputs[-1] if outputs else os.path.basename(sources_of(arguments)[0])) + ".extsmith.d"
-    return [*arguments, "-MD", "-MF", listing], listing
+    if any(word.startswith("-Wp,-M") for word in arguments):  # a second list would take this one's place
+        return arguments
+    return arguments if "-MD" in arguments else [*arguments, "-MD", "-MF", spare_file]
 
 
 def anchor_includes(arguments: list[str]) -> tuple[list[str], list[str]]:

@@ -1,4 +1,4 @@
-"""An nvcc before 10.2 has no -MD, which ninja, the JIT and ccache rely on. It lists headers in a run of its own."""
+"""An nvcc before 10.2 has no -MD, which ninja and the JIT rely on. It lists headers in a run of its own."""
 
 from __future__ import annotations
 

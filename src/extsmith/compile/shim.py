@@ -8,18 +8,28 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from extsmith.compile import flags
 from extsmith.compile.archs import retarget
+from extsmith.compile.caching import CachedCompile, Caches, run_link
+from extsmith.compile.commands import OUTPUT_OPTIONS, last_value
 from extsmith.compile.events import TEAM_VARIABLE, state_folder, tell
+from extsmith.compile.objects import LocalStore
 from extsmith.compile.old_nvcc import in_two_runs
+from extsmith.compile.recording import Recorder, caching_options
 from extsmith.compile.slots import SLOT_VARIABLE, Slots, ran_out_of_memory
 from extsmith.model.arch import Arch
 from extsmith.store.processes import shell_status
 
+if TYPE_CHECKING:
+    from extsmith.compile.team.store import SharedStore
+
 FAST_PROGRAM = "extsmith-fast"
+NO_OBJECT_CACHE = "EXTSMITH_NO_OBJECT_CACHE"
 _CMAKE_TRIAL = r"CMake(Scratch|Tmp)|CompilerId|CompilerABI"
 
 
@@ -36,10 +46,15 @@ class ShimSettings:
     host_flags: list[str]
     link_flags: list[str]
     fast: str | None  # the folder that holds FAST_PROGRAM, unless shortcuts are off
-    object_cache: str | None
-    object_cache_variables: dict[str, str]
+    objects: str | None = None  # the folder of the object cache, unless that is off
+    identity: str = ""  # of the compilers and of this code. Empty if no object may be reused
     nvcc_standard: list[int] | None = None  # the one that torch passes and this nvcc lacks, and its newest
     nvcc_takes_md: bool = True
+
+    @classmethod
+    def of(cls, document: dict[str, Any]) -> ShimSettings:
+        """Saved `env` output can name a kit of an earlier release, which has other keys."""
+        return cls(**{field.name: document[field.name] for field in fields(cls) if field.name in document})
 
 
 def _archs(names: list[str]) -> list[Arch]:
@@ -123,91 +138,92 @@ def _run_in_a_slot(command: list[str], source: str, here: Slots | None) -> subpr
         return done
 
 
-def _launchers(kit: ShimSettings, inner: str | None, *, is_cached_here: bool) -> list[str]:
-    """What goes in front of the compiler of one object. `inner` is the fast compile, or the way to the workers."""
-    if not kit.object_cache or not is_cached_here:
-        return [inner] if inner else []
-    os.environ.update(kit.object_cache_variables)
-    if inner:  # by its bare name, since ccache splits this at spaces
-        folder, name = os.path.split(inner)
-        os.environ.update(CCACHE_PREFIX=name, PATH=os.environ["PATH"] + os.pathsep + folder)
-        os.environ["CCACHE_COMPILERCHECK"] += "-fast" * (name == FAST_PROGRAM)
-    return [kit.object_cache]
+def _caches(kit: ShimSettings, shared: SharedStore | None) -> Caches:
+    options, local = caching_options(), None
+    if options.editable_objects and kit.identity:
+        local = LocalStore(Path(options.editable_objects), kit.identity)
+    elif kit.objects and os.environ.get(NO_OBJECT_CACHE) != "1":
+        local = LocalStore(Path(kit.objects), kit.identity, Path(kit.objects).parent)
+    return Caches(local, shared, options.build_folder, options.rebuild)
 
 
 def _compile_object(
-    role: str, arguments: list[str], source: str, kit: ShimSettings, libraries: list[str]
+    role: str, arguments: list[str], kit: ShimSettings, libraries: list[str], recorder: Recorder | None
 ) -> subprocess.CompletedProcess[bytes]:
-    program, team = kit.commands[role], None
+    program, source, team = kit.commands[role], flags.sources_of(arguments)[0], None
     can_be_fast = kit.fast and flags.can_be_shaken([*program[1:], *arguments])
     fast = os.path.join(kit.fast, FAST_PROGRAM) if kit.fast and can_be_fast else None
     if TEAM_VARIABLE in os.environ:
         from extsmith.compile.team.part import part_in_team  # a build on one machine does without
 
         team = part_in_team()
-    listing, is_ccache = None, "CCACHE_DIR" in kit.object_cache_variables
-    if team or (kit.object_cache and (is_ccache or not fast)):  # sccache cannot run the fast compile
-        arguments, listing = flags.with_all_dependencies(arguments)
-    try:
-        shared = team.shared(program, arguments, role=role, fast=bool(fast)) if team else None
-        if shared and (warnings := shared.fetch()) is not None:
-            return subprocess.CompletedProcess(program, 0, None, warnings)
-        # ccache can miss a new header that hides an old one, and that object must not reach the team.
-        is_cached_here = (
-            (is_ccache and not (shared and shared.is_writable)) if team else is_ccache or not fast
-        )
-        inner = fast or (team.remote_program if team else None)
-        command = [*_launchers(kit, inner, is_cached_here=is_cached_here), *program, *arguments]
-        done = _run_in_a_slot(command, os.path.basename(source), team.slots_here if team else None)
-        if shared and done.returncode == 0:
-            shared.share(done.stderr, libraries)
-        return done
-    finally:
-        if listing:
-            with suppress(OSError):
-                os.unlink(listing)
+
+    def run_compiler(words: list[str]) -> subprocess.CompletedProcess[bytes]:
+        launcher = fast or (team.remote_program if team else None)
+        command = [*([launcher] if launcher else []), *program, *words]
+        return _run_in_a_slot(command, os.path.basename(source), team.slots_here if team else None)
+
+    caches = _caches(kit, team.store if team else None)
+    done, store = CachedCompile(program, role, libraries, bool(fast), caches, recorder).run(
+        arguments, run_compiler
+    )
+    if store and store is caches.local and caching_options().editable_objects:
+        tell(planned=-1)  # the file has not changed since the last install
+    elif done.returncode == 0:
+        tell(compiled=source)
+    return done
 
 
 def _compile(
-    role: str, arguments: list[str], sources: list[str], kit: ShimSettings, libraries: list[str]
+    role: str, arguments: list[str], kit: ShimSettings, libraries: list[str], recorder: Recorder | None
 ) -> int:
-    is_trial = bool(re.search(_CMAKE_TRIAL, " ".join([os.getcwd(), *sources])))
-    # A trial is too small for a round trip, and a toolchain's proof must run here. This cannot be asked later,
-    # since ccache sets its variable for whatever it starts.
-    if is_trial or "CCACHE_DISABLE" in os.environ:
-        os.environ.pop(TEAM_VARIABLE, None)
-    if role == "nvcc" and not kit.nvcc_takes_md:  # and so does without the object cache
-        arguments, listing = in_two_runs(arguments)
-        done = _run_in_a_slot([*kit.commands[role], *arguments], os.path.basename(sources[0]), None)
-        if listing and done.returncode == 0:
-            done.returncode = subprocess.call([*kit.commands[role], *listing])
-    elif flags.makes_object(arguments) and len(sources) == 1:
-        done = _compile_object(role, arguments, sources[0], kit, libraries)
+    program, sources = kit.commands[role], flags.sources_of(arguments)
+    is_trial = bool(re.search(_CMAKE_TRIAL, " ".join([os.getcwd(), *sources])))  # too small for any shortcut
+    is_old_nvcc = role == "nvcc" and not kit.nvcc_takes_md
+    if flags.makes_object(arguments) and len(sources) == 1 and not is_trial and not is_old_nvcc:
+        done = _compile_object(role, arguments, kit, libraries, recorder)
     else:
-        done = _run_in_a_slot([*kit.commands[role], *arguments], os.path.basename(sources[0]), None)
+        arguments, listing = in_two_runs(arguments) if is_old_nvcc else (arguments, None)
+        done = _run_in_a_slot([*program, *arguments], os.path.basename(sources[0]), None)
+        if listing and done.returncode == 0:
+            done.returncode = subprocess.call([*program, *listing])
+        if done.returncode == 0 and not is_trial:
+            tell(compiled=sources[0])
     sys.stderr.buffer.write(done.stderr)
-    if done.returncode == 0 and not is_trial:
-        tell(compiled=sources[0])
     return shell_status(done.returncode)
+
+
+def _run(role: str, arguments: list[str], kit: ShimSettings, libraries: list[str]) -> int:
+    program, sources, state = kit.commands[role], flags.sources_of(arguments), state_folder()
+    output = last_value(arguments, OUTPUT_OPTIONS)
+    is_recorded = state and caching_options().records_inputs and not flags.asks_about_itself(arguments)
+    recorder = Recorder(state, output) if state and is_recorded else None
+    if sources and not flags.stops_early(arguments):
+        status = _compile(role, arguments, kit, libraries, recorder)
+    elif state and not sources and (flags.links(arguments) or "-dlink" in arguments):
+        status = shell_status(run_link(program, arguments, role, recorder))
+    else:
+        os.execv(program[0], [*program, *arguments])
+    if status == 0 and output and flags.links(arguments):
+        tell(linked=os.path.abspath(output))
+    return status
 
 
 def main() -> None:
     """Arguments: kit.json, the role, then the compiler's own."""
     with open(sys.argv[1], encoding="utf-8") as file:
         document = json.load(file)
-    kit, libraries = ShimSettings(**document["shim"]), document.get("fast", {}).get("library_folders", [])
+    kit, libraries = ShimSettings.of(document["shim"]), document.get("fast", {}).get("library_folders", [])
     role = sys.argv[2]
     arguments = repaired(sys.argv[3:], role, kit)
     # A compiler that is a wrapper script would otherwise find the shim again.
     os.environ["PATH"] = os.pathsep.join(
         entry for entry in os.get_exec_path() if entry not in kit.shim_folders
     )
-    program, sources = kit.commands[role], flags.sources_of(arguments)
     try:
-        if not sources or flags.stops_early(arguments):
-            os.execv(program[0], [*program, *arguments])
-        sys.exit(_compile(role, arguments, sources, kit, libraries))
+        sys.exit(_run(role, arguments, kit, libraries))
     except FileNotFoundError as error:
-        sys.exit(f"extsmith: {error.filename or program[0]} is gone; run `extsmith env` or the build again")
+        gone = error.filename or kit.commands[role][0]
+        sys.exit(f"extsmith: {gone} is gone; run `extsmith env` or the build again")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from types import ModuleType, SimpleNamespace
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Dict
 
 SETTINGS_VARIABLE = "EXTSMITH_HOOK"
 
@@ -70,9 +70,8 @@ def use_headers(folder: str) -> None:
     sysconfig.get_config_vars()["INCLUDEPY"] = folder
 
 
-def _in_parallel(module: Any, build_folder: Optional[str]) -> None:
-    parallel = __import__("_extsmith_parallel")
-    parallel.install(module.build_ext, build_folder)
+def _in_parallel(module: Any) -> None:
+    __import__("_extsmith_parallel").install(module.build_ext)
 
 
 def _mend_hipify(module: Any, top: str) -> None:
@@ -84,7 +83,7 @@ def install() -> None:
     if not settings or any(isinstance(finder, AfterImport) for finder in sys.meta_path):
         return
     actions: Dict[str, Callable[[Any], None]] = {}
-    actions["setuptools.command.build_ext"] = lambda module: _in_parallel(module, settings["build_folder"])
+    actions["setuptools.command.build_ext"] = _in_parallel
     actions["torch.utils.hipify.hipify_python"] = lambda module: _mend_hipify(module, settings["top"])
     if settings["gpus"]:
         actions["torch"] = lambda torch: pose_as_gpus(torch.cuda, settings["gpus"])
@@ -95,3 +94,5 @@ def install() -> None:
     if settings["python_headers"]:
         use_headers(settings["python_headers"])
     sys.meta_path.insert(0, AfterImport(actions))
+    if settings["observations"]:
+        __import__("_extsmith_observer").install(settings["observations"])

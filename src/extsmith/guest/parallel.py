@@ -14,7 +14,7 @@ import selectors
 import shlex
 import subprocess
 import sys
-from typing import Any, Callable, Iterator, List, Optional, Set, Tuple
+from typing import Any, Callable, Iterator, List, Set, Tuple
 
 _STOCK_PACKAGES = ("setuptools", "distutils", "torch", "Cython", "pybind11")
 
@@ -164,18 +164,16 @@ def _build_one(command: Any, extension: Any, batch: Batch) -> None:
         command.build_extension(extension)
 
 
-def install(build_ext: Any, lasting_folder: Optional[str]) -> None:
-    """`lasting_folder` keeps the objects of an editable install from one build to the next."""
-
+def install(build_ext: Any) -> None:
     def build_all(command: Any) -> None:
         shared = command.build_temp
-        base = os.path.join(lasting_folder, "temp") if lasting_folder else shared.rstrip("/")
+        base = shared.rstrip("/")
         batch = Batch(base + ".extsmith")
         # ninja knows the headers, which setuptools' own test of what is up to date does not.
         command.force = command.compiler.force = True
         try:
             for extension in command.extensions:
-                if len(command.extensions) > 1 or lasting_folder:
+                if len(command.extensions) > 1:
                     # Beside the usual folder, not below it, so that relative paths in flags still hold.
                     command.build_temp = base + "." + extension.name
                     os.makedirs(command.build_temp, exist_ok=True)

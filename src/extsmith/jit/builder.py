@@ -55,7 +55,7 @@ def _settings(message: dict[str, Any], request: Request) -> Settings:
             os.environ.pop(name, None)
     settings = load_settings({"python": message["python"], "verbose": message["verbose"] or None})
     settings = replace(settings, gfx=tuple(sorted({*settings.gfx, *named_gfx(request)})))
-    # The JIT keeps its own objects, and unlike ccache it notices a header that hides another.
+    # The JIT keeps its objects in its own entries, which a build directory takes along.
     return replace(settings, cpu_only=False, no_object_cache=True)
 
 

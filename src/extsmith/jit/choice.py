@@ -31,7 +31,6 @@ class Choice:
     programs: dict[str, list[int] | None]  # the choice holds while these keep their stamps
     variables: dict[str, str]
     path_entries: list[str]
-    installed: list[str]  # folders whose files belong to torch, Python or the toolchain
     held: list[list[str]]  # the area and name of each entry of the cache that a build uses
     stubs: str | None
     maker: str
@@ -54,7 +53,7 @@ def _entries_named(order: Order, description: object) -> list[list[str]]:
 
 
 def choice_of(order: Order, kit: Kit) -> Choice:
-    from extsmith.jit.needs import installed_folders, programs_of, toolchain_key
+    from extsmith.jit.needs import programs_of, toolchain_key
 
     toolchain = kit.toolchain
     stubs = make_stubs(order.cache, kit.variables(1))
@@ -68,7 +67,6 @@ def choice_of(order: Order, kit: Kit) -> Choice:
             name: value for name, value in kit.variables(1).items() if name not in ("PATH", "MAX_JOBS")
         },
         path_entries=list(map(str, kit.path_entries)),
-        installed=installed_folders(order, kit),
         held=held,
         stubs=str(stubs) if stubs else None,
         maker=_maker(order),

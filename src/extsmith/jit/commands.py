@@ -115,5 +115,4 @@ class Commands:
         return flags
 
     def link(self, objects: list[str], output: str) -> list[str]:
-        """With --trace the linker names the files that it reads."""
-        return [self.variables["CXX"], *objects, *self.link_flags(), "-Wl,--trace", "-o", output]
+        return [self.variables["CXX"], *objects, *self.link_flags(), "-o", output]

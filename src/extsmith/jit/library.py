@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import re
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from extsmith.compile.recording import inputs_of_output
 from extsmith.guest.jit.entries import Product, find, key_of
+from extsmith.guest.jit.inputs import Inputs
 from extsmith.jit.choice import Choice
 from extsmith.jit.commands import Commands
 from extsmith.jit.hip import HipCommands
-from extsmith.jit.inputs import Inputs, Survey, listed_in
 from extsmith.jit.local_types import binds_classes, headers_with_local_types
 from extsmith.jit.order import Order
 from extsmith.jit.statics import keep_statics_to_itself, shared_statics
@@ -21,6 +23,7 @@ from extsmith.model.errors import BlockedError
 from extsmith.store.files import replacing
 
 _MOST_ROUNDS = 4
+_SPELLINGS = (os.fspath, os.path.realpath)
 _NAMESPACE = re.compile(rb"TORCH_LIBRARY_static_init_(\w+)\0")
 
 
@@ -40,8 +43,6 @@ class LibraryMaker:
         headers = headers_with_local_types(order) if order.request.local_types else None
         kind = Commands if order.request.torch_hip_flags is None else HipCommands
         self.commands = kind(order.request, choice.variables, choice.stubs, headers)
-        installed = (*choice.installed, f"{order.store.root}/")
-        self.survey = Survey(str(workshop.cwd), installed, order.request.variables)
         self._last_seen: dict[Path, object] = {}
 
     def make(self, entry: Path) -> Product:
@@ -76,9 +77,23 @@ class LibraryMaker:
 
     def _held_still(self, entry: Path, inputs: Inputs, step: Ended) -> bool:
         """Where a file server's clock is ahead every file looks new, so two like results also count."""
-        same_as_before = self._last_seen.get(entry) == inputs.state
-        self._last_seen[entry] = inputs.state
+        same_as_before = self._last_seen.get(entry) == inputs.contents
+        self._last_seen[entry] = inputs.contents
         return inputs.changed_at < step.began_at or same_as_before
+
+    def _inputs(self, output: Path) -> Inputs:
+        """Less what extsmith made itself, which the entry's name stands for."""
+        request = self.request
+        own = tuple(
+            f"{form(cache.root)}/" for cache in (self.order.cache, self.order.store) for form in _SPELLINGS
+        )
+        generated = [os.path.join(request.directory, name) for name in request.texts if request.directory]
+
+        def lasting(path: str) -> str | None:
+            path = os.path.realpath(path) if path.startswith(own) else path  # a kit links to the toolkit
+            return None if path.startswith(own) or path in generated else path
+
+        return inputs_of_output(self.workshop.folder, str(output)).moved(lasting)
 
     def _compile(self, units: list[Unit]) -> dict[Unit, Product]:
         units = sorted(units, key=lambda unit: not self.commands.is_cuda(unit.source.name))  # slowest first
@@ -89,11 +104,9 @@ class LibraryMaker:
         with closing(self.workshop.run(commands)) as steps:
             for step in steps:
                 unit, output = units[step.number], outputs[step.number]
-                source, depfile = str(unit.source), Path(f"{output}.d")
-                if not output.exists() or not depfile.exists():
-                    raise BlockedError("bad-input", f"the compiler made no object of {source}")
-                flags, read = self.commands.flags(source), listed_in(depfile)
-                inputs = self.survey.of_compile(source, flags, read, generated=unit.text is not None)
+                if not output.exists():
+                    raise BlockedError("bad-input", f"the compiler made no object of {unit.source}")
+                inputs = self._inputs(output)
                 if self._held_still(unit.entry, inputs, step):
                     made[unit] = keep(unit.entry, output, inputs)
         return made
@@ -103,13 +116,14 @@ class LibraryMaker:
         folder.mkdir(exist_ok=True)
         output = folder / (self.request.name + ("" if self.request.standalone else ".so"))
         command = self.commands.link([each.path for each in objects], str(output))
-        (step,) = self.workshop.run([command], answering=True)
-        inputs = self.survey.of_link(self.commands.link_flags(), step.output)
+        (step,) = self.workshop.run([command])
+        inputs = self._inputs(output)
         if not self._held_still(entry, inputs, step):
             return None
         for each in objects:
-            if not inputs.add(each.record):
-                return None
+            inputs.update(Inputs(each.record["inputs"]))
+        if inputs.has_conflict:
+            return None
         if self.request.own_statics:
             keep_statics_to_itself(output)
         files = [Path(each.path) for each in objects]

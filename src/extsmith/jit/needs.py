@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +21,7 @@ from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Toolchain
 from extsmith.store.processes import ask
 from extsmith.toolchain.archs import ANY_EXTENSION, with_gpu_needs
-from extsmith.toolchain.kit import Kit, identity
+from extsmith.toolchain.kit import identity
 
 
 def named_archs(flags: list[str]) -> list[Arch]:
@@ -80,17 +79,3 @@ def programs_of(toolchain: Toolchain) -> list[Path]:
     if (hip := toolchain.hip) and hip.include_dir:
         programs += filter(None, [hip.path, hip.clang_path, hip.include_dir / "hip" / "hip_version.h"])
     return programs
-
-
-def installed_folders(order: Order, kit: Kit) -> list[str]:
-    request, toolkit = order.request, kit.toolchain.toolkit
-    folders: list[Path | str | None] = [request.torch_root, order.cache.root]
-    folders += [*kit.torch.cuda_include_dirs, *kit.torch.cuda_library_dirs]
-    if toolkit and toolkit.bin_dir:
-        own = [toolkit.include_dir, toolkit.bin_dir.parent / "targets", *toolkit.library_dirs]
-        # Those of a system or of a conda environment hold other libraries too.
-        folders += [each for each in own if each and not re.match(r"/usr/(include|lib)\b", str(each))]
-    if (hip := kit.toolchain.hip) and hip.include_dir:
-        folders.append(hip.include_dir / "hip")
-    folders.append(request.python_include)
-    return sorted({form(each) + os.sep for each in folders if each for form in (os.fspath, os.path.realpath)})

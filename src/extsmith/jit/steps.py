@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from extsmith.compile.events import FOLDER_VARIABLE, EventReader, state_folder, tell
+from extsmith.compile.recording import CachingOptions
 from extsmith.compile.slots import Slots
 from extsmith.guest.jit.request import Request
 from extsmith.jit.choice import Choice
@@ -34,7 +35,6 @@ class StepError(Exception):
 class Ended:
     number: int  # of the command
     began_at: int  # in nanoseconds, by the file system's clock
-    output: str
 
 
 @dataclass(frozen=True)
@@ -47,52 +47,44 @@ class Workshop:
     progress: Progress
     request: Request
 
-    def run(self, commands: list[list[str]], *, answering: bool = False) -> Generator[Ended, None, None]:
-        """Yields each success. After a failure it starts no more, and raises once the others have ended.
-
-        With `answering`, standard output is the result and is not shown.
-        """
+    def run(self, commands: list[list[str]]) -> Generator[Ended, None, None]:
+        """Yields each success. After a failure it starts no more, and raises once the others have ended."""
         waiting, failures = list(enumerate(commands)), list[str]()
         running: dict[int, tuple[subprocess.Popen[bytes], int]] = {}
         with ExitStack() as stack:
             while running or (waiting and not failures):
                 while waiting and not failures and len(running) < self.jobs:
                     number, command = waiting.pop(0)
-                    running[number] = self._start(number, command, stack, answering)
+                    running[number] = self._start(number, command, stack)
                 time.sleep(_POLL_SECONDS)
                 ended = [number for number, (process, _) in running.items() if process.poll() is not None]
                 self._pass_on_events()
                 for number in ended:
                     process, began_at = running.pop(number)
-                    said, answer = (os.fsdecode(self._file(number, k).read_bytes()) for k in ("err", "out"))
+                    said = os.fsdecode(self._output_file(number).read_bytes())
                     if process.returncode < 0:
                         said += f"error: the command was ended by signal {-process.returncode}\n"
                     if process.returncode:
                         failures.append(f"$ {shlex.join(commands[number])}\n{said}")
                     else:
                         self.progress.echo(said)
-                        yield Ended(number, began_at, answer)
+                        yield Ended(number, began_at)
         if failures:
             check_room(self.folder, Path(self.variables["TMPDIR"]), said="".join(failures))
             raise StepError("\n".join(failures))
 
-    def _file(self, number: int, kind: str) -> Path:
-        return self.folder / f"{number}.{kind}"
+    def _output_file(self, number: int) -> Path:
+        return self.folder / f"{number}.out"
 
     def _start(
-        self, number: int, command: list[str], stack: ExitStack, answering: bool
+        self, number: int, command: list[str], stack: ExitStack
     ) -> tuple[subprocess.Popen[bytes], int]:
         self.progress.echo(f"$ {shlex.join(command)}\n")
-        with self._file(number, "err").open("wb") as errors, self._file(number, "out").open("wb") as output:
-            began_at = os.fstat(errors.fileno()).st_ctime_ns
-            streams = {
-                "stdin": subprocess.DEVNULL,
-                "stdout": output if answering else errors,
-                "stderr": errors,
-            }
-            return stack.enter_context(
-                started(command, env=self.variables, cwd=self.cwd, **streams)
-            ), began_at
+        with self._output_file(number).open("wb") as output:
+            began_at = os.fstat(output.fileno()).st_ctime_ns
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            process = stack.enter_context(started(command, env=self.variables, cwd=self.cwd, **streams))
+            return process, began_at
 
     def _pass_on_events(self) -> None:
         for event in self.events.new_events():
@@ -115,6 +107,7 @@ def open_workshop(order: Order, choice: Choice, jobs: int) -> Iterator[Workshop]
                 (folder / name).symlink_to(outer / name)
         else:
             Slots(folder).create(jobs)
+        CachingOptions(records_inputs=True).write(folder)
         variables = {
             **os.environ,
             **choice.variables,

@@ -6,9 +6,9 @@ import shutil
 from pathlib import Path
 
 from extsmith.guest.jit.entries import FORMAT, RECORD, Product, key_of, record_text, variants_of
+from extsmith.guest.jit.inputs import Inputs
 from extsmith.guest.jit.seals import fingerprint
-from extsmith.jit.inputs import Inputs
-from extsmith.store.files import remove_at_once, replacing
+from extsmith.store.files import file_digest, remove_at_once, replacing
 
 _MOST_VARIANTS = 12
 
@@ -19,13 +19,12 @@ def keep(entry: Path, file: Path, inputs: Inputs, **more: object) -> Product:
         "format": FORMAT,
         "product": file.name,
         "size": file.stat().st_size,
-        "files": inputs.files,
-        "searched": inputs.searched,
+        "inputs": inputs.document,
         **more,
     }
     for old in (*entry.glob(".partial-*"), *map(Path, variants_of(str(entry))[_MOST_VARIANTS - 1 :])):
         remove_at_once(old)
-    folder = entry / key_of(inputs.state)
+    folder = entry / key_of([inputs.contents, inputs.unsure and file_digest(file)])
     with replacing(folder) as partial:
         partial.mkdir()
         shutil.move(file, partial / file.name)

@@ -28,7 +28,6 @@ _TOOL_NAMES = {
     "cmake": ("cmake", "cmake3"),
     "ninja": ("ninja", "ninja-build"),
     "make": ("make", "gmake"),
-    "ccache": ("ccache",),
     "sccache": ("sccache",),
 }
 

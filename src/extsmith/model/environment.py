@@ -130,7 +130,7 @@ class Environment:
     compilers: tuple[Compiler, ...] = ()
     toolkits: tuple[Toolkit, ...] = ()
     hips: tuple[Hip, ...] = ()  # looked for only where torch is built for ROCm
-    tools: tuple[Program, ...] = ()  # cmake, ninja, make, ccache, sccache
+    tools: tuple[Program, ...] = ()  # cmake, ninja, make, sccache
     rocm: Version | None = None
     gpus: tuple[Gpu, ...] = ()
     driver: Version | None = None

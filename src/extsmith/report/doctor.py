@@ -19,12 +19,11 @@ def _version(version: Version | None) -> str:
 
 
 def _groups(machine: Environment) -> dict[str, tuple[Program, ...]]:
-    tools = {name: machine.tools_named(name) for name in ("cmake", "ninja", "make")}
-    caches = (*machine.tools_named("ccache"), *machine.tools_named("sccache"))
+    tools = {name: machine.tools_named(name) for name in ("cmake", "ninja", "make", "sccache")}
     is_rocm = bool(machine.torch and machine.torch.variant == "rocm")
     for_gpus: dict[str, tuple[Program, ...]] = {"ROCm": machine.hips} if is_rocm or machine.hips else {}
     for_gpus |= {"CUDA": machine.toolkits} if machine.toolkits or not is_rocm else {}
-    return {"compilers": machine.compilers, **for_gpus, **tools, "object cache": caches}
+    return {"compilers": machine.compilers, **for_gpus, **tools}
 
 
 def _shadowed_by(program: Program, group: tuple[Program, ...]) -> Program | None:

@@ -43,11 +43,18 @@ def is_time_to_measure(root: Path, limit: int, added: int) -> bool:
         if earlier_limit != limit or not 0 <= time.time() - measured_at < _DAY:
             return True
         if added:
-            with file.open("ab") as stream:
-                stream.write(b" %d" % added)
-            os.utime(file, (measured_at, measured_at))
+            note_growth(root, added)
         return size + growth > limit and growth > limit // 20
     return True
+
+
+def note_growth(root: Path, added: int) -> None:
+    """The file keeps its time, which says when the cache was measured."""
+    file = root / _MEASURED
+    measured_at = file.stat().st_mtime
+    with file.open("ab") as stream:
+        stream.write(b" %d" % added)
+    os.utime(file, (measured_at, measured_at))
 
 
 def note_size(root: Path, limit: int, size: int) -> None:

@@ -6,6 +6,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from extsmith.compile.events import FOLDER_VARIABLE, TEAM_VARIABLE
+from extsmith.compile.shim import NO_OBJECT_CACHE
 from extsmith.machine.python import plain_shell
 from extsmith.model.environment import Environment
 from extsmith.store.cache import Cache
@@ -49,7 +51,9 @@ def _steps(kit: Kit, machine: Environment, folder: Path) -> list[tuple[str, Comm
     assert machine.python.executable
     (folder / "host.cpp").write_text(_HOST_SOURCE)
     (folder / "device.cu").write_text(_DEVICE_SOURCE)
-    variables = {**os.environ, **kit.variables(jobs=1), "CCACHE_DISABLE": "1"}
+    variables = {**os.environ, **kit.variables(jobs=1), NO_OBJECT_CACHE: "1"}
+    for name in (FOLDER_VARIABLE, TEAM_VARIABLE):  # the proof must run here, and is no part of a build
+        variables.pop(name, None)
     common = [f"-std=c++{kit.toolchain.standard or 14}", f"-I{machine.python.include_dir}"]
     link = [variables["CXX"], *common, "-shared", "-fPIC", "host.cpp", "-o", "proof.so"]
     steps: list[tuple[str, Command, dict[str, str]]] = []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,14 +9,13 @@ from functools import cached_property
 from typing import TypeVar
 
 from extsmith.judge.machine import objections
-from extsmith.machine.discover import MANAGED, Candidate
+from extsmith.machine.discover import MANAGED
 from extsmith.machine.modules import Module, probe_modules
-from extsmith.machine.probe import probe_tool
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment, Program, Torch
 from extsmith.model.errors import BlockedError
 from extsmith.model.needs import Needs
-from extsmith.model.toolchain import Download, Toolchain
+from extsmith.model.toolchain import Toolchain
 from extsmith.model.version import dotted
 from extsmith.report.progress import Progress
 from extsmith.store.cache import Cache
@@ -34,7 +32,6 @@ from extsmith.toolchain.shims import make_kit
 
 _P = TypeVar("_P", bound=Program)
 _MOST_FAILED_PROOFS = 4
-_ASK_FOR_CCACHE_AGAIN_SECONDS = 7 * 24 * 3600
 
 
 def require_torch(machine: Environment) -> Torch:
@@ -169,7 +166,6 @@ class Selector:
                 toolchain.compiler, toolchain.toolkit, self.machine, chooser.needs
             ):
                 continue
-            toolchain = replace(toolchain, tools=toolchain.tools + self._object_cache())
             kit = make_kit(toolchain, self.machine, self.cache, self.settings, source_standard)
             fault = fault_of(kit, self.machine, self.cache)
             if not fault:
@@ -215,33 +211,3 @@ class Selector:
             fix := module_fix(chooser, self._modules, toolchain)
         ):
             self.progress.note(f"{fix.summary}. To use that and download less: {' && '.join(fix.commands)}")
-
-    def installed_object_cache(self) -> tuple[Program, ...]:
-        installed = (*self.machine.tools_named("ccache"), *self.machine.tools_named("sccache"))
-        usable = [tool for tool in installed if not objections.to_tool(tool, None, self.machine, Needs())]
-        return () if self.settings.no_object_cache else tuple(usable[:1])
-
-    def _object_cache(self) -> tuple[Program, ...]:
-        """A build does without one that cannot be had."""
-        installed = self.installed_object_cache()
-        if self.settings.no_object_cache or (installed and installed[0].origin != MANAGED):
-            return installed
-        download = Download(part="ccache", label="ccache (optional)")
-        given_up = self.cache.root / "tools" / "no-ccache"
-        recently = (
-            given_up.exists() and time.time() - given_up.stat().st_mtime < _ASK_FOR_CCACHE_AGAIN_SECONDS
-        )
-        if self.provisioner.absent((download,)) and (
-            recently or self.settings.offline or self.settings.shared_cache
-        ):
-            return ()
-        try:
-            prefix = self.provisioner.fetch((download,))["ccache"]
-        except (BlockedError, NotOfferedError) as error:
-            if isinstance(error, BlockedError) and error.causes[0].code == "disk-full":
-                raise
-            given_up.touch()
-            self.progress.note("building without an object cache, since ccache was not downloaded")
-            return ()
-        tool = probe_tool("ccache", Candidate(prefix / "bin" / "ccache", MANAGED))
-        return () if tool.problem else (tool,)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 import platform
 import shlex
@@ -32,7 +31,6 @@ from extsmith.toolchain.rocm_home import hip_settings, host_library_flags, make_
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
 _SHIM_NAMES = {"cc": ("gcc", "cc"), "cxx": ("g++", "c++")}
 _START_SHIM = "import sys; sys.path.append(sys.argv.pop(1)); from extsmith.compile.{} import main; main()"
-_MOST_OBJECT_MEGABYTES = 10_000
 _HIP_KIT_FILE = "kit-hip.json"
 
 
@@ -66,25 +64,6 @@ def _flags(kit: Kit) -> tuple[list[str], list[str]]:
     return host, link
 
 
-def _object_cache(kit: Kit, cache: Cache) -> tuple[str | None, dict[str, str]]:
-    toolchain = kit.toolchain
-    tool = toolchain.tool("ccache") or toolchain.tool("sccache")
-    if not tool:
-        return None, {}
-    folder = str(cache.use("objects", tool.name))
-    if tool.name == "sccache":
-        return str(tool.path), {"SCCACHE_IGNORE_SERVER_IO_ERROR": "1"}
-    compilers = digest_of([identity(toolchain.compiler), identity(toolchain.gpu_compiler), _own_code()])
-    megabytes = min(_MOST_OBJECT_MEGABYTES, cache.limit // 3_000_000 + 1 if cache.limit else math.inf)
-    return str(tool.path), {
-        "CCACHE_DIR": folder,
-        "CCACHE_MAXSIZE": f"{megabytes}M",
-        "CCACHE_COMPILERCHECK": f"string:{compilers}",
-        "CCACHE_DEPEND": "1",
-        "CCACHE_NOHASHDIR": "1",
-    }
-
-
 def _shim_settings(kit: Kit, cache: Cache, settings: Settings, source_standard: int | None) -> ShimSettings:
     toolchain, compiler, toolkit = kit.toolchain, kit.toolchain.compiler, kit.toolchain.toolkit
     named = compiler.origin in ("CXX", "CC")
@@ -95,7 +74,7 @@ def _shim_settings(kit: Kit, cache: Cache, settings: Settings, source_standard: 
     if toolkit and toolkit.bin_dir:
         commands["nvcc"] = [str(toolkit.bin_dir / "nvcc")]
     host_flags, link_flags = _flags(kit)
-    object_cache, object_cache_variables = (None, {}) if settings.audit else _object_cache(kit, cache)
+    compilers = digest_of([identity(toolchain.compiler), identity(toolchain.gpu_compiler), own_code()])
     return ShimSettings(
         commands=commands,
         shim_folders=list(map(str, kit.shim_folders)),
@@ -106,8 +85,8 @@ def _shim_settings(kit: Kit, cache: Cache, settings: Settings, source_standard: 
         host_flags=host_flags + ([f"-idirafter{kit.gpu_home / 'include'}"] if kit.gpu_home else []),
         link_flags=link_flags,
         fast=None if settings.plain else str(kit.folder / "fast"),
-        object_cache=object_cache,
-        object_cache_variables=object_cache_variables,
+        objects=None if settings.audit or settings.no_object_cache else str(cache.root / "objects"),
+        identity="" if settings.audit else compilers,
         nvcc_standard=_nvcc_standard(kit),
         nvcc_takes_md=not (toolkit and toolkit.version) or versions.nvcc_takes_md(toolkit.version),
     )
@@ -128,7 +107,7 @@ def _fast_settings(kit: Kit, machine: Environment, cache: Cache, settings: Setti
     )
     folders += [kit.rocm_home] if kit.rocm_home else []
     name = digest_of(
-        [_own_code("compile/fast"), identity(toolchain.compiler), torch_identity(torch), sys.version_info[:2]]
+        [own_code("compile/fast"), identity(toolchain.compiler), torch_identity(torch), sys.version_info[:2]]
     )
     return FastSettings(
         folder=str(cache.use("fast", name)),
@@ -149,24 +128,21 @@ def _hip_document(kit: Kit, of_host: ShimSettings) -> dict[str, Any]:
     assert hip and hip.bin_dir
     headers, libraries = host_library_flags(kit.toolchain.compiler)
     commands = {"hipcc": [str(hip.bin_dir / "hipcc")], "hip-clang": [str(hip.clang_path)]}
-    # clang's list of dependencies leaves out what only the device's side includes. Its -E shows both sides.
-    caching = {name: value for name, value in of_host.object_cache_variables.items() if "DEPEND" not in name}
     shim = replace(
         of_host,
         commands=commands,
         host_flags=headers + of_host.host_flags,
         link_flags=libraries + of_host.link_flags,
         fast=None,
-        object_cache=of_host.object_cache if "CCACHE_DIR" in caching else None,
-        object_cache_variables=caching | {"CCACHE_NODEPEND": "1"},
     )
     return {"format": CACHE_FORMAT, "shim": asdict(shim), "hip": asdict(hip_settings(hip, kit.toolchain.gfx))}
 
 
 @functools.cache
-def _own_code(package: str = "compile") -> object:
+def own_code(package: str = "compile") -> object:
     """Changes when the shims' code does, so that nothing they have stored outlives it."""
-    files = sorted((Path(extsmith.__file__).parent / package).rglob("*"))
+    own = Path(extsmith.__file__).parent
+    files = [*sorted((own / package).rglob("*")), own / "guest/jit/inputs.py"]
     return [extsmith.__version__, [file_digest(file) for file in files if file.suffix in (".py", ".cpp")]]
 
 
@@ -190,7 +166,7 @@ def _write_shim(path: Path, role: str, kit: Kit, module: str = "shim") -> None:
 def _tool_links(toolchain: Toolchain) -> dict[str, Path]:
     """The build tools, and the compiler's binutils where PATH has none."""
     assert toolchain.compiler.path
-    links = {tool.name: tool.path for tool in toolchain.tools if tool.path and "ccache" not in tool.name}
+    links = {tool.name: tool.path for tool in toolchain.tools if tool.path}
     driver, path = toolchain.compiler.path, [e for e in os.get_exec_path() if not is_kit_entry(Path(e))]
     prefix = driver.name.rpartition("-gnu-")[0]
     for name in _BINUTILS:

@@ -74,7 +74,6 @@ def _check_toolchain(machine: Environment, settings: Settings) -> Checkup:
         with closing(Cache(settings.cache_dir)) as cache:
             selector = Selector(machine, settings, cache, progress)
             toolchain = selector.preview(needs)
-            toolchain = replace(toolchain, tools=toolchain.tools + selector.installed_object_cache())
     except ExtsmithError as error:
         causes += error.causes
     bounded = with_their_needs(needs, compiling_at_first_use(machine, settings))

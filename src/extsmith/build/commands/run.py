@@ -23,6 +23,7 @@ from extsmith.build.notes.first_use import (
 from extsmith.build.notes.programs import programs_folder
 from extsmith.build.watch import Tally, explained
 from extsmith.compile.events import FOLDER_VARIABLE
+from extsmith.compile.recording import CachingOptions
 from extsmith.compile.slots import Slots
 from extsmith.guest.jit.handover import hand_down
 from extsmith.judge.machine import objections
@@ -180,6 +181,7 @@ def _options_as_variables(settings: Settings) -> dict[str, str]:
 def command_variables(job: Job, shell: Shell, state: Path) -> dict[str, str]:
     """The toolchain, and the JIT in the place of torch's. The shims meet in the folder `state`."""
     Slots(state).create(job.jobs)
+    CachingOptions(rebuild=job.settings.rebuild).write(state)
     handed = hand_down(shell.variables, shell.tool_folders) | _options_as_variables(job.settings)
     return {**os.environ, **shell.noted, **shell.variables, **handed, FOLDER_VARIABLE: str(state)}
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from extsmith.build.team.server import reason_in
 from extsmith.build.team.session import NAMES, Team
-from extsmith.compile.team import store
 from extsmith.compile.team.link import CACHE, PACKING_ALLOWANCE, WORKERS, Link
+from extsmith.compile.team.store import SharedStore
 from extsmith.model.environment import Environment
 from extsmith.model.toolchain import Toolchain
 from extsmith.report.progress import Progress
@@ -36,9 +36,9 @@ class _Silent(Progress):
 
 def _try_cache(link: Link) -> tuple[bool, str]:
     key, content, begun = "doctor", b"extsmith", time.monotonic()
-    if not link.read_only:
-        store.put(link, key, content)
-    found = store.get(link, key) == content
+    store = SharedStore(link)
+    store.put(key, content)
+    found = store.get(key) == content
     if why := link.trouble(CACHE):
         return False, why
     if not found and not link.read_only:

@@ -17,6 +17,7 @@ from extsmith.build.job import Job
 from extsmith.build.layer import Layer
 from extsmith.build.watch import Tally, explained, run_logged
 from extsmith.compile.events import FOLDER_VARIABLE
+from extsmith.compile.recording import CachingOptions
 from extsmith.compile.slots import Slots
 from extsmith.machine.packages import applying
 from extsmith.machine.python import GUEST
@@ -31,6 +32,8 @@ from extsmith.store.files import read_json, remove, write_json
 from extsmith.toolchain.archs import gpus_to_pose_as
 from extsmith.toolchain.kit import Kit
 
+OBSERVATIONS = "observations"  # in the state folder, written by guest/observer.py
+_REQUIREMENTS = "requirements.json"
 _GPU_COMPILERS = ("nvcc", "hipcc")
 _STOOD_IN_FOR = ("ninja", "cmake")  # offline, the machine's own must do
 
@@ -51,6 +54,15 @@ class Attempt:
     variables: tuple[tuple[str, str], ...] = ()
     lasting_folder: Path | None = None  # of an editable install
 
+    @property
+    def state(self) -> Path:
+        """The folder in which the compiler wrappers report."""
+        return self.folder / "state"
+
+    @property
+    def layer(self) -> Layer:
+        return Layer(self.job, (self.lasting_folder or self.folder) / "layer", self.staging)
+
 
 def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
     """The wheel, and the number of files compiled."""
@@ -59,8 +71,14 @@ def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
     name = backend.call("compiling", f"build_{backend.kind}", str(backend.output))
     if not name:
         raise UsageError(f"the backend {attempt.project.backend} cannot make {backend.kind} installs")
-    remove(backend.layer.folder)
+    if attempt.lasting_folder:
+        remove(backend.layer.folder)
     return backend.output / name, backend.tally.compiled
+
+
+def requirements_given(attempt: Attempt) -> list[str]:
+    """The build requirements of its last build."""
+    return list((read_json(attempt.state / _REQUIREMENTS) or {})["requirements"])
 
 
 def read_metadata(attempt: Attempt, log: Path) -> Path | None:
@@ -76,15 +94,20 @@ class _Backend:
         attempt = attempt.job.lock.settle(attempt)
         self.attempt, self.log = attempt, log
         self.kind = "editable" if attempt.source.spec.editable else "wheel"
-        # The layer's path is in compiler commands, so an editable install keeps it the same.
-        self.layer = Layer(attempt.job, (attempt.lasting_folder or attempt.folder) / "layer", attempt.staging)
-        self.state, self.output = attempt.folder / "state", attempt.folder / "built"
+        self.layer = attempt.layer
+        self.state, self.output = attempt.state, attempt.folder / "built"
         self.layer.create()
         self.layer.add_hook()
         for folder in (self.state, self.output):
             remove(folder)
             folder.mkdir()
         Slots(self.state).create(attempt.jobs)
+        CachingOptions(
+            records_inputs=not attempt.lasting_folder,
+            rebuild=attempt.job.settings.rebuild,
+            build_folder=str(attempt.folder),
+            editable_objects=str(attempt.lasting_folder / "objects") if attempt.lasting_folder else None,
+        ).write(self.state)
         self.variables = _variables(attempt, self.layer, self.state)
         self.tally = Tally(self.state, attempt.job.progress)
 
@@ -95,9 +118,12 @@ class _Backend:
             declared.append("setuptools>=64")  # the first with PEP 660
         if attempt.project.needs_torch and _imports_pkg_resources(job.torch):
             declared.append("setuptools<81")
-        layer.provide(_requirements(list(dict.fromkeys(declared)), job), "build requirements")
+        given = _requirements(list(dict.fromkeys(declared)), job)
+        layer.provide(given, "build requirements")
         if asked := self.call("configuring", f"get_requires_for_build_{self.kind}"):
-            layer.provide(_requirements(asked, job), "build requirements")
+            given += _requirements(asked, job)
+            layer.provide(given, "build requirements")
+        write_json(self.state / _REQUIREMENTS, {"requirements": given})
         job.lock.built_with(attempt, [*declared, *(asked or ())], layer.installed)
         layer.keep_wheels()
 
@@ -165,20 +191,20 @@ def _variables(attempt: Attempt, layer: Layer, state: Path) -> dict[str, str]:
         "hide_cuda": hide_cuda,
         "python_headers": kit and kit.toolchain.python_headers,
         "top": attempt.source.top,
-        "build_folder": attempt.lasting_folder,
+        "observations": None if attempt.lasting_folder else state / OBSERVATIONS,
     }
     variables |= {
         "PATH": os.pathsep.join(path),
         FOLDER_VARIABLE: str(state),
         "EXTSMITH_HOOK": json.dumps(hook, default=str),
-        "CCACHE_BASEDIR": str(attempt.folder),
+        "CCACHE_DISABLE": "1",  # a project's own ccache would answer before the shims, and knows fewer inputs
         "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
     if not re.search(r"(^|\s)(-\w*j|--jobs)", variables.get("MAKEFLAGS", "")):
         variables["MAKEFLAGS"] = f"-j{attempt.jobs} {variables.get('MAKEFLAGS', '')}".strip()
-    if attempt.lasting_folder and "scikit_build" in attempt.project.backend:
-        variables.setdefault("SKBUILD_BUILD_DIR", str(attempt.lasting_folder / "cmake"))
+    if job.settings.rebuild:
+        variables["SCCACHE_RECACHE"] = "1"
     for name, value in attempt.variables:  # flags add to the user's own
         variables[name] = f"{variables.get(name, '')} {value}".strip() if name.endswith("FLAGS") else value
     return variables

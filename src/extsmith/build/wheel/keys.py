@@ -1,24 +1,32 @@
-"""The cache key of a wheel: everything that could make two builds differ."""
+"""The cache key of a wheel: what is known before its build. The record of inputs holds the rest."""
 
 from __future__ import annotations
 
 import fnmatch
 import os
+import platform
 import re
+from collections.abc import Iterator
 from pathlib import Path
-
-from packaging.utils import canonicalize_name
 
 import extsmith
 from extsmith.build.wheel.backend import Attempt
 from extsmith.knowledge.files import table
-from extsmith.machine.packages import applying
 from extsmith.obtain.folders import tree_digest
-from extsmith.obtain.git import describe
-from extsmith.store.files import digest_of
+from extsmith.obtain.git import says
+from extsmith.store.files import digest_of, file_digest
 from extsmith.toolchain.kit import identity, torch_identity
+from extsmith.toolchain.shims import own_code
 
-_ONLY_PACKAGING = {"setuptools", "wheel", "pip", "packaging", "ninja", "torch"}
+_GIT_STATE = (
+    ("show-ref", "--head"),
+    ("symbolic-ref", "--quiet", "HEAD"),
+    ("rev-list", "--count", "HEAD"),  # which grows when a shallow clone is deepened
+    ("ls-files", "--stage"),
+    ("submodule", "status", "--recursive"),
+    ("status", "--porcelain", "--untracked-files=all"),
+)
+_BUILD_PLUGIN = re.compile(rb"(?m)^\[(distutils|setuptools|egg_info)\.")
 
 
 def matches(name: str, kind: str) -> bool:
@@ -26,14 +34,8 @@ def matches(name: str, kind: str) -> bool:
 
 
 def _variables(attempt: Attempt) -> dict[str, str]:
-    replaced = attempt.kit.variables(1).keys() if attempt.kit else ()
-    added_to = ("CMAKE_PREFIX_PATH", "CMAKE_INCLUDE_PATH")
-    variables = {
-        name: value
-        for name, value in os.environ.items()
-        if (name not in replaced or name in added_to)
-        and (name in attempt.project.variables or not matches(name, "incidental"))
-    }
+    """All but those that only describe the shell, since a compiler does not tell which it reads."""
+    variables = {name: value for name, value in os.environ.items() if not matches(name, "incidental")}
     # Activating another environment changes PATH and nothing about the build.
     target = attempt.job.machine.python.prefix
     entries = [
@@ -42,46 +44,46 @@ def _variables(attempt: Attempt) -> dict[str, str]:
     return variables | {"PATH": os.pathsep.join(entries)}
 
 
-def _packages_used(attempt: Attempt) -> dict[str, str | None]:
-    """The versions of what the build scripts declare or import, NumPy for one."""
-    project, installed = attempt.project, attempt.staging.installed
-    declared = (each.name for each in applying(project.build_requirements, attempt.job.machine.python))
-    names = {canonicalize_name(name) for name in (*declared, *project.scripts.imports)}
-    names -= {*_ONLY_PACKAGING, canonicalize_name(project.name or "")}
-    return {name: installed.version(name) for name in names}
+def _unasked_packages(sites: list[Path]) -> Iterator[str]:
+    """What takes part in every build without being imported by it: setuptools' plugins and import hooks."""
+    for site in sites:
+        for file in sorted(site.glob("*-info/entry_points.txt")):
+            if _BUILD_PLUGIN.search(file.read_bytes()):
+                yield file.parent.name
+        for file in sorted(site.glob("*.pth")):
+            if not file.name.startswith("_extsmith_") and file.is_file():
+                yield file_digest(file)
 
 
-def _processor(attempt: Attempt) -> str | None:
-    """Only code tuned to this very processor depends on it."""
-    if "=native" not in "\n".join([attempt.project.scripts.text, *os.environ.values()]):
-        return None
+def _git_state(project: Path) -> list[str | None] | None:
+    return [says(project, *command) for command in _GIT_STATE] if says(project, "rev-parse", "HEAD") else None
+
+
+def _processor() -> str | None:
+    """For -march=native, and for scripts that choose their flags by it."""
     features = re.search(r"^(flags|Features).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return features[0] if features else None
 
 
 def wheel_key(attempt: Attempt) -> str:
-    """Of a tree that is already mended, so the mends count through its content."""
-    source, machine = attempt.source, attempt.job.machine
+    source, machine, settings = attempt.source, attempt.job.machine, attempt.job.settings
     assert source.top and source.project
-    toolchain = attempt.kit.toolchain if attempt.kit else None
+    toolchain, python = attempt.kit.toolchain if attempt.kit else None, machine.python
     return digest_of(
         {
-            "extsmith": extsmith.__version__,
-            "source": [tree_digest(source.top), source.project.relative_to(source.top), describe(source.top)],
+            "extsmith": [extsmith.__version__, own_code()],
+            "source": [tree_digest(source.top), source.project.relative_to(source.top), source.origin],
+            "git": _git_state(source.project),
             "torch": torch_identity(attempt.job.torch),
-            "python": [
-                machine.python.version,
-                machine.python.abi,
-                machine.runtime.glibc,
-                machine.runtime.glibcxx,
-            ],
+            "python": [python.version, python.abi, python.include_dir],
+            "system": [machine.runtime.glibc, machine.runtime.glibcxx, platform.release(), _processor()],
+            "gpus": machine.gpus,
             "toolchain": toolchain
             and [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.targets],
-            "shortcuts": [attempt.job.settings.plain, attempt.job.settings.audit],
+            "settings": [settings.plain, settings.audit, settings.no_mend, settings.cpu_only],
             "config_settings": attempt.config_settings,
-            "mending": [attempt.job.settings.no_mend, attempt.build_requirements],
+            "build_requirements": attempt.build_requirements,
             "variables": _variables(attempt),
-            "packages": _packages_used(attempt),
-            "processor": _processor(attempt),
+            "packages": sorted(_unasked_packages([*attempt.staging.sites, *python.site_dirs])),
         }
     )

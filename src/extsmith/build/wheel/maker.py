@@ -22,6 +22,7 @@ from extsmith.build.layer import Layer
 from extsmith.build.plan import Item
 from extsmith.build.records import BUILD_RECORD, build_record
 from extsmith.build.wheel.backend import Attempt, build_wheel
+from extsmith.build.wheel.cached import cached_wheel, keep_wheel
 from extsmith.build.wheel.editable import InPlace
 from extsmith.build.wheel.keys import wheel_key
 from extsmith.build.wheel.relink import Relinker
@@ -34,10 +35,8 @@ from extsmith.model.needs import Needs
 from extsmith.model.spec import ConfigSettings
 from extsmith.obtain.archives import unpack
 from extsmith.obtain.sources import Source
-from extsmith.store.files import file_digest, read_json, remove, replacing, write_json
+from extsmith.store.files import remove, write_json
 from extsmith.toolchain.archs import with_gpu_needs
-
-_CHECKSUM_FILE = "checksum.json"
 
 
 def needs_here(job: Job, needs: Needs) -> Needs:
@@ -86,17 +85,13 @@ class WheelMaker:
         with job.cache.writing(
             entry, lambda: job.progress.stage(f"waiting for another build of {self.item.name}")
         ):
-            cached = None if job.settings.rebuild else _intact_wheel(entry)
+            cached = None if job.settings.rebuild else cached_wheel(entry, first.attempt)
             if cached:
                 job.progress.note(f"using the wheel of {cached.name} built earlier from the same inputs")
                 return self._checked(first.attempt, approach, cached, None)
             product = self._compile(first, None)
-            with replacing(entry) as partial:
-                partial.mkdir()
-                shutil.copyfile(product.wheel.path, partial / product.wheel.path.name)
-                write_json(
-                    partial / _CHECKSUM_FILE, {product.wheel.path.name: file_digest(product.wheel.path)}
-                )
+            if why := keep_wheel(entry, first.attempt, product):
+                job.progress.echo(f"the wheel of {product.wheel.name} is not kept for reuse: {why}\n")
             return product
 
     def _attempt(self, approach: Approach, source: Source) -> Attempt:
@@ -212,10 +207,3 @@ class WheelMaker:
             self.job.progress.warn(f"{wheel.name} has C++ source, but its build compiled no library")
         self.verify(product)
         return product
-
-
-def _intact_wheel(entry: Path) -> Wheel | None:
-    for name, digest in (read_json(entry / _CHECKSUM_FILE) or {}).items():
-        if (entry / name).is_file() and file_digest(entry / name) == digest:
-            return read_wheel(entry / name)
-    return None

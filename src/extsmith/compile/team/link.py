@@ -22,7 +22,7 @@ _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE", "LC_MESSA
 class Link(NamedTuple):
     folder: str  # private to the command
     sccache: str
-    programs: str  # a folder with the store's stand-in compiler and ccache's prefix
+    programs: str  # a folder with the store's stand-in compiler and REMOTE_PROGRAM
     cache_seconds: float
     worker_seconds: float
     read_only: bool

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from extsmith.compile.slots import Slots
 from extsmith.compile.team.link import CACHE, REMOTE_PROGRAM, WORKERS, Link, current_link
-from extsmith.compile.team.objects import SharedObject, shared_object
+from extsmith.compile.team.store import SharedStore
 
 
 class Part(NamedTuple):
@@ -23,11 +23,9 @@ class Part(NamedTuple):
         folder = self.link.slots_folder("here")
         return Slots(folder) if folder.is_dir() else None
 
-    def shared(
-        self, program: list[str], arguments: list[str], *, role: str, fast: bool
-    ) -> SharedObject | None:
-        is_up = self.link.is_up(CACHE)
-        return shared_object(self.link, program, arguments, role=role, fast=fast) if is_up else None
+    @property
+    def store(self) -> SharedStore | None:
+        return SharedStore(self.link) if self.link.is_up(CACHE) else None
 
 
 def part_in_team() -> Part | None:

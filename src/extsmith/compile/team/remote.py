@@ -17,10 +17,10 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from extsmith.compile import commands
 from extsmith.compile.depfile import headers_in
 from extsmith.compile.flags import sources_of
 from extsmith.compile.slots import SLOT_VARIABLE, Slots
-from extsmith.compile.team import commands
 from extsmith.compile.team.link import PACKING_ALLOWANCE, WORKERS, Link, current_link
 from extsmith.compile.team.steps import Route, Step, route_for
 from extsmith.store.processes import shell_status
@@ -178,7 +178,7 @@ def _needs_other_files(text: str) -> bool:
 
 
 def main() -> None:
-    """Arguments: the compiler and its own. It is started by the shim, or by ccache on a miss."""
+    """Arguments: the compiler and its own. It is started by the shim."""
     try:
         done = run_compile(sys.argv[1:])
     except KeyboardInterrupt:

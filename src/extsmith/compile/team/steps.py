@@ -11,11 +11,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from extsmith.compile import commands
 from extsmith.compile.flags import makes_object, sources_of, take_option
 from extsmith.compile.nvcc_plan import plan_of
-from extsmith.compile.team import commands
 
 _ONLY_PREPROCESSING = ("-D", "-U", "-include", "-imacros", "-x")
+_FOR_AMD_GPUS = re.compile("--(offload|cuda-gpu)-arch|--amdgpu")
 _MODULE_ID = "--module_id_file_name"
 _OUTPUTS_OF = {
     "cudafe++": ("--gen_c_file_name",),
@@ -149,7 +150,8 @@ def route_for(command: list[str], scratch: str, variables: Mapping[str, str]) ->
         is_nvcc = os.path.basename(program) == "nvcc"
         arguments = commands.expanded(arguments) if is_nvcc else commands.for_compiling(arguments)
         has_output = commands.last_value(arguments, commands.OUTPUT_OPTIONS)
-        if has_output and makes_object(arguments) and not commands.is_tied_to_machine(arguments):
+        is_tied = commands.is_tied_to_machine(arguments) or any(map(_FOR_AMD_GPUS.match, arguments))
+        if has_output and makes_object(arguments) and not is_tied:
             split = _nvcc_route if is_nvcc else _host_route
             return split(program, arguments, scratch, dict(variables))
     return None

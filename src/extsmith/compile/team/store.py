@@ -6,11 +6,11 @@ So it is given a compiler wrapper whose only input is extsmith's own key, and wh
 
 from __future__ import annotations
 
-import hashlib
 import os
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from extsmith.compile.team.link import CACHE, Link
 
@@ -22,10 +22,6 @@ case " $* " in
 *) test -f given && exec cat given >entry.o ;;
 esac
 """
-
-
-def _seal(key: str, content: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + content).digest()
 
 
 def _exchange(link: Link, key: str, given: bytes | None) -> bytes | None:
@@ -49,11 +45,13 @@ def _exchange(link: Link, key: str, given: bytes | None) -> bytes | None:
         return None if done.returncode else Path(scratch, "entry.o").read_bytes()
 
 
-def get(link: Link, key: str) -> bytes | None:
-    """None for an entry that is absent or damaged."""
-    entry = _exchange(link, key, None) or b""
-    return entry[32:] if entry[:32] == _seal(key, entry[32:]) else None
+class SharedStore(NamedTuple):
+    link: Link
+    identity: None = None
 
+    def get(self, key: str) -> bytes | None:
+        return _exchange(self.link, key, None)
 
-def put(link: Link, key: str, content: bytes) -> None:
-    _exchange(link, key, _seal(key, content) + content)
+    def put(self, key: str, content: bytes) -> None:
+        if not self.link.read_only:
+            _exchange(self.link, key, content)

@@ -5,16 +5,18 @@
     object-KEY/VARIANT/       the same for one compiled source
     hipify-KEY/               a copy of some sources, translated to HIP
 
-KEY covers the commands. An entry has one VARIANT for each state of the user's files that was built.
+KEY covers the commands. An entry has one VARIANT for each state of its inputs that was built.
 """
 
 import hashlib
 import json
 import os
 import re
+import zlib
 from contextlib import suppress
-from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Set
+from typing import Any, Dict, List, NamedTuple, Optional
 
+from .inputs import Inputs
 from .places import ROOT, cache_place, runs_programs
 from .request import Request
 from .seals import is_as_it_was
@@ -22,8 +24,7 @@ from .seals import is_as_it_was
 FORMAT = 1
 RECORD = "record.json"
 _AREA = os.path.join(ROOT, "jit")
-_TOO_BIG_TO_HASH = 32 << 20
-_FEW_NAMES = 16
+_FEW_FILES = 16
 
 
 class Product(NamedTuple):
@@ -65,37 +66,22 @@ def install_stamp(path: str) -> Optional[List[int]]:
     return [status.st_size, int(status.st_mtime)]
 
 
-def edit_stamp(status: os.stat_result) -> List[int]:
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
-
-
-def content_of(path: str, status: os.stat_result) -> str:
-    if status.st_size > _TOO_BIG_TO_HASH:
-        return "{} bytes at {}".format(status.st_size, status.st_mtime_ns)
-    with open(path, "rb") as file:
-        return hashlib.sha256(file.read()).hexdigest()
-
-
-def names_present(folder: str, names: Iterable[str]) -> Set[str]:
-    wanted = set(names)
-    if len(wanted) > _FEW_NAMES:
-        with suppress(OSError):
-            wanted.intersection_update(os.listdir(folder))
-    return {name for name in wanted if os.path.exists(os.path.join(folder, name))}
-
-
 def read_record(path: str) -> Optional[Dict[str, Any]]:
     """None for one that is absent, damaged or in another format."""
-    with suppress(OSError, ValueError), open(path, encoding="utf-8") as file:
-        record = json.load(file)
-        if isinstance(record, dict) and record.get("format") == FORMAT:
-            stated = record.pop("digest", None)  # older records have none
-            return record if stated in (None, key_of(record)) else None
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        text = file.read()
+        start, _, rest = text.partition(b",")
+        if start == b'{"checksum":%d' % zlib.crc32(rest):
+            record: Dict[str, Any] = json.loads(text.decode())
+            del record["checksum"]
+            return record if record["format"] == FORMAT else None
     return None
 
 
 def record_text(record: Dict[str, Any]) -> str:
-    return json.dumps(dict(record, digest=key_of(record)))
+    """JSON whose first key is a checksum of the rest of the text, which is quick to test."""
+    rest = json.dumps(record, separators=(",", ":"))[1:]
+    return '{"checksum":%d,%s' % (zlib.crc32(rest.encode()), rest)
 
 
 def read_choice(store: str, situation: str) -> Optional[Dict[str, Any]]:
@@ -113,16 +99,20 @@ def read_choice(store: str, situation: str) -> Optional[Dict[str, Any]]:
 def _is_current(product: Product) -> bool:
     if os.path.getsize(product.path) != product.record["size"]:
         return False
-    if "fingerprint" in product.record and not is_as_it_was(product.path, product.record["fingerprint"]):
+    inputs = Inputs(product.record["inputs"])
+    if not inputs.are_unchanged() or not is_as_it_was(product.path, product.record["fingerprint"]):
         return False
-    for path, (content, stamp) in product.record["files"].items():
-        status = os.stat(path)
-        if edit_stamp(status) != stamp and content_of(path, status) != content:
-            return False
-    return all(
-        names_present(folder, names) == {name for name in names if names[name]}
-        for folder, names in product.record["searched"].items()
-    )
+    if inputs.files_read_again > _FEW_FILES:  # they were copied or linked, and need not be read every time
+        _rewrite(os.path.join(os.path.dirname(product.path), RECORD), product.record)
+    return True
+
+
+def _rewrite(path: str, record: Dict[str, Any]) -> None:
+    partial = "{}.{}".format(path, os.urandom(8).hex())
+    with suppress(OSError):
+        with open(partial, "w", encoding="ascii") as file:
+            file.write(record_text(record))
+        os.replace(partial, path)
 
 
 def variants_of(entry: str) -> List[str]:
@@ -135,7 +125,7 @@ def variants_of(entry: str) -> List[str]:
 
 
 def find(store: str, name: str) -> Optional[Product]:
-    """The variant of an entry that was built from the user's files as they are now."""
+    """The variant of an entry that was built from its inputs as they are now."""
     entry = os.path.join(store, _AREA, name)
     for folder in variants_of(entry):
         record = read_record(os.path.join(folder, RECORD)) or {}

@@ -7,16 +7,13 @@ import sysconfig
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from .dialect import Dialect
+from .inputs import COMPILER_VARIABLES, HIP_VARIABLES, NVCC_VARIABLES
 
 CUDA_SUFFIXES = (".cu", ".cuh")
 HIP_SUFFIXES = (*CUDA_SUFFIXES, ".hip")
 # What changes a compile without being on its command line.
-_VARIABLES = (
-    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH"),
-    *("COMPILER_PATH", "GCC_EXEC_PREFIX", "EXTSMITH_PLAIN", "EXTSMITH_AUDIT"),
-)
-_CUDA_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CUDA_INC_PATH", "CUDNN_HOME", "CUDNN_PATH")
-_HIP_VARIABLES = ("HIPCC_COMPILE_FLAGS_APPEND", "HIP_COMPILE_CXX_AS_HIP")
+_VARIABLES = (*COMPILER_VARIABLES, "EXTSMITH_PLAIN", "EXTSMITH_AUDIT")
+_CUDA_VARIABLES = (*NVCC_VARIABLES, "CUDA_INC_PATH", "CUDNN_HOME", "CUDNN_PATH")
 IMPLICIT_HEADERS = {
     "main.cpp": ("torch/extension.h",),
     "cuda.cu": ("torch/types.h", "cuda.h", "cuda_runtime.h"),
@@ -125,7 +122,7 @@ def make_request(arguments: Dict[str, Any], torch: Any, dialect: Dialect) -> Req
         )
     cflags, cuda_cflags = _stripped(arguments["extra_cflags"]), _stripped(arguments["extra_cuda_cflags"])
     macros = ("GLIBCXX_USE_CXX11_ABI", "PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD_ABI")
-    names = _VARIABLES + ((_HIP_VARIABLES if for_rocm else _CUDA_VARIABLES) if with_cuda else ())
+    names = _VARIABLES + ((HIP_VARIABLES if for_rocm else _CUDA_VARIABLES) if with_cuda else ())
     return Request(
         name=arguments["name"],
         files=files,

@@ -79,8 +79,6 @@ def to_hip(hip: Hip, machine: Environment, gfx: tuple[str, ...] = ()) -> Cause |
 def to_tool(tool: Program, toolkit: Toolkit | None, machine: Environment, needs: Needs) -> Cause | None:
     if tool.problem or not tool.version:
         return Cause("build-tool-missing", tool.problem or "its version is unknown")
-    if tool.name == "ccache" and tool.version < (4,):
-        return Cause("build-tool-missing", "ccache before 4 does not check nvcc's headers")
     fitting = limits.cmake_limits(needs, machine.torch, toolkit) if tool.name == "cmake" else limits.Limits()
     if bound := fitting.too_old(tool.version):
         return Cause("cmake-too-old", bound.reason)

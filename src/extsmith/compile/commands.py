@@ -11,9 +11,9 @@ from extsmith.compile.flags import sources_of, take_option
 
 FOLDER_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
 OUTPUT_OPTIONS = ("-o", "--output-file")
-# Options that read or write other files than the source, its headers, the object and their list, and those of HIP.
+# Options that read or write other files than the source, its headers, the object and their list.
 _TIED_TO_MACHINE = re.compile(
-    r"(^|[,= ])(@|-Wp,-M|-Xclang|--(offload|cuda-gpu)-arch|--amdgpu|"
+    r"(^|[,= ])(@|-Wp,-M|-MJ|-Xclang|(-x)?[\w+]+-header$|-aux-info|--?dryrun|-###|--?time$|-optf|--options-file|"
     r"--?(coverage|save-temps|keep|specs|include-pch)"
     r"|-gsplit-dwarf|-g(gdb)?3|-Wa,.*-a|-f(profile|auto-profile|test-coverage|plugin|pass-plugin|module|pch|dump"
     r"|stack-usage|time-trace|opt-info|save-optim|callgraph|sanitize-\w+list))"
@@ -67,6 +67,17 @@ def without_folders(arguments: list[str]) -> list[str]:
 
 def last_value(arguments: list[str], names: tuple[str, ...]) -> str | None:
     return next(reversed(take_option(arguments, names)[1]), None)
+
+
+def values_of(words: list[str], options: tuple[str, ...]) -> list[str]:
+    """Of `-Ivalue`, `-I value` and `-I=value`, also where the driver passes them on with commas."""
+    parts = [part for word in words for part in (word.split(",") if word.startswith("-W") else [word])]
+    return [
+        part[len(option) :].removeprefix("=") or following
+        for part, following in zip(parts, [*parts[1:], ""], strict=False)
+        for option in options
+        if part.startswith(option)
+    ]
 
 
 def depfile_of(arguments: list[str]) -> Depfile | None:

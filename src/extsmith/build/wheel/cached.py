@@ -1,0 +1,147 @@
+"""Keeps a wheel with the record of what its build read, and gives it back while all of that is the same."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+import shutil
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from extsmith.binary.image import Image, UnreadableError
+from extsmith.binary.wheel import Wheel, read_wheel
+from extsmith.build.wheel.backend import Attempt, requirements_given
+from extsmith.build.wheel.observed import observe
+from extsmith.build.wheel.verify import Product
+from extsmith.guest.jit.inputs import Inputs
+from extsmith.knowledge.files import table
+from extsmith.store.files import digest_of, file_digest, read_json, replacing
+
+_RECORD = "inputs.json"
+# These stand for the folders of whichever environment the wheel is wanted in.
+_SITE, _PREFIX = "SITE", "PREFIX"
+_HEADER_PATH = re.compile(rb"/include/[^\0]*\.(h|hpp|cuh|inl|tcc)\b")
+
+
+@dataclass(frozen=True)
+class _Environment:
+    """Translates between the paths of one build and those of a record."""
+
+    attempt: Attempt
+    with_layer: bool  # whether the build's own layer of requirements counts
+
+    @functools.cached_property
+    def sites(self) -> list[str]:
+        layer = self.attempt.layer if self.with_layer else self.attempt.staging
+        return list(map(str, (*layer.sites, *self.attempt.job.machine.python.site_dirs)))
+
+    def for_record(self, path: str) -> str | None:
+        job = self.attempt.job
+        if site := next((site for site in self.sites if f"{path}/".startswith(f"{site}/")), None):
+            shared = _SITE + path.removeprefix(site)
+            is_in_another_site = not os.path.lexists(path) and os.path.lexists(self.on_disk(shared))
+            return None if path == site or is_in_another_site else shared
+        if path.startswith(f"{job.cache.root}/"):  # a kit or a source tree, with links to what lies outside
+            path = os.path.realpath(path)
+            return None if path.startswith(f"{job.cache.root.resolve()}/") else path
+        prefix = f"{job.machine.python.prefix}/"
+        if os.path.isfile(f"{prefix}pyvenv.cfg") and f"{path}/".startswith(prefix):
+            return f"{_PREFIX}/{path[len(prefix) :] or '.'}"
+        return path
+
+    def on_disk(self, path: str) -> str:
+        root, slash, rest = path.partition("/")
+        if root == _SITE:
+            paths = [site + slash + rest for site in self.sites]
+            return next(filter(os.path.lexists, paths), paths[-1])
+        return f"{self.attempt.job.machine.python.prefix}/{rest}" if root == _PREFIX else path
+
+    def answers(self, record: dict[str, Any], wheel: Wheel) -> str:
+        """One digest of what the build asked for besides files, so that the record holds no variable's value."""
+        infos = (
+            info.name for site in self.sites if record["lists_packages"] for info in Path(site).glob("*-info")
+        )
+        own = canonicalize_name(wheel.name)
+        packages = sorted(name for name in infos if canonicalize_name(name.partition("-")[0]) != own)
+        return digest_of([{name: os.environ.get(name) for name in record["variables"]}, packages])
+
+
+def _without_debug_information(file: Path) -> bytes:
+    content = bytearray(file.read_bytes())
+    try:
+        with Image(file) as image:
+            sections = image.sections
+    except UnreadableError:
+        return bytes(content)
+    for name, (start, end) in sections.items():
+        if name.startswith(".debug"):
+            content[start:end] = bytes(end - start)
+    return bytes(content)
+
+
+def _names_folder(site: Path, folder: Path) -> bool:
+    """Whether the wheel's files hold this path, other than in the name of a header for an error message."""
+    pattern = re.compile(re.escape(os.fsencode(folder)) + rb"[^\0\n]*")
+    return any(
+        not _HEADER_PATH.search(text)
+        for file in site.rglob("*")
+        if file.is_file() and pattern.search(file.read_bytes())
+        for text in pattern.findall(_without_debug_information(file))
+    )
+
+
+def _holds_the_date(wheel: Wheel) -> bool:
+    """As setuptools' tag_date and setuptools_scm write it."""
+    return any(time.strftime("%Y%m%d", now) in wheel.version for now in (time.localtime(), time.gmtime()))
+
+
+def keep_wheel(entry: Path, attempt: Attempt, product: Product) -> str | None:
+    """After the build. Returns why the wheel cannot be reused, if it cannot."""
+    wheel, layer, prefix = product.wheel, attempt.layer, attempt.job.machine.python.prefix
+    observed = observe(replace(attempt, kit=product.kit))
+    packaging = table("build_inputs")["packaging"]
+    needs_layer = any(pin.partition("==")[0].lower() not in packaging for pin in layer.pins)
+    environment = _Environment(attempt, with_layer=needs_layer)
+    inputs = observed.inputs.moved(environment.for_record)
+    if inputs.unsure or inputs.reads_clock or _holds_the_date(wheel):
+        return inputs.unsure or "it holds the time of its build"
+    record = {
+        "wheel": wheel.path.name,
+        "sha256": file_digest(wheel.path),
+        "inputs": inputs.document,
+        "layer": requirements_given(attempt) if needs_layer else None,
+        "prefix": str(prefix) if prefix and _names_folder(product.site, prefix) else None,
+        "variables": sorted(observed.variables),
+        "lists_packages": observed.lists_packages,
+    }
+    record["answers"] = environment.answers(record, wheel)
+    with replacing(entry) as partial:
+        partial.mkdir()
+        shutil.copyfile(wheel.path, partial / wheel.path.name)
+        (partial / _RECORD).write_text(json.dumps(record | {"digest": digest_of(record)}))
+    return None
+
+
+def cached_wheel(entry: Path, attempt: Attempt) -> Wheel | None:
+    record = read_json(entry / _RECORD) or {}
+    if record.pop("digest", None) != digest_of(record):
+        return None
+    file = entry / record["wheel"]
+    if not file.is_file() or file_digest(file) != record["sha256"]:
+        return None
+    if record["prefix"] not in (None, str(attempt.job.machine.python.prefix)):
+        return None
+    if record["layer"]:  # the index may have other releases of its build requirements by now
+        attempt.layer.create()
+        attempt.layer.provide(map(Requirement, record["layer"]), "build requirements")
+    wheel, environment = read_wheel(file), _Environment(attempt, with_layer=bool(record["layer"]))
+    if record["answers"] != environment.answers(record, wheel):
+        return None
+    return wheel if Inputs(record["inputs"]).moved(environment.on_disk).are_unchanged() else None

@@ -1,0 +1,114 @@
+"""Runs a compile or a link, records what it read if that is wanted, and takes objects from the caches."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from extsmith.compile import flags
+from extsmith.compile.objects import CachedObject, LocalStore, ObjectCache, Store
+from extsmith.compile.reads import Compile, inputs_of_link
+from extsmith.compile.recording import Recorder
+
+if TYPE_CHECKING:
+    from extsmith.compile.team.store import SharedStore
+
+Done = subprocess.CompletedProcess[bytes]
+_PRINTS_ITSELF = re.compile(r"(^|,)(-t|--trace|-M|--print-map|--verbose|--version|-v)(,|$)|/dev/stdout")
+
+
+class Caches(NamedTuple):
+    local: LocalStore | None
+    shared: SharedStore | None
+    build_folder: str | None
+    rebuild: bool
+
+    @property
+    def stores(self) -> list[Store]:
+        return [store for store in (self.shared, self.local) if store]
+
+
+class CachedCompile(NamedTuple):
+    program: list[str]
+    role: str
+    libraries: list[str]  # the folders of torch, Python and the toolkit
+    fast: bool
+    caches: Caches
+    recorder: Recorder | None
+
+    def run(
+        self, arguments: list[str], run_compiler: Callable[[list[str]], Done]
+    ) -> tuple[Done, Store | None]:
+        """The result, and the store that it came from, if any."""
+        if not self.caches.stores and not self.recorder:
+            return run_compiler(arguments), None
+        with tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
+            listing = flags.with_all_dependencies(arguments, os.path.join(scratch, "headers.d"))
+            try:
+                compile_ = Compile(self.program, listing, self.role, self.libraries)
+            except (OSError, ValueError):
+                return run_compiler(arguments), None
+            return self._run(compile_, run_compiler)
+
+    def _run(self, compile_: Compile, run_compiler: Callable[[list[str]], Done]) -> tuple[Done, Store | None]:
+        cache = None
+        with suppress(OSError, ValueError):
+            cache = (
+                ObjectCache(compile_, self.caches.build_folder, fast=self.fast)
+                if self.caches.stores
+                else None
+            )
+        if cache and (hit := self._fetch(cache)):
+            cached, store = hit
+            cache.write_out(cached)
+            if self.recorder:
+                self.recorder.finish(cached.inputs)
+            return subprocess.CompletedProcess(self.program, 0, None, cached.warnings), store
+        done = run_compiler(compile_.arguments)
+        if done.returncode == 0 and (cache or self.recorder):
+            with suppress(OSError, ValueError):  # the record then stays unsure, and nothing is stored
+                scan = compile_.scan()
+                if self.recorder:
+                    self.recorder.finish(compile_.on_disk(scan.inputs))
+                if cache and (result := cache.result_of(scan, done.stderr)):
+                    for store in self.caches.stores:
+                        cache.keep(store, result)
+        return done, None
+
+    def _fetch(self, cache: ObjectCache) -> tuple[CachedObject, Store] | None:
+        shared, local = self.caches.shared, self.caches.local
+        if self.caches.rebuild:
+            return None
+        if shared:
+            cached = cache.fetch(shared)
+            shared.link.mark("hits" if cached else "misses")
+            if cached:
+                return cached, shared
+        if not local or not (cached := cache.fetch(local)):
+            return None
+        if shared:
+            cache.keep(shared, cached)
+        return cached, local
+
+
+def run_link(program: list[str], arguments: list[str], role: str, recorder: Recorder | None) -> int:
+    """With --trace the linker names the files that it reads. Twice, it names a thin archive's members too."""
+    is_traced = recorder and role in ("cc", "cxx") and not any(map(_PRINTS_ITSELF.search, arguments))
+    if not is_traced:
+        status, traced = subprocess.call([*program, *arguments], close_fds=False), []
+    else:
+        command = [*program, *arguments, "-Wl,--trace,--trace"]
+        done = subprocess.run(command, stdout=subprocess.PIPE, close_fds=False)
+        lines = os.fsdecode(done.stdout).splitlines()
+        # Linkers write a member as ARCHIVE(MEMBER) or (ARCHIVE)MEMBER.
+        parts = (part for line in lines for part in (line, *re.split("[()]", line)))
+        status, traced = done.returncode, list(filter(os.path.isfile, parts))
+    if recorder and status == 0:
+        with suppress(OSError, ValueError):
+            recorder.finish(inputs_of_link(arguments, traced))
+    return status

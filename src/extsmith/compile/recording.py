@@ -1,0 +1,64 @@
+"""What a command tells its compiles about caching, and the records of inputs that they leave for it."""
+
+from __future__ import annotations
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from extsmith.compile.events import state_folder
+from extsmith.guest.jit.inputs import Inputs, digest_of_bytes
+
+_OPTIONS_FILE, _RECORDS = "caching.json", "inputs"
+_BEGUN = "a compiler was stopped, or was used in a way that is not followed"
+
+
+class CachingOptions(NamedTuple):
+    records_inputs: bool = False
+    rebuild: bool = False  # nothing is taken from a cache
+    build_folder: str | None = None  # it has another name in the next build
+    editable_objects: str | None = None  # an editable install's own folder of objects
+
+    def write(self, state: Path) -> None:
+        (state / _OPTIONS_FILE).write_text(json.dumps(self._asdict()))
+        (state / _RECORDS).mkdir()
+
+
+def caching_options() -> CachingOptions:
+    if state := state_folder():
+        with suppress(OSError):
+            return CachingOptions(**json.loads((state / _OPTIONS_FILE).read_bytes()))
+    return CachingOptions()
+
+
+def _record_file(state: Path, output: str) -> Path:
+    return state / _RECORDS / digest_of_bytes(os.fsencode(os.path.realpath(output)))
+
+
+class Recorder:
+    """For one command. Its record says "unsure" until the command has succeeded and been understood."""
+
+    def __init__(self, state: Path, output: str | None) -> None:
+        self._output = os.path.realpath(output or uuid.uuid4().hex)
+        self._file = _record_file(state, self._output)
+        with suppress(FileNotFoundError):  # an earlier command made the same file, and its inputs count too
+            self._file.rename(self._file.with_name(uuid.uuid4().hex))
+        self.finish(Inputs({"unsure": _BEGUN}))
+
+    def finish(self, inputs: Inputs) -> None:
+        self._file.write_text(json.dumps({"output": self._output, **inputs.document}))
+
+
+def inputs_of_output(state: Path, output: str) -> Inputs:
+    return Inputs(json.loads(_record_file(state, output).read_bytes()))
+
+
+def recorded_inputs(state: Path) -> Iterator[tuple[str, Inputs]]:
+    """The output of each command, and what it read."""
+    for file in (state / _RECORDS).iterdir():
+        document = json.loads(file.read_bytes())
+        yield document["output"], Inputs(document)

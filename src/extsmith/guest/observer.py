@@ -1,0 +1,183 @@
+"""Writes down what each Python of a build reads and starts, as lines of JSON, so that its wheel can be reused.
+
+It only reports. build/wheel/observed.py decides what each line means.
+"""
+
+import functools
+import json
+import os
+import sys
+import threading
+from importlib.machinery import all_suffixes
+from types import CodeType
+from typing import Any, Callable, Iterator, Set, Tuple
+
+_STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+_STARTS_UNKNOWN_PROGRAM = ("os.exec", "os.spawn", "os.posix_spawn", "pty.spawn")
+_CHANGES_FILES = ("os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.truncate")
+
+
+def _caller() -> str:
+    """The top-level package whose code is asking, by way of the standard library or not."""
+    frame: Any = sys._getframe(1)
+    while frame:
+        file = frame.f_code.co_filename
+        is_standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages/" not in file
+        if not is_standard and frame.f_globals is not globals():
+            return str(frame.f_globals.get("__name__")).partition(".")[0]
+        frame = frame.f_back
+    return ""
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+class Observer:
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._seen: Set[Tuple[Any, ...]] = set()
+        self._thread = threading.local()
+
+    def note(self, *line: Any) -> None:
+        if line not in self._seen:
+            self._seen.add(line)
+            descriptor = os.open(self._file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            try:
+                os.write(descriptor, json.dumps(line).encode() + b"\n")
+            finally:
+                os.close(descriptor)
+
+    def note_path(self, kind: str, path: Any) -> None:
+        if not isinstance(path, int):  # a descriptor, which was noted when it was opened
+            self.note(kind, _caller(), os.path.join(os.getcwd(), os.fsdecode("." if path is None else path)))
+
+    def guarded(self, action: Callable[..., None], *arguments: Any) -> None:
+        """Observing must neither observe itself nor break the build."""
+        if getattr(self._thread, "is_busy", False):
+            return
+        self._thread.is_busy = True
+        try:
+            action(*arguments)
+        except Exception as error:
+            self.note("unknown", "", "observing failed with {!r}".format(error))
+        finally:
+            self._thread.is_busy = False
+
+    def on_event(self, event: str, arguments: Tuple[Any, ...]) -> None:
+        if event == "open":
+            self.note_path("write" if arguments[2] & _WRITES else "read", arguments[0])
+        elif event in ("os.listdir", "os.scandir"):
+            if sys._getframe(3).f_code.co_name != "_fill_cache":  # an import, which find_spec notes
+                self.note_path("list", arguments[0])
+        elif event == "import" and arguments[1]:  # a compiled module
+            self.note_path("load", arguments[1])
+        elif event == "exec" and isinstance(arguments[0], CodeType):
+            self._on_code(arguments[0])
+        elif event == "subprocess.Popen":
+            self._on_command(*arguments)
+        elif event == "os.system":
+            self._on_command("/bin/sh", ["/bin/sh", "-c", arguments[0]], None, None)
+        elif event in ("os.rename", "os.link", "os.symlink"):
+            self.note_path("read", arguments[0])
+            self.note_path("write", arguments[1])
+        elif event in _CHANGES_FILES:
+            is_below_descriptor = event != "os.truncate" and arguments[-1] not in (-1, None)
+            if not is_below_descriptor and not (event == "os.mkdir" and os.path.isdir(arguments[0])):
+                self.note_path("write", arguments[0])
+        elif event == "ctypes.dlopen" and arguments[0]:
+            self.note("native", _caller(), os.fsdecode(arguments[0]))
+        elif event in ("socket.connect", "socket.getaddrinfo"):
+            self.note("unknown", _caller(), "it uses the network")
+        elif event in _STARTS_UNKNOWN_PROGRAM and sys._getframe(3).f_globals.get("__name__") != "subprocess":
+            self.note("unknown", _caller(), "it calls " + event)
+
+    def _on_code(self, code: CodeType) -> None:
+        file = code.co_filename
+        if not file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages/" not in file:
+            self.note("script", _caller(), tuple(sorted(set(_names_in(code)))))
+
+    def _on_command(self, program: Any, words: Any, folder: Any, variables: Any) -> None:
+        variables = os.environ if variables is None else variables
+        words = [words] if isinstance(words, (str, bytes, os.PathLike)) else words
+        self.note(
+            "run",
+            _caller(),
+            tuple(map(os.fsdecode, [program, *list(words)[1:]])),
+            os.path.join(os.getcwd(), os.fsdecode(folder or "")),
+            os.pathsep.join(os.get_exec_path(variables)),
+            all(name in variables for name in ("EXTSMITH_HOOK", "EXTSMITH_BUILD_STATE")),
+        )
+
+    def _on_import(self, name: str, folders: Any) -> None:
+        last = name.rpartition(".")[2]
+        for folder in sys.path if folders is None else folders:
+            paths = [os.path.join(folder, last + end) for end in ("/__init__.py", *all_suffixes(), "")]
+            found = next((path for path in paths[:-1] if os.path.exists(path)), None)
+            if found and folders is not None:
+                return  # it is read next, and nothing else in its package can hide it
+            for path in [found] if found else paths:
+                self.note_path("look", path)
+            if found:
+                return
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        """As the first of sys.meta_path it sees every import, also one that fails."""
+        self.guarded(self._on_import, name, path)
+
+    def _on_variable(self, name: Any) -> None:
+        self.note("variable", _caller(), os.fsdecode(name))
+
+    def watch_function(self, name: str, kind: str) -> None:
+        """These raise no audit event."""
+        original = getattr(os, name)
+
+        def watched(path: Any, *arguments: Any, **options: Any) -> Any:
+            if options.get("dir_fd") is None:
+                self.guarded(self.note_path, kind, path)
+            return original(path, *arguments, **options)
+
+        # A partial, since a function would become a method in a class such as pathlib's accessor.
+        replacement = functools.update_wrapper(functools.partial(watched), original)
+        setattr(os, name, replacement)
+        for supporting in (
+            os.supports_dir_fd,
+            os.supports_fd,
+            os.supports_follow_symlinks,
+            os.supports_effective_ids,
+        ):
+            if original in supporting:
+                supporting.add(replacement)
+
+    def watch_variables(self) -> None:
+        environ: Any = type(os.environ)
+        get = environ.__getitem__
+
+        def watched(variables: Any, name: Any) -> Any:
+            self.guarded(self._on_variable, name)
+            return get(variables, name)
+
+        environ.__getitem__ = watched
+
+
+def install(file: str) -> None:
+    if not hasattr(sys, "addaudithook"):  # before Python 3.8. The file then stays absent
+        return
+    observer = Observer(file)
+    if os.path.basename(os.environ.get("TMPDIR", "")).startswith("extsmith-"):  # made for this call alone
+        observer.note("temporary", "", os.environ["TMPDIR"])
+    for name, kind in (("stat", "look"), ("lstat", "look"), ("access", "look"), ("readlink", "link")):
+        observer.watch_function(name, kind)
+    observer.watch_variables()
+    sys.meta_path.insert(0, observer)
+    prefixes = ("open", "os.", "import", "exec", "subprocess.", "ctypes.dlopen", "socket.", "pty.")
+
+    def on_any_event(event: str, arguments: Tuple[Any, ...]) -> None:
+        if event.startswith(prefixes):
+            observer.guarded(observer.on_event, event, arguments)
+
+    sys.addaudithook(on_any_event)

@@ -1,0 +1,152 @@
+"""A wheel is reused only while all that its build read is the same. The projects leave torch out, to be quick."""
+
+import random
+import subprocess
+import zipfile
+
+import pytest
+from edits import Project
+from support import Target, commit_all, git, write_files, write_program
+
+SOURCE = """
+#include <Python.h>
+{before}
+static PyObject* answer(PyObject* self, PyObject* nothing) {{ return PyLong_FromLong(VALUE); }}
+static PyMethodDef methods[] = {{{{"answer", answer, METH_NOARGS, NULL}}, {{0}}}};
+static PyModuleDef definition = {{PyModuleDef_HEAD_INIT, "sample", NULL, -1, methods}};
+PyMODINIT_FUNC PyInit_sample(void) {{ return PyModule_Create(&definition); }}
+"""
+SETUP = """
+import os, subprocess, sys
+from setuptools import Extension, setup
+{script}
+setup(name="sample", version="1.0", ext_modules=[Extension("sample", ["module.c"], {options})])
+"""
+MACRO = 'define_macros=[("VALUE", str(value))]'
+
+
+def project_of(folder, script="", options=MACRO, before=""):
+    files = {
+        "setup.py": SETUP.format(script=script, options=options),
+        "module.c": SOURCE.format(before=before),
+    }
+    return write_files(folder, files)
+
+
+def installed(target, *arguments, **variables):
+    """The module's value, and whether the wheel came from the cache."""
+    result = target.install(*arguments, **variables)
+    return target.evaluate("import sample; print(sample.answer())"), result.package["files_compiled"] is None
+
+
+@pytest.mark.parametrize(("seed", "options"), [(1, ()), (2, ("-e",))], ids=["wheel", "editable"])
+def test_after_any_edits_a_cached_build_equals_a_clean_one(target, tmp_path, seed, options):
+    project = Project(tmp_path / "project", tmp_path / "outside", random.Random(seed))
+    folders = f"include_dirs={list(map(str, project.include_folders[1:]))}"
+    project_of(project.folder, options=folders.replace("[", "['first', "), before=project.includes)
+    for _ in range(8):
+        project.edit()
+        value, _ = installed(target, *options, project.folder, **project.variables)
+        assert value == project.clean_value(), project.history
+
+
+READS = {
+    "a file": ("value = open(OUT + '/v').read()", {"v": "1"}, {"v": "2"}),
+    "a file that was absent": ("value = 1 + os.path.exists(OUT + '/v')", {"x": ""}, {"v": ""}),
+    "a listing": ("import glob; value = len(glob.glob(OUT + '/*.h'))", {"a.h": ""}, {"b.h": ""}),
+    "a module": (
+        "sys.path.append(OUT); from dep import value",
+        {"dep.py": "value = 1"},
+        {"dep.py": "value = 2"},
+    ),
+    "a module that was absent": (
+        "sys.path.append(OUT)\ntry: from dep import value\nexcept ImportError: value = 1",
+        {"x": ""},
+        {"dep/__init__.py": "value = 2"},
+    ),
+    "a file, in another Python": (
+        "value = int(subprocess.check_output([sys.executable, '-c', f'print(open({OUT + \"/v\"!r}).read())']))",
+        {"v": "1"},
+        {"v": "2"},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", READS)
+def test_what_the_script_reads_outside_the_tree(target, tmp_path, case):
+    script, files, changed = READS[case]
+    outside = write_files(tmp_path / "outside", files)
+    project = project_of(tmp_path / "p", f"OUT = {str(outside)!r}\n{script}")
+    assert installed(target, project) == ("1", False)
+    assert installed(target, project) == ("1", True)
+    write_files(outside, changed)
+    assert installed(target, project) == ("2", False)
+
+
+def test_a_build_that_runs_another_program_is_always_run_again(target, tmp_path):
+    project = project_of(tmp_path / "p", f"value = int(subprocess.check_output(['cat', '{tmp_path}/v']))")
+    for value in "12":
+        (tmp_path / "v").write_text(value)
+        assert installed(target, project) == (value, False)
+
+
+def test_a_variable_of_the_shell_counts_once_the_script_reads_it(target, tmp_path):
+    project = project_of(tmp_path / "p", "value = os.environ['GITHUB_' + 'RUN_ID']")
+    assert installed(target, project, GITHUB_RUN_ID=1) == ("1", False)
+    assert installed(target, project, GITHUB_RUN_ID=1, GITHUB_JOB="other") == ("1", True)
+    assert installed(target, project, GITHUB_RUN_ID=2) == ("2", False)
+
+
+def test_the_state_of_git(target, tmp_path):
+    project = project_of(tmp_path / "p", "value = len(subprocess.check_output(['git', 'tag']).split())")
+    commit_all(project)
+    git(project, "tag", "one")
+    assert [installed(target, project) for _ in range(2)] == [("1", False), ("1", True)]
+    git(project, "tag", "two")
+    assert installed(target, project) == ("2", False)
+
+
+def test_a_static_library_outside_the_tree(target, tmp_path):
+    options = f"libraries=['v'], library_dirs=['{tmp_path}/a', '{tmp_path}/b']"
+    project = project_of(tmp_path / "p", options=options, before="int v(void);\n#define VALUE v()")
+    for folder, value in (("b", "1"), ("b", "2"), ("a", "3")):
+        write_files(tmp_path / folder, {"v.c": f"int v(void) {{ return {value}; }}"})
+        subprocess.run("gcc -fPIC -c v.c && ar rc libv.a v.o", shell=True, cwd=tmp_path / folder, check=True)
+        assert installed(target, project) == (value, False)
+
+
+def test_another_environment_gets_the_wheel_only_with_the_same_packages(target, tmp_path):
+    project = project_of(tmp_path / "p", "from dep import value")
+    same, other = Target(tmp_path / "same"), Target(tmp_path / "other")
+    for each, value, is_reused in ((target, "1", False), (same, "1", True), (other, "2", False)):
+        write_files(each.site, {"dep.py": f"value = {value}"})
+        assert installed(each, project) == (value, is_reused)
+
+
+def test_a_wheel_that_names_its_environment_stays_there(target, tmp_path):
+    script = "import setuptools; place = os.path.dirname(setuptools.__file__)"
+    options = 'define_macros=[("PLACE", f\'"{place}"\'), ("VALUE", "1")]'
+    project = project_of(tmp_path / "p", script, options, before="const char* place = PLACE;")
+    for each in (target, Target(tmp_path / "other")):
+        each.extsmith("build", project, "-o", each.folder / "out")
+        with zipfile.ZipFile(next(each.folder.glob("out/*.whl"))) as wheel:
+            assert bytes(each.site) in wheel.read(next(n for n in wheel.namelist() if n.endswith(".so")))
+
+
+def test_a_newer_build_requirement_on_the_index(target, index, tmp_path):
+    project = project_of(tmp_path / "p", "from dep import value")
+    write_files(project, {"pyproject.toml": '[build-system]\nrequires = ["setuptools", "dep"]'})
+    index.add_pure_wheel("dep", "1.0", code="value = 1")
+    assert [installed(target, project) for _ in range(2)] == [("1", False), ("1", True)]
+    index.add_pure_wheel("dep", "2.0", code="value = 2")
+    assert installed(target, project) == ("2", False)
+
+
+def test_rebuild_takes_nothing_from_any_cache(target, tmp_path):
+    counting = f'case "$*" in *" -c "*module.c*) echo >>{tmp_path}/count;; esac; exec /usr/bin/env gcc "$@"'
+    write_program(tmp_path / "bin/gcc", counting)
+    compiler = write_program(tmp_path / "bin/g++", 'exec g++ "$@"')
+    project = project_of(tmp_path / "p", "value = 1")
+    for options, count in (((), 1), (("-C", "other=1"), 1), (("--rebuild",), 2)):
+        assert installed(target, project, *options, CXX=compiler) == ("1", False)
+        assert (tmp_path / "count").read_text().count("\n") == count
