@@ -69,16 +69,16 @@ def test_the_object_cache_sees_a_header_that_only_the_device_includes(rocm, tmp_
     script = """
         for value in 1 1 2; do
           echo "#define VALUE $value" > value.h; touch -d yesterday value.h k.hip
-          CCACHE_STATSLOG=stats hipcc -c k.hip -o k.o && sha256sum < k.o
+          hipcc -c k.hip -o k.o && echo $(sha256sum < k.o) $(ls -i $EXTSMITH_CACHE_DIR/v1/objects | sha256sum)
         done
     """
     write_files(tmp_path, {"k.hip": source})
 
     done = rocm.extsmith("run", "--arch", "gfx90a", "--", "sh", "-ec", script, cwd=tmp_path)
 
-    first, same, other = done.stdout.splitlines()
-    results = [line for line in (tmp_path / "stats").read_text().split() if line.endswith("cache_hit")]
-    assert first == same != other and len(results) == 1
+    first, same, other = (line.split()[::2] for line in done.stdout.splitlines())
+    assert first == same  # the same object, and nothing was stored again
+    assert first[0] != other[0] and first[1] != other[1]
 
 
 LOAD = """

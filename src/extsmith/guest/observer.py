@@ -12,19 +12,23 @@ from importlib.machinery import all_suffixes
 from types import CodeType
 from typing import Any, Callable, Iterator, Set, Tuple
 
-_STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_ZIPPED_LIBRARY = os.path.join(os.path.dirname(_STANDARD_LIBRARY), "python{}{}.zip".format(*sys.version_info))
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _STARTS_UNKNOWN_PROGRAM = ("os.exec", "os.spawn", "os.posix_spawn", "pty.spawn")
 _CHANGES_FILES = ("os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.truncate")
+
+
+def _is_standard(path: str) -> bool:
+    is_inside = (path + "/").startswith((_STANDARD_LIBRARY + "/", _ZIPPED_LIBRARY, "<frozen"))
+    return is_inside and "-packages" not in path
 
 
 def _caller() -> str:
     """The top-level package whose code is asking, by way of the standard library or not."""
     frame: Any = sys._getframe(1)
     while frame:
-        file = frame.f_code.co_filename
-        is_standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages/" not in file
-        if not is_standard and frame.f_globals is not globals():
+        if not _is_standard(frame.f_code.co_filename) and frame.f_globals is not globals():
             return str(frame.f_globals.get("__name__")).partition(".")[0]
         frame = frame.f_back
     return ""
@@ -53,8 +57,11 @@ class Observer:
                 os.close(descriptor)
 
     def note_path(self, kind: str, path: Any) -> None:
-        if not isinstance(path, int):  # a descriptor, which was noted when it was opened
-            self.note(kind, _caller(), os.path.join(os.getcwd(), os.fsdecode("." if path is None else path)))
+        if isinstance(path, int):  # a descriptor, which was noted when it was opened
+            return
+        path = os.path.join(os.getcwd(), os.fsdecode("." if path is None else path))
+        if not _is_standard(path):  # the wheel's key has Python's version
+            self.note(kind, _caller(), path)
 
     def guarded(self, action: Callable[..., None], *arguments: Any) -> None:
         """Observing must neither observe itself nor break the build."""
@@ -98,7 +105,7 @@ class Observer:
 
     def _on_code(self, code: CodeType) -> None:
         file = code.co_filename
-        if not file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages/" not in file:
+        if not _is_standard(file) and "-packages/" not in file:
             self.note("script", _caller(), tuple(sorted(set(_names_in(code)))))
 
     def _on_command(self, program: Any, words: Any, folder: Any, variables: Any) -> None:
@@ -114,6 +121,8 @@ class Observer:
         )
 
     def _on_import(self, name: str, folders: Any) -> None:
+        if name in sys.builtin_module_names:
+            return
         last = name.rpartition(".")[2]
         for folder in sys.path if folders is None else folders:
             paths = [os.path.join(folder, last + end) for end in ("/__init__.py", *all_suffixes(), "")]

@@ -140,6 +140,7 @@ def cached_wheel(entry: Path, attempt: Attempt) -> Wheel | None:
         return None
     if record["layer"]:  # the index may have other releases of its build requirements by now
         attempt.layer.create()
+        attempt.layer.add_hook()
         attempt.layer.provide(map(Requirement, record["layer"]), "build requirements")
     wheel, environment = read_wheel(file), _Environment(attempt, with_layer=bool(record["layer"]))
     if record["answers"] != environment.answers(record, wheel):
