@@ -4,7 +4,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from support import extension_project, extsmith, module_source, write_files
+from support import Target, extension_project, extsmith, module_source, write_files
 
 from extsmith.build import job
 from extsmith.build.pipeline import Request, carry_out
@@ -49,7 +49,7 @@ def test_downloaded_tools_build_something_that_outlives_the_cache(target, tmp_pa
     assert target.evaluate(ANSWER) == "2"
 
 
-def test_objects_are_shared_between_build_folders(target, tmp_path, shared_cache):
+def test_objects_are_shared_between_builds_and_environments(target, tmp_path):
     counting = tmp_path / "compiles"
     script = f'#!/bin/sh\ncase "$*" in *module.cpp*) echo >> {counting};; esac\nexec g++ "$@"\n'
     write_files(tmp_path / "bin", {"g++": script, "gcc": '#!/bin/sh\nexec gcc "$@"\n'})
@@ -58,8 +58,9 @@ def test_objects_are_shared_between_build_folders(target, tmp_path, shared_cache
 
     target.install(extension_project(tmp_path / "here"), CXX=tmp_path / "bin/g++")
     first = counting.read_text()
+    target = Target(tmp_path / "other")
     target.install(
-        extension_project(tmp_path / "there", files={"README": "differs"}), CXX=tmp_path / "bin/g++"
+        extension_project(tmp_path / "here", files={"README": "differs"}), CXX=tmp_path / "bin/g++"
     )
 
     assert first and counting.read_text() == first
@@ -138,3 +139,20 @@ def test_a_build_that_skips_its_kernels_is_refused(cuda_12_target, tmp_path):
     assert refusal.value.causes[0].code == "extension-not-built"
     assert "WITH_CUDA" in refusal.value.causes[0].fixes[0].summary
     assert cuda_12_target.contents == before
+
+
+def test_the_object_cache_does_not_change_what_nvcc_compiles(cuda_12_target, tmp_path):
+    script = """
+subprocess.check_call("nvcc -Xcompiler -fPIC -c kernel.cc -o kernel.o -x cu".split())
+"""
+    source = module_source("_C", "part()", before='extern "C" int part();')
+    extension = 'CppExtension("sample._C", ["module.cpp"], extra_objects=["kernel.o"], libraries=["cudart"])'
+    files = {"module.cpp": source, "kernel.cc": KERNEL, "unused.cu": KERNEL}
+    project = extension_project(
+        tmp_path / "p", files=files, before=f"import subprocess{script}", extensions=extension
+    )
+    for value in (7, 8):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("NVCC_APPEND_FLAGS", f"-DHOST_VALUE={value}")
+            install(cuda_12_target, project, arch="9.0")
+        assert cuda_12_target.evaluate(ANSWER) == str(value)

@@ -160,13 +160,9 @@ class HeaderScan:
             elif not self._was_used(status):
                 self.inputs.set(path, FILE if _file_id(status) else FOLDER)
                 self.inputs.changed_at = max(self.inputs.changed_at, status.st_ctime_ns)
-            elif not isinstance(self._state(path), list):
+            elif not isinstance(self.inputs.state_of(path), list):
                 self.inputs.set(path, FILE)
                 self._waiting.append(path)
-
-    def _state(self, path: str) -> object:
-        folder, _, name = path.rpartition("/")
-        return self.inputs.folders.get(folder, {}).get(name)
 
     def _add_absent(self, folder: str, name: str) -> None:
         """Only its first missing part, so that one entry stands for all of ATen's thousands of headers."""

@@ -1,7 +1,7 @@
 """The object cache, on this machine and shared.
 
-The command and the source lead to the records of inputs of earlier compiles. A record that still holds leads
-to the object. So a hit runs no preprocessor.
+The command and the source lead to the records of earlier compiles, which name what each read and looked for.
+A record and the present content of its files lead to the object. So a hit runs no preprocessor.
 """
 
 from __future__ import annotations
@@ -20,12 +20,13 @@ from extsmith.compile import commands
 from extsmith.compile.flags import take_option
 from extsmith.compile.headers import HeaderScan
 from extsmith.compile.reads import FORCED_OPTIONS, Compile
-from extsmith.guest.jit.inputs import Inputs
+from extsmith.guest.jit.inputs import Inputs, kind_of
 from extsmith.store.files import file_digest, replacing
 from extsmith.store.limit import note_growth
 
 ENTRY_FORMAT = 2
 _MAX_RECORDS = 4  # for one source and command, as when a team has two versions of torch
+_READ = "read"  # in a record, in the place of a file's digest
 _SAYS_NOTHING_OF_CODE = ("-ccbin", "--compiler-bindir", "-t", "--threads")
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH")
 _MAPPED_FOLDER = re.compile(r"(-f\w+-prefix-map=)[^=]*")
@@ -81,6 +82,7 @@ class CachedObject(NamedTuple):
     content: bytes
     warnings: bytes
     record: dict[str, Any]
+    digests: list[str]  # of the record's files, in its order
     inputs: Inputs
 
 
@@ -125,15 +127,32 @@ class ObjectCache:
         return list(json.loads(_get(store, self._key_in(store)) or "[]"))
 
     def fetch(self, store: Store) -> CachedObject | None:
+        known = Inputs()  # the records name much the same files
         with suppress(*_DAMAGED):
             for record in self._records(store):
-                if record["places"] not in (None, self._places):
-                    continue
-                inputs = self._compile.on_disk(Inputs({"folders": record["folders"]}))
-                if inputs.are_unchanged() and (entry := _get(store, _key(self._key_in(store), record))):
-                    end = 4 + int.from_bytes(entry[:4], "big")
-                    return CachedObject(entry[end:], entry[4:end], record, inputs)
+                if record["places"] in (None, self._places) and (found := self._fetch(store, record, known)):
+                    return found
         return None
+
+    def _fetch(self, store: Store, record: dict[str, Any], known: Inputs) -> CachedObject | None:
+        inputs, digests = Inputs(), []
+        for portable, state in Inputs(record).states():
+            path = self._compile.roots.on_disk(portable)
+            if state != _READ:
+                if kind_of(path) != state:
+                    return None
+            else:
+                if not known.state_of(path):
+                    known.add_file(path)
+                if not isinstance(state := known.state_of(path), list):
+                    return None
+                digests.append(state[0])
+            inputs.set(portable, state)
+        entry = _get(store, _key(self._key_in(store), record, digests))
+        if not entry:
+            return None
+        end = 4 + int.from_bytes(entry[:4], "big")
+        return CachedObject(entry[end:], entry[4:end], record, digests, self._compile.on_disk(inputs))
 
     def write_out(self, cached: CachedObject) -> None:
         if os.path.isfile(self._output):
@@ -148,14 +167,21 @@ class ObjectCache:
         was_edited_meanwhile = inputs.changed_at >= self._compile.began_at
         if inputs.unsure or inputs.reads_clock or was_edited_meanwhile or not os.path.isfile(self._output):
             return None
-        record = {"folders": inputs.contents, "places": self._places if scan.names_own_path else None}
-        return CachedObject(Path(self._output).read_bytes(), warnings, record, inputs)
+        folders = {
+            folder: {name: _READ if isinstance(state, list) else state for name, state in names.items()}
+            for folder, names in inputs.folders.items()
+        }
+        record = {"folders": folders, "places": self._places if scan.names_own_path else None}
+        digests = [state[0] for _, state in inputs.states() if isinstance(state, list)]
+        return CachedObject(Path(self._output).read_bytes(), warnings, record, digests, inputs)
 
     def keep(self, store: Store, cached: CachedObject) -> None:
         key, warnings = self._key_in(store), cached.warnings
         with suppress(*_DAMAGED):
             _put(
-                store, _key(key, cached.record), len(warnings).to_bytes(4, "big") + warnings + cached.content
+                store,
+                _key(key, cached.record, cached.digests),
+                len(warnings).to_bytes(4, "big") + warnings + cached.content,
             )
             if cached.record not in (records := self._records(store)):
                 _put(store, key, json.dumps([cached.record, *records][:_MAX_RECORDS]).encode())

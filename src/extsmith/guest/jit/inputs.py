@@ -94,6 +94,10 @@ class Inputs:
             for name, state in names.items():
                 yield folder + "/" + name, state
 
+    def state_of(self, path: str) -> Any:
+        folder, _, name = path.rpartition("/")
+        return self.folders.get(folder, {}).get(name)
+
     def files(self) -> List[str]:
         return [path for path, state in self.states() if isinstance(state, list)]
 
