@@ -37,7 +37,9 @@ def _probed(program: str | None) -> Answer:
     return ask([program or "git", "--version"], timeout=3 * PROBE_SECONDS)
 
 
-def git(folder: Path, *arguments: str | Path, offline: bool = False, timeout: float | None = None) -> Answer:
+def git(
+    folder: Path, *arguments: str | Path, offline: bool = False, timeout: float | None = None, stdin: str = ""
+) -> Answer:
     """Offline, only addresses on this machine work, those that the user's `insteadOf` leads there included."""
     if (probed := _probed(shutil.which("git"))).status is None:
         return replace(probed, errors=f"git does not work: {probed.errors}")
@@ -47,7 +49,7 @@ def git(folder: Path, *arguments: str | Path, offline: bool = False, timeout: fl
         variables.setdefault("GIT_TERMINAL_PROMPT", "0")
     if offline:
         variables["GIT_ALLOW_PROTOCOL"] = "file"
-    return ask(["git", *arguments], cwd=folder, variables=variables, timeout=timeout)
+    return ask(["git", *arguments], cwd=folder, variables=variables, timeout=timeout, stdin=stdin)
 
 
 def says(folder: Path, *arguments: str | Path) -> str | None:
@@ -111,8 +113,20 @@ def clone(url: str, revision: str | None, folder: Path, *, offline: bool) -> str
     commit = _resolve(folder, revision or "HEAD", offline=offline)
     if not commit:
         raise UsageError(f"{shown} has no branch, tag or commit {revision or 'at all'}")
+    branch = revision or branch_of(folder)
     check_out(folder, commit, offline=offline)
+    if branch and commit_of(folder, f"refs/remotes/origin/{branch}") == commit:
+        stay_on(folder, branch)
     return commit
+
+
+def branch_of(folder: Path) -> str | None:
+    return says(folder, "symbolic-ref", "--quiet", "--short", "HEAD") if (folder / ".git").exists() else None
+
+
+def stay_on(folder: Path, branch: str) -> None:
+    """pip's clone of a branch is on that branch, and some projects put its name into their version."""
+    git(folder, "-c", f"core.hooksPath={os.devnull}", "checkout", "--quiet", "-B", branch)
 
 
 def check_out(folder: Path, commit: str, *, offline: bool) -> None:

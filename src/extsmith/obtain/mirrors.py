@@ -13,7 +13,17 @@ from typing import TYPE_CHECKING
 
 from extsmith.guest.jit.seals import SEAL, is_whole, seal
 from extsmith.model.spec import without_credentials
-from extsmith.obtain.git import can_ask, check_out, clone, commit_of, git, is_on_this_machine, says
+from extsmith.obtain.git import (
+    branch_of,
+    can_ask,
+    check_out,
+    clone,
+    commit_of,
+    git,
+    is_on_this_machine,
+    says,
+    stay_on,
+)
 from extsmith.store.files import digest_of, remove, replacing
 
 if TYPE_CHECKING:
@@ -67,7 +77,10 @@ class Mirrors:
         with self.cache.writing(entry):
             if self.offline and entry.exists() and _is_sound(entry):
                 shutil.copytree(entry, folder / ".git")
+                branch = branch_of(folder)
                 check_out(folder, "HEAD", offline=True)
+                if branch:
+                    stay_on(folder, branch)
                 return commit_of(folder, "HEAD") or ""
             commit = clone(url, revision, folder, offline=self.offline)
             with replacing(entry) as partial:
