@@ -98,7 +98,7 @@ def _unzip(archive: Path, folder: Path) -> None:
         _check_members(archive, [(each.filename, each.file_size) for each in members], links)
         for member in (each for each in members if each.filename not in links):
             path = Path(zipped.extract(member, folder))
-            if member.external_attr >> 16 & 0o100:
+            if member.external_attr >> 16 & 0o111:
                 path.chmod(0o755)
             if path.name == ".gitmodules":  # its date says which revisions go with this source
                 made = time.mktime((*member.date_time, 0, 0, -1))
@@ -133,7 +133,7 @@ def _write(tar: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:
     assert content
     with path.open("wb") as file:
         shutil.copyfileobj(content, file)
-    path.chmod(0o755 if member.mode & 0o100 else 0o644)
+    path.chmod(0o755 if member.mode & 0o111 else 0o644)
     with suppress(OverflowError):
         os.utime(path, (member.mtime, member.mtime))
 
