@@ -37,6 +37,16 @@ def snapshot(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
+def everything_in(folder):
+    """With .git, empty folders, links, modes and dates."""
+    found = {}
+    for path in (folder, *folder.rglob("*")):
+        status = path.lstat()
+        content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+        found[path] = (content, status.st_mode, status.st_mtime_ns)
+    return found
+
+
 def folder_of_links(folder):
     """In the place of a link to a folder, so that entries can be added and replaced."""
     real = folder.resolve()

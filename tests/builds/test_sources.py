@@ -1,11 +1,19 @@
 """Sources that are incomplete, too new, or in need of a library: small projects with the faults of real ones."""
 
-import os
 import shutil
 import subprocess
 
 import pytest
-from support import commit_all, extension_project, extsmith, git, module_source, setup_script, write_files
+from support import (
+    commit_all,
+    everything_in,
+    extension_project,
+    extsmith,
+    git,
+    module_source,
+    setup_script,
+    write_files,
+)
 
 ANSWER = "import sample; print(sample.answer())"
 SWITCHED = """
@@ -15,16 +23,6 @@ if "--cpp_ext" in sys.argv:
     sys.argv.remove("--cpp_ext")
     EXTENSIONS.append(CppExtension("sample._C", ["module.cpp"], include_dirs=[os.path.abspath("third_party/table")]))
 """
-
-
-def everything_in(folder):
-    """With .git, empty folders, links, modes and dates."""
-    found = {}
-    for path in (folder, *folder.rglob("*")):
-        status = path.lstat()
-        content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
-        found[path] = (content, status.st_mode, status.st_mtime_ns)
-    return found
 
 
 def checkout_with_table(tmp_path, before=""):
