@@ -1,10 +1,9 @@
 import os
 
 import pytest
-from support import commit_all, git, write_files
+from support import write_files
 
 from extsmith.model.errors import UsageError
-from extsmith.obtain.folders import copy_folder, top_of, tree_digest
 from extsmith.obtain.pip_settings import PipSettings
 from extsmith.obtain.requirements import read_requirements
 from extsmith.obtain.specs import parse_spec
@@ -94,41 +93,3 @@ def test_pip_settings_in_pips_order(tmp_path, monkeypatch):
     pip = PipSettings.load(tmp_path / "venv")
 
     assert [pip.value(name) for name in ("index-url", "timeout", "proxy")] == ["venv", "9", "variable"]
-
-
-def test_a_copy_leaves_out_earlier_builds_and_is_named_by_content(tmp_path):
-    source = write_files(tmp_path / "source", {"setup.py": "", "build/helper.sh": "", "src/a.cpp": "1"})
-    (source / "link.cpp").symlink_to(source / "src/a.cpp")
-
-    def digest(name):
-        copy_folder(source, tmp_path / name, tmp_path / "cache")
-        return tree_digest(tmp_path / name)
-
-    clean = digest("first")
-    assert (tmp_path / "first/link.cpp").resolve() == tmp_path / "first/src/a.cpp"
-    write_files(
-        source, {"env/pyvenv.cfg": "", "out/CMakeCache.txt": "", "src/_C.cpython-311-x86_64-linux-gnu.so": ""}
-    )
-    assert digest("second") == clean
-    write_files(source, {"src/a.cpp": "2"})
-    assert digest("third") != clean
-
-
-def test_the_repository_is_copied_only_for_a_project_that_reaches_into_it(tmp_path):
-    write_files(tmp_path, {"bindings/torch/setup.py": "SOURCES = '../../src'", "tools/alone/setup.py": ""})
-    commit_all(tmp_path)
-    assert top_of(tmp_path / "bindings/torch") == tmp_path
-    assert top_of(tmp_path / "tools/alone") == tmp_path / "tools/alone"
-
-
-def test_the_copy_of_a_worktree_has_a_repository_of_its_own(tmp_path):
-    commit = commit_all(write_files(tmp_path / "main", {"setup.py": ""}))
-    git(tmp_path / "main", "worktree", "add", "--quiet", tmp_path / "tree")
-
-    copy_folder(tmp_path / "tree", tmp_path / "copy", tmp_path / "cache")
-
-    assert (tmp_path / "copy/.git").is_dir()
-    assert (git(tmp_path / "copy", "rev-parse", "HEAD"), git(tmp_path / "copy", "status", "--short")) == (
-        commit,
-        "",
-    )

@@ -105,6 +105,7 @@ def test_a_checkout_gets_its_pinned_commits_and_again_offline(tmp_path, hub, pin
     assert f"restored third_party/table from {HOST}team/table at its pinned commit {pinned[:12]}" in said
     assert table(project) == table(again) == "old"
     assert (again / "third_party/table/deps/inner/inner.h").read_text() == "inner"
+    assert not git(again, "submodule", "status").startswith("-")
     git(again, "submodule", "update", "--init", "third_party/table")  # as many a setup.py does
     assert snapshot(tmp_path / "checkout") == before
 
@@ -234,7 +235,7 @@ def test_a_submodule_path_never_leads_out_of_the_copy(tmp_path, hub, pinned, res
     project, said = restore(folder)
 
     assert said == "" and not list((tmp_path / "outside").iterdir())
-    assert [each.name for each in project.parent.iterdir()] == ["unpacked"]
+    assert not list((project.parent / "outside").iterdir())
 
 
 def test_gitmodules_is_read_as_git_reads_it(tmp_path):

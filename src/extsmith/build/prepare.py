@@ -13,6 +13,7 @@ from extsmith.build.plan import Item
 from extsmith.mend.submodules import Restorer
 from extsmith.model.cause import Cause, Remedy
 from extsmith.model.spec import ConfigSettings
+from extsmith.obtain.git import branch_of, stay_on
 from extsmith.obtain.gitmodules import Restored
 from extsmith.obtain.revisions import other_commit, other_release
 from extsmith.obtain.sources import Obtainer, Source
@@ -58,6 +59,7 @@ class Preparer:
         source, folder, fitted = item.source, item.folder / "source", item.folder / "fitted"
         if source.spec.editable:
             return source
+        branch = branch_of(folder) if source.spec.kind == "git" else None
         remove(folder)
         if fitted.exists():
             shutil.copytree(fitted, folder, symlinks=True)
@@ -65,6 +67,8 @@ class Preparer:
             spec = replace(source.spec, revision=source.commit or source.spec.revision)
             again = self.obtainer.obtain(spec, folder)
             assert again
+            if branch:
+                stay_on(folder, branch)
             self._restored(replace(item, source=again))
         self._with_files(replace(item, files=()), item.files)
         return source

@@ -1,24 +1,21 @@
-"""Copies the user's folder, so that the build never writes to it, and names a tree by its content."""
+"""Finds the source tree that a project's folder belongs to, and names a tree by its content."""
 
 from __future__ import annotations
 
-import fnmatch
 import hashlib
 import itertools
 import os
 import re
 import shutil
-import stat
+from collections.abc import Iterator
 from pathlib import Path
 
-from extsmith.obtain.git import git, says
-from extsmith.obtain.gitmodules import remote_of
-from extsmith.store.files import file_digest, remove
+from extsmith.knowledge.files import table
+from extsmith.obtain.git import says
+from extsmith.store.files import file_digest
 
-LINKED_FROM_BYTES = 64 << 20  # checkpoints and data sets are linked to, not copied
+BIG_FILE_BYTES = 64 << 20
 _FILES_BEHIND_A_LINK = 20_000
-_LEFT_OUT = ("__pycache__", ".tox", ".nox", ".*_cache", "node_modules", "*.cpython-*.so", "*.abi3.so")
-_BUILD_LEFTOVERS = ("temp.*-*", "lib.*-*", "bdist.*", "CMakeCache.txt", "*/CMakeCache.txt")
 _REACHES_UPWARD = re.compile(
     r"""\.\./|["']\.\.["']|pardir|\.parent\.parent|\.parents\[[1-9]|dirname\(\s*[\w.]*dirname|dirname\([A-Z_]+\)"""
 )
@@ -28,7 +25,10 @@ _SIGNS_OF_A_TOP = (".git", ".gitmodules", "LICENSE*", "CMakeLists.txt")
 
 
 def top_of(project: Path) -> Path:
-    """The folder to copy: a parent, where the build scripts or an #include reach into it, as bindings/torch does."""
+    """The tree that is read, mended and locked: a parent, if the scripts or an #include seem to reach into it.
+
+    The build itself sees everything, whatever this finds. Lock files depend on the answer staying the same.
+    """
     if (project / ".git").exists():
         return project
     top = project
@@ -63,90 +63,63 @@ def checkout_of(project: Path) -> Path | None:
     return Path(top) if top and project.is_relative_to(top) else None
 
 
-def _is_left_out(path: Path, cache: Path) -> bool:
-    if path == cache or any(fnmatch.fnmatchcase(path.name, pattern) for pattern in _LEFT_OUT):
-        return True
-    if not os.path.isdir(path):
-        return False
-    if os.path.exists(path / "pyvenv.cfg") or os.path.exists(path / "conda-meta"):
-        return True
-    return (os.path.exists(path / "CMakeCache.txt") and not os.path.exists(path / "CMakeLists.txt")) or (
-        path.name in ("build", "_skbuild") and any(any(path.glob(sign)) for sign in _BUILD_LEFTOVERS)
-    )
+def in_copy(root: Path, path: Path) -> Path:
+    return root.joinpath(*path.parts[1:])
 
 
-def copy_folder(source: Path, destination: Path, cache: Path) -> None:
-    def copy(path: Path, copied: Path) -> None:
-        status = path.lstat()
-        if path.name == ".git":
-            checkouts.append(copied.parent)
-        if stat.S_ISLNK(status.st_mode):
-            target = Path(os.path.realpath(path))
-            inside = target.is_relative_to(source)
-            copied.symlink_to(os.path.relpath(target, path.parent) if inside else target)
-        elif stat.S_ISDIR(status.st_mode):
-            copied.mkdir(parents=True)
-            for child in path.iterdir() if os.access(path, os.R_OK | os.X_OK) else ():
-                if not _is_left_out(child, cache):
-                    copy(child, copied / child.name)
-        elif status.st_size >= LINKED_FROM_BYTES or not os.access(path, os.R_OK):
-            copied.symlink_to(path)
-        elif stat.S_ISREG(status.st_mode):
-            shutil.copyfile(path, copied)
-            copied.chmod(status.st_mode & 0o777 | 0o600)
-            os.utime(copied, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-    checkouts: list[Path] = []
-    copy(source, destination)
-    for checkout in sorted(checkouts):
-        if not _keeps_to_itself(checkout, destination):
-            _detach(source / checkout.relative_to(destination), checkout)
+def copy_file(file: Path, copied: Path) -> None:
+    """With its date, which make and git go by, and writable."""
+    status = file.stat()
+    shutil.copyfile(file, copied)
+    copied.chmod(status.st_mode & 0o777 | 0o600)
+    os.utime(copied, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def _keeps_to_itself(checkout: Path, top: Path) -> bool:
-    """A worktree's or submodule's .git may lead to the user's own, where the build's git must not write."""
-    repository = checkout / ".git"
-    if repository.is_file():
-        repository = checkout / os.fsdecode(repository.read_bytes()).removeprefix("gitdir:").strip()
-    if not os.path.isdir(repository) or not repository.resolve().is_relative_to(top.resolve()):
-        return False
-    if os.path.exists(repository / "commondir") or any(each.is_symlink() for each in repository.iterdir()):
-        return False
-    config = repository / "config"
-    return not (config.is_file() and re.search(rb"(?im)^\s*worktree\s*=\s*\"?/", config.read_bytes()))
+def is_environment(folder: str | Path) -> bool:
+    return any(os.path.exists(os.path.join(folder, sign)) for sign in ("pyvenv.cfg", "conda-meta"))
 
 
-def _detach(source: Path, copied: Path) -> None:
-    """Gives the copy a repository of its own, which borrows the original's objects."""
-    remove(copied / ".git")
-    if not git(copied, "clone", "--quiet", "--bare", "--shared", "--", source, ".git").ok:
-        return
-    git(copied, "config", "core.bare", "false")
-    git(copied, "reset", "--quiet")
-    if remote := remote_of(source):
-        git(copied, "config", "remote.origin.url", remote)
-    for line in (
-        says(source, "config", "--local", "--get-regexp", r"^submodule\..*\.url$") or ""
-    ).splitlines():
-        git(copied, "config", *line.split(" ", 1))
+def is_cmake_output(folder: str | Path) -> bool:
+    """A build folder with no source of its own."""
+    has_cache = os.path.exists(os.path.join(folder, "CMakeCache.txt"))
+    return has_cache and not os.path.exists(os.path.join(folder, "CMakeLists.txt"))
 
 
-def _behind_link(link: Path) -> object:
-    inside = (Path(folder, name) for folder, _, names in os.walk(link) for name in names)
-    files = sorted(itertools.islice(inside, _FILES_BEHIND_A_LINK)) if link.is_dir() else [link]
-    statuses = ((file.name, file.stat()) for file in files if os.path.exists(file))
-    return [(name, status.st_size, status.st_mtime_ns) for name, status in statuses]
+def is_data(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in table("copying")["data_suffixes"]
 
 
-def tree_digest(top: Path) -> str:
-    digest = hashlib.sha256()
+def _walk(top: Path) -> Iterator[Path]:
+    """In a fixed order, less what changes by itself."""
+    skipped = (".git", *table("copying")["tool_caches"])
     for folder, children, names in os.walk(top):
-        children[:] = sorted(name for name in children if name != ".git")
-        for path in (Path(folder, name) for name in (*children, *sorted(names)) if name != ".git"):
-            if path.is_symlink():
-                target = os.readlink(path)
-                content: object = (target, _behind_link(path) if os.path.isabs(target) else None)
-            else:
-                content = None if path.is_dir() else (file_digest(path), os.access(path, os.X_OK))
-            digest.update(ascii((str(path.relative_to(top)), content)).encode())
+        children[:] = sorted(name for name in children if name not in skipped)
+        yield from (Path(folder, name) for name in (*children, *sorted(names)) if name != ".git")
+
+
+def _behind_link(link: Path, *, is_users: bool) -> object:
+    """Bulky files count by their dates. Only the user's own have a lasting ctime, which no tool can set back."""
+
+    def state(file: Path) -> object:
+        status = file.stat()
+        if status.st_size < BIG_FILE_BYTES and not is_data(file.name) and os.access(file, os.R_OK):
+            return file_digest(file)
+        return status.st_size, status.st_mtime_ns, is_users and status.st_ctime_ns
+
+    if is_environment(link):
+        return None
+    files = itertools.islice(_walk(link), _FILES_BEHIND_A_LINK) if os.path.isdir(link) else [link]
+    return [(file.name, state(file)) for file in files if os.path.isfile(file)]
+
+
+def tree_digest(top: Path, *, behind_links: bool = True) -> str:
+    digest, real_top = hashlib.sha256(), os.path.realpath(top)
+    for path in _walk(top):
+        if path.is_symlink():
+            target = os.readlink(path)
+            is_enough = not behind_links or Path(os.path.realpath(path)).is_relative_to(real_top)
+            content: object = (target, is_enough or _behind_link(path, is_users=os.path.isabs(target)))
+        else:
+            content = None if path.is_dir() else (file_digest(path), os.access(path, os.X_OK))
+        digest.update(ascii((str(path.relative_to(top)), content)).encode())
     return digest.hexdigest()

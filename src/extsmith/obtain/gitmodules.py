@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from extsmith.model.spec import without_credentials
-from extsmith.obtain.git import is_on_this_machine, says
+from extsmith.obtain.folders import is_cmake_output
+from extsmith.obtain.git import branch_of, git, is_on_this_machine, says
 from extsmith.obtain.mirrors import Commit, Mirrors, UnavailableError
 from extsmith.store.files import remove
 
@@ -89,7 +90,8 @@ def declared_in(folder: Path) -> list[Submodule]:
 def empty_below(top: Path) -> Iterator[Submodule]:
     """Also those of submodules and vendored copies that are there."""
     for folder, children, names in os.walk(top):
-        children[:] = sorted(name for name in children if name != ".git")
+        is_generated = os.path.basename(folder) == "node_modules" or is_cmake_output(folder)
+        children[:] = [] if is_generated else sorted(name for name in children if name != ".git")
         if ".gitmodules" in names:
             yield from (each for each in declared_in(Path(folder)) if is_empty(each.folder))
 
@@ -107,7 +109,7 @@ def pin_of(submodule: Submodule) -> str | None:
 def remote_of(checkout: Path) -> str | None:
     if not (checkout / ".git").exists():
         return None
-    branch = says(checkout, "symbolic-ref", "--quiet", "--short", "HEAD")
+    branch = branch_of(checkout)
     remote = (branch and says(checkout, "config", f"branch.{branch}.remote")) or "origin"
     return says(checkout, "config", f"remote.{remote}.url")
 
@@ -187,6 +189,10 @@ class Filler:
             commit, choice = self._write(submodule, url, pin, into, until)
         except UnavailableError as error:
             return [Restored(path=path, source=without_credentials(url), problem=str(error))]
+        if pin and submodule.declared_in.is_relative_to(
+            self.top
+        ):  # or `git submodule status` says it is absent
+            git(submodule.declared_in, "config", "--", f"submodule.{submodule.name}.url", url)
         done = Restored(path=path, source=without_credentials(url), revision=commit, choice=choice)
         return [done, *self.fill_pinned(into, url, depth + 1)]
 

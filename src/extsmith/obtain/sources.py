@@ -13,6 +13,7 @@ from extsmith.model.environment import Python
 from extsmith.model.errors import UsageError
 from extsmith.model.spec import Spec, without_credentials
 from extsmith.obtain import archives, folders, git
+from extsmith.obtain.copying import copy_with_surroundings
 from extsmith.obtain.gitmodules import Filler, Restored, address_for_empty
 from extsmith.obtain.mirrors import Mirrors
 from extsmith.obtain.pip_settings import PipSettings, is_local
@@ -35,6 +36,7 @@ class Source:
     direct_url: dict[str, Any] | None = None  # PEP 610; None for a release from an index
     has_published_wheel: bool = False
     origin: Path | None = None  # the user's folder, of which `top` is a copy
+    copy_root: Path | None = None  # a path below it, less this prefix, is the user's own
     restored: tuple[Restored, ...] = ()
 
     @property
@@ -49,7 +51,7 @@ class Source:
 
 class Obtainer:
     def __init__(self, pip: PipSettings, python: Python, cache: Cache, *, with_history: bool = False) -> None:
-        """`with_history` has a folder copied with the whole checkout that it is in."""
+        """`with_history` makes the whole checkout that a folder is in its `top`."""
         self.pip = pip
         self.python = python
         self.cache = cache
@@ -118,9 +120,10 @@ class Obtainer:
         source = _tree(spec, project, project)
         if not spec.editable:
             top = (self.with_history and folders.checkout_of(project)) or folders.top_of(project)
-            copied = folder / top.name
-            folders.copy_folder(top, copied, self.cache.folder.resolve())
-            source = replace(source, top=copied, project=copied / project.relative_to(top), origin=top)
+            root = folder.resolve()
+            copied = copy_with_surroundings(top, project, root, self.cache.folder.resolve())
+            below = project.relative_to(top)
+            source = replace(source, top=copied, project=copied / below, origin=top, copy_root=root)
         dir_info = {"editable": True} if spec.editable else {}
         return _from_url(source, Path(spec.location).as_uri(), dir_info=dir_info)
 

@@ -12,21 +12,40 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from extsmith.build.locks.file import Patch
+from extsmith.obtain.folders import is_cmake_output, is_environment
 from extsmith.obtain.git import git
 from extsmith.store.files import file_digest
 
 _LARGEST_PATCHED = 16 << 20
 # What gathers in a working folder and is no part of the project.
 _CLUTTER = (".*", "*~", "*.egg-info", "__pycache__", "*.whl", "*.log", "*.lock", "*.lock.json", "*.o", "*.so")
+# In the copy of a folder, these count for neither the digest nor the patches. They are part of the lock's format.
+_GENERATED = ("__pycache__", ".tox", ".nox", ".*_cache", "node_modules", "*.cpython-*.so", "*.abi3.so")
+_SIGNS_OF_A_BUILD = ("temp.*-*", "lib.*-*", "bdist.*", "CMakeCache.txt", "*/CMakeCache.txt")
 _IS_SOURCE = re.compile(r"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hip|inl|py|pyx|cmake)$")
 
 
-def _digests(top: Path) -> dict[str, str]:
-    """Of each file. A large one in a copy is a link to the original, and counts by its content."""
+def _is_generated(path: Path) -> bool:
+    """Of the user's own path."""
+    if any(fnmatch.fnmatchcase(path.name, pattern) for pattern in _GENERATED):
+        return True
+    is_build = path.name in ("build", "_skbuild") and any(any(path.glob(sign)) for sign in _SIGNS_OF_A_BUILD)
+    return os.path.isdir(path) and (is_build or is_environment(path) or is_cmake_output(path))
+
+
+def _digests(top: Path, origin: Path | None) -> dict[str, str]:
+    """Of each file. `origin` is what `top` is a copy of. What the copy only links to counts by its content."""
+
+    def counts(path: Path) -> bool:
+        return path.name != ".git" and not (origin and _is_generated(origin / path.relative_to(top)))
+
+    def is_folder(path: Path) -> bool:
+        return not path.is_symlink() or bool(origin and not (origin / path.relative_to(top)).is_symlink())
+
     found = {}
-    for folder, children, names in os.walk(top):
-        children[:] = [name for name in children if name != ".git"]
-        for path in (Path(folder, name) for name in names if name != ".git"):
+    for folder, children, names in os.walk(top, followlinks=True):
+        children[:] = [name for name in children if counts(path := Path(folder, name)) and is_folder(path)]
+        for path in filter(counts, (Path(folder, name) for name in names)):
             if path.is_file() and os.access(path, os.R_OK):
                 found[path.relative_to(top).as_posix()] = file_digest(path)
     return found
@@ -68,9 +87,9 @@ def _patched(lines: list[str], diff: tuple[str, ...]) -> bytes:
 
 
 class Pristine:
-    def __init__(self, top: Path, copy: Path | None) -> None:
+    def __init__(self, top: Path, copy: Path | None, origin: Path | None = None) -> None:
         """Keeps the files in `copy`. A tree that is built in place has none, and is never patched."""
-        self._top, self._copy, self._files = top, copy, _digests(top)
+        self._top, self._copy, self._origin, self._files = top, copy, origin, _digests(top, origin)
         for name in self._files:
             if copy and (top / name).stat().st_size <= _LARGEST_PATCHED:
                 (copy / name).parent.mkdir(parents=True, exist_ok=True)
@@ -83,7 +102,7 @@ class Pristine:
         return hashlib.sha256(ascii(listing).encode()).hexdigest()
 
     def _changed(self, top: Path) -> dict[str, str | None]:
-        now = _digests(top) if self._copy else self._files
+        now = _digests(top, self._origin) if self._copy else self._files
         return {
             name: now.get(name)
             for name in sorted({*now, *self._files})
