@@ -37,6 +37,9 @@ def files_below(top: Path, skipped_folders: re.Pattern[str] = ASIDE) -> Iterator
         children[:] = sorted(name for name in children if not skipped_folders.fullmatch(name))
         if "pyvenv.cfg" in names:
             children.clear()
+        if "CMakeCache.txt" in names and "CMakeLists.txt" not in names and folder != str(top):
+            children.clear()  # CMake's own trial sources say nothing of the project
+            continue
         yield from (Path(folder, name) for name in sorted(names))
 
 

@@ -142,7 +142,7 @@ class FileLock(Lock):
         assert source.top and source.project
         if not (item.project and item.project.name):  # or its name would be this machine's path
             name = canonicalize_name(spec.name or Path(spec.location, spec.subdirectory or "").name)
-        pristine = Pristine(source.top, None if spec.editable else item.folder / "pristine")
+        pristine = Pristine(source.top, None if spec.editable else item.folder / "pristine", source.origin)
         self._pristine[item.folder] = name, pristine
         inside = os.path.relpath(self._path.resolve(), Path(spec.location, spec.subdirectory or ""))
         own_path = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -129,7 +129,15 @@ def _shells(job: Job, product: Product) -> list[dict[str, str]]:
     return shells
 
 
+def _is_for_another_python(job: Job, library: Library) -> bool:
+    """An earlier build in the user's folder may have left it, and pip packages it too."""
+    tag = re.search(r"\.(cpython-\w+)-", library.path.name)
+    return bool(tag and not f"{job.machine.python.abi}-".startswith(f"{tag[1]}-"))
+
+
 def check_loading(job: Job, product: Product, python: Path, *, with_dependencies: bool) -> None:
+    own = [library for library in product.libraries if not _is_for_another_python(job, library)]
+    product = replace(product, libraries=own or product.libraries)
     modules = [_module_name(library, product.site) for library in product.libraries]
     packages = _packages(product, modules)
     _link_neighbours(job, product)
