@@ -7,12 +7,13 @@ import re
 import shutil
 import sys
 import sysconfig
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from extsmith.binary.elf import Library, read_library
 from extsmith.build.job import Job
+from extsmith.compile.paths import CopyPaths
 from extsmith.knowledge.files import table
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError
@@ -25,14 +26,13 @@ _NEVER_COPIED = re.compile(
 )
 
 
-def _patchelf(file: Path, search_path: list[str]) -> None:
+def _patchelf(file: Path, *change: str) -> None:
     ours = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable)]
     ours += [str(Path(entry, "bin")) for entry in sys.path]  # where `pip install --target` puts it
     ours += [
         os.path.normpath(f"{entry}/../../../bin") for entry in sys.path
     ]  # of an environment below this one
     program = shutil.which("patchelf", path=os.pathsep.join([*ours, *os.get_exec_path()])) or "patchelf"
-    change = ["--set-rpath", ":".join(search_path)] if search_path else ["--remove-rpath"]
     file.chmod(file.stat().st_mode | 0o200)
     answer = ask([program, *change, file], timeout=600)
     if not answer.ok:
@@ -49,6 +49,7 @@ class Relinker:
     site: Path | None  # the unpacked wheel. None for libraries that stay in the user's folder
     copies_name: str  # of the folder for libraries that have to travel along
     built_in: Path  # the project's folder during the build
+    copy: CopyPaths | None = None  # where that is a copy of the user's
 
     @cached_property
     def _system_libraries(self) -> set[str]:
@@ -60,16 +61,56 @@ class Relinker:
         waiting = list(libraries)
         while waiting:
             library = waiting.pop()
-            folders = [
-                self._folder_for(name, library, own, waiting)
-                for name in library.needed
-                if not _NEVER_COPIED.match(name)
+            stated, library = library.search_path, self._without_paths_as_names(library)
+            folders = {
+                name: self._folder_for(name, library, own, waiting)
+                for name in (*library.needed, *self._opened_by_name(library))
+                if not _NEVER_COPIED.match(name) and "/" not in name
+            }
+            added = {name: self._spelling(folder, library) for name, folder in folders.items() if folder}
+            # The user's folder may hold an older build of a library that this build has made.
+            first = [
+                spelling
+                for name, spelling in added.items()
+                if any(self._is_generated(f"{entry}/{name}") for entry in library.search_path)
             ]
-            kept = [entry for entry in library.search_path if self._stays_true(entry)]
-            added = [self._spelling(folder, library) for folder in folders if folder]
-            search_path = list(dict.fromkeys(kept + added))
-            if search_path != list(library.search_path):
-                _patchelf(library.path, search_path)
+            kept = [entry for entry in map(self._as_users, library.search_path) if self._stays_true(entry)]
+            search_path = ":".join(dict.fromkeys([*first, *kept, *added.values()]))
+            if search_path != ":".join(stated):
+                _patchelf(
+                    library.path, *(["--set-rpath", search_path] if search_path else ["--remove-rpath"])
+                )
+
+    def _as_users(self, path: str) -> str:
+        is_in_copy = self.copy and path.startswith(self.copy.root + "/")
+        return os.path.normpath(path.removeprefix(self.copy.root)) if self.copy and is_in_copy else path
+
+    def _is_generated(self, path: str) -> bool:
+        users = self._as_users(path)
+        return bool(self.copy and users != path and self.copy.is_generated(users))
+
+    def _opened_by_name(self, library: Library) -> list[str]:
+        """Libraries that this build made, and that dlopen would find on the search path."""
+        folders = (Path(entry) for entry in library.search_path if self._is_generated(entry))
+        made = sorted(
+            file.name for folder in folders for file in folder.glob("*.so*") if self._is_generated(str(file))
+        )
+        content = library.path.read_bytes() if made else b""
+        return [name for name in made if name != library.soname and os.fsencode(f"{name}\0") in content]
+
+    def _without_paths_as_names(self, library: Library) -> Library:
+        """A library with no soname is needed by the path that it was linked by."""
+        for name in (
+            name for name in library.needed if os.path.isabs(name) and self._is_temporary(Path(name))
+        ):
+            if self._is_generated(name) or self._as_users(name) == name:
+                folder, new = os.path.split(name)
+                library = replace(library, search_path=(folder, *library.search_path))
+            else:
+                new = self._as_users(name)
+            _patchelf(library.path, "--replace-needed", name, new)
+            library = replace(library, needed=tuple(new if each == name else each for each in library.needed))
+        return library
 
     def _stays_true(self, entry: str) -> bool:
         if entry.startswith(("$ORIGIN", "${ORIGIN}")):
@@ -100,9 +141,12 @@ class Relinker:
         found = self._downloaded(name) or next(
             (file for folder in self._link_folders(library) if (file := folder / name).is_file()), None
         )
+        if found and self._as_users(str(found)) != str(found) and not self._is_generated(str(found)):
+            return Path(self._as_users(str(found.parent)))
         if found and not self._is_temporary(found.resolve()):
             return None if name in self._system_libraries else found.resolve().parent
-        is_own = found and (found.is_relative_to(self.built_in) or self._downloaded(name))
+        built_in = self.copy.root if self.copy else self.built_in
+        is_own = found and (found.is_relative_to(built_in) or self._downloaded(name))
         if not found or (name in self._system_libraries and not is_own):
             return None
         copies = (self.site or library.path.parent) / self.copies_name
