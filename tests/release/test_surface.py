@@ -41,6 +41,7 @@ OPTIONS = {
 # They pass from one of extsmith's processes to another, or are macros.
 PRIVATE = re.compile(
     r"EXTSMITH_(BUILD_STATE|HOOK|JIT|MAY_OPTIMISE|NOTED_BOUNDS|PREPARE|SLOT|STARTED_BY|TEAM|THC_\w+)"
+    r"|EXTSMITH_(COPY_OF|COPY_ROOT|KEPT_FILES)"
 )
 
 

@@ -15,6 +15,7 @@ from extsmith.compile import flags
 from extsmith.compile.archs import retarget
 from extsmith.compile.events import TEAM_VARIABLE, state_folder, tell
 from extsmith.compile.old_nvcc import in_two_runs
+from extsmith.compile.paths import compile_with_users_paths
 from extsmith.compile.slots import SLOT_VARIABLE, Slots, ran_out_of_memory
 from extsmith.model.arch import Arch
 from extsmith.store.processes import shell_status
@@ -176,15 +177,19 @@ def _compile(
     # since ccache sets its variable for whatever it starts.
     if is_trial or "CCACHE_DISABLE" in os.environ:
         os.environ.pop(TEAM_VARIABLE, None)
-    if role == "nvcc" and not kit.nvcc_takes_md:  # and so does without the object cache
-        arguments, listing = in_two_runs(arguments)
-        done = _run_in_a_slot([*kit.commands[role], *arguments], os.path.basename(sources[0]), None)
-        if listing and done.returncode == 0:
-            done.returncode = subprocess.call([*kit.commands[role], *listing])
-    elif flags.makes_object(arguments) and len(sources) == 1:
-        done = _compile_object(role, arguments, sources[0], kit, libraries)
-    else:
-        done = _run_in_a_slot([*kit.commands[role], *arguments], os.path.basename(sources[0]), None)
+
+    def run(arguments: list[str]) -> subprocess.CompletedProcess[bytes]:
+        if role == "nvcc" and not kit.nvcc_takes_md:  # and so does without the object cache
+            arguments, listing = in_two_runs(arguments)
+            done = _run_in_a_slot([*kit.commands[role], *arguments], os.path.basename(sources[0]), None)
+            if listing and done.returncode == 0:
+                done.returncode = subprocess.call([*kit.commands[role], *listing])
+            return done
+        if flags.makes_object(arguments) and len(sources) == 1:
+            return _compile_object(role, arguments, sources[0], kit, libraries)
+        return _run_in_a_slot([*kit.commands[role], *arguments], os.path.basename(sources[0]), None)
+
+    done = run(arguments) if is_trial else compile_with_users_paths(kit.commands[role], arguments, role, run)
     sys.stderr.buffer.write(done.stderr)
     if done.returncode == 0 and not is_trial:
         tell(compiled=sources[0])

@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from extsmith.build.job import Job
 from extsmith.build.layer import Layer
 from extsmith.build.watch import Tally, explained, run_logged
+from extsmith.build.wheel.in_copy import copy_variables, move_cmake_folders
 from extsmith.compile.events import FOLDER_VARIABLE
 from extsmith.compile.slots import Slots
 from extsmith.machine.packages import applying
@@ -75,6 +76,7 @@ class _Backend:
     def __init__(self, attempt: Attempt, log: Path) -> None:
         attempt = attempt.job.lock.settle(attempt)
         self.attempt, self.log = attempt, log
+        move_cmake_folders(attempt.source)
         self.kind = "editable" if attempt.source.spec.editable else "wheel"
         # The layer's path is in compiler commands, so an editable install keeps it the same.
         self.layer = Layer(attempt.job, (attempt.lasting_folder or attempt.folder) / "layer", attempt.staging)
@@ -175,6 +177,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
+    variables |= copy_variables(attempt.source, attempt.folder)
     if not re.search(r"(^|\s)(-\w*j|--jobs)", variables.get("MAKEFLAGS", "")):
         variables["MAKEFLAGS"] = f"-j{attempt.jobs} {variables.get('MAKEFLAGS', '')}".strip()
     if attempt.lasting_folder and "scikit_build" in attempt.project.backend:

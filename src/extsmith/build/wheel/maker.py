@@ -22,11 +22,14 @@ from extsmith.build.layer import Layer
 from extsmith.build.plan import Item
 from extsmith.build.records import BUILD_RECORD, build_record
 from extsmith.build.wheel.backend import Attempt, build_wheel
+from extsmith.build.wheel.baked_paths import fix_paths, keep_generated
 from extsmith.build.wheel.editable import InPlace
+from extsmith.build.wheel.in_copy import paths_of, reset_cmake_folders, reused_cmake_folders
 from extsmith.build.wheel.keys import wheel_key
 from extsmith.build.wheel.relink import Relinker
 from extsmith.build.wheel.retry import MOST_TRIES, Approach, next_approach, without_what_was_tried
 from extsmith.build.wheel.verify import Product, check_gpu_code
+from extsmith.compile.paths import KEPT_VARIABLE
 from extsmith.mend.result import Mending
 from extsmith.model.errors import BlockedError, ExtsmithError
 from extsmith.model.explanation import ExplainedError
@@ -73,6 +76,7 @@ class WheelMaker:
     config_settings: ConfigSettings
     obtain_again: Callable[[Item], Source]
     verify: Callable[[Product], None]
+    stale_cmake_folders: tuple[Path, ...] = ()
 
     def make(self, in_place: InPlace | None, lasting_folder: Path | None) -> Product:
         assert self.item.project
@@ -132,8 +136,18 @@ class WheelMaker:
 
     def _built(self, current: _Try, in_place: InPlace | None) -> Product:
         log = self.job.new_log(self.item.name)
-        raw, compiled = build_wheel(current.attempt, log)
-        return replace(self._finished(current, raw, log, in_place), compiled=compiled)
+        try:
+            raw, compiled = build_wheel(current.attempt, log)
+            return replace(self._finished(current, raw, log, in_place), compiled=compiled)
+        except ExtsmithError:
+            # An earlier build's CMake cache holds on to its own compiler, generator and torch.
+            if self.stale_cmake_folders or not (reused := reused_cmake_folders(current.attempt.source, log)):
+                raise
+        self.job.progress.note(
+            f"trying again without the CMake cache of an earlier build in {reused[0].name}/"
+        )
+        self.stale_cmake_folders = tuple(reused)
+        return self._built(self._afresh(current.approach, current.attempt), in_place)
 
     def _retry(self, failed: _Try, failure: ExplainedError) -> _Try | None:
         cause = failure.causes[0]
@@ -156,7 +170,9 @@ class WheelMaker:
         return self._afresh(approach, replace(attempt, lasting_folder=failed.attempt.lasting_folder))
 
     def _afresh(self, approach: Approach, attempt: Attempt) -> _Try:
-        return self._prepared(approach, replace(attempt, source=self.obtain_again(self.item)))
+        source = self.obtain_again(self.item)
+        reset_cmake_folders(self.stale_cmake_folders)
+        return self._prepared(approach, replace(attempt, source=source))
 
     def _without_mends(self, failed: _Try, failure: ExplainedError) -> Product:
         """A mend must never break a build that would have worked. If neither works, the first error stands."""
@@ -177,8 +193,20 @@ class WheelMaker:
         job, wheel = self.job, read_wheel(raw)
         job.progress.stage(f"packing {wheel.name}")
         site = unpacked(wheel, attempt.folder)
+        paths = paths_of(attempt.source)
+        is_first = KEPT_VARIABLE not in dict(attempt.variables)
+        if (
+            paths
+            and is_first
+            and (kept := keep_generated(site, attempt.folder / "state", paths, job.progress))
+        ):
+            variables = (*attempt.variables, (KEPT_VARIABLE, kept))
+            again = self._afresh(current.approach, replace(attempt, variables=variables))
+            return self._finished(again, build_wheel(again.attempt, log)[0], log, in_place)
         copies = f"{wheel.dist_info.partition('-')[0]}.libs"
-        Relinker(job, attempt.kit, site, copies, attempt.source.top).relink(libraries_in(site))
+        Relinker(job, attempt.kit, site, copies, attempt.source.top, paths).relink(libraries_in(site))
+        if paths:
+            fix_paths(site, paths, job.progress)
         if in_place:
             Relinker(job, attempt.kit, None, copies, attempt.source.top).relink(in_place.built())
         write_json(
