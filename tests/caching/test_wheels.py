@@ -83,6 +83,17 @@ def test_what_the_script_reads_outside_the_tree(target, tmp_path, case):
     assert installed(target, project) == ("2", False)
 
 
+def test_what_lies_beside_the_folder(target, tmp_path):
+    script = "value = 1 + os.path.exists('../optional')"
+    before = '#include "../sibling/v.h"\n#define VALUE (FROM_SCRIPT + V)'
+    project = project_of(tmp_path / "repo/p", script, MACRO.replace("VALUE", "FROM_SCRIPT"), before)
+    write_files(tmp_path / "repo", {"sibling/v.h": "#define V 10"})
+    assert [installed(target, project) for _ in range(2)] == [("11", False), ("11", True)]
+    for files, value in (({"sibling/v.h": "#define V 20"}, "21"), ({"optional": ""}, "22")):
+        write_files(tmp_path / "repo", files)
+        assert installed(target, project) == (value, False)
+
+
 def test_a_build_that_runs_another_program_is_always_run_again(target, tmp_path):
     project = project_of(tmp_path / "p", f"value = int(subprocess.check_output(['cat', '{tmp_path}/v']))")
     for value in "12":

@@ -20,6 +20,7 @@ from extsmith.compile.commands import OUTPUT_OPTIONS, last_value
 from extsmith.compile.events import TEAM_VARIABLE, state_folder, tell
 from extsmith.compile.objects import LocalStore
 from extsmith.compile.old_nvcc import in_two_runs
+from extsmith.compile.paths import compile_with_users_paths
 from extsmith.compile.recording import Recorder, caching_options
 from extsmith.compile.slots import SLOT_VARIABLE, Slots, ran_out_of_memory
 from extsmith.model.arch import Arch
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 FAST_PROGRAM = "extsmith-fast"
 NO_OBJECT_CACHE = "EXTSMITH_NO_OBJECT_CACHE"
+_Done = subprocess.CompletedProcess[bytes]
 _CMAKE_TRIAL = r"CMake(Scratch|Tmp)|CompilerId|CompilerABI"
 
 
@@ -111,7 +113,7 @@ def repaired(arguments: list[str], role: str, kit: ShimSettings) -> list[str]:
     )
 
 
-def _run_in_a_slot(command: list[str], source: str, here: Slots | None) -> subprocess.CompletedProcess[bytes]:
+def _run_in_a_slot(command: list[str], source: str, here: Slots | None) -> _Done:
     """A compile that is killed for memory runs again beside fewer others, and at last alone.
 
     With workers the build's limit is the cluster's, and `here` is this machine's own.
@@ -147,48 +149,56 @@ def _caches(kit: ShimSettings, shared: SharedStore | None) -> Caches:
     return Caches(local, shared, options.build_folder, options.rebuild)
 
 
-def _compile_object(
-    role: str, arguments: list[str], kit: ShimSettings, libraries: list[str], recorder: Recorder | None
-) -> subprocess.CompletedProcess[bytes]:
-    program, source, team = kit.commands[role], flags.sources_of(arguments)[0], None
-    can_be_fast = kit.fast and flags.can_be_shaken([*program[1:], *arguments])
-    fast = os.path.join(kit.fast, FAST_PROGRAM) if kit.fast and can_be_fast else None
-    if TEAM_VARIABLE in os.environ:
-        from extsmith.compile.team.part import part_in_team  # a build on one machine does without
+@dataclass
+class _Compiler:
+    """Runs the real compiler, perhaps several times for one command."""
 
-        team = part_in_team()
+    role: str
+    kit: ShimSettings
+    libraries: list[str]
+    recorder: Recorder | None
+    is_unchanged: bool = False  # whether an editable install had the object already
 
-    def run_compiler(words: list[str]) -> subprocess.CompletedProcess[bytes]:
-        launcher = fast or (team.remote_program if team else None)
-        command = [*([launcher] if launcher else []), *program, *words]
-        return _run_in_a_slot(command, os.path.basename(source), team.slots_here if team else None)
-
-    caches = _caches(kit, team.store if team else None)
-    done, store = CachedCompile(program, role, libraries, bool(fast), caches, recorder).run(
-        arguments, run_compiler
-    )
-    if store and store is caches.local and caching_options().editable_objects:
-        tell(planned=-1)  # the file has not changed since the last install
-    elif done.returncode == 0:
-        tell(compiled=source)
-    return done
-
-
-def _compile(
-    role: str, arguments: list[str], kit: ShimSettings, libraries: list[str], recorder: Recorder | None
-) -> int:
-    program, sources = kit.commands[role], flags.sources_of(arguments)
-    is_trial = bool(re.search(_CMAKE_TRIAL, " ".join([os.getcwd(), *sources])))  # too small for any shortcut
-    is_old_nvcc = role == "nvcc" and not kit.nvcc_takes_md
-    if flags.makes_object(arguments) and len(sources) == 1 and not is_trial and not is_old_nvcc:
-        done = _compile_object(role, arguments, kit, libraries, recorder)
-    else:
+    def run(self, arguments: list[str]) -> _Done:
+        program, sources = self.kit.commands[self.role], flags.sources_of(arguments)
+        is_old_nvcc = self.role == "nvcc" and not self.kit.nvcc_takes_md
+        if flags.makes_object(arguments) and len(sources) == 1 and not is_old_nvcc:
+            return self._make_object(arguments)
         arguments, listing = in_two_runs(arguments) if is_old_nvcc else (arguments, None)
         done = _run_in_a_slot([*program, *arguments], os.path.basename(sources[0]), None)
         if listing and done.returncode == 0:
             done.returncode = subprocess.call([*program, *listing])
-        if done.returncode == 0 and not is_trial:
-            tell(compiled=sources[0])
+        return done
+
+    def _make_object(self, arguments: list[str]) -> _Done:
+        kit, program, source = self.kit, self.kit.commands[self.role], flags.sources_of(arguments)[0]
+        can_be_fast = kit.fast and flags.can_be_shaken([*program[1:], *arguments])
+        fast, team = os.path.join(kit.fast, FAST_PROGRAM) if kit.fast and can_be_fast else None, None
+        if TEAM_VARIABLE in os.environ:
+            from extsmith.compile.team.part import part_in_team  # a build on one machine does without
+
+            team = part_in_team()
+
+        def run_compiler(words: list[str]) -> _Done:
+            launcher = fast or (team.remote_program if team else None)
+            command = [*([launcher] if launcher else []), *program, *words]
+            return _run_in_a_slot(command, os.path.basename(source), team.slots_here if team else None)
+
+        caches = _caches(kit, team.store if team else None)
+        cached = CachedCompile(program, self.role, self.libraries, bool(fast), caches, self.recorder)
+        done, store = cached.run(arguments, run_compiler)
+        self.is_unchanged = bool(store and store is caches.local and caching_options().editable_objects)
+        return done
+
+
+def _compile(compiler: _Compiler, arguments: list[str]) -> int:
+    program, sources = compiler.kit.commands[compiler.role], flags.sources_of(arguments)
+    if re.search(_CMAKE_TRIAL, " ".join([os.getcwd(), *sources])):  # too small for any shortcut
+        done = _run_in_a_slot([*program, *arguments], os.path.basename(sources[0]), None)
+    else:
+        done = compile_with_users_paths(program, arguments, compiler.role, compiler.run)
+        if done.returncode == 0:
+            tell(planned=-1) if compiler.is_unchanged else tell(compiled=sources[0])
     sys.stderr.buffer.write(done.stderr)
     return shell_status(done.returncode)
 
@@ -199,7 +209,7 @@ def _run(role: str, arguments: list[str], kit: ShimSettings, libraries: list[str
     is_recorded = state and caching_options().records_inputs and not flags.asks_about_itself(arguments)
     recorder = Recorder(state, output) if state and is_recorded else None
     if sources and not flags.stops_early(arguments):
-        status = _compile(role, arguments, kit, libraries, recorder)
+        status = _compile(_Compiler(role, kit, libraries, recorder), arguments)
     elif state and not sources and (flags.links(arguments) or "-dlink" in arguments):
         status = shell_status(run_link(program, arguments, role, recorder))
     else:

@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from extsmith.build.job import Job
 from extsmith.build.layer import Layer
 from extsmith.build.watch import Tally, explained, run_logged
+from extsmith.build.wheel.in_copy import copy_variables, move_cmake_folders
 from extsmith.compile.events import FOLDER_VARIABLE
 from extsmith.compile.recording import CachingOptions
 from extsmith.compile.slots import Slots
@@ -93,6 +94,7 @@ class _Backend:
     def __init__(self, attempt: Attempt, log: Path) -> None:
         attempt = attempt.job.lock.settle(attempt)
         self.attempt, self.log = attempt, log
+        move_cmake_folders(attempt.source)
         self.kind = "editable" if attempt.source.spec.editable else "wheel"
         self.layer = attempt.layer
         self.state, self.output = attempt.state, attempt.folder / "built"
@@ -201,6 +203,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
+    variables |= copy_variables(attempt.source, attempt.folder)
     if not re.search(r"(^|\s)(-\w*j|--jobs)", variables.get("MAKEFLAGS", "")):
         variables["MAKEFLAGS"] = f"-j{attempt.jobs} {variables.get('MAKEFLAGS', '')}".strip()
     if job.settings.rebuild:

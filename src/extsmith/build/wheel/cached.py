@@ -15,9 +15,10 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from extsmith.binary.image import Image, UnreadableError
 from extsmith.binary.wheel import Wheel, read_wheel
 from extsmith.build.wheel.backend import Attempt, requirements_given
+from extsmith.build.wheel.baked_paths import kept_files_folder, mentions_of
+from extsmith.build.wheel.in_copy import users_path_beside
 from extsmith.build.wheel.observed import observe
 from extsmith.build.wheel.verify import Product
 from extsmith.guest.jit.inputs import Inputs
@@ -48,6 +49,8 @@ class _Environment:
             shared = _SITE + path.removeprefix(site)
             is_in_another_site = not os.path.lexists(path) and os.path.lexists(self.on_disk(shared))
             return None if path == site or is_in_another_site else shared
+        if beside := users_path_beside(self.attempt.source, path):
+            return beside
         if path.startswith(f"{job.cache.root}/"):  # a kit or a source tree, with links to what lies outside
             path = os.path.realpath(path)
             return None if path.startswith(f"{job.cache.root.resolve()}/") else path
@@ -73,28 +76,9 @@ class _Environment:
         return digest_of([{name: os.environ.get(name) for name in record["variables"]}, packages])
 
 
-def _without_debug_information(file: Path) -> bytes:
-    content = bytearray(file.read_bytes())
-    try:
-        with Image(file) as image:
-            sections = image.sections
-    except UnreadableError:
-        return bytes(content)
-    for name, (start, end) in sections.items():
-        if name.startswith(".debug"):
-            content[start:end] = bytes(end - start)
-    return bytes(content)
-
-
 def _names_folder(site: Path, folder: Path) -> bool:
-    """Whether the wheel's files hold this path, other than in the name of a header for an error message."""
-    pattern = re.compile(re.escape(os.fsencode(folder)) + rb"[^\0\n]*")
-    return any(
-        not _HEADER_PATH.search(text)
-        for file in site.rglob("*")
-        if file.is_file() and pattern.search(file.read_bytes())
-        for text in pattern.findall(_without_debug_information(file))
-    )
+    """The name of a header, which is there for an error message, does not count."""
+    return not all(map(_HEADER_PATH.search, mentions_of(site, folder)))
 
 
 def _holds_the_date(wheel: Wheel) -> bool:
@@ -112,6 +96,8 @@ def keep_wheel(entry: Path, attempt: Attempt, product: Product) -> str | None:
     inputs = observed.inputs.moved(environment.for_record)
     if inputs.unsure or inputs.reads_clock or _holds_the_date(wheel):
         return inputs.unsure or "it holds the time of its build"
+    if any(mentions_of(product.site, kept_files_folder())):
+        return "it needs files that its build made outside it"
     record = {
         "wheel": wheel.path.name,
         "sha256": file_digest(wheel.path),

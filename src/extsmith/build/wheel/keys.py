@@ -24,6 +24,7 @@ _GIT_STATE = (
     ("rev-list", "--count", "HEAD"),  # which grows when a shallow clone is deepened
     ("ls-files", "--stage"),
     ("submodule", "status", "--recursive"),
+    ("diff", "--no-ext-diff", "HEAD"),
     ("status", "--porcelain", "--untracked-files=all"),
 )
 _BUILD_PLUGIN = re.compile(rb"(?m)^\[(distutils|setuptools|egg_info)\.")

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from extsmith.build.wheel.backend import OBSERVATIONS, Attempt
+from extsmith.build.wheel.in_copy import users_path_beside
 from extsmith.compile.recording import recorded_inputs
 from extsmith.guest.jit.inputs import FOLDER, Inputs
 from extsmith.knowledge.files import table
@@ -42,7 +43,7 @@ class Observed:
             made.add(output)
             linked.update(path for path in inputs.files() if path.endswith(".o"))
             self.inputs.update(inputs.moved(lambda path: None if self._is_own(path) else path))
-        for path in filter(self._is_own, linked):
+        for path in filter(self._is_temporary, linked):
             is_from_source = os.path.exists(path) and os.stat(path).st_ctime_ns < self._began_at
             if os.path.realpath(path) not in made and not is_from_source:
                 self.inputs.unsure = f"{os.path.basename(path)} was compiled out of extsmith's sight"
@@ -70,10 +71,14 @@ class Observed:
             elif kind != "native" and not (is_tool and subject.startswith(_OF_THE_KERNEL)):
                 paths.add((kind, subject))
         for kind, path in sorted(paths):
-            if not self._is_own(path) and path != os.devnull:
+            if not (self._is_temporary if kind == "write" else self._is_own)(path) and path != os.devnull:
                 self._add_path(kind, path)
 
     def _is_own(self, path: str) -> bool:
+        """Whether the wheel's key covers it, or the build has made it."""
+        return self._is_temporary(path) and not users_path_beside(self._attempt.source, path)
+
+    def _is_temporary(self, path: str) -> bool:
         """A link in the tree may lead out of it."""
         if not f"{path}/".startswith(self._temporary) or path.startswith(self._sites):
             return False
