@@ -10,18 +10,64 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import extsmith, write_files
+from support import extsmith, snapshot, write_files
 
 from extsmith.guest.jit import places, seals
 from extsmith.store.cache import AREAS, Cache
 from extsmith.store.files import partial_prefix
 from extsmith.store.settings import cache_dir
 
+KEY = "0123456789abcdef01234567"
+# One file of each kind of entry, as the first release wrote them.
+OF_THE_FIRST_RELEASE = (
+    "tools/gcc-12-0a1b2c3d/extsmith-tool.json",
+    "tools/no-ccache",
+    "packages/conda-forge/extsmith.lock",
+    *(f"kits/{name}" for name in (f"{KEY}/kit.json", f"proof-{KEY}", f"team-{KEY}/client")),
+    *(f"downloads/{name}" for name in (f"{KEY}/extsmith-seal.json", f"git-{KEY}/HEAD", f"clone-{KEY}/HEAD")),
+    "objects/ccache/a/3/stats",
+    "objects/workers-0/lock",
+    f"fast/{KEY}/core-1.json",
+    f"wheels/{KEY}/checksum.json",
+    *(
+        f"jit/{name}"
+        for name in (f"choice-{KEY}", f"my_op-{KEY}/{KEY}/record.json", f"object-{KEY}/main.cpp")
+    ),
+    "jit/stubs-x86_64/extsmith-seal.json",
+    f"editable/{KEY}/extsmith-seal.json",
+    f"editable/{KEY}-before/log-1",
+    "environments/python3.11-torch2.4.1-0a1b2c3d/pyvenv.cfg",
+    "work/7/staging/pyvenv.cfg",
+    *(
+        f"logs/{name}"
+        for name in ("pip-20250101-120000-41.log", f"mends-{KEY}.json", f"mends-{KEY[:12]}.patch")
+    ),
+)
+FOREIGN = (
+    *(f"{area}/{name}" for area in (*AREAS, "locks") for name in ("train.csv", "run/result", ".partial-1-a")),
+    "logs/train-20250101-120000-41.log",
+    "tools/llvm-20250101/bin/clang",
+    "packages/conda-forge/channeldata.json",
+    "objects/ccache/notes",
+    f"downloads/{KEY}/photo.jpg",
+    "work/0/result",
+    "locks/jit-server.use",
+    "measured",
+)
+
+
+def stored(cache, area, name, text):
+    """An entry that extsmith has written."""
+    entry = cache.root / area / name
+    with cache.writing(entry):
+        write_files(entry, {"file": text})
+    return entry
+
 
 def test_cache_prunes_what_is_old_and_spares_what_is_in_use(tmp_path):
     cache = Cache(tmp_path)
     for name in ("old", "new", "busy"):
-        write_files(cache.root / "wheels" / name, {"file": "12345"})
+        stored(cache, "wheels", name, "12345")
     cache.use("wheels", "busy")
     for name in ("old", "busy"):
         os.utime(cache.root / "wheels" / name, (0, 0))
@@ -39,6 +85,40 @@ def test_cache_prunes_what_is_old_and_spares_what_is_in_use(tmp_path):
     assert left_after("clear") == ["busy"]
     cache.close()
     assert left_after("clear") == []
+
+
+def test_all_that_the_first_release_wrote_is_removed(tmp_path):
+    root = write_files(tmp_path / "v1", dict.fromkeys(OF_THE_FIRST_RELEASE, "x"))
+    (root / "work/7").chmod(0o700)
+    next(root.glob("logs/*.log")).chmod(0o600)
+    extsmith("cache", "clear", EXTSMITH_CACHE_DIR=tmp_path)
+    assert not list(root.glob("*/*"))
+
+
+def test_other_files_in_the_cache_folder_are_neither_counted_nor_removed(tmp_path, monkeypatch):
+    root = write_files(tmp_path / "v1", dict.fromkeys(FOREIGN, "x" * 1000))
+    next(root.glob("logs/*.log")).chmod(0o644)
+    for entry in root.glob("*/*"):
+        os.utime(entry, (0, 0))
+    before = snapshot(root)
+    own = stored(Cache(tmp_path), "wheels", "own", "x" * 500)
+
+    used_under("1K", tmp_path, monkeypatch)
+    assert own.exists()
+    with Cache(tmp_path).work_folder() as work:
+        assert not list(work.iterdir())
+    assert extsmith("cache", "--json", EXTSMITH_CACHE_DIR=tmp_path).json["size"] == 500
+    for action in ("prune", "clear"):
+        extsmith("cache", action, EXTSMITH_CACHE_DIR=tmp_path)
+
+    assert before.items() <= snapshot(root).items() and not own.exists()
+
+
+def test_a_file_in_the_place_of_an_area_stays(tmp_path):
+    write_files(tmp_path, {"v1/logs": "results"})
+    with pytest.raises(FileExistsError, match="v1/logs"):
+        Cache(tmp_path).use("logs", "a.log")
+    assert (tmp_path / "v1/logs").read_text() == "results"
 
 
 def test_pruning_removes_idle_locks_and_they_still_exclude(tmp_path):
@@ -76,9 +156,9 @@ def used_under(limit, folder, monkeypatch, written=None):
 def test_the_size_limit_takes_first_what_is_old_and_can_be_rebuilt(tmp_path, monkeypatch):
     in_order = {"wheels/older": 5, "jit/old": 3, "tools/old": 90, "jit/new": 0, "tools/new": 9}
     ages = in_order | {"kits/old": 90, "wheels/held": 9}
-    root = write_files(tmp_path / "v1", dict.fromkeys(ages, "x" * 1000))
+    root = tmp_path / "v1"
     for name, days in ages.items():
-        os.utime(root / name, (time.time() - days * 86400,) * 2)
+        os.utime(stored(Cache(tmp_path), *name.split("/"), "x" * 1000), (time.time() - days * 86400,) * 2)
 
     for limit, taken in (
         ("none", 0),
@@ -95,7 +175,8 @@ def test_the_size_limit_takes_first_what_is_old_and_can_be_rebuilt(tmp_path, mon
 
 
 def test_the_size_limit_reaches_every_area_but_those_that_are_named_outside(tmp_path, monkeypatch):
-    write_files(tmp_path / "v1", {f"{area}/entry/file": "x" * 1000 for area in AREAS})
+    for area in AREAS:
+        stored(Cache(tmp_path), area, "entry", "x" * 1000)
     used_under("1K", tmp_path, monkeypatch)
     assert sorted(file.parts[-3] for file in tmp_path.glob("v1/*/entry/file")) == ["editable", "kits"]
 
@@ -103,7 +184,7 @@ def test_the_size_limit_reaches_every_area_but_those_that_are_named_outside(tmp_
 @pytest.mark.parametrize("measured", [None, "5000", "5000 nonsense", "\0", "folder"])
 def test_the_size_limit_holds_within_one_day(tmp_path, monkeypatch, measured):
     if measured:
-        write_files(tmp_path / "v1", {"measured/file" if measured == "folder" else "measured": measured})
+        write_files(tmp_path / "v1", {"extsmith-size" + "/file" * (measured == "folder"): measured})
     for number in range(12):
         used_under("5K", tmp_path, monkeypatch, written=f"entry-{number}")
     assert [entry.name for entry in Cache(tmp_path).entries("jit")].count("entry-11") == 1
@@ -193,6 +274,7 @@ def test_nothing_is_run_or_loaded_from_a_cache_that_is_open(scene):
     (kit,) = {shim.parent for shim in scene.cache.glob("v1/kits/*/bin")}
     (library,) = scene.cache.glob("v1/jit/loaded-*/*/loaded.so")
     (scene.cache / "v1").chmod(0o777)
+    scene.variables["XDG_CACHE_HOME"] = os.devnull  # so that the library is opened where it is stored
     shown = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": scene.folder / "loaded"}
 
     def was_loaded():

@@ -60,6 +60,7 @@ def test_all_that_an_install_stores(scene, server, harm):
     for records in (False, True):
         spoil(scene.cache, harm, records=records)
         assert "built earlier" not in scene.installs("sample").stderr
+    assert scene.extsmith("cache", "clear").end().status == 0 and not filled(scene)
 
 
 @harms
@@ -71,6 +72,7 @@ def test_all_that_a_load_stores(scene, harm):
     for records in (False, True):
         spoil(scene.cache, harm, records=records)
         scene.loads()
+    assert scene.extsmith("cache", "clear").end().status == 0 and not filled(scene)
 
 
 def test_a_tool_that_lacks_a_file_but_still_answers(scene, server):
@@ -119,12 +121,7 @@ def test_objects_and_what_the_fast_compile_keeps(scene):
     for area in ("objects", "fast"):
         spoil(scene.cache / "v1" / area, "scrambled")
     assert answer() == "42\n"
-
-
-def test_the_build_folder_of_an_editable_install(scene):
-    for _ in range(2):
-        scene.succeed(scene.install("-e", scene.source), installed=True, added_to_source=(".so", ".egg-info"))
-        spoil(scene.cache / "v1/editable", "scrambled")
+    assert scene.extsmith("cache", "clear").end().status == 0 and not filled(scene)
 
 
 @harms

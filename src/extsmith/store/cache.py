@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -16,6 +17,7 @@ from extsmith.guest.jit import places, seals
 from extsmith.store import limit
 from extsmith.store.files import is_abandoned, remove, remove_at_once, size_of
 from extsmith.store.locks import lock, locked, try_lock
+from extsmith.store.ownership import looks_like_an_entry
 from extsmith.store.room import FULL
 
 CACHE_FORMAT = 1
@@ -34,6 +36,7 @@ AREAS = {
     "logs": "build logs",
 }
 _DAY = 24 * 3600
+_LOCK_NAME = re.compile(rf"({'|'.join(AREAS)})-(.+)\.(use|write)")
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,14 @@ class Cache:
         folder = self.root / area
         return sorted(folder.iterdir()) if folder.is_dir() else []
 
+    def own_entries(self, area: str) -> list[Path]:
+        """Those that extsmith wrote. Nothing else is counted or removed."""
+        return [
+            entry
+            for entry in self.entries(area)
+            if looks_like_an_entry(entry) or os.path.exists(self.root / "locks" / _lock_name(entry, "write"))
+        ]
+
     def use(self, area: str, name: str) -> Path:
         """The path of an entry, which is safe from pruning until this process ends or calls `close`."""
         entry = self.root / area / name
@@ -97,8 +108,8 @@ class Cache:
         if not limit.is_time_to_measure(self.root, most, sum(map(size_of, self._written))):
             return
         self.prune(list(AREAS), math.inf)  # only what killed commands left
-        size = size_of(self.root)
-        for entry in limit.most_expendable_first(self.root) if size > most else ():
+        size = sum(usage.size for usage in self.usage().values())
+        for entry in limit.most_expendable_first(self.own_entries) if size > most else ():
             size -= self._discard(entry, set()) or 0
             if size <= most:
                 break
@@ -119,7 +130,7 @@ class Cache:
     def work_folder(self) -> Iterator[Path]:
         """An empty private folder. Its name repeats from build to build, which object caches like."""
         for number in itertools.count():
-            folder = self._make_area("work") / str(number)
+            folder = self._make_area("work") / f"extsmith-{number}"
             if (descriptor := try_lock(self._lock_file(folder, "use"))) is not None:
                 break
         assert descriptor is not None
@@ -134,12 +145,13 @@ class Cache:
 
     def usage(self) -> dict[str, Usage]:
         seen: set[tuple[int, int]] = set()
-        return {area: Usage(len(self.entries(area)), size_of(self.root / area, seen)) for area in AREAS}
+        sizes = {area: [size_of(entry, seen) for entry in self.own_entries(area)] for area in AREAS}
+        return {area: Usage(len(of_area), sum(of_area)) for area, of_area in sizes.items()}
 
     def prune(self, areas: list[str], unused_days: float, *, dry_run: bool = False) -> Removal:
         """Removes the entries not used for that long, but none that a running command holds."""
         cutoff, seen = time.time() - unused_days * _DAY, set[tuple[int, int]]()
-        due = [entry for area in areas for entry in self.entries(area) if _is_due(entry, cutoff)]
+        due = [entry for area in areas for entry in self.own_entries(area) if _is_due(entry, cutoff)]
         sizes = [self._discard(entry, seen, dry_run=dry_run) for entry in due]
         if not dry_run:
             self._discard_idle_locks()
@@ -167,20 +179,28 @@ class Cache:
     def _discard_idle_locks(self) -> None:
         for file in self.entries("locks"):
             with suppress(OSError):
-                if (descriptor := try_lock(file)) is not None:
+                if self._is_spare_lock(file) and (descriptor := try_lock(file)) is not None:
                     try:
                         file.unlink()
                     finally:
                         os.close(descriptor)
 
+    def _is_spare_lock(self, file: Path) -> bool:
+        """Whether it is extsmith's, and not the only sign of who wrote an entry, as after a killed download."""
+        if not (named := _LOCK_NAME.fullmatch(file.name)) or file.lstat().st_size:
+            return False
+        entry = self.root / named[1] / named[2]
+        return named[3] == "use" or not os.path.lexists(entry) or looks_like_an_entry(entry)
+
     def _lock_file(self, entry: Path, purpose: str) -> Path:
-        return self._make_area("locks") / f"{entry.parent.name}-{entry.name}.{purpose}"
+        return self._make_area("locks") / _lock_name(entry, purpose)
 
     def _make_area(self, area: str) -> Path:
-        path = self.root / area
-        if os.path.lexists(path) and not path.is_dir():
-            path.unlink(missing_ok=True)
         return Path(places.make_area(str(self.folder), area))
+
+
+def _lock_name(entry: Path, purpose: str) -> str:
+    return f"{entry.parent.name}-{entry.name}.{purpose}"
 
 
 def _state(entry: Path) -> tuple[int, int] | None:

@@ -50,7 +50,7 @@ def partial_prefix() -> str:
 
 def is_abandoned(path: Path) -> bool | None:
     """Whether the process that was writing it is gone. None for a name that does not start that way."""
-    if not (writer := re.match(r"\.partial-(\d+)-(?:on(\w{8})-)?", path.name)):
+    if not (writer := re.match(r"\.partial-(\d+)-(?:on([0-9a-f]{8})-|[0-9a-f]{32}$)", path.name)):
         return None
     if writer[2] == _host() and os.path.isdir("/proc/self"):
         return not os.path.exists(f"/proc/{writer[1]}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,7 +20,7 @@ _REBUILT = ("logs", "wheels", "jit", "fast", "objects")
 _DOWNLOADED = ("packages", "downloads", "environments", "tools")  # which an offline node cannot get again
 # The areas, and the days that an entry has not been used for, in the order in which they go.
 _ORDER = ((_REBUILT, 1), (_DOWNLOADED, 30), (_REBUILT, 0), (_DOWNLOADED, 0))
-_MEASURED = "measured"  # the limit, the size that was found, then what each command has added
+_MEASURED = "extsmith-size"  # the limit, the size that was found, then what each command has added
 
 
 def size_limit() -> int | None:
@@ -62,10 +63,10 @@ def note_size(root: Path, limit: int, size: int) -> None:
     (root / _MEASURED).write_bytes(b"%d %d" % (limit, size))
 
 
-def most_expendable_first(root: Path) -> list[Path]:
+def most_expendable_first(entries_of: Callable[[str], list[Path]]) -> list[Path]:
     ranked: dict[Path, tuple[int, float]] = {}
     for rank, (areas, days) in enumerate(_ORDER):
-        for entry in (entry for area in areas for entry in (root / area).glob("[!.]*")):
+        for entry in (entry for area in areas for entry in entries_of(area) if entry.name[0] != "."):
             with suppress(OSError):
                 if (used := entry.lstat().st_mtime) < time.time() - days * _DAY or not days:
                     ranked.setdefault(entry, (rank, used))
