@@ -146,8 +146,8 @@ class Builder:
         ):
             if job.settings.rebuild:
                 remove(lasting)
-            backups = job.cache.use("editable", f"{lasting.name}-before")
-            with building_in_place(item.source.project, lasting, backups) as in_place:
+            journal = job.cache.use("editable", f"{lasting.name}-before")
+            with building_in_place(item.source.project, journal) as in_place:
                 return maker.make(in_place, lasting)
 
     def _stage_built(self) -> None:

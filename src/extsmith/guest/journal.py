@@ -10,15 +10,21 @@ import glob
 import io
 import json
 import os
+import re
 import runpy
 import shutil
 import sys
+import threading
 import uuid
 from contextlib import suppress
-from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Set, Tuple
 
 FORMAT = 1
-_ABSENT, _FOLDER = "absent", "folder"  # any other state is the name of a saved file
+# The first state of a path is one of these, or the name of a saved file.
+_ABSENT, _FOLDER = "none", "folder"
+_ABSENT_TREE = "absent"  # from the first release, which did not list what was made below such a path
+_LONGEST_WRITE_SECONDS = 60
+_WRITTEN_UNSEEN = re.compile(r".*/(__pycache__(/[^/]+\.pyc(\.\d+)?)?|\.partial-\d+-on[0-9a-f]{8}-\w+)")
 
 
 def _is_folder(path: str) -> bool:
@@ -26,50 +32,64 @@ def _is_folder(path: str) -> bool:
 
 
 def _remove(path: str) -> None:
+    """A folder stays unless it is empty."""
     if _is_folder(path):
-        shutil.rmtree(path)
+        if not os.listdir(path):
+            os.rmdir(path)
     elif os.path.lexists(path):
         os.unlink(path)
 
 
-def _with_parents(path: str) -> Iterator[str]:
-    while os.path.dirname(path) != path:
-        yield path
-        path = os.path.dirname(path)
+def _with_contents(path: str) -> Iterator[str]:
+    """Each folder comes after what it holds."""
+    for name in os.listdir(path) if _is_folder(path) else ():
+        yield from _with_contents(os.path.join(path, name))
+    yield path
+
+
+def located(path: str) -> str:
+    """With the links among its folders resolved, as a journal names it."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
 
 
 class Journal:
-    """A folder with a log, whose lines give a path and its first state, and with the files that were there."""
+    """A folder with a log, and with the files that were there.
+
+    A line of the log is [path, first state], or [[paths]] for those that are about to be changed.
+    """
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        self.states: Dict[str, str] = {}
         self._log = os.path.join(folder, "log-{}".format(FORMAT))
-        self._states: Dict[str, str] = {}
+        self._latest: List[str] = []
         with suppress(FileNotFoundError), open(self._log, "rb") as lines:
             for line in lines:
                 with suppress(ValueError, TypeError):  # cut short, and so never acted on
-                    path, state = json.loads(line.decode())
-                    self._states.setdefault(path, state)
+                    subject, *state = json.loads(line.decode())
+                    self._latest = [subject] if state else subject
+                    if state:
+                        self.states.setdefault(subject, state[0])
 
-    def note(self, path: str, in_place: bool = False) -> None:
-        """Call it before a path is made, replaced, moved or removed, or else written to `in_place`."""
-        path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    def note(self, *paths: str, in_place: bool = False) -> None:
+        """Call it before paths are made, replaced, moved or removed, or else written to `in_place`.
+
+        With no paths, it says that the changes noted so far are complete.
+        """
         os.makedirs(self.folder, 0o700, exist_ok=True)
+        self._latest = list(map(located, paths))
         with open(self._log, "ab", buffering=0) as log:
-            os.utime(self._log)
-            if all(self._states.get(each) != _ABSENT for each in _with_parents(path)):
-                self._note(path, in_place, log)
+            for path in self._latest:
+                if path not in self.states:
+                    state = _FOLDER if _is_folder(path) else self._saved(path, in_place)
+                    self._append(log, [path, state])
+                    self.states[path] = state
+            self._append(log, [self._latest])
 
-    def _note(self, path: str, in_place: bool, log: Any) -> None:
-        if path in self._states:
-            return
-        state = _FOLDER if _is_folder(path) else self._saved(path, in_place)
-        for name in os.listdir(path) if state == _FOLDER else ():
-            self._note(os.path.join(path, name), False, log)
-        line = b"\n" + json.dumps([path, state]).encode()
+    def _append(self, log: Any, entry: List[Any]) -> None:
+        line = b"\n" + json.dumps(entry).encode()
         if log.write(line) != len(line):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._log)
-        self._states[path] = state
 
     def _saved(self, path: str, in_place: bool) -> str:
         if not os.path.lexists(path):
@@ -84,7 +104,7 @@ class Journal:
 
     def is_overtaken(self) -> bool:
         """Whether one of its packages has been installed since by something else, which is then to stay."""
-        for folder, name in map(os.path.split, self._states):
+        for folder, name in map(os.path.split, self.states):
             if name.endswith(".dist-info") and not name.startswith("~"):
                 start = glob.escape(os.path.join(folder, name.partition("-")[0]))
                 for record in glob.glob(start + "-*.dist-info/RECORD"):
@@ -94,65 +114,112 @@ class Journal:
                         return True
         return False
 
+    def _changed_by_others(self, paths: List[str]) -> Set[str]:
+        """The files that have changed since the log's last line, but for those that this line announces."""
+        changed, ended = set(), os.stat(self._log).st_mtime
+        for path in paths:
+            with suppress(OSError):
+                allowed = _LONGEST_WRITE_SECONDS if path in self._latest else 0
+                if os.lstat(path).st_ctime > ended + allowed and not _is_folder(path):
+                    changed.add(path)
+        return changed
+
+    def _made(self) -> List[str]:
+        """What was not there before, each folder after its contents."""
+        made: Set[str] = set()
+        for path, state in self.states.items():
+            if state == _ABSENT_TREE:
+                made.update(_with_contents(path))
+            elif state == _ABSENT:
+                made.add(path)
+                if self.states.get(os.path.dirname(path)) != _ABSENT:
+                    made.update(filter(_WRITTEN_UNSEEN.fullmatch, _with_contents(path)))
+        return sorted(made, reverse=True)
+
     def take_back(self) -> None:
-        """It frees room before it needs any, and can be done again if it is cut short."""
-        for path in (path for path, state in self._states.items() if state == _ABSENT):
-            _remove(path)
-        for path, state in sorted(self._states.items()):
-            saved = os.path.join(self.folder, state)
-            if state == _FOLDER and not _is_folder(path):
+        """What others have added or changed stays.
+
+        It frees room before it needs any, and can be done again if it is cut short.
+        """
+        made = self._made()
+        kept = self._changed_by_others([*made, *self.states]) if self.states else set()
+        for path in made:
+            if path not in kept or _WRITTEN_UNSEEN.fullmatch(path):
                 _remove(path)
-                os.makedirs(path)
-            elif state not in (_ABSENT, _FOLDER) and os.path.lexists(saved):
+        for path, state in sorted(self.states.items()):
+            if state not in (_ABSENT, _ABSENT_TREE) and path not in kept:
+                with suppress(FileExistsError, NotADirectoryError):  # something of theirs is in the way
+                    self._restore(path, state)
+        self.close()
+
+    def _restore(self, path: str, state: str) -> None:
+        saved = os.path.join(self.folder, state)
+        if state == _FOLDER and not _is_folder(path):
+            _remove(path)
+            os.makedirs(path)
+        elif state != _FOLDER and not (_is_folder(path) and os.listdir(path)):
+            beside = os.path.join(os.path.dirname(path), ".extsmith-" + state)  # a move may be a slow copy
+            if os.path.lexists(saved):
                 _remove(path)
                 os.makedirs(os.path.dirname(path), exist_ok=True)
-                shutil.move(saved, path)
-        self.close()
+                shutil.move(saved, beside)
+            if os.path.lexists(beside):
+                os.rename(beside, path)
 
     def close(self) -> None:
         """The changes stay."""
         _remove(self._log)
-        _remove(self.folder)
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.folder)
 
 
-def _watch(journal: Journal, folders: Tuple[str, ...]) -> None:
-    """Not by an audit hook, which Python has only from 3.8 on."""
-    noting: List[str] = []
+def watch(journal: Journal, is_watched: Callable[[str], bool]) -> None:
+    """Notes what this Python changes from now on. Not by an audit hook, which Python has only from 3.8 on."""
+    thread = threading.local()
 
-    def note(path: Any, below: Optional[int], in_place: bool = False) -> None:
-        if noting or isinstance(path, int):
-            return
-        start = os.getcwd() if below is None else os.readlink("/proc/self/fd/{}".format(below))
-        path = os.path.normpath(os.path.join(start, os.fsdecode(path)))
-        inside = os.path.join(os.path.realpath(os.path.dirname(path)), "")
-        if inside.startswith(folders) and not (in_place and os.path.isdir(path)):
-            noting.append(path)
+    def whole(path: Any, below: Optional[int]) -> str:
+        start = "" if below is None else os.readlink("/proc/self/fd/{}".format(below))
+        return located(os.path.join(start, os.fsdecode(path).rstrip(os.sep)))
+
+    def note(*paths: str, in_place: bool = False) -> None:
+        watched = [] if getattr(thread, "is_noting", False) else list(filter(is_watched, paths))
+        if watched:
+            thread.is_noting = True
             try:
-                journal.note(os.path.realpath(path) if in_place else path, in_place)
+                journal.note(*watched, in_place=in_place)
             finally:
-                noting.clear()
+                thread.is_noting = False
 
     def moving(src: Any, dst: Any, src_dir_fd: Any = None, dst_dir_fd: Any = None) -> None:
-        note(src, src_dir_fd)
-        note(dst, dst_dir_fd)
+        source, target = whole(src, src_dir_fd), whole(dst, dst_dir_fd)
+        moved = list(_with_contents(source))
+        note(*moved, *(target + path[len(source) :] for path in moved))
+
+    def linking(src: Any, dst: Any, *_: Any, **named: Any) -> None:
+        note(whole(dst, named.get("dst_dir_fd", named.get("dir_fd"))))
+
+    def writing(path: Any, below: Optional[int]) -> None:
+        if not isinstance(path, int) and not os.path.isdir(whole(path, below)):
+            note(os.path.realpath(whole(path, below)), in_place=True)
 
     def removing(path: Any, dir_fd: Any = None) -> None:
-        note(path, dir_fd)
+        note(whole(path, dir_fd))
 
     def making(path: Any, mode: int = 0, dir_fd: Any = None) -> None:
         if not os.path.isdir(path):
-            note(path, dir_fd)
+            note(whole(path, dir_fd))
 
     def opening(file: Any, mode: str = "r", *_: Any, **__: Any) -> None:
         if set(mode) & set("wax+"):
-            note(file, None, in_place=True)
+            writing(file, None)
 
     def opening_raw(path: Any, flags: int, mode: int = 0, dir_fd: Any = None) -> None:
         if flags & (os.O_WRONLY | os.O_RDWR):
-            note(path, dir_fd, in_place=True)
+            writing(path, dir_fd)
 
     watchers: List[Tuple[Any, str, Callable[..., None]]] = [
         *((os, name, moving) for name in ("rename", "replace")),
+        *((os, name, linking) for name in ("link", "symlink")),
         *((os, name, removing) for name in ("unlink", "remove", "rmdir")),
         *((module, "open", opening) for module in (builtins, io)),
         (os, "open", opening_raw),
@@ -177,7 +244,8 @@ class _Preceded:
 def main() -> None:
     folder, watched, *command = sys.argv[1:]
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(os.path.realpath(__file__))]
-    _watch(Journal(folder), tuple(os.path.join(os.path.realpath(each), "") for each in json.loads(watched)))
+    folders = tuple(os.path.join(os.path.realpath(each), "") for each in json.loads(watched))
+    watch(Journal(folder), lambda path: path.startswith(folders))
     sys.argv = command[1:] if command[0] == "-m" else command
     if command[0] == "-m":
         runpy.run_module(command[1], run_name="__main__", alter_sys=True)

@@ -22,10 +22,8 @@ class Change:
     ]  # a child that takes part inherits these, so that nothing is taken back while it lives
 
     def note(self, *paths: Path, in_place: bool = False) -> None:
-        """Call it before changing them."""
-        journal = Journal(str(self.journal))
-        for path in paths:
-            journal.note(str(path), in_place)
+        """Call it just before changing them."""
+        Journal(str(self.journal)).note(*map(str, paths), in_place=in_place)
 
 
 @contextmanager

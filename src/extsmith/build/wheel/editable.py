@@ -1,64 +1,66 @@
-"""An editable build writes its libraries into the user's folder. If it fails, the earlier ones come back."""
+"""An editable build writes its libraries into the user's folder. If it fails, the earlier ones come back.
+
+The build's Pythons and its linker note each library in a journal before they write it. Whatever else changes in
+the folder meanwhile, such as a model that another program exports, is left alone.
+"""
 
 from __future__ import annotations
 
-import re
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from extsmith.binary.elf import Library, is_library_name, read_library
-from extsmith.guest.jit.seals import SEAL, is_whole, seal
-from extsmith.model.errors import ExtsmithError
+from extsmith.compile.in_place import is_copy_of_linked
+from extsmith.guest.in_place import FOLDER_VARIABLE, JOURNAL_VARIABLE, NOT_IMPORTED
+from extsmith.guest.journal import Journal
 from extsmith.source.scripts import files_below
-from extsmith.store.changes import all_or_nothing
-from extsmith.store.files import remove
-
-_NOT_IMPORTED = re.compile(r"\..*|build|_skbuild|node_modules")
+from extsmith.store.changes import Change, all_or_nothing
 
 
 def _libraries(project: Path) -> dict[Path, tuple[int, int]]:
-    files = (f for f in files_below(project, _NOT_IMPORTED) if is_library_name(f.name) and not f.is_symlink())
-    return {file: (file.stat().st_mtime_ns, file.stat().st_ctime_ns) for file in files}
+    """With their times."""
+    found = {}
+    for file in files_below(project, NOT_IMPORTED):
+        with suppress(FileNotFoundError):
+            if is_library_name(file.name) and not file.is_symlink():
+                found[file] = (file.stat().st_mtime_ns, file.stat().st_ctime_ns)
+    return found
 
 
 @dataclass(frozen=True)
 class InPlace:
     project: Path
     before: dict[Path, tuple[int, int]]
-
-    def changed(self) -> list[Path]:
-        return [file for file, times in _libraries(self.project).items() if self.before.get(file) != times]
+    change: Change
 
     def built(self) -> list[Library]:
-        return [library for file in self.changed() if (library := read_library(file))]
+        """Call it when nothing of the build is writing."""
+        self.change.note()
+        journal = self.change.journal
+        noted = Journal(str(journal)).states
+        changed = (file for file, times in _libraries(self.project).items() if self.before.get(file) != times)
+        own = (
+            file for file in changed if os.path.realpath(file) in noted or is_copy_of_linked(file, journal)
+        )
+        return list(filter(None, map(read_library, own)))
+
+    def note(self, file: Path) -> None:
+        """Call it just before writing to the file."""
+        self.change.note(file, in_place=True)
 
 
 @contextmanager
-def building_in_place(project: Path, lasting: Path, backups: Path) -> Iterator[InPlace]:
-    """The two folders are in the cache, and the caller is their only writer."""
-    with all_or_nothing(backups) as change, _trusting_only_what_is_whole(lasting):
-        in_place = InPlace(project, _libraries(project))
-        change.note(*in_place.before, in_place=True)
+def building_in_place(project: Path, journal: Path) -> Iterator[InPlace]:
+    """The journal is a folder in the cache, and the caller is its only writer."""
+    variables = {FOLDER_VARIABLE: os.path.realpath(project), JOURNAL_VARIABLE: str(journal)}
+    with all_or_nothing(journal) as change:
+        journal.mkdir(mode=0o700)
+        os.environ.update(variables)
         try:
-            yield in_place
-        except BaseException:
-            for file in in_place.changed():
-                file.unlink()
-            raise
-
-
-@contextmanager
-def _trusting_only_what_is_whole(folder: Path) -> Iterator[None]:
-    """A build goes by the times of files, and would link an object that is damaged or half written."""
-    if not is_whole(folder):
-        remove(folder)
-    folder.mkdir(exist_ok=True)
-    (folder / SEAL).unlink(missing_ok=True)
-    try:
-        yield
-    except ExtsmithError:
-        seal(folder)
-        raise
-    seal(folder)
+            yield InPlace(project, _libraries(project), change)
+        finally:
+            for name in variables:
+                del os.environ[name]
