@@ -204,8 +204,6 @@ def _run(role: str, arguments: list[str], kit: ShimSettings, libraries: list[str
         status = shell_status(run_link(program, arguments, role, recorder))
     else:
         os.execv(program[0], [*program, *arguments])
-    if status == 0 and output and flags.links(arguments):
-        tell(linked=os.path.abspath(output))
     return status
 
 
@@ -221,6 +219,11 @@ def main() -> None:
         entry for entry in os.get_exec_path() if entry not in kit.shim_folders
     )
     try:
+        if "EXTSMITH_IN_PLACE" in os.environ and flags.links(arguments):
+            from extsmith.compile.in_place import noting_link  # only editable builds pay for importing it
+
+            with noting_link(arguments):
+                sys.exit(_run(role, arguments, kit, libraries))
         sys.exit(_run(role, arguments, kit, libraries))
     except FileNotFoundError as error:
         gone = error.filename or kit.commands[role][0]

@@ -93,6 +93,8 @@ def install() -> None:
         )
     if settings["python_headers"]:
         use_headers(settings["python_headers"])
+    if "EXTSMITH_IN_PLACE" in os.environ:
+        __import__("_extsmith_in_place").install(__import__("_extsmith_journal"))
     sys.meta_path.insert(0, AfterImport(actions))
     if settings["observations"]:
         __import__("_extsmith_observer").install(settings["observations"])

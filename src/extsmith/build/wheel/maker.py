@@ -175,7 +175,9 @@ class WheelMaker:
         copies = f"{wheel.dist_info.partition('-')[0]}.libs"
         Relinker(job, attempt.kit, site, copies, attempt.source.top).relink(libraries_in(site))
         if in_place:
-            Relinker(job, attempt.kit, None, copies, attempt.source.top).relink(in_place.built())
+            Relinker(job, attempt.kit, None, copies, attempt.source.top, in_place.note).relink(
+                in_place.built()
+            )
         write_json(
             site / wheel.dist_info / BUILD_RECORD,
             build_record(job, attempt.kit.toolchain if attempt.kit else None),

@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 import sysconfig
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -49,6 +50,7 @@ class Relinker:
     site: Path | None  # the unpacked wheel. None for libraries that stay in the user's folder
     copies_name: str  # of the folder for libraries that have to travel along
     built_in: Path  # the project's folder during the build
+    before_writing: Callable[[Path], None] = lambda file: None
 
     @cached_property
     def _system_libraries(self) -> set[str]:
@@ -69,6 +71,7 @@ class Relinker:
             added = [self._spelling(folder, library) for folder in folders if folder]
             search_path = list(dict.fromkeys(kept + added))
             if search_path != list(library.search_path):
+                self.before_writing(library.path)
                 _patchelf(library.path, search_path)
 
     def _stays_true(self, entry: str) -> bool:
@@ -107,6 +110,7 @@ class Relinker:
             return None
         copies = (self.site or library.path.parent) / self.copies_name
         copies.mkdir(exist_ok=True)
+        self.before_writing(copies / name)
         shutil.copyfile(found, copies / name)
         self.job.progress.note(f"put {name} beside the extension, which needs it wherever it runs")
         own[name] = copies
