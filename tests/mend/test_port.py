@@ -42,6 +42,41 @@ def test_git_applies_the_patch_and_write_does_the_same(tmp_path):
     assert patch_of(written) == b""
 
 
+@pytest.mark.parametrize("where", ["start", "inside", "end"])
+def test_what_the_user_added_to_the_generated_header_stays(mend, where):
+    first = mend({"a.cpp": "#include <THC/THC.h>\nint n = THCCeilDiv(3, 2);\n"}).files
+    header, own = first["extsmith_thc.h"].replace(b"#include <ATen/ATen.h>", b"// edited"), b"int own();\n"
+    place = {"start": 0, "inside": header.rindex(b"#endif"), "end": len(header)}[where]
+    edited = header[:place] + own + header[place:]
+    uses = b"void f() { THAssert(1); THCudaCheck(0); THCudaMalloc(0, 1); }\n"
+
+    second = mend({"a.cpp": first["a.cpp"] + uses, "extsmith_thc.h": edited}).files["extsmith_thc.h"]
+
+    lines = iter(second.splitlines())
+    assert all(line in lines for line in edited.splitlines())  # all of them, in order
+    inside = second[second.index(b"#define EXTSMITH_THC_H") : second.rindex(b"#endif")]
+    assert b"#define THAssert" in inside and b"THCudaMalloc" in inside
+
+
+@pytest.mark.parametrize("own", [b"#define THAssert(x) check(x)\n", b"inline void THAssert(int x) {}\n"])
+def test_a_name_that_the_user_ported_in_the_generated_header_is_not_supplied(mend, own):
+    first = mend({"a.cpp": "#include <THC/THC.h>\n"}).files
+    files = {"a.cpp": first["a.cpp"] + b"void f() { THAssert(1); }\n"}
+    assert not mend(files | {"extsmith_thc.h": first["extsmith_thc.h"] + own}).files
+
+
+def test_the_users_own_file_with_the_headers_name_is_not_replaced(tmp_path):
+    write_files(tmp_path, {"own/a.cpp": OLD.decode("latin-1"), "own/extsmith_thc.h": "int own();"})
+    extsmith("port", "--write", *FOR, tmp_path / "own")
+    assert (tmp_path / "own/extsmith_thc.h").read_text().startswith("int own();\n")
+
+    write_files(tmp_path / "own", {"a.cpp": OLD.decode("latin-1")})
+    (tmp_path / "own/extsmith_thc.h").write_text("int own();", encoding="utf-16")
+    before = snapshot(tmp_path)
+    assert "extsmith_thc.h" in extsmith("port", "--write", *FOR, tmp_path / "own", status=2).stderr
+    assert snapshot(tmp_path) == before
+
+
 def test_added_lines_end_as_their_neighbours_do(mend):
     python = "# coding: latin-1\r\nimport collections\r\nx = 'é', collections.Set\r\n".encode("latin-1")
     cuda = b"\xef\xbb\xbf__device__ double atomicAdd(double* a, double v) {\r\n  return cub::Max()(*a, v);\r\n}\r\n"

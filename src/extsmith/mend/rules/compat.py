@@ -13,13 +13,16 @@ from extsmith.mend.cxx.including import Includer
 from extsmith.mend.cxx.patterns import Pattern
 from extsmith.mend.cxx.tree import Tree
 from extsmith.mend.cxx.unit import Include, Unit
-from extsmith.mend.draft import Span, Why
+from extsmith.mend.draft import Document, Span, Why
 from extsmith.mend.rows import expanded
 from extsmith.mend.rules.headers import successor
 from extsmith.mend.rules.rewrites import means_the_library
 from extsmith.mend.target import Row
 
 _PIECE_MARK = "// --- "
+# Of a name that the user has ported by hand in the generated header: as a macro, or as a function.
+_DEFINITION = r"#\s*define\s+{0}\b|(?m:^)\w[^\n(]*\b{0}\s*\([^;{{}}]*\)\s*{{"
+_CONDITIONAL = re.compile(r"^[ \t]*#[ \t]*(if|endif)", re.MULTILINE)
 _STATE_DECLARATION = re.compile(r"extern(?:struct)?THCState\*(\w+);")
 
 
@@ -60,35 +63,63 @@ def _demand(tree: Tree, family: str) -> _Demand:
     return demand
 
 
-def _header_text(family: str, wanted: set[str]) -> str:
-    header = table("mends/compat")[family]
-    guard = re.sub(r"\W", "_", header["file"]).upper()
+def _piece_text(piece: Row) -> str:
+    code = f"#ifdef EXTSMITH_THC_GPU\n{piece['code']}#endif\n" if piece.get("gpu") else piece["code"]
+    return f"{_PIECE_MARK}{piece['names'][0]}\n{code}"
+
+
+def _guard(family: str) -> str:
+    return re.sub(r"\W", "_", table("mends/compat")[family]["file"]).upper()
+
+
+def _header_text(family: str, pieces: list[Row]) -> str:
+    header, guard = table("mends/compat")[family], _guard(family)
     blocks = [
         f"// {header['title']}\n// Written by extsmith.\n#ifndef {guard}\n#define {guard}\n",
         header["preamble"],
+        *map(_piece_text, pieces),
     ]
-    for piece in pieces_of(family):
-        if piece["names"][0] in wanted and piece["code"]:
-            code = f"#ifdef EXTSMITH_THC_GPU\n{piece['code']}#endif\n" if piece.get("gpu") else piece["code"]
-            blocks.append(f"{_PIECE_MARK}{piece['names'][0]}\n{code}")
     return "\n".join((*filter(None, blocks), "#endif\n"))
 
 
-def _write_header(tree: Tree, family: str, pieces: set[str], users: list[Unit]) -> str:
+def _end_of_guard(text: str, family: str) -> int | None:
+    """Where the line starts that closes the generated header's include guard."""
+    opening, depth = re.search(rf"#\s*ifndef\s+{_guard(family)}\b", text), 1
+    for directive in _CONDITIONAL.finditer(text, opening.end()) if opening else ():
+        depth += -1 if directive[1] == "endif" else 1
+        if not depth:
+            return directive.start()
+    return None
+
+
+def _add_pieces(document: Document, family: str, pieces: list[Row], why: Why) -> None:
+    """Only inserts, since the user may have edited the header. A piece goes before those that may need it."""
+    present = {found[1]: found.start() for found in re.finditer(rf"(?m)^{_PIECE_MARK}(\S+)", document.text)}
+    lacking = [piece for piece in pieces if piece["names"][0] not in present]
+    end, order = _end_of_guard(document.text, family), [piece["names"][0] for piece in pieces_of(family)]
+    if end is None and not present:  # a new file, or the user's own
+        document.insert(len(document.text), "\n" * bool(document.text) + _header_text(family, pieces), why)
+        return
+    for piece in lacking:
+        later = [present[name] for name in order[order.index(piece["names"][0]) :] if name in present]
+        place = min(later, default=len(document.text) if end is None else end)
+        document.insert_lines(place, _piece_text(piece), why)
+
+
+def _write_header(tree: Tree, family: str, demand: _Demand, users: list[Unit]) -> str:
     """One for the tree, in the folder that holds all its users. One from an earlier run is added to."""
     base = table("mends/compat")[family]["file"]
     earlier = (tree.draft.document(name) for name in tree.files.all if posixpath.basename(name) == base)
-    document = next(filter(None, earlier), None)
-    if document:
-        present = set(re.findall(rf"^{_PIECE_MARK}(\S+)", document.text, re.MULTILINE))
-        if not {p["names"][0] for p in pieces_of(family) if p["code"]} & pieces - present:
-            return document.name
-        pieces = pieces | present
-    else:
-        folder = posixpath.commonpath([posixpath.dirname(unit.name) for unit in users])
-        document = tree.draft.add(posixpath.join(folder, base))
-    why = Why(family, base, "supplies what the project uses of the removed names")
-    document.replace(Span(0, len(document.text)), _header_text(family, pieces), why)
+    folder = posixpath.commonpath([posixpath.dirname(unit.name) for unit in users])
+    document = next(filter(None, earlier), None) or tree.draft.add(posixpath.join(folder, base))
+    used = {name for uses in demand.uses.values() for _, name in uses}
+    lacking = {name for name in used if not re.search(_DEFINITION.format(re.escape(name)), document.text)}
+    asked = (piece for piece in pieces_of(family) if lacking.intersection(piece["names"]))
+    wanted = {name for piece in asked for name in (piece["names"][0], *piece.get("needs", ()))}
+    pieces = [piece for piece in pieces_of(family) if piece["names"][0] in wanted and piece["code"]]
+    _add_pieces(
+        document, family, pieces, Why(family, base, "supplies what the project uses of the removed names")
+    )
     return document.name
 
 
@@ -112,7 +143,7 @@ def _include_for_uses(tree: Tree, includer: Includer, family: str, header: str, 
 def supply_cccl(tree: Tree, includer: Includer) -> None:
     demand = _demand(tree, "cccl")
     if demand.uses:
-        header = _write_header(tree, "cccl", demand.pieces, list(demand.uses))
+        header = _write_header(tree, "cccl", demand, list(demand.uses))
         _include_for_uses(tree, includer, "cccl", header, demand)
 
 
@@ -133,7 +164,7 @@ def supply_thc(tree: Tree, includer: Includer) -> None:
     lost = {unit: found for unit in tree.cxx_units() if (found := _lost_thc_includes(tree, unit))}
     if not lost and not demand.uses:
         return
-    header = _write_header(tree, "thc", demand.pieces, [*lost, *demand.uses])
+    header = _write_header(tree, "thc", demand, [*lost, *demand.uses])
     for unit, includes in lost.items():
         spelled = _spelled_for(unit, header)
         for include in includes:
