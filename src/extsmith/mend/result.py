@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from extsmith.mend.patch import git_patch
+from extsmith.model.errors import UsageError
 from extsmith.model.mends import Change, Leftover
 from extsmith.store.files import replacing
 
@@ -37,6 +39,8 @@ class Mending:
 
     def apply(self, top: Path) -> None:
         """Writes every file or none. Each is replaced, so that no hard link to it changes."""
+        for name in self.files:
+            self._check_unchanged(top, name)
         written: list[str] = []
         try:
             for name, content in self.files.items():
@@ -49,6 +53,13 @@ class Mending:
                 else:
                     (top / name).unlink()
             raise
+
+    def _check_unchanged(self, top: Path, name: str) -> None:
+        file = top / name
+        if name not in self.originals and os.path.lexists(file):
+            raise UsageError(f"mending would replace {name}, which it cannot edit", "Rename that file")
+        if name in self.originals and file.read_bytes() != self.originals[name]:
+            raise UsageError(f"{name} was changed while it was being mended", "Run the command again")
 
 
 def _write(file: Path, content: bytes) -> None:
