@@ -320,9 +320,14 @@ def test_the_index_follows_wheels_that_were_added_or_removed_by_hand(house, tmp_
     out = write_files(tmp_path / "house", {"torch1.0_cpu/index.html": "the user's own"})
     assert len(in_process(capsys, "build", "--write-index", "-o", out)["indexes"]) == 3
     old.unlink()
+    theirs = dict.fromkeys(
+        ("simple/.htaccess", "simple/other/index.html", "simple/sample/a.tar.gz"), "theirs"
+    )
+    write_files(out, theirs)
 
     in_process(capsys, "build", "--write-index", "-o", out)
 
+    assert all((out / name).read_text() == "theirs" for name in theirs)
     assert sorted(each.name for each in out.glob("torch*")) == ["torch1.0_cpu", "torch2.5.1_cpu"]
     assert old.name not in (out / "simple/sample/index.html").read_text()
     in_process(capsys, "build", "--write-index", "-o", tmp_path / "empty", status=2)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
+from collections.abc import Collection
+from contextlib import suppress
 from html import escape
 from pathlib import Path
 from urllib.parse import quote
@@ -18,7 +21,7 @@ from extsmith.build.records import Built
 from extsmith.model.errors import UsageError
 from extsmith.report.progress import Progress
 from extsmith.source.project import read_project
-from extsmith.store.files import digest_of, file_digest, remove, replacing
+from extsmith.store.files import digest_of, file_digest, replacing
 from extsmith.toolchain.archs import cpu_switch
 
 EVERY_WHEEL = "simple"
@@ -76,15 +79,38 @@ def _page(title: str, links: list[str]) -> str:
     return "\n".join(["<!DOCTYPE html>", f"<html><head>{head}</head><body>", *links, "</body></html>\n"])
 
 
-def _write_tree(folder: Path, links: dict[str, list[str]]) -> None:
-    with replacing(folder) as partial:
-        partial.mkdir()
-        projects = [f'<a href="{quote(name)}/">{escape(name)}</a><br>' for name in sorted(links)]
-        (partial / "index.html").write_text(_page("Wheels", projects), encoding="utf-8")
-        for name, lines in links.items():
-            (partial / name).mkdir()
-            page = _page(name, [line.replace('href="', 'href="../../', 1) for line in lines])
-            (partial / name / "index.html").write_text(page, encoding="utf-8")
+def _write_page(page: Path, title: str, links: list[str]) -> bool:
+    """False if somebody else's file is there."""
+    if os.path.lexists(page) and not _is_ours(page):
+        return False
+    with replacing(page) as partial:
+        partial.write_text(_page(title, links), encoding="utf-8")
+    return True
+
+
+def _remove_page(page: Path) -> None:
+    """With its folder, if nothing else is in there."""
+    if _is_ours(page):
+        page.unlink()
+        with suppress(OSError):
+            page.parent.rmdir()
+
+
+def _remove_projects(folder: Path, kept: Collection[str] = ()) -> None:
+    for page in folder.glob("*/index.html"):
+        if page.parent.name not in kept and not page.parent.is_symlink():
+            _remove_page(page)
+
+
+def _write_tree(folder: Path, links: dict[str, list[str]], progress: Progress) -> None:
+    """Page by page, since the folder may hold other files too, such as a web server's settings."""
+    projects = [f'<a href="{quote(name)}/">{escape(name)}</a><br>' for name in sorted(links)]
+    _write_page(folder / "index.html", "Wheels", projects)
+    for name, lines in links.items():
+        page = folder / name / "index.html"
+        if not _write_page(page, name, [line.replace('href="', 'href="../../', 1) for line in lines]):
+            progress.warn(f"{page} was left as it is, since extsmith did not make it")
+    _remove_projects(folder, links)
 
 
 def update_index(output: Path, progress: Progress) -> tuple[Path, ...]:
@@ -110,13 +136,11 @@ def update_index(output: Path, progress: Progress) -> tuple[Path, ...]:
         if (output / folder).exists() and not _is_ours(output / folder / "index.html"):
             progress.warn(f"{output / folder} was left as it is, since extsmith did not make it")
         else:
-            _write_tree(output / folder, links)
+            _write_tree(output / folder, links, progress)
     for page in output.glob("torch*/index.html"):  # of a torch whose last wheel has been removed
         if page.parent.name not in folders and _FLAVOUR.fullmatch(f"_{page.parent.name}") and _is_ours(page):
-            remove(page.parent)
-    if not (output / "index.html").exists() or _is_ours(output / "index.html"):
-        with replacing(
-            output / "index.html"
-        ) as partial:  # for --find-links, on a server that lists no folders
-            partial.write_text(_page("Wheels", [link for _, _, link in rows]), encoding="utf-8")
+            _remove_projects(page.parent)
+            _remove_page(page)
+    # For --find-links, on a server that lists no folders.
+    _write_page(output / "index.html", "Wheels", [link for _, _, link in rows])
     return tuple(output / folder for folder in folders)
