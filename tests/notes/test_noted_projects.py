@@ -79,6 +79,7 @@ def test_first_use_through_a_shadowed_cmake_and_a_stale_cache(target, tmp_path):
     first = write_program(tmp_path / "first/g++", 'exec g++ "$@"')
     target.extsmith("run", "--", *configure, f"-DCMAKE_CXX_COMPILER={first}", **options)
     assert sorted(file.name for file in cache.glob("*.so")) == ["whole.cpython-38.so", "whole.so"]
+    assert [file.name for file in cache.glob(".extsmith-set-aside-*/*")] == ["half.so"]
     options["PATH"] = f"{old.parent}{os.pathsep}{os.environ['PATH']}"
 
     project = target.extsmith("doctor", "--json", **options).json["projects"][0]

@@ -174,7 +174,7 @@ def test_pykeops_with_cmake_3_16_first_on_path(machine_of_2020, nvcc_11, tmp_pat
     result = machine.extsmith("run", "--arch", "7.5", "--", "python", "-c", BINDINGS)
 
     assert "pyKeOps with torch bindings is working!" in result.stdout
-    assert "removed the CMake cache" in result.stderr
+    assert "moved the CMake cache" in result.stderr
     record = next(tmp_path.glob(".cache/pykeops-*/keops_hash.log")).read_text()
     assert re.findall(r"compiled on .* with (\S+) \((.*)\)", record)[-1][1].startswith("11.8")
     if newer_one:

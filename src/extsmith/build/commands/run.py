@@ -144,10 +144,9 @@ def _prepare(job: Job, project: InstalledProject, kit: Kit) -> Path | None:
         job.progress.note(f"setting {name}={value}, as the notes on {project} say")
     for leftover in stale.leftovers(project.noted.note, kit):
         try:
-            stale.clear(leftover)
-            job.progress.note(f"removed {leftover.description}")
+            job.progress.note(f"moved {leftover.description}, to {stale.set_aside(leftover)}")
         except OSError as error:
-            job.progress.warn(f"cannot remove {leftover.description}: {error.strerror}")
+            job.progress.warn(f"cannot move {leftover.description}: {error.strerror}")
     return programs_folder(job, project.noted.programs, str(project))
 
 

@@ -61,7 +61,9 @@ def check_project(project: InstalledProject, machine: Environment, settings: Set
             remarks.append(
                 f"PATH has no {program.name}" + ("; `extsmith run` supplies it" if supplied else "")
             )
-        remarks += [f"`extsmith run` will remove {each.description}" for each in stale.leftovers(note, None)]
+        remarks += [
+            f"`extsmith run` will move aside {each.description}" for each in stale.leftovers(note, None)
+        ]
     if wanted := list(map(str, project.unmet)):
         remarks.append(f"it needs {' and '.join(wanted)}. Run: pip install {shlex.join(wanted)}")
     return ProjectCheckup(

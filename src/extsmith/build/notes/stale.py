@@ -5,12 +5,12 @@ from __future__ import annotations
 import glob
 import os
 import re
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from extsmith.model.notes import Note
-from extsmith.store.files import remove
 from extsmith.toolchain.kit import Kit
 
 _CMAKE_STATE = ("CMakeCache.txt", "CMakeFiles")  # what `cmake --fresh` removes
@@ -75,6 +75,9 @@ def leftovers(note: Note, kit: Kit | None) -> list[Leftover]:
     return list(filter(None, found))
 
 
-def clear(leftover: Leftover) -> None:
-    for path in leftover.paths:
-        remove(path)
+def set_aside(leftover: Leftover) -> Path:
+    """Returns the new folder that holds its files. They are not extsmith's to delete."""
+    folder = Path(tempfile.mkdtemp(prefix=".extsmith-set-aside-", dir=leftover.paths[0].parent))
+    for path in filter(os.path.lexists, leftover.paths):
+        path.rename(folder / path.name)
+    return folder
