@@ -167,6 +167,13 @@ class Image:
                 return int(offset + wanted - address)
         raise UnreadableError("is damaged: one of its tables lies outside what is loaded")
 
+    def offset_of(self, address: int) -> int | None:
+        """None for an address that the file has no bytes for, as in .bss."""
+        within = (
+            offset + address - start for offset, start, size in self._loaded if 0 <= address - start < size
+        )
+        return next(within, None)
+
     def _text_at(self, offset: int) -> str:
         for size in (256, _LONGEST_NAME):
             text, ended, _ = self.read(offset, size).partition(b"\0")

@@ -18,7 +18,7 @@ _WANTS_IT_AS_WRITTEN = re.compile(r"-O|-g(?!0)|-w$|-fsanitize|-ftrapv|-W.*return
 
 
 def words_of(flags: list[str]) -> list[str]:
-    """torch pastes flags into a ninja file, so they come quoted for ninja and a shell. Nothing is expanded."""
+    """They come quoted for ninja and a shell, and guest/jit/expansion.py has already expanded them."""
     try:
         return shlex.split(" ".join(flags).replace("$$", "$"))
     except ValueError:

@@ -125,7 +125,7 @@ class LibraryMaker:
         if inputs.has_conflict:
             return None
         if self.request.own_statics:
-            keep_statics_to_itself(output)
+            keep_statics_to_itself(output, self.request.own_statics)
         files = [Path(each.path) for each in objects]
         return keep(
             entry,
