@@ -35,6 +35,11 @@ def _with_extsmith():
     return {**os.environ, "PYTHONPATH": str(Path(extsmith.__file__).parent.parent)}
 
 
+@pytest.fixture(autouse=True)
+def torchs_own_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user-cache"))
+
+
 @pytest.fixture(scope="session")
 def forker():
     """A Python that has imported torch, and forks a process for each piece of code."""

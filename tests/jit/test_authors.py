@@ -15,6 +15,12 @@ modules = [version(n) for n in (1, 2, 3, 1)]
     assert project.evaluate("[m.answer() for m in modules]", setup) == [11, 22, 33, 11]
 
 
+def test_an_edited_table_of_pointers_is_not_that_of_the_first_load(project, light):
+    table = 'inline constexpr const char* names[] = {"%d", ""}; volatile int at;'
+    load = f"load_inline('m', {light('atoi(names[at])', table)!r} % n, no_implicit_headers=True)"
+    assert project.evaluate(f"[{load}.answer() for n in (1, 2)]") == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("source", "options", "expected"),
     [

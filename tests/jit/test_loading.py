@@ -45,9 +45,11 @@ def version(value):
     return load('m', ['m.cpp', 'value.cpp'])
 modules = [version(value) for value in (1, 2, 1)]
 """
-    found = project.evaluate("[(m.__name__, m.answer()) for m in modules], modules[0] is modules[2]", setup)
-    assert found == [[["m", 1], ["m_v1", 2], ["m", 1]], True]
-    assert project.compiled() == ["m.cpp", "value.cpp", "value.cpp"]
+    described = "[(Path(m.__file__).name, m.answer()) for m in modules]"
+    assert project.evaluate(described, setup) == [["m.so", 1], ["m_v1.so", 2], ["m_v2.so", 1]]
+    project.compiled()
+    assert project.evaluate(described, setup) == [["m.so", 1], ["m_v1.so", 2], ["m_v2.so", 1]]
+    assert not project.compiled()
 
 
 @pytest.mark.parametrize("options", ["", "extra_cflags=['-O2', '-flto'], extra_ldflags=['-s']"])
@@ -66,7 +68,7 @@ modules = [version(value) for value in (1, 2, 2, 1)]
 """
     found = project.evaluate("[(m.box().value, type(m.box()) is m.Box) for m in modules]", setup)
     assert found == [[1, True], [2, True], [2, True], [1, True]]
-    assert project.compiled() == ["m.cpp", "m.cpp"]
+    assert project.compiled() == ["m.cpp"] * 3
 
 
 def test_a_module_without_classes_is_reloaded_with_the_same_headers(project):
@@ -82,7 +84,7 @@ def version(step):
     return load('m', ['m.cpp', 'step.cpp'])
 """
     assert project.evaluate("[version(n).next(torch.ones(1)).item() for n in (1, 2)]", setup) == [2, 3]
-    assert project.compiled() == ["m.cpp", "step.cpp", "step.cpp"]
+    assert project.compiled() == ["m.cpp", "m.cpp", "step.cpp", "step.cpp"]
 
 
 def test_a_library_of_operators(project):
@@ -93,6 +95,10 @@ def test_a_library_of_operators(project):
     assert path is None if TORCH.version < (2, 5) else Path(path).name == "ops.so"
     relinked = "load('ops', 'ops.cpp', extra_ldflags=['-lm'], is_python_module=False)"
     assert "TORCH_LIBRARY(fixed) has already run" in project.error(relinked, setup=setup)
+    # torch builds nothing for the same text in another place, and so does not abort.
+    moved = "os.rename('ops.cpp', 'moved.cpp'); load('ops', 'moved.cpp', is_python_module=False)"
+    assert project.evaluate("torch.ops.fixed.twice(4)", setup + moved) == 8
+    assert "stays as it was loaded" in project.stderr
 
 
 @pytest.mark.parametrize("ldflags", [[], ["-s"]], ids=["whole", "stripped"])

@@ -48,6 +48,15 @@ def test_sixteen_processes_compile_once(project, light):
     assert project.compiled() == ["m.cpp"]
 
 
+def test_processes_that_share_a_folder_each_get_their_own_build(project, light):
+    project.write({"m.cpp": light("V")})
+    load = "load('m', 'm.cpp', ['-DV=%d' % (n % 2)], build_directory='out').answer()"
+    setup = f"""{HELPERS}
+[each.join() for each in [start(lambda: Path(f'{{n}}.out').write_text(str({load}))) for n in range(16)]]"""
+    found = project.evaluate("[Path(f'{n}.out').read_text() for n in range(16)]", setup)
+    assert found == ["0", "1"] * 8
+
+
 @pytest.mark.parametrize(
     ("kill", "first_says"),
     [

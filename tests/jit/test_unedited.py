@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import write_files, write_program
@@ -10,7 +11,7 @@ PROGRAM = """
 import sys
 from torch.utils.cpp_extension import load
 module = load(sys.argv[1], ['m.cpp'])
-print(module.answer(), '/jit/' in module.__file__, flush=True)
+print(module.answer(), hasattr(sys.modules['torch'], '_extsmith_history'), flush=True)
 """
 
 
@@ -45,9 +46,9 @@ extsmith.activate()
 child = subprocess.check_output([sys.executable, 'program.py', 'm'], text=True)
 """
     found = project.evaluate(
-        "child, '/jit/' in load('m', 'm.cpp').__file__, inspect.signature(load) == signature", setup
+        "child, load('m', 'm.cpp').answer(), inspect.signature(load) == signature", setup
     )
-    assert found == ["2 True\n", True, True]
+    assert found == ["2 True\n", 2, True]
     assert project.compiled() == ["m.cpp"]
 
 
@@ -94,4 +95,6 @@ def test_real_users_of_the_jit(target, packages, code, shared_cache):
     pip = [sys.executable, "-m", "pip", "--python", target.python]
     subprocess.run([*pip, "install", "--quiet", "numpy", *packages], check=True)
     result = target.extsmith("run", "--", "python", "-c", code)
-    assert f"{shared_cache}/v1/jit/" in result.stdout
+    opened = Path(result.stdout.splitlines()[-1])
+    built = shared_cache.glob(f"v1/jit/*/*/{opened.name}")
+    assert opened.read_bytes() in [library.read_bytes() for library in built]

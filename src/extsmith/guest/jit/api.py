@@ -1,16 +1,18 @@
 """`load` and `load_inline`, and putting them in the place of torch's."""
 
 import functools
+import hashlib
 import importlib
 import os
 import sys
 from contextlib import suppress
-from typing import Any, Callable, Dict, Sequence
+from typing import Any, Callable, Dict, Optional, Sequence
 
 from .dialect import dialect_of
-from .entries import PrunedError
+from .entries import PrunedError, key_of
+from .folder import default_folder, named_folder
 from .handover import hand_down
-from .loading import load_request
+from .loading import Load, run_load
 from .request import Request, make_request
 
 _MODULE = "torch.utils.cpp_extension"
@@ -18,12 +20,26 @@ _MOST_LOSSES = 5
 _ORIGINAL = "_extsmith_original"
 
 
+def _version_key(request: Request, arguments: Dict[str, Any], folder: Optional[str]) -> str:
+    """Of the sources' content, the flags before they are expanded, and the folder."""
+    digests = []
+    for path in request.files:
+        with open(path, "rb") as file:
+            digests.append(hashlib.sha256(file.read()).hexdigest())
+    flags = [value or None for name, value in sorted(arguments.items()) if name.startswith("extra_")]
+    return key_of([digests, request.texts, flags, folder, request.with_cuda, request.standalone])
+
+
 def _load(request: Request, arguments: Dict[str, Any], torch: Any) -> Any:
+    folder = named_folder(arguments) or default_folder(request.name, torch, dialect_of(request.torch_root))
+    key = _version_key(request, arguments, folder)
     if request.with_cuda and request.torch_hip_flags is not None:
         from .hip import translated
 
         request = translated(request)
-    return load_request(request, arguments["is_python_module"], bool(arguments["verbose"]), torch)
+    return run_load(
+        Load(request, folder, key, bool(arguments["is_python_module"]), bool(arguments["verbose"])), torch
+    )
 
 
 def _load_despite_pruning(request: Request, arguments: Dict[str, Any], torch: Any) -> Any:

@@ -1,22 +1,26 @@
-"""Brings a library into this process, beside the earlier ones of the same name."""
+"""Brings a library into this process, beside the earlier ones of the same name.
+
+As with torch, a load that differs from the last one of its name is a new version: it is built as NAME_v1, NAME_v2
+and so on, and opened afresh, even if an earlier version had the same source.
+"""
 
 import importlib.util
 import os
 import re
-import shutil
 import sys
 import threading
-import uuid
-from contextlib import suppress
-from typing import Any, List, NamedTuple
+from typing import Any, Dict, List, NamedTuple, Optional
 
 from .call import ask_builder, look_up, obtain, say
 from .dialect import dialect_of
 from .entries import Product, PrunedError
-from .places import runs_programs
+from .folder import published
+from .handover import users_variables
 from .request import Request
+from .situation import situation_key
 
-_OF_THE_LOADER = re.compile("undefined symbol|cannot open shared object|version .* not found|export function")
+_NOT_OPENED = re.compile("undefined symbol|cannot open shared object|version .* not found")
+_NO_INIT_FUNCTION = "does not define module export function"
 
 
 class LoadError(ImportError, RuntimeError):
@@ -27,131 +31,157 @@ class LibraryError(OSError, RuntimeError):
     """The same for a library of operators, where torch raises an OSError."""
 
 
-class Loaded(NamedTuple):
-    name: str
-    asked_for: str  # the path of the library that the request led to
-    product: Product  # that library, or its build under a versioned name
-    module: Any
+class Load(NamedTuple):
+    """One call of `load` or `load_inline`."""
+
+    request: Request
+    folder: Optional[str]  # where torch would put the library
+    key: str  # of the sources and arguments by which torch tells versions apart
+    as_module: bool
+    verbose: bool
 
 
-def _history(torch: Any) -> List[Loaded]:
+class Version:
+    def __init__(self, load: Load, number: int) -> None:
+        self.load = load
+        self.number = number
+        self.name = load.request.name
+        self.request = load.request._replace(name=self.name + ("_v{}".format(number) if number else ""))
+        self.situation = situation_key(self.request, users_variables())
+        self.product: Optional[Product] = None  # once it is open
+        self.path = ""  # from which it was opened
+
+
+def _history(torch: Any) -> List[Version]:
     """Kept on torch, since a process under `extsmith run` may hold this package twice."""
-    history: List[Loaded] = vars(torch).setdefault("_extsmith_history", [])
+    history: List[Version] = vars(torch).setdefault("_extsmith_history", [])
     return history
 
 
-def _publish(request: Request, product: Product) -> str:
-    """Puts the library where torch would have, if the user named a folder. Returns its path."""
-    if not request.directory:
-        return product.path
-    path = os.path.join(request.directory, os.path.basename(product.path))
-    if os.path.exists(path) and os.path.samefile(path, product.path):
-        return path
-    # The entry is on another disk if this folder's is mounted noexec.
-    beside = product.path if runs_programs(request.directory) else path
-    partial = os.path.join(os.path.dirname(beside), uuid.uuid4().hex)
-    try:
-        try:
-            os.link(product.path, partial)
-        except OSError:
-            shutil.copy(product.path, partial)
-        with suppress(FileNotFoundError):  # or torch's loader would take this library for its own
-            os.unlink(os.path.join(request.directory, ".ninja_log"))
-        os.replace(partial, path)
-    except OSError:
-        return product.path
-    finally:
-        with suppress(OSError):
-            os.unlink(partial)
-    return path
+def _opened(torch: Any, name: Optional[str] = None) -> List[Any]:
+    libraries = (each for each in _history(torch) if each.product and not each.request.standalone)
+    return [each for each in libraries if name in (None, each.name)]
 
 
-def _import(name: str, version: int, path: str) -> Any:
-    """Python and pybind11 remember modules by their full name, but look for PyInit_ by its last part."""
-    shown_name = "{}_v{}".format(name, version) if version else name
-    spec: Any = importlib.util.spec_from_file_location(shown_name + "." + name if version else name, path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    module.__name__ = shown_name
-    return module
+def _is_unchanged(version: Version, load: Load) -> bool:
+    """Unlike torch, this also notices an edit to a header."""
+    before = version.load
+    request = load.request._replace(directory=before.request.directory)  # the key has the folder
+    if (before.key, before.as_module, before.request) != (load.key, load.as_module, request):
+        return False
+    if not version.product:
+        return True
+    current = look_up(version.request)
+    if not current:
+        is_same_situation = version.situation == situation_key(version.request, users_variables())
+        if is_same_situation and os.path.exists(version.product.path):
+            return False
+        current = obtain(version.request, load.verbose)
+    return current.path == version.product.path
 
 
-def _earlier_versions(name: str, history: List[Loaded]) -> int:
+def _version_for(load: Load, torch: Any) -> Version:
+    name = load.request.name
+    last = next((each for each in reversed(_history(torch)) if each.name == name), None)
+    if last and _is_unchanged(last, load):
+        return last
     versioner = getattr(sys.modules.get("torch.utils.cpp_extension"), "JIT_EXTENSION_VERSIONER", None)
-    by_torch = versioner.get_version(name) if versioner else None
-    return sum(each.name == name for each in history) + (0 if by_torch is None else by_torch + 1)
+    taken = [last.number if last else None, versioner.get_version(name) if versioner else None]
+    version = Version(load, max((number + 1 for number in taken if number is not None), default=0))
+    _history(torch).append(version)
+    return version
 
 
-def _refuse_taken_namespaces(request: Request, product: Product, history: List[Loaded]) -> None:
-    """torch would abort the process."""
-    for earlier in history:
+def _build(version: Version, verbose: bool, torch: Any) -> Product:
+    """So that it can be opened beside the earlier versions."""
+    records = [each.product.record for each in _opened(torch, version.name)]
+    version.request = version.request._replace(
+        local_types=any(record.get("binds_classes") for record in records), own_statics=()
+    )
+    product = obtain(version.request, verbose)
+    first: Dict[str, str] = {}
+    for record in reversed(records):
+        first.update(record["statics"])
+    edited = sorted(
+        name for name, value in product.record["statics"].items() if first.get(name, value) != value
+    )
+    if not edited:
+        return product
+    version.request = version.request._replace(own_statics=edited)
+    return obtain(version.request, verbose)
+
+
+def _earlier_in_its_place(version: Version, product: Product, torch: Any) -> Optional[Version]:
+    """A second TORCH_LIBRARY of one namespace aborts the process. Where torch would not rebuild, the first stays."""
+    for earlier in _opened(torch):
         for namespace in set(earlier.product.record["namespaces"]).intersection(product.record["namespaces"]):
-            raise RuntimeError(
-                "Error loading extension '{}': TORCH_LIBRARY({}) has already run in this process, for '{}', "
-                "and torch allows that once. Restart Python, or give the namespace another name".format(
-                    request.name, namespace, earlier.name
-                )
+            reason = (
+                "TORCH_LIBRARY({}) has already run in this process, for '{}', and torch allows that once. "
+                "Restart Python, or give the namespace another name".format(namespace, earlier.name)
             )
-
-
-def _open(request: Request, product: Product, version: int, as_module: bool, torch: Any) -> Any:
-    try:
-        if as_module:
-            return _import(request.name, version, product.path)
-        torch.ops.load_library(product.path)
-    except (ImportError, OSError) as error:
-        complaint = str(error.__cause__ or error)
-        if not os.path.exists(product.path):
-            raise PrunedError(str(error)) from error
-        if not _OF_THE_LOADER.search(complaint):
-            raise
-        explanation = ask_builder(request, False, "ImportError: " + complaint)["error"]
-        raise (LoadError if as_module else LibraryError)("{}\n\n{}".format(error, explanation)) from error
+            if _opened(torch, version.name)[-1:] != [earlier] or earlier.load.key != version.load.key:
+                raise RuntimeError("Error loading extension '{}': {}".format(version.name, reason))
+            if not _is_unchanged(earlier, version.load._replace(as_module=earlier.load.as_module)):
+                say("warning: '{}' has changed, but stays as it was loaded: {}".format(version.name, reason))
+            kept: Version = earlier
+            return kept
     return None
 
 
-def _load(request: Request, product: Product, as_module: bool, verbose: bool, torch: Any) -> Loaded:
-    name, asked_for, history = request.name, product.path, _history(torch)
-    same = [each for each in history if each.asked_for == asked_for]
-    if same and (same[-1].module or not as_module):
-        return same[-1]
-    version = 0 if same else _earlier_versions(name, history)
-    if version and any(name in namespace for namespace in product.record["namespaces"]):
-        # Its operators may be named after TORCH_EXTENSION_NAME, which torch changes on a reload.
-        request, version = request._replace(name="{}_v{}".format(name, version)), 0
-        product = obtain(request, verbose)
-    statics = {
-        static for each in history if each.name == name for static in each.product.record.get("statics", ())
-    }
-    if not same and statics.intersection(product.record.get("statics", ())):
-        product = obtain(request._replace(own_statics=True), verbose)
-    if not same:
-        _refuse_taken_namespaces(request, product, history)
-    loaded = Loaded(name, asked_for, product, _open(request, product, version, as_module, torch))
-    history.append(loaded)
-    return loaded
+def _import(name: str, path: str) -> Any:
+    spec: Any = importlib.util.spec_from_file_location(name, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
-def _binds_classes_again(request: Request, history: List[Loaded]) -> bool:
-    earlier = [each for each in history if each.name == request.name]
-    if not any(each.product.record.get("binds_classes") for each in earlier):
-        return False
-    unchanged = look_up(request)
-    return not unchanged or all(each.asked_for != unchanged.path for each in earlier)
+def _import_version(version: Version, path: str) -> Any:
+    """A source may spell out its name, and not use TORCH_EXTENSION_NAME. torch cannot reload such a one."""
+    try:
+        return _import(version.request.name, path)
+    except ImportError as error:
+        if not version.number or _NO_INIT_FUNCTION not in str(error):
+            raise
+    # Python and pybind11 remember modules by their full name, but look for PyInit_ by its last part.
+    module = _import("{}.{}".format(version.request.name, version.name), path)
+    module.__name__ = version.request.name
+    return module
 
 
-def load_request(request: Request, as_module: bool, verbose: bool, torch: Any) -> Any:
+def _open(version: Version, product: Product, path: str, as_module: bool, torch: Any) -> Any:
     """What torch's loader returns."""
-    request = request._replace(local_types=_binds_classes_again(request, _history(torch)))
-    product = obtain(request, verbose)
-    if request.standalone:
-        return _publish(request, product)
-    if verbose:
-        say("loading {}".format(product.path))
-    with vars(torch).setdefault("_extsmith_lock", threading.RLock()):
-        loaded = _load(request, product, as_module, verbose, torch)
-    path = _publish(request, loaded.product)
-    if as_module:
-        loaded.module.__file__ = path
-        return loaded.module
-    return path if dialect_of(request.torch_root).returns_library_path else None
+    version.product, version.path = product, path  # it stays open even if its initialisation raises
+    if version.request.standalone:
+        return path
+    try:
+        if as_module:
+            return _import_version(version, path)
+        torch.ops.load_library(path)
+    except (ImportError, OSError) as error:
+        complaint = str(error.__cause__ or error)
+        if _NOT_OPENED.search(complaint):
+            version.product = None
+        elif _NO_INIT_FUNCTION not in complaint:
+            raise
+        if not os.path.exists(path):
+            raise PrunedError(str(error)) from error
+        explanation = ask_builder(version.request, False, "ImportError: " + complaint)["error"]
+        raise (LoadError if as_module else LibraryError)("{}\n\n{}".format(error, explanation)) from error
+    return path if dialect_of(version.request.torch_root).returns_library_path else None
+
+
+def run_load(load: Load, torch: Any) -> Any:
+    lock = vars(torch).setdefault("_extsmith_lock", threading.RLock())
+    with lock:
+        version = _version_for(load, torch)
+    product = version.product or _build(version, load.verbose, torch)  # other threads may build meanwhile
+    with lock:
+        if not version.product and not load.request.standalone:
+            version = _earlier_in_its_place(version, product, torch) or version
+        product = version.product or product
+        with published(product.path, load.folder) as path:
+            if version.product and not load.request.standalone:
+                path = version.path  # the dynamic loader knows it by that, whatever has become of the file
+            if load.verbose:
+                say("loading {}".format(path))
+            return _open(version, product, path, load.as_module, torch)

@@ -4,9 +4,11 @@ import os
 import re
 import sys
 import sysconfig
-from typing import Any, Dict, List, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 from .dialect import Dialect
+from .expansion import expanded
+from .folder import default_folder, holds_other_files, named_folder
 from .inputs import COMPILER_VARIABLES, HIP_VARIABLES, NVCC_VARIABLES
 
 CUDA_SUFFIXES = (".cu", ".cuh")
@@ -18,6 +20,7 @@ IMPLICIT_HEADERS = {
     "main.cpp": ("torch/extension.h",),
     "cuda.cu": ("torch/types.h", "cuda.h", "cuda_runtime.h"),
 }
+_PARENT_FOLDER = re.compile(r"""(^|[\s=,'"<@]|-[A-Za-z]+)(\./)*\.\.([/\s'"]|$)""")  # starts a relative path
 BINDINGS_START = "PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {"
 
 
@@ -33,7 +36,7 @@ class Request(NamedTuple):
     include_paths: List[str]
     with_cuda: bool
     standalone: bool
-    directory: Optional[str]  # where the user wants the build, if anywhere
+    directory: Optional[str]  # where the build runs and is stored, if not in the cache
     torch_root: str
     torch_macros: Dict[str, Any]  # how torch's own binaries were built
     torch_nvcc_flags: List[str]  # or hipcc's
@@ -42,7 +45,7 @@ class Request(NamedTuple):
     processor: str
     torch_hip_flags: Optional[List[str]] = None  # for every file. None unless torch is built for ROCm
     local_types: bool = False  # its pybind11 classes are to be its own, since an earlier version has them too
-    own_statics: bool = False  # ... and so are its inline and static variables
+    own_statics: Sequence[str] = ()  # the variables that it is not to share with an earlier version
     implicit_headers: bool = True  # whether the texts begin with those
     binds_functions: bool = False  # whether main.cpp ends with lines for `functions`
 
@@ -83,10 +86,10 @@ def _texts(arguments: Dict[str, Any]) -> Dict[str, str]:
     return texts
 
 
-def _directory(arguments: Dict[str, Any]) -> Optional[str]:
-    root = os.environ.get("TORCH_EXTENSIONS_DIR")
-    named = arguments["build_directory"] or (root and os.path.join(root, arguments["name"]))
-    return os.path.abspath(named) if named else None
+def _directory(name: str, default: Optional[str], inputs: List[str]) -> Optional[str]:
+    """For a load that names none. It is built in the cache, unless it may read files in or beside torch's folder."""
+    is_needed = default and (holds_other_files(default, name) or any(map(_PARENT_FOLDER.search, inputs)))
+    return default if is_needed else None
 
 
 def _processor() -> str:
@@ -120,7 +123,15 @@ def make_request(arguments: Dict[str, Any], torch: Any, dialect: Dialect) -> Req
         with_cuda = any(
             name.endswith(HIP_SUFFIXES if for_rocm else CUDA_SUFFIXES) for name in (*files, *texts)
         )
-    cflags, cuda_cflags = _stripped(arguments["extra_cflags"]), _stripped(arguments["extra_cuda_cflags"])
+    named, default = named_folder(arguments), default_folder(arguments["name"], torch, dialect)
+    given = [
+        arguments["extra_cflags"],
+        with_cuda and arguments["extra_cuda_cflags"],
+        arguments["extra_ldflags"],
+    ]
+    cflags, cuda_cflags, ldflags = (expanded(_stripped(flags), named or default) for flags in given)
+    includes = re.findall(r"#\s*include.*", "\n".join(texts.values()))
+    directory = named or _directory(arguments["name"], default, cflags + cuda_cflags + ldflags + includes)
     macros = ("GLIBCXX_USE_CXX11_ABI", "PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD_ABI")
     names = _VARIABLES + ((HIP_VARIABLES if for_rocm else _CUDA_VARIABLES) if with_cuda else ())
     return Request(
@@ -128,12 +139,12 @@ def make_request(arguments: Dict[str, Any], torch: Any, dialect: Dialect) -> Req
         files=files,
         texts=texts,
         cflags=cflags,
-        cuda_cflags=cuda_cflags if with_cuda else [],
-        ldflags=_stripped(arguments["extra_ldflags"]),
+        cuda_cflags=cuda_cflags,
+        ldflags=ldflags,
         include_paths=[os.path.abspath(path) for path in _stripped(arguments["extra_include_paths"])],
         with_cuda=bool(with_cuda),
         standalone=standalone,
-        directory=_directory(arguments),
+        directory=os.path.abspath(directory) if directory else None,
         torch_root=os.path.dirname(os.path.abspath(torch.__file__)),
         torch_macros={name: getattr(torch._C, "_" + name, None) for name in macros},
         torch_nvcc_flags=_common_flags("HIPCC" if for_rocm else "NVCC", dialect) if with_cuda else [],

@@ -1,0 +1,115 @@
+"""The folder in which torch's loader would build. The library is opened from there, as $ORIGIN and dladdr show."""
+
+import filecmp
+import os
+import re
+import shutil
+import sys
+import uuid
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Dict, Iterator, Optional
+
+from .dialect import Dialect
+from .places import runs_programs
+
+_LOCK = ".extsmith-lock"
+_MADE_BY_A_LOADER = re.compile(r"\.(extsmith|ninja_|nfs).*|build\.ninja|lock|main\.cpp|cuda\.cu|.*\.o(\.d)?")
+
+
+def named_folder(arguments: Dict[str, Any]) -> Optional[str]:
+    """As the program spelt it, since torch returns paths in that spelling."""
+    root = os.environ.get("TORCH_EXTENSIONS_DIR")
+    if arguments["build_directory"]:
+        return str(os.fspath(arguments["build_directory"]))
+    return None if root is None else os.path.join(root, arguments["name"])
+
+
+def default_folder(name: str, torch: Any, dialect: Dialect) -> Optional[str]:
+    """None for a user with no home folder."""
+    cache = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
+    if cache.startswith("~"):
+        return None
+    root = os.path.realpath(os.path.join(cache, "torch_extensions"))
+    source = dialect.definition("_get_build_directory")
+    if "python_version" not in source:
+        return os.path.join(root, name)
+    hip, cuda = getattr(torch.version, "hip", None), torch.version.cuda
+    accelerator = "rocm" + hip if hip and "rocm" in source else "cu" + cuda if cuda else "cpu"
+    python = "py{}{}".format(*sys.version_info[:2]) + (sys.abiflags if "abiflags" in source else "")
+    return os.path.join(root, "{}_{}".format(python, accelerator.replace(".", "")), name)
+
+
+def holds_other_files(folder: str, name: str) -> bool:
+    """Whether the program has put something there, such as a header, that a build may read."""
+    product = re.compile(re.escape(name) + r"(_v\d+)?(\.so)?")
+    with suppress(OSError):
+        return not all(_MADE_BY_A_LOADER.fullmatch(f) or product.fullmatch(f) for f in os.listdir(folder))
+    return False
+
+
+@contextmanager
+def published(library: str, folder: Optional[str]) -> Iterator[str]:
+    """Yields the library's path in the folder, where no other load replaces it until the block ends.
+
+    If the folder cannot take it or run it, that is its path in the cache.
+    """
+    path = library
+    with ExitStack() as stack:
+        if folder:
+            with suppress(OSError):
+                there = _publish(library, folder, stack)
+                path = there if runs_programs(os.path.abspath(folder)) else library
+        yield path
+
+
+def _publish(library: str, folder: str, stack: ExitStack) -> str:
+    import fcntl
+
+    path, lock = os.path.join(folder, os.path.basename(library)), None
+    os.makedirs(folder, exist_ok=True)
+    with suppress(OSError):  # the folder may be read-only
+        lock = os.open(os.path.join(folder, _LOCK), os.O_RDWR | os.O_CREAT, 0o666)
+        stack.callback(os.close, lock)
+
+    def set_lock(kind: int) -> None:
+        if lock is not None:
+            with suppress(OSError):  # some network file systems have no locks
+                fcntl.lockf(lock, kind)  # unlike flock, it goes from exclusive to shared in one step
+
+    set_lock(fcntl.LOCK_SH)
+    if not _is_same(library, path):
+        set_lock(fcntl.LOCK_UN)
+        set_lock(fcntl.LOCK_EX)
+        if not _is_same(library, path):
+            _mark_outdated_for_ninja(path)
+            _replace(path, library)
+        set_lock(fcntl.LOCK_SH)
+    return path
+
+
+def _is_same(library: str, path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    return os.path.samefile(library, path) or filecmp.cmp(library, path, shallow=False)
+
+
+def _replace(path: str, library: str) -> None:
+    partial = os.path.join(os.path.dirname(path), ".extsmith-" + uuid.uuid4().hex)
+    try:
+        try:
+            os.link(library, partial)
+        except OSError:
+            shutil.copy(library, partial)
+        os.replace(partial, path)
+    finally:
+        with suppress(OSError):
+            os.unlink(partial)
+
+
+def _mark_outdated_for_ninja(path: str) -> None:
+    """Else torch's loader would take this library for its own. The last line about a file counts."""
+    folder, name = os.path.split(path)
+    log = os.path.join(folder, ".ninja_log")
+    if os.path.isfile(log):
+        with open(log, "ab") as file:
+            file.write(os.fsencode("0\t0\t0\t{}\t0\n".format(name)))

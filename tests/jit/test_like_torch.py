@@ -1,0 +1,125 @@
+"""Programs that are run with both loaders, in the same folders, and must see the same."""
+
+import shutil
+import subprocess
+
+import pytest
+
+TORCHS = "from torch.utils.cpp_extension import load, load_inline, _get_build_directory\n"
+OURS = "from torch.utils.cpp_extension import _get_build_directory\n"
+WHERE = """
+#include <dlfcn.h>
+extern "C" const char* where() { Dl_info info; dladdr((void*)where, &info); return info.dli_fname; }
+"""
+
+
+@pytest.fixture
+def with_both(project, tmp_path):
+    def evaluate(expression, setup):
+        results = []
+        for loader in (TORCHS, OURS):
+            for folder in (project.folder / "out", tmp_path / "user-cache"):
+                shutil.rmtree(folder, ignore_errors=True)
+            results.append(project.evaluate(expression, loader + setup))
+        assert results[1] == results[0]
+        return results[0]
+
+    project.variables["TORCH_NO_COMPILER_WRAPPER"] = 1
+    return evaluate
+
+
+def test_versions_are_named_and_initialised_afresh(project, light, with_both):
+    state = """
+    inline long calls;
+    #define TEXT_(a) #a
+    #define TEXT(a) TEXT_(a)
+    static int started = PyRun_SimpleString("started.append('" TEXT(TORCH_EXTENSION_NAME) "')");
+    """
+    setup = f"""
+import __main__
+__main__.started, seen = [], []
+for value in (100, 100, 200, 'typo', 100):
+    Path('m.cpp').write_text({light("%s + ++calls", state)!r} % value)
+    try:
+        m = load('m', 'm.cpp')
+    except RuntimeError:
+        continue
+    seen.append([m.answer(), m.__name__, m.__spec__.name, m.__file__, m.__spec__.origin])
+"""
+    seen, started, _ = with_both(
+        "seen, __main__.started, sorted({'m', 'm_v1', 'light'} & {*sys.modules})", setup
+    )
+    assert [each[0] for each in seen] == [101, 102, 203, 104]
+    assert started == ["m", "m_v1", "m_v3"]
+
+
+@pytest.mark.parametrize(
+    ("setup", "options"),
+    [
+        ("", ""),
+        ("os.environ['TORCH_EXTENSIONS_DIR'] = 'out'", ""),
+        ("os.makedirs('out/m')", "build_directory='out/m'"),
+    ],
+    ids=["neither", "variable", "argument"],
+)
+def test_the_library_is_opened_in_torchs_folder(project, with_both, setup, options):
+    project.write({"m.cpp": 'extern "C" int helper();\nextern "C" int value() { return helper(); }' + WHERE})
+    project.write({"helper.c": "int helper() { return 7; }"})
+    subprocess.run("gcc -shared -fPIC helper.c -o libhelper.so", shell=True, cwd=project.folder, check=True)
+    setup += f"""
+import ctypes, shutil
+folder = {"'out/m'" if options else "_get_build_directory('m', False)"}
+os.makedirs(folder + '/../lib'), shutil.copy('libhelper.so', folder + '/../lib')
+flags = ['-L' + os.getcwd(), '-lhelper', "-Wl,-rpath,'$$ORIGIN/../lib'"]
+path = load('m', 'm.cpp', extra_ldflags=flags, is_python_module=False, {options})
+library = ctypes.CDLL(os.path.realpath(folder + '/m.so'), os.RTLD_NOLOAD)
+library.where.restype = ctypes.c_char_p
+"""
+    assert with_both("library.value(), library.where().decode(), path", setup)[0] == 7
+
+
+def test_a_build_reads_what_is_in_and_beside_torchs_folder(project, light, with_both):
+    project.write({"m.cpp": light("V", "#include <v.h>")})
+    setup = """
+Path(_get_build_directory('a', False), 'v.h').write_text('#define V 5')
+modules = [load('a', 'm.cpp', ['-I.']), load('b', 'm.cpp', ['-I../a'])]
+"""
+    assert with_both("[m.answer() for m in modules]", setup) == [5, 5]
+
+
+def test_programs_have_versions_too(project, with_both):
+    setup = """
+import subprocess
+paths = []
+for status in (3, 4):
+    Path('tool.cpp').write_text('int main() { return %d; }' % status)
+    paths.append(load('tool', 'tool.cpp', is_python_module=False, is_standalone=True))
+"""
+    assert with_both("[subprocess.call(path) for path in paths], paths", setup)[0] == [3, 4]
+
+
+def test_flags_are_expanded_by_ninja_and_the_shell(project, light, with_both):
+    project.write({"m.cpp": light("A + B + C + D + E"), "include-1/e.h": "#define E 10000", "a": "-DA=1"})
+    project.variables |= {"HOME": project.folder, "OF_THE_SHELL": 100}
+    flags = [
+        "`cat ~/a`",
+        "-DB=$$(echo 10)",
+        "-DC=$$OF_THE_SHELL",
+        "-DD=1000${OF_THE_SHELL}",
+        "-include ~/inc*/e.h",
+    ]
+    load = f"load('m', 'm.cpp', {flags!r}).answer()"
+    assert with_both(load, "") == 11111
+    project.write({"a": "-DA=2"})
+    assert project.evaluate(load) == 11112
+
+
+def test_the_loaders_take_turns_in_one_folder_and_ninjas_log_stays(project, light):
+    project.write({"m.cpp": light("V")})
+    (project.folder / "out").mkdir()
+    load = "load('m', 'm.cpp', ['-DV=%d'], build_directory='out').answer()"
+    assert project.evaluate(load % 1, TORCHS) == 1
+    log = (project.folder / "out/.ninja_log").read_text()
+    assert project.evaluate(load % 2) == 2
+    assert (project.folder / "out/.ninja_log").read_text().startswith(log)
+    assert project.evaluate(load % 1, TORCHS) == 1
