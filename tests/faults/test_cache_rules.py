@@ -49,6 +49,7 @@ FOREIGN = (
     "tools/llvm-20250101/bin/clang",
     "packages/conda-forge/channeldata.json",
     "objects/ccache/notes",
+    f"objects/{'ab' * 32}",
     f"downloads/{KEY}/photo.jpg",
     "work/0/result",
     "locks/jit-server.use",

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from extsmith.binary.image import Image, UnreadableError
-from extsmith.compile.flags import take_option
+from extsmith.compile.commands import OUTPUT_OPTIONS, last_value
 from extsmith.guest.in_place import JOURNAL_VARIABLE, is_library_name, is_library_of_project
 from extsmith.guest.journal import Journal, located
 
@@ -34,8 +34,8 @@ def is_copy_of_linked(library: Path, journal: Path) -> bool:
 @contextmanager
 def noting_link(arguments: list[str]) -> Iterator[None]:
     """Around a compiler's run. It does nothing unless that links a library."""
-    journal, outputs = os.environ[JOURNAL_VARIABLE], take_option(arguments, ("-o", "--output-file"))[1]
-    library = located(outputs[-1]) if outputs and is_library_name(os.path.basename(outputs[-1])) else None
+    journal, output = os.environ[JOURNAL_VARIABLE], last_value(arguments, OUTPUT_OPTIONS)
+    library = located(output) if output and is_library_name(os.path.basename(output)) else None
     is_in_place = library and is_library_of_project(library)
     if library and is_in_place:
         Journal(journal).note(library, in_place=True)
