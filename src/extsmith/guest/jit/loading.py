@@ -74,7 +74,8 @@ def _is_unchanged(version: Version, load: Load) -> bool:
     current = look_up(version.request)
     if not current:
         is_same_situation = version.situation == situation_key(version.request, users_variables())
-        if is_same_situation and os.path.exists(version.product.path):
+        is_reusable = os.path.exists(version.product.path) and not version.product.record["inputs"]["unsure"]
+        if is_same_situation and is_reusable:
             return False
         current = obtain(version.request, load.verbose)
     return current.path == version.product.path
