@@ -47,7 +47,8 @@ modules = [version(value) for value in (1, 2, 1)]
 """
     described = "[(Path(m.__file__).name, m.answer()) for m in modules]"
     assert project.evaluate(described, setup) == [["m.so", 1], ["m_v1.so", 2], ["m_v2.so", 1]]
-    project.compiled()
+    # Only m.cpp uses TORCH_EXTENSION_NAME, and so is compiled for each version.
+    assert project.compiled() == ["m.cpp"] * 3 + ["value.cpp"] * 2
     assert project.evaluate(described, setup) == [["m.so", 1], ["m_v1.so", 2], ["m_v2.so", 1]]
     assert not project.compiled()
 
@@ -84,7 +85,7 @@ def version(step):
     return load('m', ['m.cpp', 'step.cpp'])
 """
     assert project.evaluate("[version(n).next(torch.ones(1)).item() for n in (1, 2)]", setup) == [2, 3]
-    assert project.compiled() == ["m.cpp", "m.cpp", "step.cpp", "step.cpp"]
+    assert project.compiled() == ["m.cpp", "step.cpp", "step.cpp"]
 
 
 def test_a_library_of_operators(project):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from extsmith.compile.recording import inputs_of_output
@@ -19,6 +19,7 @@ from extsmith.jit.order import Order
 from extsmith.jit.statics import keep_statics_to_itself, shared_statics
 from extsmith.jit.steps import Ended, Workshop
 from extsmith.jit.variants import keep
+from extsmith.jit.versions import first_name, fits_any_name
 from extsmith.model.errors import BlockedError
 from extsmith.store.files import replacing
 
@@ -48,7 +49,7 @@ class LibraryMaker:
     def make(self, entry: Path) -> Product:
         """A step whose inputs were edited while it ran is done again."""
         sources = {**dict.fromkeys(self.request.files), **self.request.texts}
-        units = [self._unit(name, text) for name, text in sources.items()]
+        units = [self._unit(name, text, self.commands) for name, text in sources.items()]
         waiting = f"waiting for another process that is compiling sources of {self.request.name}"
         with ExitStack() as locks:
             for each in sorted(unit.entry for unit in units):
@@ -58,7 +59,7 @@ class LibraryMaker:
             for unit in units:
                 _write_source(unit)
             for _ in range(_MOST_ROUNDS):
-                objects = {unit: find(str(self.order.store.folder), unit.entry.name) for unit in units}
+                objects = {unit: self._current_object(unit) for unit in units}
                 objects |= self._compile([unit for unit in units if not objects[unit]])
                 whole = [each for each in objects.values() if each]
                 if len(whole) == len(units) and (library := self._link(entry, whole)):
@@ -67,13 +68,21 @@ class LibraryMaker:
             "path-problem", f"the files of {self.request.name} keep changing while it is built"
         )
 
-    def _unit(self, name: str, text: str | None) -> Unit:
+    def _unit(self, name: str, text: str | None, commands: Commands) -> Unit:
         request = self.request
         facts = [self.choice.toolchain, request.variables, request.processor, request.directory]
-        entry = self.order.store.use(
-            "jit", f"object-{key_of([name, text, self.commands.flags(name), facts])}"
-        )
+        entry = self.order.store.use("jit", f"object-{key_of([name, text, commands.flags(name), facts])}")
         return Unit(Path(name) if text is None else Path(request.directory or entry, name), text, entry)
+
+    def _current_object(self, unit: Unit) -> Product | None:
+        store, first = str(self.order.store.folder), first_name(self.request.name)
+        if (found := find(store, unit.entry.name)) or first == self.request.name:
+            return found
+        name = str(unit.source) if unit.text is None else unit.source.name
+        commands = replace(self.commands, request=self.request._replace(name=first))
+        found = find(store, self._unit(name, unit.text, commands).entry.name)
+        flags = [*commands.flags(name), *self.request.variables.values()]
+        return found if found and fits_any_name(found, flags, unit.text) else None
 
     def _held_still(self, entry: Path, inputs: Inputs, step: Ended) -> bool:
         """Where a file server's clock is ahead every file looks new, so two like results also count."""

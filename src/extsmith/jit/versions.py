@@ -1,0 +1,26 @@
+"""A reload is built as NAME_v1, NAME_v2 and so on. Sources that never use that name need no new object."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from extsmith.guest.jit.entries import Product
+from extsmith.guest.jit.inputs import Inputs
+
+_MACRO = "TORCH_EXTENSION_NAME"
+
+
+def first_name(name: str) -> str:
+    return re.sub(r"_v\d+$", "", name)
+
+
+def fits_any_name(compiled: Product, flags: list[str], text: str | None) -> bool:
+    """Whether nothing that went into an object mentions the macro, but for the flag that defines it."""
+    if sum(_MACRO in each for each in (*flags, text or "")) > 1:
+        return False
+    files = Inputs(compiled.record["inputs"]).files()
+    with suppress(OSError):
+        return not any(_MACRO.encode() in Path(file).read_bytes() for file in files)
+    return False
