@@ -203,7 +203,9 @@ class WheelMaker:
         if paths:
             fix_paths(site, paths, job.progress)
         if in_place:
-            Relinker(job, attempt.kit, None, copies, attempt.source.top).relink(in_place.built())
+            Relinker(job, attempt.kit, None, copies, attempt.source.top, before_writing=in_place.note).relink(
+                in_place.built()
+            )
         write_json(
             site / wheel.dist_info / BUILD_RECORD,
             build_record(job, attempt.kit.toolchain if attempt.kit else None),

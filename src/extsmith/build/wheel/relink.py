@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 import sysconfig
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -50,6 +51,7 @@ class Relinker:
     copies_name: str  # of the folder for libraries that have to travel along
     built_in: Path  # the project's folder during the build
     copy: CopyPaths | None = None  # where that is a copy of the user's
+    before_writing: Callable[[Path], None] = lambda file: None
 
     @cached_property
     def _system_libraries(self) -> set[str]:
@@ -77,6 +79,7 @@ class Relinker:
             kept = [entry for entry in map(self._as_users, library.search_path) if self._stays_true(entry)]
             search_path = ":".join(dict.fromkeys([*first, *kept, *added.values()]))
             if search_path != ":".join(stated):
+                self.before_writing(library.path)
                 _patchelf(
                     library.path, *(["--set-rpath", search_path] if search_path else ["--remove-rpath"])
                 )
@@ -108,6 +111,7 @@ class Relinker:
                 library = replace(library, search_path=(folder, *library.search_path))
             else:
                 new = self._as_users(name)
+            self.before_writing(library.path)
             _patchelf(library.path, "--replace-needed", name, new)
             library = replace(library, needed=tuple(new if each == name else each for each in library.needed))
         return library
@@ -151,6 +155,7 @@ class Relinker:
             return None
         copies = (self.site or library.path.parent) / self.copies_name
         copies.mkdir(exist_ok=True)
+        self.before_writing(copies / name)
         shutil.copyfile(found, copies / name)
         self.job.progress.note(f"put {name} beside the extension, which needs it wherever it runs")
         own[name] = copies
