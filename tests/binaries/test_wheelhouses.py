@@ -338,11 +338,13 @@ def test_the_options_that_a_lock_supplies_are_recorded_as_given(target, tmp_path
             first_machine.setenv(name, value)
         in_process(capsys, "build", project, "-C", "mode=fast", "-o", tmp_path / "first", *words)
 
-    report = in_process(capsys, "build", "-o", tmp_path / "second", *words)
+    refusal = in_process(capsys, "build", "-o", tmp_path / "second", *words, status=1)["causes"][0]
+    assert "does not hold the value of CXXFLAGS" in refusal["summary"]
+    monkeypatch.setenv("CXXFLAGS", "")
+    in_process(capsys, "build", "-o", tmp_path / "second", *words)
 
     options = read_wheel(next(tmp_path.glob("second/*.whl"))).build_record["options"]
     assert options["variables"] == recordable and options["config_settings"] == [["mode", "fast"]]
-    assert "built with CXXFLAGS set" in " ".join(report["warnings"])
 
 
 def test_repair_says_when_a_recorded_source_has_changed_or_moved(libraries, target, tmp_path, capsys):

@@ -40,7 +40,8 @@ def test_the_commit_patches_and_switches_are_repeated(target, tmp_path):
 
     repository(tmp_path / "repository", "70")
     second = Target(tmp_path / "second")
-    second.install("--lock", lock, "--no-mend")
+    assert "value of SAMPLE_TOKEN" in second.install("--lock", lock, status=1).json["causes"][0]["summary"]
+    second.install("--lock", lock, "--no-mend", SAMPLE_TOKEN="renewed")
     assert second.evaluate("import sample; print(sample.answer())") == "42" and lock.read_text() == recorded
 
     for arguments, variables, why in [
@@ -48,7 +49,7 @@ def test_the_commit_patches_and_switches_are_repeated(target, tmp_path):
         ([spec], {"SAMPLE_OFFSET": "5"}, "SAMPLE_OFFSET was '2', and is '5' here"),
         ([extension_project(tmp_path / "other", "other")], {}, "it has sample, but not other"),
     ]:
-        refusal = second.install("--lock", lock, *arguments, status=1, **variables)
+        refusal = second.install("--lock", lock, *arguments, status=1, SAMPLE_TOKEN="", **variables)
         assert refusal.code == "lock-mismatch" and why in refusal.json["causes"][0]["summary"]
 
 

@@ -11,13 +11,15 @@ import extsmith
 from extsmith.binary.labels import BUILD_RECORD, INSTALL_RECORD
 from extsmith.binary.wheel import Wheel, record_row
 from extsmith.build.job import Job
-from extsmith.build.options import is_option, recordable
+from extsmith.build.options import is_option
 from extsmith.build.wheel.verify import Product
+from extsmith.knowledge.secrets import without_secrets
 from extsmith.machine.packages import Installed
-from extsmith.model.spec import ConfigSettings, without_credentials
+from extsmith.model.spec import ConfigSettings
 from extsmith.model.toolchain import Toolchain
 from extsmith.model.version import dotted
 from extsmith.obtain.sources import Source
+from extsmith.report.masking import mask_address
 from extsmith.store.changes import Change
 from extsmith.store.files import read_json, replacing, write_json
 from extsmith.toolchain.archs import cpu_switch
@@ -72,6 +74,10 @@ def built_for_another_torch(job: Job, installed: Installed, name: str) -> bool:
     return bool(record and record.get("compiler") and record.get("torch") != job.torch.full_version)
 
 
+def _direct_url(source: Source) -> dict[str, Any] | None:
+    return source.direct_url and source.direct_url | {"url": mask_address(source.direct_url["url"])}
+
+
 def _install_record(job: Job, built: Built, no_deps: bool) -> dict[str, Any]:
     spec = built.source.spec
     stated = None if built.source.project else (built.wheel.build_record or {}).get("reads")
@@ -80,26 +86,31 @@ def _install_record(job: Job, built: Built, no_deps: bool) -> dict[str, Any]:
     set_here = {name: value for name, value in in_force.items() if name in reads or is_option(name, ())}
     # Such a lock turns GPU code off, which a repair for a CUDA torch should not take as the user's wish.
     is_locked_to_cpu_torch = bool(job.settings.lock) and job.torch.variant == "cpu"
-    places = [(name, without_credentials(value)) for name, value in job.pip.given if name in _PLACES]
+    places = [(name, value) for name, value in job.pip.given if name in _PLACES]
+    options = {
+        "editable": spec.editable,
+        "extras": spec.extras,
+        "no_deps": no_deps,
+        "arch": list(map(str, (*job.settings.arch, *job.settings.gfx))),
+        "cpu_only": bool(cpu_switch(job.settings)) and not is_locked_to_cpu_torch,
+        "config_settings": built.config_settings,
+        "variables": set_here,
+        "reads": reads,
+        "no_mend": job.settings.no_mend,
+        "fit": job.settings.fit,
+        "pip": [
+            (name, mask_address(value, keep_user_info_mark=True))
+            for name, value in places
+            if not value.startswith(job.cache.root.as_uri())
+        ],
+    }
     return {
         "format": RECORD_FORMAT,
-        "spec": str(spec),
+        "spec": mask_address(str(spec)),
         "version": built.wheel.version,
-        "source": built.source.direct_url,
+        "source": _direct_url(built.source),
         "libraries": [library.path.name for library in built.product.libraries],
-        "options": {
-            "editable": spec.editable,
-            "extras": spec.extras,
-            "no_deps": no_deps,
-            "arch": list(map(str, (*job.settings.arch, *job.settings.gfx))),
-            "cpu_only": bool(cpu_switch(job.settings)) and not is_locked_to_cpu_torch,
-            "config_settings": [[key, recordable(key, value)] for key, value in built.config_settings],
-            "variables": {name: recordable(name, value) for name, value in set_here.items()},
-            "reads": reads,
-            "no_mend": job.settings.no_mend,
-            "fit": job.settings.fit,
-            "pip": [place for place in places if not place[1].startswith(job.cache.root.as_uri())],
-        },
+        "options": without_secrets(options),
     }
 
 
@@ -111,7 +122,7 @@ def record_install(job: Job, built: Built, change: Change, *, no_deps: bool) -> 
         return
     documents = {
         INSTALL_RECORD: _install_record(job, built, no_deps),
-        "direct_url.json": built.source.direct_url,
+        "direct_url.json": _direct_url(built.source),
     }
     change.note(*(folder / name for name in (*documents, "RECORD")))
     with (folder / "RECORD").open(newline="", encoding="utf-8") as file:

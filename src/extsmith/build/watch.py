@@ -13,7 +13,7 @@ from pathlib import Path
 from extsmith.build.job import Job
 from extsmith.compile.events import EventReader
 from extsmith.model.explanation import ExplainedError
-from extsmith.model.spec import Spec, without_credentials
+from extsmith.model.spec import Spec
 from extsmith.model.toolchain import Toolchain
 from extsmith.report.progress import Progress
 from extsmith.store.processes import Command, started
@@ -50,6 +50,8 @@ def run_logged(
     locks: tuple[int, ...] = (),
 ) -> bool:
     """Whether it succeeded. It inherits the `locks`."""
+    progress.logs.add(log)
+    unfinished = ""
     with (
         log.open("a", errors="backslashreplace") as output,
         log.open(errors="replace") as shown,
@@ -57,16 +59,18 @@ def run_logged(
     ):
         variables = {**(os.environ if variables is None else variables), "TMPDIR": str(scratch)}
         shown.seek(0, 2)
-        print("$", without_credentials(shlex.join(map(str, command))), file=output, flush=True)
+        print("$", shlex.join(map(str, command)), file=output, flush=True)
         options = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.STDOUT}
         with started(command, env=variables, cwd=cwd, pass_fds=locks, **options) as process:
             while process.returncode is None:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.1)
                 if progress.verbose:
-                    progress.echo(shown.read())
+                    lines, newline, unfinished = (unfinished + shown.read()).rpartition("\n")
+                    progress.echo(lines + newline)
                 if tally:
                     tally.update()
+        progress.echo(unfinished)
         if process.returncode < 0:
             print(f"error: the command was ended by signal {-process.returncode}", file=output)
         if process.returncode:

@@ -6,11 +6,13 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from extsmith.model.addresses import public_address
+
 ConfigSettings = tuple[tuple[str, str], ...]
 
 
 def without_credentials(text: str) -> str:
-    """ssh's user name is no secret and is needed, so it stays."""
+    """Without user info alone, so that it still names the same file. To store or show it, use `public_address`."""
     return re.sub(r"(?<!ssh)://[^/\s]*@", "://", text)
 
 
@@ -30,4 +32,4 @@ class Spec:
     listed: bool = False  # from a requirements file or a dependency, not named on the command line
 
     def __str__(self) -> str:
-        return without_credentials(self.text)
+        return public_address(self.text) if "://" in self.text else self.text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from extsmith.knowledge.secrets import checked_options, without_secrets
 from extsmith.model.outcome import Outcome, Package, Part, Series
 from extsmith.report.console import show_json, show_problem, show_result
 from extsmith.report.documents import cause_document, common_keys, environment_document, toolchain_document
@@ -29,12 +30,18 @@ def _line(package: Package, outcome: Outcome) -> str:
     return f"{what} for {outcome.machine.torch}: {', '.join(facts)}"
 
 
+def _package_document(package: Package) -> dict[str, Any]:
+    """The record of a wheel from an earlier release may hold secrets."""
+    record = package.built_for
+    if record and "options" in record:
+        record = record | {"options": without_secrets(checked_options(record["options"]) or {})}
+    return {**vars(package), "built_for": record, "toolchain": toolchain_document(package.toolchain)}
+
+
 def _outcome_document(outcome: Outcome) -> dict[str, Any]:
     kept = ("left_to_pip", "notes", "warnings", "dry_run", "team", "indexes")
     return {
-        "packages": [
-            {**vars(each), "toolchain": toolchain_document(each.toolchain)} for each in outcome.packages
-        ],
+        "packages": [_package_document(each) for each in outcome.packages],
         **{key: getattr(outcome, key) for key in kept},
         "seconds": round(outcome.seconds, 2),
     }

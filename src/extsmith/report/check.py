@@ -12,7 +12,6 @@ from extsmith.model.version import dotted
 from extsmith.report.console import show_json, show_result
 from extsmith.report.documents import cause_document, common_keys, environment_document, version_text
 from extsmith.report.layout import SYSTEM_NAMES, WIDTH, counted, fix_lines, labelled, source_line
-from extsmith.report.masking import mask_secrets
 
 _LABELS = {"blocking": "error", "handled": "handled", "warning": "warning"}
 _PLACES = {"blocking": 3, "handled": 1, "warning": 1}
@@ -119,7 +118,7 @@ def render(verdict: Verdict, *, in_full: bool = False) -> str:
         paragraphs += [[f"{len(problems) - len(shown)} more of that kind; -v shows them"]] * (
             len(shown) < len(problems)
         )
-    return "\n\n".join("\n".join(map(mask_secrets, lines)) for lines in (*paragraphs, _summary(verdict)))
+    return "\n\n".join("\n".join(lines) for lines in (*paragraphs, _summary(verdict)))
 
 
 def _revision(revision: Revision | None) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""Writes text to the standard streams, whatever their encoding."""
+"""Writes to the standard streams, whatever their encoding, with secrets masked."""
 
 from __future__ import annotations
 
@@ -7,12 +7,24 @@ import re
 import sys
 from typing import Any, TextIO
 
+from extsmith.report.masking import mask_address, mask_secrets
+
 # Control and direction characters in a log, path or package name must not drive the terminal.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Programs act on the values of these JSON keys, so a variable that happens to be the same must not change them.
+_IDENTIFIERS = frozenset({
+    "address", "archs", "built_for", "code", "confidence", "environment", "file", "gpu_code", "here", "indexes",
+    "kind", "left_to_pip", "libraries", "name", "path", "prebuilt", "revision", "rule", "spec", "status", "symbol",
+    "title", "toolchain", "toolchains", "version", "wheel", "wheels",
+})  # fmt: skip
 
 
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub("?", text)
+
+
+def safe_to_show(text: str) -> str:
+    return printable(mask_secrets(text))
 
 
 def write(stream: TextIO, text: str) -> None:
@@ -22,12 +34,33 @@ def write(stream: TextIO, text: str) -> None:
 
 
 def show_result(text: str) -> None:
+    write(sys.stdout, safe_to_show(text) + "\n")
+
+
+def show_code(text: str) -> None:
+    """A script, patch or path, which works only as it is."""
     write(sys.stdout, printable(text) + "\n")
 
 
 def show_problem(text: str) -> None:
-    write(sys.stderr, printable(text) + "\n")
+    write(sys.stderr, safe_to_show(text) + "\n")
 
 
-def show_json(document: dict[str, Any]) -> None:
-    write(sys.stdout, json.dumps(document, indent=2, default=str) + "\n")
+def _masked(value: Any, *, is_identifier: bool) -> Any:
+    if isinstance(value, dict):
+        return {k: _masked(v, is_identifier=is_identifier or k in _IDENTIFIERS) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(each, is_identifier=is_identifier) for each in value]
+    if not isinstance(value, str):
+        return value
+    if is_identifier:
+        return mask_address(value) if "://" in value else value
+    return mask_secrets(value)
+
+
+def show_json(document: dict[str, Any], *, code: tuple[str, ...] = ()) -> None:
+    """`code` are the keys whose values work only as they are."""
+    masked = _masked(
+        {key: None if key in code else value for key, value in document.items()}, is_identifier=False
+    )
+    write(sys.stdout, json.dumps(masked | {key: document[key] for key in code}, indent=2, default=str) + "\n")

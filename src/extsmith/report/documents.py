@@ -9,7 +9,6 @@ from extsmith.model.cause import Cause, Fix
 from extsmith.model.environment import Environment, Program
 from extsmith.model.explanation import Explanation
 from extsmith.model.version import Version, dotted
-from extsmith.report.masking import mask_secrets
 
 if TYPE_CHECKING:
     from extsmith.model.toolchain import Toolchain
@@ -25,9 +24,9 @@ def cause_document(cause: Cause) -> dict[str, Any]:
     return {
         "code": cause.code,
         "confidence": cause.confidence,
-        "summary": mask_secrets(cause.summary),
+        "summary": cause.summary,
         "evidence": [
-            {"line": one.line, "text": mask_secrets(one.text), **({"file": one.file} if one.file else {})}
+            {"line": one.line, "text": one.text, **({"file": one.file} if one.file else {})}
             for one in cause.evidence
         ],
         "fixes": list(map(fix_document, cause.fixes)),

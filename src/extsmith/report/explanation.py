@@ -9,7 +9,7 @@ from extsmith.model.cause import Cause, Evidence
 from extsmith.model.environment import Environment
 from extsmith.model.explanation import Explanation
 from extsmith.model.reading import Build
-from extsmith.report.console import printable
+from extsmith.report.console import safe_to_show
 from extsmith.report.documents import environment_document
 from extsmith.report.layout import SYSTEM_NAMES, fix_lines, labelled, source_line
 from extsmith.report.masking import mask_secrets
@@ -64,20 +64,20 @@ def _proof(evidence: Evidence) -> str:
         return source_line(evidence)
     if not evidence.line:
         return f"  {evidence.text}"
-    return f"  line {evidence.line}  " + _LONG_PATH.sub(r"...\1", evidence.text)
+    return f"  line {evidence.line}  " + _LONG_PATH.sub(r"...\1", mask_secrets(evidence.text))
 
 
 def _paragraphs(cause: Cause, rows: Iterable[tuple[str, str]] = ()) -> list[list[str]]:
     return [
-        [mask_secrets(f"error[{cause.code}]: {headline(cause)}")],
-        [mask_secrets(_proof(evidence)) for evidence in cause.evidence],
+        [f"error[{cause.code}]: {headline(cause)}"],
+        [_proof(evidence) for evidence in cause.evidence],
         [line for label, text in rows for line in labelled(label, text)],
         fix_lines(cause.fixes),
     ]
 
 
 def _joined(paragraphs: Iterable[list[str]]) -> str:
-    return printable("\n\n".join("\n".join(lines) for lines in paragraphs if lines))
+    return safe_to_show("\n\n".join("\n".join(lines) for lines in paragraphs if lines))
 
 
 def render_causes(causes: Sequence[Cause]) -> str:
@@ -91,7 +91,5 @@ def render(explanation: Explanation) -> str:
     if not explanation.causes:
         return _joined([[NO_CAUSE], [line for row in rows for line in labelled(*row)]])
     root, *others = explanation.causes
-    also = [
-        line for one in others for line in labelled("also", mask_secrets(f"[{one.code}] {headline(one)}"))
-    ]
+    also = [line for one in others for line in labelled("also", f"[{one.code}] {headline(one)}")]
     return _joined([*_paragraphs(root, rows), also])

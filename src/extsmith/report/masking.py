@@ -1,38 +1,182 @@
-"""Hides what should not be pasted in public: home folders, tokens and passwords."""
+"""Hides secrets in text. All that extsmith prints, and every log that it keeps, goes through here."""
 
 from __future__ import annotations
 
+import os
 import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote, unquote
 
-_MASKS = (
-    (r"(?<=://)[^/\s]{1,400}@", "***@"),
-    (
-        r"(?i)\b[a-z]:[\\/]+(?:Users|Documents and Settings)[\\/]+(?:[^\\/:'\"]{1,60}(?=[\\/])|[^\\/\s'\"]+)",
-        "~",
-    ),
-    (r"(?:/mnt/[a-z])?/(?:home\d?|[Uu]sers)/[^/\s'\":]+|(?<![\w.])/root\b", "~"),
-    (r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|pypi-|sk-|xox[a-z]-)[\w-]{16,}|\bA[KS]IA[A-Z0-9]{16}\b", "***"),
-    (r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+", "***"),
-    (r"(?i)(\b(?:bearer|authorization: (?:basic|token)) |/t/(?=[\w-]{19}))[\w.~+=-]+", r"\1***"),
-    (
-        r"(?i)((?:token|secret|passw(?:or)?d|credential|signature|\bsig|[_-]key|apikey)\w{0,20}=)['\"]?[^\s&'\"]+",
-        r"\1***",
-    ),
-    (r"(?i)(--(?:token|password|api-key) )\S+", r"\1***"),
+from extsmith.knowledge import secrets
+from extsmith.model.addresses import MASK, credential_spans, public_address, with_masked_credentials
+from extsmith.obtain.switches import as_config_settings
+
+_HOME_FOLDERS = (
+    r"(?i)\b[a-z]:[\\/]+(?:Users|Documents and Settings)[\\/]+(?:[^\\/:'\"]{1,60}(?=[\\/])|[^\\/\s'\"]+)",
+    r"(?:/mnt/[a-z])?/(?:home\d?|[Uu]sers)/[^/\s'\":]+|(?<![\w.])/root\b",
+)
+# Secrets that show by their form, in a log from any machine. Group 1 stays.
+_EVIDENT = (
+    r"()(?:\b(?:gh[pousr]_|github_pat_|glpat-|hf_|pypi-|sk-|xox[a-z]-)[\w-]{16,}|\bA[KS]IA[A-Z0-9]{16}\b)",
+    r"()\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+",
+    r"(?i)(\b(?:bearer|authorization: (?:basic|token)) )[\w.~+=-]+",
+    r"(?i)((?:token|secret|passw(?:or)?d|_pwd|credential(?!s=)|signature|\bsig|[_-]key|apikey)\w{0,20}=)"
+    r"(?!=|['\"]?(?-i:VALUE\b|\$\{))\\?['\"]?[^\s&'\"]+",
+    r"(?i)(--(?:token|password|api-key) )\S+",
 )
 # Spares the usual text the compiling of the patterns above.
-_MAY_BE_SECRET = re.compile(r"[@=]|[\w-]{20}|eyj|bearer|authoriz|--")
+_MAY_BE_EVIDENT = re.compile(r"=|[\w-]{19}|eyj|bearer|authoriz|--")
+# A shorter value would be found by chance all over a text. A longer one is masked even inside a word.
+_SHORTEST, _SHORTEST_OF_ANY_VARIABLE, _LONG = 4, 6, 12
+
+_from_files: set[tuple[str, str]] = set()
+_addresses_from_files: set[str] = set()
 
 
-def mask(text: str) -> str:
-    for pattern, replacement in _MASKS:
-        text = re.sub(pattern, replacement, text)
-    return text
+class _Value(NamedTuple):
+    """A piece of text that this command was given."""
+
+    text: str
+    kind: str  # "credential" of an address, "argument" in a list of flags, "variable" or "setting"
+    name: str = ""
+    whole: str = ""
+
+
+def also_mask(pairs: Iterable[tuple[str, str]] = (), *, addresses: Iterable[str] = ()) -> None:
+    """For names and values, and addresses, from a file. Variables and the command line are found anyway."""
+    _from_files.update(pairs)
+    _addresses_from_files.update(addresses)
+
+
+def _credentials_in(text: str) -> Iterator[_Value]:
+    """A tool may quote one apart from its address. A user's name is no secret if there is a password."""
+    for start, stop in credential_spans(text):
+        user, _, password = text[start:stop].partition(":")
+        secret = user if password in ("", "x-oauth-basic") else password
+        before_a_delimiter = re.split(r"[/?#\s]", secret)[0]  # which URL parsers take for a port
+        yield from (
+            _Value(each.strip(), "credential") for each in (secret, unquote(secret), before_a_delimiter)
+        )
+
+
+def _parts_of(name: str, value: str, kind: str) -> Iterator[_Value]:
+    yield from _credentials_in(value)
+    if not value.lstrip().startswith("-") or secrets.names_a_secret(name):
+        lines = [line for line in value.splitlines() if len(line) >= _LONG]
+        forms = {value, quote(os.fsencode(value), safe=""), repr(value)[1:-1], *lines}
+        yield from (_Value(form.strip(), kind, name, value) for form in forms)
+        return
+    for word in value.split():  # the names of flags stay, since errors are about them
+        if "=" in word or not word.startswith("-"):
+            yield _Value(word.split("=", 1)[-1].strip("\\'\""), "argument", name, word)
+
+
+@lru_cache(maxsize=1)
+def _values(
+    variables: tuple[tuple[str, str], ...], words: tuple[str, ...], others: frozenset[tuple[str, str]]
+) -> list[_Value]:
+    """The longest first, since one may hold another."""
+    option = "--config-settings="
+    given = (word.removeprefix(option) for word in as_config_settings(list(words)) if word.startswith(option))
+    settings = [*others, *(text.partition("=")[::2] for text in given)]
+    found = {
+        *(part for name, value in variables for part in _parts_of(name, value, "variable")),
+        *(part for name, value in settings for part in _parts_of(name, value, "setting")),
+        *(part for word in words for part in _credentials_in(word)),
+    }
+    return sorted((each for each in found if len(each.text) >= _SHORTEST), key=lambda v: (-len(v.text), v))
+
+
+def _is_surely_secret(value: _Value) -> bool:
+    is_named_so = value.kind != "credential" and secrets.names_a_secret(value.name)
+    return value.kind == "credential" or (is_named_so and not secrets.is_harmless("", value.whole))
+
+
+def _may_be_secret(value: _Value) -> bool:
+    if _is_surely_secret(value):
+        return True
+    if len(value.text) < _SHORTEST_OF_ANY_VARIABLE or secrets.names_a_secret(value.name):
+        return False
+    is_an_argument = value.whole in takewhile(
+        lambda word: word != "--", sys.argv[1:]
+    )  # as in `install $PACKAGE`
+    if value.kind == "variable" and (is_an_argument or secrets.describes_the_machine(value.name)):
+        return False
+    if value.kind == "argument":
+        return not secrets.is_harmless_argument(value.whole)
+    return not secrets.is_harmless(value.name, value.whole)
+
+
+def _given_values() -> list[_Value]:
+    words = (*sys.argv[1:], *sorted(_addresses_from_files))
+    variables = tuple(
+        (name, os.environ.get(name, "")) for name in os.environ
+    )  # another thread may remove one
+    return _values(variables, words, frozenset(_from_files))
+
+
+def _is_in_a_path(found: re.Match[str]) -> bool:
+    """The name of a file that exists is no secret, and the reader needs it."""
+    before = re.split(r"[\s'\"=,;:(]", found.string[max(found.start() - 1000, 0) : found.start()])[-1]
+    after = re.split(r"[\s'\"=,;:)/]", found.string[found.end() : found.end() + 255])[0]
+    path = re.sub(r"^-[IL]", "", before) + found[0] + after
+    return "/" in path and os.path.lexists(path)
+
+
+def _replace(pattern: str, replacement: str, text: str) -> str:
+    return re.sub(
+        pattern, lambda found: found[0] if _is_in_a_path(found) else found.expand(replacement), text
+    )
+
+
+def _without(value: _Value, text: str) -> str:
+    pattern = r"\s+".join(map(re.escape, value.text.split()))  # a report may have wrapped it
+    if len(value.text) < _LONG:
+        pattern = rf"(?:(?<![^\W_])|(?<=-[A-Za-z])){pattern}(?![^\W_])"
+    elif _is_surely_secret(value) and re.fullmatch(r"[\w+/=.-]+", value.text):  # or cut it short
+        pattern = re.escape(value.text[:_LONG]) + rf"[\w+/=.-]{{0,{len(value.text) - _LONG}}}"
+    is_named = value.kind == "variable" and value.name.isidentifier() and not _is_surely_secret(value)
+    return _replace(pattern, f"${{{value.name}}}" if is_named else MASK, text)
 
 
 def mask_secrets(text: str) -> str:
-    """Leaves home folders alone, for output that stays on the user's screen."""
-    for pattern, replacement in _MASKS if _MAY_BE_SECRET.search(text.lower()) else ():
-        if replacement != "~":
-            text = re.sub(pattern, replacement, text)
+    """A variable's value that is not known to be harmless becomes ${NAME}, and an evident secret becomes ***."""
+    for value in _given_values():
+        if value.text.split()[0][:_LONG] in text and _may_be_secret(value):
+            text = _without(value, text)
+    text = with_masked_credentials(text)
+    for pattern in _EVIDENT if _MAY_BE_EVIDENT.search(text.lower()) else ():
+        text = _replace(pattern, rf"\1{MASK}", text)
     return text
+
+
+def mask(text: str) -> str:
+    """For pasting in public: home folders go too."""
+    text = mask_secrets(text)
+    for pattern in _HOME_FOLDERS:
+        text = re.sub(pattern, "~", text)
+    return text
+
+
+def mask_address(address: str, *, keep_user_info_mark: bool = False) -> str:
+    """For a record or a program, which needs the rest as it is. A path may hold a token from a variable too."""
+    if address.startswith(("/", "file:")) or os.path.exists(address):
+        return address
+    for value in _given_values() if "://" in address else ():
+        if len(value.text) >= _LONG and _is_surely_secret(value):
+            address = address.replace(value.text, MASK)
+    return with_masked_credentials(address) if keep_user_info_mark else public_address(address)
+
+
+def mask_log(log: Path) -> None:
+    """In its own place, which needs no more room on the disk. One that was removed is fine."""
+    with suppress(OSError):
+        text = log.read_bytes().decode(errors="surrogateescape")
+        if (masked := mask_secrets(text)) != text:
+            log.write_bytes(masked.encode(errors="surrogateescape"))

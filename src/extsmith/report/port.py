@@ -8,7 +8,7 @@ from collections import defaultdict
 from extsmith.model.cause import Cause, Evidence, Fix
 from extsmith.model.mends import Leftover, Port
 from extsmith.model.version import dotted
-from extsmith.report.console import show_json, show_problem, show_result
+from extsmith.report.console import show_code, show_json, show_problem
 from extsmith.report.documents import common_keys, fix_document
 from extsmith.report.layout import counted
 from extsmith.report.mends import change_documents, change_lines, leftover_document, leftover_lines
@@ -48,7 +48,7 @@ def _show_patch(patch: bytes) -> None:
         sys.stdout.buffer.write(patch)
         sys.stdout.buffer.flush()
     elif patch:
-        show_result(patch.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n"))
+        show_code(patch.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n"))
 
 
 def show_port(port: Port, *, as_json: bool, quiet: bool) -> None:
@@ -63,7 +63,8 @@ def show_port(port: Port, *, as_json: bool, quiet: bool) -> None:
                 "patch": port.patch.decode(errors="surrogateescape"),
                 "patch_base": port.base,
                 "written": port.written,
-            }
+            },
+            code=("patch",),
         )
         return
     if not port.written:

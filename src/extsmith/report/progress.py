@@ -7,9 +7,11 @@ import shutil
 import sys
 import threading
 import time
+from pathlib import Path
 
 from extsmith.report.audience import can_be_asked, in_notebook
-from extsmith.report.console import printable, write
+from extsmith.report.console import safe_to_show, write
+from extsmith.report.masking import mask_log
 
 _CLEAR_LINE = "\r\x1b[K"
 _PLAIN_COUNT_SECONDS = 10
@@ -31,6 +33,8 @@ class Progress:
         self.verbose = verbose
         self.notes: list[str] = []
         self.warnings: list[str] = []
+        # Masked only at the end, since a failure has to be diagnosed from the real text.
+        self.logs: set[Path] = set()
         redraws = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not in_notebook()
         self._live = redraws and not self.quiet and not verbose
         self._started = self._counted_at = time.monotonic()
@@ -46,6 +50,8 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._ended.set()
+            for log in self.logs:
+                mask_log(log)
             self.stage("")
 
     @property
@@ -83,16 +89,16 @@ class Progress:
                 self._print(f"warning: {text}")
 
     def echo(self, output: str) -> None:
-        """A tool's own output, shown with -v."""
+        """A tool's own output, shown with -v. Give it whole lines, or a secret may be split and go unmasked."""
         if self.verbose and output:
-            write(sys.stderr, printable(output.replace("\r", "")))
+            write(sys.stderr, safe_to_show(output.replace("\r", "")))
 
     def confirm(self, question: str) -> bool:
         """Yes, where there is nobody to ask."""
         if not can_be_asked():
             return True
         with self._lock:
-            write(sys.stderr, f"{_CLEAR_LINE if self._live else ''}{printable(question)} [Y/n] ")
+            write(sys.stderr, f"{_CLEAR_LINE if self._live else ''}{safe_to_show(question)} [Y/n] ")
             answer = sys.stdin.readline()
         return bool(answer) and answer.strip().lower() in ("", "y", "yes")
 
@@ -101,12 +107,12 @@ class Progress:
 
     def _print(self, line: str) -> None:
         with self._lock:
-            write(sys.stderr, (_CLEAR_LINE if self._live else "") + printable(line) + "\n")
+            write(sys.stderr, (_CLEAR_LINE if self._live else "") + safe_to_show(line) + "\n")
             if self._live:
                 self._draw()
 
     def _draw(self) -> None:
-        line = printable(self._status()).replace("\n", " ") if self._stage else ""
+        line = safe_to_show(self._status()).replace("\n", " ") if self._stage else ""
         write(sys.stderr, _CLEAR_LINE + line[: shutil.get_terminal_size().columns - 1])
 
     def _tick(self) -> None:

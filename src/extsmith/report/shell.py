@@ -8,7 +8,7 @@ import sys
 from extsmith.model.environment import Environment
 from extsmith.model.explanation import ExplainedError
 from extsmith.model.toolchain import Toolchain
-from extsmith.report.console import show_json, show_result
+from extsmith.report.console import show_code, show_json, show_result
 from extsmith.report.documents import common_keys, toolchain_document
 from extsmith.report.forms import FORMS
 
@@ -25,10 +25,11 @@ def show_variables(
     """`in_front` is what the toolchain adds to PATH."""
     if as_json:
         show_json(
-            {**common_keys(machine), "variables": variables, "toolchain": toolchain_document(toolchain)}
+            {**common_keys(machine), "variables": variables, "toolchain": toolchain_document(toolchain)},
+            code=("variables",),
         )
         return
-    show_result("\n".join(FORMS[form](variables, in_front, sys.stdout.encoding or "utf-8")))
+    show_code("\n".join(FORMS[form](variables, in_front, sys.stdout.encoding or "utf-8")))
     if form == "github" and (file := os.environ.get("GITHUB_PATH")):
         # The runner puts these in front of any PATH that a step sets, the last line first.
         with open(file, "ab") as stream:

@@ -17,20 +17,23 @@ from extsmith.binary.facts import Subject
 from extsmith.binary.installed import origin_of
 from extsmith.binary.labels import INSTALL_RECORD
 from extsmith.build.commands.inspect import inspect
-from extsmith.build.options import checked_options, is_option
+from extsmith.build.options import Option, is_option
 from extsmith.build.pipeline import Request, carry_out
 from extsmith.build.records import RECORD_FORMAT
 from extsmith.judge.binary import Verdict, judge
 from extsmith.judge.binary.choosing import with_driver_assumed
 from extsmith.judge.binary.gpus import gpus_of
+from extsmith.knowledge.secrets import checked_options
 from extsmith.machine.packages import Installed, applying
+from extsmith.model.addresses import MASK
 from extsmith.model.arch import Arch
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment
 from extsmith.model.errors import BlockedError, ExtsmithError, UsageError
 from extsmith.model.outcome import Part, Series
-from extsmith.model.spec import Spec
+from extsmith.model.spec import Spec, without_credentials
 from extsmith.obtain.specs import parse_spec
+from extsmith.report.masking import also_mask
 from extsmith.report.progress import Progress
 from extsmith.store.files import file_digest, read_json
 from extsmith.store.settings import Settings
@@ -54,14 +57,31 @@ def _install_again(subject: Subject) -> Fix:
     )
 
 
-def _spec(subject: Subject, record: Mapping[str, Any]) -> Spec:
+def _ask_for(subject: Subject, what: str, *words: str, variables: Sequence[str] = ()) -> BlockedError:
+    summary = f"{subject.name} was built with {what}, whose value may be a secret and was not kept"
+    command = shlex.join(["extsmith", "install", "--repair", *(words or [subject.name])])
+    advice = "set it again, to nothing if the build can do without" if variables else "give it again"
+    fix = Fix(advice, (" ".join([*(f"{name}=VALUE" for name in variables), command]),))
+    return BlockedError("setting-malformed", summary, fix)
+
+
+def _spec(subject: Subject, record: Mapping[str, Any], given: Request) -> Spec:
     source = record["source"] if isinstance(record.get("source"), dict) else {}
+    named = (
+        spec for spec in given.specs if canonicalize_name(spec.name or "") == canonicalize_name(subject.name)
+    )
+    if address := next((spec.location for spec in named if spec.kind != "index"), None):
+        if not source:
+            raise UsageError(f"{subject.name} came from an index, so --repair takes no address for it")
+        source = source | {"url": address}  # the commit or hash stays the recorded one
     if str(source.get("url")).endswith(".whl"):  # an index may have someone else's package of that name
         fix = Fix("install it from its project's name, folder or URL", ("extsmith install SOURCE",))
         raise BlockedError(
             "torch-abi-mismatch", f"{subject.name} came from a wheel, so its source is not known", fix
         )
     *editable, text = origin_of(subject.name, subject.version, source)
+    if MASK in text:
+        raise _ask_for(subject, "a credential in its address", f"{subject.name} @ {text}")
     try:
         spec = parse_spec(text, editable=bool(editable))
     except UsageError as error:
@@ -99,23 +119,26 @@ def _settings(
 
 
 @contextmanager
-def _as_they_were(options: Mapping[str, Any], name: str, progress: Progress) -> Iterator[None]:
+def _as_they_were(options: Mapping[str, Any], subject: Subject, progress: Progress) -> Iterator[None]:
     """The variables that chose what to build. Those that say where tools are stay as they are now."""
-    recorded, before = options.get("variables", {}), dict(os.environ)
+    recorded, before, name = options.get("variables", {}), dict(os.environ), subject.name
     reads = {*options.get("reads", ()), *recorded}
+    chosen = {variable: value for variable, value in recorded.items() if is_option(variable, reads)}
+    if missing := [
+        variable for variable, value in chosen.items() if value is None and variable not in before
+    ]:
+        raise _ask_for(subject, " and ".join(missing), variables=missing)
     for variable in [each for each in os.environ if "reads" in options and is_option(each, reads)]:
         if variable not in recorded:
             progress.note(f"leaving out {variable}, which was not set when {name} was installed")
             del os.environ[variable]
-    for variable, value in recorded.items():
-        if value is None and variable not in os.environ:
-            progress.warn(
-                f"{name} was built with {variable} set, whose value was not kept. Set it if it matters"
-            )
-        elif value is not None and is_option(variable, reads):
-            if os.environ.get(variable, value) != value:
-                progress.note(f"setting {variable} to {value!r}, as it was when {name} was installed")
-            os.environ[variable] = str(value)
+    for variable, value in chosen.items():
+        # An earlier release kept any value, less the user info of its URLs.
+        if value is not None and (variable not in before or without_credentials(before[variable]) != value):
+            if variable in before:
+                progress.note(f"setting {Option(variable, value)} as it was when {name} was installed")
+            also_mask([(variable, value)])
+            os.environ[variable] = value
     try:
         yield
     finally:
@@ -123,20 +146,38 @@ def _as_they_were(options: Mapping[str, Any], name: str, progress: Progress) -> 
         os.environ.update(before)
 
 
+def _places(
+    given: Request, subject: Subject, options: Mapping[str, Any], progress: Progress
+) -> list[tuple[str, str]]:
+    """Without its credentials an index would be passed over, and another's package of the same name taken."""
+    places = []
+    for name, value in options.get("pip", ()):
+        if MASK in value:
+            variable = os.environ.get(f"PIP_{name.upper().replace('-', '_')}", "")
+            now = [*variable.split(), *(place for option, place in given.pip_options if option == name)]
+            if _host(value) not in map(_host, now):
+                raise _ask_for(subject, f"a credential in --{name}", subject.name, f"--{name}", value)
+        elif value.startswith("/") and not os.path.exists(value):
+            progress.warn(f"{value} is gone, which was given as --{name} when {subject.name} was installed")
+        else:
+            places.append((name, value))
+    return places
+
+
+def _host(address: str) -> str:
+    return address.partition("://")[2].partition("/")[0].rpartition("@")[2]
+
+
 def _request(given: Request, subject: Subject, record: Mapping[str, Any], progress: Progress) -> Request:
     options, overridden = record["options"], {key for key, _ in given.config_settings}
     kept = [(key, value) for key, value in options.get("config_settings", ()) if key not in overridden]
-    for key in (key for key, value in kept if value is None):
-        command = shlex.join(["extsmith", "install", "--repair", subject.name, "-C", f"{key}=VALUE"])
-        summary = f"{subject.name} was built with -C {key}, whose value looked secret and was not kept"
-        raise BlockedError("setting-malformed", summary, Fix("give it again", (command,)))
-    places = [(name, value) for name, value in options.get("pip", ())]
-    for gone in [place for place in places if place[1].startswith("/") and not os.path.exists(place[1])]:
-        progress.warn(f"{gone[1]} is gone, which was given as --{gone[0]} when {subject.name} was installed")
-        places.remove(gone)
+    if missing := list(dict.fromkeys(key for key, value in kept if value is None)):
+        # A key that is given replaces all its recorded values.
+        again = (f"-C{key}={'VALUE' if value is None else value}" for key, value in kept if key in missing)
+        raise _ask_for(subject, " and ".join(f"-C {key}" for key in missing), subject.name, *again)
     return Request(
-        specs=(_spec(subject, record),),
-        pip_options=(*places, *given.pip_options),
+        specs=(_spec(subject, record, given),),
+        pip_options=(*_places(given, subject, options, progress), *given.pip_options),
         config_settings=(*kept, *given.config_settings),
         no_deps=given.no_deps or bool(options.get("no_deps")),
     )
@@ -177,7 +218,7 @@ def _repair_one(
         record = _record(subject)
         request = _request(given, subject, record, progress)
         progress.note(f"repairing {title}: {why.summary}")
-        with _as_they_were(record["options"], subject.name, progress):
+        with _as_they_were(record["options"], subject, progress):
             return Part(
                 title=title,
                 outcome=carry_out(request, _settings(settings, record["options"], verdict, machine)),
@@ -189,15 +230,17 @@ def _repair_one(
 def repair(given: Request, settings: Settings) -> Series:
     """The specs name the packages; with none, all are looked at. One that fails does not stop the others."""
     if given.requirement_files or any(
-        spec.kind != "index" or spec.location != spec.name for spec in given.specs
+        not spec.name or (spec.kind == "index" and spec.location != spec.name) or spec.kind == "folder"
+        for spec in given.specs
     ):
         raise UsageError(
-            "--repair takes only the names of installed packages", "With none, it looks at them all"
+            "--repair takes only the names of installed packages, or NAME @ URL",
+            "With none, it looks at them all",
         )
     if settings.lock:
         raise UsageError("--repair and --lock contradict each other", "Give only one of them")
     with Progress(quiet=settings.quiet, verbose=settings.verbose) as progress:
-        found = inspect([spec.text for spec in given.specs], settings)
+        found = inspect([spec.name or "" for spec in given.specs], settings)
         machine, verdicts = found.machine, found.verdicts
         if not machine.driver:  # no build cures a missing driver
             verdicts = tuple(

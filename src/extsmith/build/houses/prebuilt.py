@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from extsmith.binary.elf import Library
 from extsmith.binary.facts import Subject
@@ -19,20 +19,22 @@ from extsmith.binary.wheel import read_wheel
 from extsmith.build.commands.inspect import named_targets
 from extsmith.build.job import Job
 from extsmith.build.notes.noted import noted_build
-from extsmith.build.options import beyond, checked_options, options_in_force
+from extsmith.build.options import further, lacking, options_in_force, tuned_to_a_processor
 from extsmith.build.wheel.verify import Product
 from extsmith.judge.binary import Verdict, judge
 from extsmith.judge.binary.advice import meets_pin, some
 from extsmith.judge.binary.choosing import closeness, label_objection, lacking_archs, with_driver_assumed
 from extsmith.judge.binary.gpus import Target, gpus_of
+from extsmith.knowledge.secrets import checked_options
 from extsmith.machine.packages import applying
 from extsmith.model.cause import Cause, Evidence, Fix
 from extsmith.model.errors import ExtsmithError
 from extsmith.model.explanation import ExplainedError
-from extsmith.model.spec import ConfigSettings, Spec, without_credentials
+from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.model.version import below, find_version
 from extsmith.obtain import archives
 from extsmith.obtain.sources import Obtainer, Source
+from extsmith.report.masking import mask_address
 from extsmith.source.project import Project, read_project
 from extsmith.store.files import remove
 from extsmith.toolchain.archs import cpu_switch
@@ -62,6 +64,14 @@ class Taken:
     needs_absent_driver: bool
 
 
+@dataclass(frozen=True)
+class _Fitting:
+    file: Path
+    taken: Taken
+    further: list[str]  # the options that it was built with and that were not given
+    warning: str | None
+
+
 @dataclass
 class Prebuilt:
     job: Job
@@ -88,11 +98,7 @@ class Prebuilt:
         return _Choice(self, obtainer, spec, folder).make()
 
     def url_of(self, wheel: Path | None) -> str | None:
-        return (
-            without_credentials(self.taken[wheel].offer.url).partition("#")[0]
-            if wheel in self.taken
-            else None
-        )
+        return mask_address(self.taken[wheel].offer.url.partition("#")[0]) if wheel in self.taken else None
 
     def examine(self, file: Path) -> tuple[Verdict, bool]:
         """Also whether it needs NVIDIA's driver on a machine that, like a Docker build, has none."""
@@ -197,7 +203,7 @@ class _Choice:
             given = options_in_force(
                 self.job.settings, self.config_settings, project.variables if project else ()
             )
-            if project and project.is_extension and (options := beyond(given, {})):
+            if project and project.is_extension and (options := lacking({}, given)):
                 self.job.progress.note(f"not taking {release.wheels[0].name}: it may lack {some(options)}")
                 self.index.forget(release.wheels)
 
@@ -220,17 +226,31 @@ class _Choice:
 
     def _best_of(self, release: Release, buildable: Release | None) -> Source | None:
         offers = sorted(release.wheels, key=lambda offer: closeness(offer.name, self.job.torch))
+        fitting: list[_Fitting] = []
         for offer in offers:
             try:
                 outcome = self._consider(offer, release, buildable)
             except ExtsmithError as error:
                 outcome = _Refusal(offer, error.causes[0])
-            if isinstance(outcome, Source):
-                return outcome
-            self.refusals.append(outcome)
-        return None
+            if isinstance(outcome, _Refusal):
+                self.refusals.append(outcome)
+                continue
+            fitting.append(outcome)
+            if not outcome.further:
+                break
+        return self._take(min(fitting, key=lambda each: len(each.further))) if fitting else None
 
-    def _consider(self, offer: Offer, release: Release, buildable: Release | None) -> Source | _Refusal:
+    def _take(self, wheel: _Fitting) -> Source:
+        progress, offer = self.job.progress, wheel.taken.offer
+        if wheel.warning:
+            progress.warn(wheel.warning)
+        if wheel.further:
+            progress.note(f"{wheel.file.name} was built with {some(wheel.further)}")
+        progress.note(f"taking {offer.name} from {offer.place}: it fits {self.job.torch}")
+        self.prebuilt.taken[wheel.file] = wheel.taken
+        return Source(spec=self.spec, wheel=wheel.file)
+
+    def _consider(self, offer: Offer, release: Release, buildable: Release | None) -> _Fitting | _Refusal:
         job, label = self.job, label_of_file(offer.name)
         if cause := self.prebuilt.failure_of(offer) or label_objection(label, job.torch):
             return _Refusal(offer, cause)
@@ -259,14 +279,16 @@ class _Choice:
         archives.check_hashes(file, self.spec.hashes)
         if not verdict.fits:
             return _Refusal(offer, (*verdict.causes, *verdict.doubts)[0], subject.torch_pin)
-        if lacks := forced[0] if forced and buildable else self._may_lack(file, subject, buildable):
-            # With no source, a published wheel is all there is, and the option may be meant for another package.
-            if buildable or job.settings.arch_demanded or (label.torch and not cpu_switch(job.settings)):
-                return _Refusal(offer, Cause("extension-not-built", lacks))
-            job.progress.warn(f"{release.name} has no source to build, and of its wheel: {lacks}")
-        job.progress.note(f"taking {offer.name} from {offer.place}: it fits {job.torch}")
-        self.prebuilt.taken[file] = Taken(offer, verdict, needs_driver)
-        return Source(spec=self.spec, wheel=file)
+        record = read_wheel(file).build_record or {}
+        given = self._given_options(record, buildable)
+        lacks = forced[0] if forced and buildable else self._may_lack(record, given, subject, buildable)
+        # With no source, a published wheel is all there is, and the option may be meant for another package.
+        is_demanded = job.settings.arch_demanded or (label.torch and not cpu_switch(job.settings))
+        if lacks and (buildable or is_demanded):
+            return _Refusal(offer, Cause("extension-not-built", lacks))
+        warning = lacks and f"{release.name} has no source to build, and of its wheel: {lacks}"
+        extra = further(checked_options(record.get("options")) or {}, given)
+        return _Fitting(file, Taken(offer, verdict, needs_driver), extra, warning)
 
     def _before_fetching(self, offer: Offer, release: Release) -> _Refusal | None:
         """Its source or its metadata may tell enough, and are far smaller."""
@@ -293,26 +315,29 @@ class _Choice:
                 return _Refusal(offer, Cause("requirement-conflict", summary), pin)
         return None
 
-    def _may_lack(self, file: Path, subject: Subject, buildable: Release | None) -> str | None:
-        """What a build here would give that this wheel may not have."""
-        job, record = self.job, read_wheel(file).build_record or {}
-        own, reads = checked_options(record.get("options")), record.get("reads")
-        if own is None or not isinstance(reads, list):
+    def _given_options(self, record: dict[str, Any], buildable: Release | None) -> dict[str, Any]:
+        reads = record.get("reads")
+        if checked_options(record.get("options")) is None or not isinstance(reads, list):
             project = self._project(buildable)
             reads = list(project.variables) if project else []
-        given = options_in_force(job.settings, self.config_settings, map(str, reads))
+        given = options_in_force(self.job.settings, self.config_settings, map(str, reads))
         given["no_mend"] &= bool(record)  # only extsmith mends
-        if options := beyond(given, own or {}):
-            return f"it {'was not built with' if own is not None else 'may lack'} {some(options)}"
-        if tuned := [each for each in beyond(own or {}, {}) if "=native" in each]:
+        return given
+
+    def _may_lack(
+        self, record: dict[str, Any], given: dict[str, Any], subject: Subject, buildable: Release | None
+    ) -> str | None:
+        """What a build here would give that this wheel may not have."""
+        job, own = self.job, checked_options(record.get("options"))
+        if options := lacking(own or {}, given):
+            return f"it {'is not known to be built with' if own is not None else 'may lack'} {some(options)}"
+        if tuned := tuned_to_a_processor(own or {}):
             return f"it was built with {some(tuned)}, for the processor of the machine that built it"
-        if own and (extra := beyond(own, given)):
-            job.progress.note(f"{file.name} was built with {some(extra)}")
         if switch := cpu_switch(job.settings):
             return f"it has GPU code, against {switch}" if subject.gpu_code else None
         if subject.gpu_code:
-            lacking = lacking_archs(subject.gpu_code, job.settings.arch)
-            return f"it has no code for {some(lacking)}" if lacking else None
+            archs = lacking_archs(subject.gpu_code, job.settings.arch)
+            return f"it has no code for {some(archs)}" if archs else None
         as_it_would_be_built = (
             own is not None and subject.label.variant == job.torch.variant and not record.get("cpu_only")
         )
@@ -340,7 +365,7 @@ class _Choice:
         ordered = dict.fromkeys([f"{nearest.offer.name}: {nearest.cause.summary}", *reasons])
         summary = f"no wheel of {self.spec} fits {self.job.torch}, and it has no source release to build"
         fix = Fix("build it from its repository", ("extsmith install git+URL",))
-        proof = tuple(Evidence(without_credentials(text)) for text in list(ordered)[:_MOST_REASONS])
+        proof = tuple(Evidence(text) for text in list(ordered)[:_MOST_REASONS])
         raise ExtsmithError(
             Cause(nearest.cause.code, summary, evidence=proof, fixes=(fix, *nearest.cause.fixes[1:]))
         )

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from extsmith.binary.labels import build_tag, torch_flavour
 from extsmith.binary.wheel import build_tag_of, copy_with_build_tag, read_wheel
 from extsmith.build.job import Job
-from extsmith.build.options import beyond, options_in_force
+from extsmith.build.options import for_a_wheel, listed, options_in_force
 from extsmith.build.records import Built
 from extsmith.model.errors import UsageError
 from extsmith.report.progress import Progress
@@ -33,7 +33,9 @@ def deliver(job: Job, built: Built, output: Path) -> Path:
         with replacing(output / wheel.path.name) as partial:
             shutil.copyfile(wheel.path, partial)
         return output / wheel.path.name
-    options = options_in_force(job.settings, built.config_settings, built.variables, built.supplied)
+    options = for_a_wheel(
+        options_in_force(job.settings, built.config_settings, built.variables, built.supplied)
+    )
     targets = built.product.gpu_code.names
     record = wheel.build_record | {
         "gpu_code": targets,
@@ -43,9 +45,7 @@ def deliver(job: Job, built: Built, output: Path) -> Path:
         "reads": built.variables,
     }
     flavour = torch_flavour(torch.version, torch.cuda, torch.rocm)
-    tag = build_tag(
-        flavour, torch.cxx11_abi, targets, digest_of(options)[:8] if beyond(options, {}) else None
-    )
+    tag = build_tag(flavour, torch.cxx11_abi, targets, digest_of(options)[:8] if listed(options) else None)
     if own := build_tag_of(wheel.path.name):
         tag = own + tag.removeprefix("0")
     name, version, *rest = wheel.path.name.split("-")

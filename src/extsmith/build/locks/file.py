@@ -89,9 +89,10 @@ class Package:
     patches: tuple[Patch, ...] = ()
     tools: Tools | None = None
     build_requirements: tuple[str, ...] = ()
-    config_settings: tuple[tuple[str, ...], ...] = ()  # a secret has its key alone
+    config_settings: tuple[tuple[str, ...], ...] = ()  # a key alone where the value is not kept
     variables: Mapping[str, str] = field(default_factory=dict)
-    variables_without_values: tuple[str, ...] = ()  # they held a path or a secret
+    variables_without_values: tuple[str, ...] = ()  # they held a path, or what may be a secret
+    digests: tuple[str, ...] = ()  # of the values that are not kept
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,22 +15,18 @@ import extsmith
 from extsmith.build.job import Job
 from extsmith.build.locks.base import Lock, Supplied
 from extsmith.build.locks.file import LockFile, Package, Target, Tools, cannot_repeat, read_lock, write_lock
+from extsmith.build.locks.options import supplied_options, with_options
 from extsmith.build.locks.recorder import Recorder
 from extsmith.build.locks.repeater import Repeater, settings_for
 from extsmith.build.locks.sources import origin_of, pinned
 from extsmith.build.locks.trees import Pristine
-from extsmith.build.options import is_option
 from extsmith.build.plan import Item
 from extsmith.build.wheel.backend import Attempt
-from extsmith.build.wheel.keys import matches
 from extsmith.machine.packages import Installed, applying
 from extsmith.model.cause import Fix
 from extsmith.model.errors import UsageError
-from extsmith.model.spec import Spec, without_credentials
+from extsmith.model.spec import Spec
 from extsmith.model.version import dotted
-from extsmith.report.masking import mask_secrets
-
-_OF_THE_MACHINE = re.compile(r"USER|LOGNAME|CI|SHELL|LANG|LC_.*|MAKEFLAGS|.*(JOBS|THREADS|PARALLEL_LEVEL)")
 
 
 def _target_of(job: Job) -> Target:
@@ -43,38 +39,9 @@ def _target_of(job: Job) -> Target:
     )
 
 
-def _is_secret(name: str, value: str) -> bool:
-    return matches(name.upper(), "secret") or mask_secrets(without_credentials(value)) != value
-
-
-def _set_and_read(attempt: Attempt) -> list[str]:
-    of_kit = attempt.kit.variables(1) if attempt.kit else {}
-    names = (name for name in os.environ if name in attempt.project.variables or is_option(name, ()))
-    return sorted(name for name in names if name not in of_kit)
-
-
-def _variables(attempt: Attempt) -> dict[str, str]:
-    """Those that are set, that the build reads and that would mean the same on another machine."""
-    return {
-        name: value
-        for name in _set_and_read(attempt)
-        if "/" not in (value := os.environ[name])
-        and not (_is_secret(name, value) or matches(name, "incidental") or _OF_THE_MACHINE.fullmatch(name))
-    }
-
-
-def _without_values(attempt: Attempt) -> tuple[str, ...]:
-    """Options whose values hold a path or a secret, such as CXXFLAGS="-O3 -I/opt/include"."""
-    kept, read = _variables(attempt), attempt.project.variables
-    return tuple(
-        name
-        for name in _set_and_read(attempt)
-        if name not in kept and is_option(name, read) and not _OF_THE_MACHINE.fullmatch(name)
-    )
-
-
-def _config_settings(attempt: Attempt) -> tuple[tuple[str, ...], ...]:
-    return tuple((key,) if _is_secret(key, value) else (key, value) for key, value in attempt.config_settings)
+def _file_name(spec: Spec) -> str:
+    place = re.sub(r"\?.*", "", spec.location) if "://" in spec.location else spec.location
+    return Path(place, spec.subdirectory or "").name
 
 
 class FileLock(Lock):
@@ -90,7 +57,10 @@ class FileLock(Lock):
             if self._exists
             else LockFile(extsmith=extsmith.__version__, target=_target_of(job))
         )
-        self._locked = {str(canonicalize_name(each.name)): each for each in self._file.packages}
+        # In an earlier release's lock, a name that was taken from a URL has the query too.
+        self._locked = {
+            str(canonicalize_name(each.name.partition("?")[0])): each for each in self._file.packages
+        }
         folder = next(each for each in path.absolute().parents if os.path.lexists(each))
         if not self._exists and not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise UsageError(f"the lock cannot be written: {folder} is not a folder you can write to")
@@ -141,7 +111,7 @@ class FileLock(Lock):
         name, source, spec = canonicalize_name(item.name), item.source, item.source.spec
         assert source.top and source.project
         if not (item.project and item.project.name):  # or its name would be this machine's path
-            name = canonicalize_name(spec.name or Path(spec.location, spec.subdirectory or "").name)
+            name = canonicalize_name(spec.name or _file_name(spec))
         pristine = Pristine(source.top, None if spec.editable else item.folder / "pristine")
         self._pristine[item.folder] = name, pristine
         inside = os.path.relpath(self._path.resolve(), Path(spec.location, spec.subdirectory or ""))
@@ -189,45 +159,15 @@ class FileLock(Lock):
             return self._as_locked(attempt, self._locked[name])
         selector, kit, tools = attempt.job.selector, attempt.kit, self._file.tools
         tools = selector.describe(kit.toolchain) if kit and isinstance(selector, Recorder) else tools
-        self._recorded[name] = replace(
-            self._recorded[name],
-            patches=pristine.patches(attempt.source.top),
-            tools=tools if kit else None,
-            config_settings=_config_settings(attempt),
-            variables=_variables(attempt),
-            variables_without_values=_without_values(attempt),
+        package = replace(
+            self._recorded[name], patches=pristine.patches(attempt.source.top), tools=tools if kit else None
         )
+        self._recorded[name] = with_options(package, attempt)
         return attempt
 
     def _as_locked(self, attempt: Attempt, package: Package) -> Attempt:
-        """What the lock has and the user left out is supplied. What the user gives has to agree."""
-        here, given = _variables(attempt), _config_settings(attempt)
-        unknown, warn = set(package.variables_without_values), attempt.job.progress.warn
-        for name in sorted(unknown - os.environ.keys()):
-            warn(
-                f"{package.name} was built with {name} set, whose value is not in the lock. Set it if it matters"
-            )
-        for name in sorted({*_without_values(attempt)} - unknown - package.variables.keys()):
-            warn(f"{name} is set here, and the lock does not have it for {package.name}")
-        for name in sorted(here.keys() - unknown | package.variables.keys() & os.environ.keys()):
-            then = package.variables.get(name)
-            if os.environ[name] != then:
-                was = "not set" if then is None else repr(then)
-                why = f"{name} was {was}, and is {mask_secrets(os.environ[name])!r} here"
-                raise cannot_repeat(self._path, why, Fix(f"Unset {name}"))
-        if given != package.config_settings and (
-            given or any(len(each) != 2 for each in package.config_settings)
-        ):
-            listed = " ".join("-C " + "=".join([*each, "***"][:2]) for each in package.config_settings)
-            raise cannot_repeat(
-                self._path,
-                f"{package.name} was built with {listed or 'no config settings'}",
-                Fix("Give the same"),
-            )
-        supplied = {name: value for name, value in package.variables.items() if name not in os.environ}
+        supplied = supplied_options(package, attempt, self._path)
         try:
-            if any(re.search(r"[=\0]|^$", name) or "\0" in value for name, value in supplied.items()):
-                raise InvalidRequirement("a variable cannot be set")
             pins = [str(Requirement(line)) for line in package.build_requirements]
         except InvalidRequirement as error:
             raise UsageError(f"the lock {self._path} is not valid: {str(error).splitlines()[0]}") from None
@@ -236,13 +176,12 @@ class FileLock(Lock):
                 f"{package.name} has the lock's patches to {len(package.patches)} of its files, and no others"
             )
         spec = attempt.source.spec
-        settings = attempt.config_settings or tuple((each[0], each[1]) for each in package.config_settings)
-        self._supplied[spec.location, spec.subdirectory] = Supplied(settings, tuple(supplied.items()))
+        self._supplied[spec.location, spec.subdirectory] = supplied
         return replace(
             attempt,
-            config_settings=settings,
+            config_settings=supplied.config_settings,
             build_requirements=(*attempt.build_requirements, *pins),
-            variables=(*supplied.items(), *attempt.variables),
+            variables=(*supplied.variables, *attempt.variables),
         )
 
     def supplied_to(self, spec: Spec) -> Supplied:
@@ -282,6 +221,10 @@ class FileLock(Lock):
                 progress.warn(
                     f"{self._path.name} has this machine's own {tool}, so it repeats only where that is installed"
                 )
-        for name in sorted({name for each in file.packages for name in each.variables_without_values}):
-            progress.warn(f"{name} holds a path or a secret, so {self._path.name} does not have its value")
+        hidden = {name for each in file.packages for name in each.variables_without_values}
+        hidden |= {
+            f"-C {pair[0]}" for each in file.packages for pair in each.config_settings if len(pair) == 1
+        }
+        for name in sorted(hidden):
+            progress.warn(f"{name} may hold a path or a secret, so {self._path.name} will ask for its value")
         progress.note(f"recorded {self._path}")

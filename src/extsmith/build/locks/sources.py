@@ -13,24 +13,25 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from extsmith.build.locks.file import Origin, Package, cannot_repeat, not_valid, read_lock
+from extsmith.model.addresses import MASK
 from extsmith.model.cause import Fix
 from extsmith.model.errors import UsageError
-from extsmith.model.spec import Spec, without_credentials
+from extsmith.model.spec import Spec
 from extsmith.obtain.git import git
 from extsmith.obtain.sources import Source
 from extsmith.obtain.specs import parse_spec
+from extsmith.report.masking import mask_address
 from extsmith.source.scripts import text_of
-
-
-def _public(url: str) -> str:
-    """A signed URL has its credentials in the query."""
-    return without_credentials(url).partition("?")[0]
 
 
 def origin_of(source: Source, tree: str, lock: Path, requested: str | None) -> Origin:
     assert source.top and source.project
     spec, details = source.spec, source.direct_url or {}
-    location, commit, version = _public(spec.location), details.get("vcs_info", {}).get("commit_id"), None
+    location, commit, version = (
+        mask_address(spec.location),
+        details.get("vcs_info", {}).get("commit_id"),
+        None,
+    )
     if spec.kind == "index":
         stated = re.search(r"(?m)^Version: *(\S+)", text_of(source.project / "PKG-INFO"))
         location, version = spec.name or "", stated[1] if stated else source.top.name.rpartition("-")[2]
@@ -62,6 +63,9 @@ def _spec_text(package: Package, lock: Path) -> str:
     below = f"#subdirectory={origin.subdirectory}" if origin.subdirectory else ""
     if origin.kind == "index":
         return f"{origin.location}=={origin.version}" if origin.version else origin.location
+    if MASK in origin.location:
+        why = f"it does not hold the credentials in the address of {package.name}, {origin.location}"
+        raise cannot_repeat(lock, why, Fix("Give the whole address after the command"))
     url = origin.location if "://" in origin.location else (lock.resolve().parent / origin.location).as_uri()
     if url.startswith("file:") and not os.path.exists(path := unquote(urlsplit(url).path)):
         fix = Fix("Name the folder, archive or repository after the command")
@@ -80,7 +84,7 @@ def locked_specs(lock: Path) -> tuple[Spec, ...]:
 
 def _is_for(package: Package, spec: Spec) -> bool:
     origin = package.source
-    if spec.kind == origin.kind == "git" and _public(spec.location) == origin.location:
+    if spec.kind == origin.kind == "git" and mask_address(spec.location) == mask_address(origin.location):
         return spec.subdirectory == origin.subdirectory
     return canonicalize_name(spec.name or "") == canonicalize_name(package.name)
 

@@ -1,0 +1,90 @@
+"""Tells the values that are known to be harmless from those that may be secrets, by data/secrets.toml."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from extsmith.knowledge.files import table
+
+_LONGEST_HARMLESS = 4000
+_PATH_OPTION = re.compile(r"-(?:I|L|B|isystem)(/.*)")
+_PASSES_ON = re.compile(r"(?:-W[lap],|-X[a-z]+=)(.+)")
+
+
+def _is_among(name: str, patterns: Iterable[str]) -> bool:
+    plain = re.sub(r"[\W_]+", "_", name).strip("_").upper()
+    return any(fnmatch.fnmatchcase(plain, pattern) for pattern in patterns)
+
+
+def names_a_secret(name: str) -> bool:
+    return _is_among(name, table("secrets")["secret_names"])
+
+
+def describes_the_machine(name: str) -> bool:
+    """Such as USER or CXX."""
+    patterns = table("secrets")["descriptive_names"] + table("variables")["incidental"]
+    patterns += table("wheelhouses")["not_options"]
+    return _is_among(name, patterns) and not names_a_secret(name)
+
+
+def is_existing_path(value: str) -> bool:
+    """Or a list of them."""
+    paths = [path for path in re.split(f"[;{os.pathsep}]", value) if path]
+    return bool(paths) and all(os.path.isabs(path) and os.path.exists(path) for path in paths)
+
+
+def is_harmless_argument(word: str) -> bool:
+    arguments = table("secrets")["arguments"]
+    if re.fullmatch(arguments["whole"], word):
+        return True
+    if path := _PATH_OPTION.fullmatch(word):
+        return is_existing_path(path[1])
+    if passed := _PASSES_ON.fullmatch(word):
+        return all(map(is_harmless_argument, passed[1].split(",")))
+    if not word.startswith("-"):
+        return is_harmless("", word)
+    name, _, value = word.partition("=")
+    return bool(re.fullmatch(arguments["names"], name)) and is_harmless(
+        name.removeprefix("-D").partition(":")[0], value
+    )
+
+
+def is_harmless(name: str, value: str) -> bool:
+    """`name` is that of a variable or the key of a config setting."""
+    if names_a_secret(name) or len(value) > _LONGEST_HARMLESS:
+        return False
+    if value.lstrip().startswith("-"):
+        return all(map(is_harmless_argument, value.split()))
+    rows = table("secrets")["harmless"]
+    fits = any(re.fullmatch(row["value"], value) and _is_among(name, row["names"]) for row in rows)
+    return fits or is_existing_path(value)
+
+
+def harmless_or_none(name: str, value: str | None) -> str | None:
+    return value if value is not None and is_harmless(name, value) else None
+
+
+def checked_options(stated: object) -> dict[str, Any] | None:
+    """None unless a record's options have the right shape."""
+    if not isinstance(stated, dict):
+        return None
+    try:
+        pairs = [*stated.get("config_settings", ()), *stated.get("variables", {}).items()]
+        fits = all(isinstance(name, str) and isinstance(value, str | None) for name, value in pairs)
+        return dict(stated) if fits and all(isinstance(d, str) for d in stated.get("digests", ())) else None
+    except (TypeError, ValueError, AttributeError):
+        return None
+
+
+def without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A record's options, with null for each value that is not known to be harmless."""
+    settings, variables = options.get("config_settings", ()), options.get("variables", {})
+    return {
+        **options,
+        "config_settings": [[key, harmless_or_none(key, value)] for key, value in settings],
+        "variables": {name: harmless_or_none(name, value) for name, value in variables.items()},
+    }
