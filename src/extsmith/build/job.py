@@ -57,6 +57,7 @@ class Job:
         number = len(list((self.cache.root / "logs").glob(f"{stem}*")))
         log = self.cache.use("logs", f"{stem}-{number}.log" if number else f"{stem}.log")
         log.touch(mode=0o600)
+        self.progress.logs.add(log)
         return log
 
 

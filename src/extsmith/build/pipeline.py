@@ -25,6 +25,7 @@ from extsmith.model.errors import UsageError
 from extsmith.model.outcome import Outcome, Package
 from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.obtain.requirements import read_requirements
+from extsmith.report.masking import also_mask
 from extsmith.store.changes import Change, all_or_nothing, take_back_unfinished
 from extsmith.store.files import file_digest, remove
 from extsmith.store.settings import Settings
@@ -103,6 +104,14 @@ def specs_of(request: Request, job: Job) -> list[Spec]:
         *request.specs,
         *(s for file in request.requirement_files for s in read_requirements(file, job.pip)),
     ]
+    also_mask([*request.config_settings, *(each for spec in specs for each in spec.config_settings)])
+    also_mask(
+        addresses=[
+            *(spec.text for spec in specs),
+            *job.pip.configured.values(),
+            *(v for _, v in job.pip.given),
+        ]
+    )
     unhashed = next((spec for spec in specs if not spec.hashes), None)
     if not job.pip.is_on("require-hashes"):
         from_index = (spec for spec in specs if spec.kind == "index" and spec.name != "torch")

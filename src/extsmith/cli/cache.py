@@ -2,7 +2,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from extsmith.cli.options import add_group
 from extsmith.report.cache import show_removal, show_usage
-from extsmith.report.console import show_result
+from extsmith.report.console import show_code
 from extsmith.store.cache import AREAS, Cache
 from extsmith.store.settings import load_settings
 
@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> int:
         removal = cache.prune(arguments.only or list(AREAS), days, dry_run=settings.dry_run)
         show_removal(removal, dry_run=settings.dry_run, as_json=settings.json)
     elif arguments.action == "dir" and not settings.json:
-        show_result(str(cache.folder))
+        show_code(str(cache.folder))
     else:
         show_usage(cache.folder, cache.usage(), as_json=settings.json)
     return 0

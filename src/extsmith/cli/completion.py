@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     import shtab
 
-    from extsmith.report.console import show_result
+    from extsmith.report.console import show_code
 
     paths = {"DIR": shtab.DIRECTORY, **dict.fromkeys(_FILES, shtab.FILE)}
     parser = overview(with_options=True)
@@ -27,5 +27,5 @@ def run(arguments: Namespace) -> int:
     for action in (action for command in commands.values() for action in command._actions):
         if action.metavar in paths and not action.choices:
             action.complete = paths[action.metavar]
-    show_result(shtab.complete(parser, arguments.shell))
+    show_code(shtab.complete(parser, arguments.shell))
     return 0

@@ -41,6 +41,15 @@ def _run(words: list[str]) -> int:
         return show_failure(error, as_json=as_json or json_is_set(in_project=words[0] != "explain"))
 
 
+def _show_traceback(_: object, error: BaseException, __: object) -> None:
+    """A library's exception may quote an address with its password."""
+    import traceback
+
+    from extsmith.report.console import show_problem
+
+    show_problem("".join(traceback.format_exception(error)).rstrip())
+
+
 def _show_overview(words: list[str]) -> int:
     from extsmith.cli.parser import overview
 
@@ -53,6 +62,7 @@ def _show_overview(words: list[str]) -> int:
 def main(argv: list[str] | None = None) -> int:
     """Imports come late, so that `--help` is quick and Ctrl-C is caught from the first moment."""
     words = sys.argv[1:] if argv is None else argv
+    sys.excepthook = _show_traceback
     if words[:1] == ["explain"] and argv is None:
         gc.disable()  # the run is short and its memory bounded, so collecting only costs time
         atexit.register(gc.freeze)

@@ -20,5 +20,6 @@ def run(arguments: Namespace) -> int:
     from extsmith.report.console import show_json
     from extsmith.report.schema import schema_of
 
-    show_json(schema_of(arguments.command))
+    schema = schema_of(arguments.command)
+    show_json(schema, code=tuple(schema))
     return 0
