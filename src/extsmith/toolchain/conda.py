@@ -7,15 +7,18 @@ import itertools
 import json
 import os
 import re
+import tempfile
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import rattler
 from rattler.exceptions import SolverError
 
 from extsmith.machine.condarc import conda_settings
+from extsmith.model.addresses import MASK, public_address
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError
 from extsmith.model.spec import without_credentials
@@ -33,12 +36,28 @@ _LISTS = "repodata"
 _T = TypeVar("_T")
 
 
-def _channel(settings: dict[str, Any]) -> rattler.Channel:
+def _address(settings: dict[str, Any]) -> str:
     mirrors = (settings.get("mirrored_channels") or {}).get(CHANNEL)
     base = (settings.get("custom_channels") or {}).get(CHANNEL) or settings["channel_alias"]
-    if mirrors:
-        return rattler.Channel(mirrors[0])
-    return rattler.Channel(f"{str(base).rstrip('/')}/{CHANNEL}" if base else CHANNEL)
+    return str(mirrors[0]) if mirrors else f"{str(base).rstrip('/')}/{CHANNEL}" if base else CHANNEL
+
+
+def _channel(address: str) -> rattler.Channel:
+    """rattler writes a channel's address into its cache and every prefix, so only the client has the credentials."""
+    return rattler.Channel(public_address(address).replace(MASK, "token") if "://" in address else address)
+
+
+def _credential_settings(address: str, files: ExitStack) -> list[str]:
+    lines, parts = [], urlsplit(address)
+    if parts.scheme in ("http", "https") and MASK in public_address(address):
+        real = without_credentials(address).rstrip("/") + "/"
+        lines.append(f"mirrors.{json.dumps(_channel(address).base_url)} = [{json.dumps(real)}]")
+    if parts.username is not None:
+        logins = files.enter_context(tempfile.NamedTemporaryFile("w"))  # noqa: SIM115
+        login = {"username": unquote(parts.username), "password": unquote(parts.password or "")}
+        print(json.dumps({parts.hostname: {"BasicHTTP": login}}), file=logins, flush=True)
+        lines.append(f"authentication-override-file = {json.dumps(logins.name, ensure_ascii=False)}")
+    return lines
 
 
 def _client(settings: dict[str, Any], seconds: int) -> rattler.Client:
@@ -53,7 +72,9 @@ def _client(settings: dict[str, Any], seconds: int) -> rattler.Client:
     before = dict(os.environ)
     try:
         os.environ.update({"SSL_CERT_FILE": bundle} if bundle else {})  # rattler's only way to take a bundle
-        return rattler.Client.from_config(rattler.Config.from_toml("\n".join(lines)), timeout=seconds)
+        with ExitStack() as files:  # they are read when the client is made
+            lines += _credential_settings(_address(settings), files)
+            return rattler.Client.from_config(rattler.Config.from_toml("\n".join(lines)), timeout=seconds)
     finally:
         os.environ.clear()
         os.environ.update(before)
@@ -70,7 +91,7 @@ class CondaForge:
     def __init__(self, packages: Path) -> None:
         settings = conda_settings()
         self._packages = packages
-        self._channel = _channel(settings)
+        self._channel = _channel(_address(settings))
         self._client = _client(settings, _PACKAGE_SECONDS)
         self._list_client = _client(settings, _LIST_SECONDS)
         self._gateway = self._new_gateway()
