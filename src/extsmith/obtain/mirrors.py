@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from extsmith.guest.jit.seals import SEAL, is_whole, seal
+from extsmith.model.addresses import public_address
 from extsmith.model.spec import without_credentials
 from extsmith.obtain.git import can_ask, check_out, clone, commit_of, git, is_on_this_machine, says
 from extsmith.store.files import digest_of, remove, replacing
@@ -78,8 +79,10 @@ class Mirrors:
                     "--file",
                     partial / "config",
                     "remote.origin.url",
-                    without_credentials(url),
+                    public_address(url),
                 )
+                for name in ("logs", "FETCH_HEAD"):  # they name the address too
+                    remove(partial / name)
                 seal(partial)
             return commit
 
@@ -148,6 +151,7 @@ class Mirrors:
             try:
                 yield entry
             finally:
+                remove(entry / "FETCH_HEAD")  # it names the address
                 if _files_of(entry) != before or not (entry / SEAL).exists():
                     seal(entry)
 

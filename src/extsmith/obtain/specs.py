@@ -97,8 +97,10 @@ def _from_url(text: str, url: str) -> Spec:
     options = {key: values[0] for key, values in parse_qs(fragment).items()}
     try:
         parts = urlsplit(address)
+        _ = parts.scheme.endswith(("http", "https")) and parts.port  # which checks it
     except ValueError as error:
-        raise UsageError(f"{without_credentials(url)} is not a URL: {error}") from None
+        why = "its host or port is wrong, or its password needs %-encoding" if "@" in url else error
+        raise UsageError(f"{without_credentials(url)} is not a URL: {why}") from None
     subdirectory = options.get("subdirectory")
     if subdirectory and (subdirectory.startswith("/") or ".." in PurePosixPath(subdirectory).parts):
         raise UsageError(f"subdirectory={subdirectory} leads out of the source")
