@@ -67,6 +67,7 @@ def test_no_other_value_is(name, value):
         ("https://me:p@w@h.org/a.zip", "https://h.org/a.zip"),
         ("https://me:p/w x@h.org/a.zip", "https://h.org/a.zip"),
         (f"https://aws:{'x' * 2000}@h.org/simple/", "https://h.org/simple/"),
+        ("https://a:b@h.org/a,https://c:d@h.org/b", "https://h.org/a,https://h.org/b"),
         ("ssh://me:pw@h.org/a", "ssh://h.org/a"),
         ("https://h.org/a.zip?sha=v1.2&private_token=pw", "https://h.org/a.zip?sha=v1.2&private_token=***"),
         ("https://h.org/a.zip?cHc0NTY==", "https://h.org/a.zip?***"),

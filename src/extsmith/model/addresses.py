@@ -9,13 +9,14 @@ MASK = "***"
 
 _HOST = r"(?:(?:[A-Za-z\d-]{1,63}\.){1,9}[A-Za-z]{2,63}|\d{1,3}(?:\.\d{1,3}){3}|localhost)"
 _START = r"(?<![^\s'\"=(])(?:[a-z+]{0,4}https?:?/{1,2})?"  # of an address whose scheme is missing or mistyped
+_WORD = r"(?:(?!://)\S){1,400}"
 # Group 1 is the credential.
 _CREDENTIALS = (
     r"://([^/\s]+)@",
     # A password that was pasted as it is may hold a slash or a space.
-    rf"://(?!{_HOST}:\d+/)([\w.%+-]{{0,100}}:(?!/)(?:\S{{1,400}}|(?!\d+\b|\s)[^@\n]{{1,100}}))@{_HOST}(?=/|:\d)",
+    rf"://(?!{_HOST}:\d+/)([\w.%+-]{{0,100}}:(?!/)(?:{_WORD}|(?!\d+\b|\s)(?:(?!://)[^@\n]){{1,100}}))@{_HOST}(?=/|:\d)",
     rf"{_START}([^\s'\"=(/]{{1,400}})@{_HOST}(?=/|:\d)",
-    rf"{_START}([\w.%+-]{{1,100}}:(?!:|//)[^\s'\"]{{1,400}})@{_HOST}",
+    rf"{_START}([\w.%+-]{{1,100}}:(?!:|//){_WORD})@{_HOST}",
     r"://[\w.%+-]{0,100}:(?![\d*{$])([^\s/'\"]{4,})(?![^\s'\"])",  # cut short before its @
     r"(?:://[^/\s]+(?:/[^/\s]+){0,3}?/t/|/t/(?=[\w-]{19}))([\w.~%+=-]{6,})",
 )

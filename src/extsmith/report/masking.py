@@ -24,7 +24,7 @@ _HOME_FOLDERS = (
 # Secrets that show by their form, in a log from any machine. Group 1 stays.
 _EVIDENT = (
     r"()(?:\b(?:gh[pousr]_|github_pat_|glpat-|hf_|pypi-|sk-|xox[a-z]-)[\w-]{16,}|\bA[KS]IA[A-Z0-9]{16}\b)",
-    r"()\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+",
+    r"()(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+",
     r"(?i)(\b(?:bearer|authorization: (?:basic|token)) )[\w.~+=-]+",
     r"(?i)((?:token|secret|passw(?:or)?d|_pwd|credential(?!s=)|signature|\bsig|[_-]key|apikey)\w{0,20}=)"
     r"(?!=|['\"]?(?-i:VALUE\b|\$\{))\\?['\"]?[^\s&'\"]+",
@@ -32,8 +32,11 @@ _EVIDENT = (
 )
 # Spares the usual text the compiling of the patterns above.
 _MAY_BE_EVIDENT = re.compile(r"=|[\w-]{19}|eyj|bearer|authoriz|--")
-# A shorter value would be found by chance all over a text. A longer one is masked even inside a word.
-_SHORTEST, _SHORTEST_OF_ANY_VARIABLE, _LONG = 4, 6, 12
+# A shorter value would be found by chance all over a text.
+_SHORTEST = 4
+_SHORTEST_OF_ANY_VARIABLE = 6
+_SHORTEST_TOKEN = 8
+_LONG = 12  # from here on, a value is masked even inside a word
 
 _from_files: set[tuple[str, str]] = set()
 _addresses_from_files: set[str] = set()
@@ -57,12 +60,15 @@ def also_mask(pairs: Iterable[tuple[str, str]] = (), *, addresses: Iterable[str]
 def _credentials_in(text: str) -> Iterator[_Value]:
     """A tool may quote one apart from its address. A user's name is no secret if there is a password."""
     for start, stop in credential_spans(text):
-        user, _, password = text[start:stop].partition(":")
-        secret = user if password in ("", "x-oauth-basic") else password
-        before_a_delimiter = re.split(r"[/?#\s]", secret)[0]  # which URL parsers take for a port
-        yield from (
-            _Value(each.strip(), "credential") for each in (secret, unquote(secret), before_a_delimiter)
-        )
+        whole = text[start:stop]
+        password = whole.partition(":")[2] if text.startswith("@", stop) else ""
+        if password not in ("", "x-oauth-basic"):
+            before_a_delimiter = re.split(r"[/?#\s]", password)[0]  # which URL parsers take for a port
+            forms = [password, unquote(password), before_a_delimiter]
+        else:  # a token, or just a name or parameter that is common in other text
+            token = whole.removesuffix(":x-oauth-basic").removesuffix(":")
+            forms = [token, unquote(token)] if len(token) >= _SHORTEST_TOKEN else []
+        yield from (_Value(form.strip(), "credential") for form in forms)
 
 
 def _parts_of(name: str, value: str, kind: str) -> Iterator[_Value]:
