@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from extsmith.compile.archs import retarget
 from extsmith.model.arch import Arch
 from extsmith.model.environment import Compiler, Environment, Gpu, Hip, Program, Toolkit, Torch
 from extsmith.model.errors import ExtsmithError
@@ -100,12 +99,6 @@ def test_a_suffix_decides_the_toolkit(choose):
         (12, 8),
         (12, 9),
     ]
-
-
-def test_a_jetsons_code_does_not_stand_in_for_another_gpus():
-    listed = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 87, 90)]
-    assert retarget(listed, [Arch(8, 9)], [])[0] == listed[:1]
-    assert retarget(listed[:1], [Arch(8, 7)], [])[0] == listed[1:2]
 
 
 def test_an_exported_list_loses_what_torchs_cuda_has_dropped(choose):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import write_files, write_program
 
-from extsmith.compile.hip import repaired
+from extsmith.compile.hip import plan_for, repaired
 from extsmith.machine import amd_gpus
 from extsmith.machine.discover import Candidate, Finder
 from extsmith.machine.rocm import probe_hip
@@ -17,7 +17,8 @@ from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.version import version
 from extsmith.store.cache import Cache
 from extsmith.store.settings import Settings, load_settings
-from extsmith.toolchain.archs import ANY_EXTENSION, gpus_to_pose_as, with_gpu_needs
+from extsmith.toolchain.archs import ANY_EXTENSION, with_gpu_needs
+from extsmith.toolchain.gpu_variables import is_for_other_gpus, wanted_gpus
 from extsmith.toolchain.rocm_home import hip_settings, make_rocm_home
 from extsmith.toolchain.select import changes, chooser_for
 
@@ -145,7 +146,7 @@ def choose(environment, settings=SETTINGS):
 def test_hipcc_is_matched_to_torch_and_to_the_gpu():
     cluster = machine(hipcc("5.7", "ROCM_PATH"), hipcc("6.3"), hipcc("6.1"), gpus=(Gpu(gfx="gfx90a"),) * 8)
     toolchain, notes = choose(cluster)
-    assert str(toolchain) == "gcc 12.2, hipcc 6.1 for gfx90a" and gpus_to_pose_as(toolchain, cluster) == []
+    assert str(toolchain) == "gcc 12.2, hipcc 6.1 for gfx90a" and not is_for_other_gpus(toolchain, cluster)
     assert "set aside ROCM_PATH" in notes and "needs the hipcc of ROCm 6" in notes
     with pytest.raises(BlockedError, match="ROCM_PATH names"):
         choose(cluster, replace(SETTINGS, strict=True))
@@ -153,7 +154,8 @@ def test_hipcc_is_matched_to_torch_and_to_the_gpu():
     login_node = machine(hipcc("6.1", missing_headers=("hipblas/hipblas.h",)), hipcc("6.3"))
     toolchain, notes = choose(login_node)
     assert str(toolchain) == "gcc 12.2, hipcc 6.3 for gfx90a, gfx942" and "built for ROCm 6.1" in notes
-    assert gpus_to_pose_as(toolchain, login_node) == [(9, 0, "gfx90a"), (9, 4, "gfx942")]
+    assert is_for_other_gpus(toolchain, login_node)
+    assert wanted_gpus(toolchain) == [(9, 0, "gfx90a"), (9, 4, "gfx942")]
 
 
 def test_a_source_with_no_kernels_does_without_hipcc():
@@ -181,10 +183,6 @@ def test_what_cannot_be_built_says_why(tmp_path):
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ("-O3", "-O3 --offload-arch=gfx90a --offload-arch=gfx942"),
-        ("--offload-arch=gfx942", "--offload-arch=gfx942"),
-        ("--offload-arch=native", "--offload-arch=gfx90a --offload-arch=gfx942"),
-        ("--amdgpu-target=gfx906,gfx90a:xnack-", "--offload-arch=gfx90a:xnack- --offload-arch=gfx942"),
         (
             "--offload-arch=gfx942 -arch sm_80 -Xptxas=-v --threads 4 -lineinfo -lm",
             "--offload-arch=gfx942 -lm",
@@ -198,5 +196,21 @@ def test_what_cannot_be_built_says_why(tmp_path):
     ],
 )
 def test_hipccs_arguments_are_repaired(given, expected):
-    settings = hip_settings(Hip(), ("gfx90a", "gfx942"))
+    settings = hip_settings(Hip(), ("gfx942",))
     assert repaired(["-c", "k.cu", *given.split()], "hipcc", settings) == ["-c", "k.cu", *expected.split()]
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted", "expected"),
+    [
+        ("-O3", "gfx90a gfx942", "gfx90a gfx942"),
+        ("--offload-arch=native", "gfx90a gfx942", "gfx90a gfx942"),
+        ("--offload-arch=gfx942", "gfx90a gfx942", "gfx942 gfx90a"),
+        ("--amdgpu-target=gfx906,gfx90a:xnack-", "gfx90a gfx942", "gfx90a:xnack- gfx942"),
+        ("--offload-arch=gfx90a --offload-arch=gfx906", "gfx90a:xnack-", "gfx90a"),
+        ("--offload-arch=gfx11-generic --offload-arch=gfx906", "gfx1101", "gfx11-generic"),
+        ("--offload-arch=gfx906 --offload-arch=gfx90a -fgpu-rdc", "gfx90a", "gfx906 gfx90a"),
+    ],
+)
+def test_hipccs_targets(given, wanted, expected):
+    assert plan_for(["-c", "k.cu", *given.split()], wanted.split(), "option").first == expected.split()

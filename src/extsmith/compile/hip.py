@@ -8,9 +8,12 @@ import re
 import sys
 from dataclasses import dataclass
 
+from extsmith.binary.fatbin import gfx_runs_on
 from extsmith.compile import flags, shim
-from extsmith.compile.events import tell
-from extsmith.model.gfx import processor_of
+from extsmith.compile.repairs import report
+from extsmith.compile.targets import Plan, named_in_the_shell
+from extsmith.machine.amd_gpus import probe_amd_gpus
+from extsmith.model.arch import ArchSource
 
 _TARGET_OPTIONS = ("--offload-arch", "--amdgpu-target", "--cuda-gpu-arch")
 
@@ -51,18 +54,46 @@ def without_nvcc_options(arguments: list[str], hip: HipSettings) -> tuple[list[s
     return kept, list(dict.fromkeys(dropped))
 
 
-def retarget(arguments: list[str], wanted: list[str]) -> tuple[list[str], str | None]:
-    """Returns the new arguments, and what was changed."""
-    rest, values = flags.take_option(arguments, _TARGET_OPTIONS)
-    asked = [target for value in values for target in re.split("[,;]", value) if target]
-    if asked and set(asked) <= set(wanted):
-        return arguments, None  # the project has left out the GPUs that this file is not for
-    chosen = []
-    for target in wanted:
-        chosen += [each for each in asked if processor_of(each) == target] or [target]
-    changed = asked and set(asked) != set(chosen)
-    change = f"the project asks hipcc for {', '.join(asked)}; building {', '.join(chosen)}, as wanted"
-    return [*rest, *(f"--offload-arch={each}" for each in dict.fromkeys(chosen))], change if changed else None
+def targets_of(arguments: list[str]) -> list[str]:
+    values = flags.take_option(arguments, _TARGET_OPTIONS)[1]
+    return list(dict.fromkeys(filter(None, re.split("[,;]", ",".join(values)))))
+
+
+def _overlap(target: str, wanted: str) -> bool:
+    """Whether some GPU runs both. Either may be a generic target, which stands for several."""
+    return gfx_runs_on(target, wanted) or gfx_runs_on(wanted, target)
+
+
+def _gpus_here(source: ArchSource) -> list[str]:
+    """Only --arch says that this machine's own GPUs do not matter."""
+    return [] if source in ("option", "jit") else [gpu.gfx for gpu in probe_amd_gpus() if gpu.gfx]
+
+
+def plan_for(arguments: list[str], wanted: list[str], source: ArchSource) -> Plan[str]:
+    """By the rules for nvcc. Without a target, hipcc means this machine's GPUs, as it does with "native"."""
+    rest, asked = flags.take_option(arguments, _TARGET_OPTIONS)[0], targets_of(arguments)
+    if not asked or "native" in asked:
+        named = [target for target in asked if target != "native"]
+        for gpu in (*wanted, *_gpus_here(source)):
+            named += [] if any(gfx_runs_on(target, gpu) for target in named) else [gpu]
+        asked = named
+    gpus = [
+        *wanted,
+        *_gpus_here(source),
+        *re.findall(r"gfx[\w:+-]+", named_in_the_shell("PYTORCH_ROCM_ARCH")),
+    ]
+    kept = [target for target in asked if any(_overlap(target, gpu) for gpu in gpus)]
+    # A link needs every target in every object, and this command cannot see the others.
+    is_device_linked = "-fgpu-rdc" in arguments or not flags.sources_of(arguments)
+    return Plan(
+        tool="hipcc",
+        arguments_for=lambda targets: [*rest, *(f"--offload-arch={target}" for target in targets)],
+        asked=asked,
+        asked_as="native" if "native" in targets_of(arguments) and source != "machine" else None,
+        kept=asked if is_device_linked or source == "default" else kept,
+        added={gpu: [] for gpu in wanted if not any(gfx_runs_on(target, gpu) for target in asked)},
+        last_resort=wanted,
+    )
 
 
 def _has_device_code(arguments: list[str], role: str) -> bool:
@@ -75,12 +106,9 @@ def _has_device_code(arguments: list[str], role: str) -> bool:
 def repaired(arguments: list[str], role: str, hip: HipSettings) -> list[str]:
     arguments, dropped = without_nvcc_options(arguments, hip)
     if dropped:
-        tell(note=f"left out the project's {', '.join(dropped)}, which only nvcc takes")
-    if _has_device_code(arguments, role) and "-S" not in arguments:
-        arguments, change = retarget(arguments, hip.targets)
-        if change:
-            tell(note=change)
-        arguments = arguments if role == "hipcc" else [*hip.clang_flags, *arguments]
+        report(f"left out the project's {', '.join(dropped)}, which only nvcc takes")
+    if role != "hipcc" and _has_device_code(arguments, role) and "-S" not in arguments:
+        return [*hip.clang_flags, *arguments]
     return arguments
 
 
@@ -91,5 +119,10 @@ def main() -> None:
     for name, value in hip.variables.items():
         os.environ.pop(name, None)
         os.environ.update({name: value} if value else {})
-    sys.argv[3:] = repaired(sys.argv[3:], sys.argv[2], hip)
-    shim.main()
+    role = sys.argv[2]
+    arguments = sys.argv[3:] = repaired(sys.argv[3:], role, hip)
+    has_targets = _has_device_code(arguments, role) and "-S" not in arguments
+    if has_targets and flags.stops_early(arguments):  # the shim passes these straight on
+        plan = plan_for(arguments, hip.targets, "default")
+        sys.argv[3:] = plan.arguments_for(plan.asked)
+    shim.main((lambda words, source: plan_for(words, hip.targets, source)) if has_targets else None)

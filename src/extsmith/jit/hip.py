@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass
 
-from extsmith.compile.flags import take_option
+from extsmith.compile.hip import targets_of
 from extsmith.guest.jit.request import HIP_SUFFIXES, Request
 from extsmith.jit.commands import Commands, words_of
 from extsmith.model.gfx import is_gfx
@@ -14,8 +13,7 @@ from extsmith.model.gfx import is_gfx
 
 def named_gfx(request: Request) -> set[str]:
     """The targets that the user's own flags ask for."""
-    values = take_option(words_of(request.cuda_cflags), ("--offload-arch", "--amdgpu-target"))[1]
-    return set(filter(is_gfx, re.split("[,;]", ",".join(values))))
+    return set(filter(is_gfx, targets_of(words_of(request.cuda_cflags))))
 
 
 @dataclass(frozen=True)

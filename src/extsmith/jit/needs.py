@@ -8,9 +8,10 @@ from pathlib import Path
 
 from extsmith.build.job import Job
 from extsmith.build.notes.first_use import with_handed_bounds
-from extsmith.compile.flags import take_option
+from extsmith.compile.archs import targets_of
 from extsmith.guest.jit.entries import key_of
 from extsmith.guest.jit.request import Request
+from extsmith.guest.jit.situation import names_targets
 from extsmith.jit.commands import words_of
 from extsmith.jit.order import Order
 from extsmith.judge.machine.objections import known_archs
@@ -26,15 +27,12 @@ from extsmith.toolchain.kit import identity
 
 def named_archs(flags: list[str]) -> list[Arch]:
     """Those that the user's own nvcc flags ask for."""
-    rest, pairs = take_option(words_of(flags), ("-gencode", "--generate-code"))
-    rest, virtuals = take_option(rest, ("-arch", "--gpu-architecture"))
-    codes = [pair.partition("code=")[2] for pair in pairs]
-    codes += take_option(rest, ("-code", "--gpu-code"))[1] or [
-        f"{each},{each.replace('sm_', 'compute_')}" for each in virtuals
-    ]
-    found = re.findall(r"(sm|compute)_(\w+)", ",".join(codes))
-    archs = sorted({arch for _, code in found if (arch := Arch.parse(code))})
-    return [replace(arch, ptx=("compute", arch.code) in found) for arch in archs]
+    try:
+        targets = targets_of(words_of(flags), [])
+    except ValueError:  # "all", or a mistake that nvcc will name
+        return []
+    with_ptx = {target.real for target in targets if target.kind == "compute"}
+    return [replace(arch, ptx=arch in with_ptx) for arch in sorted({target.real for target in targets})]
 
 
 def needs_of(request: Request, job: Job) -> Needs:
@@ -49,6 +47,8 @@ def needs_of(request: Request, job: Job) -> Needs:
     needs, notes = with_gpu_needs(with_handed_bounds(ANY_EXTENSION), job.machine, job.settings)
     for note in notes:
         job.progress.note(note)
+    if not names_targets(request):
+        needs = replace(needs, arch_source="jit")
     if job.torch.variant == "cuda" and (named := named_archs(request.cuda_cflags)):
         toolkit = job.selector.preview(replace(needs, archs=needs.archs or tuple(named[-1:]))).toolkit
         known = {arch.capability for arch in known_archs(toolkit)} if toolkit else set()
@@ -65,7 +65,8 @@ def needs_of(request: Request, job: Job) -> Needs:
 def toolchain_key(order: Order, toolchain: Toolchain) -> str:
     programs = [identity(toolchain.compiler), identity(toolchain.gpu_compiler)]
     shortcuts = [order.settings.plain, order.settings.audit]
-    return key_of([order.installs, programs, toolchain.targets, toolchain.static_libstdcxx, shortcuts])
+    targets = [toolchain.targets, toolchain.arch_source]
+    return key_of([order.installs, programs, targets, toolchain.static_libstdcxx, shortcuts])
 
 
 def programs_of(toolchain: Toolchain) -> list[Path]:

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 _SPELLING = re.compile(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)([af]?)(\+ptx)?", re.IGNORECASE)
 # Jetson's chips share no machine code with other GPUs (DEVICE_REQUIREMENT in torch/cuda/__init__.py).
 _JETSON = frozenset({(5, 3), (6, 2), (7, 2), (8, 7), (10, 1)})
+
+# Where the wanted GPU targets come from: --arch, torch's variable, the visible GPUs, or the list of common ones.
+# "jit" stands for any of them, in a load to which torch's loader would add the targets itself.
+ArchSource = Literal["option", "variable", "machine", "default", "jit"]
 
 
 @dataclass(frozen=True, order=True)

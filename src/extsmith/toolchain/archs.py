@@ -9,16 +9,15 @@ from extsmith.judge.machine import Asked, beyond_torch, to_targets
 from extsmith.judge.machine.objections import known_archs
 from extsmith.knowledge import targets, versions
 from extsmith.knowledge.files import table
-from extsmith.model.arch import Arch
+from extsmith.model.arch import Arch, ArchSource
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment, Toolkit, Torch
 from extsmith.model.errors import BlockedError
-from extsmith.model.gfx import capability_of, processor_of
 from extsmith.model.needs import Needs
-from extsmith.model.toolchain import Toolchain
 from extsmith.model.version import dotted
 from extsmith.store.settings import Settings
 from extsmith.toolchain.gfx import gfx_notes
+from extsmith.toolchain.gpu_variables import CUDA_LIST, torch_accepts
 
 ANY_EXTENSION = Needs(compiles=True, uses_torch=True, cuda_toolkit=True, gpu_code=True)
 
@@ -67,6 +66,15 @@ def _checked_archs(machine: Environment, settings: Settings) -> tuple[tuple[Arch
     return asked.archs, notes
 
 
+def _source(torch: Torch, machine: Environment, settings: Settings) -> ArchSource:
+    for_amd = torch.variant == "rocm"
+    if not (settings.gfx if for_amd else settings.arch):
+        return "machine" if any(gpu.gfx if for_amd else gpu.arch for gpu in machine.gpus) else "default"
+    # A list that torch refuses does not reach the compiler as it is, so the shim has to apply it.
+    is_refused = not for_amd and not torch_accepts(torch, os.environ.get(CUDA_LIST, ""))
+    return "option" if settings.arch_demanded or is_refused else "variable"
+
+
 def with_gpu_needs(needs: Needs, machine: Environment, settings: Settings) -> tuple[Needs, list[str]]:
     """Settles `cuda_toolkit`, `gpu_code` and `archs` for this machine. Also returns what to tell the user.
 
@@ -81,6 +89,7 @@ def with_gpu_needs(needs: Needs, machine: Environment, settings: Settings) -> tu
     is_its_maker = {"cuda": settings.arch, "rocm": settings.gfx}.get(torch.variant or "")
     matters = needs.gpu_code or is_its_maker or not settings.arch_demanded
     archs, notes = _checked_archs(machine, settings) if matters else ((), [])
+    needs = replace(needs, arch_source=_source(torch, machine, settings))
     if torch.variant == "rocm":
         if needs.includes is not None and not needs.gpu_code and not machine.hips:
             return without, ["building without ROCm: there is no hipcc here, and the source has no kernels"]
@@ -106,20 +115,6 @@ def with_gpu_needs(needs: Needs, machine: Environment, settings: Settings) -> tu
     if idle:
         notes.append(f"this machine's GPU is {idle[0]}, which the architectures asked for do not cover")
     return replace(needs, archs=archs or present), notes
-
-
-def gpus_to_pose_as(toolchain: Toolchain, machine: Environment) -> list[tuple[int | str, ...]]:
-    """What a build script is to be told that the machine has. Empty where that is the truth.
-
-    Each is a major and a minor version and, for AMD, the target's name.
-    """
-    if toolchain.gfx:
-        here = {gpu.gfx for gpu in machine.gpus if gpu.gfx}
-        wanted = dict.fromkeys(map(processor_of, toolchain.gfx))
-        return [] if wanted.keys() == here else [(*capability_of(each), each) for each in wanted]
-    present = {gpu.arch.capability for gpu in machine.gpus if gpu.arch}
-    capabilities = dict.fromkeys(arch.capability for arch in toolchain.archs)
-    return [] if capabilities.keys() == present else list(capabilities)
 
 
 def _runs(built: Arch, gpu: Arch) -> bool:

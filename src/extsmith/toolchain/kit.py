@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from extsmith.machine.discover import is_shim_folder, named_command
-from extsmith.model.arch import Arch
 from extsmith.model.environment import Hip, Program, Torch
 from extsmith.model.toolchain import Toolchain
 
@@ -61,7 +60,7 @@ class Kit:
         return [*self.shim_folders, self.folder / "tools"]
 
     def variables(self, jobs: int) -> dict[str, str]:
-        """What selects this toolchain, given this process's variables."""
+        """What selects this toolchain, given this process's variables. gpu_variables.py has those for the GPUs."""
         assert self.torch.root
         bin_folder, hip = self.folder / "bin", self.toolchain.hip
         others = [entry for entry in os.get_exec_path() if entry and not is_kit_entry(Path(entry))]
@@ -86,11 +85,7 @@ class Kit:
 
     def _rocm_variables(self, hip: Hip, home: Path) -> dict[str, str]:
         """torch reads ROCM_HOME first. ROCM_PATH stays the real install, where ROCm's own tools look."""
-        variables = {name: value for name, value in hip.variables if value} | {
-            "ROCM_HOME": str(home),
-            "PYTORCH_ROCM_ARCH": ";".join(self.toolchain.gfx),
-            "FORCE_CUDA": "1",
-        }
+        variables = {name: value for name, value in hip.variables if value} | {"ROCM_HOME": str(home)}
         return variables | ({"HIPCXX": str(self.folder / HIP_CLANG)} if hip.clang_path else {})
 
     def _cuda_variables(self, home: Path) -> dict[str, str]:
@@ -99,23 +94,7 @@ class Kit:
             "NVTOOLSEXT_PATH": str(home),  # torch's CMake files otherwise look only beside the real nvcc
             "CUDACXX": str(home / "bin" / "nvcc"),
             "CUDAHOSTCXX": str(self.folder / "bin" / "g++"),
-            "CUDAARCHS": ";".join(dict.fromkeys(map(_for_cmake, self.toolchain.archs))),
-            "TORCH_CUDA_ARCH_LIST": ";".join(map(str, self._archs_for_torch())),
-            "FORCE_CUDA": "1",
         }
-
-    def _archs_for_torch(self) -> list[Arch]:
-        """torch refuses an architecture newer than itself. The shim puts those back."""
-        wanted, accepted = self.toolchain.archs, self.torch.known_archs
-        if not accepted:
-            return list(wanted)
-        passed = [arch for arch in wanted if Arch(arch.major, arch.minor, arch.suffix) in accepted]
-        return passed or [max(arch for arch in accepted if not arch.suffix)]
-
-
-def _for_cmake(arch: Arch) -> str:
-    """CMake 3.25 refuses the suffix f. The shim puts it back."""
-    return arch.code.removesuffix("f") + ("" if arch.ptx else "-real")
 
 
 def _as_one_word(shim: Path) -> str:

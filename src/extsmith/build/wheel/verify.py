@@ -21,8 +21,11 @@ from extsmith.knowledge.libraries import distribution_of
 from extsmith.machine.python import GUEST, plain_shell
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError
+from extsmith.model.gfx import processor_of
 from extsmith.model.spec import Spec
+from extsmith.model.toolchain import Toolchain
 from extsmith.store.files import read_json, write_json
+from extsmith.toolchain.gpu_variables import CUDA_LIST, ROCM_LIST
 from extsmith.toolchain.kit import Kit
 
 _ABOUT_THE_GPU = re.compile(r"cuda|gpu|nvidia|\bhip\b|rocm|compute capability", re.IGNORECASE)
@@ -45,43 +48,57 @@ class Product:
         return reduce(GpuCode.__or__, (library.gpu_code for library in self.libraries), GpuCode())
 
 
+def _check_coverage(job: Job, product: Product, toolchain: Toolchain) -> None:
+    """A GPU that --arch names, or that is in this machine, must be served. A longer list is only a wish."""
+    name, code, wanted = product.wheel.name, product.gpu_code, toolchain.targets
+    lacking = [target for target in wanted if not code.runs_on(target)]
+    here = {gpu.arch.capability if gpu.arch else gpu.gfx for gpu in job.machine.gpus}
+    is_here = any((processor_of(t) if isinstance(t, str) else t.capability) in here for t in lacking)
+    serves_here = any(code.runs_on(target) for gpu in job.machine.gpus if (target := gpu.arch or gpu.gfx))
+    serves_none = len(lacking) == len(wanted) and not serves_here and toolchain.arch_source != "default"
+    if lacking:
+        summary = f"{name} was built for {', '.join(code.names)}, which does not run on "
+        summary += ", ".join(map(str, lacking))
+        if job.settings.arch_demanded or serves_none or (is_here and not serves_here):
+            fix = Fix(
+                "The project's kernels are not for that GPU. See its instructions, or name others with --arch"
+            )
+            raise BlockedError("arch-not-built", summary, fix, log=product.log)
+        job.progress.warn(summary)
+    for arch in (arch for arch in toolchain.archs if arch not in lacking):
+        others = frozenset(file for file in code.files if not any(entry.runs_on(arch) for entry in file))
+        if others:
+            built = ", ".join(GpuCode(others).names)
+            job.progress.warn(f"part of {name}'s GPU code is only for {built}, and does not run on {arch}")
+
+
 def check_gpu_code(job: Job, product: Product, switches: tuple[str, ...]) -> None:
     """For source with kernels. `switches` are the variables that its build reads."""
-    wanted, name, code = (
-        product.kit.toolchain.targets if product.kit else (),
-        product.wheel.name,
-        product.gpu_code,
-    )
-    if not wanted:
+    if not product.kit or not product.kit.toolchain.targets:
         return
-    if not code:
-        ships_kernels = any(file.endswith((".cu", ".hip")) for file in product.wheel.files)
-        if ships_kernels and not (product.libraries and job.settings.arch_demanded):
-            job.progress.warn(
-                f"{name} was built with no GPU code. It ships CUDA source, to compile at first use"
-            )
-            return
-        likely = [
-            each
-            for each in switches
-            if re.search(r"CUDA|ROCM|HIP|GPU|BUILD|OPS|EXT", each) and each not in os.environ
-        ]
-        likely = [each for each in likely if each not in (product.kit.variables(1) if product.kit else {})]
-        hint = f"Its build reads {', '.join(likely[:8])}" if likely else "See its instructions"
-        raise BlockedError(
-            "extension-not-built",
-            f"{name} has CUDA source, but its build made no GPU code",
-            Fix(f"Turn its CUDA build on. {hint}"),
-            Fix("If the CPU is enough, give --cpu-only and no --arch"),
-            log=product.log,
-        )
-    lacking = [str(arch) for arch in wanted if not code.runs_on(arch)]
-    if lacking:
-        summary = f"{name} was built for {', '.join(code.names)}, which does not run on {', '.join(lacking)}"
-        fix = Fix(
-            "The project chooses its own architectures. See its instructions, or leave that one out of --arch"
-        )
-        raise BlockedError("arch-not-built", summary, fix, log=product.log)
+    toolchain, name = product.kit.toolchain, product.wheel.name
+    if product.gpu_code:
+        _check_coverage(job, product, toolchain)
+        return
+    ships_kernels = any(file.endswith((".cu", ".hip")) for file in product.wheel.files)
+    if ships_kernels and not (product.libraries and job.settings.arch_demanded):
+        job.progress.warn(f"{name} was built with no GPU code. It ships CUDA source, to compile at first use")
+        return
+    already_set = {*os.environ, *product.kit.variables(1), "FORCE_CUDA", CUDA_LIST, ROCM_LIST}
+    likely = [
+        each
+        for each in switches
+        if re.search(r"CUDA|ROCM|HIP|GPU|BUILD|OPS|EXT", each) and each not in already_set
+    ]
+    summary = f"{name} has CUDA source, but its build made no GPU code"
+    advice = "Turn its CUDA build on. " + (
+        f"Its build reads {', '.join(likely[:8])}" if likely else "See its instructions"
+    )
+    if toolchain.arch_source == "default":  # no GPU is here and none was named
+        job.progress.warn(f"{summary}. {advice}")
+        return
+    without = Fix("If the CPU is enough, give --cpu-only and no --arch")
+    raise BlockedError("extension-not-built", summary, Fix(advice), without, log=product.log)
 
 
 def _module_name(library: Library, site: Path) -> str | None:
