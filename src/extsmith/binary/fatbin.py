@@ -59,7 +59,7 @@ class GpuCode:
     def runs_on(self, gpu: Arch | str) -> bool:
         """A string names an AMD target."""
         if isinstance(gpu, str):
-            return any(_gfx_runs_on(target, gpu) for target in self.gfx)
+            return any(gfx_runs_on(target, gpu) for target in self.gfx)
         return any(entry.runs_on(gpu) for entry in self.entries)
 
     @property
@@ -68,7 +68,7 @@ class GpuCode:
         return [*(f"sm_{a.code}" for a in cubins), *(f"compute_{a.code}" for a in ptx), *sorted(self.gfx)]
 
 
-def _gfx_runs_on(target: str, gpu: str) -> bool:
+def gfx_runs_on(target: str, gpu: str) -> bool:
     """A feature that either side leaves out may be on or off."""
     (built, *features), (chip, *modes) = target.split(":"), gpu.split(":")
     if any(feature[:-1] == mode[:-1] and feature != mode for feature in features for mode in modes):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from extsmith.model.arch import Arch
+from extsmith.model.arch import Arch, ArchSource
 from extsmith.model.version import Version
 
 
@@ -16,6 +16,7 @@ class Needs:
     gpu_code: bool | None = None  # it holds kernels
     standard: int | None = None  # the C++ standard that it asks for
     archs: tuple[Arch, ...] = ()
+    arch_source: ArchSource = "option"
     build_tools: frozenset[str] = frozenset()  # "cmake", "make"
     includes: frozenset[str] | None = None  # every header that any of its files names, built or not
     # Lower and upper bounds that the source is known to have, by tool: ("cmake", (3, 18)), ("gcc", (8,)).

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from extsmith.model.arch import Arch
+from extsmith.model.arch import Arch, ArchSource
 from extsmith.model.environment import Compiler, Hip, Program, Toolkit
 
 
@@ -31,6 +31,7 @@ class Toolchain:
     tools: tuple[Program, ...] = ()
     archs: tuple[Arch, ...] = ()
     gfx: tuple[str, ...] = ()  # in the place of `archs`
+    arch_source: ArchSource = "option"
     standard: int | None = None  # the lowest that a file using torch may be compiled with
     static_libstdcxx: bool = False  # the compiler's library is newer than the one that Python loads
     python_headers: Path | None = None  # where the target has none of its own

@@ -112,6 +112,7 @@ class Chooser:
             toolkit=toolkit,
             tools=tuple(tools),
             archs=(self.needs.archs or default_archs(toolkit)) if toolkit else (),
+            arch_source=self.needs.arch_source,
             standard=limits.standard_needed(machine.torch, replace(self.needs, standard=None)),
             static_libstdcxx=self._outruns_runtime(compiler),
             downloads=tuple(downloads),

@@ -81,6 +81,7 @@ def _shim_settings(kit: Kit, cache: Cache, settings: Settings, source_standard: 
         standard=max(filter(None, (toolchain.standard, source_standard)), default=None),
         standard_everywhere=source_standard is not None,
         archs=list(map(str, toolchain.archs)),
+        arch_source=toolchain.arch_source,
         known_archs=list(map(str, known_archs(toolkit))) if toolkit else [],
         host_flags=host_flags + ([f"-idirafter{kit.gpu_home / 'include'}"] if kit.gpu_home else []),
         link_flags=link_flags,

@@ -74,6 +74,12 @@ def installs(request: Request) -> List[Any]:
     return [sys.version, request.python_include, request.torch_root, stamps, own and own.group(1)]
 
 
+def names_targets(request: Request) -> bool:
+    """Whether torch's loader would add no GPU targets. For CUDA, any flag with "arch" in it does that."""
+    words = ("arch",) if request.torch_hip_flags is None else ("offload-arch", "amdgpu-target")
+    return any(word in flag for flag in request.cuda_cflags for word in words)
+
+
 def situation_key(request: Request, variables: Dict[str, str]) -> str:
     for_rocm = request.torch_hip_flags is not None
     naming, compiler, gpus = (_NAMING_HIP, "hipcc", _amd_gpus) if for_rocm else (_NAMING_CUDA, "nvcc", _gpus)
@@ -89,5 +95,6 @@ def situation_key(request: Request, variables: Dict[str, str]) -> str:
             "settings": _project_settings(),
             "gpus": request.with_cuda and gpus(variables),
             "archs": re.findall(r"\S*(?:sm_|compute_|gfx)\d\S*", " ".join(request.cuda_cflags)),
+            "names_targets": names_targets(request),
         }
     )
