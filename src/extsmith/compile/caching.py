@@ -96,19 +96,19 @@ class CachedCompile(NamedTuple):
         return cached, local
 
 
-def run_link(program: list[str], arguments: list[str], role: str, recorder: Recorder | None) -> int:
+def run_link(program: list[str], arguments: list[str], role: str, recorder: Recorder | None) -> Done:
     """With --trace the linker names the files that it reads. Twice, it names a thin archive's members too."""
     is_traced = recorder and role in ("cc", "cxx") and not any(map(_PRINTS_ITSELF.search, arguments))
     if not is_traced:
-        status, traced = subprocess.call([*program, *arguments], close_fds=False), []
+        done, traced = subprocess.run([*program, *arguments], stderr=subprocess.PIPE, close_fds=False), []
     else:
         command = [*program, *arguments, "-Wl,--trace,--trace"]
-        done = subprocess.run(command, stdout=subprocess.PIPE, close_fds=False)
+        done = subprocess.run(command, capture_output=True, close_fds=False)
         lines = os.fsdecode(done.stdout).splitlines()
         # Linkers write a member as ARCHIVE(MEMBER) or (ARCHIVE)MEMBER.
         parts = (part for line in lines for part in (line, *re.split("[()]", line)))
-        status, traced = done.returncode, list(filter(os.path.isfile, parts))
-    if recorder and status == 0:
+        traced = list(filter(os.path.isfile, parts))
+    if recorder and done.returncode == 0:
         with suppress(OSError, ValueError):
             recorder.finish(inputs_of_link(arguments, traced))
-    return status
+    return done
