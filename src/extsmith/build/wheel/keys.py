@@ -78,7 +78,7 @@ def wheel_key(attempt: Attempt) -> str:
             "torch": torch_identity(attempt.job.torch),
             "python": [python.version, python.abi, python.include_dir],
             "system": [machine.runtime.glibc, machine.runtime.glibcxx, platform.release(), _processor()],
-            "gpus": machine.gpus,
+            "gpus": [machine.gpus, toolchain and toolchain.arch_source],
             "toolchain": toolchain
             and [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.targets],
             "settings": [settings.plain, settings.audit, settings.no_mend, settings.cpu_only],
