@@ -72,7 +72,7 @@ class Layer:
 
     def add_hook(self) -> None:
         own = self.sites[0]
-        for name in ("hook", "parallel", "hipify", "observer", "in_place", "journal"):
+        for name in ("hook", "parallel", "hipify", "observer", "in_place", "journal", "gpus"):
             shutil.copyfile(GUEST / f"{name}.py", own / f"_extsmith_{name}.py")
         (own / "_extsmith_hook.pth").write_text("import _extsmith_hook; _extsmith_hook.install()\n")
 

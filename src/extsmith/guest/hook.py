@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any, Callable, Dict
 
 SETTINGS_VARIABLE = "EXTSMITH_HOOK"
@@ -32,35 +32,6 @@ class AfterImport:
         return spec
 
 
-def pose_as_gpus(cuda: Any, capabilities: Any) -> None:
-    """Answers a build script's questions with the GPUs that are being built for. torch itself gets the truth."""
-
-    def properties(device: Any = None) -> SimpleNamespace:
-        index = device if isinstance(device, int) else getattr(device, "index", None)
-        major, minor, *gfx = capabilities[index if isinstance(index, int) else 0]
-        if gfx:
-            return SimpleNamespace(major=major, minor=minor, name="AMD " + gfx[0], gcnArchName=gfx[0])
-        return SimpleNamespace(major=major, minor=minor, name="NVIDIA sm_{}{}".format(major, minor))
-
-    def answer_outsiders(name: str, answer: Callable[..., Any]) -> None:
-        truth = getattr(cuda, name)
-
-        def answering(*arguments: Any, **options: Any) -> Any:
-            asker = sys._getframe(1).f_globals.get("__name__") or ""
-            return (truth if asker.partition(".")[0] == "torch" else answer)(*arguments, **options)
-
-        setattr(cuda, name, answering)
-
-    answer_outsiders("is_available", lambda: True)
-    answer_outsiders("device_count", lambda: len(capabilities))
-    answer_outsiders("current_device", lambda: 0)
-    answer_outsiders("get_device_properties", properties)
-    answer_outsiders("get_device_name", lambda device=None: properties(device).name)
-    answer_outsiders(
-        "get_device_capability", lambda device=None: (properties(device).major, properties(device).minor)
-    )
-
-
 def use_headers(folder: str) -> None:
     """For build systems that ask sysconfig where Python.h is, and look."""
     import sysconfig
@@ -85,12 +56,7 @@ def install() -> None:
     actions: Dict[str, Callable[[Any], None]] = {}
     actions["setuptools.command.build_ext"] = _in_parallel
     actions["torch.utils.hipify.hipify_python"] = lambda module: _mend_hipify(module, settings["top"])
-    if settings["gpus"]:
-        actions["torch"] = lambda torch: pose_as_gpus(torch.cuda, settings["gpus"])
-    if settings["hide_cuda"]:
-        actions["torch.utils.cpp_extension"] = lambda module: vars(module).update(
-            CUDA_HOME=None, ROCM_HOME=None
-        )
+    actions.update(__import__("_extsmith_gpus").install(settings["gpus"]))
     if settings["python_headers"]:
         use_headers(settings["python_headers"])
     if "EXTSMITH_IN_PLACE" in os.environ:

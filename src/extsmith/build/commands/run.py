@@ -36,6 +36,7 @@ from extsmith.store.scratch import scratch_folder
 from extsmith.store.settings import Settings, load_settings
 from extsmith.toolchain.archs import ANY_EXTENSION, cpu_switch, with_gpu_needs
 from extsmith.toolchain.choose import NAMING_VARIABLES
+from extsmith.toolchain.gpu_variables import describe, shell_variables
 from extsmith.toolchain.kit import Kit
 from extsmith.toolchain.select import Selector, chooser_for
 
@@ -161,7 +162,10 @@ def open_shell(job: Job) -> Shell:
     named = job.machine.python.executable if job.settings.python else None
     in_front = [*tool_folders, *([str(named.parent)] if named else [])]
     noted = {name: value for project in projects for name, value in project.noted.variables.items()}
-    variables = kit.variables(job.jobs)
+    for_gpus = shell_variables(kit.toolchain, kit.torch, job.machine)
+    if for_gpus:
+        job.progress.note(describe(for_gpus, kit.toolchain))
+    variables = kit.variables(job.jobs) | for_gpus
     variables["PATH"] = os.pathsep.join(dict.fromkeys([*in_front, *os.get_exec_path(variables)]))
     return Shell(kit, variables, noted | bounds_to_hand_down(projects), tool_folders, in_front)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from packaging.utils import canonicalize_name
 from extsmith.build.job import Job
 from extsmith.build.layer import Layer
 from extsmith.build.watch import Tally, explained, run_logged
+from extsmith.build.wheel.gpus import GpuView, without_gpu_compilers
 from extsmith.build.wheel.in_copy import copy_variables, move_cmake_folders
 from extsmith.compile.events import FOLDER_VARIABLE
 from extsmith.compile.recording import CachingOptions
@@ -24,18 +24,17 @@ from extsmith.machine.packages import applying
 from extsmith.machine.python import GUEST
 from extsmith.model.environment import Torch
 from extsmith.model.errors import UsageError
+from extsmith.model.explanation import ExplainedError
 from extsmith.model.spec import ConfigSettings
 from extsmith.obtain.sources import Source
 from extsmith.obtain.switches import OLD_OPTIONS, words_of
 from extsmith.source.project import Project
 from extsmith.source.scripts import text_of
 from extsmith.store.files import read_json, remove, write_json
-from extsmith.toolchain.archs import gpus_to_pose_as
 from extsmith.toolchain.kit import Kit
 
 OBSERVATIONS = "observations"  # in the state folder, written by guest/observer.py
 _REQUIREMENTS = "requirements.json"
-_GPU_COMPILERS = ("nvcc", "hipcc")
 _STOOD_IN_FOR = ("ninja", "cmake")  # offline, the machine's own must do
 
 
@@ -110,7 +109,8 @@ class _Backend:
             build_folder=str(attempt.folder),
             editable_objects=str(attempt.lasting_folder / "objects") if attempt.lasting_folder else None,
         ).write(self.state)
-        self.variables = _variables(attempt, self.layer, self.state)
+        self.gpus = GpuView(attempt.job, attempt.kit, self.state, dict(attempt.variables))
+        self.variables = _variables(attempt, self.layer, self.state, self.gpus)
         self.tally = Tally(self.state, attempt.job.progress)
 
     def set_up(self) -> None:
@@ -122,12 +122,30 @@ class _Backend:
             declared.append("setuptools<81")
         given = _requirements(list(dict.fromkeys(declared)), job)
         layer.provide(given, "build requirements")
-        if asked := self.call("configuring", f"get_requires_for_build_{self.kind}"):
+        if asked := self._configure():
             given += _requirements(asked, job)
             layer.provide(given, "build requirements")
         write_json(self.state / _REQUIREMENTS, {"requirements": given})
         job.lock.built_with(attempt, [*declared, *(asked or ())], layer.installed)
         layer.keep_wheels()
+
+    def _configure(self) -> Any:
+        """First with the machine as pip would show it. Only a script that needs it is shown another."""
+        hook = f"get_requires_for_build_{self.kind}"
+        logged = self.log.stat().st_size if self.log.exists() else 0
+        try:
+            asked = self.call("configuring", hook)
+            other = self.gpus.after_configuring(None)
+        except ExplainedError:
+            other = self.gpus.after_configuring(self.log.read_bytes()[logged:].decode(errors="replace"))
+            if not other:
+                raise
+        (other or self.gpus).report()
+        if not other:
+            return asked
+        os.truncate(self.log, logged)  # or a later failure would be explained by this one
+        self.gpus, self.variables = other, _variables(self.attempt, self.layer, self.state, other)
+        return self.call("configuring", hook)
 
     def call(self, stage: str, hook: str, *arguments: object) -> Any:
         attempt, job, log = self.attempt, self.attempt.job, self.log
@@ -174,23 +192,18 @@ def _requirements(lines: list[str], job: Job) -> list[Requirement]:
     return kept
 
 
-def _variables(attempt: Attempt, layer: Layer, state: Path) -> dict[str, str]:
+def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> dict[str, str]:
     job, kit = attempt.job, attempt.kit
     assert job.machine.python.executable
     variables = {**os.environ, **(kit.variables(attempt.jobs) if kit else {})}
     of_kit = list(map(str, kit.path_entries)) if kit else []
     others = [entry for entry in os.get_exec_path(variables) if entry not in of_kit]
-    hide_cuda = bool(kit and not kit.gpu_home)
-    if hide_cuda:
-        others = [
-            _without_gpu_compilers(entry, state / f"path-{number}") for number, entry in enumerate(others)
-        ]
-        variables |= {"CUDA_VISIBLE_DEVICES": "", "FORCE_CUDA": "0"}
-        variables |= {"HIP_VISIBLE_DEVICES": ""} if job.torch.variant == "rocm" else {}
+    if gpus.is_hidden:
+        others = without_gpu_compilers(others, state)
+    variables = gpus.applied_to(variables)
     path = [*map(str, layer.bin_folders), *of_kit, *others, str(job.machine.python.executable.parent)]
     hook = {
-        "gpus": gpus_to_pose_as(kit.toolchain, job.machine) if kit else [],
-        "hide_cuda": hide_cuda,
+        "gpus": gpus.hook_settings,
         "python_headers": kit and kit.toolchain.python_headers,
         "top": attempt.source.top,
         "observations": None if attempt.lasting_folder else state / OBSERVATIONS,
@@ -211,14 +224,3 @@ def _variables(attempt: Attempt, layer: Layer, state: Path) -> dict[str, str]:
     for name, value in attempt.variables:  # flags add to the user's own
         variables[name] = f"{variables.get(name, '')} {value}".strip() if name.endswith("FLAGS") else value
     return variables
-
-
-def _without_gpu_compilers(entry: str, mirror: Path) -> str:
-    """Some projects build for CUDA whenever nvcc is on PATH, and then fail with a torch that has none."""
-    if not any(shutil.which(name, path=entry) for name in _GPU_COMPILERS):
-        return entry
-    mirror.mkdir()
-    for program in Path(entry).absolute().iterdir():
-        if program.name not in _GPU_COMPILERS:
-            (mirror / program.name).symlink_to(program)
-    return str(mirror)

@@ -25,6 +25,7 @@ from extsmith.build.wheel.backend import Attempt, build_wheel
 from extsmith.build.wheel.baked_paths import fix_paths, keep_generated
 from extsmith.build.wheel.cached import cached_wheel, keep_wheel
 from extsmith.build.wheel.editable import InPlace
+from extsmith.build.wheel.gpus import gpu_remedy
 from extsmith.build.wheel.in_copy import paths_of, reset_cmake_folders, reused_cmake_folders
 from extsmith.build.wheel.keys import wheel_key
 from extsmith.build.wheel.relink import Relinker
@@ -146,8 +147,11 @@ class WheelMaker:
 
     def _retry(self, failed: _Try, failure: ExplainedError) -> _Try | None:
         cause = failure.causes[0]
-        following = with_more_mends(failed.attempt, failed.approach, failure) or next_approach(
-            failed.approach, cause, failure.log
+        for_gpus = replace(cause, remedy=gpu_remedy(self.job, failed.attempt.kit, failure.log))
+        following = (
+            with_more_mends(failed.attempt, failed.approach, failure)
+            or next_approach(failed.approach, cause, failure.log)
+            or next_approach(failed.approach, for_gpus, None)
         )
         if not following:
             return None
