@@ -81,6 +81,17 @@ def test_the_object_cache_sees_a_header_that_only_the_device_includes(rocm, tmp_
     assert first[0] != other[0] and first[1] != other[1]
 
 
+def test_an_added_target_that_fails_is_taken_back(rocm, tmp_path):
+    source = "#include <hip/hip_runtime.h>\n#ifdef __gfx1030__\n#error needs matrix cores\n#endif\n__global__ void k() {}"
+    script = "hipcc --offload-arch=gfx90a -fPIC -c k.hip -o k.o && g++ -shared k.o -o k.so"
+    write_files(tmp_path, {"k.hip": source})
+
+    done = rocm.extsmith("run", "--arch", "gfx90a,gfx1030", "--", "sh", "-c", script, cwd=tmp_path)
+
+    assert read_library(tmp_path / "k.so").gpu_code.names == ["gfx90a"]
+    assert "k.hip does not compile for gfx1030" in done.stderr
+
+
 LOAD = """
 import json
 from torch.utils.cpp_extension import load

@@ -213,4 +213,5 @@ def test_hipccs_arguments_are_repaired(given, expected):
     ],
 )
 def test_hipccs_targets(given, wanted, expected):
-    assert plan_for(["-c", "k.cu", *given.split()], wanted.split(), "option").first == expected.split()
+    settings = hip_settings(Hip(), tuple(wanted.split()))
+    assert plan_for(["-c", "k.cu", *given.split()], settings, "option").first == expected.split()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -153,6 +154,8 @@ def _gpus_here(source: ArchSource) -> list[Arch]:
         return []
     from extsmith.machine.gpus import probe_driver  # most commands are planned without it
 
+    if sys.flags.no_site:  # the shim starts without the installed packages, and this needs NVML's
+        __import__("site").main()
     return sorted({gpu.arch for gpu in probe_driver().gpus if gpu.arch})
 
 

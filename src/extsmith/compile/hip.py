@@ -6,14 +6,15 @@ import json
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
-from extsmith.binary.fatbin import gfx_runs_on
 from extsmith.compile import flags, shim
 from extsmith.compile.repairs import report
 from extsmith.compile.targets import Plan, named_in_the_shell
 from extsmith.machine.amd_gpus import probe_amd_gpus
 from extsmith.model.arch import ArchSource
+from extsmith.model.gfx import gfx_runs_on
 
 _TARGET_OPTIONS = ("--offload-arch", "--amdgpu-target", "--cuda-gpu-arch")
 
@@ -27,6 +28,7 @@ class HipSettings:
     switches: list[str]
     with_value: list[str]
     renamed: dict[str, str]
+    generic: dict[str, str] = field(default_factory=dict)  # the processors of each generic target
 
 
 def without_nvcc_options(arguments: list[str], hip: HipSettings) -> tuple[list[str], list[str]]:
@@ -59,30 +61,26 @@ def targets_of(arguments: list[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, re.split("[,;]", ",".join(values)))))
 
 
-def _overlap(target: str, wanted: str) -> bool:
-    """Whether some GPU runs both. Either may be a generic target, which stands for several."""
-    return gfx_runs_on(target, wanted) or gfx_runs_on(wanted, target)
-
-
 def _gpus_here(source: ArchSource) -> list[str]:
     """Only --arch says that this machine's own GPUs do not matter."""
     return [] if source in ("option", "jit") else [gpu.gfx for gpu in probe_amd_gpus() if gpu.gfx]
 
 
-def plan_for(arguments: list[str], wanted: list[str], source: ArchSource) -> Plan[str]:
+def plan_for(arguments: list[str], hip: HipSettings, source: ArchSource) -> Plan[str]:
     """By the rules for nvcc. Without a target, hipcc means this machine's GPUs, as it does with "native"."""
+    wanted, runs_on = hip.targets, partial(gfx_runs_on, generic=hip.generic)
     rest, asked = flags.take_option(arguments, _TARGET_OPTIONS)[0], targets_of(arguments)
     if not asked or "native" in asked:
         named = [target for target in asked if target != "native"]
         for gpu in (*wanted, *_gpus_here(source)):
-            named += [] if any(gfx_runs_on(target, gpu) for target in named) else [gpu]
+            named += [] if any(runs_on(target, gpu) for target in named) else [gpu]
         asked = named
     gpus = [
         *wanted,
         *_gpus_here(source),
         *re.findall(r"gfx[\w:+-]+", named_in_the_shell("PYTORCH_ROCM_ARCH")),
     ]
-    kept = [target for target in asked if any(_overlap(target, gpu) for gpu in gpus)]
+    kept = [target for target in asked if any(runs_on(target, gpu) or runs_on(gpu, target) for gpu in gpus)]
     # A link needs every target in every object, and this command cannot see the others.
     is_device_linked = "-fgpu-rdc" in arguments or not flags.sources_of(arguments)
     return Plan(
@@ -91,7 +89,7 @@ def plan_for(arguments: list[str], wanted: list[str], source: ArchSource) -> Pla
         asked=asked,
         asked_as="native" if "native" in targets_of(arguments) and source != "machine" else None,
         kept=asked if is_device_linked or source == "default" else kept,
-        added={gpu: [] for gpu in wanted if not any(gfx_runs_on(target, gpu) for target in asked)},
+        added={gpu: [] for gpu in wanted if not any(runs_on(target, gpu) for target in asked)},
         last_resort=wanted,
     )
 
@@ -123,6 +121,6 @@ def main() -> None:
     arguments = sys.argv[3:] = repaired(sys.argv[3:], role, hip)
     has_targets = _has_device_code(arguments, role) and "-S" not in arguments
     if has_targets and flags.stops_early(arguments):  # the shim passes these straight on
-        plan = plan_for(arguments, hip.targets, "default")
+        plan = plan_for(arguments, hip, "default")
         sys.argv[3:] = plan.arguments_for(plan.asked)
-    shim.main((lambda words, source: plan_for(words, hip.targets, source)) if has_targets else None)
+    shim.main((lambda words, source: plan_for(words, hip, source)) if has_targets else None)

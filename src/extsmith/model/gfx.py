@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 _SPELLING = re.compile(
     r"(gfx(\d{1,2}\d[0-9a-f]|\d{1,2}(-\d)?-generic)|amdgcnspirv)(:(sramecc|xnack)[+-]){0,2}"
@@ -15,6 +16,14 @@ def is_gfx(text: str) -> bool:
 
 def processor_of(target: str) -> str:
     return target.partition(":")[0]
+
+
+def gfx_runs_on(target: str, gpu: str, generic: Mapping[str, str]) -> bool:
+    """A feature that either side leaves out may be on or off. `generic` lists each generic target's processors."""
+    (built, *features), (chip, *modes) = target.split(":"), gpu.split(":")
+    if any(feature[:-1] == mode[:-1] and feature != mode for feature in features for mode in modes):
+        return False
+    return built in (chip, "amdgcnspirv") or chip in generic.get(built, "").split()
 
 
 def gfx_named(major: int, minor: int, stepping: int) -> str:
