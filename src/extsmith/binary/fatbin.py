@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from extsmith.binary.offload import Read, find_pattern
 from extsmith.knowledge.files import table
 from extsmith.model.arch import Arch
+from extsmith.model.gfx import gfx_runs_on
 from extsmith.model.version import Version
 
 _MAGIC = re.compile(re.escape(struct.pack("<I", 0xBA55ED50)))
@@ -59,21 +60,13 @@ class GpuCode:
     def runs_on(self, gpu: Arch | str) -> bool:
         """A string names an AMD target."""
         if isinstance(gpu, str):
-            return any(gfx_runs_on(target, gpu) for target in self.gfx)
+            return any(gfx_runs_on(target, gpu, table("binaries")["generic_gfx"]) for target in self.gfx)
         return any(entry.runs_on(gpu) for entry in self.entries)
 
     @property
     def names(self) -> list[str]:
         cubins, ptx = (sorted(archs) for archs in (self.cubins, self.ptx))
         return [*(f"sm_{a.code}" for a in cubins), *(f"compute_{a.code}" for a in ptx), *sorted(self.gfx)]
-
-
-def gfx_runs_on(target: str, gpu: str) -> bool:
-    """A feature that either side leaves out may be on or off."""
-    (built, *features), (chip, *modes) = target.split(":"), gpu.split(":")
-    if any(feature[:-1] == mode[:-1] and feature != mode for feature in features for mode in modes):
-        return False
-    return built in (chip, "amdgcnspirv") or chip in table("binaries")["generic_gfx"].get(built, "").split()
 
 
 def _entry(kind: int, minor: int, major: int, number: int, flags: int) -> Entry:

@@ -6,6 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from extsmith.compile.archs import native_targets
 from extsmith.compile.events import FOLDER_VARIABLE, TEAM_VARIABLE
 from extsmith.compile.shim import NO_OBJECT_CACHE
 from extsmith.machine.python import plain_shell
@@ -59,6 +60,7 @@ def _steps(kit: Kit, machine: Environment, folder: Path) -> list[tuple[str, Comm
     steps: list[tuple[str, Command, dict[str, str]]] = []
     if kit.cuda_home:
         compile_ = [variables["CUDACXX"], *common, "-Xcompiler", "-fPIC", "-c", "device.cu", "-o", "device.o"]
+        compile_ += [target.flag for target in native_targets(kit.toolchain.archs)]
         steps.append(("compile CUDA", compile_, variables))
         link += ["device.o", "-lcudart", f"-Wl,-rpath,{kit.cuda_home / 'lib64'}"]
     if kit.rocm_home:

@@ -48,7 +48,11 @@ def hip_settings(hip: Hip, targets: tuple[str, ...]) -> HipSettings:
     flags = [f"--hip-version={dotted(hip.version)}"] if hip.version else []
     flags += [f"--hip-device-lib-path={hip.device_libraries}"] if hip.device_libraries else []
     return HipSettings(
-        targets=list(targets), variables=variables, clang_flags=flags, **table("rocm")["nvcc_options"]
+        targets=list(targets),
+        variables=variables,
+        clang_flags=flags,
+        generic=table("binaries")["generic_gfx"],
+        **table("rocm")["nvcc_options"],
     )
 
 
