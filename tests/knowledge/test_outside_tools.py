@@ -10,22 +10,7 @@ from support import write_files, write_program
 from toolkits import debian_nvcc
 
 from extsmith.compile.shim import ShimSettings
-from extsmith.obtain.pip_settings import PipSettings
-from extsmith.obtain.requirements import read_requirements
 from extsmith.obtain.specs import parse_spec
-
-
-def test_a_requirements_file_may_shorten_options_and_control_prereleases(tmp_path):
-    lines = "--extra-index https://a.example\n--pypi-url https://b.example\n--all-releases :all:\n--only-final My_Ops"
-    pip = PipSettings({})
-
-    read_requirements(write_files(tmp_path, {"r.txt": lines}) / "r.txt", pip)
-
-    assert (pip.values("extra-index-url"), pip.value("index-url")) == (
-        ["https://a.example"],
-        "https://b.example",
-    )
-    assert [pip.allows_prereleases(name) for name in ("my-ops", "other")] == [False, True]
 
 
 def test_every_hash_that_pip_checks_in_a_url_is_kept():

@@ -5,7 +5,7 @@ This is no resolver: it follows the newest release of each requirement, and pip 
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from email.parser import BytesHeaderParser
 
@@ -17,7 +17,31 @@ from extsmith.build.job import Job
 from extsmith.machine.packages import Installed, applying
 from extsmith.model.errors import BlockedError, UsageError
 from extsmith.obtain.sources import Obtainer
-from extsmith.obtain.specs import parse_spec
+from extsmith.obtain.specs import spec_by_name
+
+
+def is_installed(job: Job, requirement: Requirement, installed: Installed) -> bool:
+    """In a version that the constraints allow too."""
+    spec = job.pip.constrained(spec_by_name(requirement))
+    return spec.kind == "index" and all(map(installed.satisfies, (requirement, Requirement(spec.location))))
+
+
+def unmet(job: Job, requirements: Iterable[Requirement], *, no_deps: bool) -> list[Requirement]:
+    """Those that pip would act on, because they or something that they depend on is not installed."""
+    installed, python = Installed(job.machine.python), job.machine.python
+    results: dict[str, bool] = {}
+
+    def is_met(requirement: Requirement) -> bool:
+        key = str(requirement)
+        if key not in results and canonicalize_name(requirement.name) != "torch":
+            results[key] = True  # for packages that depend on each other
+            found = None if no_deps else installed.get(requirement.name)
+            below = applying(found.requires or (), python, requirement.extras) if found else []
+            is_there = is_installed(job, requirement, installed)
+            results[key] = is_there and all(is_met(each) for each in below if not each.url)
+        return results.get(key, True)
+
+    return [each for each in requirements if not is_met(each)]
 
 
 @dataclass(frozen=True)
@@ -35,17 +59,18 @@ class Dependencies:
             each = waiting.pop(0)
             name = canonicalize_name(each.name)
             key = f"{name}{sorted(each.extras)}" if each.extras and name != "torch" else name
-            if key in seen or (name not in ours and installed.satisfies(each)):
+            if key in seen or (name not in ours and is_installed(self.job, each, installed)):
                 continue
             seen.add(key)
-            lines = None if name in ours or each.url else self._published(each)
+            has_url = each.url or self.job.pip.constrained(spec_by_name(each)).kind != "index"
+            lines = None if name in ours or has_url else self.published(each)
             if lines is None:
                 found.append(each)
             else:
                 waiting += applying(lines, self.job.machine.python, each.extras)
         return found
 
-    def _published(self, requirement: Requirement) -> tuple[str, ...] | None:
+    def published(self, requirement: Requirement) -> tuple[str, ...] | None:
         """What its wheel requires. None if it has only a source."""
         if str(requirement) not in self._asked:
             self.job.progress.stage(f"looking up {requirement}")
@@ -55,7 +80,7 @@ class Dependencies:
     def _ask(self, requirement: Requirement) -> tuple[str, ...] | None:
         index = self.obtainer.index
         try:
-            release = index.find(parse_spec(str(requirement)))
+            release = index.find(spec_by_name(requirement))
             if not release.wheel or release.may_be_for_another_torch:
                 return None
             if release.metadata:

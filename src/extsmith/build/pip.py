@@ -8,13 +8,15 @@ import re
 import shlex
 import site
 import sys
-from collections.abc import Iterable
-from importlib.util import find_spec
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from extsmith.build.job import Job
 from extsmith.build.watch import explained, run_logged
 from extsmith.guest.jit.places import is_writable
+from extsmith.guest.pip_rules import VARIABLE
 from extsmith.machine.packages import Installed
 from extsmith.machine.python import GUEST
 from extsmith.model.cause import Fix
@@ -22,7 +24,11 @@ from extsmith.model.environment import Python
 from extsmith.model.errors import BlockedError, ExtsmithError, UsageError
 from extsmith.model.spec import without_credentials
 from extsmith.obtain.downloads import whole_downloads
-from extsmith.obtain.pip_settings import PipSettings, is_local
+from extsmith.obtain.index import Index
+from extsmith.obtain.pip_process import PIP_FIX, known_pip, pips_for
+from extsmith.obtain.pip_settings import EMPTY_LIST, PipSettings
+from extsmith.obtain.search import Rules, Search
+from extsmith.obtain.specs import parse_spec
 from extsmith.report.progress import Progress
 from extsmith.store.cache import Cache
 from extsmith.store.changes import Change
@@ -33,21 +39,20 @@ from extsmith.store.room import says_disk_is_full
 _REDIRECTING = ("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON")
 
 
-def _launcher(target: Python) -> Command:
-    if Installed(target).folder("pip"):
-        return ["-m", "pip"]
-    ours = find_spec("pip")
-    runner = Path(ours.origin).with_name("__pip-runner__.py") if ours and ours.origin else None
-    if runner and runner.is_file():
-        oldest = re.search(r"PYTHON_REQUIRES = \((\d+), (\d+)\)", runner.read_text())
-        if not oldest or (target.version or ()) >= (int(oldest[1]), int(oldest[2])):
-            return [runner]
-    bundled = [
-        wheel for folder in target.import_path for wheel in folder.glob("ensurepip/_bundled/pip-*.whl")
-    ]
-    if bundled:
-        return [bundled[0] / "pip"]
-    raise BlockedError("packaging-tool-problem", f"{target.executable} has no pip", Fix("Install pip there"))
+def _launcher(target: Python, rules: Rules) -> tuple[Command, dict[str, str]]:
+    """The arguments that start pip, and the variables that they need."""
+    if rules != Rules():
+        if not (folder := known_pip(target)):
+            summary = (
+                f"the pip of {target.executable} is too old for uv's index settings and for uploaded-prior-to"
+            )
+            raise BlockedError("packaging-tool-problem", summary, PIP_FIX)
+        return [GUEST / "pip_rules.py"], {VARIABLE: json.dumps({"pip": str(folder), "rules": asdict(rules)})}
+    for folder, _ in pips_for(target):
+        if folder in (*target.import_path, *target.site_dirs):
+            return ["-m", "pip"], {}
+        return [folder / "pip" if folder.suffix == ".whl" else folder / "pip" / "__pip-runner__.py"], {}
+    raise BlockedError("packaging-tool-problem", f"{target.executable} has no pip", PIP_FIX)
 
 
 def _journalled(target: Python, change: Change | None) -> Command:
@@ -76,28 +81,84 @@ def check_installable(job: Job) -> None:
         raise BlockedError("permission-denied", f"you cannot write to {python.install_dir}", fix)
 
 
-def _variables(pip: PipSettings, cache: Cache, *, in_layer: bool) -> dict[str, str]:
-    variables = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
-    variables |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", "PIP_PROGRESS_BAR": "off"}
-    variables["PIP_ROOT_USER_ACTION"] = "ignore"
-    if sys.getfilesystemencoding() == "ascii":  # where pip cannot open a file URL with other letters
-        variables["PYTHONUTF8"] = "1"
+def _variables(pip: PipSettings, *, in_layer: bool) -> dict[str, str]:
+    variables, configured = pip.variables, pip.process.configured
     if in_layer:
         # A layer has another prefix, so pip would miss the target's own pip.conf.
-        configured = {f"PIP_{key.upper().replace('-', '_')}": value for key, value in pip.configured.items()}
-        variables = {**{k: v for k, v in configured.items() if k not in _REDIRECTING}, **variables}
-        variables |= {"PIP_USER": "0", "PIP_REQUIRE_HASHES": "0"}
+        variables |= {f"PIP_{key.upper().replace('-', '_')}": value for key, value in configured.items()}
+        variables["PIP_USER"] = "0"
+    variables |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", "PIP_PROGRESS_BAR": "off"}
+    variables |= {"PIP_ROOT_USER_ACTION": "ignore", "PIP_KEYRING_PROVIDER": configured["keyring-provider"]}
+    # The requirements file has these, as extsmith used them.
+    variables |= {"PIP_EXTRA_INDEX_URL": EMPTY_LIST, "PIP_FIND_LINKS": EMPTY_LIST, "PIP_REQUIRE_HASHES": "0"}
+    if sys.getfilesystemencoding() == "ascii":  # where pip cannot open a file URL with other letters
+        variables["PYTHONUTF8"] = "1"
+    return {name: value for name, value in variables.items() if name not in _REDIRECTING}
+
+
+def _search(pip: PipSettings, cache: Cache) -> Search:
+    search = pip.reading.search
     if pip.offline:
-        links = [link for link in pip.values("find-links") if is_local(link)]
-        links += [entry.as_uri() for entry in whole_downloads(cache) if any(entry.glob("*.whl"))]
-        indexes = [url for url in (pip.value("index-url"), *pip.values("extra-index-url")) if url]
-        local = [url for url in indexes if is_local(url)]
-        variables["PIP_FIND_LINKS"] = " ".join(links) or os.devnull
-        if local:
-            variables |= {"PIP_INDEX_URL": local[0], "PIP_EXTRA_INDEX_URL": " ".join(local)}
-        else:
-            variables["PIP_NO_INDEX"] = "1"
-    return variables
+        kept = whole_downloads(cache, None if pip.offline_by_choice else search.identity)
+        return search.on_this_machine([entry.as_uri() for entry in kept if any(entry.glob("*.whl"))])
+    return search
+
+
+def _option_lines(pip: PipSettings, search: Search, *, with_hashes: bool) -> list[str]:
+    """They put any pip in the state that the lookups were made in."""
+    reading, indexes = pip.reading, search.indexes
+    options = [("extra-index-url" if at else "index-url", url) for at, url in enumerate(indexes)]
+    options += [*(("find-links", link) for link in search.links), *reading.options]
+    has_release_options = any(name in ("all-releases", "only-final") for name, _ in options)
+    off = ["pre"] * has_release_options + ["require-hashes"] * (not with_hashes)
+    switches = [name for name in reading.switches if name not in off] + ["no-index"] * (not indexes)
+    return [f"--{name}" for name in switches] + [f"--{name} {shlex.quote(value)}" for name, value in options]
+
+
+def _constraint_lines(pip: PipSettings, *, configured: bool, with_hashes: bool) -> Iterator[str]:
+    """A wheel that extsmith has built has neither the URL nor the hash of its source, which were checked then."""
+    files = pip.process.configured.get("constraint", "").split()
+    for name, entries in pip.reading.constraints.items():
+        is_ours = name in pip.obtained
+        for entry in entries:
+            if (entry.given_as in files) == configured and not (is_ours and entry.is_url):
+                hashes = entry.hashes if with_hashes and not is_ours else ()
+                yield " ".join([entry.text, *(f"--hash={each}" for each in hashes)])
+
+
+@contextmanager
+def _invocation(
+    pip: PipSettings,
+    cache: Cache,
+    target: Python,
+    lines: Iterable[str],
+    pins: list[str],
+    folder: Path,
+    *,
+    in_layer: bool,
+    with_hashes: bool,
+) -> Iterator[tuple[Command, Command, dict[str, str]]]:
+    """What starts pip, what follows its command, and its variables. Files keep credentials off the command line."""
+    search = _search(pip, cache)
+    launcher, variables = _launcher(target, search.rules)
+    wanted, limits, configured = (folder / f"pip-{name}.txt" for name in ("wanted", "limits", "configured"))
+    contents = {
+        wanted: [*_option_lines(pip, search, with_hashes=with_hashes), *lines],
+        limits: [*_constraint_lines(pip, configured=False, with_hashes=with_hashes), *pins],
+        configured: [*_constraint_lines(pip, configured=True, with_hashes=with_hashes)],
+    }
+    # Older pips apply these, unlike those of -c, to isolated builds too. A URL has no spaces to be split at.
+    variables["PIP_CONSTRAINT"] = configured.absolute().as_uri() if contents[configured] else EMPTY_LIST
+    try:
+        for file, content in contents.items():
+            file.touch(mode=0o600)
+            file.write_text(
+                "\n".join(content) + "\n", encoding="utf-8" if file == configured else "utf-8-sig"
+            )
+        yield launcher, ["-r", wanted, "-c", limits], _variables(pip, in_layer=in_layer) | variables
+    finally:
+        for file in contents:
+            file.unlink(missing_ok=True)
 
 
 def run_pip(
@@ -108,30 +169,33 @@ def run_pip(
     folder: Path,
     change: Change | None = None,
 ) -> None:
-    """`lines` are those of a requirements file, which keeps their credentials off the command line."""
+    """`lines` are those of a requirements file."""
     target = job.machine.python
     in_layer = python != target.executable
-    wanted, pin = folder / "pip-requirements.txt", folder / "pip-constraints.txt"
-    _write_requirements(wanted, job.pip, lines, without_hashes=in_layer or "--force-reinstall" in action)
+    with_hashes = not in_layer and "--force-reinstall" not in action
     torch = Installed(target).version("torch")
-    pin.write_text(f"torch==={torch}\n" if torch else "")
-    log = job.new_log("pip")
-    command = [python, *_journalled(target, change), *_launcher(target), *action, "-r", wanted, "-c", pin]
-    variables = _variables(job.pip, job.cache, in_layer=in_layer)
-    if not run_logged(command, log, job.progress, variables=variables, locks=change.locks if change else ()):
-        raise _failure(job, log)
+    pins = [f"torch==={torch}"] if torch else []
+    with _invocation(
+        job.pip, job.cache, target, lines, pins, folder, in_layer=in_layer, with_hashes=with_hashes
+    ) as (launcher, files, variables):
+        log, locks = job.new_log("pip"), change.locks if change else ()
+        command = [python, *_journalled(target, change), *launcher, *action, *files]
+        if not run_logged(command, log, job.progress, variables=variables, locks=locks):
+            raise _failure(job, log)
     log.unlink()
 
 
 def install_in_new(python: Python, torch: str, pip: PipSettings, cache: Cache, progress: Progress) -> None:
     """Puts torch in an environment that extsmith has just made, with what its build helpers import."""
     assert python.executable and python.prefix
-    wanted, log = python.prefix / "pip-requirements.txt", cache.use("logs", f"{python.prefix.name}.log")
-    _write_requirements(wanted, pip, [torch, "setuptools"], without_hashes=True)
+    log, lines = cache.use("logs", f"{python.prefix.name}.log"), [torch, "setuptools"]
     log.unlink(missing_ok=True)
     log.touch(mode=0o600)
-    command = [python.executable, *_launcher(python), "install", "--no-compile", "-r", wanted]
-    if not run_logged(command, log, progress, variables=_variables(pip, cache, in_layer=True)):
+    invocation = _invocation(pip, cache, python, lines, [], python.prefix, in_layer=True, with_hashes=False)
+    with invocation as (launcher, files, variables):
+        command = [python.executable, *launcher, "install", "--no-compile", *files]
+        succeeded = run_logged(command, log, progress, variables=variables)
+    if not succeeded:
         text = log.read_text(errors="replace")
         proof = tuple(
             without_credentials(line)[:300] for line in re.findall(r"^ERROR: .*", text, re.MULTILINE)
@@ -147,23 +211,7 @@ def install_in_new(python: Python, torch: str, pip: PipSettings, cache: Cache, p
             evidence=proof[-2:],
             log=log,
         )
-    wanted.unlink()
     log.unlink()
-
-
-def _write_requirements(file: Path, pip: PipSettings, lines: Iterable[str], *, without_hashes: bool) -> None:
-    options = [
-        option
-        for option in pip.pip_arguments()
-        if not (pip.offline and not is_local(option.partition("=")[2]))
-        and not (option == "--require-hashes" and without_hashes)
-    ]
-    file.write_text("\n".join([*map(_as_line, options), *lines]) + "\n", encoding="utf-8-sig")
-
-
-def _as_line(option: str) -> str:
-    name, equals, value = option.partition("=")
-    return f"{name} {shlex.quote(value)}" if equals else name
 
 
 def _failure(job: Job, log: Path) -> ExtsmithError:
@@ -186,6 +234,12 @@ def _failure(job: Job, log: Path) -> ExtsmithError:
     unknown = re.search(r"No matching distribution found for (\S+)", text)
     if unknown and job.pip.offline:
         return job.pip.not_on_this_machine(unknown[1])
+    if unknown:  # pip does not say when an index has refused it
+        with suppress(UsageError):
+            try:
+                Index(job.pip, job.machine.python, job.cache).find(parse_spec(unknown[1]))
+            except BlockedError as error:
+                return error
     if unknown and "Retrying (" not in text and "Could not fetch URL" not in text:
         summary = f"{unknown[1]} is needed, and no release of it fits"
         return BlockedError(

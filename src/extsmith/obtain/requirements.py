@@ -1,24 +1,24 @@
-"""Reads requirements files ("Requirements File Format" in pip's manual)."""
+"""Turns the entries that pip has read from requirements and constraints files into Specs."""
 
 from __future__ import annotations
 
-import codecs
-import os
 import re
-import shlex
-from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
 
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from extsmith.model.environment import Python
 from extsmith.model.errors import UsageError
 from extsmith.model.spec import ConfigSettings, Spec
-from extsmith.obtain.pip_settings import LIST_OPTIONS, SWITCH_OPTIONS, VALUE_OPTIONS, PipSettings, is_local
-from extsmith.obtain.specs import parse_spec
+from extsmith.obtain.specs import parse_spec, split_marker
 from extsmith.obtain.switches import OLD_OPTIONS
 
-MAX_FILE_BYTES = 16 << 20
-_SHORT = {"r": "requirement", "c": "constraint", "e": "editable", "i": "index-url", "f": "find-links"}
-_SHORT["C"] = "config-settings"
+# A name at the start, else in a URL's fragment, else that of a wheel.
+_NAMES = (r"^(\w[\w.-]*)(?:$|[\s\[(<>=!~;@])", r"[#&]egg=([\w.-]+)", r"([\w.]+)-[^/]*\.whl")
 
 
 def config_setting(text: str) -> tuple[str, str]:
@@ -28,101 +28,68 @@ def config_setting(text: str) -> tuple[str, str]:
     return key, value
 
 
-def _decoded(file: Path) -> str:
-    try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {file}: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise UsageError(f"{file} is over {MAX_FILE_BYTES >> 20} MB, too large for a requirements file")
-    # PowerShell's `pip freeze >` writes UTF-16. Other encodings differ from UTF-8 only in comments.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+@dataclass(frozen=True)
+class Entry:
+    """A line of a file. It is parsed only if it is needed, since pip passes over the others."""
 
-
-def _lines(file: Path) -> Iterator[tuple[int, str]]:
-    """Numbered logical lines: continuations joined, comments cut, ${VARIABLES} filled in."""
-    pending: list[str] = []
-    for number, line in enumerate([*_decoded(file).splitlines(), ""], start=1):
-        line = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].rstrip()
-        pending.append(line.removesuffix("\\"))
-        if not line.endswith("\\"):
-            whole = re.sub(r"\$\{([A-Z0-9_]+)\}", lambda v: os.environ.get(v[1]) or v[0], "".join(pending))
-            if whole.strip():
-                yield number - len(pending) + 1, whole.strip()
-            pending = []
-
-
-def _in_full(name: str) -> str:
-    """pip takes any unambiguous start of an option, such as --extra-index."""
-    known = {*LIST_OPTIONS, *SWITCH_OPTIONS, *VALUE_OPTIONS, *_SHORT.values(), "hash"}
-    meant = [each for each in known if each.startswith(name)]
-    return "index-url" if name == "pypi-url" else meant[0] if len(meant) == 1 else name
-
-
-def _options(text: str) -> list[tuple[str, str]]:
-    try:
-        words = iter(shlex.split(text))
-    except ValueError as error:
-        raise UsageError(str(error).lower()) from None
-    found = []
-    for word in words:
-        if word.startswith("--"):
-            name, _, value = word[2:].partition("=")
-            name = _in_full(name)
-        elif word.startswith("-") and word[1:2] in _SHORT:
-            name, value = _SHORT[word[1]], word[2:]
-        else:
-            raise UsageError(f"{word!r} is not an option of a requirements file")
-        value = "true" if name in SWITCH_OPTIONS else value or next(words, "")
-        if not value:
-            raise UsageError(f"--{name} needs a value")
-        found.append((name, value))
-    return found
-
-
-def read_requirements(file: Path, pip: PipSettings, including: tuple[Path, ...] = ()) -> list[Spec]:
-    """The file's entries. Its index options are added to `pip`."""
-    if file.resolve() in including:
-        raise UsageError(f"{file} includes itself")
-    specs = []
-    for number, line in _lines(file):
-        try:
-            specs += _read_line(line, file, pip, (*including, file.resolve()))
-        except UsageError as error:
-            cause = error.causes[0]
-            hint = cause.fixes[0].summary if cause.fixes else None
-            raise UsageError(f"{file}, line {number}: {cause.summary}", hint) from None
-    return specs
-
-
-def _read_line(line: str, file: Path, pip: PipSettings, including: tuple[Path, ...]) -> list[Spec]:
-    first_option = re.search(r"(?:^|\s)-", line)
-    split = first_option.start() if first_option else len(line)
-    spec = parse_spec(line[:split]) if split else None
-    included: list[Spec] = []
+    text: str
+    place: str = ""  # "FILE, line N: "
+    editable: bool = False
     hashes: tuple[str, ...] = ()
     settings: ConfigSettings = ()
-    for name, value in _options(line[split:]):
-        beside = file.parent / os.path.expanduser(value)
-        if name == "requirement":
-            if not is_local(value):
-                raise UsageError("a requirements file must be on this machine", "Download it first")
-            included += read_requirements(beside, pip, including)
-        elif name == "editable":
-            spec = parse_spec(value, editable=True)
-        elif name == "hash":
-            hashes += (value,)
-        elif name == "config-settings":
-            settings += (config_setting(value),)
-        elif f"--{name}" in OLD_OPTIONS:
-            settings += ((OLD_OPTIONS[f"--{name}"], value),)
-        elif name in (*LIST_OPTIONS, *SWITCH_OPTIONS, *VALUE_OPTIONS):
-            relative = name in ("constraint", "find-links") and is_local(value) and os.path.exists(beside)
-            pip.given.append((name, os.path.abspath(beside) if relative else value))
-        else:
-            raise UsageError(f"--{name} is not an option of a requirements file")
-    if spec:
-        included.append(replace(spec, hashes=spec.hashes + hashes, config_settings=settings, listed=True))
-    return included
+    given_as: str | None = None  # the constraints file that pip was given, which has or includes it
+
+    @classmethod
+    def from_pip(cls, read: dict[str, Any]) -> Entry:
+        settings = [(key, value) for key, value in read["settings"]]
+        settings += [(OLD_OPTIONS[option], value) for option, value in read["more"]]
+        hashes, given_as = tuple(read["hashes"]), read.get("given_as")
+        return cls(read["text"], read["place"], read["editable"], hashes, tuple(settings), given_as)
+
+    @property
+    def name(self) -> str:
+        found = (re.search(pattern, self.text) for pattern in _NAMES)
+        return canonicalize_name(next((match[1] for match in found if match), ""))
+
+    @property
+    def is_url(self) -> bool:
+        return "/" in self.text
+
+    def spec(self, python: Python) -> Spec | None:
+        """None if its marker rules it out."""
+        try:
+            marker = split_marker(self.text)[1]
+            if marker and not Marker(marker).evaluate(dict(python.markers)):
+                return None
+            spec = parse_spec(self.text, editable=self.editable)
+        except UsageError as error:
+            cause = error.causes[0]
+            raise UsageError(
+                self.place + cause.summary, cause.fixes[0].summary if cause.fixes else None
+            ) from None
+        return replace(spec, hashes=spec.hashes + self.hashes, config_settings=self.settings, listed=True)
+
+
+def merged(specs: Iterable[Spec]) -> Spec:
+    """What meets all these entries for one package. A folder or URL serves for an entry that only names it."""
+    result, *others = specs
+    for spec in others:
+        extras = tuple(sorted({*result.extras, *spec.extras}))
+        hashes = tuple(each for each in result.hashes if each in spec.hashes) or result.hashes or spec.hashes
+        if result.hashes and spec.hashes and not set(hashes) & set(spec.hashes):
+            raise UsageError(f"the hashes given for {result} in two places have none in common")
+        settings, listed = result.config_settings or spec.config_settings, result.listed and spec.listed
+        if result.kind == spec.kind == "index":
+            both = Requirement(result.location)
+            both.specifier &= Requirement(spec.location).specifier
+            result = replace(result, location=str(both))
+        elif result.kind == "index":
+            result = replace(spec, name=result.name)
+        elif spec.kind != "index" and _origin(result) != _origin(spec):
+            raise UsageError(f"{result} and {spec} are both {result.name}", "Keep one")
+        result = replace(result, extras=extras, hashes=hashes, config_settings=settings, listed=listed)
+    return result
+
+
+def _origin(spec: Spec) -> tuple[str, str | None, str | None]:
+    return spec.location, spec.revision, spec.subdirectory

@@ -11,8 +11,9 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 
+from extsmith.model.addresses import public_address
 from extsmith.model.errors import UsageError
-from extsmith.model.spec import Spec, without_credentials
+from extsmith.model.spec import Spec
 
 ARCHIVE_SUFFIXES = (".whl", ".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz", ".tar.xz", ".txz")
 _HASHES = ("sha512", "sha384", "sha256", "sha224", "sha1", "md5")  # that pip checks in a URL
@@ -32,7 +33,7 @@ def _split_extras(text: str) -> tuple[str, tuple[str, ...]]:
 
 
 def parse_spec(text: str, *, editable: bool = False) -> Spec:
-    text, marker = _split_marker(text.strip())
+    text, marker = split_marker(text.strip())
     if named := _NAMED_URL.fullmatch(text):
         spec = replace(_from_url(text, named["url"]), name=named["name"], extras=_extras(named["extras"]))
     elif _URL.match(text):
@@ -51,7 +52,7 @@ def parse_spec(text: str, *, editable: bool = False) -> Spec:
     return replace(spec, marker=marker, editable=editable)
 
 
-def _split_marker(text: str) -> tuple[str, str | None]:
+def split_marker(text: str) -> tuple[str, str | None]:
     # In a URL a bare ";" is part of the address.
     before, _, marker = text.partition("; " if "://" in text else ";")
     if not marker.strip() or os.path.exists(text):
@@ -59,7 +60,7 @@ def _split_marker(text: str) -> tuple[str, str | None]:
     try:
         return before.strip(), str(Marker(marker.strip()))
     except InvalidMarker:
-        raise UsageError(f"{without_credentials(text)!r} has a marker that is not valid") from None
+        raise UsageError(f"{_shown(text)!r} has a marker that is not valid") from None
 
 
 def _from_requirement(text: str) -> Spec:
@@ -67,9 +68,13 @@ def _from_requirement(text: str) -> Spec:
         requirement = Requirement(text)
     except InvalidRequirement:
         hint = "A version is pinned with ==" if re.search(r"\w=\d", text) else _FORMS
-        raise UsageError(f"{text!r} is not a requirement that pip would take", hint) from None
+        raise UsageError(f"{_shown(text)!r} is not a requirement that pip would take", hint) from None
+    return replace(spec_by_name(requirement), text=text)
+
+
+def spec_by_name(requirement: Requirement) -> Spec:
     return Spec(
-        text=text,
+        text=str(requirement),
         kind="index",
         name=requirement.name,
         location=f"{requirement.name}{requirement.specifier}",
@@ -79,7 +84,7 @@ def _from_requirement(text: str) -> Spec:
 
 def _from_path(text: str, path: Path) -> Spec:
     if not os.path.exists(path):
-        raise UsageError(f"there is no file or folder {path}")
+        raise UsageError(f"there is no file or folder {_shown(str(path))}")
     if path.is_file() and not path.name.lower().endswith(ARCHIVE_SUFFIXES):
         hint = "For a list of requirements, use -r" if path.suffix in (".txt", ".in") else _FORMS
         raise UsageError(f"{path} is neither a folder nor an archive", hint)
@@ -87,8 +92,18 @@ def _from_path(text: str, path: Path) -> Spec:
     return Spec(text=text, kind="folder" if path.is_dir() else "archive", location=str(location))
 
 
-def _path_in_url(quoted: str) -> Path:
-    path = unquote(quoted)
+def _shown(text: str) -> str:
+    """Text that could not be parsed may have a password, even one with spaces, anywhere before an @."""
+    return public_address(f"…{text.rpartition('@')[2]}" if "@" in text else text)
+
+
+def hashes_in_url(url: str) -> tuple[str, ...]:
+    options = parse_qs(url.partition("#")[2])
+    return tuple(f"{key}:{options[key][0]}" for key in _HASHES if key in options)
+
+
+def path_in_url(url: str) -> Path:
+    path = unquote(urlsplit(url).path)
     return Path(path[1:] if os.name == "nt" and re.match(r"/[A-Za-z]:", path) else path)
 
 
@@ -98,9 +113,9 @@ def _from_url(text: str, url: str) -> Spec:
     try:
         parts = urlsplit(address)
         _ = parts.scheme.endswith(("http", "https")) and parts.port  # which checks it
-    except ValueError as error:
-        why = "its host or port is wrong, or its password needs %-encoding" if "@" in url else error
-        raise UsageError(f"{without_credentials(url)} is not a URL: {why}") from None
+    except ValueError:  # whose message may quote the password
+        hint = "Its host or port is wrong, or its password needs %-encoding"
+        raise UsageError(f"{_shown(url)} is not a URL", hint) from None
     subdirectory = options.get("subdirectory")
     if subdirectory and (subdirectory.startswith("/") or ".." in PurePosixPath(subdirectory).parts):
         raise UsageError(f"subdirectory={subdirectory} leads out of the source")
@@ -111,12 +126,12 @@ def _from_url(text: str, url: str) -> Spec:
             raise UsageError(f"{revision!r} is not a git revision")
         spec = Spec(text=text, kind="git", location=location, revision=unquote(revision) or None)
     elif parts.scheme == "file":
-        spec = _from_path(text, _path_in_url(parts.path))
+        spec = _from_path(text, path_in_url(address))
     elif parts.scheme in ("http", "https"):
         spec = Spec(text=text, kind="archive", location=address)
     else:
         hint = "For git, write git+https://… or git+ssh://git@host/path"
-        raise UsageError(f"extsmith cannot fetch {without_credentials(url)}", hint)
+        raise UsageError(f"extsmith cannot fetch {public_address(url)}", hint)
     name, extras = _split_extras(options.get("egg", ""))
-    hashes = tuple(f"{key}:{options[key]}" for key in _HASHES if key in options)
+    hashes = hashes_in_url(url)
     return replace(spec, name=name or None, extras=extras, subdirectory=subdirectory, hashes=hashes)
