@@ -38,7 +38,7 @@ print("right")
 
 def test_torch_sparse_with_an_empty_submodule(target, tmp_path):
     obtainer = Obtainer(
-        PipSettings.load(None), Python(version=sys.version_info[:3]), Cache(tmp_path / "cache")
+        PipSettings(Python()), Python(version=sys.version_info[:3]), Cache(tmp_path / "cache")
     )
     folder = obtainer.obtain(parse_spec("torch-sparse==0.6.18"), tmp_path / "unpacked").top
     shutil.rmtree(folder / "third_party/parallel-hashmap")

@@ -40,7 +40,7 @@ def restore(tmp_path, hub, index):
     def restored(spec, *files, offline=False):
         work, cache = tmp_path / f"work{next(numbers)}", Cache(tmp_path / "cache")
         python = Python(version=sys.version_info[:3])
-        obtainer = Obtainer(PipSettings.load(None, offline=offline), python, cache)
+        obtainer = Obtainer(PipSettings(python, offline=offline), python, cache)
         source = obtainer.obtain(parse_spec(str(spec)), work / "source")
         restorer = Restorer(obtainer, source, read_project(source.project, source.top), work / "twins")
         done = [*source.restored, *restorer.submodules(), *restorer.files(files)]

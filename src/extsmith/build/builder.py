@@ -40,7 +40,7 @@ class Builder:
         self.job = job
         obtainer = Obtainer(job.pip, job.machine.python, job.cache, with_history=job.settings.fit)
         self.preparer = Preparer(job, obtainer, config_settings, no_deps)
-        self.planner = Planner(job, work, obtainer, self.preparer.prepare)
+        self.planner = Planner(job, work, obtainer, self.preparer.prepare, no_deps=no_deps)
         self.try_wheel: Callable[[Product, Callable[[Product], None]], None] = lambda wheel, verify: verify(
             wheel
         )

@@ -78,7 +78,7 @@ def open_job(settings: Settings) -> Iterator[Job]:
         settings = replace(team.settings, lock=lock)
         machine = probe_machine(settings)
         torch = require_torch(machine)
-        pip = PipSettings.load(machine.python.prefix, offline=settings.offline)
+        pip = PipSettings(machine.python, offline=settings.offline)
         selector = Selector(machine, settings, cache, progress)
         job = Job(settings, machine, torch, cache, progress, pip, selector, team)
         if settings.lock:

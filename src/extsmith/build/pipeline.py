@@ -12,19 +12,19 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from extsmith.build.builder import Builder
+from extsmith.build.dependencies import unmet
 from extsmith.build.fitting.mending import recorded_mends
 from extsmith.build.houses.prebuilt import MisfitError, Prebuilt
 from extsmith.build.houses.wheelhouse import deliver, has_index, update_index
 from extsmith.build.job import Job, open_job
 from extsmith.build.pip import check_installable, journal_of, run_pip
-from extsmith.build.plan import Plan, has_hashes, pip_line, requirement_of
+from extsmith.build.plan import Plan, check_hashes_given, pip_line, requirement_of
 from extsmith.build.records import Built, record_install
 from extsmith.build.wheel.maker import needs_here
 from extsmith.machine.packages import Installed, applying
 from extsmith.model.errors import UsageError
 from extsmith.model.outcome import Outcome, Package
 from extsmith.model.spec import ConfigSettings, Spec
-from extsmith.obtain.requirements import read_requirements
 from extsmith.report.masking import also_mask
 from extsmith.store.changes import Change, all_or_nothing, take_back_unfinished
 from extsmith.store.files import file_digest, remove
@@ -34,7 +34,7 @@ from extsmith.store.settings import Settings
 @dataclass(frozen=True, kw_only=True)
 class Request:
     specs: tuple[Spec, ...]
-    requirement_files: tuple[Path, ...] = ()
+    requirement_files: tuple[str, ...] = ()  # paths or URLs
     pip_options: tuple[tuple[str, str], ...] = ()
     config_settings: ConfigSettings = ()
     no_deps: bool = False
@@ -100,24 +100,10 @@ def _warn_of_unlocked(job: Job, plan: Plan, built: list[Built]) -> None:
 
 def specs_of(request: Request, job: Job) -> list[Spec]:
     job.pip.given += request.pip_options
-    specs = [
-        *request.specs,
-        *(s for file in request.requirement_files for s in read_requirements(file, job.pip)),
-    ]
+    specs = job.pip.specs_with(request.specs, request.requirement_files)
     also_mask([*request.config_settings, *(each for spec in specs for each in spec.config_settings)])
-    also_mask(
-        addresses=[
-            *(spec.text for spec in specs),
-            *job.pip.configured.values(),
-            *(v for _, v in job.pip.given),
-        ]
-    )
-    unhashed = next((spec for spec in specs if not spec.hashes), None)
-    if not job.pip.is_on("require-hashes"):
-        from_index = (spec for spec in specs if spec.kind == "index" and spec.name != "torch")
-        unhashed = next((spec for spec in from_index if not spec.hashes), None) if has_hashes(specs) else None
-    if unhashed:
-        raise UsageError(f"hashes are required, and {unhashed} has none")
+    also_mask(addresses=[*(spec.text for spec in specs), *job.pip.addresses])
+    check_hashes_given(job, specs)
     return [replace(spec, editable=False) for spec in specs] if request.output else specs
 
 
@@ -145,7 +131,7 @@ def _install(job: Job, built: list[Built], plan: Plan, work: Path, change: Chang
     wanted = [requirement_of(spec) for spec in plan.for_pip]
     for each in [] if no_deps else built:
         wanted += applying(each.wheel.requirements, target, each.source.spec.extras)
-    lacking = Installed(target).lacking(each for each in wanted if each.name.lower() != "torch")
+    lacking = unmet(job, wanted, no_deps=no_deps)
     for spec in plan.for_pip:
         if not spec.listed and requirement_of(spec) not in lacking:
             job.progress.note(f"{spec} is installed already")

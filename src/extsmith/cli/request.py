@@ -19,7 +19,7 @@ from extsmith.store.settings import Settings
 def request_of(arguments: Namespace, *, editables: Sequence[str] = (), output: Path | None = None) -> Request:
     return Request(
         specs=(*map(parse_spec, arguments.specs), *(parse_spec(text, editable=True) for text in editables)),
-        requirement_files=tuple(map(Path, arguments.requirement)),
+        requirement_files=tuple(arguments.requirement),
         pip_options=pip_options(arguments),
         config_settings=tuple(map(config_setting, arguments.config_settings)),
         no_deps=bool(arguments.no_deps),

@@ -108,7 +108,7 @@ class Mirror:
     def _index(self) -> Index:
         from extsmith.obtain.index import Index  # slow to import
 
-        return Index(PipSettings.load(self._python.prefix), self._python, self._cache)
+        return Index(PipSettings(self._python), self._python, self._cache)
 
     @contextmanager
     def _fetched(self, path: str, release: str) -> Iterator[Path | None]:

@@ -131,8 +131,9 @@ def check_source(
         tempfile.TemporaryDirectory(prefix="extsmith-", ignore_cleanup_errors=True) as work,
     ):
         is_here = spec.kind != "index" and is_local(spec.location)
-        pip = PipSettings.load(machine.python.prefix, offline=settings.offline or is_here)
+        pip = PipSettings(machine.python, offline=settings.offline or is_here)
         pip.given += pip_options
+        spec = pip.constrained(spec) if spec.kind == "index" else spec
         obtainer, scratch = Obtainer(pip, machine.python, cache), Path(work).resolve()
         if spec.kind == "index" and os.path.isdir(spec.text):
             progress.warn(f"{spec} is taken from the index, as pip does. For the folder, write ./{spec}")

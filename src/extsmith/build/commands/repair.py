@@ -157,6 +157,8 @@ def _places(
             now = [*variable.split(), *(place for option, place in given.pip_options if option == name)]
             if _host(value) not in map(_host, now):
                 raise _ask_for(subject, f"a credential in --{name}", subject.name, f"--{name}", value)
+            # The record may drop the configured extra indexes, as `-i` in a requirements file does.
+            places += [(name, place) for place in variable.split() if _host(place) == _host(value)]
         elif value.startswith("/") and not os.path.exists(value):
             progress.warn(f"{value} is gone, which was given as --{name} when {subject.name} was installed")
         else:

@@ -117,10 +117,10 @@ class Environments:
         if base.has(torch):
             return python.executable
         assert python.executable and python.version
-        pip = PipSettings.load(python.prefix, offline=self.settings.offline)
+        pip = PipSettings(python, offline=self.settings.offline)
         pip.given += self.pip_options
         # Another index may hold another build of the same version.
-        indexes = [pip.value("index-url"), *pip.values("extra-index-url")]
+        indexes = list(pip.reading.search.urls)
         name = f"python{dotted(python.version[:2])}-torch{torch}-{digest_of([python.executable.resolve(), indexes])[:8]}"
         folder = self.cache.use("environments", name)
         executable, title = (

@@ -273,8 +273,6 @@ class _Choice:
             or self.refusals
             or (not self.spec.listed and self._torch_project(release))
         ):
-            if not offer.is_local:  # so that pip need not fetch it again
-                job.pip.given.append(("find-links", file.parent.as_uri()))
             raise _NotOursError
         archives.check_hashes(file, self.spec.hashes)
         if not verdict.fits:
