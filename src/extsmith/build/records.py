@@ -98,11 +98,7 @@ def _install_record(job: Job, built: Built, no_deps: bool) -> dict[str, Any]:
         "reads": reads,
         "no_mend": job.settings.no_mend,
         "fit": job.settings.fit,
-        "pip": [
-            (name, mask_address(value, keep_user_info_mark=True))
-            for name, value in places
-            if not value.startswith(job.cache.root.as_uri())
-        ],
+        "pip": [(name, mask_address(value, keep_user_info_mark=True)) for name, value in places],
     }
     return {
         "format": RECORD_FORMAT,

@@ -14,6 +14,7 @@ from typing import Any, Callable, Iterator, Set, Tuple
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _ZIPPED_LIBRARY = os.path.join(os.path.dirname(_STANDARD_LIBRARY), "python{}{}.zip".format(*sys.version_info))
+_PASS_CALLS_ON = (__name__, "_extsmith_hook", "_extsmith_gpus", "_extsmith_hipify")
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _STARTS_UNKNOWN_PROGRAM = ("os.exec", "os.spawn", "os.posix_spawn", "pty.spawn")
 _CHANGES_FILES = ("os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.truncate")
@@ -28,8 +29,9 @@ def _caller() -> str:
     """The top-level package whose code is asking, by way of the standard library or not."""
     frame: Any = sys._getframe(1)
     while frame:
-        if not _is_standard(frame.f_code.co_filename) and frame.f_globals is not globals():
-            return str(frame.f_globals.get("__name__")).partition(".")[0]
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if not _is_standard(frame.f_code.co_filename) and package not in _PASS_CALLS_ON:
+            return package
         frame = frame.f_back
     return ""
 
@@ -164,13 +166,17 @@ class Observer:
 
     def watch_variables(self) -> None:
         environ: Any = type(os.environ)
-        get = environ.__getitem__
+        get, names = environ.__getitem__, environ.__iter__
 
         def watched(variables: Any, name: Any) -> Any:
             self.guarded(self._on_variable, name)
             return get(variables, name)
 
-        environ.__getitem__ = watched
+        def watched_listing(variables: Any) -> Any:
+            self.guarded(self._on_variable, "*")
+            return names(variables)
+
+        environ.__getitem__, environ.__iter__ = watched, watched_listing
 
 
 def install(file: str) -> None:
