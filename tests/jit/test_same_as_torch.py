@@ -3,7 +3,6 @@
 import pytest
 
 from extsmith.compile.depfile import Depfile
-from extsmith.compile.fast.settings import MAY_OPTIMISE
 from extsmith.jit.commands import words_of
 from extsmith.jit.needs import named_archs
 
@@ -29,7 +28,10 @@ def compare(**options):
     flags = {'main.cpp': 'cflags', 'cuda.cu': 'cuda_cflags'}
     pairs = [(text, Path(name).read_text()) for name, text in request.texts.items()]
     pairs += [(commands.flags(name), written(flags[name])) for name in request.texts]
-    return pairs + [(commands.link_flags(), written('ldflags'))] * (not request.with_cuda)
+    # A CPU torch has no CUDA libraries to name. The toolkit's run path is extsmith's one addition.
+    def comparable(flags):
+        return [flag for flag in flags if not re.fullmatch('-l.*_cuda|-Xlinker|-rpath=/cuda/lib64', flag)]
+    return [*pairs, (comparable(commands.link_flags()), comparable(written('ldflags')))]
 """
 
 
@@ -40,12 +42,14 @@ def compare(**options):
         {"functions": {"f": "Doc"}, "with_pytorch_error_handling": False, "extra_include_paths": ["a b"]},
         {"functions": ["f", "g", "f"], "cuda_sources": ["// one", "// two"], "extra_cuda_cflags": ["-O3"]},
         {"cuda_sources": "// one", "extra_cuda_cflags": ["-std=c++20"]},
+        {"cuda_sources": "// one", "extra_cuda_cflags": ["--std=c++17"]},
+        {"cuda_sources": "// one", "extra_cuda_cflags": ["-O3 -std=c++17"]},
     ],
 )
 def test_sources_and_flags(project, options):
     call = f"compare(name='m', cpp_sources='void f() {{}}', build_directory='.', **{options!r})"
     for ours, theirs in project.evaluate(call, BOTH):
-        assert [word for word in ours if word != MAY_OPTIMISE] == list(theirs)
+        assert ours == theirs
 
 
 def test_signatures(project):

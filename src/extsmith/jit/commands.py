@@ -8,13 +8,9 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from extsmith.compile.fast.settings import MAY_OPTIMISE
 from extsmith.guest.jit.dialect import dialect_of
 from extsmith.guest.jit.request import CUDA_SUFFIXES, Request
 from extsmith.jit.stubs import STUBBED, kept
-
-# A level of the user's own, debugging, or silence about a missing `return`.
-_WANTS_IT_AS_WRITTEN = re.compile(r"-O|-g(?!0)|-w$|-fsanitize|-ftrapv|-W.*return-type")
 
 
 def words_of(flags: list[str]) -> list[str]:
@@ -76,12 +72,11 @@ class Commands:
         """The shim adds nvcc's architectures and its host compiler."""
         request = self.request
         if not self.is_cuda(source):
-            own = words_of(request.cflags)
-            optimising = [] if any(map(_WANTS_IT_AS_WRITTEN.match, own)) else [MAY_OPTIMISE]
-            return [*self._common(), "-fPIC", *self._standard(), *optimising, *own]
-        own = words_of(request.cuda_cflags)
-        standard = [] if any(word.startswith(("-std", "--std")) for word in own) else self._standard()
-        of_torch = words_of(request.torch_nvcc_flags)
+            return [*self._common(), "-fPIC", *self._standard(), *words_of(request.cflags)]
+        # torch sees only this spelling, at the start of a list item. After any other, its own standard wins.
+        given = [*request.torch_nvcc_flags, *request.cuda_cflags]
+        standard = [] if any(flag.startswith("-std=") for flag in given) else self._standard()
+        of_torch, own = words_of(request.torch_nvcc_flags), words_of(request.cuda_cflags)
         return [*self._common(), *of_torch, "--compiler-options", "-fPIC", *own, *standard]
 
     def compile(self, source: str, output: str) -> list[str]:
@@ -97,6 +92,15 @@ class Commands:
             return kept([f"{self.stubs}/lib{name}.so"])
         return [f"-l{name}"]
 
+    def _run_path(self, folder: str, earlier: list[str]) -> list[str]:
+        """Lets the dynamic loader find a toolkit that is on no search path.
+
+        The linker ignores LD_RUN_PATH once it has an -rpath, so the variable's folders are passed too.
+        """
+        has_one = any(re.search(r"(^|,)--?(rpath($|[,=])|R)", flag) for flag in earlier)
+        inherited = None if has_one else self.request.variables.get("LD_RUN_PATH")
+        return ["-Xlinker", f"-rpath={inherited}:{folder}" if inherited else f"-rpath={folder}"]
+
     def link_flags(self) -> list[str]:
         request, torch_libraries = self.request, os.path.join(self.request.torch_root, "lib")
         names = ("c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch", "torch_python")
@@ -109,8 +113,7 @@ class Commands:
         flags += [f"-Wl,-rpath,{torch_libraries}"] * request.standalone
         if request.with_cuda:
             libraries = f"{self.variables['CUDA_HOME']}/lib64"
-            # The loader has no other way to a toolkit that is on no search path.
-            flags += [f"-L{libraries}", "-lcudart", "-Xlinker", f"-rpath={libraries}"]
+            flags += [f"-L{libraries}", "-lcudart", *self._run_path(libraries, flags)]
             flags += [f"-L{self._cudnn}/lib64"] if self._cudnn else []
         return flags
 

@@ -13,16 +13,12 @@ from extsmith.compile.fast.companion import Companion, merge_into, shaken_beside
 from extsmith.compile.fast.core import Core, core_for
 from extsmith.compile.fast.preamble import preprocess
 from extsmith.compile.fast.preprocessor import Preprocessed, Preprocessor
-from extsmith.compile.fast.settings import MAY_OPTIMISE
 from extsmith.compile.fast.tools import run_step
 from extsmith.compile.fast.unit import Unit
 from extsmith.compile.flags import take_option
 
 FEWER_COLLECTIONS = ("--param=ggc-min-heapsize=524288",)  # kB. Most shaken files then need none
 _NO_COLLECTION = "--param=ggc-min-heapsize=1048576"  # one would touch every page of the core
-# It costs little time. The rest keeps what unoptimised code happens to give on overflow, in rounding, and where
-# a function lacks its `return`. The preprocessor is not told, so the text is the same.
-_CAUTIOUS_OPTIMISATION = ("-O1", "-fwrapv", "-ffp-contract=off", "-Werror=return-type")
 _PREPROCESSOR_ONLY = ("-I", "-D", "-U", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
 _Done = subprocess.CompletedProcess[bytes]
 
@@ -63,12 +59,11 @@ def _stop(driver: subprocess.Popen[bytes]) -> None:
             os.kill(int(child), signal.SIGTERM)
 
 
-def _shaken(unit: Unit, whole: Preprocessed, command: list[str], optimising: tuple[str, ...]) -> _Done:
+def _shaken(unit: Unit, whole: Preprocessed, command: list[str]) -> _Done:
     def compile_(companion: Companion | None) -> _Done:
         text = shaken_beside(whole.text, companion, unit.settings, "host")
         words = [*command, *(FEWER_COLLECTIONS if unit.settings.is_gcc else ()), *_compiling(unit, text)]
-        done = run_step([*words, *optimising])
-        return run_step(words) if optimising and done.returncode and b"return-type" in done.stderr else done
+        return run_step(words)
 
     return with_companion(unit, compile_)
 
@@ -80,9 +75,8 @@ def compile_host(unit: Unit) -> _Done:
     if depfile:
         depfile.write(unit.source, [whole.headers])
     command = [unit.compiler, *_without_preprocessing(arguments, unit.source)]
-    optimising = _CAUTIOUS_OPTIMISATION if MAY_OPTIMISE in arguments else ()
-    core = None if unit.alone else core_for(unit, cpp, whole, [*command, *optimising])
-    done = core and _beside_the_core(unit, whole, core, [*command, *optimising])
-    done = done or _shaken(unit, whole, command, optimising)
+    core = None if unit.alone else core_for(unit, cpp, whole, command)
+    done = core and _beside_the_core(unit, whole, core, command)
+    done = done or _shaken(unit, whole, command)
     done.stderr = whole.messages + done.stderr
     return done

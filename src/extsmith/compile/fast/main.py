@@ -20,7 +20,7 @@ from pathlib import Path
 from extsmith.compile.depfile import take_depfile
 from extsmith.compile.events import tell
 from extsmith.compile.fast.host import compile_host
-from extsmith.compile.fast.settings import MAY_OPTIMISE, FastSettings, ShortcutError
+from extsmith.compile.fast.settings import FastSettings, ShortcutError
 from extsmith.compile.fast.symbols import lost_definition
 from extsmith.compile.fast.tools import run_step
 from extsmith.compile.fast.unit import Unit
@@ -79,7 +79,7 @@ def _attempt(unit: Unit) -> int:
 def _unoptimised(unit: Unit, folder: Path) -> Unit:
     """The same compile, leaving its assembly and PTX in a folder."""
     rest = take_option(take_depfile(unit.arguments, unit.output)[0], ("-o",))[0]
-    rest = [word for word in rest if not word.startswith(("-O", "-Werror", MAY_OPTIMISE))]
+    rest = [word for word in rest if not word.startswith(("-O", "-Werror"))]
     # gcc otherwise drops the handlers round calls that it has seen cannot throw, which depends on order.
     flags = ["-S", "-O0", "-g0", "-w", "-fno-lto", "-fnon-call-exceptions"]
     if unit.compiler == unit.settings.nvcc:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 PREPARE_VARIABLE = "EXTSMITH_PREPARE"  # "all" includes what takes minutes
-MAY_OPTIMISE = "-DEXTSMITH_MAY_OPTIMISE"  # from the JIT, where the user has chosen no level
 
 
 class FastSettings(NamedTuple):
