@@ -8,7 +8,7 @@ from extsmith.compile.fast.audit import compare
 from extsmith.compile.fast.outlines import Outlines
 from extsmith.compile.fast.output import written
 from extsmith.compile.fast.settings import ShortcutError
-from extsmith.compile.fast.shake import Folders, reached
+from extsmith.compile.fast.shake import reached
 
 UNUSED = "struct Unused { int never_called() { return 1; } }; inline int never_called_either() { return 2; }"
 
@@ -86,6 +86,24 @@ CASES = {
         "return count();",
         5,
     ),
+    "static members and objects that nothing names": (
+        """inline int& count() { static int n; return n; } struct R { R(const char*) { ++count(); } };
+        struct A { static inline int enrolled = ++count(); }; class B { struct C { inline static R r{""}; }; };
+        template <class T> struct Of { static R r; }; template <> struct Of<char> { static inline R r{""}; };
+        template <> R Of<int>::r(""); R plain("");
+        struct D { __attribute__((constructor)) static void start() { ++count(); } };""",
+        "return count();",
+        6,
+    ),
+    "a member alias that only instantiates a function": (
+        """inline int& count() { static int n; return n; } template <void (*)()> struct Force {};
+        template <class T, int> struct Once { static inline int done = ++count(); };
+        template <class T> struct Support {
+          static void a() { (void)Once<T, 0>::done; } typedef Force<a> unused;
+          static void b() { (void)Once<T, 1>::done; } using also_unused = Force<&Support::b>; };""",
+        "Support<int> support; return count();",
+        2,
+    ),
     "operators, literals and range-for": (
         """namespace n { struct V { int v[2] = {1, 2}; }; inline int* begin(V& x) { return x.v; }
         inline int* end(V& x) { return x.v + 2; } inline int operator*(const V&, int k) { return k; }
@@ -140,7 +158,8 @@ def shaken(folder, library, body):
     whole = subprocess.check_output(
         ["g++", "-std=c++20", "-isystem", "lib", "-E", "a.cpp"], cwd=folder, text=True
     )
-    return whole, written(whole, reached(whole, Folders(), Outlines(None), None), Folders().libraries, None)
+    nodes = reached(whole, {"lib/library.h": "library"}.get, Outlines(None), None)
+    return whole, written(whole, nodes, None)
 
 
 def compiled(text, *options):
@@ -173,6 +192,20 @@ def test_what_cannot_be_cut_safely_is_refused(tmp_path):
             tmp_path,
             "template <class T> struct Box { void f() {} };",
             "return 0; } template struct Box<int>; void g() {",
+        )
+
+
+def test_a_librarys_own_explicit_instantiation_is_refused(tmp_path):
+    with pytest.raises(ShortcutError, match="every member of Box"):
+        shaken(
+            tmp_path, "template <class T> struct Box { void f() {} }; template struct Box<int>;", "return 0;"
+        )
+
+
+def test_a_librarys_static_assertion_still_fails(tmp_path):
+    with pytest.raises(subprocess.CalledProcessError):
+        compiled(
+            shaken(tmp_path, "struct A {}; static_assert(sizeof(A) == 2);", "return 0;")[1], "-fsyntax-only"
         )
 
 

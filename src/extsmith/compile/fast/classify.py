@@ -208,7 +208,8 @@ def _function(head: Head, name_at: int, in_class: bool) -> _Verdict:
     in_doubt = not (has_body or head.is_template or head.is_instantiation or is_special or "=" in words)
     if in_doubt and {"extern", "constexpr"}.isdisjoint(before) and _could_be_arguments(parameters):
         is_constant = "const" in before and before[-1] not in ("*", "&")
-        if is_constant or not {"static", "inline", "thread_local"}.isdisjoint(before):
+        has_literal = re.match(r"""\(\s*["'\d]""", parameters)
+        if is_constant or has_literal or not {"static", "inline", "thread_local"}.isdisjoint(before):
             return _KEPT
         kind = FUNCTION_OR_OBJECT
     if len(parts) == 1:
@@ -253,7 +254,9 @@ def _variable(head: Head, in_class: bool) -> _Verdict:
 
 def classify(tokens: list[str], in_class: bool) -> _Verdict:
     """The kind, names, gates, and the index of the token at which its body begins."""
-    if tokens[0] in ("static_assert", "_Static_assert") or len(tokens) == 1:
+    if tokens[0] in ("static_assert", "_Static_assert"):
+        return _KEPT  # it may be all that stops a build whose flags change a layout
+    if len(tokens) == 1:
         return _KEPT if in_class else (UNNEEDED, (), (), 0)
     if tokens[0] == "namespace":
         return DIRECTIVE, (tokens[1], tokens[-2]), (), 0

@@ -31,6 +31,7 @@ from extsmith.compile.fast.companion import (
 )
 from extsmith.compile.fast.lexing import as_in_text
 from extsmith.compile.fast.nodes import Node
+from extsmith.compile.fast.output import written
 from extsmith.compile.fast.preamble import preprocess
 from extsmith.compile.fast.preprocessor import Opening, Preprocessed, Preprocessor
 from extsmith.compile.fast.settings import PREPARE_VARIABLE, FastSettings
@@ -99,7 +100,7 @@ def _prepare(unit: Unit, seed: Preprocessed, command: list[str], own_flags: list
         note=f"precompiling the common part of torch's headers once ({own_flags[0]}), which takes a minute or two"
     )
     provided = _Bodies(settings.torch, optimised=own_flags[0] == "-O3", are_provided=True)
-    text = preprocessed.text_of(_generously(seed, provided, settings), seed.text, settings, provided)
+    text = written(seed.text, _generously(seed, provided, settings), provided)
     with tempfile.TemporaryDirectory(dir=settings.folder, prefix=partial_prefix()) as scratch:
         with ThreadPoolExecutor(1) as pool:
             companion = pool.submit(
@@ -107,7 +108,7 @@ def _prepare(unit: Unit, seed: Preprocessed, command: list[str], own_flags: list
             )
             bodies = Bodies(settings.torch, available=frozenset(provided.chosen))
             nodes = [node for node in _generously(seed, bodies, settings) if node.start < seed.opening.end]
-            header = _precompile(preprocessed.text_of(nodes, seed.text, settings, bodies), command, scratch)
+            header = _precompile(written(seed.text, nodes, bodies), command, scratch)
         if was_cut_short(header) or was_cut_short(companion.result()):
             return
         if not header.returncode and not companion.result().returncode:

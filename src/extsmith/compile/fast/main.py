@@ -139,12 +139,14 @@ def _compile(unit: Unit) -> int:
 def main() -> None:
     """Arguments: kit.json, the role, then the command."""
     with open(sys.argv[1], encoding="utf-8") as file:
-        settings = FastSettings(**json.load(file)["fast"])
+        stored = json.load(file)["fast"]
+    # A kit outlives upgrades, so it may hold settings that are no longer used.
+    settings = FastSettings(*(stored[name] for name in FastSettings._fields))
     with suppress(OSError):
         os.makedirs(settings.folder, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
-            status = _compile(Unit(sys.argv[3], sys.argv[4:], scratch, settings).with_users_folders())
+            status = _compile(Unit(sys.argv[3], sys.argv[4:], scratch, settings))
     except KeyboardInterrupt:
         status = 130
     sys.stderr.flush()

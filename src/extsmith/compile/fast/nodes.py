@@ -27,6 +27,9 @@ class Node:
     members: list[Node] | None = None  # of a class that is kept
     owner: Owner | None = None
     is_moved = False  # its body is compiled elsewhere
+    # Set at namespace level only.
+    file = ""  # the header that it is in, if any
+    is_users = False
 
     def __init__(self, declaration: Declaration, base: int, space: str, movable_from: int | None) -> None:
         start, end, self.kind, self.names, self.gates, body = declaration

@@ -10,6 +10,7 @@ from extsmith.compile.fast.nodes import Node
 
 _MARKER = re.compile(r'\n# (\d+) ("(?:[^"\\\n]|\\.)*")(?: [12])?([ 34]*)')
 _NESTING_FLAG = re.compile(r'(\n# \d+ "[^\n]*") [12]\b')
+_PLAIN_MARKER = re.compile(r'\n# \d+ "([^\n]*)"(?=\n)')
 _INLINE = re.compile(r"\binline\b")
 
 
@@ -68,17 +69,16 @@ class _Output:
         return first_marker + _NESTING_FLAG.sub(r"\1", "".join(self._parts)) + "\n"
 
 
-def _as_system_headers(text: str, folders: tuple[str, ...]) -> str:
+def _as_system_headers(text: str, headers: set[str]) -> str:
     """Or the compiler would warn of each variable whose users were cut, and each function whose body was."""
-    markers = rf'(\n# \d+ "(?:{"|".join(map(re.escape, folders))})[^\n]*")(?=\n)'
-    return re.sub(markers, r"\1 3", text) if folders else text
+    return _PLAIN_MARKER.sub(lambda marker: marker[0] + " 3" * (marker[1] in headers), text)
 
 
-def written(text: str, nodes: list[Node], library_folders: tuple[str, ...], bodies: Bodies | None) -> str:
+def written(text: str, nodes: list[Node], bodies: Bodies | None) -> str:
     output = _Output(text, bool(bodies and bodies.are_provided))
     for node in nodes:
         if node.kind <= CLOSE:
             output.copy(node.start, node.end, placed=False)
         elif node.level:
             output.add(node)
-    return _as_system_headers(output.text(), library_folders)
+    return _as_system_headers(output.text(), {node.file for node in nodes if not node.is_users})

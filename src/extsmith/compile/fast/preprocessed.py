@@ -7,12 +7,12 @@ import os
 from collections.abc import Callable
 
 from extsmith.compile.fast.bodies import Bodies
-from extsmith.compile.fast.lexing import as_in_text
+from extsmith.compile.fast.libraries import libraries_of
 from extsmith.compile.fast.nodes import Node
 from extsmith.compile.fast.outlines import Outlines
 from extsmith.compile.fast.output import written
 from extsmith.compile.fast.settings import FastSettings
-from extsmith.compile.fast.shake import Folders, reached
+from extsmith.compile.fast.shake import reached
 
 
 def read(path: str) -> str:
@@ -25,11 +25,6 @@ def write(path: str, text: str) -> None:
         file.write(text)
 
 
-def _folders(settings: FastSettings) -> Folders:
-    groups = (settings.library_folders, settings.users_folders)
-    return Folders(*(tuple(as_in_text(folder) + "/" for folder in group) for group in groups))
-
-
 def declarations(
     text: str,
     settings: FastSettings,
@@ -40,14 +35,10 @@ def declarations(
     """`kind` keeps apart the outlines of texts that have little in common."""
     gc.disable()  # millions of small objects, and no cycles worth finding
     outlines = Outlines(os.path.join(settings.folder, f"outlines-{kind}"))
-    nodes = reached(text, _folders(settings), outlines, bodies, whole_files)
+    nodes = reached(text, libraries_of(settings.torch).name_of, outlines, bodies, whole_files)
     outlines.save()
     return nodes
 
 
-def text_of(nodes: list[Node], text: str, settings: FastSettings, bodies: Bodies | None) -> str:
-    return written(text, nodes, _folders(settings).libraries, bodies)
-
-
 def shaken(text: str, settings: FastSettings, kind: str, bodies: Bodies | None) -> str:
-    return text_of(declarations(text, settings, kind, bodies), text, settings, bodies)
+    return written(text, declarations(text, settings, kind, bodies), bodies)

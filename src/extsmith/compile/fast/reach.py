@@ -23,6 +23,7 @@ from extsmith.compile.fast.outlines import Outlines
 
 _SURE_NAMESPACES = ("std", "c10", "at", "torch", "cuda")
 _HAS_CODE = re.compile(r"\{|=(?!\s*0\s*;)")  # a body or a default argument
+_TEMPLATE_ARGUMENT = re.compile(r"[<,]\s*(?:(&)|(?:\w+::)*(\w+)(?=\s*[,>]))")
 
 
 class Reach:
@@ -36,7 +37,7 @@ class Reach:
         self._names = names
         self._outlines = outlines
         self._bodies = bodies
-        self._roots: list[tuple[Node, bool]] = []
+        self._roots: list[Node] = []
         self._unnamed: list[Node] = []
         self._work: list[tuple[Node, int]] = []
         self._gated: list[tuple[Node, Callable[[], bool]]] = []
@@ -51,7 +52,7 @@ class Reach:
         self._looked_up: set[tuple[str, Scope]] = set()
         self._called: set[tuple[str, bool]] = set()
 
-    def add(self, node: Node, *, is_users: bool, is_wanted: bool) -> None:
+    def add(self, node: Node, *, is_wanted: bool) -> None:
         kind = node.kind
         if kind in (kinds.DIRECTIVE, kinds.FIXED):
             node.level = USED
@@ -59,8 +60,8 @@ class Reach:
                 self._names.add_alias(*node.names)
             elif node.names:
                 self._names.add_directive(node.space, node.names[1])
-        elif is_users or kind == kinds.ALWAYS:
-            self._roots.append((node, is_users))
+        elif node.is_users or kind == kinds.ALWAYS:
+            self._roots.append(node)
             if kind in (kinds.CLASS, kinds.ENUM, kinds.ALWAYS):
                 self._inhabited.add(node.space)
         elif kind in (kinds.OPERATOR, kinds.USING_OPERATOR) or "::" in node.name:
@@ -75,9 +76,9 @@ class Reach:
         for node in self._unnamed:
             self._place(node)
         self._follow_all(implicit_references(self._names), self._names.around(""), None, by_user=False)
-        for node, is_users in self._roots:
+        for node in self._roots:
             node.level, node.owner = USED, ANY_CLASS
-            self._refer(node, node.end, by_user=is_users)
+            self._refer(node, node.end, by_user=node.is_users)
         while self._work or self._open_gates():
             self._visit(*self._work.pop())
 
@@ -196,11 +197,17 @@ class Reach:
         self._owners[node.name].append(owner)
         if self._bodies:
             self._bodies.note_layout(node, self._text)
+        functions = {member.name for member in node.members if member.kind == kinds.FUNCTION}
         for member in node.members:
             member.owner = owner
-            self._add_member(member, owner.name)
+            self._add_member(member, owner.name, functions)
 
-    def _add_member(self, member: Node, owner: str) -> None:
+    def _instantiates_a_member(self, alias: Node, functions: set[str]) -> bool:
+        """`using unused = Force<&enrol>;` needs no user to take effect, which self-registration relies on."""
+        arguments = _TEMPLATE_ARGUMENT.findall(self._text, alias.start, alias.end)
+        return any(address or name in functions for address, name in arguments)
+
+    def _add_member(self, member: Node, owner: str, functions: set[str]) -> None:
         if member.kind == kinds.FIXED:
             member.level = USED
         elif member.kind == kinds.FRIEND:
@@ -209,6 +216,7 @@ class Reach:
             member.name in ("", owner)
             or member.is_qualified
             or any(self._is_used(owner, n) for n in member.names)
+            or (member.kind == kinds.ALIAS and self._instantiates_a_member(member, functions))
         ):
             self._keep(member)
         else:

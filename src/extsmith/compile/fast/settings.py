@@ -10,14 +10,13 @@ PREPARE_VARIABLE = "EXTSMITH_PREPARE"  # "all" includes what takes minutes
 class FastSettings(NamedTuple):
     folder: str  # in the cache, for this torch and compiler
     torch: str
-    library_folders: list[str]  # besides the system's
+    library_folders: list[str]  # where torch, Python and the toolkit are installed
     cxx: str
     is_gcc: bool
     python_include: str
     host_flags: list[str]
     nvcc: str | None
     audit: bool
-    users_folders: tuple[str, ...] = ()  # that one compile names with -isystem
 
 
 class ShortcutError(Exception):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from extsmith.compile.fast import declarations as kinds
 from extsmith.compile.fast.bodies import Bodies
@@ -16,50 +15,45 @@ from extsmith.compile.fast.outlines import Outlines
 from extsmith.compile.fast.reach import Reach
 from extsmith.compile.fast.settings import ShortcutError
 
-_FILE_CHANGE = re.compile(r'\n# \d+ "((?:[^"\\\n]|\\.)*)" ([12])( 3)?')
+_FILE_CHANGE = re.compile(r'\n# \d+ "((?:[^"\\\n]|\\.)*)" ([12])')
 _MOST_JOINED_PIECES = 300
 _COROUTINE = re.compile(r"\bco_(await|yield|return)\b")
 _INSTANTIATION = re.compile(r"\btemplate\s+(?:class|struct)\s[^<;{]*?(\w+)\s*<")
 
 
-class Folders(NamedTuple):
-    libraries: tuple[str, ...] = ()
-    users: tuple[str, ...] = ()  # though the compiler counts their headers as the system's
-
-    def is_library(self, path: str, *, is_system: bool) -> bool:
-        return path.startswith(self.libraries) or (is_system and not path.startswith(self.users))
-
-
-def _pieces(text: str, folders: Folders) -> Iterator[tuple[int, int, str | None]]:
-    """Each run of text from one file, and that file's path unless it is the user's."""
-    stack: list[str | None] = [None]
+def _pieces(text: str) -> Iterator[tuple[int, int, str]]:
+    """Each run of text from one file, and that file's path, which is empty for the source itself."""
+    stack = [""]
     start = 0
     for change in _FILE_CHANGE.finditer(text):
         yield start, change.start(), stack[-1]
         start = change.start()
         if change[2] == "1":
-            stack.append(change[1] if folders.is_library(change[1], is_system=bool(change[3])) else None)
+            stack.append(change[1])
         elif len(stack) > 1:
             stack.pop()
     yield start, len(text), stack[-1]
 
 
 def _outlined(
-    text: str, folders: Folders, outlines: Outlines
-) -> Iterator[tuple[int, list[Declaration], str | None]]:
-    """A piece that ends inside a declaration is joined to the next."""
+    text: str, library_name: Callable[[str], str | None], outlines: Outlines
+) -> Iterator[tuple[int, list[Declaration], str, bool]]:
+    """Where each piece starts, its declarations, its file, and whether it is the user's.
+
+    A piece that ends inside a declaration is joined to the next.
+    """
     start, joined, is_users = None, 0, False
-    for piece_start, end, path in _pieces(text, folders):
+    for piece_start, end, path in _pieces(text):
         if start is None:
             # The marker holds a path and a line, which would keep equal text from being recognised.
             marker_end = text.find("\n", piece_start + 1, end) if piece_start else 0
             if marker_end < 0:
                 continue
             start, joined, is_users = marker_end, 0, False
-        is_users |= path is None
+        is_users |= not (path and library_name(path))
         declarations = outlines.of(("" if start else "\n") + text[start:end], remember=not is_users)
         if declarations is not None:
-            yield start - (not start), declarations, None if is_users else path
+            yield start - (not start), declarations, path, is_users
             start = None
         elif (joined := joined + 1) > _MOST_JOINED_PIECES:
             break
@@ -69,7 +63,7 @@ def _outlined(
 
 def reached(
     text: str,
-    folders: Folders,
+    library_name: Callable[[str], str | None],
     outlines: Outlines,
     bodies: Bodies | None,
     whole_files: Callable[[str], bool] | None = None,
@@ -82,14 +76,15 @@ def reached(
     names = Names()
     reach = Reach(text, names, outlines, bodies, with_all_members=bool(whole_files))
     nodes: list[Node] = []
-    users: list[Node] = []
+    roots: list[Node] = []
     blocks = [("", False)]  # the namespace, and whether it is unnamed
-    for base, declarations, path in _outlined(text, folders, outlines):
-        movable_from = bodies.smallest_in(path) if bodies and path and declarations else None
-        is_whole = bool(whole_files and path and whole_files(path))
+    for base, declarations, path, is_users in _outlined(text, library_name, outlines):
+        movable_from = bodies.smallest_in(path) if bodies and declarations and not is_users else None
+        is_whole = bool(whole_files and whole_files(path))
         for declaration in declarations:
             space, is_private = blocks[-1]
             node = Node(declaration, base, space, None if is_private else movable_from)
+            node.file, node.is_users = path, is_users
             nodes.append(node)
             if node.kind == kinds.OPEN:
                 blocks.append((names.open(space, node.names), is_private or "+" in node.names))
@@ -102,17 +97,17 @@ def reached(
                     node.kind == kinds.FUNCTION_OR_OBJECT
                 ):  # a header can define an object only where it is private
                     node.kind = kinds.ALWAYS if is_private else kinds.FUNCTION
-                reach.add(node, is_users=path is None, is_wanted=is_whole)
-                if path is None:
-                    users.append(node)
-    _refuse_the_unsafe(blanked("\n".join(text[node.start : node.end] for node in users)), names)
+                reach.add(node, is_wanted=is_whole)
+                if is_users or node.kind == kinds.ALWAYS:
+                    roots.append(node)
+    _refuse_the_unsafe(blanked("\n".join(text[node.start : node.end] for node in roots)), names)
     reach.run()
     return nodes
 
 
-def _refuse_the_unsafe(users_code: str, names: Names) -> None:
-    if _COROUTINE.search(users_code):
+def _refuse_the_unsafe(kept_code: str, names: Names) -> None:
+    if _COROUTINE.search(kept_code):
         raise ShortcutError("coroutines call members that are never named")
-    for name in _INSTANTIATION.findall(users_code):
+    for name in _INSTANTIATION.findall(kept_code):
         if names.has_class(name):
             raise ShortcutError(f"it instantiates every member of {name}")

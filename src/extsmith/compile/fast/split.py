@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from extsmith.compile.fast.classify import classify
-from extsmith.compile.fast.declarations import CLOSE, FIXED, OPEN, Declaration
+from extsmith.compile.fast.declarations import ALWAYS, CLASS, CLOSE, FIXED, OPEN, Declaration
 from extsmith.compile.fast.lexing import IDENTIFIER, TOKEN, blanked
 
 _ACCESS = ("public", "protected", "private")
@@ -32,6 +32,10 @@ _CONTINUING = {
     "&",
 }
 _TAGS = ("class", "struct", "union", "enum")
+# A static data member that is defined in its class, or an attribute that keeps a function.
+_MAY_BE_EMITTED = re.compile(
+    r"static[\s\w]*\sinline\b|inline[\s\w]*\sstatic\b|(?:\(\(|gnu::)\s*_*(?:used|constructor|destructor)"
+)
 _ATTRIBUTE = re.compile(r"__attribute__\s*\(.*\)|\[\[.*?\]\]", re.DOTALL)
 
 
@@ -76,6 +80,17 @@ def _ends_with_body(head: list[str], following: str) -> bool:
     return has_parameters or not has_tag
 
 
+def _is_emitted_unused(class_body: str) -> bool:
+    """Whether a class has a member that is in the program even if nothing names the class."""
+    if not _MAY_BE_EMITTED.search(class_body):
+        return False
+    members = split(class_body[1:-1], in_class=True)
+    return members is None or any(
+        kind == ALWAYS and _MAY_BE_EMITTED.search(class_body, start + 1, end + 1)
+        for start, end, kind, *_ in members
+    )
+
+
 def split(text: str, *, in_class: bool = False) -> list[Declaration] | None:
     """None if the text ends in the middle of a declaration."""
     matches = list(TOKEN.finditer(blanked(text).rstrip()))
@@ -90,6 +105,9 @@ def split(text: str, *, in_class: bool = False) -> list[Declaration] | None:
                 if following == ";" or not _ends_with_body(tokens[first : index + 1], following):
                     continue
             kind, names, gates, body = classify(tokens[first : index + 1], in_class)
+            is_template = tokens[first] == "template" and tokens[first + 2] != ">"
+            if kind == CLASS and not is_template and _is_emitted_unused(tokens[first + body]):
+                kind, names, gates, body = ALWAYS, (), (), 0
             span = (matches[first + body].start(1), matches[first + body].end()) if body else None
             found.append((matches[first].start(1), matches[index].end(), kind, names, gates, span))
         elif token in ("(", "{", ")") or (token == "}" and (index > first or in_class)):
