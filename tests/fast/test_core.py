@@ -1,5 +1,6 @@
 """The precompiled core, made of a small library in torch's place."""
 
+import os
 import subprocess
 
 import pytest
@@ -43,7 +44,7 @@ def answer(place, monkeypatch, tmp_path):
         )
         arguments = ["-isystem", f"{torch}/include", "-fPIC", *flags, "-c", "a.cpp", "-o", "a.o"]
         shaken.clear()
-        done = host.compile_host(Unit("g++", arguments, str(tmp_path), settings))
+        done = host.compile_host(Unit("g++", arguments, str(tmp_path), settings)).done
         assert (done.returncode, done.stderr) == (0, b"")
         subprocess.run(["g++", "a.o", "-o", "program"], check=True)
         return subprocess.run(["./program"]).returncode, not shaken
@@ -62,10 +63,12 @@ def test_an_overload_that_it_lacks_is_not_lost(answer):
     assert answer("[] { using namespace c10; using namespace rare; return pick(1.f); }()") == (2, False)
 
 
-def test_one_serves_both_of_the_high_levels(answer, place):
-    assert [answer("c10::Counter().next()", level) for level in ("-O2", "-O3")] == [(1, True)] * 2
-    assert answer("c10::Counter().next()") == (1, True)
-    assert len(list(place.glob("cache/*.gch"))) == 2
+def test_each_level_has_its_own(answer, place):
+    made = []
+    for level in ("-O2", "-O3"):
+        assert answer("c10::Counter().next()", level) == (1, True)
+        made.append(max(place.glob("cache/*.gch"), key=os.path.getmtime))
+    assert made[0] != made[1]
 
 
 def test_a_damaged_one_is_made_again(answer, place):

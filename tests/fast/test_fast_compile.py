@@ -67,7 +67,7 @@ def test_an_extension_is_right_with_the_companion_and_passes_the_audit(target, t
 
     assert target.evaluate(CALLS) == "4 [3.0, 5.0]\nby is -1"
     assert any("inline functions once" in note for note in notes)
-    assert any(note.startswith("audit: module.cpp") and "match" in note for note in notes)
+    assert any(note.startswith("audit: module.cpp") and "with the companion" in note for note in notes)
 
 
 def test_a_file_that_needs_the_plain_compile_gets_it(target, tmp_path):
@@ -98,7 +98,18 @@ def test_errors_are_the_plain_compiles(target, tmp_path):
     assert fast.stderr.split("full log")[0] == plain.stderr.split("full log")[0]
 
 
-def test_a_vendored_system_header_keeps_its_initialisers(target, tmp_path):
+def test_a_warning_in_a_librarys_header_still_fails_under_werror(target, tmp_path):
+    write_files(tmp_path, {"a.cpp": "#include <c10/util/Half.h>\n"})
+
+    result, _ = compile_under_run(target, tmp_path, more="-Werror=padded", status=1)
+
+    assert "-Werror=padded" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables"), [("-isystem ./vendor/", {}), ("", {"CPLUS_INCLUDE_PATH": "vendor"})]
+)
+def test_a_vendored_system_header_keeps_its_initialisers(target, tmp_path, flags, variables):
     header = """int registered;
         struct Entry { Entry(const char*) { ++registered; } };
         Entry plain("a");
@@ -109,7 +120,7 @@ def test_a_vendored_system_header_keeps_its_initialisers(target, tmp_path):
     source = "#include <entries.h>\nint main() { return registered; }\n"
     write_files(tmp_path, {"vendor/entries.h": header, "a.cpp": source})
 
-    assert "fast" in compile_under_run(target, tmp_path, more="-isystem ./vendor/")[1]
+    assert "fast" in compile_under_run(target, tmp_path, more=flags, **variables)[1]
 
     subprocess.run(["g++", "a.o", "-o", "program"], cwd=tmp_path, check=True)
     assert subprocess.run([tmp_path / "program"]).returncode == 3

@@ -25,11 +25,19 @@ LIBRARY = {
         #ifdef WIDE
         long width;
         #endif
+        #if __has_include(<asked/for.h>)
+        int found;
+        #endif
+        #define HAS(name) USE_##name
+        #if HAS(SPEED)
+        int speed;
+        #endif
         int counted = __COUNTER__ + __COUNTER__;
         """,
     "torch/part.h": "#pragma once\nstruct Part {};\n",
     "torch/later.h": "#pragma once\n#include <torch/part.h>\nstruct Later {};\n",
     "optional_part.h": "#ifndef OPTIONAL_PART\n#define OPTIONAL_PART\nint from_the_library;\n#endif\n",
+    "asked/other.h": "",
     "repeats.h": "extern int again;\n",
 }
 OPENING = "// A comment\n/* and\n another */\n#include <torch/extension.h>\n"
@@ -79,6 +87,7 @@ def place(tmp_path):
         (OPENING + '#include "library/torch/part.h"\n', (), False),
         (OPENING + "#define KEPT 2\n", (), False),
         (OPENING, ("-DWIDE",), False),
+        (OPENING, ("-DUSE_SPEED",), False),
         (OPENING, ("-Dcounted=other",), False),
         ("#define WIDE\n" + OPENING, (), False),
         ("// goes on \\\n#include <torch/extension.h>\n", (), False),
@@ -96,6 +105,25 @@ def test_a_new_header_that_hides_the_librarys_is_seen(place):
 def test_an_edited_library_is_read_again(place):
     write_files(place.library, {"torch/part.h": "#pragma once\nstruct Patched {};\n"})
     assert [place.is_resumed(OPENING) for _ in range(3)] == [False, False, True]
+
+
+def test_an_edit_that_keeps_the_size_and_time_is_seen(place):
+    header = place.library / "torch/part.h"
+    before = header.stat()
+    header.write_text(header.read_text().replace("Part", "Trap"))
+    os.utime(header, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert not place.is_resumed(OPENING)
+
+
+def test_a_copy_of_the_same_header_keeps_it(place):
+    write_files(place.library, {"torch/part.h": LIBRARY["torch/part.h"]})
+    assert place.is_resumed(OPENING)
+
+
+@pytest.mark.parametrize("name", ["stdint.h", "asked/for.h"])
+def test_a_new_header_in_an_installed_folder_is_seen(place, name):
+    write_files(place.library, {name: "int is_new;\n"})
+    assert not place.is_resumed(OPENING)
 
 
 def test_an_opening_that_adds_code_each_time_is_never_resumed(place):

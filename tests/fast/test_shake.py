@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from extsmith.compile.fast.audit import compare
+from extsmith.compile.fast.assembly import compare
 from extsmith.compile.fast.outlines import Outlines
 from extsmith.compile.fast.output import written
 from extsmith.compile.fast.settings import ShortcutError

@@ -1,94 +1,126 @@
-"""Compares the code of a fast compile with the plain compile's, function by function.
+"""`--audit`: checks the very text that a fast compile used, prebuilt parts included, against the plain compile's.
 
-Both are compiled without optimisation, where a function's code depends on nothing but its meaning, and
-every inline function and template that it calls comes out as a function of its own.
+Each side is preprocessed with the real flags. Only the host compiler's last step is repeated without optimisation.
 """
 
 from __future__ import annotations
 
+import os
 import re
-from dataclasses import dataclass
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
-_OBJECT = re.compile(
-    r"^\t\.size\t(\S+), \d+\n\1:\n((?:\t\.(?:zero|byte|value|long|quad|xword|word|string|ascii|base64)\t.*\n)+)",
-    re.M,
-)
-_FUNCTION = re.compile(r"^\t\.type\t(\S+?), ?[@%]function\n", re.MULTILINE)
-_CONSTANT = re.compile(
-    r"^(\.L(?:C|\.str|CPI)[\w.]*):[^\n]*\n((?:\t\.(?:zero|byte|value|short|long|quad|string|asci[iz]|base64)\t.*\n)+)",
-    re.M,
-)
-# A constructor or destructor has two names, and which of them is the alias depends on which was needed first.
-_SECOND_NAME = re.compile(r"(\b_Z\w*?[CD])2(?=[EIB])")
-_EXPORTED = re.compile(r"^\t\.globl\t(\S+)|^\.visible \.entry (\w+)", re.MULTILINE)
-# It lists the headers' unused __device__ constants too. The kernels in it are compared as PTX.
-_REGISTERS_DEVICE_NAMES = "_ZL31__nv_cudaEntityRegisterCallbackPPv"
-_LABEL = re.compile(
-    r"\.L[\w.]+|\$L__\w+|\b(?:_?_?unnamed_|\$str\$?|__local_depot|func_begin|callseq |prototype_)\d*"
-)
-_NOISE = re.compile(
-    r"^\s*(?:(?:nop|\.(?:loc|file|section|text|align|p2align))\b|//|#).*\n|\s*(?://|#) .*", re.MULTILINE
-)
-# Names that hold a count of all that came before them, or a hash of the whole file.
-_COUNTED = re.compile(
-    r"\d+\._anon_\d+|\d+_(?:GLOBAL__N_|INTERNAL)_\w+?_cu_[0-9a-f]{8}(?:_\d+)??|(?<=\w)\.\d+\b|tmpxft_\w+"
-)
-_PTX_FUNCTION = re.compile(
-    r"^(?:\.\w+\s+)*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)([^;{]*\{.*?^\})", re.M | re.S
-)
+from extsmith.compile.depfile import take_depfile
+from extsmith.compile.events import tell
+from extsmith.compile.fast.assembly import Comparison, compare
+from extsmith.compile.fast.companion import Companion, Compiled
+from extsmith.compile.fast.settings import ShortcutError
+from extsmith.compile.fast.unit import Unit
+from extsmith.compile.flags import take_option
+from extsmith.compile.nvcc_plan import plan_of
+from extsmith.store.files import replacing
+
+# gcc otherwise drops the handlers round calls that it has seen cannot throw, which depends on order.
+_TO_ASSEMBLY = ("-S", "-O0", "-g0", "-w", "-fno-lto", "-fnon-call-exceptions")
+_TEMPORARY = re.compile(r"^tmpxft_\w+-\d+_")
+_MOST_NAMES_SHOWN = 20
 
 
-@dataclass(frozen=True)
-class Comparison:
-    same: int
-    different: list[str]
+def _assembly(step: list[str], variables: Mapping[str, str]) -> str | None:
+    command = [*take_option(step, ("-o",))[0], *_TO_ASSEMBLY, "-o", "-"]
+    done = subprocess.run(command, env=variables, capture_output=True)
+    return None if done.returncode else done.stdout.decode(errors="replace")
 
 
-def _normalised(code: str, constants: dict[str, str]) -> str:
-    labels: dict[str, int] = {}
-    return _LABEL.sub(
-        lambda m: constants.get(m[0]) or f"L{labels.setdefault(m[0], len(labels))}", _NOISE.sub("", code)
+def _companions_assembly(companion: Companion, variables: Mapping[str, str]) -> str:
+    kept = Path(f"{companion.stem}.s")
+    with suppress(OSError):
+        return kept.read_text(encoding="utf-8")
+    assembly = _assembly([*companion.command, f"{companion.stem}.ii"], variables) or ""
+    if assembly:
+        with suppress(OSError), replacing(kept) as partial:
+            partial.write_text(assembly, encoding="utf-8")
+    return assembly
+
+
+def _own_flags(unit: Unit) -> list[str]:
+    return take_option(take_depfile(unit.arguments, unit.output)[0], ("-o",))[0]
+
+
+def _plain_assembly(unit: Unit, folder: Path) -> str | None:
+    """nvcc leaves its PTX in the folder."""
+    variables: Mapping[str, str] = os.environ
+    if unit.compiler == unit.settings.nvcc:
+        command = [unit.compiler, *_own_flags(unit), "-o", str(folder / "out.o")]
+        steps, variables, _ = plan_of(command, {**os.environ, "TMPDIR": str(folder)})
+    else:
+        text, flags = str(folder / "text.ii"), [word for word in _own_flags(unit) if word != unit.source]
+        steps = [[unit.compiler, *flags, "-E", unit.source, "-o", text]]
+        steps.append([unit.compiler, *flags, "-x", "c++-cpp-output", text])
+    *earlier, last = steps
+    if any(subprocess.run(step, env=variables, capture_output=True).returncode for step in earlier):
+        return None
+    return _assembly(last, variables)
+
+
+def _ptx_in(folder: Path) -> dict[str, str]:
+    return {_TEMPORARY.sub("", file.name): file.read_text(errors="replace") for file in folder.glob("*.ptx")}
+
+
+def _comparison(unit: Unit, compile_: Callable[[], Compiled]) -> Comparison | None:
+    """None if the plain compile needs optimisation."""
+    folder = Path(unit.scratch, "plain")
+    folder.mkdir()
+    if (plain := _plain_assembly(unit, folder)) is None:
+        return None
+    fast = None
+    with suppress(ShortcutError):
+        compiled = compile_()
+        fast = None if compiled.done.returncode else _assembly(compiled.step, compiled.variables)
+    if fast is None:
+        return Comparison(0, ["all: only the plain compile works at -O0"])
+    prebuilt = _companions_assembly(compiled.companion, compiled.variables) if compiled.companion else ""
+    devices = _ptx_in(Path(unit.scratch))
+    results = [compare(plain, fast, prebuilt)]
+    results += [compare(ptx, devices.get(name, "")) for name, ptx in _ptx_in(folder).items()]
+    different = [name for each in results for name in each.different]
+    return Comparison(sum(each.same for each in results), different, results[0].prebuilt)
+
+
+def _unoptimised(unit: Unit) -> Unit:
+    scratch = Path(unit.scratch, "unoptimised")
+    scratch.mkdir()
+    level = ["-Xcompiler", "-O0"] if unit.compiler == unit.settings.nvcc else ["-O0"]
+    flags = [word for word in _own_flags(unit) if not word.startswith("-O")]
+    return unit._replace(
+        arguments=[*flags, *level, "-o", str(scratch / "out.o")], scratch=str(scratch), alone=True
     )
 
 
-def definitions_in(assembly: str) -> dict[str, set[str]]:
-    """Each function and object in host assembly or PTX, with its local labels renumbered."""
-    constants = dict(_CONSTANT.findall(assembly))
-    found = _OBJECT.findall(assembly) + (_PTX_FUNCTION.findall(assembly) if ".target sm_" in assembly else [])
-    for function in _FUNCTION.finditer(assembly):
-        end = assembly.find(f"\t.size\t{function[1]},", function.end())
-        found.append((function[1], assembly[function.end() : end]))
-    definitions: dict[str, set[str]] = {}
-    for name, code in found:
-        definitions.setdefault(_steady(name), set()).add(_steady(_normalised(code, constants)))
-    return definitions
-
-
-def _steady(text: str) -> str:
-    return _SECOND_NAME.sub(r"\g<1>1", _COUNTED.sub("_", text).replace("@PLT", ""))
-
-
-def compare(plain: str, fast: str) -> Comparison:
-    """What only the plain compile has must be unused there: neither exported nor referred to."""
-    expected, got = definitions_in(plain), definitions_in(fast)
-    got.pop(_REGISTERS_DEVICE_NAMES, None)
-    expected.pop(_REGISTERS_DEVICE_NAMES, None)
-    different = [name for name, codes in got.items() if not codes <= expected.get(name, set())]
-    needed = {_steady("".join(groups)) for groups in _EXPORTED.findall(plain)}
-    needed.update(*(re.findall(r"[\w$]+", code) for codes in got.values() for code in codes))
-    different += [
-        name for name in expected if name not in got and (name in needed or "_GLOBAL__sub_I" in name)
-    ]
-    return Comparison(len(got.keys() - different), different)
-
-
-def compare_folders(plain: Path, fast: Path) -> Comparison:
-    """Each holds the assembly as out.s, and from nvcc a .ptx file for each architecture."""
-    names = ["out.s", *(file.name for file in plain.glob("*.ptx"))]
-    results = [
-        compare(*((side / name).read_text(errors="replace") for side in (plain, fast))) for name in names
-    ]
-    return Comparison(
-        sum(each.same for each in results), [name for each in results for name in each.different]
-    )
+def audit(unit: Unit, compiled: Compiled, shortcut: Callable[[Unit], Compiled]) -> int:
+    """Returns the exit status."""
+    name = os.path.basename(unit.source)
+    part = "the core" if compiled.is_on_core else "the companion"
+    comparison = _comparison(unit, lambda: compiled)
+    if not comparison:  # under -O the compiler's intrinsics take a form that needs it
+        again = _unoptimised(unit)
+        comparison = _comparison(again, lambda: shortcut(again))
+        if comparison and compiled.companion:
+            # It cannot be compared, so the object that was asked for does without it.
+            if shortcut(unit._replace(alone=True)).done.returncode:
+                comparison = Comparison(0, [f"all: it compiles only with {part}"])
+            compiled = compiled._replace(companion=None)
+    if not comparison:
+        tell(note=f"audit: {name} was not compared, as it needs optimisation to compile")
+        return 0
+    if comparison.different:
+        names = "\n  ".join(comparison.different[:_MOST_NAMES_SHOWN])
+        message = f"{unit.source}: error: audit: the fast compile changes these. Use --plain:\n  {names}"
+        print(message, file=sys.stderr)
+        return 1
+    prebuilt = f", {comparison.prebuilt} of them prebuilt with {part}" if compiled.companion else ""
+    tell(note=f"audit: {name}: {comparison.same} functions and objects match the plain compile's{prebuilt}")
+    return 0

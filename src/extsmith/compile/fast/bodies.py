@@ -10,14 +10,10 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 
-from extsmith.compile.fast.declarations import ALWAYS
 from extsmith.compile.fast.lexing import as_in_text
 from extsmith.compile.fast.names import Names
 from extsmith.compile.fast.nodes import Node
 
-_CONTAINERS = ("vector", "basic_string")  # libstdc++ has other forms of these, chosen by macros
-_NOT_DATA = re.compile(r"[^={]*(\(|\boperator\b|\busing\b|\btemplate\b)")
-_MARKER = re.compile(r"\n# \d[^\n]*")
 _MAY_LAUNCH_KERNELS = re.compile(r"/(ATen/(cuda|native|hip)|THC|c10/cuda)/|\.cuh$")
 # Nothing in these is small and hot enough for inlining to matter. Tensor's and Half's accessors are elsewhere.
 _PLUMBING = re.compile(
@@ -27,8 +23,7 @@ _PYBIND_INLINED_UP_TO = 200  # characters. Argument conversion runs on every cal
 
 
 def fingerprint(*parts: str) -> str:
-    text = "\0".join("".join(_MARKER.sub("", part).split()) for part in parts)
-    return hashlib.sha1(text.encode("latin-1")).hexdigest()[:16]
+    return hashlib.sha1("\0".join(parts).encode("latin-1")).hexdigest()[:16]
 
 
 @dataclass
@@ -38,7 +33,7 @@ class Bodies:
     available: frozenset[str] | None = None  # the fingerprints of those compiled elsewhere. None: any will do
     are_provided: bool = False  # this file is the one that compiles them for the others
     chosen: set[str] = field(default_factory=set)
-    layouts: dict[str, str] = field(default_factory=dict)  # of the classes that are kept
+    called: set[str] = field(default_factory=set)  # names that argument-dependent lookup is done for
 
     def __post_init__(self) -> None:
         self.folder = as_in_text(self.folder)
@@ -70,11 +65,3 @@ class Bodies:
         if node.is_moved:
             self.chosen.add(name)
         return node.is_moved and not self.are_provided
-
-    def note_layout(self, node: Node, text: str) -> None:
-        if node.body and not node.owner and (node.movable_from is not None or node.name in _CONTAINERS):
-            members = (text[each.start : each.end] for each in node.members or () if each.kind == ALWAYS)
-            data = (member for member in members if not _NOT_DATA.match(member))
-            after_name = text[node.start : node.body[0]].partition(node.name)[2]
-            specialisation = fingerprint(after_name) if after_name.lstrip().startswith("<") else ""
-            self.layouts[f"{node.space}::{node.name}{specialisation}"] = fingerprint(after_name, *data)

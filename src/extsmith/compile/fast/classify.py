@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
 
 from extsmith.compile.fast.declarations import (
@@ -28,6 +30,8 @@ from extsmith.compile.fast.gates import gates_in
 from extsmith.compile.fast.heads import NOT_CALLED, Head
 from extsmith.compile.fast.lexing import (
     IDENTIFIER,
+    TOKEN,
+    blanked,
     comma_separated,
     is_name,
     tokens_inside,
@@ -285,3 +289,31 @@ def classify(tokens: list[str], in_class: bool) -> _Verdict:
         return tagged or _function_or_variable(head, in_class)
     except IndexError:
         return _KEPT
+
+
+def names_in(code: str) -> list[tuple[str, tuple[Gate, ...]]] | None:
+    """What a declaration that is always kept may declare, each with its gates. None if that cannot be told."""
+    tokens, head = TOKEN.findall(blanked(code).rstrip()), Head()
+    if tokens[0] in ("static_assert", "_Static_assert", ";"):
+        return []
+    with suppress(IndexError):
+        if head.read(tokens):
+            words = head.words
+            others = tokens[head.places[-1] :] if words[-1] == "=" else []  # as in `int a = 1, b = 2;`
+            simple = (*(_enumerators(words) if "enum" in words else ()), *_declarator_names(others))
+            return [*((name, ()) for name in simple), *_named_in(head)]
+    return None
+
+
+def _named_in(head: Head) -> Iterator[tuple[str, tuple[Gate, ...]]]:
+    for index, (word, following) in enumerate(pairwise(head.words)):
+        if word[0] == "(":
+            if following == ":":
+                return  # a constructor's initialisers
+            if following[0] in "([":  # as in void (*name)(int)
+                yield from ((name, ()) for name in _declarator_names([word, following]))
+        elif word not in NOT_CALLED and following != "::" and following[0] in ",;=[({:":
+            name, gates = head.name_ending_at(index)
+            if following[0] == "(" and "::" not in name:
+                gates += gates_in(tokens_inside(following), head.parameters, False)
+            yield name, gates

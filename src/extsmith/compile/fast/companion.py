@@ -1,7 +1,7 @@
 """An object file with torch's and pybind11's common inline functions, compiled once.
 
-It is like one more file of the project that includes the same headers: the linker already takes an inline
-function from any file that has it. So a file may leave out a function whose text is the same in the companion.
+It is like one more file of the project, with the same headers and flags: the linker already takes an inline
+function from any file that has it. So a file may leave out the functions that would come out the same there.
 """
 
 from __future__ import annotations
@@ -9,92 +9,58 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import os
-import re
 import shutil
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from extsmith.compile.depfile import headers_in
 from extsmith.compile.events import tell
+from extsmith.compile.fast import declarations as kinds
 from extsmith.compile.fast import preprocessed
+from extsmith.compile.fast.basis import Basis, Contents, companion_text
 from extsmith.compile.fast.bodies import Bodies
+from extsmith.compile.fast.code_flags import level_of
+from extsmith.compile.fast.lexing import as_in_text
+from extsmith.compile.fast.libraries import libraries_of
+from extsmith.compile.fast.nodes import Node
+from extsmith.compile.fast.output import written
+from extsmith.compile.fast.preprocessor import Preprocessed
+from extsmith.compile.fast.recipe import Recipe
 from extsmith.compile.fast.settings import PREPARE_VARIABLE, FastSettings, ShortcutError
 from extsmith.compile.fast.symbols import global_symbols
 from extsmith.compile.fast.unit import Unit
-from extsmith.compile.flags import host_flags_of
 from extsmith.store.files import partial_prefix, read_json, write_json
 
 SEED = os.path.join(os.path.dirname(__file__), "seed.cpp")
-# Preparing costs about as much as this many compiles save.
-_SLOW_COMPILES_BEFORE_PREPARING = {"-O0": 3, "-O3": 12}
+# Preparing costs about as much as this many compiles save, by whether they are optimised.
+_SLOW_COMPILES_BEFORE_PREPARING = {False: 3, True: 12}
 _SLOW_SECONDS = 4
-_ITS_MACROS = "(NDEBUG|_GLIBCXX|_?PYBIND11|_?Py_|C10_|USE_C10|STRIP_ERROR)"
-_BEARS_ON_IT = re.compile(f"-[DU]{_ITS_MACROS}|-fvisibility")
-_SET_BEFORE_AN_INCLUDE = re.compile(rf"#\s*(define|undef)\s+{_ITS_MACROS}.*?#\s*include", re.DOTALL)
-_RULES_IT_OUT = re.compile(
-    r"-f(sanitize|no-rtti|no-exceptions|pack-struct|abi-|short-|lto|instrument|single-prec|un?signed-char)|-(m32|pg|dc|rdc|dlto)\b"
-)
+_MOST_KEPT = 24  # about 15 MB each
 
 
 class Companion(NamedTuple):
-    path: str
+    stem: str  # of its files: the object, the text that it was compiled from, and the listing
+    command: list[str]
     functions: frozenset[str]
-    layouts: dict[str, str]
+    basis: Basis
 
 
-def flags_for(arguments: list[str]) -> list[str] | None:
-    """Those of a companion that suits a compile. None if none can."""
-    flags = host_flags_of(arguments)
-    if any(map(_RULES_IT_OUT.match, flags)):
-        return None
-    levels = [flag for flag in flags if flag.startswith("-O")]
-    standards = [found[1] for flag in flags if (found := re.fullmatch(r"--?std=(?:c|gnu)\+\+(\w+)", flag))]
-    level = "-O3" if levels and levels[-1] != "-O0" else "-O0"  # never below the user's
-    return [
-        level,
-        *(f"-std=c++{each}" for each in standards[-1:]),
-        *sorted(set(filter(_BEARS_ON_IT.match, flags))),
-    ]
+def contents_of(whole: Preprocessed, nodes: list[Node], settings: FastSettings) -> Contents:
+    return Contents(whole.text, nodes, whole.headers, libraries_of(settings.torch))
 
 
-def _stem(arguments: list[str], settings: FastSettings) -> tuple[str, list[str]] | None:
-    """The name of the companion that suits a compile, and its flags."""
-    if not (flags := flags_for(arguments)):
-        return None
-    name = hashlib.sha1(ascii([flags, settings.torch]).encode()).hexdigest()[:16]
-    return os.path.join(settings.folder, f"companion-{name}"), flags
-
-
-def _note_its_lack(arguments: list[str], settings: FastSettings, seconds: float) -> None:
-    if seconds >= _SLOW_SECONDS and (found := _stem(arguments, settings)):
-        with suppress(OSError), open(f"{found[0]}.uses", "a") as uses:
-            uses.write(".")
-
-
-def _companion_for(arguments: list[str], settings: FastSettings) -> Companion | None:
-    """None until enough slow compiles have lacked one for it to be worth preparing."""
-    if not (found := _stem(arguments, settings)):
-        return None
-    stem, flags = found
-    if not os.path.exists(f"{stem}.json"):
-        with suppress(OSError), open(f"{stem}.uses", "a") as uses:
-            asked = bool(os.environ.get(PREPARE_VARIABLE))
-            if asked or uses.tell() >= _SLOW_COMPILES_BEFORE_PREPARING[flags[0]]:
-                fcntl.flock(uses, fcntl.LOCK_EX | (0 if asked else fcntl.LOCK_NB))  # others go on without it
-                if not os.path.exists(f"{stem}.json"):
-                    _prepare(flags, stem, settings)
-    return load_companion(f"{stem}.o")
-
-
-def load_companion(path: str) -> Companion | None:
-    listing = read_json(Path(path).with_suffix(".json")) or {}
+def load_companion(stem: str) -> Companion | None:
+    listing = read_json(Path(f"{stem}.json")) or {}
     with suppress(OSError, KeyError):
-        if os.path.getsize(path) == listing["size"]:
-            return Companion(path, frozenset(listing["functions"]), listing["layouts"])
+        if [os.path.getsize(stem + end) for end in (".o", ".ii")] == listing["sizes"]:
+            return Companion(
+                stem, listing["command"], frozenset(listing["functions"]), Basis(listing["basis"])
+            )
     return None
 
 
@@ -103,89 +69,150 @@ def was_cut_short(done: subprocess.CompletedProcess[bytes]) -> bool:
 
 
 def compile_companion(
-    text: str, bodies: Bodies, flags: list[str], stem: str, settings: FastSettings
+    text: str, basis: dict[str, Any], bodies: Bodies, recipe: Recipe, stem: str
 ) -> subprocess.CompletedProcess[bytes]:
-    """`text` provides the bodies. One that does not compile is recorded as empty, so that it is not tried again."""
-    with tempfile.TemporaryDirectory(dir=settings.folder, prefix=partial_prefix()) as scratch:
+    """One that does not compile is recorded as empty, so that it is not tried again."""
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(stem), prefix=partial_prefix()) as scratch:
         source, built = os.path.join(scratch, "seed.ii"), os.path.join(scratch, "seed.o")
-        preprocessed.write(source, text)
-        command = [settings.cxx, *flags, "-fPIC", "-w", "-ffunction-sections", "-fdata-sections"]
-        done = subprocess.run([*command, "-c", source, "-o", built], capture_output=True)
-        if done.returncode:
-            _record_failure(done, stem)
-        else:
+        preprocessed.write(source, recipe.for_the_host_compiler(text, scratch))
+        command = [*recipe.command, "-w", "-ffunction-sections", "-fdata-sections", "-c", source, "-o", built]
+        done = subprocess.run(command, env=recipe.cpp.variables, capture_output=True)
+        if not done.returncode:
             listing = {
+                "command": recipe.command,
                 "functions": sorted(bodies.chosen),
-                "size": os.path.getsize(built),
-                "layouts": bodies.layouts,
+                "sizes": [os.path.getsize(built), os.path.getsize(source)],
+                "basis": basis,
             }
             os.replace(built, f"{stem}.o")
+            os.replace(source, f"{stem}.ii")
             write_json(Path(f"{stem}.json"), listing)
+        elif not was_cut_short(done):
+            write_json(Path(f"{stem}.json"), {"error": done.stderr.decode(errors="replace")[:4000]})
     return done
 
 
-def _record_failure(done: subprocess.CompletedProcess[bytes], stem: str) -> None:
-    if not was_cut_short(done):
-        write_json(
-            Path(f"{stem}.json"), {"functions": [], "error": done.stderr.decode(errors="replace")[:4000]}
-        )
+def _preprocessed_seed(recipe: Recipe, settings: FastSettings) -> Preprocessed:
+    """With the file's own flags and folders, and after those the folders that only the seed may need."""
+    options = [each for each in recipe.cpp.options if each[0] != "-include" or each[1] == "cuda_runtime.h"]
+    more = (f"{settings.torch}/include/torch/csrc/api/include", settings.python_include)
+    options += [("-idirafter", folder) for folder in more if folder]
+    text, _ = recipe.cpp._replace(options=options).run(SEED, "-w")
+    return Preprocessed(text, headers_in(text), b"")
 
 
-def _prepare(flags: list[str], stem: str, settings: FastSettings) -> None:
-    tell(note=f"compiling torch's inline functions once ({flags[0]}), which later compiles will skip")
-    bodies = Bodies(settings.torch, optimised=flags[0] == "-O3", are_provided=True)
-    includes = [f"-isystem{settings.torch}/include{below}" for below in ("", "/torch/csrc/api/include")]
-    includes += [
-        f"-isystem{settings.python_include}",
-        *settings.host_flags,
-        "-DTORCH_API_INCLUDE_EXTENSION_H",
-    ]
-    done = subprocess.run([settings.cxx, *flags, "-fPIC", "-w", *includes, "-E", SEED], capture_output=True)
-    if done.returncode:
-        _record_failure(done, stem)
-    else:
-        text = preprocessed.shaken(done.stdout.decode("latin-1"), settings, "host", bodies)
-        compile_companion(text, bodies, flags, stem, settings)
+def _prepare(file: Contents, recipe: Recipe, prefix: str, settings: FastSettings, kind: str) -> str | None:
+    """Returns its stem. None if a companion made with this file's flags would not suit the file."""
+    whole = _preprocessed_seed(recipe, settings)
+    bodies = Bodies(settings.torch, optimised=recipe.is_optimised, are_provided=True)
+    seed = contents_of(whole, preprocessed.declarations(whole.text, settings, kind, bodies), settings)
+    # A header of the user's that hides a library's could define something, which would then exist twice.
+    others = {node.file for node in seed.nodes if node.file and node.is_users and node.kind == kinds.ALWAYS}
+    if any(not path.startswith(as_in_text(settings.torch)) for path in others):
+        return None
+    text, basis = companion_text(seed, bodies)
+    if Basis(basis).difference(file):
+        return None
+    stem = f"{prefix}-{hashlib.sha1(ascii(seed.digests).encode()).hexdigest()[:16]}"
+    if "error" not in (read_json(Path(f"{stem}.json")) or {}) and not load_companion(stem):
+        level = level_of(recipe.command)
+        tell(note=f"compiling torch's inline functions once ({level}), which later compiles will skip")
+        compile_companion(text, basis, bodies, recipe, stem)
+        for oldest in _latest_first(settings.folder, "companion")[_MOST_KEPT:]:
+            for each in oldest.parent.glob(f"{oldest.stem}.*"):
+                each.unlink(missing_ok=True)
+    return stem
 
 
-def shaken_beside(text: str, companion: Companion | None, settings: FastSettings, kind: str) -> str:
+def _latest_first(folder: str, prefix: str) -> list[Path]:
+    with suppress(OSError):  # another compile may be removing one
+        return sorted(Path(folder).glob(f"{prefix}-*.o"), key=os.path.getmtime, reverse=True)
+    return []
+
+
+def _existing(prefix: str) -> Iterator[Companion]:
+    """For one set of flags there may be several, of headers that were edited or given other macros."""
+    stems = (str(path.with_suffix("")) for path in _latest_first(*os.path.split(prefix)))
+    return filter(None, map(load_companion, stems))
+
+
+def _when_due(
+    file: Callable[[], Contents], recipe: Recipe, prefix: str, settings: FastSettings, kind: str
+) -> Companion | None:
+    """None until enough slow compiles have lacked one for it to be worth preparing."""
+    with suppress(OSError, ShortcutError), open(f"{prefix}.uses", "a") as uses:
+        asked = bool(os.environ.get(PREPARE_VARIABLE))
+        if asked or uses.tell() >= _SLOW_COMPILES_BEFORE_PREPARING[recipe.is_optimised]:
+            fcntl.flock(uses, fcntl.LOCK_EX | (0 if asked else fcntl.LOCK_NB))  # others go on without it
+            uses.truncate(0)
+            stem = _prepare(file(), recipe, prefix, settings, kind)
+            companion = load_companion(stem) if stem else None
+            return companion if companion and not companion.basis.difference(file()) else None
+    return None
+
+
+def _prefix(unit: Unit, recipe: Recipe) -> str | None:
+    if unit.alone or not recipe.can_be_merged:
+        return None
+    return os.path.join(unit.settings.folder, f"companion-{recipe.key()}")
+
+
+def shaken_beside(unit: Unit, whole: Preprocessed, recipe: Recipe, kind: str) -> tuple[str, Companion | None]:
+    """The text to compile, and the companion that has the functions left out of it, if one suits the file."""
+    settings, prefix = unit.settings, _prefix(unit, recipe)
+
+    def reached(companion: Companion | None) -> tuple[list[Node], Bodies | None]:
+        bodies = Bodies(settings.torch, available=companion.functions) if companion else None
+        return preprocessed.declarations(whole.text, settings, kind, bodies), bodies
+
+    others = _existing(prefix) if prefix else iter(())
+    companion = likeliest = next(others, None)
+    nodes, bodies = reached(likeliest)
+    if prefix:
+        file = cache(lambda: contents_of(whole, nodes, settings))
+        if not likeliest or likeliest.basis.difference(file()):
+            suitable = (each for each in others if not each.basis.difference(file()))
+            companion = next(suitable, None) or _when_due(file, recipe, prefix, settings, kind)
+    if companion is not likeliest:
+        nodes, bodies = reached(companion)
     if companion:
-        bodies = Bodies(settings.torch, available=companion.functions)
-        result = preprocessed.shaken(text, settings, kind, bodies)
-        # A macro of the user's may have given a class other members.
-        if all(companion.layouts.get(name, layout) == layout for name, layout in bodies.layouts.items()):
-            return result
-    return preprocessed.shaken(text, settings, kind, None)
+        with suppress(OSError):
+            os.utime(f"{companion.stem}.o")
+    return written(whole.text, nodes, bodies), companion
+
+
+def finish(unit: Unit, recipe: Recipe, companion: Companion | None, seconds: float) -> None:
+    """After a compile that went well."""
+    if companion:
+        merge_into(unit, companion)
+    elif seconds >= _SLOW_SECONDS and (prefix := _prefix(unit, recipe)):
+        with suppress(OSError), open(f"{prefix}.uses", "a") as uses:
+            uses.write(".")
 
 
 def merge_into(unit: Unit, companion: Companion) -> None:
     """Adds what the object needs of the companion, so that it is whole, and links and caches as any other."""
-    output = unit.output
+    output, lender = unit.output, f"{companion.stem}.o"
     roots, part, merged = (os.path.join(unit.scratch, name) for name in ("roots", "part.o", "merged.o"))
-    wanted = set(global_symbols(output)[1]).intersection(global_symbols(companion.path)[0])
+    wanted = set(global_symbols(output)[1]).intersection(global_symbols(lender)[0])
     if not wanted:
         return
     with open(roots, "wb") as file:
         file.writelines(b"-u %s\n" % name for name in sorted(wanted))
     partial_link = [unit.settings.cxx, "-r", "-nostdlib", "-no-pie"]
     for command in (
-        ["-Wl,--gc-sections", "-Xlinker", f"@{roots}", companion.path, "-o", part],
-        [output, part, "-o", merged],
+        ["-Wl,--gc-sections", "-Xlinker", f"@{roots}", lender, "-o", part],
+        [part, output, "-o", merged],  # its variables are initialised first, as the headers' are in a file
     ):
         if (done := subprocess.run([*partial_link, *command], capture_output=True)).returncode:
             raise ShortcutError(done.stderr.decode(errors="replace")[:200])
     shutil.copyfile(merged, output)
 
 
-def with_companion(
-    unit: Unit, compile_: Callable[[Companion | None], subprocess.CompletedProcess[bytes]]
-) -> subprocess.CompletedProcess[bytes]:
-    alone = unit.alone or bool(_SET_BEFORE_AN_INCLUDE.search(preprocessed.read(unit.source)))
-    companion = None if alone else _companion_for(unit.arguments, unit.settings)
-    begun = time.monotonic()
-    done = compile_(companion)
-    if companion and not done.returncode:
-        merge_into(unit, companion)
-    elif not done.returncode and not alone:
-        _note_its_lack(unit.arguments, unit.settings, time.monotonic() - begun)
-    return done
+class Compiled(NamedTuple):
+    done: subprocess.CompletedProcess[bytes]
+    # For the audit: the host compiler's run on the shaken text, and what else is in the object.
+    step: list[str]
+    variables: Mapping[str, str]
+    companion: Companion | None
+    is_on_core: bool = False

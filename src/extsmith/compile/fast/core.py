@@ -20,12 +20,14 @@ from typing import NamedTuple
 
 from extsmith.compile.events import tell
 from extsmith.compile.fast import preprocessed
+from extsmith.compile.fast.basis import companion_text
 from extsmith.compile.fast.bodies import Bodies
+from extsmith.compile.fast.code_flags import level_of
 from extsmith.compile.fast.companion import (
     SEED,
     Companion,
     compile_companion,
-    flags_for,
+    contents_of,
     load_companion,
     was_cut_short,
 )
@@ -33,7 +35,8 @@ from extsmith.compile.fast.lexing import as_in_text
 from extsmith.compile.fast.nodes import Node
 from extsmith.compile.fast.output import written
 from extsmith.compile.fast.preamble import preprocess
-from extsmith.compile.fast.preprocessor import Opening, Preprocessed, Preprocessor
+from extsmith.compile.fast.preprocessor import Opening, Preprocessed
+from extsmith.compile.fast.recipe import Recipe
 from extsmith.compile.fast.settings import PREPARE_VARIABLE, FastSettings
 from extsmith.compile.fast.unit import Unit
 from extsmith.store.files import partial_prefix, read_json, write_json
@@ -49,21 +52,30 @@ _MOST_OTHER_TEXT = 1_500_000  # characters after the opening, which are compiled
 
 
 class Core(NamedTuple):
-    header: str
+    stem: str  # of its files: the precompiled header, the text that it was made from, and the listing
     companion: Companion
     levels: dict[str, int]  # how much it has of each declaration, by its place in the opening
 
     def text_for(self, whole: Preprocessed) -> str:
-        assert whole.opening
-        name = self.header.replace("\\", "\\\\").replace('"', '\\"')
-        pragma = f'\n#pragma GCC pch_preprocess "{as_in_text(name)}"'
-        return whole.text[: whole.opening.start] + pragma + whole.text[whole.opening.end :]
+        name = self.stem.replace("\\", "\\\\").replace('"', '\\"')
+        return _opening_with(f'#pragma GCC pch_preprocess "{as_in_text(name)}.gch"', whole)
+
+    def spelt_out_for(self, whole: Preprocessed) -> str:
+        """The same, for the audit, whose flags the precompiled header does not fit."""
+        return _opening_with(preprocessed.read(f"{self.stem}.ii"), whole)
 
     def is_enough_for(self, whole: Preprocessed, settings: FastSettings) -> bool:
         assert whole.opening
         bodies = Bodies(settings.torch, available=self.companion.functions)
-        needed = _levels(preprocessed.declarations(whole.text, settings, "host", bodies), whole.opening)
-        return all(self.levels.get(place, 0) >= level for place, level in needed.items())
+        nodes = preprocessed.declarations(whole.text, settings, "host", bodies)
+        needed = _levels(nodes, whole.opening)
+        has_all = all(self.levels.get(place, 0) >= level for place, level in needed.items())
+        return has_all and not self.companion.basis.difference(contents_of(whole, nodes, settings))
+
+
+def _opening_with(text: str, whole: Preprocessed) -> str:
+    assert whole.opening
+    return f"{whole.text[: whole.opening.start]}\n{text}{whole.text[whole.opening.end :]}"
 
 
 class _Bodies(Bodies):
@@ -93,26 +105,24 @@ def _precompile(text: str, command: list[str], scratch: str) -> subprocess.Compl
     return subprocess.run([*command, "-w", *header], capture_output=True)
 
 
-def _prepare(unit: Unit, seed: Preprocessed, command: list[str], own_flags: list[str], stem: str) -> None:
+def _prepare(unit: Unit, seed: Preprocessed, recipe: Recipe, stem: str) -> None:
     assert seed.opening
     settings, listing = unit.settings, {}
-    tell(
-        note=f"precompiling the common part of torch's headers once ({own_flags[0]}), which takes a minute or two"
-    )
-    provided = _Bodies(settings.torch, optimised=own_flags[0] == "-O3", are_provided=True)
-    text = written(seed.text, _generously(seed, provided, settings), provided)
+    level = level_of(recipe.command)
+    tell(note=f"precompiling the common part of torch's headers once ({level}), which takes a minute or two")
+    provided = _Bodies(settings.torch, optimised=recipe.is_optimised, are_provided=True)
+    text, basis = companion_text(contents_of(seed, _generously(seed, provided, settings), settings), provided)
     with tempfile.TemporaryDirectory(dir=settings.folder, prefix=partial_prefix()) as scratch:
         with ThreadPoolExecutor(1) as pool:
-            companion = pool.submit(
-                compile_companion, text, provided, own_flags, f"{stem}-companion", settings
-            )
+            companion = pool.submit(compile_companion, text, basis, provided, recipe, f"{stem}-companion")
             bodies = Bodies(settings.torch, available=frozenset(provided.chosen))
             nodes = [node for node in _generously(seed, bodies, settings) if node.start < seed.opening.end]
-            header = _precompile(written(seed.text, nodes, bodies), command, scratch)
+            header = _precompile(written(seed.text, nodes, bodies), recipe.command, scratch)
         if was_cut_short(header) or was_cut_short(companion.result()):
             return
         if not header.returncode and not companion.result().returncode:
-            os.replace(os.path.join(scratch, "core.gch"), f"{stem}.gch")
+            for end in (".ii", ".gch"):
+                os.replace(os.path.join(scratch, f"core{end}"), stem + end)
             listing = {"size": os.path.getsize(f"{stem}.gch"), "levels": _levels(nodes, seed.opening)}
     write_json(Path(f"{stem}.json"), listing or {"error": header.stderr.decode(errors="replace")[:4000]})
     for oldest in sorted(Path(settings.folder).glob("core-*.gch"), key=os.path.getmtime)[:-_MOST_KEPT]:
@@ -124,31 +134,27 @@ def _load(stem: str) -> Core | None:
     listing = read_json(Path(f"{stem}.json")) or {}
     if "error" in listing:
         return None
-    companion = load_companion(f"{stem}-companion.o")
+    companion = load_companion(f"{stem}-companion")
     with suppress(OSError, KeyError):
         if companion and os.path.getsize(f"{stem}.gch") == listing["size"]:
             with suppress(OSError):
                 os.utime(f"{stem}.gch")
-            return Core(f"{stem}.gch", companion, listing["levels"])
+            return Core(stem, companion, listing["levels"])
     with suppress(OSError):
         os.unlink(f"{stem}.json")  # damaged, and so to be made again
     return None
 
 
-def core_for(unit: Unit, cpp: Preprocessor, whole: Preprocessed, command: list[str]) -> Core | None:
-    """`command` is the compiler and the flags that it compiles with, since gcc's headers fit no others."""
-    settings, opening, own_flags = unit.settings, whole.opening, flags_for(unit.arguments)
-    if not (settings.is_gcc and opening and own_flags) or len(whole.text) - opening.end > _MOST_OTHER_TEXT:
+def core_for(unit: Unit, whole: Preprocessed, recipe: Recipe) -> Core | None:
+    settings, opening = unit.settings, whole.opening
+    if unit.alone or not (settings.is_gcc and opening and recipe.can_be_merged):
         return None
-    if any(
-        re.match(r"-g(?!0)", word) for word in command
-    ):  # it would describe all of the core in every object
+    # Debug information would describe all of the core in every object.
+    if len(whole.text) - opening.end > _MOST_OTHER_TEXT or any(
+        re.match("-g(?!0)", w) for w in unit.arguments
+    ):
         return None
-    # One made at -O3 serves -O2. The reverse might lower the level, since it records its options.
-    flags = [
-        "-O3" if word == "-O2" else word for word in command if not word.startswith(("-W", "-fdiagnostics"))
-    ]
-    name = hashlib.sha1(ascii([opening.digest, flags]).encode()).hexdigest()[:16]
+    name = hashlib.sha1(ascii([opening.digest, recipe.key()]).encode()).hexdigest()[:16]
     stem = os.path.join(settings.folder, f"core-{name}")
     if not os.path.exists(f"{stem}.json"):
         with suppress(OSError), open(f"{stem}.uses", "ab", buffering=0) as uses:
@@ -157,11 +163,11 @@ def core_for(unit: Unit, cpp: Preprocessor, whole: Preprocessed, command: list[s
             if asked or uses.tell() >= _COMPILES_BEFORE_PREPARING:
                 fcntl.flock(uses, fcntl.LOCK_EX | (0 if asked else fcntl.LOCK_NB))  # others go on without it
                 uses.truncate(0)
-                seed = preprocess(cpp, SEED, settings)
+                seed = preprocess(recipe.cpp, SEED, settings)
                 if (
                     seed.opening
                     and seed.opening.digest == opening.digest
                     and not os.path.exists(f"{stem}.json")
                 ):
-                    _prepare(unit, seed, flags, own_flags, stem)
+                    _prepare(unit, seed, recipe, stem)
     return _load(stem) if os.path.exists(f"{stem}.json") else None

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import re
 import subprocess
+import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -14,13 +15,17 @@ from pathlib import Path
 from extsmith.compile.depfile import Headers, take_depfile
 from extsmith.compile.fast import preprocessed
 from extsmith.compile.fast.bodies import Bodies
-from extsmith.compile.fast.companion import Companion, shaken_beside, with_companion
+from extsmith.compile.fast.code_flags import refuse_unsafe_flags, without_preprocessing
+from extsmith.compile.fast.companion import Companion, Compiled, finish, shaken_beside
 from extsmith.compile.fast.host import FEWER_COLLECTIONS
-from extsmith.compile.fast.nvcc_steps import Step, output_of, steps_of
+from extsmith.compile.fast.nvcc_steps import Step, Steps, output_of, steps_of
 from extsmith.compile.fast.preamble import preprocess
 from extsmith.compile.fast.preprocessor import Preprocessor
+from extsmith.compile.fast.recipe import Recipe
+from extsmith.compile.fast.settings import FlagError
 from extsmith.compile.fast.tools import run_step
 from extsmith.compile.fast.unit import Unit
+from extsmith.compile.flags import can_be_shaken
 
 _MOST_LANES_AT_ONCE = 3
 
@@ -45,37 +50,48 @@ def _run(steps: list[Step], variables: dict[str, str], messages: bytes) -> subpr
     return done
 
 
+def _recipe(unit: Unit, steps: Steps) -> Recipe:
+    """From nvcc's own steps, which show what its options and variables amount to."""
+    preprocessing, cudafe = steps.host_lane
+    cpp = Preprocessor.of(preprocessing, unit.source, steps.variables, unit.scratch)
+    command = without_preprocessing(steps.host_compile, steps.host_source)
+    return Recipe.of(cpp, command, [word for word in cudafe if word != output_of(preprocessing)])
+
+
 def _run_lane(
-    unit: Unit, companion: Companion | None, variables: dict[str, str], lane: list[Step]
-) -> tuple[subprocess.CompletedProcess[bytes], Headers]:
-    first, settings = lane[0], unit.settings
-    cpp = Preprocessor.of(first, unit.source, variables, unit.scratch)
-    text, headers, warnings, _ = preprocess(cpp, unit.source, settings)
-    if any(word.startswith("-D__CUDA_ARCH__=") for word in first):  # no host code comes of this pass
-        text = preprocessed.shaken(text, settings, "device", Bodies(settings.torch))
-    else:
-        text = shaken_beside(text, companion, settings, "cuda")
+    unit: Unit, steps: Steps, lane: list[Step]
+) -> tuple[subprocess.CompletedProcess[bytes], Headers, Companion | None]:
+    first, settings, companion = lane[0], unit.settings, None
+    cpp = Preprocessor.of(first, unit.source, steps.variables, unit.scratch)
+    whole = preprocess(cpp, unit.source, settings)
+    if lane == steps.host_lane:
+        text, companion = shaken_beside(unit, whole, _recipe(unit, steps), "cuda")
+    else:  # no host code comes of this pass
+        text = preprocessed.shaken(whole.text, settings, "device", Bodies(settings.torch))
     preprocessed.write(output_of(first) or "", text)
-    return _run(lane[1:], variables, warnings), headers
+    return _run(lane[1:], steps.variables, whole.messages), whole.headers, companion
 
 
-def _compile(unit: Unit, companion: Companion | None) -> subprocess.CompletedProcess[bytes]:
+def compile_cuda(unit: Unit) -> Compiled:
+    begun = time.monotonic()
     arguments, depfile = take_depfile(unit.arguments, unit.output)
     steps = steps_of([unit.compiler, *arguments], unit.scratch)
+    # The steps also show what came from NVCC_APPEND_FLAGS or an options file.
+    refuse_unsafe_flags([*steps.host_compile, *steps.host_lane[1]])
+    if not can_be_shaken([*arguments, *without_preprocessing(steps.host_compile[1:], steps.host_source)]):
+        raise FlagError("its flags keep unused code")
     if steps.module_id_file:
         Path(steps.module_id_file).write_text(_module_id(unit))
     at_once = min(len(steps.lanes), _MOST_LANES_AT_ONCE)
     with ProcessPoolExecutor(at_once, multiprocessing.get_context("fork")) as pool:
-        lanes = list(pool.map(partial(_run_lane, unit, companion, steps.variables), steps.lanes))
-    if failed := next((done for done, _ in lanes if done.returncode), None):
-        return failed
-    if depfile:
-        depfile.write(unit.source, [headers for _, headers in lanes])
-    last = [
-        [*step, *FEWER_COLLECTIONS] if unit.settings.is_gcc and "-c" in step else step for step in steps.last
-    ]
-    return _run(last, steps.variables, steps.warnings + b"".join(done.stderr for done, _ in lanes))
-
-
-def compile_cuda(unit: Unit) -> subprocess.CompletedProcess[bytes]:
-    return with_companion(unit, partial(_compile, unit))
+        lanes = list(pool.map(partial(_run_lane, unit, steps), steps.lanes))
+    companion = next((each for _, _, each in lanes if each), None)
+    if not (done := next((done for done, _, _ in lanes if done.returncode), None)):
+        if depfile:
+            depfile.write(unit.source, [headers for _, headers, _ in lanes])
+        tuning = FEWER_COLLECTIONS if unit.settings.is_gcc else ()
+        last = [[*step, *tuning] if step == steps.host_compile else step for step in steps.last]
+        done = _run(last, steps.variables, steps.warnings + b"".join(done.stderr for done, _, _ in lanes))
+    if not done.returncode:
+        finish(unit, _recipe(unit, steps), companion, time.monotonic() - begun)
+    return Compiled(done, steps.host_compile, steps.variables, companion)

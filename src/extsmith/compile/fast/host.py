@@ -5,28 +5,23 @@ from __future__ import annotations
 import os
 import signal
 import subprocess
+import time
 from contextlib import suppress
 
 from extsmith.compile.depfile import take_depfile
 from extsmith.compile.fast import preprocessed
-from extsmith.compile.fast.companion import Companion, merge_into, shaken_beside, with_companion
+from extsmith.compile.fast.code_flags import refuse_unsafe_flags, without_preprocessing
+from extsmith.compile.fast.companion import Compiled, finish, merge_into, shaken_beside
 from extsmith.compile.fast.core import Core, core_for
 from extsmith.compile.fast.preamble import preprocess
 from extsmith.compile.fast.preprocessor import Preprocessed, Preprocessor
+from extsmith.compile.fast.recipe import Recipe
+from extsmith.compile.fast.settings import FlagError
 from extsmith.compile.fast.tools import run_step
 from extsmith.compile.fast.unit import Unit
-from extsmith.compile.flags import take_option
 
 FEWER_COLLECTIONS = ("--param=ggc-min-heapsize=524288",)  # kB. Most shaken files then need none
 _NO_COLLECTION = "--param=ggc-min-heapsize=1048576"  # one would touch every page of the core
-_PREPROCESSOR_ONLY = ("-I", "-D", "-U", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
-_Done = subprocess.CompletedProcess[bytes]
-
-
-def _without_preprocessing(arguments: list[str], source: str) -> list[str]:
-    """Less the source, the output and all that only the preprocessor reads."""
-    rest, _ = take_option(arguments, (*_PREPROCESSOR_ONLY, "-o", "-x"))
-    return [word for word in rest if word != source and not word.startswith((*_PREPROCESSOR_ONLY, "-Wp,"))]
 
 
 def _compiling(unit: Unit, text: str) -> list[str]:
@@ -35,7 +30,7 @@ def _compiling(unit: Unit, text: str) -> list[str]:
     return ["-Wfatal-errors", file, "-o", unit.output]
 
 
-def _beside_the_core(unit: Unit, whole: Preprocessed, core: Core, command: list[str]) -> _Done | None:
+def _beside_the_core(unit: Unit, whole: Preprocessed, core: Core, command: list[str]) -> Compiled | None:
     """Whether the core is enough is worked out while the compiler runs."""
     words = [*command, _NO_COLLECTION, "-fpch-preprocess", *_compiling(unit, core.text_for(whole))]
     with subprocess.Popen(words, stderr=subprocess.PIPE) as process:
@@ -49,7 +44,9 @@ def _beside_the_core(unit: Unit, whole: Preprocessed, core: Core, command: list[
     if process.returncode or not is_enough:
         return None
     merge_into(unit, core.companion)
-    return subprocess.CompletedProcess(words, 0, None, messages)
+    step = [*command, *_compiling(unit, core.spelt_out_for(whole))] if unit.settings.audit else words
+    done = subprocess.CompletedProcess(words, 0, None, messages)
+    return Compiled(done, step, os.environ, core.companion, is_on_core=True)
 
 
 def _stop(driver: subprocess.Popen[bytes]) -> None:
@@ -59,24 +56,30 @@ def _stop(driver: subprocess.Popen[bytes]) -> None:
             os.kill(int(child), signal.SIGTERM)
 
 
-def _shaken(unit: Unit, whole: Preprocessed, command: list[str]) -> _Done:
-    def compile_(companion: Companion | None) -> _Done:
-        text = shaken_beside(whole.text, companion, unit.settings, "host")
-        words = [*command, *(FEWER_COLLECTIONS if unit.settings.is_gcc else ()), *_compiling(unit, text)]
-        return run_step(words)
+def _shaken(unit: Unit, whole: Preprocessed, command: list[str], recipe: Recipe) -> Compiled:
+    text, companion = shaken_beside(unit, whole, recipe, "host")
+    step = [*command, *(FEWER_COLLECTIONS if unit.settings.is_gcc else ()), *_compiling(unit, text)]
+    begun = time.monotonic()
+    done = run_step(step)
+    if not done.returncode:
+        finish(unit, recipe, companion, time.monotonic() - begun)
+    return Compiled(done, step, os.environ, companion)
 
-    return with_companion(unit, compile_)
 
-
-def compile_host(unit: Unit) -> _Done:
+def compile_host(unit: Unit) -> Compiled:
     arguments, depfile = take_depfile(unit.arguments, unit.output)
     cpp = Preprocessor.of([unit.compiler, *arguments], unit.source, os.environ, unit.scratch)
+    refuse_unsafe_flags(arguments)
+    if set(cpp.values("-x")) - {"c++"}:
+        raise FlagError("it is not compiled as C++")
     whole = preprocess(cpp, unit.source, unit.settings)
     if depfile:
         depfile.write(unit.source, [whole.headers])
-    command = [unit.compiler, *_without_preprocessing(arguments, unit.source)]
-    core = None if unit.alone else core_for(unit, cpp, whole, command)
-    done = core and _beside_the_core(unit, whole, core, command)
-    done = done or _shaken(unit, whole, command)
-    done.stderr = whole.messages + done.stderr
-    return done
+    command = [unit.compiler, *without_preprocessing(arguments, unit.source)]
+    recipe = Recipe.of(cpp, command)
+    core = core_for(unit, whole, recipe)
+    compiled = (core and _beside_the_core(unit, whole, core, command)) or _shaken(
+        unit, whole, command, recipe
+    )
+    compiled.done.stderr = whole.messages + compiled.done.stderr
+    return compiled

@@ -17,14 +17,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from extsmith.compile.depfile import take_depfile
 from extsmith.compile.events import tell
+from extsmith.compile.fast.companion import Compiled
 from extsmith.compile.fast.host import compile_host
-from extsmith.compile.fast.settings import FastSettings, ShortcutError
+from extsmith.compile.fast.settings import FastSettings, FlagError, ShortcutError
 from extsmith.compile.fast.symbols import lost_definition
 from extsmith.compile.fast.tools import run_step
 from extsmith.compile.fast.unit import Unit
-from extsmith.compile.flags import take_option
 from extsmith.compile.slots import ran_out_of_memory
 from extsmith.store.processes import shell_status
 
@@ -54,7 +53,7 @@ def _libraries(settings: FastSettings) -> Iterator[str]:
         yield from glob.glob(f"{glob.escape(settings.torch)}/lib/{pattern}")
 
 
-def _shortcut(unit: Unit) -> subprocess.CompletedProcess[bytes]:
+def _shortcut(unit: Unit) -> Compiled:
     if unit.compiler != unit.settings.nvcc:
         return compile_host(unit)
     from extsmith.compile.fast.cuda import compile_cuda  # with multiprocessing, which is slow to import
@@ -62,8 +61,9 @@ def _shortcut(unit: Unit) -> subprocess.CompletedProcess[bytes]:
     return compile_cuda(unit)
 
 
-def _attempt(unit: Unit) -> int:
-    done = _shortcut(unit)
+def _attempt(unit: Unit) -> Compiled:
+    compiled = _shortcut(unit)
+    done = compiled.done
     if done.returncode and not ran_out_of_memory(done):
         said = _COLOUR.sub("", done.stderr.decode(errors="replace"))
         if not (error := _ERROR.search(said)):
@@ -73,46 +73,13 @@ def _attempt(unit: Unit) -> int:
     if not done.returncode and (lost := lost_definition(unit.output, _libraries(unit.settings))):
         raise ShortcutError(f"no library defines {lost}")
     sys.stderr.buffer.write(done.stderr)
-    return shell_status(done.returncode)
+    return compiled
 
 
-def _unoptimised(unit: Unit, folder: Path) -> Unit:
-    """The same compile, leaving its assembly and PTX in a folder."""
-    rest = take_option(take_depfile(unit.arguments, unit.output)[0], ("-o",))[0]
-    rest = [word for word in rest if not word.startswith(("-O", "-Werror"))]
-    # gcc otherwise drops the handlers round calls that it has seen cannot throw, which depends on order.
-    flags = ["-S", "-O0", "-g0", "-w", "-fno-lto", "-fnon-call-exceptions"]
-    if unit.compiler == unit.settings.nvcc:
-        flags = ["-Xcompiler", ",".join(flags), "--keep", "--keep-dir", str(folder)]
-    folder.mkdir()
-    return unit._replace(arguments=[*rest, *flags, "-o", str(folder / "out.s")], alone=True)
+def _audit(unit: Unit, compiled: Compiled) -> int:
+    from extsmith.compile.fast.audit import audit
 
-
-def _audit(unit: Unit) -> int:
-    from extsmith.compile.fast.audit import compare_folders
-
-    name, plain, fast = os.path.basename(unit.source), Path(unit.scratch, "plain"), Path(unit.scratch, "fast")
-    if subprocess.run(
-        [unit.compiler, *_unoptimised(unit, plain).arguments], stderr=subprocess.PIPE
-    ).returncode:
-        tell(note=f"audit: {name} was not compared, as it needs optimisation to compile")
-        return 0
-    try:
-        done = _shortcut(_unoptimised(unit, fast))
-        comparison = None if done.returncode else compare_folders(plain, fast)
-    except ShortcutError:
-        comparison = None
-    if comparison and not comparison.different:
-        tell(note=f"audit: {name}: {comparison.same} functions and objects match the plain compile's")
-        return 0
-    names = (
-        "\n  ".join(comparison.different[:20]) if comparison else "all: only the plain compile works at -O0"
-    )
-    print(
-        f"{unit.source}: error: audit: the fast compile changes these. Use --plain:\n  {names}",
-        file=sys.stderr,
-    )
-    return 1
+    return audit(unit, compiled, _shortcut)
 
 
 def _compile(unit: Unit) -> int:
@@ -120,19 +87,21 @@ def _compile(unit: Unit) -> int:
     try:
         if os.path.exists(marker):
             raise ShortcutError(Path(marker).read_text(errors="replace"))
-        status = _attempt(unit)
+        compiled = _attempt(unit)
     except Exception as error:  # a fault in the shortcut itself must not cost the user a build
         why = str(error) if isinstance(error, ShortcutError) else repr(error)
+        is_the_files_own = not isinstance(error, FlagError)
     else:
-        if status == 0:
+        if (status := shell_status(compiled.done.returncode)) == 0:
             tell(fast=unit.source)
-        return _audit(unit) if unit.settings.audit and status == 0 else status
+        return _audit(unit, compiled) if unit.settings.audit and status == 0 else status
     done = run_step([unit.compiler, *unit.arguments])
     sys.stderr.buffer.write(done.stderr)
     if (status := done.returncode) == 0:
         tell(plain=unit.source, why=why)
-        with suppress(OSError):
-            Path(marker).write_text(why, errors="replace")
+        if is_the_files_own:
+            with suppress(OSError):
+                Path(marker).write_text(why, errors="replace")
     return shell_status(status)
 
 

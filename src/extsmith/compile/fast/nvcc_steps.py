@@ -15,7 +15,10 @@ Step = list[str]
 class Steps(NamedTuple):
     # One for the host's side and one for each architecture: a preprocessor's run, then what reads its output.
     lanes: list[list[Step]]
+    host_lane: list[Step]  # the preprocessor and cudafe++
     last: list[Step]
+    host_compile: Step
+    host_source: str  # which cudafe++ writes
     module_id_file: str | None  # which every lane reads, and none now writes
     variables: dict[str, str]
     warnings: bytes
@@ -41,6 +44,12 @@ def steps_of(command: list[str], scratch: str) -> Steps:
         else:
             feeding = (lane for lane in lanes if any(output_of(each) in step for each in lane))
             next(feeding, last).append(step)
-    if not lanes or not last:
+    of_the_host = [lane for lane in lanes if not any(word.startswith("-D__CUDA_ARCH__=") for word in lane[0])]
+    sources = take_option(of_the_host[0][-1], ("--gen_c_file_name",))[1] if len(of_the_host) == 1 else []
+    compiles = [step for step in last if "-c" in step and sources and sources[0] in step]
+    if len(compiles) != 1 or len(of_the_host[0]) != 2:
         raise ShortcutError("nvcc's steps were not understood")
-    return Steps(lanes, last, next(iter(module_id_files), None), plan.variables, plan.warnings)
+    module_id_file = next(iter(module_id_files), None)
+    return Steps(
+        lanes, of_the_host[0], last, compiles[0], sources[0], module_id_file, plan.variables, plan.warnings
+    )

@@ -21,7 +21,8 @@ from extsmith.compile.depfile import Headers, headers_in
 from extsmith.compile.fast import preprocessed
 from extsmith.compile.fast.preprocessor import Opening, Preprocessed, Preprocessor
 from extsmith.compile.fast.settings import PREPARE_VARIABLE, FastSettings, ShortcutError
-from extsmith.store.files import partial_prefix
+from extsmith.compile.fast.stamps import Stamps, folders_searched, refreshed, stamps_of
+from extsmith.store.files import partial_prefix, replacing
 
 _BLANK = r"(?:\s|//[^\n\\]*\n|/\*(?:[^*\\]|\*(?!/))*\*/)*"
 _INCLUDE = re.compile(_BLANK + r"#[ \t]*include[ \t]*<([\w./+-]+)>")
@@ -29,6 +30,7 @@ _UMBRELLA = re.compile(r"torch/(extension|torch|types|script|all|python)\.h|ATen
 _ACTS_BY_MACROS_ALONE = re.compile(r"-([DUOgm]|W(?!p,))")
 _IS_NO_HEADER = re.compile(r"^\.|\.(o|d|so|a|py[cdi]?|cpp|cc|cu|ninja|txt|md|json|log|lock)$")
 _ONCE = re.compile(rb'^[ \t]*#[ \t]*pragma[ \t]+once\b|_Pragma\s*\(\s*"once', re.MULTILINE)
+_ASKED_FOR = re.compile(rb'has_include\w*\s*\(\s*[<"]([^>"]+)', re.IGNORECASE)
 _WORDS_ONLY = bytes(c if chr(c).isalnum() or chr(c) in "_$" else ord(" ") for c in range(256))
 _CODE = re.compile(r"^(?!# \d)[ \t]*\S", re.MULTILINE)
 _MOST_FILES_OF_THE_USER = 2000
@@ -38,7 +40,7 @@ _MOST_KEPT = 12  # about 25 MB each
 class _Listing(NamedTuple):
     macros_at_start: dict[str, str]
     headers: Headers
-    stamps: list[tuple[int, int]]
+    stamps: Stamps  # of the headers, and of the folders where a new one would be found
     once: list[str]  # real paths
     sizes: dict[str, int]  # of the preamble's other files
     digest: str  # of its text
@@ -55,7 +57,7 @@ def _opening_includes(source: str) -> list[str]:
     return []
 
 
-def _is_library(path: str, settings: FastSettings) -> bool:
+def _is_installed(path: str, settings: FastSettings) -> bool:
     return f"{path}/".startswith(tuple(f"{folder}/" for folder in settings.library_folders))
 
 
@@ -75,7 +77,7 @@ def _names_below(folder: str) -> list[str] | None:
 
 def _key(cpp: Preprocessor, includes: list[str], settings: FastSettings) -> str | None:
     """Everything but macros. A folder of the user's counts by the names in it, wherever it is."""
-    users = {folder: _names_below(folder) for folder in cpp.searched() if not _is_library(folder, settings)}
+    users = {folder: _names_below(folder) for folder in cpp.searched() if not _is_installed(folder, settings)}
     if None in users.values() or any(
         option[0].startswith(("-imacros", "-Wp,", "-Xpre", "-M")) for option in cpp.options
     ):
@@ -85,10 +87,6 @@ def _key(cpp: Preprocessor, includes: list[str], settings: FastSettings) -> str 
     ]
     searched = [users.get(folder, folder) for folder in cpp.searched()]
     return hashlib.sha1(ascii([cpp.program, includes, options, searched]).encode()).hexdigest()[:16]
-
-
-def _stamps(headers: Headers) -> list[tuple[int, int]]:
-    return [(found.st_size, found.st_mtime_ns) for found in map(os.stat, headers)]
 
 
 def _differing(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
@@ -103,6 +101,12 @@ def _intact(folder: Path) -> _Listing | None:
     return None
 
 
+def _may_be_named(macro: str, words: str) -> bool:
+    """As it is, or pasted together with ##."""
+    halves = ((macro[:at], macro[at:]) for at in range(2, len(macro) - 1))
+    return f" {macro} " in words or any(f" {a} " in words and f" {b} " in words for a, b in halves)
+
+
 def _fitting(folder: Path, macros: dict[str, str]) -> _Listing | None:
     """A macro that differs makes no difference to headers that never name it."""
     if not (listing := _intact(folder)):
@@ -110,7 +114,7 @@ def _fitting(folder: Path, macros: dict[str, str]) -> _Listing | None:
         return None
     differing = _differing(macros, listing.macros_at_start)
     words = preprocessed.read(str(folder / "words")) if differing else ""
-    return None if any(f" {name} " in words for name in differing) else listing
+    return None if any(_may_be_named(name, words) for name in differing) else listing
 
 
 def _resuming(folder: Path) -> list[str]:
@@ -120,9 +124,12 @@ def _resuming(folder: Path) -> list[str]:
 def _resume(cpp: Preprocessor, source: str, folder: Path, listing: _Listing) -> Preprocessed | None:
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(cpp.without("-include").run, source, *_resuming(folder))
-        if _stamps(listing.headers) != listing.stamps:
+        if not (stamps := refreshed(listing.stamps)):
             shutil.rmtree(folder, ignore_errors=True)
             return None
+        if stamps != listing.stamps:
+            with suppress(OSError), replacing(folder / "listing") as partial:
+                partial.write_bytes(marshal.dumps(tuple(listing._replace(stamps=stamps))))
         opening = preprocessed.read(str(folder / "text.ii"))
         text, messages = running.result()
     headers = {name: system for name, system in headers_in(text).items() if not name.startswith(str(folder))}
@@ -172,17 +179,26 @@ def _record(
     at_end = cpp.macros_after(opening)
     text, messages = cpp.run(counted)
     text, _, counter = text.rstrip().rpartition("\n")
-    headers, users = headers_in(text), tuple(f"{f}/" for f in cpp.searched() if not _is_library(f, settings))
+    headers, users = (
+        headers_in(text),
+        tuple(f"{f}/" for f in cpp.searched() if not _is_installed(f, settings)),
+    )
     for name, is_system in headers.items():
-        if not _is_library(name, settings) and (not is_system or name.startswith(users) or name[0] != "/"):
+        if not _is_installed(name, settings) and (not is_system or name.startswith(users) or name[0] != "/"):
             return False
     values = (line.split(" ", 2)[-1] for line in at_start.values() if line.count(" ") > 1)
     words = set(" ".join([text, *values]).encode("latin-1").translate(_WORDS_ONLY).split())
-    stamps, once = _stamps(headers), []
+    once: list[str] = []
+    asked_for: set[str] = set()
     for name in headers:
         content = Path(name).read_bytes()
         words.update(content.translate(_WORDS_ONLY).split())
+        asked_for.update(map(os.fsdecode, _ASKED_FOR.findall(content)))
         once += [os.path.realpath(name)] if _ONCE.search(content) else []
+    roots = [root for root in cpp.search_list() if f"{root}/" not in users]  # the key covers the user's
+    stamps = stamps_of([*headers, *folders_searched(roots, headers, asked_for)])
+    if any(os.stat(name).st_ctime_ns >= os.stat(opening).st_ctime_ns for name in headers):
+        return False  # it may have been edited since the preprocessor read it
     _write_stand_ins(folder / "once", once, cpp.searched())
     preprocessed.write(str(folder / "macros.h"), _macros_header(at_start, at_end, int(counter)))
     # The same text then comes of every command that differs only in folders that were not used.

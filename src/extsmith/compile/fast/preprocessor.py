@@ -45,7 +45,7 @@ class Preprocessor(NamedTuple):
         options: list[tuple[str, ...]] = []
         words = iter(command[1:])
         for word in words:
-            joined = next((name for name in (*_SEARCH_OPTIONS, "-D", "-U") if word.startswith(name)), None)
+            joined = next((name for name in _WITH_A_VALUE if word.startswith(name)), None)
             if word == "-o":
                 next(words, None)
             elif word in _WITH_A_VALUE:
@@ -79,6 +79,13 @@ class Preprocessor(NamedTuple):
         text = preprocessed.read(output)
         os.unlink(output)
         return text, done.stderr
+
+    def search_list(self) -> list[str]:
+        """Every folder that the compiler would look in, with its own and those that do not exist."""
+        in_english = self.without("-include")._replace(variables={**self.variables, "LC_ALL": "C"})
+        said = os.fsdecode(in_english.run(os.devnull, "-v", "-x", "c++")[1])
+        listed = said.partition("search starts here:")[2].partition("End of search list")[0]
+        return re.findall('ignoring nonexistent directory "(.*)"', said) + re.findall(r"(?m)^ (.*)", listed)
 
     def macros_after(self, source: str, *first: str) -> dict[str, str]:
         """Each name's #define line."""

@@ -195,8 +195,6 @@ class Reach:
             looks_further=bool(node.owner) or ":" in head.replace("::", ""),
         )
         self._owners[node.name].append(owner)
-        if self._bodies:
-            self._bodies.note_layout(node, self._text)
         functions = {member.name for member in node.members if member.kind == kinds.FUNCTION}
         for member in node.members:
             member.owner = owner
@@ -383,6 +381,8 @@ class Reach:
 
     def _call(self, name: str, by_user: bool) -> None:
         """Argument-dependent lookup finds functions in the namespaces of the arguments' types."""
+        if self._bodies and not by_user:
+            self._bodies.called.add(name)
         if name not in self._names.declared or (name, by_user) in self._called:
             return
         self._called.add((name, by_user))

@@ -21,3 +21,7 @@ class FastSettings(NamedTuple):
 
 class ShortcutError(Exception):
     """The file has to be compiled plainly. The text says why."""
+
+
+class FlagError(ShortcutError):
+    """The reason is in the flags, so it says nothing about the file."""

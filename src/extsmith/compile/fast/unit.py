@@ -13,7 +13,7 @@ class Unit(NamedTuple):
     arguments: list[str]
     scratch: str
     settings: FastSettings
-    alone: bool = False  # with no companion or core, for the audit
+    alone: bool = False  # with no companion or core
 
     @property
     def source(self) -> str:

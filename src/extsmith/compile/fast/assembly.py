@@ -1,0 +1,99 @@
+"""Compares the code of a fast compile with the plain compile's, function by function.
+
+Both are compiled without optimisation, where a function's code depends on nothing but its meaning, and
+every inline function and template that it calls comes out as a function of its own.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_OBJECT = re.compile(
+    r"^\t\.size\t(\S+), \d+\n\1:\n((?:\t\.(?:zero|byte|value|long|quad|xword|word|string|ascii|base64)\t.*\n)+)",
+    re.M,
+)
+_FUNCTION = re.compile(r"^\t\.type\t(\S+?), ?[@%]function\n", re.MULTILINE)
+_CONSTANT = re.compile(
+    r"^(\.L(?:C|\.str|CPI)[\w.]*):[^\n]*\n((?:\t\.(?:zero|byte|value|short|long|quad|string|asci[iz]|base64)\t.*\n)+)",
+    re.M,
+)
+# A constructor or destructor has two names, and which of them is the alias depends on which was needed first.
+_SECOND_NAME = re.compile(r"(\b_Z\w*?[CD])2(?=[EIB])")
+_EXPORTED = re.compile(r"^\t\.globl\t(\S+)|^\.visible \.entry (\w+)", re.MULTILINE)
+# It lists the headers' unused __device__ constants too. The kernels in it are compared as PTX.
+_REGISTERS_DEVICE_NAMES = "_ZL31__nv_cudaEntityRegisterCallbackPPv"
+_LABEL = re.compile(
+    r"\.L[\w.]+|\$L__\w+|\b(?:_?_?unnamed_|\$str\$?|__local_depot|func_begin|callseq |prototype_)\d*"
+)
+_NOISE = re.compile(
+    r"^\s*(?:(?:nop|\.(?:loc|file|section|text|align|p2align))\b|//|#).*\n|\s*(?://|#) .*", re.MULTILINE
+)
+# Names that hold a count of all that came before them, or a hash of the whole file.
+_COUNTED = re.compile(
+    r"\d+\._anon_\d+|\d+_(?:GLOBAL__N_|INTERNAL)_\w+?_cu_[0-9a-f]{8}(?:_\d+)??|(?<=\w)\.\d+\b|tmpxft_\w+"
+)
+_PTX_FUNCTION = re.compile(
+    r"^(?:\.\w+\s+)*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)([^;{]*\{.*?^\})", re.M | re.S
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    same: int
+    different: list[str]
+    prebuilt: int = 0  # how many were compared as the companion has them
+
+
+def _normalised(code: str, constants: dict[str, str]) -> str:
+    labels: dict[str, int] = {}
+    return _LABEL.sub(
+        lambda m: constants.get(m[0]) or f"L{labels.setdefault(m[0], len(labels))}", _NOISE.sub("", code)
+    )
+
+
+def definitions_in(assembly: str) -> dict[str, set[str]]:
+    """Each function and object in host assembly or PTX, with its local labels renumbered."""
+    constants = dict(_CONSTANT.findall(assembly))
+    found = _OBJECT.findall(assembly) + (_PTX_FUNCTION.findall(assembly) if ".target sm_" in assembly else [])
+    for function in _FUNCTION.finditer(assembly):
+        end = assembly.find(f"\t.size\t{function[1]},", function.end())
+        found.append((function[1], assembly[function.end() : end]))
+    definitions: dict[str, set[str]] = {}
+    for name, code in found:
+        definitions.setdefault(_steady(name), set()).add(_steady(_normalised(code, constants)))
+    return definitions
+
+
+def _steady(text: str) -> str:
+    return _SECOND_NAME.sub(r"\g<1>1", _COUNTED.sub("_", text).replace("@PLT", ""))
+
+
+def _names_in(codes: Iterable[set[str]]) -> set[str]:
+    return {name for each in codes for code in each for name in re.findall(r"[\w$]+", code)}
+
+
+def _taken(got: dict[str, set[str]], companion: dict[str, set[str]]) -> dict[str, set[str]]:
+    """What the linker takes of a companion: all that an object lacks, and all that those refer to."""
+    taken: dict[str, set[str]] = {}
+    wanted = _names_in(got.values()) - got.keys()
+    while more := {name: companion[name] for name in wanted if name in companion and name not in taken}:
+        taken |= more
+        wanted = _names_in(more.values())
+    return taken
+
+
+def compare(plain: str, fast: str, companion: str = "") -> Comparison:
+    """What only the plain compile has must be unused there: neither exported nor referred to."""
+    expected, got = definitions_in(plain), definitions_in(fast)
+    got.pop(_REGISTERS_DEVICE_NAMES, None)
+    expected.pop(_REGISTERS_DEVICE_NAMES, None)
+    taken = _taken(got, definitions_in(companion))
+    got |= {name: codes | got.get(name, set()) for name, codes in taken.items()}
+    different = [name for name, codes in got.items() if not codes <= expected.get(name, set())]
+    needed = {_steady("".join(groups)) for groups in _EXPORTED.findall(plain)} | _names_in(got.values())
+    different += [
+        name for name in expected if name not in got and (name in needed or "_GLOBAL__sub_I" in name)
+    ]
+    return Comparison(len(got.keys() - different), different, len(taken))
