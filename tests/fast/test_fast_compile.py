@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import sysconfig
 
 import pytest
@@ -84,6 +85,30 @@ def test_a_file_that_needs_the_plain_compile_gets_it(target, tmp_path):
 def test_the_switch(target, tmp_path, options, expected):
     write_files(tmp_path, {"a.cpp": "#include <c10/util/Half.h>\nfloat f(c10::Half x) { return x * 2; }\n"})
     assert compile_under_run(target, tmp_path, *options)[1].keys() - {"note"} == expected
+
+
+def test_a_kit_of_an_earlier_release_still_compiles(tmp_path):
+    fast = {
+        "folder": str(tmp_path),
+        "torch": "",
+        "library_folders": [],
+        "cxx": "g++",
+        "is_gcc": True,
+        "python_include": "",
+    }
+    fast |= {"host_flags": [], "nvcc": None, "audit": False, "users_folders": []}
+    write_files(tmp_path, {"kit.json": json.dumps({"fast": fast}), "a.cpp": "int f() { return 1; }"})
+    start = [
+        sys.executable,
+        "-c",
+        "from extsmith.compile.fast.main import main; main()",
+        "kit.json",
+        "compile",
+    ]
+
+    subprocess.run([*start, "g++", "-c", "a.cpp", "-o", "a.o"], cwd=tmp_path, check=True)
+
+    assert "T _Z1fv" in subprocess.check_output(["nm", tmp_path / "a.o"], text=True)
 
 
 def test_errors_are_the_plain_compiles(target, tmp_path):

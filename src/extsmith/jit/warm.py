@@ -35,7 +35,7 @@ def load(level, kind):
             file.write("#include <torch/types.h>\\n" + "#include <ATen/cuda/CUDAContext.h>\\n" * (kind == "cu") + BODY)
         call("load", (), dict(options, sources=[source], is_python_module=False))
 
-kinds = ["inline", "cu" if "CUDACXX" in os.environ else "cpp"]
+kinds = ["inline", "cpp"] + ["cu"] * ("CUDACXX" in os.environ)
 with ThreadPoolExecutor() as pool:
     for each in [pool.submit(load, level, kind) for kind in kinds for level in "30"]:
         each.result()

@@ -31,7 +31,11 @@ def refuse_unsafe_flags(words: list[str]) -> None:
 def without_preprocessing(arguments: list[str], source: str) -> list[str]:
     """Less the source, the output and all that only the preprocessor reads."""
     rest, _ = take_option(arguments, (*_PREPROCESSOR_ONLY, "-o", "-x"))
-    return [word for word in rest if word != source and not word.startswith((*_PREPROCESSOR_ONLY, "-Wp,"))]
+    return [
+        word
+        for word in rest
+        if word != source and not word.startswith((*_PREPROCESSOR_ONLY, "-Wp,", "-xc++"))
+    ]
 
 
 def code_flags(command: list[str]) -> list[str]:

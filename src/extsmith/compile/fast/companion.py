@@ -74,9 +74,10 @@ def compile_companion(
     """One that does not compile is recorded as empty, so that it is not tried again."""
     with tempfile.TemporaryDirectory(dir=os.path.dirname(stem), prefix=partial_prefix()) as scratch:
         source, built = os.path.join(scratch, "seed.ii"), os.path.join(scratch, "seed.o")
-        preprocessed.write(source, recipe.for_the_host_compiler(text, scratch))
         command = [*recipe.command, "-w", "-ffunction-sections", "-fdata-sections", "-c", source, "-o", built]
-        done = subprocess.run(command, env=recipe.cpp.variables, capture_output=True)
+        done = recipe.write_for_the_host_compiler(text, source)
+        if not done.returncode:
+            done = subprocess.run(command, env=recipe.cpp.variables, capture_output=True)
         if not done.returncode:
             listing = {
                 "command": recipe.command,

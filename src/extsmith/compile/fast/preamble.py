@@ -15,13 +15,15 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from extsmith.compile.depfile import Headers, headers_in
 from extsmith.compile.fast import preprocessed
 from extsmith.compile.fast.preprocessor import Opening, Preprocessed, Preprocessor
 from extsmith.compile.fast.settings import PREPARE_VARIABLE, FastSettings, ShortcutError
-from extsmith.compile.fast.stamps import Stamps, folders_searched, refreshed, stamps_of
+from extsmith.compile.headers import HeaderScan, Roots
+from extsmith.compile.search_path import search_path_of
+from extsmith.guest.jit.inputs import Inputs
 from extsmith.store.files import partial_prefix, replacing
 
 _BLANK = r"(?:\s|//[^\n\\]*\n|/\*(?:[^*\\]|\*(?!/))*\*/)*"
@@ -30,7 +32,6 @@ _UMBRELLA = re.compile(r"torch/(extension|torch|types|script|all|python)\.h|ATen
 _ACTS_BY_MACROS_ALONE = re.compile(r"-([DUOgm]|W(?!p,))")
 _IS_NO_HEADER = re.compile(r"^\.|\.(o|d|so|a|py[cdi]?|cpp|cc|cu|ninja|txt|md|json|log|lock)$")
 _ONCE = re.compile(rb'^[ \t]*#[ \t]*pragma[ \t]+once\b|_Pragma\s*\(\s*"once', re.MULTILINE)
-_ASKED_FOR = re.compile(rb'has_include\w*\s*\(\s*[<"]([^>"]+)', re.IGNORECASE)
 _WORDS_ONLY = bytes(c if chr(c).isalnum() or chr(c) in "_$" else ord(" ") for c in range(256))
 _CODE = re.compile(r"^(?!# \d)[ \t]*\S", re.MULTILINE)
 _MOST_FILES_OF_THE_USER = 2000
@@ -40,7 +41,7 @@ _MOST_KEPT = 12  # about 25 MB each
 class _Listing(NamedTuple):
     macros_at_start: dict[str, str]
     headers: Headers
-    stamps: Stamps  # of the headers, and of the folders where a new one would be found
+    inputs: dict[str, Any]  # the headers' contents, and the places where one was looked for in vain
     once: list[str]  # real paths
     sizes: dict[str, int]  # of the preamble's other files
     digest: str  # of its text
@@ -124,12 +125,13 @@ def _resuming(folder: Path) -> list[str]:
 def _resume(cpp: Preprocessor, source: str, folder: Path, listing: _Listing) -> Preprocessed | None:
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(cpp.without("-include").run, source, *_resuming(folder))
-        if not (stamps := refreshed(listing.stamps)):
+        inputs = Inputs(listing.inputs)
+        if not inputs.are_unchanged():
             shutil.rmtree(folder, ignore_errors=True)
             return None
-        if stamps != listing.stamps:
+        if inputs.files_read_again:
             with suppress(OSError), replacing(folder / "listing") as partial:
-                partial.write_bytes(marshal.dumps(tuple(listing._replace(stamps=stamps))))
+                partial.write_bytes(marshal.dumps(tuple(listing._replace(inputs=inputs.document))))
         opening = preprocessed.read(str(folder / "text.ii"))
         text, messages = running.result()
     headers = {name: system for name, system in headers_in(text).items() if not name.startswith(str(folder))}
@@ -168,6 +170,16 @@ def _write_stand_ins(folder: Path, once: list[str], searched: list[str]) -> None
                     (folder / name).touch()
 
 
+def _inputs_of(cpp: Preprocessor, opening: str, headers: Headers, users: tuple[str, ...]) -> Inputs:
+    """Outside the user's folders, which the key covers, so that the preamble serves other projects too."""
+    search = search_path_of([cpp.program], [*cpp.words(), opening], "cxx")
+    roots = Roots(search, [opening])
+    scan = HeaderScan(roots, [opening, *headers], ("/",))
+    scan.run(cpp.values("-include"))
+    installed = {str(number) for number, folder in enumerate(search.folders) if f"{folder}/" not in users}
+    return scan.inputs.moved(lambda path: roots.on_disk(path) if path.split("/")[0] in installed else None)
+
+
 def _record(
     cpp: Preprocessor, includes: list[str], at_start: dict[str, str], folder: Path, settings: FastSettings
 ) -> bool:
@@ -189,16 +201,14 @@ def _record(
     values = (line.split(" ", 2)[-1] for line in at_start.values() if line.count(" ") > 1)
     words = set(" ".join([text, *values]).encode("latin-1").translate(_WORDS_ONLY).split())
     once: list[str] = []
-    asked_for: set[str] = set()
     for name in headers:
         content = Path(name).read_bytes()
         words.update(content.translate(_WORDS_ONLY).split())
-        asked_for.update(map(os.fsdecode, _ASKED_FOR.findall(content)))
         once += [os.path.realpath(name)] if _ONCE.search(content) else []
-    roots = [root for root in cpp.search_list() if f"{root}/" not in users]  # the key covers the user's
-    stamps = stamps_of([*headers, *folders_searched(roots, headers, asked_for)])
-    if any(os.stat(name).st_ctime_ns >= os.stat(opening).st_ctime_ns for name in headers):
-        return False  # it may have been edited since the preprocessor read it
+    inputs = _inputs_of(cpp, opening, headers, users)
+    # A header may have been edited since the preprocessor read it.
+    if inputs.unsure or inputs.changed_at > os.stat(opening).st_ctime_ns:
+        return False
     _write_stand_ins(folder / "once", once, cpp.searched())
     preprocessed.write(str(folder / "macros.h"), _macros_header(at_start, at_end, int(counter)))
     # The same text then comes of every command that differs only in folders that were not used.
@@ -207,7 +217,7 @@ def _record(
     (folder / "words").write_bytes(b" %s " % b" ".join(words))
     digest = hashlib.sha1(text.encode("latin-1")).hexdigest()
     sizes = {name: (folder / name).stat().st_size for name in ("macros.h", "text.ii", "words")}
-    (folder / "listing").write_bytes(marshal.dumps((at_start, headers, stamps, once, sizes, digest)))
+    (folder / "listing").write_bytes(marshal.dumps((at_start, headers, inputs.document, once, sizes, digest)))
     # A file's own opening is still read, and so must add nothing.
     again = cpp.without("-include")
     adds_code = _CODE.search(again.run(opening, *_resuming(folder))[0])

@@ -56,6 +56,9 @@ class Preprocessor(NamedTuple):
                 options.append((word,))
         return cls(command[0], options, variables, scratch)
 
+    def words(self) -> list[str]:
+        return [word for option in self.options for word in option]
+
     def values(self, *names: str) -> list[str]:
         return [option[1] for option in self.options if option[0] in names]
 
@@ -69,23 +72,15 @@ class Preprocessor(NamedTuple):
 
     def run(self, source: str, *first: str) -> tuple[str, bytes]:
         """The text and the warnings."""
-        words = [word for option in self.options for word in option]
         handle, output = tempfile.mkstemp(".ii", dir=self.scratch)
         os.close(handle)
-        command = [self.program, *first, *words, "-E", source, "-o", output]
+        command = [self.program, *first, *self.words(), "-E", source, "-o", output]
         done = subprocess.run(command, env=self.variables, stderr=subprocess.PIPE)
         if done.returncode:
             raise ShortcutError("it did not preprocess")
         text = preprocessed.read(output)
         os.unlink(output)
         return text, done.stderr
-
-    def search_list(self) -> list[str]:
-        """Every folder that the compiler would look in, with its own and those that do not exist."""
-        in_english = self.without("-include")._replace(variables={**self.variables, "LC_ALL": "C"})
-        said = os.fsdecode(in_english.run(os.devnull, "-v", "-x", "c++")[1])
-        listed = said.partition("search starts here:")[2].partition("End of search list")[0]
-        return re.findall('ignoring nonexistent directory "(.*)"', said) + re.findall(r"(?m)^ (.*)", listed)
 
     def macros_after(self, source: str, *first: str) -> dict[str, str]:
         """Each name's #define line."""

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from extsmith.compile.fast import preprocessed
 from extsmith.compile.fast.code_flags import code_flags, level_of
 from extsmith.compile.fast.preprocessor import Preprocessor
-from extsmith.compile.fast.settings import ShortcutError
 from extsmith.compile.flags import take_option
 
 # These put something in each object as a whole, or make one that cannot be read and merged here.
@@ -51,16 +50,17 @@ class Recipe(NamedTuple):
             facts.append(sorted(self.cpp.without("-D", "-U").macros_at_start().values()))
         return hashlib.sha1(ascii(facts).encode()).hexdigest()[:16]
 
-    def for_the_host_compiler(self, text: str, scratch: str) -> str:
-        """Preprocessed text that has no kernels, after nvcc's front end if there is one."""
+    def write_for_the_host_compiler(self, text: str, path: str) -> subprocess.CompletedProcess[bytes]:
+        """Preprocessed text that has no kernels. With nvcc, it goes through nvcc's front end first."""
+        preprocessed.write(path, text)
         if not self.cudafe:
-            return text
-        given, made, stub, name = (os.path.join(scratch, f"cudafe.{end}") for end in ("ii", "cpp", "c", "id"))
-        for path, content in ((given, text), (stub, ""), (name, "seed")):
-            preprocessed.write(path, content)
-        files = zip(_FILES_OF_CUDAFE, ("seed.cu", "seed.cu", made, stub, name), strict=True)
-        command = [*self.cudafe, *(word for pair in files for word in pair), given]
+            return subprocess.CompletedProcess([], 0)
+        made, stub, module_id = (f"{path}.{end}" for end in ("cpp", "stub.c", "id"))
+        preprocessed.write(stub, "")  # it would register the kernels
+        preprocessed.write(module_id, "seed")
+        files = zip(_FILES_OF_CUDAFE, ("seed.cu", "seed.cu", made, stub, module_id), strict=True)
+        command = [*self.cudafe, *(word for pair in files for word in pair), path]
         done = subprocess.run(command, env=self.cpp.variables, capture_output=True)
-        if done.returncode:
-            raise ShortcutError(done.stderr.decode(errors="replace"))
-        return self.cpp.without("-include", "-D", "-U").run(made, "-w")[0]
+        if not done.returncode:
+            preprocessed.write(path, self.cpp.without("-include", "-D", "-U").run(made, "-w")[0])
+        return done
