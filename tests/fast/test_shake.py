@@ -217,3 +217,10 @@ def test_the_audit_sees_a_change_that_still_compiles(lost, culprit):
     whole = f"inline int f(double) {{ return 1; }} {lost} int answer() {{ return f(1.f); }}"
     comparison = compare(*(compiled(text, "-S", "-o", "-") for text in (whole, whole.replace(lost, ""))))
     assert any(culprit in name for name in comparison.different)
+
+
+def test_the_audit_ignores_which_function_comes_first():
+    """gcc declares the handler of exceptions inside the first function that has one."""
+    one, other = (f"void {name}() {{ try {{ g(); }} catch (...) {{}} }}" for name in "ab")
+    texts = (f"void g(); {one} {other}", f"void g(); {other} {one}")
+    assert not compare(*(compiled(text, "-S", "-o", "-") for text in texts)).different

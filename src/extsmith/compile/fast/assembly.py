@@ -28,7 +28,7 @@ _LABEL = re.compile(
     r"\.L[\w.]+|\$L__\w+|\b(?:_?_?unnamed_|\$str\$?|__local_depot|func_begin|callseq |prototype_)\d*"
 )
 _NOISE = re.compile(
-    r"^\s*(?:(?:nop|\.(?:loc|file|section|text|align|p2align))\b|//|#).*\n|\s*(?://|#) .*", re.MULTILINE
+    r"^\s*(?:(?:nop|\.(?:loc|file|section|text|align|p2align|globl))\b|//|#).*\n|\s*(?://|#) .*", re.MULTILINE
 )
 # Names that hold a count of all that came before them, or a hash of the whole file.
 _COUNTED = re.compile(
