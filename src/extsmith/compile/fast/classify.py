@@ -298,9 +298,9 @@ def names_in(code: str) -> list[tuple[str, tuple[Gate, ...]]] | None:
         return []
     with suppress(IndexError):
         if head.read(tokens):
-            words = head.words
-            others = tokens[head.places[-1] :] if words[-1] == "=" else []  # as in `int a = 1, b = 2;`
-            simple = (*(_enumerators(words) if "enum" in words else ()), *_declarator_names(others))
+            simple = _enumerators(head.words) if "enum" in head.words else ()
+            if "," in (rest := tokens[head.places[-1] :]):  # as in `int a = 1, b = 2;`
+                simple += _declarator_names(rest)
             return [*((name, ()) for name in simple), *_named_in(head)]
     return None
 

@@ -18,7 +18,7 @@ from extsmith.compile.fast.settings import ShortcutError
 _FILE_CHANGE = re.compile(r'\n# \d+ "((?:[^"\\\n]|\\.)*)" ([12])')
 _MOST_JOINED_PIECES = 300
 _COROUTINE = re.compile(r"\bco_(await|yield|return)\b")
-_INSTANTIATION = re.compile(r"\btemplate\s+(?:class|struct)\s[^<;{]*?(\w+)\s*<")
+_INSTANTIATION = re.compile(r"(?<!extern )\btemplate\s+(?:class|struct)\s[^<;{]*?(\w+)\s*<")
 
 
 def _pieces(text: str) -> Iterator[tuple[int, int, str]]:
