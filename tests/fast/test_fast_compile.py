@@ -126,9 +126,9 @@ def test_errors_are_the_plain_compiles(target, tmp_path):
 def test_a_warning_in_a_librarys_header_still_fails_under_werror(target, tmp_path):
     write_files(tmp_path, {"a.cpp": "#include <c10/util/Half.h>\n"})
 
-    result, _ = compile_under_run(target, tmp_path, more="-Werror=padded", status=1)
+    result, _ = compile_under_run(target, tmp_path, more="-Werror=templates", status=1)
 
-    assert "-Werror=padded" in result.stderr
+    assert "-Werror=templates" in result.stderr
 
 
 @pytest.mark.parametrize(
