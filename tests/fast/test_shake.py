@@ -24,6 +24,12 @@ CASES = {
         "return f(n::S{});",
         2,
     ),
+    "a function after an attribute of several lines": (
+        'inline int g() { return 0; }\n[[gnu::abi_tag(\n"a")]] inline int f(int) { return 2; }\n'
+        "inline int f(long) { return 1; }",
+        "return f(0);",
+        2,
+    ),
     "an overload that takes a conversion": (
         "namespace n { struct A { A(int) {} }; inline int f(A) { return 2; } inline int f(...) { return 1; } }",
         "return n::f(0);",

@@ -21,6 +21,8 @@ _CONSTANT = re.compile(
 )
 # A constructor or destructor has two names, and which of them is the alias depends on which was needed first.
 _SECOND_NAME = re.compile(r"(\b_Z\w*?[CD])2(?=[EIB])")
+# Under -fvisibility=hidden, a function's address is loaded this way only where the file does not define it.
+_ADDRESS_BY_TABLE = re.compile(r"movq\t([\w$.]+)@GOTPCREL")
 _EXPORTED = re.compile(r"^\t\.globl\t(\S+)|^\.visible \.entry (\w+)", re.MULTILINE)
 # It lists the headers' unused __device__ constants too. The kernels in it are compared as PTX.
 _REGISTERS_DEVICE_NAMES = "_ZL31__nv_cudaEntityRegisterCallbackPPv"
@@ -67,6 +69,7 @@ def definitions_in(assembly: str) -> dict[str, set[str]]:
 
 
 def _steady(text: str) -> str:
+    text = _ADDRESS_BY_TABLE.sub(r"leaq\t\1", text)
     return _SECOND_NAME.sub(r"\g<1>1", _COUNTED.sub("_", text).replace("@PLT", ""))
 
 

@@ -188,6 +188,8 @@ def _function(head: Head, name_at: int, in_class: bool) -> _Verdict:
         words[name_at] = words[name_at].strip("() \n")
         if not re.fullmatch(IDENTIFIER, words[name_at]):
             return _KEPT
+    if any(a[0] == "{" and (b == "[" or is_name(b)) and b != "catch" for a, b in pairwise(words[name_at:])):
+        return _KEPT  # its end was missed, so it holds another declaration too
     name, gates = head.name_ending_at(name_at)
     parts, parameters = name.split("::"), words[name_at + 1]
     is_special = parts[-1].startswith("operator ") or before[-1:] == ["~"] or parts[-2:-1] == parts[-1:]

@@ -49,7 +49,7 @@ def _group(depth: int) -> str:
 TOKEN = re.compile(
     r"""\s*((?:inline\s+)?namespace\b[^{};=]*\{|extern\s*" *"\s*\{"""
     rf"|{IDENTIFIER}|::|{_group(_DEEPEST_NESTING)}"
-    r"""|\[\[.*?\]\]|\#[^\n]*|" *"|\d[\w.']*|->|<=>|<<|[<>!=]=|&&|\|\||\.\.\.|\S)"""
+    r"""|\[\[(?s:.*?)\]\]|\#[^\n]*|" *"|\d[\w.']*|->|<=>|<<|[<>!=]=|&&|\|\||\.\.\.|\S)"""
 )
 
 

@@ -159,11 +159,16 @@ class Reach:
             self._keep_one_behind(node)
         if node.kind == kinds.CLASS and node.body:
             self._visit_class(node, *node.body)
-        elif node.body and self._bodies and self._bodies.leaves_out(node, self._text, self._names):
+        elif node.body and self._leaves_out(node):
             if not node.is_qualified:
                 self._refer(node, node.body[0])
         else:
             self._refer(node, node.end)
+
+    def _leaves_out(self, node: Node) -> bool:
+        if node.is_qualified and node.name in self._virtual_names:
+            return False  # without its inline definition, the class's table would belong to another file
+        return bool(self._bodies and self._bodies.leaves_out(node, self._text, self._names))
 
     def _keep_one_behind(self, using: Node) -> None:
         """The overload that it was kept for may be in another namespace than the one that it means."""
