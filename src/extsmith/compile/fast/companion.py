@@ -97,7 +97,10 @@ def _preprocessed_seed(recipe: Recipe, settings: FastSettings) -> Preprocessed:
     """With the file's own flags and folders, and after those the folders that only the seed may need."""
     options = [each for each in recipe.cpp.options if each[0] != "-include" or each[1] == "cuda_runtime.h"]
     more = (f"{settings.torch}/include/torch/csrc/api/include", settings.python_include)
-    options += [("-idirafter", folder) for folder in more if folder]
+    named = set(
+        map(os.path.realpath, recipe.cpp.searched())
+    )  # naming one again would make it a system folder
+    options += [("-idirafter", folder) for folder in more if folder and os.path.realpath(folder) not in named]
     text, _ = recipe.cpp._replace(options=options).run(SEED, "-w")
     return Preprocessed(text, headers_in(text), b"")
 
