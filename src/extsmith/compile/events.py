@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 FOLDER_VARIABLE = "EXTSMITH_BUILD_STATE"
+OBSERVE_FILE = "observe.json"  # in that folder, where the build may be mended
 TEAM_VARIABLE = "EXTSMITH_TEAM"  # the folder of a command that has a shared cache or workers
 
 
@@ -16,6 +17,12 @@ def state_folder() -> Path | None:
     """None outside a build, as after `extsmith env`, and in a process that has outlived its build."""
     folder = os.environ.get(FOLDER_VARIABLE)
     return Path(folder) if folder and os.path.isfile(os.path.join(folder, "limit")) else None
+
+
+def observing_folder() -> Path | None:
+    """The state folder, if the build wants to know what rejected compiles read."""
+    folder = state_folder()
+    return folder if folder and (folder / OBSERVE_FILE).exists() else None
 
 
 def tell(**event: object) -> None:

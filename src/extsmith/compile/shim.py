@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from extsmith.compile import flags
 from extsmith.compile.caching import CachedCompile, Caches, run_link
 from extsmith.compile.commands import OUTPUT_OPTIONS, last_value
-from extsmith.compile.events import TEAM_VARIABLE, state_folder, tell
+from extsmith.compile.events import TEAM_VARIABLE, observing_folder, state_folder, tell
 from extsmith.compile.objects import LocalStore
 from extsmith.compile.old_nvcc import in_two_runs
 from extsmith.compile.paths import compile_with_users_paths
@@ -111,7 +111,9 @@ class _Compiler:
             return run_link(program, arguments, self.role, self.recorder)
         if is_cmake_trial(sources):  # too small for any shortcut
             return _run_in_a_slot([*program, *arguments], os.path.basename(sources[0]), None)
-        return compile_with_users_paths(program, arguments, self.role, partial(self._compile, may_cache))
+        done = compile_with_users_paths(program, arguments, self.role, partial(self._compile, may_cache))
+        done.args = [*program, *arguments]  # without launchers, for `observe`
+        return done
 
     def _compile(self, may_cache: bool, arguments: list[str]) -> _Done:
         program, sources = self.kit.commands[self.role], flags.sources_of(arguments)
@@ -154,12 +156,17 @@ def _run(
     compiler = _Compiler(role, kit, libraries, Recorder(state, output) if state and is_recorded else None)
     if not (done := run_repaired(arguments, role, kit, compiler.run, planner)):
         arguments = repaired(arguments, role, kit)
-        if sources or not state or not flags.links(arguments):
+        is_observed = sources and "-o" in arguments and observing_folder()  # as `nvcc -ptx` and `-M` are
+        if not is_observed and (sources or not state or not flags.links(arguments)):
             os.execv(program[0], [*program, *arguments])
         done = compiler.run(arguments, False)
     if done.returncode == 0 and sources and not is_cmake_trial(sources):
         tell(planned=-1) if compiler.is_unchanged else tell(compiled=sources[0])
     sys.stderr.buffer.write(done.stderr)
+    if sources and not is_cmake_trial(sources) and (state := observing_folder()):
+        from extsmith.compile.observer import observe  # the JIT and `run` do without
+
+        done.returncode = observe(state, role, done.args, sources[0], done)
     return shell_status(done.returncode)
 
 

@@ -18,6 +18,7 @@ from extsmith.build.watch import Tally, explained, run_logged
 from extsmith.build.wheel.gpus import GpuView, without_gpu_compilers
 from extsmith.build.wheel.in_copy import copy_variables, move_cmake_folders
 from extsmith.compile.events import FOLDER_VARIABLE
+from extsmith.compile.observer import Request
 from extsmith.compile.recording import CachingOptions
 from extsmith.compile.slots import Slots
 from extsmith.machine.packages import applying
@@ -53,6 +54,7 @@ class Attempt:
     build_requirements: tuple[str, ...] = ()
     variables: tuple[tuple[str, str], ...] = ()
     lasting_folder: Path | None = None  # of an editable install
+    observing: Request | None = None
 
     @property
     def state(self) -> Path:
@@ -109,6 +111,8 @@ class _Backend:
             build_folder=str(attempt.folder),
             editable_objects=str(attempt.lasting_folder / "objects") if attempt.lasting_folder else None,
         ).write(self.state)
+        if attempt.observing:
+            attempt.observing.write(self.state)
         self.gpus = GpuView(attempt.job, attempt.kit, self.state, dict(attempt.variables))
         self.variables = _variables(attempt, self.layer, self.state, self.gpus)
         self.tally = Tally(self.state, attempt.job.progress)
