@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,7 @@ class Product:
     kit: Kit | None
     log: Path | None = None
     compiled: int | None = None  # files. None if the wheel was there already
+    import_errors: list[str] = field(default_factory=list)  # tracebacks that were only warned of
 
     @property
     def gpu_code(self) -> GpuCode:
@@ -174,6 +175,8 @@ def check_loading(job: Job, product: Product, python: Path, *, with_dependencies
     for package, failure in zip(packages, results["packages"], strict=True):
         if failure and not _is_excused(job, product, package, failure, with_dependencies):
             failures.append(failure)
+        elif failure:
+            product.import_errors.append(failure["text"])
     if failures:
         with log.open("a", errors="backslashreplace") as output:
             output.writelines(failure["text"] + "\n" for failure in failures)
