@@ -40,6 +40,10 @@ class Lock:
         """Just before each try at building it."""
         return attempt
 
+    def patched_files(self, attempt: Attempt) -> list[str]:
+        """Those that `settle` will patch."""
+        return []
+
     def supplied_to(self, spec: Spec) -> Supplied:
         return Supplied()
 

@@ -165,6 +165,10 @@ class FileLock(Lock):
         self._recorded[name] = with_options(package, attempt)
         return attempt
 
+    def patched_files(self, attempt: Attempt) -> list[str]:
+        package = self._locked.get(self._pristine[attempt.folder][0])
+        return [patch.file for patch in package.patches] if package else []
+
     def _as_locked(self, attempt: Attempt, package: Package) -> Attempt:
         supplied = supplied_options(package, attempt, self._path)
         try:
