@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from extsmith.mend.cxx.including import Includer
+from extsmith.mend.cxx.observed_tree import ObservedTree
 from extsmith.mend.cxx.tree import Tree
 from extsmith.mend.draft import Draft
+from extsmith.mend.errors import undeclared_names
 from extsmith.mend.files import Files
+from extsmith.mend.observed import Compile
 from extsmith.mend.result import Mending
 from extsmith.mend.rules.atomics import guard_atomics
 from extsmith.mend.rules.build_scripts import ask_for_old_setuptools
@@ -30,14 +34,13 @@ def plan_mends(
     top: Path,
     target: Target,
     project: Path | None = None,
-    undeclared: frozenset[tuple[str, str]] = frozenset(),
     *,
     only: frozenset[str] | None = None,
     cxx_only: bool = False,
 ) -> Mending:
-    """`project` is the folder with the build scripts, where that is below `top`.
+    """All that reading the source suggests, for any way of building it.
 
-    `undeclared` holds files, and the names that a compiler has already missed in them.
+    `project` is the folder with the build scripts, where that is below `top`.
     `only` names the C++ files to start from, in place of all the project's.
     """
     draft = Draft(top.resolve())
@@ -46,7 +49,7 @@ def plan_mends(
         files.cxx = sorted(only)
     if files.forbids_deprecated:
         target = replace(target, deprecated=True)
-    _mend_cxx(Tree(draft, files, target), undeclared)
+    _mend_cxx(Tree(draft, files, target), set())
     if cxx_only:
         return draft.finish()
     mend_python(draft, files, target)
@@ -56,7 +59,20 @@ def plan_mends(
     return draft.finish()
 
 
-def _mend_cxx(tree: Tree, undeclared: frozenset[tuple[str, str]]) -> None:
+def plan_for_compiles(top: Path, target: Target, project: Path, compiles: Sequence[Compile]) -> Mending:
+    """The C++ mends of one build: only in the files and lines that its rejected compiles read."""
+    draft = Draft(top.resolve())
+    errors = [error for each in compiles for error in each.errors]
+    deprecated = any("deprecated" in error.message for error in errors) or any(
+        "C10_NODEPRECATED" in each.foreign for each in compiles
+    )
+    target = replace(target, deprecated=deprecated, builds_kernels=True)
+    tree = ObservedTree(draft, Files(draft.top, project.resolve()), target, compiles)
+    _mend_cxx(tree, undeclared_names(error for error in errors if error.file in tree.files.cxx))
+    return draft.finish()
+
+
+def _mend_cxx(tree: Tree, undeclared: set[tuple[str, str]]) -> None:
     includer = Includer()
     retire_vendored_cub(tree)
     move_headers(tree)

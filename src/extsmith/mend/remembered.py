@@ -24,25 +24,22 @@ def remembered_plan(
     top: Path,
     target: Target,
     project: Path,
-    undeclared: frozenset[tuple[str, str]] = frozenset(),
     *,
     only: frozenset[str] | None = None,
-    afresh: bool = False,
 ) -> Mending:
     """As `plan_mends` gives it."""
     asked = [
         project.relative_to(top),
         asdict(target),
-        sorted(undeclared),
         only if only is None else sorted(only),
     ]
     installed_at = Path(__file__).stat().st_mtime_ns  # two installs from git may have one version
     key = digest_of([_FORMAT, extsmith.__version__, installed_at, tree_digest(top), asked])
     file = cache.use("logs", f"mends-{key}.json")
-    if not afresh and (record := read_json(file)):
+    if record := read_json(file):
         with suppress(LookupError, TypeError, ValueError, OSError):
             return _restored(record, top)
-    mending = plan_mends(top, target, project, undeclared, only=only)
+    mending = plan_mends(top, target, project, only=only)
     write_json(file, _record(mending))
     return mending
 

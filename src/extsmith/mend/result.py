@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +31,23 @@ class Mending:
         return b"".join(
             git_patch((top / name).relative_to(base).as_posix(), self.originals.get(name), self.files[name])
             for name in sorted(self.files)
+        )
+
+    def of_files(self, names: Collection[str]) -> Mending:
+        """The changes to these files alone."""
+        return Mending(
+            changes=tuple(change for change in self.changes if change.file in names),
+            files={name: content for name, content in self.files.items() if name in names},
+            originals={name: content for name, content in self.originals.items() if name in names},
+        )
+
+    def __or__(self, other: Mending) -> Mending:
+        """They must change different files."""
+        return Mending(
+            tuple(sorted((*self.changes, *other.changes))),
+            (*self.remaining, *other.remaining),
+            {**self.files, **other.files},
+            {**self.originals, **other.originals},
         )
 
     @property

@@ -1,4 +1,4 @@
-"""What `install` asks of a source before it compiles anything. Only what is certain stops it."""
+"""What `install` learns from reading a source: warnings before the build, and advice after it has failed."""
 
 from __future__ import annotations
 
@@ -17,16 +17,19 @@ from extsmith.judge.source import refined
 from extsmith.knowledge.libraries import Library, libraries
 from extsmith.model.cause import Cause, Fix
 from extsmith.model.errors import ExtsmithError
+from extsmith.model.explanation import ExplainedError
 from extsmith.model.needs import Needs
 from extsmith.model.spec import ConfigSettings
 from extsmith.model.toolchain import Toolchain
 from extsmith.model.verdict import Problem
 from extsmith.obtain.sources import Obtainer
 from extsmith.source.noted import noted_source
+from extsmith.source.project import read_project
 
 Variables = Iterable[tuple[str, str]]  # what the build gets beyond this process's own
 _SECONDS_FOR_AN_OFFER = 15
 _UNSYNCHRONISED = re.compile(rb"__(shfl(_up|_down|_xor)?|ballot|any|all)\s*\(")
+_DECLARED = ("python", "torch")  # the subjects of `Requires-Python` and of a pin of torch
 _MOST_WARNINGS = 5
 _MOST_CAUSES, _MOST_PLACES = 6, 3
 _latest: list[tuple[object, Examination]] = []  # the questions below come one after another
@@ -66,10 +69,19 @@ def examined(
     return examination
 
 
-def needs_of(job: Job, item: Item, settings: ConfigSettings, variables: Variables = ()) -> Needs:
+def first_needs(item: Item) -> Needs:
+    """For the first try. A standard that the scripts mention may be meant for only some of the files."""
     assert item.project
-    examination = examined(job, item, settings, variables)
-    return refined(item.project.needs, examination.survey, examination.premises)
+    return replace(item.project.needs, standard=None)
+
+
+def suspected_needs(job: Job, item: Item, needs: Needs) -> Needs:
+    """With the tools and the standard that reading the source suggests, for a build that has failed."""
+    assert item.source.project
+    examination = examined(job, item, item.config_settings)
+    mentioned = read_project(item.source.project, item.source.top).needs.standard
+    needs = replace(needs, standard=max(filter(None, (needs.standard, mentioned)), default=None))
+    return refined(needs, examination.survey, examination.premises)
 
 
 def files_wanted(
@@ -116,6 +128,43 @@ def blocked(problems: list[Problem]) -> ExtsmithError:
     return ExtsmithError(*causes)
 
 
+def _problems(job: Job, examination: Examination) -> list[Problem]:
+    # Planning the mends takes time, and `install` tells of them itself.
+    is_blocked = any(each.standing == "blocking" for each in examination.as_it_is)
+    in_full = is_blocked or job.settings.dry_run or _has_old_intrinsics(examination)
+    return examination.problems if in_full else examination.as_it_is
+
+
+def _blocked_by(job: Job, item: Item, examination: Examination, blocking: list[Problem]) -> ExtsmithError:
+    """With the ways out: an older environment, or another revision."""
+    obtainer = Obtainer(job.pip, job.machine.python, job.cache)
+    others = Alternatives(examination)
+    may_search = others.objections and not job.settings.fit
+    search = (
+        others.search(obtainer, item.folder / "revisions", is_private=False, seconds=_SECONDS_FOR_AN_OFFER)
+        if may_search
+        else None
+    )
+    if len(blocking) > _MOST_CAUSES:
+        job.progress.warn(f"{item.name} has {len(blocking)} problems; `extsmith check` lists them all")
+    return blocked(others.advised(blocking, search))
+
+
+def with_source_causes(job: Job, item: Item, failure: ExplainedError) -> ExtsmithError:
+    """A build stops at its first error. Where that bears out what reading foresaw, all of that is told."""
+    if job.lock.is_repeating:
+        return failure
+    examination = examined(job, item, item.config_settings)
+    blocking = [problem for problem in _problems(job, examination) if problem.standing == "blocking"]
+    said = "\n".join(
+        text for cause in failure.causes for text in (cause.summary, *(each.text for each in cause.evidence))
+    )
+    codes = {cause.code for cause in failure.causes}
+    if not any(each.cause.code in codes or each.subject in said for each in blocking):
+        return failure
+    return ExtsmithError(*_blocked_by(job, item, examination, blocking).causes, log=failure.log)
+
+
 def stop_if_blocked(
     job: Job,
     item: Item,
@@ -125,26 +174,14 @@ def stop_if_blocked(
     *,
     no_deps: bool = True,
 ) -> None:
+    """A real build stops only for what the project declares. Of the rest the build itself is the judge."""
     examination = examined(job, item, settings, variables, toolchain, no_deps=no_deps)
-    # Planning the mends takes time, and `install` tells of them itself.
-    is_blocked = any(each.standing == "blocking" for each in examination.as_it_is)
-    in_full = is_blocked or job.settings.dry_run or _has_old_intrinsics(examination)
-    problems = examination.problems if in_full else examination.as_it_is
+    problems = _problems(job, examination)
     blocking = [problem for problem in problems if problem.standing == "blocking"]
-    if blocking:
-        obtainer = Obtainer(job.pip, job.machine.python, job.cache)
-        others = Alternatives(examination)
-        may_search = others.objections and not job.settings.fit
-        search = (
-            others.search(
-                obtainer, item.folder / "revisions", is_private=False, seconds=_SECONDS_FOR_AN_OFFER
-            )
-            if may_search
-            else None
-        )
-        if len(blocking) > _MOST_CAUSES:
-            job.progress.warn(f"{item.name} has {len(blocking)} problems; `extsmith check` lists them all")
-        raise blocked(others.advised(blocking, search))
+    if any(job.settings.dry_run or each.subject in _DECLARED for each in blocking):
+        raise _blocked_by(job, item, examination, blocking)
+    for cause in (each.cause for each in blocking[:_MOST_WARNINGS]):
+        job.progress.warn(f"{item.name} may not build: {_first_place(cause)}{cause.summary}")
     for cause in (each.cause for each in problems if job.settings.dry_run and is_mended(each)):
         job.progress.note(f"would mend {_first_place(cause)}{cause.summary}")
     unmended = [each.cause for each in problems if each.cause.code == "torch-too-new" and each.cause.fixes]

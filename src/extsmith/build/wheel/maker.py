@@ -9,14 +9,9 @@ from pathlib import Path
 
 from extsmith.binary.elf import libraries_in
 from extsmith.binary.wheel import Wheel, read_wheel, write_wheel
-from extsmith.build.fitting.mending import (
-    may_be_to_blame,
-    mended,
-    mends_for,
-    record_mends,
-    with_advice,
-    with_more_mends,
-)
+from extsmith.build.fitting.gate import suspected_needs
+from extsmith.build.fitting.mender import Mender
+from extsmith.build.fitting.mending import record_mends, tell_recorded_mends, with_advice
 from extsmith.build.job import Job
 from extsmith.build.layer import Layer
 from extsmith.build.plan import Item
@@ -32,7 +27,6 @@ from extsmith.build.wheel.relink import Relinker
 from extsmith.build.wheel.retry import MOST_TRIES, Approach, next_approach, without_what_was_tried
 from extsmith.build.wheel.verify import Product, check_gpu_code
 from extsmith.compile.paths import KEPT_VARIABLE
-from extsmith.mend.result import Mending
 from extsmith.model.errors import BlockedError, ExtsmithError
 from extsmith.model.explanation import ExplainedError
 from extsmith.model.needs import Needs
@@ -65,7 +59,6 @@ def unpacked(wheel: Wheel, folder: Path) -> Path:
 class _Try:
     approach: Approach
     attempt: Attempt
-    mending: Mending  # as applied to the attempt's source
 
 
 @dataclass
@@ -83,7 +76,7 @@ class WheelMaker:
         job = self.job
         approach = Approach(needs=needs_here(job, self.item.project.needs), jobs=job.jobs)
         attempt = replace(self._attempt(approach, self.item.source), lasting_folder=lasting_folder)
-        first = self._prepared(approach, attempt)
+        first = _Try(approach, attempt)
         if in_place:
             return self._compile(first, in_place)
         entry = job.cache.use("wheels", wheel_key(first.attempt))
@@ -116,78 +109,86 @@ class WheelMaker:
             variables=approach.variables,
         )
 
-    def _prepared(self, approach: Approach, attempt: Attempt) -> _Try:
-        return _Try(approach, *mended(attempt, mends_for(attempt, approach)))
-
     def _compile(self, current: _Try, in_place: InPlace | None) -> Product:
-        number = 1
+        """Tries with other tools are limited. Tries with more mends end when no new one is found."""
+        mender, number = Mender(current.attempt, self._fresh_copy), 1
         while True:
             try:
-                return self._built(current, in_place)
-            except ExplainedError as failure:
-                following = self._retry(current, failure) if number < MOST_TRIES else None
+                if product := self._built(current.approach, mender, in_place):
+                    mender.tell_what_is_left(failed=False)
+                    return product
+            except (ExplainedError, BlockedError) as failure:
+                if self._drops_cmake_cache(mender.attempt, failure.log):
+                    mender.repeat()
+                    continue
+                if mender.retry_after_failure(failure.log) or mender.retry_as_it_came():
+                    continue
+                is_explained = isinstance(failure, ExplainedError)
+                following = self._retry(current, failure) if is_explained and number < MOST_TRIES else None
                 if not following:
-                    return self._without_mends(current, without_what_was_tried(current.approach, failure))
+                    mender.tell_what_is_left(failed=True)
+                    raise self._final(current, failure) from None
                 current, number = following, number + 1
+                mender.start(current.attempt)
 
-    def _built(self, current: _Try, in_place: InPlace | None) -> Product:
-        log = self.job.new_log(self.item.name)
-        try:
-            raw, compiled = build_wheel(current.attempt, log)
-            return replace(self._finished(current, raw, log, in_place), compiled=compiled)
-        except ExtsmithError:
-            # An earlier build's CMake cache holds on to its own compiler, generator and torch.
-            if self.stale_cmake_folders or not (reused := reused_cmake_folders(current.attempt.source, log)):
-                raise
-        self.job.progress.note(
-            f"trying again without the CMake cache of an earlier build in {reused[0].name}/"
-        )
+    def _fresh_copy(self) -> Source:
+        source = self.obtain_again(self.item)
+        reset_cmake_folders(self.stale_cmake_folders)
+        return source
+
+    def _drops_cmake_cache(self, failed: Attempt, log: Path | None) -> bool:
+        """An earlier build's CMake cache holds on to its own compiler, generator and torch."""
+        if self.stale_cmake_folders or not log or not (reused := reused_cmake_folders(failed.source, log)):
+            return False
+        self.job.progress.note(f"trying again without the CMake cache of an earlier build in {reused[0].name}/")
         self.stale_cmake_folders = tuple(reused)
-        return self._built(self._afresh(current.approach, current.attempt), in_place)
+        return True
 
-    def _retry(self, failed: _Try, failure: ExplainedError) -> _Try | None:
+    def _built(self, approach: Approach, mender: Mender, in_place: InPlace | None) -> Product | None:
+        """None where the mender has set up another try."""
+        log = self.job.new_log(self.item.name)
+        raw, compiled = build_wheel(mender.attempt, log)
+        if mender.retry_after_build(raw):
+            return None
+        product = self._finished(approach, mender, raw, log, in_place)
+        return (
+            None if mender.retry_after_import(product.import_errors) else replace(product, compiled=compiled)
+        )
+
+    def _retry(self, failed: _Try, failure: ExtsmithError) -> _Try | None:
         cause = failure.causes[0]
         for_gpus = replace(cause, remedy=gpu_remedy(self.job, failed.attempt.kit, failure.log))
-        following = (
-            with_more_mends(failed.attempt, failed.approach, failure)
-            or next_approach(failed.approach, cause, failure.log)
+        approach, change = (
+            next_approach(failed.approach, cause, failure.log)
             or next_approach(failed.approach, for_gpus, None)
+            or (failed.approach, "")
         )
-        if not following:
+        approach = replace(approach, needs=suspected_needs(self.job, self.item, approach.needs))
+        if approach == failed.approach:
             return None
-        approach, change = following
-        self.job.progress.note(f"{cause.summary}; trying again with {change}")
+        if change:
+            self.job.progress.note(f"{cause.summary}; trying again with {change}")
         try:
             attempt = self._attempt(approach, failed.attempt.source)
         except BlockedError as blocked:
-            self.job.progress.warn(f"that cannot be done: {blocked}")
+            if change:
+                self.job.progress.warn(f"that cannot be done: {blocked}")
             return None
-        if approach.undeclared == failed.approach.undeclared and attempt == self._attempt(
-            failed.approach, failed.attempt.source
-        ):
+        if attempt == self._attempt(failed.approach, failed.attempt.source):
             return None  # the new bounds led to the same tools
-        return self._afresh(approach, replace(attempt, lasting_folder=failed.attempt.lasting_folder))
+        if not change:
+            self.job.progress.note(f"{cause.summary}; trying again with the tools that the source calls for")
+        source = self._fresh_copy()
+        return _Try(approach, replace(attempt, source=source, lasting_folder=failed.attempt.lasting_folder))
 
-    def _afresh(self, approach: Approach, attempt: Attempt) -> _Try:
-        source = self.obtain_again(self.item)
-        reset_cmake_folders(self.stale_cmake_folders)
-        return self._prepared(approach, replace(attempt, source=source))
+    def _final(self, failed: _Try, failure: ExtsmithError) -> ExtsmithError:
+        if not isinstance(failure, ExplainedError):
+            return failure
+        return with_advice(failed.attempt, without_what_was_tried(failed.approach, failure))
 
-    def _without_mends(self, failed: _Try, failure: ExplainedError) -> Product:
-        """A mend must never break a build that would have worked. If neither works, the first error stands."""
-        if not may_be_to_blame(failed.mending, failure):
-            raise with_advice(failed.attempt, failure) from None
-        self.job.progress.note("the mended source did not build; trying it as it came")
-        try:
-            product = self._built(self._afresh(replace(failed.approach, unmended=True), failed.attempt), None)
-        except ExtsmithError:
-            raise failure from None
-        self.job.progress.warn(f"{product.wheel.name} was built without the mends listed above")
-        return product
-
-    def _finished(self, current: _Try, raw: Path, log: Path, in_place: InPlace | None) -> Product:
+    def _finished(self, approach: Approach, mender: Mender, raw: Path, log: Path, in_place: InPlace | None) -> Product:
         """Relinks and repacks what the backend made."""
-        attempt = current.attempt
+        attempt = mender.attempt
         assert attempt.source.top
         job, wheel = self.job, read_wheel(raw)
         job.progress.stage(f"packing {wheel.name}")
@@ -199,9 +200,8 @@ class WheelMaker:
             and is_first
             and (kept := keep_generated(site, attempt.folder / "state", paths, job.progress))
         ):
-            variables = (*attempt.variables, (KEPT_VARIABLE, kept))
-            again = self._afresh(current.approach, replace(attempt, variables=variables))
-            return self._finished(again, build_wheel(again.attempt, log)[0], log, in_place)
+            mender.repeat((KEPT_VARIABLE, kept))
+            return self._finished(approach, mender, build_wheel(mender.attempt, log)[0], log, in_place)
         copies = f"{wheel.dist_info.partition('-')[0]}.libs"
         Relinker(job, attempt.kit, site, copies, attempt.source.top, paths).relink(libraries_in(site))
         if paths:
@@ -214,9 +214,9 @@ class WheelMaker:
             site / wheel.dist_info / BUILD_RECORD,
             build_record(job, attempt.kit.toolchain if attempt.kit else None),
         )
-        record_mends(current.mending, site / wheel.dist_info)
+        record_mends(mender.mending, site / wheel.dist_info)
         write_wheel(site, wheel.dist_info, raw)
-        return self._checked(attempt, current.approach, read_wheel(raw), log, site, in_place)
+        return self._checked(attempt, approach, read_wheel(raw), log, site, in_place)
 
     def _checked(
         self,
@@ -240,4 +240,5 @@ class WheelMaker:
         if attempt.project.is_extension and not libraries and not at_first_use:
             self.job.progress.warn(f"{wheel.name} has C++ source, but its build compiled no library")
         self.verify(product)
+        tell_recorded_mends(self.job, site / wheel.dist_info)
         return product

@@ -22,10 +22,6 @@ class Approach:
     standard: int | None = None  # for every file
     build_requirements: tuple[str, ...] = ()
     variables: tuple[tuple[str, str], ...] = ()
-    undeclared: frozenset[tuple[str, str]] = (
-        frozenset()
-    )  # files, and standard names that they lack headers for
-    unmended: bool = False
 
 
 def _with(approach: Approach, remedy: Remedy) -> Approach:

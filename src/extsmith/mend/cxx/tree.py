@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from extsmith.knowledge import api
+from extsmith.mend.cxx.lexer import Stream
 from extsmith.mend.cxx.patterns import Pattern
 from extsmith.mend.cxx.predefined import Predefined, fixed_macros
 from extsmith.mend.cxx.unit import Include, Unit
-from extsmith.mend.draft import Draft
+from extsmith.mend.draft import Document, Draft
 from extsmith.mend.files import GENERATED_PREFIX, SOURCES, Files
 from extsmith.mend.target import Target
 from extsmith.source.cxx.conditions import Macro
@@ -56,10 +57,32 @@ class Tree:
         if name not in self._units:
             aside = name.startswith(self._libraries) or posixpath.basename(name).startswith(GENERATED_PREFIX)
             document = None if aside else self.draft.document(name)
-            self._units[name] = (
-                Unit(document, self._macros_for, self.target.device_passes) if document else None
-            )
+            self._units[name] = self._new_unit(document) if document else None
         return self._units[name]
+
+    def _new_unit(self, document: Document) -> Unit | None:
+        return Unit(document, self._macros_for, self.target.device_passes)
+
+    def _candidates(self, path: str) -> list[str]:
+        """The files that an #include of this path may mean."""
+        return self._ending_in(path)
+
+    # Only a compiler can answer the next four questions: see ObservedTree.
+
+    def lacks_header(self, unit: Unit, header: str) -> bool:
+        """Of a header that torch or CUDA has dropped: whether nothing else supplies it."""
+        return True
+
+    def is_foreign(self, unit: Unit, name: str) -> bool:
+        """Whether the name also stands in a flag, or in a header of some other library."""
+        return False
+
+    def is_rejected_at(self, unit: Unit, stream: Stream, at: int) -> bool:
+        """Whether an error at this place names this token."""
+        return False
+
+    def may_have_error(self, pattern: str) -> bool:
+        return True
 
     def _macros_for(self, unit: Unit) -> Predefined:
         fixed = self._fixed
@@ -100,7 +123,7 @@ class Tree:
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(unit.name), include.path))
         if include.quoted and beside in self._by_base.get(posixpath.basename(beside), ()):
             return beside
-        candidates = self._ending_in(re.sub(r"^(\.\.?/)+", "", include.path))
+        candidates = self._candidates(re.sub(r"^(\.\.?/)+", "", include.path))
         if not candidates or (not include.quoted and api.std_header(include.path)):
             return None
         return max(candidates, key=lambda name: (len(posixpath.commonpath([name, unit.name])), -len(name)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import re
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -80,8 +80,14 @@ def _negated(value: bool | None) -> bool | None:
 
 class Unit:
     def __init__(
-        self, document: Document, macros: Callable[[Unit], Predefined], archs: tuple[int, ...]
+        self,
+        document: Document,
+        macros: Callable[[Unit], Predefined],
+        archs: tuple[int, ...],
+        kept: Mapping[int, Collection[int]] | None = None,
     ) -> None:
+        """`kept` has the lines that a real preprocessor kept in each pass. Then no #if is evaluated here."""
+        self._kept = kept
         self.document = document
         self.name = document.name
         self.text = document.text
@@ -173,6 +179,10 @@ class Unit:
     @cached_property
     def _stretches(self) -> list[tuple[bool, frozenset[int]]]:
         """Before the first directive and after each: may it be seen, and the passes in which it is mended."""
+        if self._kept is not None:
+            taken = {arch: self._branches_taken(lines) for arch, lines in self._kept.items()}
+            passes = (frozenset(arch for arch in taken if each in taken[arch]) for each in self._branches)
+            return [(bool(each), each) for each in passes]
         differ = "__CUDA_ARCH__" in self.text
         walks = [list(self._walk(arch)) for arch in self._passes[: None if differ else 1]]
         walks *= 1 if differ else len(self._passes)
@@ -181,6 +191,10 @@ class Unit:
             ours = frozenset(arch for arch, state in zip(self._passes, states, strict=True) if state[1])
             stretches.append((any(state[0] for state in states), ours))
         return stretches
+
+    def _branches_taken(self, lines: Collection[int]) -> set[tuple[int, ...]]:
+        innermost = {self.branches_at(self.document.start_of_line(line)) for line in lines} | {()}
+        return {path[:depth] for path in innermost for depth in range(len(path) + 1)}
 
     def passes_at(self, offset: int) -> frozenset[int]:
         """The values of __CUDA_ARCH__ with which this place is compiled. Empty where it is left alone."""

@@ -37,12 +37,19 @@ def _guard(tree: Tree, unit: Unit, kind: str, passes: frozenset[int]) -> tuple[s
 
 
 def guard_atomics(tree: Tree) -> None:
+    if not tree.may_have_error(r"\batomicAdd\b"):
+        return
     for unit in tree.units:
         for code, at in unit.uses(frozenset(["atomicAdd"])):
             whole = _declaration(code, at)
             if not whole or "*" not in code.texts[at : code.after(at + 1)]:
                 continue
             kind = code.spelling(range(at + 2, code.texts.index("*", at)))
+            parameters = code.arguments(at + 1)
+            if len(parameters) != 2 or not code.spelling(parameters[1]).removeprefix("const").startswith(
+                kind
+            ):
+                continue  # another overload, which clashes with nothing
             start, end = code.tokens[whole.start].start, code.tokens[whole.stop - 1].end
             guard = _guard(tree, unit, kind, unit.passes_at(start))
             if guard and unit.branches_at(start) == unit.branches_at(end):

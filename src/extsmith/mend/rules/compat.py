@@ -57,7 +57,7 @@ def _demand(tree: Tree, family: str) -> _Demand:
         for stream, at in unit.uses(frozenset(lost)):
             pattern, name, piece = named[stream[at]]
             match = pattern.match(stream, at, used)
-            if match and means_the_library(tree, unit, pattern.anchor, pattern.scope, bool(match.scope)):
+            if match and means_the_library(tree, unit, stream, at, pattern.scope, bool(match.scope)):
                 demand.pieces |= {piece["names"][0], *piece.get("needs", ())}
                 demand.uses[unit].append((match.span.start, name))
     return demand
@@ -155,6 +155,7 @@ def _lost_thc_includes(tree: Tree, unit: Unit) -> list[Include]:
         and re.fullmatch(table("mends/headers")["thc"], include.path)
         and unit.passes_at(include.span.start)
         and tree.target.has_header(include.path) is False
+        and tree.lacks_header(unit, include.path)
         and not successor(tree.target, include.path)
     ]
 

@@ -86,8 +86,8 @@ def _has_a_rival(unit: Unit) -> bool:
 
 
 def _is_a_tensor(tree: Tree, unit: Unit, stream: Stream, name: str) -> bool:
-    """Any object is, unless the project has a type() of its own that could be dispatched on."""
-    if not any(map(_has_a_rival, tree.visible(unit))):
+    """Any object is, unless the project or a library has a type() that could be dispatched on."""
+    if not any(map(_has_a_rival, tree.visible(unit))) and not tree.is_foreign(unit, "type()"):
         return True
     kinds = (
         stream[at - 1 - (stream[at - 1] in ("&", "*"))] for at, t in enumerate(stream.texts) if t == name
@@ -101,7 +101,9 @@ def dispatch_on_scalar_type(tree: Tree) -> None:
     wrappers = _wrappers(tree)
     for unit in tree.units:
         for stream, at in unit.uses(lambda w: _is_dispatch(w) or w in wrappers or w == "scalar_type"):
-            if _is_dispatch(stream[at]) and stream[at] not in wrappers and tree.defines(unit, stream[at]):
+            name = stream[at]
+            is_foreign = tree.is_foreign(unit, name) and not tree.may_have_error("DeprecatedTypeProperties")
+            if _is_dispatch(name) and name not in wrappers and (is_foreign or tree.defines(unit, name)):
                 continue
             for given in _type_arguments(stream, at, wrappers):
                 argument = _bare(stream, given)

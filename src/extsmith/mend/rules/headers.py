@@ -32,6 +32,7 @@ def move_headers(tree: Tree) -> None:
             if (
                 not own
                 and unit.passes_at(include.span.start)
+                and tree.lacks_header(unit, include.path)
                 and (new := successor(tree.target, include.path))
             ):
                 why = Why("headers", include.path, f"<{include.path}> is now <{new}>")

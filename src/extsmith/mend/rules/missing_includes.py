@@ -147,7 +147,7 @@ def add_standard_headers(tree: Tree, includer: Includer) -> None:
             standard.mend(root)
 
 
-def add_missed_headers(tree: Tree, includer: Includer, undeclared: frozenset[tuple[str, str]]) -> None:
+def add_missed_headers(tree: Tree, includer: Includer, undeclared: set[tuple[str, str]]) -> None:
     for file, name in sorted(undeclared):
         unit, feature = tree.unit(file), api.std_name(name)
         macros = table("mends/headers")["macros"].items()

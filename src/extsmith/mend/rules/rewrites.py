@@ -41,9 +41,20 @@ def rewrites() -> dict[str, list[Rewrite]]:
     return dict(found)
 
 
-def means_the_library(tree: Tree, unit: Unit, name: str, scope: list[str], written: bool) -> bool:
-    """Whether a name is not the project's own. A qualified one is only if it adds to that namespace."""
+def may_be_foreign(tree: Tree, unit: Unit, stream: Stream, at: int) -> bool:
+    """Whether another library has the name too, and the compiler has not rejected this use of it."""
+    return tree.is_foreign(unit, stream[at]) and not tree.is_rejected_at(unit, stream, at)
+
+
+def means_the_library(
+    tree: Tree, unit: Unit, stream: Stream, at: int, scope: list[str], written: bool
+) -> bool:
+    """Whether a name is nobody else's. A qualified one is only if they add to that namespace."""
+    name = stream[at]
     if (scope[0] if scope else name.partition("_")[0]) in tree.vendored_in_use:
+        return False
+    is_open = not (scope and written) or tree.is_foreign(unit, f"namespace {stream[at - 2]}")
+    if is_open and may_be_foreign(tree, unit, stream, at):
         return False
     if not (scope and written):
         return not tree.defines(unit, name)
@@ -51,7 +62,7 @@ def means_the_library(tree: Tree, unit: Unit, name: str, scope: list[str], writt
     return not any(other.declares(name) and opened.search(other.text) for other in tree.visible(unit))
 
 
-def _applies(tree: Tree, unit: Unit, rewrite: Rewrite, stream: Stream, match: Match) -> bool:
+def _applies(tree: Tree, unit: Unit, rewrite: Rewrite, stream: Stream, at: int, match: Match) -> bool:
     row, pattern = rewrite.row, rewrite.pattern
     if "unless_defined" in row and any(one.declares(row["unless_defined"]) for one in tree.visible(unit)):
         return False
@@ -69,9 +80,9 @@ def _applies(tree: Tree, unit: Unit, rewrite: Rewrite, stream: Stream, match: Ma
         return before in (["="], ["("], [","], ["return"])
     if stream.macro and stream.macro in re.findall(r"\w+", row["new"])[:1]:
         return False  # a fallback for older releases, which would come to name itself
-    return bool(pattern.lead) or means_the_library(
-        tree, unit, pattern.anchor, pattern.scope, bool(match.scope)
-    )
+    if pattern.lead:
+        return not may_be_foreign(tree, unit, stream, at)
+    return means_the_library(tree, unit, stream, at, pattern.scope, bool(match.scope))
 
 
 def matches(tree: Tree) -> Iterator[tuple[Unit, Rewrite, Match]]:
@@ -88,7 +99,7 @@ def matches(tree: Tree) -> Iterator[tuple[Unit, Rewrite, Match]]:
         for stream, at in unit.uses(frozenset(filter(wanted.get, wanted))):
             for rewrite in wanted[stream[at]]:
                 match = rewrite.pattern.match(stream, at, used)
-                if match and _applies(tree, unit, rewrite, stream, match):
+                if match and _applies(tree, unit, rewrite, stream, at, match):
                     yield unit, rewrite, match
                     break
 

@@ -30,6 +30,8 @@ def end_assertions(tree: Tree) -> None:
         return
     names = _ending_in_one(tree)
     for unit in tree.units:
+        if any(tree.is_foreign(unit, name) for name in _ASSERTS) and not tree.may_have_error("expected"):
+            continue
         for stream, at in unit.uses(names):
             end = stream.after(at + 1)
             if stream[at + 1] == "(" and (is_name(stream[end]) or stream[end] in ("{", "}", "*")):

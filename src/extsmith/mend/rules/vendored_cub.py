@@ -69,7 +69,7 @@ def retire_vendored_cub(tree: Tree) -> None:
         folder, top = posixpath.dirname(umbrella), tree.draft.document(umbrella)
         if not top or _MARK in top.text:
             continue
-        if not tree.target.cuda or not _clashes(tree, folder):
+        if not tree.target.cuda or not tree.may_have_error(r"(?i)\bcub\b") or not _clashes(tree, folder):
             if _version(tree, folder) < _CCCL_3 and any(_uses_of(tree, folder)):
                 tree.vendored_in_use |= {"cub", "CUB", *["thrust"] * _has_thrust(tree, folder)}
             continue
