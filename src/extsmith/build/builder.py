@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from extsmith.binary.elf import libraries_in
 from extsmith.binary.wheel import read_wheel
 from extsmith.build.dependencies import Dependencies
+from extsmith.build.fitting.gate import with_source_causes
 from extsmith.build.job import Job
 from extsmith.build.layer import Layer
 from extsmith.build.notes.noted import NotedBuild
@@ -123,7 +124,7 @@ class Builder:
             except ExplainedError as failure:
                 better = self.preparer.after_failure(item, failure.causes[0])
                 if not better:
-                    raise
+                    raise with_source_causes(job, item, failure) from None
                 job.progress.note(f"{failure.causes[0].summary}; trying again")
                 item = better
 

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from extsmith.build.fitting.gate import files_wanted, libraries_wanted, needs_of, stop_if_blocked
+from extsmith.build.fitting.gate import files_wanted, first_needs, libraries_wanted, stop_if_blocked
 from extsmith.build.job import Job
 from extsmith.build.notes.noted import NotedBuild, noted_build
 from extsmith.build.plan import Item
@@ -74,7 +74,7 @@ class Preparer:
         return source
 
     def _checked(self, item: Item) -> Item:
-        """Supplies what reading it shows to be lacking, and stops at what is sure to fail all the same."""
+        """Supplies what reading it shows to be lacking, and warns of what is likely to fail all the same."""
         job, settings = self.job, item.config_settings
         job.progress.stage(f"checking {item.name}")
         item = self._with_files(item, files_wanted(job, item, settings)) or item
@@ -82,7 +82,7 @@ class Preparer:
             self._with_libraries(item, [each.name for each in libraries_wanted(job, item, settings)]) or item
         )
         assert item.project
-        item = replace(item, project=replace(item.project, needs=needs_of(job, item, settings)))
+        item = replace(item, project=replace(item.project, needs=first_needs(item)))
         if not job.lock.is_repeating:  # then it is known to build, with the lock's patches
             stop_if_blocked(job, item, None, settings, no_deps=self.no_deps)
         return replace(item, project=self.notes_on(item).project)

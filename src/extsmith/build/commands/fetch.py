@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from extsmith.binary.wheel import Wheel, read_wheel, write_wheel
 from extsmith.build.builder import Builder
 from extsmith.build.commands.run import previewed, settle
+from extsmith.build.fitting.gate import suspected_needs
 from extsmith.build.job import Job, open_job
 from extsmith.build.layer import Layer
 from extsmith.build.notes import programs
@@ -72,7 +73,8 @@ class Fetcher(Builder):
         """Fetches the toolchain and the build requirements on the way, and what a failure shows to be lacking."""
         assert item.project
         job = self.job.for_package(item)
-        approach, source = Approach(needs=needs_here(job, item.project.needs), jobs=1), item.source
+        needs = suspected_needs(job, item, needs_here(job, item.project.needs))
+        approach, source = Approach(needs=needs, jobs=1), item.source
         for tries in range(1, MOST_TRIES + 1):
             kit = job.selector.select(approach.needs, approach.standard) if approach.needs.compiles else None
             self.toolchains += [kit.toolchain] if kit else []
