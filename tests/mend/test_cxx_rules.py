@@ -86,7 +86,10 @@ def test_what_compiles_is_left_alone(mend, source):
             "at::zeros({3}, x.options().dtype(kLong));",
         ),
         ("x.type().scalarTensor(2);", "at::scalar_tensor(2, x.options());"),
-        ("x.toType(at::CPU(kInt));", "x.to(at::device(at::kCPU).dtype(kInt));"),
+        (
+            "x.toType(at::CPU(kInt));",
+            "x.to(at::device(at::kCPU).dtype(kInt), false, false, at::MemoryFormat::Contiguous);",
+        ),
         ("return torch::zeros(x.type(), {n, 3});", "return torch::zeros({n, 3}, x.options());"),
         (
             "using namespace at;\nauto z = ones(CPU(kInt), s);",

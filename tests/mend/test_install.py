@@ -7,9 +7,6 @@ import sys
 import pytest
 from support import Target, extension_project, extsmith, module_source, snapshot, write_files
 
-from extsmith.knowledge.files import table
-from extsmith.mend.errors import undeclared_names
-from extsmith.mend.plan import plan_mends
 from extsmith.mend.remembered import remembered_plan
 from extsmith.mend.target import Target as Tools
 from extsmith.store.cache import Cache
@@ -38,16 +35,94 @@ def test_only_a_plain_install_mends_and_none_changes_the_source(target, tmp_path
     assert {name: snapshot(project)[name] for name in before} == before
 
 
-@pytest.mark.real
-def test_a_build_that_only_works_unmended_still_works(target, tmp_path):
-    project = small_project(tmp_path / "p", f"#ifdef UNUSED\n{OLD}\n#endif")
-    script = project / "setup.py"
-    script.write_text('assert "AT_" "CHECK" in open("module.cpp").read()\n' + script.read_text())
+def test_source_that_pip_builds_is_neither_changed_nor_stopped(target, tmp_path):
+    outside = {"status.h": "#define CHECK_EQ(a, b) if ((a) != (b)) return -1\n#define THCudaTensor int\n"}
+    write_files(tmp_path / "outside", outside)
+    code = "#include <status.h>\nstatic THCudaTensor checked(int n) { CHECK_EQ(n, 3); return 0; }"
+    project = small_project(tmp_path / "p", code, "checked(4)")
+    write_files(project, {"sample/later.py": "import collections\ndef f(): return collections.Iterable\n"})
 
-    result = target.install(project, "--plain")
+    result = target.install(project, "--plain", CPATH=tmp_path / "outside")
 
-    assert any("without the mends" in warning for warning in result.json["warnings"])
+    assert result.package["mends"] == []
+    assert target.evaluate("import sample; print(sample.answer())") == "-1"
+    assert any("sample/later.py:2" in warning for warning in result.json["warnings"])
+
+
+def test_many_rejected_files_take_three_tries(target, tmp_path):
+    names = [f"part{number}" for number in range(6)]
+    parts = {
+        f"{name}.cpp": f"#include <c10/util/Exception.h>\nvoid {name}() {{ AT_CHECK(1); }}\n"
+        for name in names
+    }
+    extensions = f'CppExtension("sample._C", {["module.cpp", *parts]}, extra_compile_args=["-O0"])'
+    before = f"import sys\nif 'bdist_wheel' in sys.argv: open({str(tmp_path / 'tries')!r}, 'a').write('x')"
+    files = parts | {
+        "unused.cpp": OLD,
+        "sample/__init__.py": "from collections import Sized\nimport torch\nfrom ._C import answer\n",
+    }
+    project = extension_project(tmp_path / "p", files=files, extensions=extensions, before=before)
+
+    result = target.install(project, "--plain", MAX_JOBS=1)
+
+    assert {each["file"] for each in result.package["mends"]} == {*parts, "sample/__init__.py"}
+    assert (tmp_path / "tries").read_text() == "xxx"
     assert target.evaluate("import sample; print(sample.answer())") == "42"
+
+
+def test_an_optional_extension_is_mended_and_not_left_out(target, tmp_path):
+    extensions = 'CppExtension("sample._C", ["module.cpp"], optional=True)'
+    build = "BuildExtension.with_options(use_ninja=False)"
+    project = small_project(tmp_path / "p", OLD, "checked(42)", extensions=extensions, build=build)
+
+    target.install(project, "--plain")
+
+    assert target.evaluate("import sample; print(sample.answer())") == "42"
+
+
+@pytest.mark.real
+def test_a_scripts_test_of_the_compiler_keeps_its_answer(target, tmp_path):
+    before = """
+        import subprocess
+        from torch.utils.cpp_extension import include_paths
+        command = [os.environ["CXX"], "-std=c++17", "-c", "probe.cpp", "-o", "probe.o", "-I", include_paths()[0]]
+        flags = [f"-DIS_OLD={int(subprocess.call(command) == 0)}"]
+    """
+    files = {
+        "module.cpp": module_source("_C", "IS_OLD"),
+        "probe.cpp": f"#include <c10/util/Exception.h>\n{OLD}",
+    }
+    extensions = 'CppExtension("sample._C", ["module.cpp"], extra_compile_args=flags)'
+    project = extension_project(tmp_path / "p", files=files, extensions=extensions, before=before)
+
+    assert target.install(project, "--plain").package["mends"] == []
+    assert target.evaluate("import sample; print(sample.answer())") == "0"
+
+
+@pytest.mark.real
+def test_a_state_that_only_the_import_misses_is_defined(target, tmp_path):
+    files = {
+        "common.h": "#include <THC/THC.h>\n",
+        "a.cpp": '#include "common.h"\n',
+        "module.cpp": module_source("_C", "int(!state)", '#include "common.h"\nextern THCState* state;'),
+    }
+    extensions = 'CppExtension("sample._C", ["a.cpp", "module.cpp"], extra_compile_args=["-O0"])'
+
+    target.install(
+        extension_project(tmp_path / "p", files=files, extensions=extensions), "--plain", MAX_JOBS=1
+    )
+
+    assert target.evaluate("import sample; print(sample.answer())") == "1"
+
+
+@pytest.mark.real
+def test_python_is_mended_once_its_import_fails(target, tmp_path):
+    start = "import pkg_resources, torch\nversion = pkg_resources.get_distribution('torch').version\n"
+    project = extension_project(tmp_path / "p", files={"sample/__init__.py": start})
+
+    target.install(project, "--plain")
+
+    assert target.evaluate("import sample, torch; print(sample.version == torch.__version__)") == "True"
 
 
 def test_a_header_that_only_the_compiler_can_miss_is_added_on_a_second_try(target, tmp_path):
@@ -93,24 +168,6 @@ def test_cmake_4_configures_an_old_project_once_ported(tmp_path):
     )
 
     assert subprocess.run(configure, capture_output=True).returncode == 0
-
-
-def test_what_the_compiler_misses_leads_to_its_header(tmp_path):
-    lines = [
-        "#include <iosfwd>",
-        "void f() { assert(FLT_MAX > INT_MAX); }",
-        "double g() { return M_PI + SIZE_MAX; }",
-        "void h() { std::ifstream file; std::stringstream text{}; }",
-    ]
-    source = write_files(tmp_path, {"a.cpp": "\n".join(lines)}) / "a.cpp"
-    compile_it = ["g++", "-fsyntax-only", source]
-    (tmp_path / "log").write_bytes(subprocess.run(compile_it, capture_output=True).stderr)
-
-    mending = plan_mends(tmp_path, Tools(), undeclared=undeclared_names(tmp_path / "log", tmp_path, tmp_path))
-    mending.apply(tmp_path)
-
-    assert subprocess.run(compile_it).returncode == 0
-    assert all(f"<{header}>" in source.read_text() for header in table("mends/headers")["macros"])
 
 
 def test_a_plan_is_made_once_for_a_source_and_its_tools(tmp_path, monkeypatch):

@@ -57,8 +57,8 @@ USES = {
         "round_": ("(1.26, 1)", 1.3),
     },
     "collections": {name: ("", getattr(collections.abc, name)) for name in collections.abc.__all__},
-    "fractions": {"gcd": ("(12, 18)", 6)},
-    "time": {"clock": ("", time.perf_counter)},
+    "fractions": {"gcd": ("(12, -18)", -6)},
+    "time": {"clock": ("", time.process_time)},
     "pkg_resources": {
         "get_distribution": ("('pytest').version", metadata.version("pytest")),
         "DistributionNotFound": (

@@ -38,7 +38,13 @@ from support import write_files
             ("é", "float64", 3, True),
         ),
         ("import numpy\ndef f(int): return numpy.int(int)\nvalue = f('4')", 4),
-        ("import fractions\nvalue = fractions.gcd(12, 18)", 6),
+        (
+            "import fractions\nvalue = [fractions.gcd(*two) for two in [(12, 18), (-12, 18), (12, -18), (-4, 0)]]",
+            [6, 6, -6, -4],
+        ),
+        ("import fractions\ndef f(math): return fractions.gcd(math, 18)\nvalue = f(12)", 6),
+        ("import torch._six\nbytes = 4\nvalue = isinstance(b'', torch._six.string_classes)", True),
+        ("def f():\n    from numpy import int\n    return int('4')\nvalue = f()", 4),
     ],
 )
 def test_fails_before_and_is_right_after(mend, tmp_path, source, value):
@@ -62,6 +68,7 @@ def test_pkg_resources_gives_way_where_only_a_version_is_read(mend, monkeypatch)
 
     assert runpy.run_path(mend.folder / "a.py")["value"] == metadata.version("pytest")
     assert not mend({"a.py": source}, setuptools=(80,)).files
+    assert not mend({"a.py": source.replace("'pytest'", "'pytest>=1'")}).files
     other = mend({"a.py": source.replace(".version", ".location")})
     assert not other.files and [each.name for each in other.remaining] == ["pkg_resources"]
 
@@ -76,6 +83,7 @@ def test_pkg_resources_gives_way_where_only_a_version_is_read(mend, monkeypatch)
         "try:\n    from collections.abc import Iterable\nexcept ImportError:\n    from collections import Iterable",
         "try:\n    from torch._six import inf\nexcept ImportError:\n    from torch import inf",
         "import torch\nif torch.__version__ < '1.8':\n    from torch._six import container_abcs",
+        "import numpy as np\nwith suppress(AttributeError):\n    x = np.int",
         "import numpy as np\nprint 'two', np.int",
     ],
 )
@@ -83,6 +91,18 @@ def test_left_alone(mend, source):
     mending = mend({"a.py": source})
 
     assert not mending.files and not mending.remaining
+
+
+def test_cython_keeps_pythons_numbers_and_takes_no_narrower_type(mend):
+    head = "cimport numpy as np\n"
+    kept = "cdef np.float[:] a = <np.float>b\n"
+
+    mending = mend({"a.pyx": f"{head}{kept}def f(np.int n): return isinstance(n, np.int), np.float(n)\n"})
+
+    assert (
+        mending.files["a.pyx"].decode()
+        == f"{head}{kept}def f(object n): return isinstance(n, int), float(n)\n"
+    )
 
 
 def test_older_releases_need_nothing(mend):

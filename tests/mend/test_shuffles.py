@@ -13,11 +13,14 @@ SUM = "__device__ float sum(float v, int n) { for (int o = n; o > 0; o /= 2) v +
 S = "v = __shfl(v, 0);"
 
 
-def kernel(body, before="", threads="256"):
+LANE = "struct Lane { int id; __device__ Lane() : id(threadIdx.x) {} __device__ operator int() { return id; } };\n"
+
+
+def kernel(body, before="", threads="256", host=""):
     return (
         f"{HELPERS}{before}template <typename T> __global__ void k(T* p, int n) {{\n"
         f"  int tid = threadIdx.x; T v = p[tid];\n  {body}\n}}\n"
-        f"void run() {{ k<float><<<dim3(4, 2), {threads}>>>(0, 1); }}\n"
+        f"void run(int size) {{ {host} k<float><<<dim3(4, 2), {threads}>>>(0, 1); }}\n"
     )
 
 
@@ -36,6 +39,17 @@ def kernel(body, before="", threads="256"):
         kernel(f"if (tid < 32) {{ {S} }}"),
         kernel(f"int warp = tid >> 5; if (warp == 0) {S}"),
         kernel("v = sum(v, 16);", SUM),
+        kernel(f"if (threadIdx.y == 0 && p != nullptr) {S}", threads="dim3(32, 8)"),
+        kernel(f"const int m = min(n, 4) * 2; int a = 1, b = m; a += b; if (a < (int)gridDim.x) {S}"),
+        kernel(
+            f"for (int i = 0; i < WIDE; ++i) {{ p[i] = n; __syncthreads(); {S} }}",
+            "constexpr int WIDE = 4;\n",
+        ),
+        kernel("v = sum<8>(v);", SUM.replace(", int n", "").replace("__dev", "template <int n> __dev")),
+        kernel(S, threads="dim3(16, 16)"),
+        kernel(S, threads="4 * FULL"),
+        kernel(S, threads="threads", host="int threads = 128, blocks = (size + threads - 1) / threads;"),
+        kernel(S, "const int ROWS = 8;\n", threads="threads, 0", host="const dim3 threads(FULL, ROWS);"),
         kernel("v = DOWN(v);", "#define DOWN(x) __shfl_down(x, 1)\n"),
     ],
 )
@@ -73,7 +87,8 @@ def test_provable(mend, source):
         kernel(f"if (tid) goto end; {S} end: ;"),
         kernel(f"switch (tid) {{ case 0: {S} }}"),
         kernel(f"tid *= 2; if (tid < 32) {S}"),
-        kernel(f"v += threadIdx.y; if (tid < 32) {S}"),
+        kernel(f"if (tid < 32) {S}", threads="dim3(16, 16)"),
+        kernel(f"if (threadIdx.y) {S}", threads="dim3(16, 16)"),
         kernel("v = tid ? __shfl(v, 0) : 0;"),
         kernel("bool b = tid && __any(v);"),
         kernel(f"auto f = [&] {{ {S} }}; if (tid) f();"),
@@ -82,12 +97,55 @@ def test_provable(mend, source):
         kernel("", SUM),
         kernel("if (tid) v = DOWN(v);", "#define DOWN(x) __shfl_down(x, 1)\n"),
         kernel(S, threads="48"),
+        kernel(S, threads="size"),
+        kernel(S, threads="min(size, 256)"),
+        kernel(S, threads="threads", host="dim3 threads(48);"),
+        kernel(S, threads="threads", host="dim3 threads(64); threads.x = size;"),
+        kernel(S, threads="threads", host="int threads = 64; if (size) threads = 40;"),
+        kernel(S, threads="threads", host="int threads = 64; choose(threads);"),
+        kernel(S, "const int size = 64;\n", threads="size"),
+        kernel(S, host="cudaLaunchKernel((void*)k<float>, 1, size, 0);"),
+        kernel(f"Lane lane; if (lane.id < 5) {S}", LANE),
+        kernel(f"{{ Lane a, n; if (n < 5) {S} }}", LANE),
+        kernel(f"Lane WIDE; if (WIDE < 5) {S}", f"{LANE}const int WIDE = 4;\n"),
+        kernel(f"Range r; r.init(tid); if (r.low < 5) {S}"),
+        kernel(f"auto [a, b, c] = threadIdx; if (a < 5) {S}"),
+        kernel(f"{{ auto [n, b, c] = threadIdx; if (n < 5) {S} }}"),
+        kernel(f"if (from_a_header < 5) {S}"),
+        kernel(f"if (counter) {S}", "__device__ int counter = 0;\n"),
+        kernel(f"__shared__ int m; if (m) {S}"),
+        kernel(f"if (*p) {S}"),
+        kernel(f"if ((int)*p) {S}"),
+        kernel(f"if (FIRST(p)) {S}", "#define FIRST(a) (*(a))\n"),
+        kernel(f"int a = 0, b = 0; (tid ? a : b) = 1; if (a) {S}"),
+        kernel(f"int a = 0, b = 0; int& r = n ? a : b; r = tid; if (b) {S}"),
+        kernel(f"int a = 0, b = 0; a = b = tid; if (b) {S}"),
+        kernel(f"int m = 0; Holder h{{m}}; h.set(tid); if (m) {S}"),
+        kernel(f"int m = 0; Holder h = m; h.set(tid); if (m) {S}"),
+        kernel(f"int m = 0; auto f = [&] {{ m = tid; }}; f(); if (m) {S}"),
+        kernel(f"int m = 0; tid && ++m; if (m) {S}"),
+        kernel(f"int m = 0; BUMP; if (m) {S}", "#define BUMP m += tid\n"),
+        kernel(f"float t = threadIdx.x; if (t / 32) {S}"),
+        kernel(f"if (tid / HALVES) {S}", "#define HALVES 16 + 16\n"),
+        kernel(f"\n#ifdef A\nint m = tid;\n#else\nint m = 0;\n#endif\nif (m) {S}"),
+        kernel(f"RETURN_IF_OUTSIDE(tid, n); {S}"),
+        kernel(f"CHECKED(tid); {S}", "#define CHECKED(i) RETURN_IF_OUTSIDE(i, 5)\n"),
+        kernel("v = IF_INSIDE(tid, __shfl(v, 0));"),
+        kernel(f"BEGIN v = 0; {S} END;", "#define BEGIN if (tid) {\n#define END }\n"),
+        kernel(f"leave(); {S}", '__device__ void leave() { if (threadIdx.x) asm("exit;"); }\n'),
+        kernel("v = sum(v);", SUM.replace("int n", "int n = threadIdx.x")),
     ],
 )
 def test_reported(mend, source):
     mending = mend({"a.cu": source})
 
     assert not mending.files and [each.code for each in mending.remaining] == ["cuda-too-new"]
+
+
+def test_a_launch_in_another_file_counts(mend):
+    other = "template <typename T> __global__ void k(T*, int);\nvoid more() { k<float><<<1, 48>>>(0, 1); }"
+
+    assert not mend({"a.cu": kernel(S), "b.cu": other}).files
 
 
 def test_nothing_is_said_where_the_old_form_is_not_compiled_or_still_exists(mend):

@@ -73,6 +73,10 @@ class PythonSource:
                 is_short = len(outer.body) <= 3
                 if is_short and any(_CATCHES.search(kind) or kind == "Exception" for kind in caught):
                     return True
+            elif isinstance(outer, ast.With) and inner in outer.body:
+                managers = [ast.unparse(each.context_expr) for each in outer.items]
+                if any("suppress(" in each and _CATCHES.search(each) for each in managers):
+                    return True
         return False
 
     @cached_property

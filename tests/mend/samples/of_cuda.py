@@ -60,6 +60,8 @@ KERNELS = [
     _kernel("__shared__ int all[64]; all[t] = t; cub::WARP_SYNC(0xffffffff); all[t ^ 1]", 36),
     _kernel("int n = 1, m = 2; cub::Swap(n, m); 10 * n + m", 21),
     _kernel("cub::DivideAndRoundUp(t, 2)", 19),
+    Case("sizeof(cub::DivideAndRoundUp(7, 2L))", 4),
+    Case('cub::Min()(1.0, nan(""))', 1),
     _kernel(
         "cub::CountingInputIterator<int>(3)[t]", 40, "#include <cub/iterator/counting_input_iterator.cuh>"
     ),

@@ -100,6 +100,8 @@ CALLS = [
     Case("at::ones(x.type().toScalarType(at::kInt), {2})", _made("ones", "2", "int")),
     Case("x.type().zeros_like(x)", "x * 0"),
     Case("x.type().ones_like(x)", "x * 0 + 1"),
+    Case("x.type().zeros_like(x.view({2, 2}).t()).is_contiguous()", 1),
+    Case("x.view({2, 2}).t().toType(at::CPU(at::kInt)).is_contiguous()", 1),
     Case("x.type().tensor()", "x[:0]"),
     Case("x.select(0, 0).type().tensor({x.type().zeros({2}).size(0)}).fill_(7)", _made("full", "{2}, 7")),
     Case("x.type().toBackend(at::kCPU).tensor({2, 3}).fill_(1)", _made("ones", "2, 3")),
@@ -164,6 +166,8 @@ CALLS = [
     Case("int* n = (int*)THAlloc(8); n[1] = 5; int kept = n[1]; THFree(n); kept", 5),
     Case("THCCeilDiv(7, 2)", 4),
     Case("THCRoundUp(7, 3)", 9),
+    Case("THCNumerics<int64_t>::pow(3, 39) % 1000", 3**39 % 1000),
+    Case("std::signbit(THCNumerics<double>::abs(-0.0))", 0),
     *(
         Case(
             f"{t} a[] = {{1, 2, 3, 4, 5, 6}}, b[] = {{1, 0, 2}}, c[] = {{10, 20, 0}}; "

@@ -13,6 +13,7 @@ _AFTER_PARAMETERS = ("const", "noexcept")
 @dataclass(frozen=True)
 class Function:
     name: str
+    head: range  # from its first token to its parameters
     parameters: list[range]
     body: range  # with its braces
     is_kernel: bool
@@ -47,6 +48,7 @@ def _defined_at(code: Stream, brace: int) -> Function | None:
     outer = code.parent[brace]
     return Function(
         code[name],
+        range(first, opener),
         code.arguments(opener),
         range(brace, code.partner[brace] + 1),
         is_kernel="__global__" in code.texts[first:name],

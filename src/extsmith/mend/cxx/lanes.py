@@ -1,214 +1,259 @@
 """Finds the places in a device function that all the lanes of a warp reach together.
 
-A value is *varying* if lanes may disagree on it. Whatever is not understood counts as varying.
+A value is *uniform* if all lanes agree on it. Only what is listed here is: literals, constants, the block's
+number and size, and plain numbers and pointers to which nothing but uniform values is ever assigned.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection
 from typing import Protocol
 
 from extsmith.mend.cxx.functions import Function, Statement, statement_at
-from extsmith.mend.cxx.lexer import CLOSERS, Stream, is_name
-from extsmith.mend.cxx.patterns import start_of_object
+from extsmith.mend.cxx.lexer import Stream, is_name
+from extsmith.mend.cxx.variables import (
+    ASSIGNS,
+    CONSTANT,
+    INTEGERS,
+    NUMBER_WORDS,
+    OPERATORS,
+    STEPS,
+    UNIFORM,
+    Declaration,
+    Variable,
+    Variables,
+    declarations_in,
+    end_of_value,
+    ends_operand,
+    is_cast,
+)
 
 WARP = 32
 CONTROL = frozenset(
     ("if", "else", "for", "while", "do", "switch", "case", "default", "?", "&&", "||", "and", "or")
 )
 _EXITS = frozenset(("return", "break", "continue", "goto"))
-_ASSIGNS = frozenset(("=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="))
-_STEPS = frozenset(("++", "--"))
 _ASSEMBLY = frozenset(("asm", "__asm", "__asm__"))
-_PURE = frozenset(
-    ("min", "max", "abs", "ceil", "floor", "sizeof", "int", "unsigned", "long", "float", "size_t", "int64_t")
-)
-_Variable = tuple[str, int]  # a name, and the place of its declaration
+_PUNCTUATION = OPERATORS | {"&", "?", ":", "(", ")", ","}
+_PURE = frozenset((*UNIFORM["functions"], *NUMBER_WORDS))
+_STATEMENT_WORDS = CONTROL | _EXITS | _ASSEMBLY | {"sizeof", "volatile", "decltype", "static_assert"}
+_OF_AN_ACCESSOR = re.compile(r"\.(size|stride)\(\d+\)")
 
 
 class Program(Protocol):
     """What the function's surroundings say."""
 
-    @property
-    def blocks_are_rows(self) -> bool: ...
     def macro_words(self, name: str) -> frozenset[str] | None: ...
-    def constant(self, word: str) -> int | None: ...
+    def is_constant(self, name: str) -> bool: ...
+    def number(self, code: Stream, at: int) -> int | None: ...
+    def is_function(self, name: str) -> bool: ...
     def takes_values(self, function: str) -> bool: ...
 
 
+def is_built_in(name: str) -> bool:
+    return name in _PURE or bool(re.fullmatch(UNIFORM["by_value"], name))
+
+
 class Lanes:
-    def __init__(self, code: Stream, function: Function, varying: set[str], program: Program) -> None:
-        """`varying` names the parameters that are."""
+    def __init__(
+        self, code: Stream, function: Function, uniform: Collection[int], program: Program, *, in_rows: bool
+    ) -> None:
+        """`uniform` has the numbers of the arguments that are. `in_rows` says that blockDim.x is whole warps."""
         self.code = code
         self.function = function
         self.program = program
+        self.in_rows = in_rows
         self._body = statement_at(code, function.body.start, function.body.stop)
-        self._scopes = list(self._declarations(self._body, function.body))
-        self._varying: set[_Variable] = {(name, -1) for name in (*varying, "threadIdx")}
+        self._variables = variables = Variables(code, function, self._body)
+        given = [each for number, each in enumerate(variables.parameters) if each and number in uniform]
+        self._accessors = {each.variable for each in given if self._is_accessor(each)}
+        self._uniform = {each.variable for each in (*given, *variables.locals) if each.is_plain}
+        self._uniform -= {each.variable for each in variables.locals if not each.is_plain}
+        self._templated = self._template_numbers()
         self._split: set[int] = set()  # the tokens that only some lanes may reach
-        size = -1
-        while size != (size := len(self._varying) + len(self._split)):
+        self._writes: dict[int, Variable] = {}
+        self._changed: set[Variable] = set()
+        self._find_changes()
+        state = None
+        while state != (state := (len(self._uniform), len(self._split))):
             self._visit(self._body, [])
+            self._follow_values()
 
     def all_reach(self, at: int) -> bool:
         return at not in self._split
 
-    def _declarations(self, statement: Statement, scope: range) -> Iterator[tuple[int, range]]:
-        code = self.code
-        scope = scope if statement.kind == "plain" else statement.whole
-        for at in (at for part in statement.head for at in part):
-            typed = is_name(code[at - 1]) and code[at - 1] not in CONTROL | _EXITS
-            if typed and code[at + 1] == "=" and code.parent[at] == code.parent[statement.head[0].start]:
-                yield at, scope
-        for child in statement.children:
-            yield from self._declarations(child, scope if statement.kind == "block" else child.whole)
+    def _is_accessor(self, parameter: Declaration) -> bool:
+        return self.function.is_kernel and any("PackedTensorAccessor" in word for word in parameter.type)
 
-    def _variable(self, at: int) -> _Variable:
-        name = self.code[at]
-        places = (
-            place for place, scope in self._scopes if place <= at < scope.stop and self.code[place] == name
-        )
-        return name, max(places, default=-1)
+    def _template_numbers(self) -> set[str]:
+        """The `N` of `template <int N>`."""
+        code, head = self.code, self.function.head
+        starts = (at for at in head if code[at - 1] in ("<", ",") and code[at] in NUMBER_WORDS)
+        ends = ((at, next((n for n in head if n > at and code[n] in (",", ">", "=")), at)) for at in starts)
+        found = (each for at, end in ends for each in declarations_in(code, range(at, end), head))
+        return {each.variable.name for each in found if each.is_plain}
 
     def _words(self, stretch: range) -> set[str]:
         """With those that its macros bring."""
         words = set(self.code.texts[stretch.start : stretch.stop])
         return words.union(*(self.program.macro_words(word) or () for word in words))
 
-    def varies(self, stretch: range) -> bool:
-        code = self.code
-        while stretch and code[stretch.start] == "(" and code.partner.get(stretch.start) == stretch.stop - 1:
-            stretch = stretch[1:-1]
-        if self._is_one_value_a_warp(stretch):
-            return False
-        return any(self._token_varies(at) for at in stretch)
+    # Variables
 
-    def _token_varies(self, at: int) -> bool:
-        code, word = self.code, self.code[at]
-        if word in ("[", "->") or (word == "*" and not self._ends_operand(at - 1)):
-            return True  # memory, which may be the lane's own
-        if not is_name(word) or word in _PURE:
-            return False
-        if (brought := self.program.macro_words(word)) is not None:
-            return any(self._may_vary_in_macro(one) for one in brought)
-        if code[at + 1] == "(":
-            return word not in ("size", "stride") or code[at - 1] != "."
-        if code[at + 1] == "<" and word != "static_cast" and self._calls_template(at):
-            return True
-        return code[at - 1] != "." and self._variable(at) in self._varying
-
-    def _calls_template(self, at: int) -> bool:
-        closers = (n for n in range(at + 2, at + 16) if self.code[n] == ">" and self.code[n + 1] == "(")
-        return any(self.code.template_opener(closer) == at + 1 for closer in closers)
-
-    def _may_vary_in_macro(self, word: str) -> bool:
-        is_plain = word in _PURE or word in ("blockDim", "gridDim", "blockIdx", "x", "y", "z")
-        if not is_name(word):
-            return word in ("[", "->")
-        return not is_plain and self.program.macro_words(word) is None and self.program.constant(word) is None
-
-    def _ends_operand(self, at: int) -> bool:
-        word = self.code[at]
-        return (
-            word in ("]",)
-            or word[:1].isdigit()
-            or (is_name(word) and word not in _EXITS)
-            or self._ends_group(at)
+    def _takes_values(self, callee: str) -> bool:
+        brought = self.program.macro_words(callee)
+        if brought is None:
+            return is_built_in(callee) or callee == "sizeof" or self.program.takes_values(callee)
+        return all(
+            word in _PUNCTUATION - {"&"} or word[:1].isdigit() or is_built_in(word) or self._is_fixed(word)
+            for word in brought
         )
 
-    def _ends_group(self, at: int) -> bool:
-        """A closing bracket may also end a cast, after which * and & are unary."""
-        return self.code[at] == ")" and at - self.code.partner.get(at, at) > 3 and self.code[at - 1] != "*"
+    def _find_changes(self) -> None:
+        """A variable with any mention but a read or a plain assignment is not followed."""
+        code, variables = self.code, self._variables
+        in_macros = {word for at in self.function.body for word in self.program.macro_words(code[at]) or ()}
+        lost = {each.variable for each in variables.declared.values() if each.variable.name in in_macros}
+        for at in self.function.body:
+            meant = variables.meant_at(at) if is_name(code[at]) and at not in variables.declared else []
+            if not meant or all(each.type & CONSTANT for each in meant):
+                continue
+            if self._is_assigned(at):
+                self._writes[at] = meant[0].variable
+            elif not variables.is_only_read(at, self._takes_values) or self._is_in_other_macro(at):
+                lost.add(meant[0].variable)
+        self._uniform -= lost
+        self._changed = lost | set(self._writes.values())
+
+    def _is_in_other_macro(self, at: int) -> bool:
+        """In a macro's argument even `n + 1` may end up on the left of an assignment, or after an `&`."""
+        while (at := self.code.parent[at]) > self.function.body.start:
+            callee = self.code[at - 1]
+            if self.code[at] == "(" and self.program.macro_words(callee) and not self._takes_values(callee):
+                return True
+        return False
+
+    def _is_assigned(self, at: int) -> bool:
+        """As in `n = …;`, `n++` and `++n`, with the result unused."""
+        code = self.code
+        first = at - (code[at - 1] in STEPS)
+        last = end_of_value(code, at, len(code))
+        is_whole = code[at + 1] in ASSIGNS or (last - first == 2 and STEPS & {code[first], code[at + 1]})
+        opener = code.parent[at]
+        stands_alone = code[opener] == "{" or code[opener - 1] == "for"
+        return (
+            bool(is_whole)
+            and stands_alone
+            and code[first - 1] in (";", "{", "}", "(", ",", ")", "else", "do")
+        )
+
+    def _follow_values(self) -> None:
+        code = self.code
+        for each in self._variables.locals:
+            if each.value and not self.is_uniform(each.value):
+                self._uniform.discard(each.variable)
+        for at, variable in self._writes.items():
+            value = range(at + 2, end_of_value(code, at, len(code)))
+            if at in self._split or (code[at + 1] in ASSIGNS and not self.is_uniform(value)):
+                self._uniform.discard(variable)
+
+    # Expressions
+
+    def is_uniform(self, stretch: range) -> bool:
+        if self._is_one_value_a_warp(stretch):
+            return True
+        at: int | None = stretch.start
+        while at is not None and at < stretch.stop:
+            at = self._past_uniform(at)
+        return at is not None
+
+    def _past_uniform(self, at: int) -> int | None:
+        """The place after the uniform value or the operator that begins here. None for anything else."""
+        code, word = self.code, self.code[at]
+        if word == "(":
+            return code.after(at) if self.is_uniform(range(at + 1, code.after(at) - 1)) else None
+        if word == "*":
+            return at + 1 if ends_operand(code, at - 1) and not is_cast(code, at - 1) else None
+        if word in _PUNCTUATION or word.lstrip(".")[:1].isdigit():
+            return at + 1
+        if word == "sizeof" and code[at + 1] == "(":
+            return code.after(at + 1)
+        if (brought := self.program.macro_words(word)) is not None:
+            return at + 1 if all(map(self._is_uniform_in_macro, brought)) else None
+        if meant := self._variables.meant_at(at):
+            variable = meant[0].variable
+            if variable in self._accessors and _OF_AN_ACCESSOR.fullmatch(
+                code.spelling(range(at + 1, at + 6))
+            ):
+                return at + 6 if self._is_never_assigned(word) else None
+            return at + 1 if variable in self._uniform and code[at + 1] != "(" else None
+        if word in UNIFORM["vectors"] or word == "threadIdx":
+            parts = ("x", "y", "z") if word != "threadIdx" else ("y", "z") if self.in_rows else ()
+            return at + 3 if code[at + 1] == "." and code[at + 2] in parts else None
+        is_pure = word in _PURE and not self.program.is_function(word)
+        return at + 1 if is_pure or (self._is_fixed(word) and code[at + 1] != "(") else None
+
+    def _is_never_assigned(self, name: str) -> bool:
+        return all(self.code[at + 1] in (".", "[") for at in self.function.body if self.code[at] == name)
+
+    def _is_fixed(self, word: str) -> bool:
+        """A constant, which no variable of this function hides."""
+        if any(each.variable.name == word for each in self._variables.declared.values()):
+            return False
+        is_declared_unseen = any(
+            self.code[at] == word and (self.code[at + 1] in ASSIGNS or self.code[at + 1] == ":")
+            for at in self.function.body
+            if self.code[at - 1] not in ("?", "case")
+        )
+        is_known = word in UNIFORM["values"] or word in self._templated or self.program.is_constant(word)
+        return is_known and not is_declared_unseen
+
+    def _is_uniform_in_macro(self, word: str) -> bool:
+        is_plain = word in _PUNCTUATION or word[:1].isdigit() or word in _PURE
+        return is_plain or self.program.macro_words(word) is not None or self._is_fixed(word)
 
     def _is_one_value_a_warp(self, stretch: range) -> bool:
-        """`threadIdx.x / 32`, `threadIdx.x >> 5` and `threadIdx.x < 32`, where a block is one row."""
-        number = self.program.constant(self.code[stretch[-1]]) if len(stretch) > 2 else None
-        if not number or not self.program.blocks_are_rows:
+        """`threadIdx.x / 32`, `threadIdx.x >> 5` and `threadIdx.x < 32`."""
+        number = self.program.number(self.code, stretch[-1]) if len(stretch) > 2 and self.in_rows else None
+        if not number:
             return False
         if self.code.spelling(stretch[-3:-1]) == ">>":
             return number >= 5 and self._is_thread_number(stretch[:-3])
-        return (
-            self.code[stretch[-2]] in ("/", "<", ">=")
-            and number % WARP == 0
-            and self._is_thread_number(stretch[:-2])
-        )
+        is_by_warps = self.code[stretch[-2]] in ("/", "<", ">=") and number % WARP == 0
+        return is_by_warps and self._is_thread_number(stretch[:-2])
 
     def _is_thread_number(self, stretch: range) -> bool:
-        code = self.code
         if len(stretch) != 1:
-            return code.spelling(stretch) == "threadIdx.x"
-        name, place = self._variable(stretch.start)
-        changed = (
-            at for at in self.function.body if code[at] == name and at != place and self._is_changed(at)
-        )
-        return (
-            place >= 0 and code.spelling(range(place + 2, place + 6)) == "threadIdx.x;" and not any(changed)
+            return self.code.spelling(stretch) == "threadIdx.x"
+        meant = self._variables.meant_at(stretch.start)
+        return bool(meant) and all(
+            each in self._variables.locals
+            and each.is_plain
+            and each.type - CONSTANT <= INTEGERS | {"auto"}
+            and each.variable not in self._changed
+            and self.code.spelling(each.value or range(0)) == "threadIdx.x"
+            for each in meant
         )
 
-    def _is_changed(self, at: int) -> bool:
-        code = self.code
-        return code[at + 1] in _ASSIGNS | _STEPS or code[at - 1] in _STEPS or self._escapes(at)
+    # Control flow
 
-    def _escapes(self, at: int) -> bool:
-        """Whether the variable may be changed through a pointer, a reference or a macro."""
-        code = self.code
-        if code[at - 1] == "&" and not self._ends_operand(at - 2):
-            return True
-        if code[at - 1] == "=" and code[at - 3] in ("&", "&&"):
-            return True
-        opener = code.parent[at]
-        if code[opener] != "(" or code[at - 1] not in ("(", ",") or code[at + 1] not in (",", ")", "."):
-            return False
-        callee = (code.template_opener(opener - 1) or 0) - 1 if code[opener - 1] == ">" else opener - 1
-        name = code[callee]
+    def _may_be_unseen_macro(self, at: int) -> bool:
+        """Whether a name that is called, or is a statement by itself, may be a macro from outside the project."""
+        code, word = self.code, self.code[at]
+        is_statement = code[at - 1] in (";", "{", "}", ")", "else") and code[at + 1] == ";"
         if (
-            not is_name(name)
-            or name in _PURE | CONTROL | _EXITS
-            or name.startswith(("__", "atomic", "static_cast"))
+            not is_name(word)
+            or not (code[at + 1] == "(" or is_statement)
+            or code[at - 1] in (".", "->", "::")
         ):
             return False
-        if (brought := self.program.macro_words(name)) is not None:
-            return not brought.isdisjoint(_ASSIGNS | _STEPS | {"&"})
-        return not self.program.takes_values(name)
-
-    def _end_of_value(self, at: int, limit: int) -> int:
-        while at < limit and self.code[at] not in (",", ";", *CLOSERS):
-            at = self.code.after(at)
-        return at
-
-    def _taint(self, stretch: range) -> None:
-        self._varying |= {self._variable(at) for at in stretch if is_name(self.code[at])}
-
-    def _note_effects(self, part: range) -> None:
-        code, words = self.code, self._words(part)
-        if words & _ASSEMBLY:
-            self._taint(part)
-        for at in part:
-            word, split = code[at], at in self._split
-            if (
-                is_name(word)
-                and word not in ("blockIdx", "blockDim", "gridDim", "warpSize")
-                and self._escapes(at)
-            ):
-                self._taint(range(at, at + 1))
-            elif word in _STEPS and split:
-                self._taint(range(at - 1, at + 2))
-            elif word in _ASSIGNS:
-                first = start_of_object(code, at - 1)
-                target = range(part.start if first is None else first, at)
-                if split or self.varies(range(at + 1, self._end_of_value(at + 1, part.stop))):
-                    self._taint(target[:1] if is_name(code[target.start]) else target)
-            elif (
-                is_name(word)
-                and code[at + 1] in ("(", "{")
-                and (is_name(code[at - 1]) or code[at - 1] in (">", ","))
-            ):
-                if self.varies(range(at + 2, code.after(at + 1) - 1)):  # `int lane(threadIdx.x)`
-                    self._taint(range(at, at + 1))
-            elif (brought := self.program.macro_words(word)) and not brought.isdisjoint(_ASSIGNS | _STEPS):
-                self._varying |= {
-                    (n, p) for n in brought for p in (-1, *(p for p, _ in self._scopes)) if is_name(n)
-                }
+        if (brought := self.program.macro_words(word)) is not None:
+            return any(
+                one.isupper() and not self._is_uniform_in_macro(one) for one in brought if len(one) > 1
+            )
+        is_known = word in _STATEMENT_WORDS or is_built_in(word) or self.program.is_function(word)
+        return not (is_known or self._variables.meant_at(at))
 
     def _split_inside(self, part: range) -> None:
         """What follows `?` or `&&`, and what a lambda, a label or a macro with a branch holds."""
@@ -216,6 +261,8 @@ class Lanes:
             if self.code[at] == "{" or not CONTROL.isdisjoint(self._words(range(at, at + 1))):
                 self._split.update(range(at + 1, part.stop))
                 return
+            if self._may_be_unseen_macro(at):
+                self._split.update(range(at + 1, self.code.after(at + 1)))
 
     def _visit(self, statement: Statement, loops: list[range]) -> None:
         first = self.code[statement.whole.start]
@@ -223,24 +270,23 @@ class Lanes:
         conditions = statement.head[1:2] if first == "for" and len(statement.head) == 3 else statement.head
         if statement.kind in ("branch", "loop"):
             is_ranged = first == "for" and len(statement.head) != 3
-            if not known or is_ranged or first == "switch" or any(map(self.varies, conditions)):
+            if not known or is_ranged or first == "switch" or not all(map(self.is_uniform, conditions)):
                 inside = statement.whole if statement.kind == "loop" else statement.children[0].whole
                 self._split.update(range(inside.start, statement.whole.stop))
         for part in statement.head:
             self._split_inside(part)
-            self._note_effects(part)
-            self._note_exits(part, loops)
+            self._note_exits(part, loops, is_statement=statement.kind == "plain" or not known)
         inner = [*loops, statement.whole] if statement.kind == "loop" or first == "switch" else loops
         for child in statement.children:
             self._visit(child, inner)
 
-    def _note_exits(self, part: range, loops: list[range]) -> None:
+    def _note_exits(self, part: range, loops: list[range], *, is_statement: bool) -> None:
         words = self._words(part)
-        if "goto" in words or (words & _ASSEMBLY and any("exit" in word for word in words)):
+        may_return = is_statement and bool(part) and self._may_be_unseen_macro(part.start)
+        if "goto" in words:
             self._split.update(self.function.body)
-        elif not self._split.isdisjoint(part) or not CONTROL.isdisjoint(words):
-            if "return" in words:
-                after = loops[0].start if loops else part.stop
-                self._split.update(range(after, self.function.body.stop))
+        elif may_return or not self._split.isdisjoint(part) or not CONTROL.isdisjoint(words):
+            if may_return or "return" in words:
+                self._split.update(range(loops[0].start if loops else part.stop, self.function.body.stop))
             elif words & _EXITS:
                 self._split.update(*(loops if "continue" in words else loops[-1:]))

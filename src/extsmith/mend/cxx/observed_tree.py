@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 
 from extsmith.compile.observer import names_in
@@ -28,8 +29,15 @@ class ObservedTree(Tree):
                 self._readers[name].append(each)
         self._vendored_names: dict[str, set[str]] = {}
         self.errors: list[CompilerError] = [error for each in compiles for error in each.errors]
+        self._all_cxx = sorted({*files.cxx, *self._readers})
         files.cxx = sorted(self._readers)
         super().__init__(draft, files, target)
+
+    @cached_property
+    def whole(self) -> Tree:
+        files = copy(self.files)
+        files.cxx = self._all_cxx
+        return Tree(Draft(self.draft.top), files, self.target)
 
     def _new_unit(self, document: Document) -> Unit | None:
         kept: dict[int, set[int]] = defaultdict(set)

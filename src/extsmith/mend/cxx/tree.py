@@ -67,6 +67,11 @@ class Tree:
         """The files that an #include of this path may mean."""
         return self._ending_in(path)
 
+    @property
+    def whole(self) -> Tree:
+        """With every file and branch that some build may compile."""
+        return self
+
     # Only a compiler can answer the next four questions: see ObservedTree.
 
     def lacks_header(self, unit: Unit, header: str) -> bool:

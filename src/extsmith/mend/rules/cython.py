@@ -12,6 +12,8 @@ from extsmith.mend.target import Target
 _IMPORTED_AS = re.compile(r"^[ \t]*c?import[ \t]+numpy\b(?!\.)(?:[ \t]+as[ \t]+(\w+))?", re.MULTILINE)
 _NOT_CODE = r"""\#.*|(?s:\"\"\".*?\"\"\"|'''.*?''')|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
 _BEFORE_A_VARIABLE = re.compile(r"[ \t]+(?!(?:if|else|for|in|is|and|or|not)\b)\w")
+_BEFORE_A_C_TYPE = re.compile(r"(ndarray\[|vector\[|sizeof\(|[\w)]:|->|<)[ \t]*$")
+_AFTER_A_C_TYPE = re.compile(r"[ \t]*[\[*>]")
 
 
 def mend_cython(draft: Draft, files: Files, target: Target) -> None:
@@ -25,9 +27,20 @@ def mend_cython(draft: Draft, files: Files, target: Target) -> None:
         uses = rf"{_NOT_CODE}|(?<![\w.])(?P<module>{'|'.join(modules)})\.(?P<name>{'|'.join(lost)})\b"
         for use in re.finditer(uses, document.text) if modules else ():
             if name := use["name"]:
-                is_a_type = _BEFORE_A_VARIABLE.match(document.text, use.end())
-                new = lost[name].get("as_a_type") if is_a_type else None
-                new = new or f"{use['module']}.{lost[name]['new']}"
+                row, before = (
+                    lost[name],
+                    document.text[document.start_of_line(document.line_of(use.start())) : use.start()],
+                )
+                if "as_a_type" not in row:
+                    new = f"{use['module']}.{row['new']}"
+                elif _BEFORE_A_VARIABLE.match(document.text, use.end()):
+                    new = row["as_a_type"]
+                elif not document.text.startswith("(", use.end()) and (
+                    _BEFORE_A_C_TYPE.search(before) or _AFTER_A_C_TYPE.match(document.text, use.end())
+                ):
+                    continue
+                else:
+                    new = row["new"]
                 document.replace(
                     Span(*use.span()), new, Why("numpy", f"numpy.{name}", f"{use[0]} is now {new}")
                 )

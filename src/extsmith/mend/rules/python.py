@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import re
 from collections.abc import Iterator
 
@@ -45,6 +46,14 @@ def _why(name: str, row: Row) -> Why:
     return Why(row["rule"], name, f"{name} is now {row['new']}")
 
 
+def _takes_a_plain_name(call: ast.AST) -> bool:
+    """pkg_resources also took a requirement, such as "torch>=1.4"."""
+    given = call.args[0] if isinstance(call, ast.Call) and call.args else None
+    if isinstance(given, ast.Constant):
+        return bool(re.fullmatch(r"[\w.-]+", str(given.value)))
+    return isinstance(given, ast.Name | ast.Attribute)
+
+
 class _File:
     def __init__(self, source: PythonSource, lost: dict[str, Row], modules: dict[str, Row]) -> None:
         self.source = source
@@ -67,7 +76,24 @@ class _File:
 
     def _reads_only(self, name: str, row: Row) -> bool:
         calls = (self.source.parent[node] for node in self._uses(name))
-        return all(getattr(self.source.parent.get(call), "attr", None) == row["only"] for call in calls)
+        return all(
+            getattr(self.source.parent.get(call), "attr", None) == row["only"] and _takes_a_plain_name(call)
+            for call in calls
+        )
+
+    def _unhidden(self, expression: str, module: str | None) -> tuple[str, str | None]:
+        """With the names that this file uses for something else spelt out, and the module to import for it."""
+        top = (module or "").partition(".")[0]
+
+        def spelt(found: re.Match[str]) -> str:
+            name = found[0]
+            is_hidden = name in self.source.assigned or self.source.imported.get(name, name) != name
+            if is_hidden and name == top:
+                return f"__import__('{module}')"
+            return f"__import__('builtins').{name}" if is_hidden and hasattr(builtins, name) else name
+
+        new = re.sub(r"(?<![\w.])[a-zA-Z]\w*", spelt, expression)
+        return new, None if f"__import__('{module}')" in new else module
 
     def mend(self) -> None:
         nodes = list(self.source.parent)
@@ -87,8 +113,8 @@ class _File:
         module = name.rpartition(".")[0]
         if f"{module}." in new:
             new = new.replace(f"{module}.", f"{ast.unparse(node.value)}.")
-        elif new in self.source.assigned or new in self.source.imported:
-            new, needs = (new, needs) if needs else (f"builtins.{new}", "builtins")
+        else:
+            new, needs = self._unhidden(new, needs)
         if needs:
             self._add_import(node, needs)
         self.mended.add(node.value)
@@ -121,7 +147,10 @@ class _File:
             return [f"from {module} import {last}" + f" as {local}" * (local != last)]
         if row.get("imports") == new:
             return [f"import {new}" + f" as {local}" * (local != new)]
-        return [*(f"import {name}" for name in re.findall(r"(\w+)\.", new)), f"{local} = {new}"]
+        if new == local:
+            return [f"from builtins import {new}"]
+        new, needs = self._unhidden(new, next(iter(re.findall(r"(\w+)\.", new)), None))
+        return [*([f"import {needs}"] if needs else []), f"{local} = {new}"]
 
     def _is_unused_now(self, module: str) -> bool:
         if module not in self.modules:

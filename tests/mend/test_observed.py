@@ -1,0 +1,172 @@
+"""The mends of a build come from what the real compiler read and rejected."""
+
+import shutil
+import subprocess
+
+import pytest
+from support import write_files
+
+from extsmith.compile.observer import Request, observe, reports_in
+from extsmith.knowledge.files import table
+from extsmith.mend.observed import compiles_of, texts_read
+from extsmith.mend.plan import plan_for_compiles, plan_mends
+from extsmith.mend.scripts import called_for
+
+from .conftest import CURRENT
+
+TORCH = "#include <c10/core/Check.h>\n"
+HEADERS = {
+    "torch/c10/core/Check.h": "#define TORCH_CHECK(c) (void)(c)\n#define TORCH_CHECK_EQ(a, b)\n#define TORCH_CHECK_NE(a, b)\n",
+    "torch/c10/util/Logging.h": "",
+    "other/status.h": "#define CHECK_EQ(a, b) if ((a) != (b)) return\ninline void CHECK_NE(int, int) {}\n",
+}
+USE = "void f() { AT_CHECK(1); }\n"
+
+
+@pytest.fixture
+def rejected(tmp_path, monkeypatch):
+    """Compiles a source, and returns the mended files as text. `made` files are only there for the compile."""
+
+    def rejected(files, *flags, source="a.cpp", made=None, compiler="g++", compiles_after=True):
+        top, state = write_files(tmp_path / "p", files | (made or {})), tmp_path / "state"
+        write_files(tmp_path, HEADERS)
+        state.mkdir()
+        monkeypatch.chdir(top)
+        cuda = shutil.which("nvcc") and subprocess.getoutput("dirname $(dirname $(realpath $(which nvcc)))")
+        Request(top=str(top), libraries=[f"{tmp_path}/torch/", f"{cuda}/"], keep_going=False).write(state)
+        command = [compiler, "-c", source, "-o", "../a.o", "-I../torch", "-I../other", *flags]
+        assert observe(state, compiler, command, source, subprocess.run(command, capture_output=True))
+        reports = reports_in(state)
+        texts = texts_read(reports, top)
+        for name in made or ():
+            (top / name).unlink()
+        mending = plan_for_compiles(top, CURRENT, top, compiles_of(reports, texts, top))
+        mending.apply(top)
+        assert not compiles_after or subprocess.run(command).returncode == 0
+        return {name: content.decode() for name, content in mending.files.items()}
+
+    return rejected
+
+
+@pytest.mark.parametrize(
+    ("head", "use", "flags"),
+    [
+        ("#include <status.h>\n", "CHECK_EQ(1, 2);", []),
+        ("#include <status.h>\n", "CHECK_NE(1, 2);", []),
+        ("", "CHECK_EQ(1, 2);", ["-include", "status.h"]),
+        ("", "CHECK_EQ(1, 2);", ["-DCHECK_EQ(a, b)="]),
+    ],
+)
+def test_another_librarys_name_stays_beside_a_true_mend(rejected, head, use, flags):
+    source = f"{TORCH}{head}void f() {{ {use} AT_CHECK(1); }}\n"
+
+    assert rejected({"a.cpp": source}, *flags) == {"a.cpp": source.replace("AT_CHECK", "TORCH_CHECK")}
+
+
+def test_a_name_is_mended_only_where_the_other_library_does_not_supply_it(rejected):
+    mended = rejected(
+        {
+            "a.cpp": f"{TORCH}void f() {{ CHECK_EQ(1, 1); }}\n#include <status.h>\nvoid g() {{ CHECK_EQ(1, 2); }}\n"
+        }
+    )
+
+    assert "{ TORCH_CHECK_EQ(1, 1)" in mended["a.cpp"] and "{ CHECK_EQ(1, 2)" in mended["a.cpp"]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_only_the_files_and_branches_that_were_read_are_mended(rejected, newline):
+    lines = [
+        '#include "used.h"',
+        "#define RUN(code) \\\n  code",
+        "void g() { RUN(",
+        "#if LEVEL > 1\n  AT_CHECK(2);\n#else\n  AT_CHECK(3);\n#endif",
+        ") }",
+        '#ifdef OFF\n#include "unused.h"\n#endif\n',
+    ]
+    source = "\n".join(lines).replace("\n", newline)
+    files = {"a.cpp": source, "used.h": TORCH + USE, "unused.h": USE, "b.cpp": USE}
+
+    mended = rejected(files, "-DLEVEL=2")
+
+    assert mended.keys() == {"a.cpp", "used.h"}
+    assert mended["a.cpp"] == source.replace("AT_CHECK(2)", "TORCH_CHECK(2)")
+
+
+def test_what_follows_a_missing_header_is_seen_and_a_header_that_is_found_stays(rejected, tmp_path):
+    write_files(tmp_path, {"other/nvToolsExt.h": ""})
+    source = f"#include <c10/util/variant.h>\n#include <nvToolsExt.h>\n{TORCH}{USE}"
+
+    mended = rejected({"a.cpp": source})
+
+    assert mended["a.cpp"] == source.replace("c10/util/variant.h", "variant").replace("AT_", "TORCH_")
+
+
+def test_a_converted_copy_leads_to_its_original(rejected):
+    source = f"{TORCH}#ifdef OFF\n{USE}#else\n{USE}#endif\n"
+    made = {"hip/a_hip.cpp": f"// converted\n#include <stddef.h>\n{source}"}
+
+    mended = rejected({"cuda/a_cuda.cpp": source}, source="hip/a_hip.cpp", made=made, compiles_after=False)
+
+    assert mended == {"cuda/a_cuda.cpp": source.replace("else\nvoid f() { AT_", "else\nvoid f() { TORCH_")}
+
+
+def test_a_mistake_that_no_rule_knows_changes_nothing(rejected):
+    assert rejected({"a.cpp": f"{TORCH}int n = misspelt;\n", "b.cpp": USE}, compiles_after=False) == {}
+
+
+def test_what_the_compiler_misses_leads_to_its_header(rejected):
+    lines = [
+        "#include <iosfwd>",
+        "void f() { assert(FLT_MAX > INT_MAX); }",
+        "double g() { return M_PI + SIZE_MAX; }",
+        "void h() { std::ifstream file; std::stringstream text{}; }",
+    ]
+
+    mended = rejected({"a.cpp": "\n".join(lines)})
+
+    assert all(f"<{header}>" in mended["a.cpp"] for header in table("mends/headers")["macros"])
+
+
+needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+SUM = "__device__ inline int sum(int v) { return v + __shfl_down(v, 1); }\n"
+KERNEL = '#include "sum.cuh"\n__global__ void {0}(int* p) {{ {1} *p = sum(*p); }}\nvoid run_{0}() {{ {0}<<<1, 64>>>(0); }}\n'
+
+
+@needs_nvcc
+def test_each_pass_of_nvcc_counts(rejected):
+    sides = "#if __CUDA_ARCH__ >= 900\n{0}(1);\n#elif defined(__CUDA_ARCH__)\nAT_CHECK(2);\n#else\n{0}(3);\n#endif"
+    source = f"{TORCH}__host__ __device__ void f() {{\n{sides}\n}}\n".replace("{0}", "NAME")
+    files = {"a.cu": source.replace("NAME", "AT_CHECK") + KERNEL.format("a", ""), "sum.cuh": SUM}
+
+    mended = rejected(files, "-arch=sm_90", source="a.cu", compiler="nvcc")
+
+    assert mended["a.cu"].startswith(source.replace("NAME", "TORCH_CHECK"))
+    assert "__shfl_down_sync(0xffffffffu, v" in mended["sum.cuh"]
+
+
+@needs_nvcc
+def test_a_caller_that_has_not_been_compiled_yet_forbids_a_full_mask(rejected):
+    files = {
+        "a.cu": KERNEL.format("a", ""),
+        "b.cu": KERNEL.format("b", "if (threadIdx.x < 5)"),
+        "sum.cuh": SUM,
+    }
+
+    assert rejected(files, "-arch=sm_90", source="a.cu", compiler="nvcc", compiles_after=False) == {}
+
+
+def test_scripts_are_mended_only_after_a_failure_that_is_theirs(tmp_path):
+    old_cmake = "cmake_minimum_required(VERSION 2.8)\n"
+    files = dict.fromkeys(("CMakeLists.txt", "used/CMakeLists.txt", "unused/CMakeLists.txt"), old_cmake)
+    files |= {"setup.py": "import pkg_resources\n", "a.py": "from collections import Sized\n"}
+    planned = plan_mends(write_files(tmp_path, files), CURRENT)
+
+    def after(output):
+        mending = called_for(planned, output, cxx_is_mended=False)
+        return {*mending.files, *mending.build_requirements}
+
+    refusal = "CMake Error at {}CMakeLists.txt:1 (cmake_minimum_required):\n"
+    assert after("error: something else") == set()
+    assert after(refusal.format("") + refusal.format("used/")) == {"CMakeLists.txt", "used/CMakeLists.txt"}
+    assert after('  File "/site/p/a.py", line 1, in <module>\nImportError: cannot import name') == {"a.py"}
+    assert after("ModuleNotFoundError: No module named 'pkg_resources'") == {"setuptools<81"}
