@@ -110,15 +110,27 @@ def test_it_needs_nothing_that_only_linux_has(project):
     assert done.returncode == 0 and "handled[torch-too-new]: AT_CHECK" in done.stdout, done.stderr
 
 
-def test_install_stops_before_the_script_runs(project, target, tmp_path):
+def test_a_dry_run_stops_before_the_script_runs(project, target, tmp_path):
     mark = tmp_path / "ran"
     setup = f"open('{mark}', 'w')\nfrom setuptools import setup\nfrom torch.utils.cpp_extension import CppExtension\n"
     folder = project(
         {"setup.py": setup + "setup(name='demo', ext_modules=[CppExtension('demo', ['src/lost.cpp'])])"}
     )
-    result = target.install(folder, "--offline", status=1)
+    result = target.install(folder, "--offline", "--dry-run", status=1)
     assert result.code == "submodule-missing" and "src/lost.cpp" in result.json["causes"][0]["summary"]
     assert not mark.exists()
+
+
+def test_a_failed_install_tells_all_that_reading_foresaw(project, target):
+    setup = (
+        "from setuptools import setup\nfrom torch.utils.cpp_extension import BuildExtension, CppExtension\n"
+    )
+    setup += "setup(name='demo', ext_modules=[CppExtension('demo', ['src/lost.cpp', 'src/gone.cpp'])], "
+    result = target.install(
+        project({"setup.py": setup + "cmdclass={'build_ext': BuildExtension})"}), "--offline", status=1
+    )
+    said = " ".join(cause["summary"] for cause in result.json["causes"])
+    assert result.code == "submodule-missing" and "src/lost.cpp" in said and "src/gone.cpp" in said
 
 
 def test_a_dry_run_says_what_it_would_mend(project, target):

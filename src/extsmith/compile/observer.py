@@ -38,6 +38,7 @@ class Request:
     # Compile an empty file in place of a rejected one, so that one run of any build system reaches every
     # file. The product of such a run is not used.
     keep_going: bool
+    with_accepted: bool = False  # report the compiles that succeed too
 
     def write(self, state: Path) -> None:
         (state / _REPORTS).mkdir()
@@ -151,7 +152,7 @@ def observe(
     """Reports a finished compile where that was asked for. Returns the status that the build is to see."""
     request = Request(**json.loads((state / OBSERVE_FILE).read_text()))
     name = name_below(request.top, source)
-    if not name or _ONLY_A_QUESTION & set(command) or not (done.returncode or request.keep_going):
+    if not name or _ONLY_A_QUESTION & set(command) or not (done.returncode or request.with_accepted):
         return done.returncode
     errors = _COLOUR.sub("", os.fsdecode(done.stderr[:_MAX_ERROR_BYTES]))
     report = Report(folder=os.getcwd(), source=name, rejected=bool(done.returncode), errors=errors)
