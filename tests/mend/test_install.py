@@ -39,35 +39,35 @@ def test_source_that_pip_builds_is_neither_changed_nor_stopped(target, tmp_path)
     outside = {"status.h": "#define CHECK_EQ(a, b) if ((a) != (b)) return -1\n#define THCudaTensor int\n"}
     write_files(tmp_path / "outside", outside)
     code = "#include <status.h>\nstatic THCudaTensor checked(int n) { CHECK_EQ(n, 3); return 0; }"
-    project = small_project(tmp_path / "p", code, "checked(4)")
-    write_files(project, {"sample/later.py": "import collections\ndef f(): return collections.Iterable\n"})
+    project = small_project(tmp_path / "p", code, "checked(4)", name="demo")
+    write_files(project, {"demo/later.py": "import collections\ndef f(): return collections.Iterable\n"})
 
     result = target.install(project, "--plain", CPATH=tmp_path / "outside")
 
     assert result.package["mends"] == []
-    assert target.evaluate("import sample; print(sample.answer())") == "-1"
-    assert any("sample/later.py:2" in warning for warning in result.json["warnings"])
+    assert target.evaluate("import demo; print(demo.answer())") == "-1"
+    assert any("demo/later.py:2" in warning for warning in result.json["warnings"])
 
 
 def test_many_rejected_files_take_three_tries(target, tmp_path):
-    names = [f"part{number}" for number in range(6)]
+    names = [f"part{number}" for number in range(5)]
     parts = {
         f"{name}.cpp": f"#include <c10/util/Exception.h>\nvoid {name}() {{ AT_CHECK(1); }}\n"
         for name in names
     }
-    extensions = f'CppExtension("sample._C", {["module.cpp", *parts]}, extra_compile_args=["-O0"])'
+    extensions = f'CppExtension("demo._C", {["module.cpp", *parts]}, extra_compile_args=["-O0"])'
     before = f"import sys\nif 'bdist_wheel' in sys.argv: open({str(tmp_path / 'tries')!r}, 'a').write('x')"
     files = parts | {
         "unused.cpp": OLD,
-        "sample/__init__.py": "from collections import Sized\nimport torch\nfrom ._C import answer\n",
+        "demo/__init__.py": "from collections import Sized\nimport torch\nfrom ._C import answer\n",
     }
-    project = extension_project(tmp_path / "p", files=files, extensions=extensions, before=before)
+    project = extension_project(tmp_path / "p", "demo", files=files, extensions=extensions, before=before)
 
     result = target.install(project, "--plain", MAX_JOBS=1)
 
-    assert {each["file"] for each in result.package["mends"]} == {*parts, "sample/__init__.py"}
+    assert {each["file"] for each in result.package["mends"]} == {*parts, "demo/__init__.py"}
     assert (tmp_path / "tries").read_text() == "xxx"
-    assert target.evaluate("import sample; print(sample.answer())") == "42"
+    assert target.evaluate("import demo; print(demo.answer())") == "42"
 
 
 def test_an_optional_extension_is_mended_and_not_left_out(target, tmp_path):
@@ -118,11 +118,11 @@ def test_a_state_that_only_the_import_misses_is_defined(target, tmp_path):
 @pytest.mark.real
 def test_python_is_mended_once_its_import_fails(target, tmp_path):
     start = "import pkg_resources, torch\nversion = pkg_resources.get_distribution('torch').version\n"
-    project = extension_project(tmp_path / "p", files={"sample/__init__.py": start})
+    project = extension_project(tmp_path / "p", "demo", files={"demo/__init__.py": start})
 
     target.install(project, "--plain")
 
-    assert target.evaluate("import sample, torch; print(sample.version == torch.__version__)") == "True"
+    assert target.evaluate("import demo, torch; print(demo.version == torch.__version__)") == "True"
 
 
 def test_a_header_that_only_the_compiler_can_miss_is_added_on_a_second_try(target, tmp_path):

@@ -16,7 +16,7 @@ from .conftest import CURRENT
 
 TORCH = "#include <c10/core/Check.h>\n"
 HEADERS = {
-    "torch/c10/core/Check.h": "#define TORCH_CHECK(c) (void)(c)\n#define TORCH_CHECK_EQ(a, b)\n#define TORCH_CHECK_NE(a, b)\n",
+    "torch/c10/core/Check.h": "#define TORCH_CHECK(c) (void)(c)\n#define TORCH_CHECK_EQ(a, b)\n",
     "torch/c10/util/Logging.h": "",
     "other/status.h": "#define CHECK_EQ(a, b) if ((a) != (b)) return\ninline void CHECK_NE(int, int) {}\n",
 }

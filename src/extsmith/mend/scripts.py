@@ -18,7 +18,11 @@ _CMAKE_ERROR = re.compile(r"CMake Error at (.+?):(\d+) \((?i:cmake_minimum_requi
 def _python_fails(planned: Mending, output: str) -> bool:
     """Whether a traceback passes through a line that a mend would change."""
     frames = {(name, int(line)) for name, line in _FRAME.findall(output)} if _LOST_NAME.search(output) else ()
-    return any((posixpath.basename(change.file), change.line) in frames for change in planned.changes)
+    places = {(posixpath.basename(change.file), change.line) for change in planned.changes}
+    places |= {
+        ("<string>", line) for name, line in places if name == "setup.py"
+    }  # setuptools runs it with exec
+    return not places.isdisjoint(frames)
 
 
 def _cmake_files(planned: Mending, output: str) -> set[str]:

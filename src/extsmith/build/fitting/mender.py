@@ -103,7 +103,10 @@ class Mender:
         for leftover in (each for each in mending.remaining if each.requirement):
             self._given.job.progress.note(f"{leftover.summary}; building with {leftover.requirement}")
         request = Request(
-            top=os.path.realpath(self._top), libraries=_library_prefixes(self._target), keep_going=keep_going
+            top=os.path.realpath(self._top),
+            libraries=_library_prefixes(self._target),
+            keep_going=keep_going,
+            with_accepted=bool(mending.files.keys() - mending.originals.keys()),  # see `needs_mending`
         )
         self.attempt = replace(
             self._given,
