@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support import write_files
 
-from extsmith.compile.observer import Request, observe, reports_in
+from extsmith.compile.rejections import Request, observe, reports_in
 from extsmith.knowledge.files import table
 from extsmith.mend.observed import compiles_of, texts_read
 from extsmith.mend.plan import plan_for_compiles, plan_mends

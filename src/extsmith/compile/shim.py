@@ -164,7 +164,7 @@ def _run(
         tell(planned=-1) if compiler.is_unchanged else tell(compiled=sources[0])
     sys.stderr.buffer.write(done.stderr)
     if sources and not is_cmake_trial(sources) and (state := observing_folder()):
-        from extsmith.compile.observer import observe  # the JIT and `run` do without
+        from extsmith.compile.rejections import observe  # the JIT and `run` do without
 
         done.returncode = observe(state, role, done.args, sources[0], done)
     return shell_status(done.returncode)

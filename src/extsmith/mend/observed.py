@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from extsmith.compile.observer import Report, name_below, names_in
+from extsmith.compile.rejections import Report, name_below, names_in
 from extsmith.mend.files import GENERATED_PREFIX
 from extsmith.source.scripts import files_below
 

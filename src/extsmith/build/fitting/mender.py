@@ -14,7 +14,7 @@ from pathlib import Path
 from extsmith.binary.wheel import read_wheel
 from extsmith.build.fitting.mending import port_command, saved_patch, tell_mends
 from extsmith.build.wheel.backend import Attempt
-from extsmith.compile.observer import Report, Request, reports_in
+from extsmith.compile.rejections import Report, Request, reports_in
 from extsmith.mend.observed import Compile, compiles_of, needs_mending, texts_read
 from extsmith.mend.plan import plan_for_compiles, plan_mends
 from extsmith.mend.result import Mending

@@ -18,8 +18,8 @@ from extsmith.build.watch import Tally, explained, run_logged
 from extsmith.build.wheel.gpus import GpuView, without_gpu_compilers
 from extsmith.build.wheel.in_copy import copy_variables, move_cmake_folders
 from extsmith.compile.events import FOLDER_VARIABLE
-from extsmith.compile.observer import Request
 from extsmith.compile.recording import CachingOptions
+from extsmith.compile.rejections import Request
 from extsmith.compile.slots import Slots
 from extsmith.machine.packages import applying
 from extsmith.machine.python import GUEST

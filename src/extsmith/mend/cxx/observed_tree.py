@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
 
-from extsmith.compile.observer import names_in
+from extsmith.compile.rejections import names_in
 from extsmith.mend.cxx.lexer import Stream
 from extsmith.mend.cxx.tree import Tree
 from extsmith.mend.cxx.unit import Unit
