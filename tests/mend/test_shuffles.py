@@ -103,6 +103,8 @@ def test_provable(mend, source):
         kernel(S, threads="threads", host="dim3 threads(64); threads.x = size;"),
         kernel(S, threads="threads", host="int threads = 64; if (size) threads = 40;"),
         kernel(S, threads="threads", host="int threads = 64; choose(threads);"),
+        kernel(S, threads="threads", host="int threads = 64; std::cin >> threads;"),
+        kernel(S, "const int threads = 64;\n", threads="threads", host="dim3 blocks(1), threads(size);"),
         kernel(S, "const int size = 64;\n", threads="size"),
         kernel(S, host="cudaLaunchKernel((void*)k<float>, 1, size, 0);"),
         kernel(f"Lane lane; if (lane.id < 5) {S}", LANE),

@@ -137,7 +137,8 @@ class Program:
                 return None
         else:
             is_parameter, declared = bool(declared), self._globals(name)
-            if is_parameter or not all(_type_before(*each) & CONSTANT for each in declared):
+            is_hidden = is_parameter or any(code[n + 1] in ("=", "(", "{") for n in mentions)
+            if is_hidden or not all(_type_before(*each) & CONSTANT for each in declared):
                 return None
         found = []
         for stream, n in declared:
@@ -152,7 +153,7 @@ class Program:
     def _is_read(self, code: Stream, at: int) -> bool:
         last = at + 2 * (code[at + 1] == ".")
         before, after = code[at - 1], code[last + 1]
-        if before in STEPS | {"&"} or after in ASSIGNS | STEPS:
+        if before in STEPS | {"&", ">"} or after in ASSIGNS | STEPS:  # `>` as in `stream >> size`
             return False
         opener = code.parent[at]
         is_launched = code[opener] == "{" and before == after == ","
