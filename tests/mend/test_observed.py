@@ -110,6 +110,18 @@ def test_a_converted_copy_leads_to_its_original(rejected):
     assert mended == {"cuda/a_cuda.cpp": source.replace("else\nvoid f() { AT_", "else\nvoid f() { TORCH_")}
 
 
+@pytest.mark.real
+@pytest.mark.skipif(not shutil.which("hipcc"), reason="needs hipcc")
+def test_both_sides_of_a_hipified_file_count(rejected, monkeypatch):
+    monkeypatch.setenv("HIP_PLATFORM", "amd")
+    source = f"{TORCH}#if defined(OFF)\n{USE}#elif defined(__HIP_DEVICE_COMPILE__)\n{USE}#else\n{USE}#endif\n"
+    options = {"source": "a.hip", "made": {"a.hip": f"// converted\n{source}"}, "compiles_after": False}
+
+    mended = rejected({"a.cu": source}, "--offload-arch=gfx90a", compiler="hipcc", **options)
+
+    assert mended == {"a.cu": source.replace("AT_", "TORCH_").replace("{ TORCH_", "{ AT_", 1)}
+
+
 def test_a_mistake_that_no_rule_knows_changes_nothing(rejected):
     assert rejected({"a.cpp": f"{TORCH}int n = misspelt;\n", "b.cpp": USE}, compiles_after=False) == {}
 

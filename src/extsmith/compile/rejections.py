@@ -26,6 +26,7 @@ _OTHER_STAGES = {"-c", "-S", "-M", "-MM", "-E", "-P", "-Werror", "-Wfatal-errors
 _LINE_MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"[ \d]*\n', re.MULTILINE)
 _ESCAPE = re.compile(r"\\([0-7]{3}|.)")
 _NOT_FOUND = re.compile(r"fatal error: (?:(.+): No such file or directory|'(.+)' file not found)")
+_BUNDLE_MARK = re.compile(r"// __CLANG_OFFLOAD_BUNDLE__.*")  # between the passes of hipcc
 _DEVICE_PASS = re.compile(r"-D__CUDA_ARCH__=(\d+)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _MAX_ERROR_BYTES = 4 << 20
@@ -95,13 +96,13 @@ def _preprocessed(command: list[str], variables: dict[str, str], missing: list[s
                 capture_output=True,
             )
             errors = _COLOUR.sub("", os.fsdecode(done.stderr))
-            if "unknown argument: '-fdirectives-only'" in errors and "-fdirectives-only" in options:
-                options.pop()  # clang before 15
-                continue
             header = "".join(found.groups("")) if (found := _NOT_FOUND.search(errors)) else ""
+            if not header and not done.stdout and "-fdirectives-only" in options:
+                options.pop()  # which hipcc, and clang before 15, cannot do
+                continue
             file = Path(os.path.normpath(os.path.join(folder, header)))
             if file.exists() or not file.is_relative_to(scratch):
-                return done.stdout.decode("latin-1")
+                return _BUNDLE_MARK.sub("", done.stdout.decode("latin-1"))
             file.parent.mkdir(parents=True, exist_ok=True)
             file.touch()
             missing.append(header)
