@@ -66,7 +66,7 @@ def _stem(name: str) -> str:
 def _line_map(read: _Lines, original: _Lines) -> Callable[[int], int | None]:
     if read == original:
         return lambda line: line
-    found = {}
+    found: dict[int, int] = {}
     for _, start, end, first, last in difflib.SequenceMatcher(None, read, original).get_opcodes():
         if first < last:
             found |= {at + 1: min(first + at - start + 1, last) for at in range(start, end)}

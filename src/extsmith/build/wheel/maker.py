@@ -140,7 +140,9 @@ class WheelMaker:
         """An earlier build's CMake cache holds on to its own compiler, generator and torch."""
         if self.stale_cmake_folders or not log or not (reused := reused_cmake_folders(failed.source, log)):
             return False
-        self.job.progress.note(f"trying again without the CMake cache of an earlier build in {reused[0].name}/")
+        self.job.progress.note(
+            f"trying again without the CMake cache of an earlier build in {reused[0].name}/"
+        )
         self.stale_cmake_folders = tuple(reused)
         return True
 
@@ -186,7 +188,9 @@ class WheelMaker:
             return failure
         return with_advice(failed.attempt, without_what_was_tried(failed.approach, failure))
 
-    def _finished(self, approach: Approach, mender: Mender, raw: Path, log: Path, in_place: InPlace | None) -> Product:
+    def _finished(
+        self, approach: Approach, mender: Mender, raw: Path, log: Path, in_place: InPlace | None
+    ) -> Product:
         """Relinks and repacks what the backend made."""
         attempt = mender.attempt
         assert attempt.source.top
