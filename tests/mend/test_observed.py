@@ -63,6 +63,10 @@ def test_another_librarys_name_stays_beside_a_true_mend(rejected, head, use, fla
     assert rejected({"a.cpp": source}, *flags) == {"a.cpp": source.replace("AT_CHECK", "TORCH_CHECK")}
 
 
+def test_reading_alone_leaves_a_common_name_beside_an_unknown_header(mend):
+    assert not mend({"a.cpp": f"{TORCH}#include <status.h>\nvoid f() {{ CHECK_EQ(1, 2); }}\n"}).files
+
+
 def test_a_name_is_mended_only_where_the_other_library_does_not_supply_it(rejected):
     mended = rejected(
         {

@@ -21,6 +21,8 @@ from extsmith.mend.target import Target
 class ObservedTree(Tree):
     """It holds only the files and branches that the `compiles` read."""
 
+    is_observed = True
+
     def __init__(self, draft: Draft, files: Files, target: Target, compiles: Sequence[Compile]) -> None:
         self._compiles = compiles
         self._readers: dict[str, list[Compile]] = defaultdict(list)

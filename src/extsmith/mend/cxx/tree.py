@@ -24,6 +24,8 @@ _LIBRARY_MARKS = ("cub/cub.cuh", "thrust/version.h", "ATen/ATen.h", "pybind11/py
 
 
 class Tree:
+    is_observed = False
+
     def __init__(self, draft: Draft, files: Files, target: Target) -> None:
         self.draft = draft
         self.files = files

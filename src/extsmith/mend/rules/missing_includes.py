@@ -25,7 +25,8 @@ _KNOWN_SMALL = re.compile(r"cuda_runtime(_api)?\.h|device_launch_parameters\.h|o
 _C_HEADER = re.compile(r"(assert|ctype|errno|float|inttypes|limits|math|std\w+|string|time)\.h")
 _FOR_THE_GPU = re.compile(r"cuda|THC|thrust|cub/|cudnn|\.cuh$", re.IGNORECASE)
 _KNOWN_LIBRARY = re.compile(
-    r"(torch|ATen|c10|THC?|thrust|cub|cuda|pybind11)/|(cu|device_|Python|omp|math_|.*extsmith_)\w*\.(h|cuh)$"
+    r"(torch|ATen|c10|THC?|thrust|cub|cuda|pybind11)/"
+    r"|(cu(da|blas|dnn|fft|rand|solver|sparse|Complex)|device_|Python|omp|math_|.*extsmith_)\w*\.(h|cuh)$"
 )
 _MOST_QUESTIONS = 24  # to the compiler, at about a third of a second each
 _Seen = frozenset[str]
@@ -39,6 +40,11 @@ def _add(includer: Includer, unit: Unit, place: int, name: str, header: str) -> 
 
 def _standard(header: str) -> bool:
     return bool(api.std_header(header) or _C_HEADER.fullmatch(header))
+
+
+def are_well_known(headers: set[str]) -> bool:
+    """Whether all are the standard's, torch's, CUDA's or Python's. Any other may bring anything."""
+    return all(_standard(one) or _KNOWN_LIBRARY.match(one) for one in headers)
 
 
 def _stretches(tree: Tree, root: Unit) -> Iterator[tuple[Unit, int, _Seen]]:
@@ -193,8 +199,8 @@ def _add_library_headers(tree: Tree, includer: Includer, scope: str, folder: Pat
         if not unit.words.issuperset(scope.split("::")) or unit.words.isdisjoint(header_of):
             continue
         headers = tree.outside_headers(tree.visible(unit))
-        if not all(_standard(one) or _KNOWN_LIBRARY.match(one) for one in headers):
-            continue  # which may bring anything
+        if not are_well_known(headers):
+            continue
         if any(re.search(r"extsmith_thc|THC/(?!THCAtomics|THCDeviceUtils)", one) for one in headers):
             headers.add("ATen/cuda/CUDAContext.h")
         included = _brought_by(folder, headers | {successor(tree.target, one) or one for one in headers})

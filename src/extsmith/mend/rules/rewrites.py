@@ -16,6 +16,7 @@ from extsmith.mend.cxx.tree import Tree
 from extsmith.mend.cxx.unit import Unit
 from extsmith.mend.draft import Why
 from extsmith.mend.rows import expanded
+from extsmith.mend.rules.missing_includes import are_well_known
 from extsmith.mend.target import Row
 
 _TORCH_HEADER = re.compile(r"(torch|ATen|c10|THC?)/")
@@ -66,10 +67,9 @@ def _applies(tree: Tree, unit: Unit, rewrite: Rewrite, stream: Stream, at: int, 
     row, pattern = rewrite.row, rewrite.pattern
     if "unless_defined" in row and any(one.declares(row["unless_defined"]) for one in tree.visible(unit)):
         return False
-    if "unless_included" in row:
-        # Such names are common, and only torch's own are meant.
+    if row.get("common"):
         headers = tree.outside_headers(tree.visible(unit))
-        if any(re.search(row["unless_included"], header) for header in headers):
+        if not tree.is_observed and not are_well_known(headers):
             return False
         if not any(map(_TORCH_HEADER.match, headers)):
             return False
