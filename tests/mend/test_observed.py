@@ -63,6 +63,23 @@ def test_another_librarys_name_stays_beside_a_true_mend(rejected, head, use, fla
     assert rejected({"a.cpp": source}, *flags) == {"a.cpp": source.replace("AT_CHECK", "TORCH_CHECK")}
 
 
+def test_a_deprecated_name_is_mended_where_the_flags_reject_it(rejected, tmp_path):
+    members = "template <class T> {}T* data(); template <class T> T* data_ptr();"
+    write_files(
+        tmp_path,
+        {
+            "torch/ATen/ATen.h": f"struct Tensor {{ {members.format('[[deprecated]] ')} }};",
+            "other/buffer.h": f"struct Buffer {{ {members.format('')} }};",
+        },
+    )
+    uses = "x.data<int>();\nx.template data<int>();\nb.data<int>();\n"
+    source = f"#include <ATen/ATen.h>\n#include <buffer.h>\nvoid f(Tensor x, Buffer b) {{\n{uses}}}\n"
+
+    mended = rejected({"a.cpp": source}, "-Werror")
+
+    assert mended["a.cpp"] == source.replace("data<", "data_ptr<", 2)
+
+
 def test_reading_alone_leaves_a_common_name_beside_an_unknown_header(mend):
     assert not mend({"a.cpp": f"{TORCH}#include <status.h>\nvoid f() {{ CHECK_EQ(1, 2); }}\n"}).files
 

@@ -81,7 +81,7 @@ def _applies(tree: Tree, unit: Unit, rewrite: Rewrite, stream: Stream, at: int, 
     if stream.macro and stream.macro in re.findall(r"\w+", row["new"])[:1]:
         return False  # a fallback for older releases, which would come to name itself
     if pattern.lead:
-        return not may_be_foreign(tree, unit, stream, at)
+        return not may_be_foreign(tree, unit, stream, at + (stream[at] == "template"))
     return means_the_library(tree, unit, stream, at, pattern.scope, bool(match.scope))
 
 
