@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["__version__", "activate", "explain", "load", "load_inline"]
 
 TYPE_CHECKING = False  # this file loads on every compiler call, so it does not even import typing

@@ -141,7 +141,7 @@ def test_wrappers_with_the_settings_of_the_first_release_still_compile(shell, tm
     kit = os.path.join(os.path.dirname(os.path.dirname(shell.variables["CC"])), "kit.json")
     with open(kit) as file:
         document = json.load(file)
-    del document["shim"]["objects"], document["shim"]["identity"]
+    del document["shim"]["objects"], document["shim"]["identity"], document["shim"]["release"]
     document["shim"] |= {"object_cache": "/gone/ccache", "object_cache_variables": {"CCACHE_DIR": "/gone"}}
     write_files(tmp_path, {"main.c": program(ONE), "kit.json": json.dumps(document)})
     start = f"{sys.executable} -c 'from extsmith.compile.shim import main; main()' kit.json cc"

@@ -1,5 +1,6 @@
 """A wheel is reused only while all that its build read is the same. The projects leave torch out, to be quick."""
 
+import json
 import random
 import subprocess
 import zipfile
@@ -106,6 +107,14 @@ def test_a_variable_of_the_shell_counts_once_the_script_reads_it(target, tmp_pat
     assert installed(target, project, GITHUB_RUN_ID=1) == ("1", False)
     assert installed(target, project, GITHUB_RUN_ID=1, GITHUB_JOB="other") == ("1", True)
     assert installed(target, project, GITHUB_RUN_ID=2) == ("2", False)
+
+
+def test_the_record_names_a_variable_that_only_running_the_script_shows(target, tmp_path):
+    project = project_of(tmp_path / "p", "value = os.environ['WITH_' + 'FUSED']")
+    for is_reused in (False, True):
+        assert installed(target, project, WITH_FUSED=1) == ("1", is_reused)
+        record = json.loads((target.site / "sample-1.0.dist-info/extsmith-install.json").read_text())
+        assert record["options"]["variables"] == {"WITH_FUSED": "1"}
 
 
 def test_the_state_of_git(target, tmp_path):

@@ -68,6 +68,12 @@ os.system("gate configuring")
 setup(name="sample", version="2.0", packages=["sample"], cmdclass={"build_ext": WithNinja},
       ext_modules=[Extension("sample._C", ["module.cpp"], depends=["part.cpp"])])
 """
+# Its wheel is kept, since it starts no program whose reading cannot be followed.
+PLAIN_SETUP = """
+from setuptools import Extension, setup
+setup(name="sample", version="2.0", packages=["sample"],
+      ext_modules=[Extension("sample._C", ["module.cpp", "part.cpp"])])
+"""
 _PROJECT = {
     "setup.py": _SETUP,
     "module.cpp": _MODULE.replace("NAME", "_C"),

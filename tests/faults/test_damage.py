@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
+from faults.scene import PLAIN_SETUP
 from support import commit_all, git, write_files
 
 from extsmith.build.houses.environments import Environments
@@ -52,6 +53,7 @@ def filled(scene):
 
 @harms
 def test_all_that_an_install_stores(scene, server, harm):
+    (scene.source / "setup.py").write_text(PLAIN_SETUP)
     server.add_source(scene.source, "sample", "2.0")
     scene.variables["EXTSMITH_MANAGED_TOOLS"] = 1
     scene.installs("sample")

@@ -103,7 +103,7 @@ class Builder:
             source=item.source,
             product=product,
             config_settings=item.config_settings,
-            variables=item.project.variables if item.project else (),
+            variables=tuple(dict.fromkeys((*item.project.variables, *product.reads))) if item.project else (),
         )
         self._finished |= {name, canonicalize_name(product.wheel.name)}
         self._begun |= self._finished

@@ -8,11 +8,12 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import extsmith
 from extsmith.compile import flags
 from extsmith.compile.caching import CachedCompile, Caches, run_link
 from extsmith.compile.commands import OUTPUT_OPTIONS, last_value
@@ -52,11 +53,14 @@ class ShimSettings:
     nvcc_standard: list[int] | None = None  # the one that torch passes and this nvcc lacks, and its newest
     nvcc_takes_md: bool = True
     arch_source: ArchSource = "option"
+    release: str = ""  # of the extsmith that wrote it
 
     @classmethod
     def of(cls, document: dict[str, Any]) -> ShimSettings:
         """Saved `env` output can name a kit of an earlier release, which has other keys."""
-        return cls(**{field.name: document[field.name] for field in fields(cls) if field.name in document})
+        kit = cls(**{field.name: document[field.name] for field in fields(cls) if field.name in document})
+        # What another release has stored for the fast compile cannot be trusted.
+        return kit if kit.release == extsmith.__version__ else replace(kit, fast=None)
 
 
 def _run_in_a_slot(command: list[str], source: str, here: Slots | None) -> _Done:

@@ -36,7 +36,8 @@ class HipCommands(Commands):
                 flags += ["-isystem", folder]
         if not self.is_cuda(source):
             return flags
-        return ["-DWITH_HIP", *flags, *words_of(request.torch_nvcc_flags), *words_of(request.cuda_cflags)]
+        of_torch = [*words_of(request.torch_nvcc_flags), *self._standard()]  # which beats one in extra_cflags
+        return ["-DWITH_HIP", *flags, *of_torch, *words_of(request.cuda_cflags)]
 
     def compile(self, source: str, output: str) -> list[str]:
         program = (

@@ -87,6 +87,7 @@ def _shim_settings(kit: Kit, cache: Cache, settings: Settings, source_standard: 
         link_flags=link_flags,
         fast=None if settings.plain else str(kit.folder / "fast"),
         objects=None if settings.audit or settings.no_object_cache else str(cache.root / "objects"),
+        release=extsmith.__version__,
         identity="" if settings.audit else compilers,
         nvcc_standard=_nvcc_standard(kit),
         nvcc_takes_md=not (toolkit and toolkit.version) or versions.nvcc_takes_md(toolkit.version),

@@ -8,9 +8,9 @@ import os
 import re
 import shutil
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -19,7 +19,7 @@ from extsmith.binary.wheel import Wheel, read_wheel
 from extsmith.build.wheel.backend import Attempt, requirements_given
 from extsmith.build.wheel.baked_paths import kept_files_folder, mentions_of
 from extsmith.build.wheel.in_copy import users_path_beside
-from extsmith.build.wheel.observed import observe
+from extsmith.build.wheel.observed import Observed, asked_by_name
 from extsmith.build.wheel.verify import Product
 from extsmith.guest.jit.inputs import Inputs
 from extsmith.knowledge.files import table
@@ -86,10 +86,9 @@ def _holds_the_date(wheel: Wheel) -> bool:
     return any(time.strftime("%Y%m%d", now) in wheel.version for now in (time.localtime(), time.gmtime()))
 
 
-def keep_wheel(entry: Path, attempt: Attempt, product: Product) -> str | None:
+def keep_wheel(entry: Path, attempt: Attempt, product: Product, observed: Observed) -> str | None:
     """After the build. Returns why the wheel cannot be reused, if it cannot."""
     wheel, layer, prefix = product.wheel, attempt.layer, attempt.job.machine.python.prefix
-    observed = observe(replace(attempt, kit=product.kit))
     packaging = table("build_inputs")["packaging"]
     needs_layer = any(pin.partition("==")[0].lower() not in packaging for pin in layer.pins)
     environment = _Environment(attempt, with_layer=needs_layer)
@@ -115,7 +114,12 @@ def keep_wheel(entry: Path, attempt: Attempt, product: Product) -> str | None:
     return None
 
 
-def cached_wheel(entry: Path, attempt: Attempt) -> Wheel | None:
+class CachedWheel(NamedTuple):
+    wheel: Wheel
+    reads: tuple[str, ...]  # the variables that its build asked for
+
+
+def cached_wheel(entry: Path, attempt: Attempt) -> CachedWheel | None:
     record = read_json(entry / _RECORD) or {}
     if record.pop("digest", None) != digest_of(record):
         return None
@@ -131,4 +135,6 @@ def cached_wheel(entry: Path, attempt: Attempt) -> Wheel | None:
     wheel, environment = read_wheel(file), _Environment(attempt, with_layer=bool(record["layer"]))
     if record["answers"] != environment.answers(record, wheel):
         return None
-    return wheel if Inputs(record["inputs"]).moved(environment.on_disk).are_unchanged() else None
+    if not Inputs(record["inputs"]).moved(environment.on_disk).are_unchanged():
+        return None
+    return CachedWheel(wheel, asked_by_name(record["variables"]))

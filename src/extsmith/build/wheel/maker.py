@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from extsmith.binary.elf import libraries_in
@@ -23,6 +23,7 @@ from extsmith.build.wheel.editable import InPlace
 from extsmith.build.wheel.gpus import gpu_remedy
 from extsmith.build.wheel.in_copy import paths_of, reset_cmake_folders, reused_cmake_folders
 from extsmith.build.wheel.keys import wheel_key
+from extsmith.build.wheel.observed import asked_by_name, observe
 from extsmith.build.wheel.relink import Relinker
 from extsmith.build.wheel.retry import MOST_TRIES, Approach, next_approach, without_what_was_tried
 from extsmith.build.wheel.verify import Product, check_gpu_code
@@ -70,6 +71,8 @@ class WheelMaker:
     obtain_again: Callable[[Item], Source]
     verify: Callable[[Product], None]
     stale_cmake_folders: tuple[Path, ...] = ()
+    _first: Attempt | None = None  # of a build whose wheel may be kept
+    _keys: set[str] = field(default_factory=set)  # of each copy of its source
 
     def make(self, in_place: InPlace | None, lasting_folder: Path | None) -> Product:
         assert self.item.project
@@ -79,18 +82,25 @@ class WheelMaker:
         first = _Try(approach, attempt)
         if in_place:
             return self._compile(first, in_place)
-        entry = job.cache.use("wheels", wheel_key(first.attempt))
+        self._first, key = attempt, wheel_key(attempt)
+        self._keys = {key}
+        entry = job.cache.use("wheels", key)
         with job.cache.writing(
             entry, lambda: job.progress.stage(f"waiting for another build of {self.item.name}")
         ):
-            cached = None if job.settings.rebuild else cached_wheel(entry, first.attempt)
+            cached = None if job.settings.rebuild else cached_wheel(entry, attempt)
             if cached:
-                job.progress.note(f"using the wheel of {cached.name} built earlier from the same inputs")
-                return self._checked(first.attempt, approach, cached, None)
+                job.progress.note(
+                    f"using the wheel of {cached.wheel.name} built earlier from the same inputs"
+                )
+                return replace(self._checked(attempt, approach, cached.wheel, None), reads=cached.reads)
             product = self._compile(first, None)
-            if why := keep_wheel(entry, first.attempt, product):
+            observed = observe(replace(attempt, kit=product.kit))
+            if len(self._keys) > 1:
+                observed.inputs.unsure = "its source was edited between two tries"
+            if why := keep_wheel(entry, attempt, product, observed):
                 job.progress.echo(f"the wheel of {product.wheel.name} is not kept for reuse: {why}\n")
-            return product
+            return replace(product, reads=asked_by_name(observed.variables))
 
     def _attempt(self, approach: Approach, source: Source) -> Attempt:
         assert self.item.project
@@ -133,6 +143,8 @@ class WheelMaker:
 
     def _fresh_copy(self) -> Source:
         source = self.obtain_again(self.item)
+        if self._first:
+            self._keys.add(wheel_key(self._first))
         reset_cmake_folders(self.stale_cmake_folders)
         return source
 

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -153,6 +154,11 @@ class Observed:
                 with suppress(OSError, ValueError):
                     if os.stat(path).st_ctime_ns >= self._began_at:
                         self.inputs.unsure = f"{path} changed during the build"
+
+
+def asked_by_name(variables: Collection[str]) -> tuple[str, ...]:
+    """Of a build that copied or listed all variables, that is not known."""
+    return () if "*" in variables else tuple(sorted(variables))
 
 
 def observe(attempt: Attempt) -> Observed:

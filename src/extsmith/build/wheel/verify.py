@@ -42,6 +42,7 @@ class Product:
     kit: Kit | None
     log: Path | None = None
     compiled: int | None = None  # files. None if the wheel was there already
+    reads: tuple[str, ...] = ()  # the variables that its build was seen to ask for
     import_errors: list[str] = field(default_factory=list)  # tracebacks that were only warned of
 
     @property

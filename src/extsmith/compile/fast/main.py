@@ -1,6 +1,6 @@
 """Runs one compile the fast way, and the plain way if that fails or is in doubt.
 
-It is started as `extsmith-fast COMPILER ARGUMENTS...`, by the shim or by ccache on a miss.
+It is started as `extsmith-fast COMPILER ARGUMENTS...`, by the shim.
 """
 
 from __future__ import annotations
@@ -17,13 +17,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from extsmith.compile.events import tell
+from extsmith.compile.events import state_folder, tell
 from extsmith.compile.fast.companion import Compiled
 from extsmith.compile.fast.host import compile_host
 from extsmith.compile.fast.settings import FastSettings, FlagError, ShortcutError
 from extsmith.compile.fast.symbols import lost_definition
 from extsmith.compile.fast.tools import run_step
 from extsmith.compile.fast.unit import Unit
+from extsmith.compile.recording import caching_options
 from extsmith.compile.slots import ran_out_of_memory
 from extsmith.store.processes import shell_status
 
@@ -111,6 +112,8 @@ def main() -> None:
         stored = json.load(file)["fast"]
     # A kit outlives upgrades, so it may hold settings that are no longer used.
     settings = FastSettings(*(stored[name] for name in FastSettings._fields))
+    if (state := state_folder()) and caching_options().rebuild:  # which starts from nothing
+        settings = settings._replace(folder=str(state / "fast"))
     with suppress(OSError):
         os.makedirs(settings.folder, exist_ok=True)
     try:
