@@ -5,6 +5,7 @@ from faults.scene import PLAIN_SETUP, until
 
 def test_eight_installs_into_one_environment_provision_and_compile_once(scene, server):
     (scene.source / "setup.py").write_text(PLAIN_SETUP)
+    scene.remember()
     server.add_source(scene.source, "sample", "2.0")
     runs = [scene.install("sample", "--managed-tools", "--json") for _ in range(8)]
 

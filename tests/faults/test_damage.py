@@ -54,6 +54,7 @@ def filled(scene):
 @harms
 def test_all_that_an_install_stores(scene, server, harm):
     (scene.source / "setup.py").write_text(PLAIN_SETUP)
+    scene.remember()
     server.add_source(scene.source, "sample", "2.0")
     scene.variables["EXTSMITH_MANAGED_TOOLS"] = 1
     scene.installs("sample")
