@@ -7,6 +7,7 @@ that stays with the user, so without it they say nothing. They are slow too, in 
 from __future__ import annotations
 
 import hashlib
+import hmac
 import os
 import tempfile
 from collections.abc import Iterable
@@ -44,6 +45,11 @@ def _key(file: Path) -> bytes:
 def _digest(key: bytes, name: str, value: str) -> str:
     slow = hashlib.pbkdf2_hmac("sha256", os.fsencode(f"{name}={value}"), key, 200_000)
     return f"{hashlib.sha256(key).hexdigest()[:8]}:{slow[:16].hex()}"
+
+
+def keyed_digest(text: str) -> str:
+    """For a text that covers many values at once."""
+    return hmac.new(_key(key_file()), text.encode(), "sha256").hexdigest()[:32]
 
 
 def digests_of(pairs: Iterable[tuple[str, str]]) -> list[str]:

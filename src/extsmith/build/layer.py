@@ -5,6 +5,7 @@ pip treats what lies below as installed, and will not remove it from outside.
 
 from __future__ import annotations
 
+import re
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -70,11 +71,28 @@ class Layer:
         lines = (f"import site; site.addsitedir({str(site)!a})\n" for site in (*lower, *target.site_dirs))
         (own / "_extsmith_below.pth").write_text("".join(lines))
 
+    @property
+    def script_folder(self) -> Path:
+        return self.folder / "scripts"
+
+    @property
+    def hook_folder(self) -> Path:
+        return self.folder / "hook"
+
     def add_hook(self) -> None:
-        own = self.sites[0]
+        """For a Python that has `hook_folder` first on PYTHONPATH."""
+        self.hook_folder.mkdir()
         for name in ("hook", "parallel", "hipify", "observer", "in_place", "journal", "gpus"):
-            shutil.copyfile(GUEST / f"{name}.py", own / f"_extsmith_{name}.py")
-        (own / "_extsmith_hook.pth").write_text("import _extsmith_hook; _extsmith_hook.install()\n")
+            shutil.copyfile(GUEST / f"{name}.py", self.hook_folder / f"_extsmith_{name}.py")
+        shutil.copyfile(GUEST / "build_startup.py", self.hook_folder / "sitecustomize.py")
+
+    def link_scripts(self) -> None:
+        """Into `script_folder`: the programs of this layer and those below, less their Pythons."""
+        self.script_folder.mkdir(exist_ok=True)
+        for program in (file for folder in self.bin_folders if folder.is_dir() for file in folder.iterdir()):
+            link = self.script_folder / program.name
+            if not re.fullmatch(r"python[\d.]*\w?|[Aa]ctivate.*", program.name) and not link.is_symlink():
+                link.symlink_to(program)
 
     def install(self, lines: Iterable[str], *options: str) -> None:
         if not self.python.exists():

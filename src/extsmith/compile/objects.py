@@ -109,19 +109,30 @@ class ObjectCache:
             file_digest(Path(compile_.source)),
         )
 
-    @property
-    def _places(self) -> list[str]:
-        """The paths that can be in the object, in its messages or its debug information."""
-        compile_ = self._compile
-        paths = [
-            *compile_.roots.named,
-            *(each for each in compile_.own_folders if "/site-packages/" not in each),
-        ]
-        paths += [] if all(map(os.path.isabs, paths)) else [os.getcwd()]
-        return [path.removeprefix(self._build_folder or "") for path in paths]
+    def _lasting(self, path: str) -> list[str]:
+        paths = [path] if os.path.isabs(path) else [os.getcwd(), path]
+        return [each.removeprefix(self._build_folder or "") for each in paths]
 
     def _key_in(self, store: Store) -> str:
-        return _key(self._key, store.identity, self._places) if store.identity else self._key
+        return (
+            _key(self._key, store.identity, self._lasting(self._compile.source))
+            if store.identity
+            else self._key
+        )
+
+    def _object_key(self, store: Store, record: dict[str, Any], digests: list[str]) -> str:
+        """The paths of the user's files can be in an object. A team shares it unless its code asks for them."""
+        compile_, paths = self._compile, []
+        if store.identity or record["names_own_path"]:
+            read = {
+                folder.partition("/")[0]
+                for folder, names in record["folders"].items()
+                if _READ in names.values()
+            }
+            folders = [folder for number, folder in enumerate(compile_.search.folders) if str(number) in read]
+            own = [each for each in folders if each in compile_.own_folders and "/site-packages/" not in each]
+            paths = list(map(self._lasting, (*compile_.roots.named, *own)))
+        return _key(self._key_in(store), record, digests, paths)
 
     def _records(self, store: Store) -> list[dict[str, Any]]:
         return list(json.loads(_get(store, self._key_in(store)) or "[]"))
@@ -130,7 +141,7 @@ class ObjectCache:
         known = Inputs()  # the records name much the same files
         with suppress(*_DAMAGED):
             for record in self._records(store):
-                if record["places"] in (None, self._places) and (found := self._fetch(store, record, known)):
+                if found := self._fetch(store, record, known):
                     return found
         return None
 
@@ -148,7 +159,7 @@ class ObjectCache:
                     return None
                 digests.append(state[0])
             inputs.set(portable, state)
-        entry = _get(store, _key(self._key_in(store), record, digests))
+        entry = _get(store, self._object_key(store, record, digests))
         if not entry:
             return None
         end = 4 + int.from_bytes(entry[:4], "big")
@@ -171,7 +182,7 @@ class ObjectCache:
             folder: {name: _READ if isinstance(state, list) else state for name, state in names.items()}
             for folder, names in inputs.folders.items()
         }
-        record = {"folders": folders, "places": self._places if scan.names_own_path else None}
+        record = {"folders": folders, "names_own_path": scan.names_own_path}
         digests = [state[0] for _, state in inputs.states() if isinstance(state, list)]
         return CachedObject(Path(self._output).read_bytes(), warnings, record, digests, inputs)
 
@@ -180,7 +191,7 @@ class ObjectCache:
         with suppress(*_DAMAGED):
             _put(
                 store,
-                _key(key, cached.record, cached.digests),
+                self._object_key(store, cached.record, cached.digests),
                 len(warnings).to_bytes(4, "big") + warnings + cached.content,
             )
             if cached.record not in (records := self._records(store)):

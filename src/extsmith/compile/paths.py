@@ -36,6 +36,8 @@ _INTERMEDIATES = (
 _PATH_END = re.compile(rb"[^\w.+-]|$")
 _FOR_THE_PREPROCESSOR = re.compile(rb"\s*#\s*(include|embed|line|\d)|.*\.incbin")
 _FOR_A_LIBRARY = re.compile(r"-f(PIC|pic)\b|^-shared$")
+_STARTS_A_PROGRAM = re.compile(rb"(?m)^\s*int\s+main\s*\(")
+_EMBEDS_A_FILE = re.compile(rb"\.incbin\b|#\s*embed\b")
 _Done = subprocess.CompletedProcess[bytes]
 
 
@@ -148,6 +150,10 @@ def _in_copy(files: list[str], paths: CopyPaths) -> set[str]:
     return {os.path.realpath(file) for file in near if paths.holds(file) and os.path.isfile(file)}
 
 
+def _any_has(files: set[str], pattern: re.Pattern[bytes]) -> bool:
+    return any(pattern.search(Path(file).read_bytes()) for file in files)
+
+
 def _files_read(program: list[str], arguments: list[str], paths: CopyPaths) -> list[str]:
     """From the build's own list if that has all of the copy's headers, and else from the preprocessor."""
     rest, outputs = flags.take_option(arguments, ("-o", "--output-file"))
@@ -186,9 +192,9 @@ def compile_with_users_paths(
         return done
 
     # Code that is not for a library may be a tool that the build runs, which must not write to the user's folder.
-    if not any(map(_FOR_A_LIBRARY.search, arguments)):
-        return mapped(arguments)
     sources = _in_copy(flags.sources_of(arguments), paths)
+    if not any(map(_FOR_A_LIBRARY.search, arguments)) or _any_has(sources, _STARTS_A_PROGRAM):
+        return mapped(arguments)
     for source in sources:
         _rewrite(source, paths)
     with tempfile.TemporaryFile(dir=paths.root) as clock:  # a file server's may differ from this machine's
@@ -200,6 +206,8 @@ def compile_with_users_paths(
     if done.returncode:
         return done
     headers = _in_copy(_files_read(program, words, paths), paths) - sources
+    if words != arguments and _any_has(sources | headers, _EMBEDS_A_FILE):  # a macro may name the file
+        return mapped(arguments)
     for header in headers:
         _rewrite(header, paths)
     # By the date, since another compile may have rewritten a header after this one read it.

@@ -20,7 +20,7 @@ _SEARCH_LIST = re.compile(
 class SearchPath(NamedTuple):
     folders: list[str]  # as the compiler spells them
     quote_only: int  # how many of the first folders serve only #include "…"
-    missing: list[str]  # named, but not there
+    missing: list[str]  # named, but neither there nor among the folders
     traits: list[str]  # the compiler's version, target, predefined macros and steps, with no path
 
 
@@ -67,6 +67,7 @@ def search_path_of(program: list[str], arguments: list[str], role: str) -> Searc
     traits += sorted(os.fsdecode(done.stdout).splitlines())
     missing = re.findall(r'(?m)^ignoring nonexistent directory "(.*)"$', said)
     others = _with_missing(others, commands.values_of(command, ("-I",)), missing)
+    missing = [folder for folder in missing if folder not in others]
     return SearchPath([*quoted, *others], len(quoted), missing, traits)
 
 

@@ -1,4 +1,4 @@
-"""Loaded by a .pth file into every Python of a build. It adjusts torch and setuptools as they are imported."""
+"""Loaded by build_startup.py into every Python of a build. It adjusts torch and setuptools as they are imported."""
 
 import json
 import os

@@ -14,7 +14,7 @@ from typing import Any, Callable, Iterator, Set, Tuple
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _ZIPPED_LIBRARY = os.path.join(os.path.dirname(_STANDARD_LIBRARY), "python{}{}.zip".format(*sys.version_info))
-_PASS_CALLS_ON = (__name__, "_extsmith_hook", "_extsmith_gpus", "_extsmith_hipify")
+_PASS_CALLS_ON = (__name__, "_extsmith_hook", "_extsmith_gpus", "_extsmith_hipify", "importlib_metadata")
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _STARTS_UNKNOWN_PROGRAM = ("os.exec", "os.spawn", "os.posix_spawn", "pty.spawn")
 _CHANGES_FILES = ("os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.truncate")
@@ -120,6 +120,7 @@ class Observer:
             os.path.join(os.getcwd(), os.fsdecode(folder or "")),
             os.pathsep.join(os.get_exec_path(variables)),
             all(name in variables for name in ("EXTSMITH_HOOK", "EXTSMITH_BUILD_STATE")),
+            os.path.dirname(__file__) in os.fsdecode(variables.get("PYTHONPATH", "")),
         )
 
     def _on_import(self, name: str, folders: Any) -> None:

@@ -140,11 +140,14 @@ class Batch:
             link()
 
 
+def _is_stock(command: Any) -> bool:
+    """A project's own build_extension may use a result at once, and count on the folder that it is in."""
+    return command.build_extension.__module__.partition(".")[0] in _STOCK_PACKAGES
+
+
 def _build_one(command: Any, extension: Any, batch: Batch) -> None:
     compiler = command.compiler
-    # A project's own build_extension may use a result at once, so nothing of it can be put off.
-    stock = command.build_extension.__module__.partition(".")[0] in _STOCK_PACKAGES
-    later = stock and not extension.optional and type(extension).__name__ != "Library"
+    later = _is_stock(command) and not extension.optional and type(extension).__name__ != "Library"
     stems = (os.path.splitext(os.fspath(source))[0] for source in extension.sources)
     objects = {os.path.normpath(os.path.join(command.build_temp, stem.lstrip("/"))) for stem in stems}
     if not later or objects & batch.objects:  # a source above the project leaves its own folder
@@ -173,7 +176,7 @@ def install(build_ext: Any) -> None:
         command.force = command.compiler.force = True
         try:
             for extension in command.extensions:
-                if len(command.extensions) > 1:
+                if len(command.extensions) > 1 and _is_stock(command):
                     # Beside the usual folder, not below it, so that relative paths in flags still hold.
                     command.build_temp = base + "." + extension.name
                     os.makedirs(command.build_temp, exist_ok=True)

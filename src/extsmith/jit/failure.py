@@ -30,7 +30,7 @@ def mend(order: Order, failed: StepError, attempt: Callable[[Choice, int], Produ
             log = job.new_log(order.request.name)
             log.write_text(str(failed), errors="backslashreplace")
             failure = explained(job, log, kit.toolchain)
-            following = next_approach(approach, failure.causes[0], log) if tries < MOST_TRIES else None
+            following = next_approach(approach, failure.causes[0]) if tries < MOST_TRIES else None
             if not following:
                 break
             before, (approach, change) = (kit, approach.jobs), following

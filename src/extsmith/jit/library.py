@@ -88,7 +88,7 @@ class LibraryMaker:
         """Where a file server's clock is ahead every file looks new, so two like results also count."""
         same_as_before = self._last_seen.get(entry) == inputs.contents
         self._last_seen[entry] = inputs.contents
-        return inputs.changed_at < step.began_at or same_as_before
+        return inputs.changed_at <= step.began_at or same_as_before
 
     def _inputs(self, output: Path) -> Inputs:
         """Less what extsmith made itself, which the entry's name stands for."""

@@ -10,19 +10,27 @@ from extsmith.mend.result import Mending
 
 _CYTHON_FILES = (".pyx", ".pxd", ".pxi")
 _LOST_NAME = re.compile(r"^(Attribute|Import|ModuleNotFound)Error\b", re.MULTILINE)
-_FRAME = re.compile(r'^\s*File "(?:[^"\n]*/)?([^"/\n]+)", line (\d+)', re.MULTILINE)
+_FRAME = re.compile(r'^\s*File "([^"\n]+)", line (\d+)', re.MULTILINE)
 _CYTHON_ERROR = re.compile(r"^(?!warning)(?:.*/)?([^/\n]+\.(?:pyx|pxd|pxi)):\d+:\d+: ", re.MULTILINE)
 _CMAKE_ERROR = re.compile(r"CMake Error at (.+?):(\d+) \((?i:cmake_minimum_required|cmake_policy)\)")
 
 
 def _python_fails(planned: Mending, output: str) -> bool:
     """Whether a traceback passes through a line that a mend would change."""
-    frames = {(name, int(line)) for name, line in _FRAME.findall(output)} if _LOST_NAME.search(output) else ()
-    places = {(posixpath.basename(change.file), change.line) for change in planned.changes}
-    places |= {
-        ("<string>", line) for name, line in places if name == "setup.py"
-    }  # setuptools runs it with exec
-    return not places.isdisjoint(frames)
+    frames = [(path, int(line)) for path, line in _FRAME.findall(output)] if _LOST_NAME.search(output) else []
+    return any(
+        line == change.line and _is_same_file(path, change.file)
+        for path, line in frames
+        for change in planned.changes
+    )
+
+
+def _is_same_file(in_traceback: str, in_tree: str) -> bool:
+    """An installed file keeps its name, wherever the tree had it. An __init__.py goes by its package's."""
+    if in_traceback == "<string>":  # setuptools runs setup.py with exec
+        return posixpath.basename(in_tree) == "setup.py"
+    parts = in_tree.split("/")[-2 if in_tree.endswith("/__init__.py") else -1 :]
+    return in_traceback.split("/")[-len(parts) :] == parts
 
 
 def _cmake_files(planned: Mending, output: str) -> set[str]:

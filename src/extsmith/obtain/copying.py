@@ -75,6 +75,7 @@ class _Copier:
     def __init__(self, root: Path, ours: set[Path], left_out: set[Path]) -> None:
         self.root, self.ours, self.left_out = root, ours, left_out
         self.bulk = _Allowance(5000, 256 << 20)  # for data and big files, which are linked beyond it
+        self.file_links = _Allowance(100_000, 0)  # in the project's own folders of data
         self.opened: set[Path] = set()  # real folders whose entries are linked unless they are copied
         self.checkouts: list[Path] = []
         self.users_links: list[Path] = []
@@ -113,7 +114,9 @@ class _Copier:
         if is_environment(folder) or _is_the_systems(folder) or not os.access(folder, os.R_OK | os.X_OK):
             return False
         names = os.listdir(folder)
-        return len(names) <= self.bulk.entries or not all(map(is_data, names))
+        if len(names) <= self.bulk.entries or not all(map(is_data, names)):
+            return True
+        return self.file_links.take(len(names), 0)  # os.walk would not enter a link to the whole folder
 
     def _has_room_for(self, file: Path) -> bool:
         size = file.stat().st_size
@@ -123,6 +126,7 @@ class _Copier:
     def copy_surroundings(self, top: Path, names: set[str]) -> None:
         """The scripts' words decide only what is copied first. What is not copied is still there, as a link."""
         self.opened.update(top.parents)
+        self.file_links = _Allowance(0, 0)
         names = names.union(*(Path(os.readlink(link)).parts for link in self.users_links))
         allowance, self.bulk = _Allowance(40_000, 512 << 20), _Allowance(200, 128 << 20)
         for folder in top.parents:

@@ -93,7 +93,7 @@ class Fetcher(Builder):
             try:
                 return read_metadata(attempt, job.new_log(item.name))
             except ExplainedError as failure:
-                following = next_approach(approach, failure.causes[0], failure.log)
+                following = next_approach(approach, failure.causes[0])
                 if not following or tries == MOST_TRIES:
                     job.progress.warn(
                         f"the build script of {item.name} fails here ({failure}; see {failure.log}), "

@@ -157,7 +157,9 @@ class _Backend:
         job.progress.stage(f"{stage} {project.name or attempt.source.spec}")
         request = {"backend": project.backend, "backend_path": project.backend_path, "hook": hook}
         write_json(file, request | {"arguments": [*arguments, _config(attempt.config_settings)]})
-        command = [self.layer.python, GUEST / "backend.py", file]
+        assert job.machine.python.executable
+        self.layer.link_scripts()
+        command = [job.machine.python.executable, GUEST / "backend.py", file]
         ran = run_logged(
             command, log, job.progress, variables=self.variables, cwd=attempt.source.project, tally=self.tally
         )
@@ -202,11 +204,17 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
     variables = {**os.environ, **(kit.variables(attempt.jobs) if kit else {})}
     of_kit = list(map(str, kit.path_entries)) if kit else []
     others = [entry for entry in os.get_exec_path(variables) if entry not in of_kit]
+    python = job.machine.python
+    if (beside := str(job.machine.python.executable.parent)) not in others:  # as activating it would
+        others.insert(0, beside)
     if gpus.is_hidden:
         others = without_gpu_compilers(others, state)
     variables = gpus.applied_to(variables)
-    path = [*map(str, layer.bin_folders), *of_kit, *others, str(job.machine.python.executable.parent)]
+    path = [str(layer.script_folder), *of_kit, *others]
     hook = {
+        "prefix": python.prefix,
+        "layer_sites": layer.sites,
+        "target_sites": python.site_dirs,
         "gpus": gpus.hook_settings,
         "python_headers": kit and kit.toolchain.python_headers,
         "top": attempt.source.top,
@@ -214,6 +222,8 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
     }
     variables |= {
         "PATH": os.pathsep.join(path),
+        "PYTHONPATH": os.pathsep.join(filter(None, (str(layer.hook_folder), os.environ.get("PYTHONPATH")))),
+        "PIP_PYTHON": str(layer.python),  # a script that runs pip must not change the target
         FOLDER_VARIABLE: str(state),
         "EXTSMITH_HOOK": json.dumps(hook, default=str),
         "CCACHE_DISABLE": "1",  # a project's own ccache would answer before the shims, and knows fewer inputs
@@ -221,8 +231,6 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         "PYTHONDONTWRITEBYTECODE": "1",
     }
     variables |= copy_variables(attempt.source, attempt.folder)
-    if not re.search(r"(^|\s)(-\w*j|--jobs)", variables.get("MAKEFLAGS", "")):
-        variables["MAKEFLAGS"] = f"-j{attempt.jobs} {variables.get('MAKEFLAGS', '')}".strip()
     if job.settings.rebuild:
         variables["SCCACHE_RECACHE"] = "1"
     for name, value in attempt.variables:  # flags add to the user's own

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from extsmith.binary.wheel import Wheel, read_wheel
+from extsmith.build.digests import keyed_digest
 from extsmith.build.wheel.backend import Attempt, requirements_given
 from extsmith.build.wheel.baked_paths import kept_files_folder, mentions_of
 from extsmith.build.wheel.in_copy import users_path_beside
@@ -23,6 +25,8 @@ from extsmith.build.wheel.observed import Observed, asked_by_name
 from extsmith.build.wheel.verify import Product
 from extsmith.guest.jit.inputs import Inputs
 from extsmith.knowledge.files import table
+from extsmith.knowledge.secrets import is_harmless
+from extsmith.obtain.folders import is_environment
 from extsmith.store.files import digest_of, file_digest, read_json, replacing
 
 _RECORD = "inputs.json"
@@ -73,7 +77,25 @@ class _Environment:
         )
         own = canonicalize_name(wheel.name)
         packages = sorted(name for name in infos if canonicalize_name(name.partition("-")[0]) != own)
-        return digest_of([{name: os.environ.get(name) for name in record["variables"]}, packages])
+        names = os.environ if "*" in record["variables"] else record["variables"]
+        values = {name: os.environ.get(name) for name in names}
+        digest = digest_of([values, packages, record["compares_times"] and self._times()])
+        # Without the key another user cannot take this wheel, so it is used only where there is something to hide.
+        are_harmless = all(value is None or is_harmless(name, value) for name, value in values.items())
+        return digest if are_harmless else keyed_digest(digest)
+
+    def _times(self) -> dict[str, int]:
+        """Of the user's own files. Those of an archive are always the same."""
+        origin = self.attempt.source.origin
+        times: dict[str, int] = {}
+        for folder, children, names in os.walk(origin) if origin else ():
+            children[:] = [
+                name for name in children if name != ".git" and not is_environment(f"{folder}/{name}")
+            ]
+            for path in (os.path.join(folder, name) for name in names):
+                with suppress(OSError):
+                    times[path] = os.stat(path).st_mtime_ns
+        return times
 
 
 def _names_folder(site: Path, folder: Path) -> bool:
@@ -105,6 +127,7 @@ def keep_wheel(entry: Path, attempt: Attempt, product: Product, observed: Observ
         "prefix": str(prefix) if prefix and _names_folder(product.site, prefix) else None,
         "variables": sorted(observed.variables),
         "lists_packages": observed.lists_packages,
+        "compares_times": observed.compares_times,
     }
     record["answers"] = environment.answers(record, wheel)
     with replacing(entry) as partial:
@@ -130,7 +153,6 @@ def cached_wheel(entry: Path, attempt: Attempt) -> CachedWheel | None:
         return None
     if record["layer"]:  # the index may have other releases of its build requirements by now
         attempt.layer.create()
-        attempt.layer.add_hook()
         attempt.layer.provide(map(Requirement, record["layer"]), "build requirements")
     wheel, environment = read_wheel(file), _Environment(attempt, with_layer=bool(record["layer"]))
     if record["answers"] != environment.answers(record, wheel):

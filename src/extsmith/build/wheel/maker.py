@@ -173,8 +173,8 @@ class WheelMaker:
         cause = failure.causes[0]
         for_gpus = replace(cause, remedy=gpu_remedy(self.job, failed.attempt.kit, failure.log))
         approach, change = (
-            next_approach(failed.approach, cause, failure.log)
-            or next_approach(failed.approach, for_gpus, None)
+            next_approach(failed.approach, cause)
+            or next_approach(failed.approach, for_gpus)
             or (failed.approach, "")
         )
         approach = replace(approach, needs=suspected_needs(self.job, self.item, approach.needs))

@@ -24,13 +24,18 @@ _NEEDS_A_SHELL = re.compile(r"[$`|;&<>*?(\n]")
 _DISCARDS_ERRORS = re.compile(r" *2>(/dev/null|&1)")
 
 
+def _checkout_of(folder: Path) -> Path | None:
+    folder = folder.resolve()
+    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+
+
 class Observed:
     def __init__(self, attempt: Attempt) -> None:
-        assert attempt.source.top
         self.inputs = Inputs()
         self.variables: set[str] = set()  # that the project or its own dependencies read
         self.lists_packages = False
-        self._attempt, self._top = attempt, attempt.source.top.resolve()
+        self.compares_times = False
+        self._attempt = attempt
         self._sites = tuple(
             f"{site}/" for site in (*attempt.layer.sites, *attempt.job.machine.python.site_dirs)
         )
@@ -56,11 +61,16 @@ class Observed:
         knowledge, paths = table("build_inputs"), set()
         for kind, caller, subject, *more in map(json.loads, (state / OBSERVATIONS).read_bytes().splitlines()):
             is_tool = caller in knowledge["tools"] or not caller
+            self.compares_times |= caller in knowledge["times"]
             if kind == "temporary":
                 self._temporary += (f"{subject}/", f"{os.path.realpath(subject)}/")
             elif kind == "variable":
                 self.variables.update([] if is_tool else [subject])
             elif kind == "script":
+                self.lists_packages |= (
+                    "pkg_resources" in subject
+                )  # which lists them once, for whoever is first
+                self.compares_times |= not set(subject).isdisjoint(knowledge["times"])
                 if names := set(subject).intersection(knowledge["changing"]):
                     self.inputs.unsure = f"a build script uses {min(names)}"
             elif kind == "run":
@@ -103,7 +113,9 @@ class Observed:
         else:
             self.inputs.add_search(path.rstrip("/") or "/.")
 
-    def _add_command(self, caller: str, words: list[str], folder: str, path: str, is_hooked: bool) -> None:
+    def _add_command(
+        self, caller: str, words: list[str], folder: str, path: str, is_hooked: bool, is_python_hooked: bool
+    ) -> None:
         if words[:2] == ["/bin/sh", "-c"] and not _NEEDS_A_SHELL.search(
             line := _DISCARDS_ERRORS.sub("", words[2])
         ):
@@ -119,10 +131,14 @@ class Observed:
             if name == "ldconfig":
                 self.inputs.add_file("/etc/ld.so.cache")
             return
-        is_in_tree = Path(folder).resolve().is_relative_to(self._top)
-        if is_in_tree and re.fullmatch(knowledge["git"], line):
+        project = self._attempt.source.project
+        if (
+            project
+            and _checkout_of(Path(folder)) == _checkout_of(project)
+            and re.fullmatch(knowledge["git"], line)
+        ):
             return
-        if not (is_hooked and self._reports_for_itself(caller, program, words)):
+        if not (is_hooked and self._reports_for_itself(caller, program, words, is_python_hooked)):
             self.inputs.unsure = f"it runs {name}"
 
     def _find(self, name: str, folder: str, path: str) -> str | None:
@@ -135,11 +151,13 @@ class Observed:
                 return program
         return None
 
-    def _reports_for_itself(self, caller: str, program: str, words: list[str]) -> bool:
+    def _reports_for_itself(
+        self, caller: str, program: str, words: list[str], is_python_hooked: bool
+    ) -> bool:
         if os.path.basename(program) == "ninja":  # torch's files and extsmith's run nothing but compilers
             return caller in ("torch", "_extsmith_parallel")
-        if program == str(self._attempt.layer.python):
-            return not any(re.fullmatch(r"-\w*[SI]\w*", word) for word in words[1:])
+        if program == str(self._attempt.job.machine.python.executable):
+            return is_python_hooked and not any(re.fullmatch(r"-\w*[ESI]\w*", word) for word in words[1:])
         name = os.path.basename(program)
         kit = self._attempt.kit
         return name in _SHIMS and bool(kit and Path(program).parent in kit.shim_folders)

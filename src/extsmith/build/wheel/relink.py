@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from extsmith.binary.elf import Library, read_library
+from extsmith.binary.image import Image
 from extsmith.build.job import Job
 from extsmith.compile.paths import CopyPaths
 from extsmith.knowledge.files import table
@@ -41,6 +42,13 @@ def _patchelf(file: Path, *change: str) -> None:
         raise BlockedError(
             "build-tool-missing", summary, Fix("Install extsmith again, with its dependencies")
         )
+
+
+def _set_search_path(file: Path, search_path: str) -> None:
+    """An RPATH stays one: unlike a RUNPATH, it also serves the libraries' own dependencies."""
+    with Image(file) as image:
+        kind = ["--force-rpath"] if image.rpath and image.runpath is None else []
+    _patchelf(file, *([*kind, "--set-rpath", search_path] if search_path else ["--remove-rpath"]))
 
 
 @dataclass
@@ -76,13 +84,15 @@ class Relinker:
                 for name, spelling in added.items()
                 if any(self._is_generated(f"{entry}/{name}") for entry in library.search_path)
             ]
-            kept = [entry for entry in map(self._as_users, library.search_path) if self._stays_true(entry)]
+            kept = [
+                self._spelling(Path(entry), library) if self._site_of(Path(entry)) else entry
+                for entry in map(self._as_users, library.search_path)
+                if not self._is_temporary(Path(entry))
+            ]
             search_path = ":".join(dict.fromkeys([*first, *kept, *added.values()]))
             if search_path != ":".join(stated):
                 self.before_writing(library.path)
-                _patchelf(
-                    library.path, *(["--set-rpath", search_path] if search_path else ["--remove-rpath"])
-                )
+                _set_search_path(library.path, search_path)
 
     def _as_users(self, path: str) -> str:
         is_in_copy = self.copy and path.startswith(self.copy.root + "/")
@@ -115,11 +125,6 @@ class Relinker:
             _patchelf(library.path, "--replace-needed", name, new)
             library = replace(library, needed=tuple(new if each == name else each for each in library.needed))
         return library
-
-    def _stays_true(self, entry: str) -> bool:
-        if entry.startswith(("$ORIGIN", "${ORIGIN}")):
-            return True
-        return os.path.isabs(entry) and not self._is_temporary(Path(entry)) and not self._site_of(Path(entry))
 
     def _is_temporary(self, path: Path) -> bool:
         cache = self.job.cache.folder
@@ -170,7 +175,8 @@ class Relinker:
         return next((file for file in files if self._is_temporary(file) and file.is_file()), None)
 
     def _link_folders(self, library: Library) -> list[Path]:
-        folders = [Path(entry) for entry in library.search_path if os.path.isabs(entry)]
+        project = self.copy.root + self.copy.project if self.copy else self.built_in  # for a relative entry
+        folders = [Path(project, entry) for entry in library.search_path if not entry.startswith("$")]
         if self.kit and self.kit.toolchain.compiler.path:
             prefix = self.kit.toolchain.compiler.path.resolve().parent.parent
             folders += [self.kit.gpu_home / "lib"] if self.kit.gpu_home else []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from extsmith.model.cause import Cause, Fix, Remedy
 from extsmith.model.explanation import ExplainedError
@@ -52,23 +51,9 @@ def _wording(remedy: Remedy) -> str:
     return ", ".join(changes + ["fewer jobs"] * remedy.fewer_jobs)
 
 
-def next_approach(approach: Approach, cause: Cause, log: Path | None) -> tuple[Approach, str] | None:
+def next_approach(approach: Approach, cause: Cause) -> tuple[Approach, str] | None:
     """The next approach and what it changes. None if nothing new is left to try."""
     remedy = cause.remedy
-    if (
-        not remedy
-        and log
-        and "make" in approach.needs.build_tools
-        and "cmake" not in approach.needs.build_tools
-    ):
-        # A Makefile that leaves dependencies unstated only works one step at a time.
-        text = log.read_text(errors="replace")
-        if (
-            approach.jobs > 1
-            and "make: ***" in text
-            and ("No such file" in text or "No rule to make" in text)
-        ):
-            remedy = Remedy(variables=(("MAKEFLAGS", "-j1"),))
     if not remedy or (changed := _with(approach, remedy)) == approach:
         return None
     return changed, _wording(remedy)

@@ -154,6 +154,19 @@ def _is_for_another_python(job: Job, library: Library) -> bool:
     return bool(tag and not f"{job.machine.python.abi}-".startswith(f"{tag[1]}-"))
 
 
+def _is_optional(job: Job, library: Library, failure: dict[str, Any]) -> bool:
+    """A package may ship a backend for hardware that is not here. If it needs that one, its import fails too."""
+    absent = re.search(r"(\S+): cannot open shared object file", failure["text"])
+    if (
+        not absent
+        or library.is_python_module
+        or any(re.match("lib(torch|c10)", name) for name in library.needed)
+    ):
+        return False
+    job.progress.warn(f"{library.path.name} cannot be loaded here, since {absent[1]} is missing")
+    return True
+
+
 def check_loading(job: Job, product: Product, python: Path, *, with_dependencies: bool) -> None:
     own = [library for library in product.libraries if not _is_for_another_python(job, library)]
     product = replace(product, libraries=own or product.libraries)
@@ -172,7 +185,11 @@ def check_loading(job: Job, product: Product, python: Path, *, with_dependencies
     else:
         raise explained(job, log, toolchain, product.spec)
     results = read_json(file) or {}
-    failures = list(filter(None, results["libraries"]))
+    failures = [
+        failure
+        for library, failure in zip(product.libraries, results["libraries"], strict=True)
+        if failure and not _is_optional(job, library, failure)
+    ]
     for package, failure in zip(packages, results["packages"], strict=True):
         if failure and not _is_excused(job, product, package, failure, with_dependencies):
             failures.append(failure)

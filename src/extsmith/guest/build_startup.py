@@ -1,0 +1,56 @@
+"""The sitecustomize of a build. The build runs in the target Python itself, as under pip, so it sees that prefix.
+
+This puts the build's own layers of packages in front of the target's, and installs the hook.
+"""
+
+import json
+import os
+import site
+import sys
+from typing import Any, Dict
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def _add_layers(settings: Dict[str, Any]) -> None:
+    layers = settings["layer_sites"]
+    places = [number for number, entry in enumerate(sys.path) if entry in settings["target_sites"]]
+    sys.path[min(places, default=len(sys.path)) : 0] = layers
+    if any(os.path.isdir(os.path.join(layer, "_distutils_hack")) for layer in layers):
+        hack: Any = sys.modules.pop(
+            "_distutils_hack", None
+        )  # it belongs to the setuptools that is hidden now
+        if hasattr(hack, "remove_shim"):
+            hack.remove_shim()
+    for layer in layers:
+        site.addsitedir(layer)
+
+
+def _run_the_hidden_one() -> None:
+    """The sitecustomize of the user or of the system, which this file is in front of."""
+    sys.path[:] = [entry for entry in sys.path if entry != _HERE]
+    this = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, this)
+
+
+def _start() -> None:
+    settings = json.loads(os.environ.get("EXTSMITH_HOOK") or "null")
+    is_target = settings and os.path.realpath(sys.prefix) == os.path.realpath(settings["prefix"])
+    if is_target:
+        _add_layers(settings)
+    _run_the_hidden_one()
+    if is_target or (
+        settings and any(each.startswith(sys.prefix + "/lib") for each in settings["layer_sites"])
+    ):
+        sys.path.append(_HERE)
+        __import__("_extsmith_hook").install()
+
+
+if __name__ == "sitecustomize":
+    _start()
