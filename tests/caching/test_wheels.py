@@ -1,43 +1,16 @@
-"""A wheel is reused only while all that its build read is the same. The projects leave torch out, to be quick."""
+"""A wheel is reused only while all that its build read is the same."""
 
 import json
+import os
 import random
+import shutil
 import subprocess
 import zipfile
 
 import pytest
+from c_projects import MACRO, installed, project_of
 from edits import Project
 from support import Target, commit_all, git, write_files, write_program
-
-SOURCE = """
-#include <Python.h>
-{before}
-static PyObject* answer(PyObject* self, PyObject* nothing) {{ return PyLong_FromLong(VALUE); }}
-static PyMethodDef methods[] = {{{{"answer", answer, METH_NOARGS, NULL}}, {{0}}}};
-static PyModuleDef definition = {{PyModuleDef_HEAD_INIT, "sample", NULL, -1, methods}};
-PyMODINIT_FUNC PyInit_sample(void) {{ return PyModule_Create(&definition); }}
-"""
-SETUP = """
-import os, subprocess, sys
-from setuptools import Extension, setup
-{script}
-setup(name="sample", version="1.0", ext_modules=[Extension("sample", ["module.c"], {options})])
-"""
-MACRO = 'define_macros=[("VALUE", str(value))]'
-
-
-def project_of(folder, script="", options=MACRO, before=""):
-    files = {
-        "setup.py": SETUP.format(script=script, options=options),
-        "module.c": SOURCE.format(before=before),
-    }
-    return write_files(folder, files)
-
-
-def installed(target, *arguments, **variables):
-    """The module's value, and whether the wheel came from the cache."""
-    result = target.install(*arguments, **variables)
-    return target.evaluate("import sample; print(sample.answer())"), result.package["files_compiled"] is None
 
 
 @pytest.mark.parametrize(("seed", "options"), [(1, ()), (2, ("-e",))], ids=["wheel", "editable"])
@@ -115,6 +88,28 @@ def test_the_record_names_a_variable_that_only_running_the_script_shows(target, 
         assert installed(target, project, WITH_FUSED=1) == ("1", is_reused)
         record = json.loads((target.site / "sample-1.0.dist-info/extsmith-install.json").read_text())
         assert record["options"]["variables"] == {"WITH_FUSED": "1"}
+
+
+def test_a_variable_that_is_read_from_a_copy_of_all(target, tmp_path):
+    project = project_of(tmp_path / "p", "value = os.environ.copy().get('GITHUB_RUN_NUMBER', 1)")
+    assert installed(target, project) == ("1", False)
+    assert installed(target, project, GITHUB_RUN_NUMBER=2) == ("2", False)
+
+
+def test_a_script_that_goes_by_the_times_of_files(target, tmp_path):
+    project = project_of(tmp_path / "p", "value = int(os.path.getmtime('module.c'))")
+    for time, is_reused in ((10**9, False), (10**9, True), (10**9 + 5, False)):
+        os.utime(project / "module.c", (time, time))
+        assert installed(target, project) == (str(time), is_reused)
+
+
+def test_the_version_of_an_installed_package(target, tmp_path):
+    project = project_of(tmp_path / "p", "from importlib.metadata import version; value = version('dep')")
+    for value in "12":
+        for earlier in target.site.glob("dep-*"):
+            shutil.rmtree(earlier)
+        write_files(target.site, {f"dep-{value}.dist-info/METADATA": f"Name: dep\nVersion: {value}\n"})
+        assert installed(target, project) == (value, False)
 
 
 def test_the_state_of_git(target, tmp_path):

@@ -1,0 +1,109 @@
+"""What a build script sees, and what its result can do, where pip's build works. The projects leave torch out."""
+
+import subprocess
+
+from c_projects import MACRO, installed, project_of
+from support import snapshot, write_files
+
+
+def library(file, source, *flags):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(
+        ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", file, *flags], input=source, text=True, check=True
+    )
+
+
+def test_the_script_runs_in_the_target_python(target, index, tmp_path):
+    index.add_pure_wheel("dep", code="value = 30")
+    write_files(target.folder, {"include/optional.h": "#define OPTIONAL 4"})
+    script = f"""
+assert sys.executable == {str(target.python)!r} and sys.prefix == {str(target.folder)!r}
+value = int(subprocess.check_output([sys.executable, "-c", "import dep; print(dep.value)"]))
+"""
+    before = "#include <optional.h>\n#define VALUE (GIVEN + OPTIONAL)"
+    project = project_of(tmp_path / "p", script, MACRO.replace("VALUE", "GIVEN"), before)
+    write_files(project, {"pyproject.toml": '[build-system]\nrequires = ["setuptools", "dep"]'})
+    assert installed(target, project)[0] == "34"
+    assert "dep.py" not in target.contents
+
+
+def test_make_is_given_no_jobs(target, tmp_path):
+    script = "value = len(subprocess.check_output(['make', '-s']).split())"
+    project = project_of(tmp_path / "p", script)
+    write_files(project, {"Makefile": "all:\n\techo one $(filter -j%,$(MAKEFLAGS))\n"})
+    assert installed(target, project, "--jobs", 2)[0] == "1"
+
+
+def test_a_projects_own_build_extension_keeps_its_folder(target, tmp_path):
+    script = """
+from setuptools.command.build_ext import build_ext
+class Own(build_ext):
+    def run(self):
+        os.makedirs(self.build_temp, exist_ok=True)
+        open(self.build_temp + "/config.h", "w").write("#define VALUE 7")
+        self.extensions.append(self.extensions[0])
+        super().run()
+    def build_extension(self, extension):
+        extension.include_dirs = [self.build_temp, "default"]
+        super().build_extension(extension)
+import functools; setup = functools.partial(setup, cmdclass={"build_ext": Own})
+"""
+    project = project_of(tmp_path / "p", script, "", "#include <config.h>")
+    write_files(project, {"default/config.h": "#define VALUE 0"})
+    assert installed(target, project)[0] == "7"
+
+
+def test_a_path_that_the_build_itself_uses_leads_to_the_copy(target, tmp_path):
+    script = """
+here = os.getcwd()
+subprocess.check_call(["gcc", "-fPIC", f'-DOUT="{here}/blob"', "tool.c", "-o", "tool"])
+subprocess.check_call("./tool")
+"""
+    before = 'asm(".data; blob: .incbin \\"" BLOB "\\"; .text");\n'
+    before += 'extern char blob __attribute__((visibility("hidden")));\n#define VALUE blob - 48'
+    project = project_of(tmp_path / "p", script, """define_macros=[("BLOB", f'"{here}/blob"')]""", before)
+    tool = '#include <stdio.h>\nint main(void) { fputs("2", fopen(OUT, "w")); }'
+    files = snapshot(write_files(project, {"tool.c": tool, "blob": "1"}))
+    assert installed(target, project)[0] == "2"
+    assert snapshot(project) == files
+
+
+def test_search_paths_serve_what_they_served(target, tmp_path):
+    """One leads into site-packages for dlopen. Being an RPATH, it also serves a dependency's dependency."""
+    folder = target.site / "vendor/lib"
+    library(folder / "libinner.so", "int inner(void) { return 5; }")
+    library(
+        folder / "libouter.so",
+        "int inner(void); int outer(void) { return inner(); }",
+        f"-L{folder}",
+        "-linner",
+    )
+    before = (
+        '#include <dlfcn.h>\n#define VALUE ((int (*)(void))dlsym(dlopen("libouter.so", RTLD_NOW), "outer"))()'
+    )
+    options = f'extra_link_args=["-Wl,--disable-new-dtags,-rpath,{folder}"]'
+    assert installed(target, project_of(tmp_path / "p", "", options, before))[0] == "5"
+
+
+def test_a_shipped_backend_that_cannot_load_here_is_a_warning(target, tmp_path):
+    script = """
+import functools
+value, setup = 3, functools.partial(setup, packages=["backends"], package_data={"backends": ["*.so"]})
+"""
+    project = write_files(project_of(tmp_path / "p", script), {"backends/__init__.py": ""})
+    library(tmp_path / "libdriver.so", "int driver(void) { return 1; }")
+    library(
+        project / "backends/libnpu.so",
+        "int driver(void); int f(void) { return driver(); }",
+        f"-L{tmp_path}",
+        "-ldriver",
+    )
+    result = target.install(project)
+    assert "libnpu.so cannot be loaded here, since libdriver.so is missing" in result.json["warnings"]
+    assert target.evaluate("import sample; print(sample.answer())") == "3"
+
+
+def test_a_script_can_walk_a_big_folder_of_data(target, tmp_path):
+    project = project_of(tmp_path / "p", "value = sum(len(names) for _, _, names in os.walk('data'))")
+    write_files(project, {f"data/images/{number}.png": "" for number in range(5100)})
+    assert installed(target, project)[0] == "5100"
