@@ -68,21 +68,18 @@ subprocess.check_call("./tool")
     assert snapshot(project) == files
 
 
-def test_search_paths_serve_what_they_served(target, tmp_path):
-    """One leads into site-packages for dlopen. Being an RPATH, it also serves a dependency's dependency."""
+def test_a_search_path_into_site_packages_serves_what_it_served(target, tmp_path):
+    """It serves dlopen. Being an RPATH, it also serves a dependency's dependency."""
     folder = target.site / "vendor/lib"
+    library(folder / "libopened.so", "")
     library(folder / "libinner.so", "int inner(void) { return 5; }")
-    library(
-        folder / "libouter.so",
-        "int inner(void); int outer(void) { return inner(); }",
-        f"-L{folder}",
-        "-linner",
-    )
+    outer = "int inner(void); int outer(void) { return inner(); }"
+    library(folder / "libouter.so", outer, f"-L{folder}", "-linner")
     before = (
-        '#include <dlfcn.h>\n#define VALUE ((int (*)(void))dlsym(dlopen("libouter.so", RTLD_NOW), "outer"))()'
+        '#include <dlfcn.h>\nint outer(void);\n#define VALUE outer() + !!dlopen("libopened.so", RTLD_NOW)'
     )
-    options = f'extra_link_args=["-Wl,--disable-new-dtags,-rpath,{folder}"]'
-    assert installed(target, project_of(tmp_path / "p", "", options, before))[0] == "5"
+    options = f'extra_link_args=["-L{folder}", "-louter", "-Wl,--disable-new-dtags,-rpath,{folder}"]'
+    assert installed(target, project_of(tmp_path / "p", "", options, before))[0] == "6"
 
 
 def test_a_shipped_backend_that_cannot_load_here_is_a_warning(target, tmp_path):
