@@ -89,6 +89,7 @@ CHANGES = {
     "__has_include of a macro": (
         "#define TEXT(x) #x\n" + ASKS.format("__has_include(TEXT(y.h))"), "", {}, {"y.h": ""},
     ),
+    "__has_include over two lines": (ASKS.format('1 && \\\n __has_include( \\\n"y.h")'), "", {}, {"y.h": ""}),
     "#include_next": (
         "#include <v.h>", "-Ia -Ib -Ic", {"a/v.h": "#include_next <v.h>", "b/x": "", "c/v.h": ONE}, {"b/v.h": TWO},
     ),
@@ -146,3 +147,9 @@ def test_wrappers_with_the_settings_of_the_first_release_still_compile(shell, tm
     write_files(tmp_path, {"main.c": program(ONE), "kit.json": json.dumps(document)})
     start = f"{sys.executable} -c 'from extsmith.compile.shim import main; main()' kit.json cc"
     assert shell.run(f"{start} -c main.c -o main.o; gcc main.o -o main; ./main", tmp_path).stdout == "1"
+
+
+def test_a_header_is_precompiled_and_not_linked(shell, tmp_path):
+    write_files(tmp_path, {"p.h": ONE, "main.c": program('#include "p.h"')})
+    shell.run("gcc -x c-header p.h -o p.h.gch; gcc p.h -o other.gch; cmp -n 4 p.h.gch other.gch", tmp_path)
+    assert shell.value(tmp_path) == "1"

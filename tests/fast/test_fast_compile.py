@@ -71,6 +71,25 @@ def test_an_extension_is_right_with_the_companion_and_passes_the_audit(target, t
     assert any(note.startswith("audit: module.cpp") and "with the companion" in note for note in notes)
 
 
+def test_fast_math_calls_the_functions_that_the_plain_compile_calls(target, tmp_path):
+    """Vector forms of expf round differently, and only glibc's declaration, which no code names, offers them."""
+    loop = "void f(float* __restrict x, long n) { for (long i = 0; i < n; i++) x[i] = std::exp(x[i]); }"
+    write_files(tmp_path, {"a.cpp": f"#include <c10/macros/Macros.h>\n#include <cmath>\n{loop}"})
+    called = []
+    for options in ((), ("--plain",)):
+        _, events = compile_under_run(target, tmp_path, *options, more="-O3 -ffast-math")
+        assert ("fast" in events) != bool(options)
+        called.append(subprocess.check_output(["nm", "-u", tmp_path / "a.o"]))
+    assert called[0] == called[1] and b"expf" in called[0]
+
+
+def test_a_raw_string_keeps_what_looks_like_a_line_marker(target, tmp_path):
+    text = 'one\n# 1 "k.h" 1\ntwo'
+    write_files(tmp_path, {"a.cpp": f'#include <c10/macros/Macros.h>\nconst char* text = R"({text})";'})
+    compile_under_run(target, tmp_path)
+    assert text.encode() in (tmp_path / "a.o").read_bytes()
+
+
 def test_a_file_that_needs_the_plain_compile_gets_it(target, tmp_path):
     source = "#include <c10/util/ArrayRef.h>\n#include <vector>\ntemplate class std::vector<short>;\n"
     write_files(tmp_path, {"a.cpp": source})

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+from support import write_program
 
 TORCHS = "from torch.utils.cpp_extension import load, load_inline, _get_build_directory\n"
 OURS = "from torch.utils.cpp_extension import _get_build_directory\n"
@@ -123,3 +124,26 @@ def test_the_loaders_take_turns_in_one_folder_and_ninjas_log_stays(project, ligh
     assert project.evaluate(load % 2) == 2
     assert (project.folder / "out/.ninja_log").read_text().startswith(log)
     assert project.evaluate(load % 1, TORCHS) == 1
+
+
+def test_a_named_cxx_with_no_c_driver_beside_it_is_used(project, light, with_both, tmp_path):
+    project.variables["CXX"] = write_program(tmp_path / "bin/mpicxx", 'exec g++ -DVALUE=3 "$@"')
+    project.write({"m.cpp": light("VALUE")})
+    assert with_both("load('m', 'm.cpp').answer()", "") == 3
+
+
+def test_coverage_leaves_its_files_in_the_build_directory(project, light, with_both):
+    project.write({"m.cpp": light(1)})
+    setup = "os.mkdir('out'); load('m', 'm.cpp', ['--coverage'], extra_ldflags=['--coverage'], build_directory='out')"
+    assert with_both("os.path.exists('out/m.gcno')", setup) is True
+
+
+def test_a_function_that_the_program_replaces_in_torchs_loader_is_used(project, light, with_both):
+    project.write({"m.cpp": light(1)})
+    setup = "import torch.utils.cpp_extension as e; os.mkdir('out'); e._get_build_directory = lambda *a, **k: 'out'"
+    assert with_both("os.path.relpath(load('m', 'm.cpp').__file__)", setup) == "out/m.so"
+
+
+def test_a_generated_source_knows_torchs_path_for_it(light, with_both):
+    source = light("std::hash<std::string>()(__FILE__) % 1000003", "#include <string>")
+    assert with_both(f"load_inline('m', {source!r}, no_implicit_headers=True).answer()", "") >= 0

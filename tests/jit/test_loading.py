@@ -102,6 +102,15 @@ def test_a_library_of_operators(project):
     assert "stays as it was loaded" in project.stderr
 
 
+def test_a_fragment_of_a_library_is_not_run_twice_where_torch_would_not_reload(project):
+    source = OPERATOR.replace("TORCH_LIBRARY", "TORCH_LIBRARY_FRAGMENT").replace("NAMESPACE", "part")
+    project.write({"ops.cpp": source.replace("FACTOR", "2")})
+    load = "load('ops', 'ops.cpp', is_python_module=False)\n"
+    setup = f"{load}os.rename('ops.cpp', 'moved.cpp')\n{load.replace('ops.cpp', 'moved.cpp')}"
+    assert project.evaluate("torch.ops.part.twice(3)", setup) == 6
+    assert "stays as it was loaded" in project.stderr
+
+
 @pytest.mark.parametrize("ldflags", [[], ["-s"]], ids=["whole", "stripped"])
 def test_operators_named_after_the_extension_reload_as_with_torch(project, ldflags):
     source = OPERATOR.replace("NAMESPACE", "TORCH_EXTENSION_NAME").replace("FACTOR", "factor()")

@@ -6,8 +6,18 @@ import os
 import re
 from collections.abc import Collection, Iterator
 
-_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
-_TAKES_A_FILE = ("-o", "--output-file", "-MF", "-MT", "-MQ", "-include", "--dependency-output")
+_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".cuh", ".hip")
+_TAKES_A_FILE = (
+    "-o",
+    "--output-file",
+    "-MF",
+    "-MT",
+    "-MQ",
+    "-include",
+    "--pre-include",
+    "-imacros",
+    "--dependency-output",
+)
 _MAKES_AN_OBJECT = {"-c", "--compile", "-dc", "--device-c"}
 _ASKS_ONLY = {"-E", "-M", "-MM", "-S", "-fsyntax-only", "--preprocess", "-ptx", "--ptx", "-cubin", "--cubin"}
 _ABOUT_ITSELF = re.compile(r"-[vV]|--version|--help|-dump(fullversion|version|machine)|--list-gpu-\w+")
@@ -38,8 +48,16 @@ def stops_early(arguments: list[str]) -> bool:
     return not _ASKS_ONLY.isdisjoint(arguments)
 
 
+def _precompiles_a_header(arguments: list[str]) -> bool:
+    return any(
+        word.endswith(("-header", ".h", ".hh", ".hpp", ".hxx")) and before not in _TAKES_A_FILE
+        for before, word in zip(["", *arguments], arguments, strict=False)
+        if not word.startswith("-") or word.startswith("-x")
+    )
+
+
 def links(arguments: list[str]) -> bool:
-    outputs = "-o" in arguments or "-shared" in arguments
+    outputs = ("-o" in arguments or "-shared" in arguments) and not _precompiles_a_header(arguments)
     return (
         outputs and not makes_object(arguments) and not stops_early(arguments) and "-dlink" not in arguments
     )

@@ -21,8 +21,8 @@ _ASKS = re.compile(rb'(?i)has_include\w*\s*\(\s*([<"])([^<>"\n\0]+)[>"]')
 _WRAPS_ASKING = re.compile(
     rb"(?i)#[ \t]*define[ \t]+\w*has_include\w*\((\w+)\)(?:[ \t(]*__has_include\w*\(\1\))?"
 )
-_ASKS_BY_MACRO = re.compile(rb"(?im)^[ \t]*(?:#|&&|\|\|).*has_include\w*[ \t]*\([ \t]*\w")
-_READS_UNLISTED = re.compile(rb'\.incbin\b|\.include[ \t]+\\"|#[ \t]*embed\b')
+_ASKS_BY_MACRO = re.compile(rb"(?im)^[ \t]*#.*has_include\w*[ \t]*\([ \t]*\w")
+_READS_UNLISTED = re.compile(rb'\.incbin\b|\.include[ \t]+\\?"|#[ \t]*embed\b')
 READS_CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 NAMES_ITSELF = re.compile(rb"__(?:BASE_FILE__|FILE__|builtin_FILE)|source_location")
 _FileId = tuple[int, int]
@@ -108,6 +108,7 @@ class HeaderScan:
             if is_source:
                 self._add_precompiled([folder, *self._roots.quoted], os.fsdecode(name))
         if b"has_include" in text or b"HAS_INCLUDE" in text:
+            text = re.sub(rb"\\\r?\n", b"", text)
             for quote, name in _ASKS.findall(text):
                 self._follow(folder if quote == b'"' else None, name, is_asked=True)
             if _ASKS_BY_MACRO.search(_WRAPS_ASKING.sub(b"", text)):

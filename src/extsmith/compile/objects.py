@@ -29,7 +29,7 @@ _MAX_RECORDS = 4  # for one source and command, as when a team has two versions 
 _READ = "read"  # in a record, in the place of a file's digest
 _SAYS_NOTHING_OF_CODE = ("-ccbin", "--compiler-bindir", "-t", "--threads")
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH")
-_MAPPED_FOLDER = re.compile(r"(-f\w+-prefix-map=)[^=]*")
+_MAPPED_FOLDER = re.compile(r"(-f\w+-prefix-map=)([^=]*)")
 _DAMAGED = (OSError, ValueError, TypeError, LookupError, AttributeError, zlib.error)
 
 
@@ -114,11 +114,11 @@ class ObjectCache:
         return [each.removeprefix(self._build_folder or "") for each in paths]
 
     def _key_in(self, store: Store) -> str:
-        return (
-            _key(self._key, store.identity, self._lasting(self._compile.source))
-            if store.identity
-            else self._key
-        )
+        if not store.identity:
+            return self._key
+        # Debug information names the working folder. That of extsmith's own builds is gone afterwards.
+        has_debug = not self._build_folder and any(word.startswith("-g") for word in self._compile.words)
+        return _key(self._key, store.identity, self._lasting(self._compile.source), has_debug and os.getcwd())
 
     def _object_key(self, store: Store, record: dict[str, Any], digests: list[str]) -> str:
         """The paths of the user's files can be in an object. A team shares it unless its code asks for them."""
@@ -130,8 +130,9 @@ class ObjectCache:
                 if _READ in names.values()
             }
             folders = [folder for number, folder in enumerate(compile_.search.folders) if str(number) in read]
-            own = [each for each in folders if each in compile_.own_folders and "/site-packages/" not in each]
-            paths = list(map(self._lasting, (*compile_.roots.named, *own)))
+            own = [each for each in folders if each in compile_.own_folders]
+            mapped = _MAPPED_FOLDER.findall(" ".join(compile_.words))
+            paths = list(map(self._lasting, (*compile_.roots.named, *own, *(old for _, old in mapped))))
         return _key(self._key_in(store), record, digests, paths)
 
     def _records(self, store: Store) -> list[dict[str, Any]]:

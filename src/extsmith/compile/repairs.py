@@ -24,6 +24,7 @@ Planner = Callable[[list[str], ArchSource], "Plan[Any] | None"]
 Runner = Callable[[list[str], bool], CompletedProcess[bytes]]
 
 _CMAKE_TRIAL = r"CMake(Scratch|Tmp)|CompilerId|CompilerABI"
+_HEADER_NOT_FOUND = re.compile(r"error: (?:\x1b\[[\d;]*[mK])*(?:([^\s:']+): |'([^']+)' file not found)")
 _HOST_OPTION = ("-ccbin", "--compiler-bindir")
 _SHIM_NAMES = ("gcc", "g++", "cc", "c++")
 
@@ -144,6 +145,14 @@ def _run(
     return compile_planned(plan, compile_, os.path.basename(sources[0]) if sources else "the linked code")
 
 
+def _lacks_a_gpu_header(done: CompletedProcess[bytes], kit: ShimSettings) -> bool:
+    """A project may count on CUDA's headers being in /usr/include. Offered unasked, they would change __has_include."""
+    found = (
+        _HEADER_NOT_FOUND.search(os.fsdecode(done.stderr)) if done.returncode and kit.gpu_headers else None
+    )
+    return bool(found and os.path.isfile(f"{kit.gpu_headers}/{found[1] or found[2]}"))
+
+
 def run_repaired(
     arguments: list[str], role: str, kit: ShimSettings, run: Runner, planner: Planner | None
 ) -> CompletedProcess[bytes] | None:
@@ -161,6 +170,9 @@ def run_repaired(
         own = [own[0]._replace(arguments=[*own[0].arguments, "-Wfatal-errors"])]
     for command in (*own, last):
         done, notes = _run(command, role, kit, run, planner)
+        if _lacks_a_gpu_header(done, kit):
+            command = command._replace(arguments=[*command.arguments, f"-idirafter{kit.gpu_headers}"])
+            done, notes = _run(command, role, kit, run, planner)
         if not failed_to_compile(done):
             break
     for note in (*command.notes, *notes):

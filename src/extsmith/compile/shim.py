@@ -53,6 +53,7 @@ class ShimSettings:
     nvcc_standard: list[int] | None = None  # the one that torch passes and this nvcc lacks, and its newest
     nvcc_takes_md: bool = True
     arch_source: ArchSource = "option"
+    gpu_headers: str | None = None  # the toolkit's include folder
     release: str = ""  # of the extsmith that wrote it
 
     @classmethod

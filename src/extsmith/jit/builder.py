@@ -48,8 +48,6 @@ def _settings(message: dict[str, Any], request: Request) -> Settings:
         # These choose among a project's sources. A load has named its own.
         for name in table("variables")["cpu_only"]:
             os.environ.pop(name, None)
-        if nvcc := os.environ.get("PYTORCH_NVCC"):
-            os.environ.setdefault("CUDACXX", nvcc)
     else:
         for name in ("TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH"):
             os.environ.pop(name, None)

@@ -25,6 +25,7 @@ from extsmith.store.files import replacing
 
 _MOST_ROUNDS = 4
 _SPELLINGS = (os.fspath, os.path.realpath)
+_FRAGMENT = b"TORCH_LIBRARY_FRAGMENT_static_init_"
 _NAMESPACE = re.compile(rb"TORCH_LIBRARY_static_init_(\w+)\0")
 
 
@@ -142,6 +143,7 @@ class LibraryMaker:
             inputs,
             namespaces=_namespaces([output, *files]),
             binds_classes=any(map(binds_classes, files)),
+            has_fragments=any(_FRAGMENT in file.read_bytes() for file in (output, *files)),
             statics=shared_statics(output),
         )
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import platform
 import re
+import shutil
 from pathlib import Path
 
-from extsmith.machine.discover import Candidate, named_program, sibling_driver
+from extsmith.machine.discover import Candidate, is_shim_folder, named_program, sibling_driver
 from extsmith.model.environment import Compiler
 from extsmith.store.processes import ask
 
@@ -19,8 +20,16 @@ def _c_driver(candidate: Candidate) -> Path | None:
     sibling = sibling_driver(candidate.path, cxx=False)
     sibling = sibling or sibling_driver(candidate.path.resolve(), cxx=False)
     named = named_program("CC")
-    # A pair of wrapper scripts has no telling names.
-    return sibling or (named if candidate.origin == "CXX" and named and named.is_file() else None)
+    if sibling or candidate.origin != "CXX":
+        return sibling
+    # A wrapper script, such as mpicxx, has no telling name. C is then compiled as it would be without extsmith.
+    usual = (named, *(Path(found) for name in ("gcc", "cc") if (found := _outside_kits(name))))
+    return next((program for program in usual if program and program.is_file()), None)
+
+
+def _outside_kits(name: str) -> str | None:
+    folders = (folder for folder in os.get_exec_path() if not is_shim_folder(Path(folder)))
+    return shutil.which(name, path=os.pathsep.join(folders))
 
 
 def probe_compiler(candidate: Candidate) -> Compiler:

@@ -19,7 +19,7 @@ def identity(program: Program | None) -> object:
     if not program or not program.path:
         return None
     status = program.path.stat()
-    flags: list[object] = [*named_command("CXX")[1:]] if program.origin == "CXX" else []
+    flags: list[object] = [*named_command(program.origin)[1:]] if program.origin in ("CXX", "CUDACXX") else []
     if isinstance(program, Hip):  # hipcc only starts a clang
         flags = [program.variables, identity(Program(name="clang", path=program.clang_path))]
     return [program.name, program.version, program.path.resolve(), status.st_size, status.st_mtime_ns, flags]

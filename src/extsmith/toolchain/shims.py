@@ -19,7 +19,7 @@ from extsmith.guest.jit.seals import SEAL, seal
 from extsmith.judge.machine.objections import known_archs
 from extsmith.knowledge import versions
 from extsmith.machine.discover import KIT_FILE, named_command
-from extsmith.model.environment import Compiler, Environment
+from extsmith.model.environment import Compiler, Environment, Toolkit
 from extsmith.model.toolchain import Toolchain
 from extsmith.store.cache import CACHE_FORMAT, Cache
 from extsmith.store.files import digest_of, file_digest, remove, write_json
@@ -64,6 +64,13 @@ def _flags(kit: Kit) -> tuple[list[str], list[str]]:
     return host, link
 
 
+def _nvcc(toolkit: Toolkit) -> str:
+    """The user's wrapper script, which may add flags, or else the real one. nvcc does not work through a link."""
+    assert toolkit.bin_dir
+    real = toolkit.bin_dir / "nvcc"
+    return str(toolkit.path if toolkit.path and toolkit.path.resolve() != real.resolve() else real)
+
+
 def _shim_settings(kit: Kit, cache: Cache, settings: Settings, source_standard: int | None) -> ShimSettings:
     toolchain, compiler, toolkit = kit.toolchain, kit.toolchain.compiler, kit.toolchain.toolkit
     named = compiler.origin in ("CXX", "CC")
@@ -72,7 +79,10 @@ def _shim_settings(kit: Kit, cache: Cache, settings: Settings, source_standard: 
         "cxx": [str(compiler.path), *(named_command("CXX")[1:] if named else [])],
     }
     if toolkit and toolkit.bin_dir:
-        commands["nvcc"] = [str(toolkit.bin_dir / "nvcc")]
+        commands["nvcc"] = [
+            _nvcc(toolkit),
+            *(named_command("CUDACXX")[1:] if toolkit.origin == "CUDACXX" else []),
+        ]
     host_flags, link_flags = _flags(kit)
     compilers = digest_of([identity(toolchain.compiler), identity(toolchain.gpu_compiler), own_code()])
     return ShimSettings(
@@ -83,7 +93,8 @@ def _shim_settings(kit: Kit, cache: Cache, settings: Settings, source_standard: 
         archs=list(map(str, toolchain.archs)),
         arch_source=toolchain.arch_source,
         known_archs=list(map(str, known_archs(toolkit))) if toolkit else [],
-        host_flags=host_flags + ([f"-idirafter{kit.gpu_home / 'include'}"] if kit.gpu_home else []),
+        host_flags=host_flags,
+        gpu_headers=str(kit.gpu_home / "include") if kit.gpu_home else None,
         link_flags=link_flags,
         fast=None if settings.plain else str(kit.folder / "fast"),
         objects=None if settings.audit or settings.no_object_cache else str(cache.root / "objects"),
@@ -119,7 +130,7 @@ def _fast_settings(kit: Kit, machine: Environment, cache: Cache, settings: Setti
         is_gcc=toolchain.compiler.name == "gcc",
         python_include=str(machine.python.include_dir),
         host_flags=_flags(kit)[0],
-        nvcc=str(toolkit.bin_dir / "nvcc") if toolkit and toolkit.bin_dir else None,
+        nvcc=_nvcc(toolkit) if toolkit and toolkit.bin_dir else None,
         audit=settings.audit,
     )
 

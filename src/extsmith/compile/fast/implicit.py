@@ -20,6 +20,9 @@ _CUDA = """
     cudaGetParameterBufferV2 threadIdx blockIdx blockDim gridDim warpSize .x .y .z
     std::move std::forward std::is_same std::enable_if std::remove_reference std::declval
 """
+# gcc calls these headers' functions for its built-in ones. It goes by their declarations, which say, for one, that
+# -ffast-math may use their vector forms.
+_HAS_BUILT_INS = re.compile(r"/(bits/c?math[\w-]*|math|string|strings|stdlib|stdio)\.h$")
 # The stubs also include headers that call into all of the C library. These global functions are not of it.
 _NOT_FROM_LIBC = re.compile(
     r"_?Py|TH|cu(?!daLaunch)|nccl|pthread|__(b?h|u?(short|int|ll)2|float2|nv_)|make_|tex|surf"
@@ -28,7 +31,15 @@ _NOT_FROM_LIBC = re.compile(
 
 def implicit_references(names: Names) -> set[str]:
     if "__cudaPushCallConfiguration" not in names.declared:
-        return chains(_CXX)
+        built_in = (
+            f"::{name};"
+            for name, nodes in names.declared.items()
+            if any(
+                not node.space and node.kind == kinds.FUNCTION and _HAS_BUILT_INS.search(node.file)
+                for node in nodes
+            )
+        )
+        return chains(_CXX + " ".join(built_in))
     # A stub registers each constant that a device pass kept, and the host pass must then have it too.
     constants = {
         f"{node.space.rpartition('::')[2]}::{name}"

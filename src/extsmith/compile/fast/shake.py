@@ -17,6 +17,8 @@ from extsmith.compile.fast.settings import ShortcutError
 
 _FILE_CHANGE = re.compile(r'\n# \d+ "((?:[^"\\\n]|\\.)*)" ([12])')
 _MOST_JOINED_PIECES = 300
+_MARKER_IN_A_STRING = re.compile(r'(?s)R"(?<![A-KM-TV-Za-tv-z_"]R")(\w{0,16})\((?:(?!\)\1").)*?\n# \d+ "')
+_COLUMN = re.compile(r"(\.|->)\s*column\s*\(")
 _COROUTINE = re.compile(r"\bco_(await|yield|return)\b")
 _INSTANTIATION = re.compile(r"(?<!extern )\btemplate\s+(?:class|struct)\s[^<;{]*?(\w+)\s*<")
 
@@ -100,12 +102,16 @@ def reached(
                 reach.add(node, is_wanted=is_whole)
                 if is_users or node.kind == kinds.ALWAYS:
                     roots.append(node)
+    if _MARKER_IN_A_STRING.search(text):
+        raise ShortcutError("a raw string holds what looks like a line marker")
     _refuse_the_unsafe(blanked("\n".join(text[node.start : node.end] for node in roots)), names)
     reach.run()
     return nodes
 
 
 def _refuse_the_unsafe(kept_code: str, names: Names) -> None:
+    if "source_location" in kept_code and _COLUMN.search(kept_code):
+        raise ShortcutError("preprocessed text has other columns than the source")
     if _COROUTINE.search(kept_code):
         raise ShortcutError("coroutines call members that are never named")
     for name in _INSTANTIATION.findall(kept_code):

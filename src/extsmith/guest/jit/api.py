@@ -4,11 +4,12 @@ import functools
 import hashlib
 import importlib
 import os
+import re
 import sys
 from contextlib import suppress
 from typing import Any, Callable, Dict, Optional, Sequence
 
-from .dialect import dialect_of
+from .dialect import Dialect, dialect_of
 from .entries import PrunedError, key_of
 from .folder import default_folder, named_folder
 from .handover import hand_down
@@ -17,6 +18,25 @@ from .request import Request, make_request
 
 _MODULE = "torch.utils.cpp_extension"
 _MOST_LOSSES = 5
+_USES_FILES_BESIDE_THE_OBJECT = re.compile(
+    r"-(coverage|ftest-coverage|fprofile-|fbranch-probabilities|save-temps|gsplit-dwarf|fdump-|fstack-usage)|-keep\b"
+)
+_PATCHED_BY_PROGRAMS = (
+    *("_get_cuda_arch_flags", "_get_rocm_arch_flags", "_get_build_directory", "get_default_build_root"),
+    *(
+        "include_paths",
+        "library_paths",
+        "_prepare_ldflags",
+        "_write_ninja_file",
+        "_write_ninja_file_to_build_library",
+    ),
+    *(
+        "_write_ninja_file_and_build_library",
+        "_run_ninja_build",
+        "_import_module_from_library",
+        "_jit_compile",
+    ),
+)
 _ORIGINAL = "_extsmith_original"
 
 
@@ -49,6 +69,20 @@ def _load_despite_pruning(request: Request, arguments: Dict[str, Any], torch: An
     return _load(request, arguments, torch)
 
 
+def _is_patched(dialect: Dialect) -> bool:
+    """Whether the program has replaced one of the functions by which torch's loader decides what to build."""
+    names = vars(sys.modules[_MODULE]) if _MODULE in sys.modules else {}
+    functions = (names[name] for name in _PATCHED_BY_PROGRAMS if name in names and dialect.definition(name))
+    return any(getattr(function, "__globals__", None) is not names for function in functions)
+
+
+def _is_for_torchs_loader(request: Request, dialect: Dialect) -> bool:
+    flags = " ".join([*request.cflags, *request.cuda_cflags])
+    is_sycl = any(file.endswith(".sycl") for file in request.files)
+    names_nvcc = request.with_cuda and "PYTORCH_NVCC" in os.environ  # a whole command, of any form
+    return is_sycl or names_nvcc or bool(_USES_FILES_BESIDE_THE_OBJECT.search(flags)) or _is_patched(dialect)
+
+
 def call(function: str, given: Sequence[Any], named: Dict[str, Any]) -> Any:
     """Does what torch's function of this name does."""
     torch = importlib.import_module("torch")
@@ -56,7 +90,7 @@ def call(function: str, given: Sequence[Any], named: Dict[str, Any]) -> Any:
         dialect = dialect_of(os.path.dirname(os.path.abspath(torch.__file__ or "")))
         arguments = dialect.bind(function, given, named)
         request = arguments and make_request(arguments, torch, dialect)
-        if arguments and request and not any(file.endswith(".sycl") for file in request.files):
+        if arguments and request and not _is_for_torchs_loader(request, dialect):
             try:
                 return _load_despite_pruning(request, arguments, torch)
             except RuntimeError as error:

@@ -115,17 +115,27 @@ def _build(version: Version, verbose: bool, torch: Any) -> Product:
 def _earlier_in_its_place(version: Version, product: Product, torch: Any) -> Optional[Version]:
     """A second TORCH_LIBRARY of one namespace aborts the process. Where torch would not rebuild, the first stays."""
     for earlier in _opened(torch):
-        for namespace in set(earlier.product.record["namespaces"]).intersection(product.record["namespaces"]):
+        is_same_to_torch = (
+            _opened(torch, version.name)[-1:] == [earlier] and earlier.load.key == version.load.key
+        )
+        taken = set(earlier.product.record["namespaces"]).intersection(product.record["namespaces"])
+        if taken:
             reason = (
                 "TORCH_LIBRARY({}) has already run in this process, for '{}', and torch allows that once. "
-                "Restart Python, or give the namespace another name".format(namespace, earlier.name)
+                "Restart Python, or give the namespace another name".format(min(taken), earlier.name)
             )
-            if _opened(torch, version.name)[-1:] != [earlier] or earlier.load.key != version.load.key:
-                raise RuntimeError("Error loading extension '{}': {}".format(version.name, reason))
-            if not _is_unchanged(earlier, version.load._replace(as_module=earlier.load.as_module)):
-                say("warning: '{}' has changed, but stays as it was loaded: {}".format(version.name, reason))
-            kept: Version = earlier
-            return kept
+        elif is_same_to_torch and earlier.product.record["has_fragments"]:
+            reason = (
+                "TORCH_LIBRARY_FRAGMENT has already defined its operators in this process. Restart Python"
+            )
+        else:
+            continue
+        if not is_same_to_torch:
+            raise RuntimeError("Error loading extension '{}': {}".format(version.name, reason))
+        if not _is_unchanged(earlier, version.load._replace(as_module=earlier.load.as_module)):
+            say("warning: '{}' has changed, but stays as it was loaded: {}".format(version.name, reason))
+        kept: Version = earlier
+        return kept
     return None
 
 

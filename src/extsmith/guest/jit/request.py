@@ -132,6 +132,8 @@ def make_request(arguments: Dict[str, Any], torch: Any, dialect: Dialect) -> Req
     cflags, cuda_cflags, ldflags = (expanded(_stripped(flags), named or default) for flags in given)
     includes = re.findall(r"#\s*include.*", "\n".join(texts.values()))
     directory = named or _directory(arguments["name"], default, cflags + cuda_cflags + ldflags + includes)
+    if not directory and any(re.search("__FILE__|source_location", text) for text in texts.values()):
+        directory = default  # the generated source then has the path that torch gives it
     macros = ("GLIBCXX_USE_CXX11_ABI", "PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD_ABI")
     names = _VARIABLES + ((HIP_VARIABLES if for_rocm else _CUDA_VARIABLES) if with_cuda else ())
     return Request(
