@@ -133,6 +133,21 @@ def test_a_failed_install_tells_all_that_reading_foresaw(project, target):
     assert result.code == "submodule-missing" and "src/lost.cpp" in said and "src/gone.cpp" in said
 
 
+def test_a_failed_download_does_not_hide_that_the_source_is_incomplete(project, target):
+    setup = """
+import socket, urllib.error
+from setuptools import setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from torch.utils.cpp_extension import CppExtension
+class Downloading(bdist_wheel):
+    def run(self):
+        raise urllib.error.URLError(socket.gaierror(-3, "Temporary failure in name resolution"))
+setup(name="demo", ext_modules=[CppExtension("demo", ["src/lost.cpp"])], cmdclass={"bdist_wheel": Downloading})
+"""
+    result = target.install(project({"setup.py": setup}), "--offline", status=1)
+    assert [cause["code"] for cause in result.json["causes"]] == ["submodule-missing", "network-failure"]
+
+
 def test_a_dry_run_says_what_it_would_mend(project, target):
     setup = "from setuptools import setup\nfrom torch.utils.cpp_extension import CppExtension\n"
     setup += "setup(name='demo', ext_modules=[CppExtension('demo', ['src/a.cpp'])])"

@@ -160,9 +160,12 @@ def with_source_causes(job: Job, item: Item, failure: ExplainedError) -> Extsmit
         text for cause in failure.causes for text in (cause.summary, *(each.text for each in cause.evidence))
     )
     codes = {cause.code for cause in failure.causes}
-    if not any(each.cause.code in codes or each.subject in said for each in blocking):
+    is_borne_out = any(each.cause.code in codes or each.subject in said for each in blocking)
+    # A script that failed to download a ready wheel would have had to build, so both are told.
+    if not is_borne_out and not (blocking and failure.causes[0].code == "network-failure"):
         return failure
-    return ExtsmithError(*_blocked_by(job, item, examination, blocking).causes, log=failure.log)
+    foreseen = _blocked_by(job, item, examination, blocking).causes
+    return ExtsmithError(*foreseen, *(() if is_borne_out else failure.causes[:1]), log=failure.log)
 
 
 def stop_if_blocked(
