@@ -13,7 +13,7 @@ import stat
 from contextlib import suppress
 
 from extsmith.compile.search_path import SearchPath
-from extsmith.guest.jit.inputs import FILE, FOLDER, Inputs, digest_of_bytes, settled_stamp
+from extsmith.guest.jit.inputs import FILE, FOLDER, Inputs, digest_in, digest_of_bytes, state_of_read
 
 _INCLUDE = re.compile(rb'#[ \t]*(?:include(_next)?|import)[ \t]*([<"])([^<>"\n\0]+)[>"]')
 # Libraries wrap __has_include in a macro such as FMT_HAS_INCLUDE.
@@ -92,7 +92,7 @@ class HeaderScan:
         folder, on_disk = path.rpartition("/")[0], self._roots.on_disk(path)
         with open(on_disk, "rb") as file:
             text, status = file.read(), os.fstat(file.fileno())
-        self.inputs.set(path, [digest_of_bytes(text), settled_stamp(status)])
+        self.inputs.set(path, state_of_read(digest_of_bytes(text), status))
         self.inputs.changed_at = max(self.inputs.changed_at, status.st_ctime_ns)
         self._reached.add(_file_id(status))
         if folder not in self._real_folders:
@@ -161,7 +161,7 @@ class HeaderScan:
             elif not self._was_used(status):
                 self.inputs.set(path, FILE if _file_id(status) else FOLDER)
                 self.inputs.changed_at = max(self.inputs.changed_at, status.st_ctime_ns)
-            elif not isinstance(self.inputs.state_of(path), list):
+            elif not digest_in(self.inputs.state_of(path)):
                 self.inputs.set(path, FILE)
                 self._waiting.append(path)
 

@@ -20,7 +20,7 @@ from extsmith.compile import commands
 from extsmith.compile.flags import take_option
 from extsmith.compile.headers import HeaderScan
 from extsmith.compile.reads import FORCED_OPTIONS, Compile
-from extsmith.guest.jit.inputs import Inputs, kind_of
+from extsmith.guest.jit.inputs import Inputs, digest_in, kind_of
 from extsmith.store.files import file_digest, replacing
 from extsmith.store.limit import note_growth
 
@@ -156,9 +156,9 @@ class ObjectCache:
             else:
                 if not known.state_of(path):
                     known.add_file(path)
-                if not isinstance(state := known.state_of(path), list):
+                if not (digest := digest_in(state := known.state_of(path))):
                     return None
-                digests.append(state[0])
+                digests.append(digest)
             inputs.set(portable, state)
         entry = _get(store, self._object_key(store, record, digests))
         if not entry:
@@ -180,11 +180,11 @@ class ObjectCache:
         if inputs.unsure or inputs.reads_clock or was_edited_meanwhile or not os.path.isfile(self._output):
             return None
         folders = {
-            folder: {name: _READ if isinstance(state, list) else state for name, state in names.items()}
+            folder: {name: _READ if digest_in(state) else state for name, state in names.items()}
             for folder, names in inputs.folders.items()
         }
         record = {"folders": folders, "names_own_path": scan.names_own_path}
-        digests = [state[0] for _, state in inputs.states() if isinstance(state, list)]
+        digests = [digest for _, state in inputs.states() if (digest := digest_in(state))]
         return CachedObject(Path(self._output).read_bytes(), warnings, record, digests, inputs)
 
     def keep(self, store: Store, cached: CachedObject) -> None:

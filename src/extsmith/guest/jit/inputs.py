@@ -18,7 +18,8 @@ COMPILER_VARIABLES = (
 NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PTXAS_FLAGS", "CUDAFE_FLAGS")
 HIP_VARIABLES = ("HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND", "HIP_COMPILE_CXX_AS_HIP")
 
-# The state of a path is None if it is absent, one of these texts, or [digest, stamp] if it was read.
+# The state of a path is None if it is absent, one of these texts, or "DIGEST@STAMP" if it was read.
+# A list for each of 5,000 headers would start Python's garbage collector, which takes 80 ms once torch is imported.
 FILE, FOLDER, LISTING = "file", "folder", "listing "
 _LINKED = "linked "  # starts the digest of a shared library that was only linked to
 _LINKED_BYTES = 1 << 20  # these hold its build id and its table of symbols' hashes
@@ -30,13 +31,18 @@ def digest_of_bytes(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def stamp_of(status: os.stat_result) -> int:
+def _stamp(status: os.stat_result) -> str:
     """A file that keeps this need not be read again. No program can set the time of a change."""
-    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
+    return "@%x" % hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
 
 
-def settled_stamp(status: os.stat_result) -> Optional[int]:
-    return stamp_of(status) if time.time() - status.st_ctime > _SETTLED_SECONDS else None
+def state_of_read(digest: str, status: os.stat_result) -> str:
+    return digest + (_stamp(status) if time.time() - status.st_ctime > _SETTLED_SECONDS else "@")
+
+
+def digest_in(state: Optional[str]) -> Optional[str]:
+    """None for a path that was not read."""
+    return state.partition("@")[0] if state and "@" in state else None
 
 
 def _digest_of_file(path: str, status: os.stat_result, linked: bool) -> str:
@@ -83,9 +89,7 @@ class Inputs:
     def contents(self) -> Dict[str, Dict[str, Any]]:
         """Without the stamps, which hold only on this machine."""
         return {
-            folder: {
-                name: [state[0], None] if isinstance(state, list) else state for name, state in names.items()
-            }
+            folder: {name: digest_in(state) or state for name, state in names.items()}
             for folder, names in self.folders.items()
         }
 
@@ -99,21 +103,20 @@ class Inputs:
         return self.folders.get(folder, {}).get(name)
 
     def files(self) -> List[str]:
-        return [path for path, state in self.states() if isinstance(state, list)]
+        return [path for path, state in self.states() if digest_in(state)]
 
     def set(self, path: str, state: Any) -> None:
         folder, _, name = path.rpartition("/")
         names = self.folders.setdefault(folder, {})
         earlier = names.get(name, state)
-        if isinstance(earlier, list) and isinstance(state, list):
-            if earlier[0].startswith(_LINKED) != state[0].startswith(_LINKED):
-                state = earlier if state[0].startswith(_LINKED) else state
-            elif earlier[0] != state[0]:
+        before, now = digest_in(earlier), digest_in(state)
+        if before and now and before.startswith(_LINKED) == now.startswith(_LINKED):
+            if before != now:
                 self._note_conflict(path)
         elif (earlier is None) != (state is None):
             self._note_conflict(path)
-        elif isinstance(earlier, list):
-            state = earlier  # the content says more than that the file is there
+        elif before and (not now or now.startswith(_LINKED)):
+            state = earlier  # which says more
         names[name] = state
 
     def _note_conflict(self, path: str) -> None:
@@ -122,7 +125,7 @@ class Inputs:
     def add_file(self, path: str, linked: bool = False) -> None:
         try:
             status = os.stat(path)
-            self.set(path, [_digest_of_file(path, status, linked), settled_stamp(status)])
+            self.set(path, state_of_read(_digest_of_file(path, status, linked), status))
             self.changed_at = max(self.changed_at, os.stat(path).st_ctime_ns, os.lstat(path).st_ctime_ns)
         except (OSError, ValueError):
             self.add_search(path)
@@ -177,22 +180,34 @@ class Inputs:
             return False
 
     def _is_unchanged(self, folder: str, names: Dict[str, Any]) -> bool:
-        """This loop runs for each of torch's 5,000 headers in a load that has nothing to build."""
-        absent = []
-        for name, state in names.items():
-            path = folder + "/" + name
-            if state is None:
-                absent.append(name)
-            elif state.__class__ is list:
-                status = os.stat(path)
-                if stamp_of(status) != state[1]:
-                    if _digest_of_file(path, status, state[0].startswith(_LINKED)) != state[0]:
-                        return False
-                    names[name] = [state[0], settled_stamp(status)]
-                    self.files_read_again += names[name][1] is not None
-            elif state != (_listing_of(path) if state.startswith(LISTING) else kind_of(path)):
+        read = {name: state for name, state in names.items() if state and "@" in state}
+        for name in _with_other_stamps(folder, read) if read else ():
+            path, digest = folder + "/" + name, read[name].partition("@")[0]
+            status = os.stat(path)
+            if _digest_of_file(path, status, digest.startswith(_LINKED)) != digest:
                 return False
-        if len(absent) > _FEW_NAMES:
+            names[name] = state_of_read(digest, status)
+            self.files_read_again += names[name] != read[name]
+        others = names.keys() - read.keys()
+        if len(others) > _FEW_NAMES:
             with suppress(OSError):
-                absent = list(set(absent).intersection(os.listdir(folder + "/")))
-        return not any(kind_of(folder + "/" + name) for name in absent)
+                listed = set(os.listdir(folder + "/"))
+                others = {name for name in others if names[name] or name in listed}
+        for name in others:
+            look = _listing_of if (names[name] or "").startswith(LISTING) else kind_of
+            if look(folder + "/" + name) != names[name]:
+                return False
+        return True
+
+
+def _with_other_stamps(folder: str, read: Dict[str, str]) -> List[str]:
+    """This runs for each of torch's 5,000 headers in a load that has nothing to build."""
+    below = os.open(
+        folder + "/", getattr(os, "O_PATH", os.O_RDONLY)
+    )  # which spares walking the path each time
+    try:
+        return [
+            name for name, state in read.items() if not state.endswith(_stamp(os.stat(name, dir_fd=below)))
+        ]
+    finally:
+        os.close(below)
