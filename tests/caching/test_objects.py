@@ -153,3 +153,8 @@ def test_a_header_is_precompiled_and_not_linked(shell, tmp_path):
     write_files(tmp_path, {"p.h": ONE, "main.c": program('#include "p.h"')})
     shell.run("gcc -x c-header p.h -o p.h.gch; gcc p.h -o other.gch; cmp -n 4 p.h.gch other.gch", tmp_path)
     assert shell.value(tmp_path) == "1"
+
+
+def test_preprocessing_keeps_a_standard_that_works(shell, tmp_path):
+    write_files(tmp_path, {"a.cpp": "__cplusplus"})
+    assert shell.run("g++ -std=c++14 -Itorch/include -E -P a.cpp", tmp_path).stdout.strip() == "201402L"

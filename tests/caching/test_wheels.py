@@ -162,6 +162,11 @@ def test_rebuild_takes_nothing_from_any_cache(target, tmp_path):
     write_program(tmp_path / "bin/gcc", counting)
     compiler = write_program(tmp_path / "bin/g++", 'exec g++ "$@"')
     project = project_of(tmp_path / "p", "value = 1")
-    for options, count in (((), 1), (("-C", "other=1"), 1), (("--rebuild",), 2)):
+    for options, count in (
+        ((), 1),
+        (("-C", "other=1"), 1),
+        (("--lock", tmp_path / "lock"), 1),
+        (("--rebuild",), 2),
+    ):
         assert installed(target, project, *options, CXX=compiler) == ("1", False)
         assert (tmp_path / "count").read_text().count("\n") == count

@@ -83,6 +83,7 @@ def test_the_archives_hold_the_package_and_nothing_stray(release):
         "benchmarks",
         "Makefile",
         "README.md",
+        "CHANGELOG.md",
         "LICENSE",
         "pyproject.toml",
         "PKG-INFO",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable
 from subprocess import CompletedProcess
@@ -111,10 +112,14 @@ def _for_the_toolchain(arguments: list[str], role: str, kit: ShimSettings, host:
 
 
 def repaired(arguments: list[str], role: str, kit: ShimSettings) -> list[str]:
-    """For a command that `run_repaired` leaves out. What it prints, as with -E, leaves no room for a second try."""
+    """For a command that `run_repaired` leaves out. What it prints, as with -E, must be printed only once."""
     if not arguments:
         return arguments
     commands = _commands(arguments, role, kit)
+    if len(commands) > 1 and flags.sources_of(arguments):
+        own = _for_the_toolchain(commands[0].arguments, role, kit, commands[0].host)
+        trial = subprocess.run([*kit.commands[role], *own], stdin=subprocess.DEVNULL, capture_output=True)
+        commands = commands if trial.returncode else commands[:1]
     command = commands[-1]
     host = commands[0].host if commands[0].host and shutil.which(commands[0].host) else command.host
     for note in command.notes if host == command.host else ():

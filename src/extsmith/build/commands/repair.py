@@ -105,7 +105,6 @@ def _settings(
         settings,
         no_mend=settings.no_mend or bool(options.get("no_mend")),
         fit=settings.fit or bool(options.get("fit")),
-        rebuild=settings.rebuild or "-e" in verdict.subject.origin,  # its old objects are kept otherwise
     )
     if settings.arch_demanded or settings.cpu_only:
         return settings

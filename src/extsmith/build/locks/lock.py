@@ -80,8 +80,7 @@ class FileLock(Lock):
             raise cannot_repeat(self._path, "it is for " + "; for ".join(found), fix)
 
     def _with_tools(self, job: Job, tools: Tools | None, *, of_command: bool = False) -> Job:
-        # A cached wheel does not say which tools its last try used. The object cache still serves.
-        settings = replace(self._job.settings, rebuild=True, fit=job.settings.fit and not self._locked)
+        settings = replace(self._job.settings, fit=job.settings.fit and not self._locked)
         if not tools:
             chosen = self._record_tools if of_command else None
             return replace(

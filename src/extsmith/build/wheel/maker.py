@@ -88,7 +88,8 @@ class WheelMaker:
         with job.cache.writing(
             entry, lambda: job.progress.stage(f"waiting for another build of {self.item.name}")
         ):
-            cached = None if job.settings.rebuild else cached_wheel(entry, attempt)
+            # A cached wheel does not say which tools its last try used, and a lock needs that.
+            cached = None if job.settings.rebuild or job.settings.lock else cached_wheel(entry, attempt)
             if cached:
                 job.progress.note(
                     f"using the wheel of {cached.wheel.name} built earlier from the same inputs"

@@ -16,7 +16,7 @@ PACKING_ALLOWANCE = 4  # times the usual wait, while sccache packs a tool and se
 LINK_FILE = "link.json"
 REMOTE_PROGRAM = "extsmith-remote"
 # sccache sends a compile's variables to the worker, so it gets only those that bear on a compiler.
-_PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "SOURCE_DATE_EPOCH")
+_PASSED_ON = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "SOURCE_DATE_EPOCH")
 
 
 class Link(NamedTuple):
@@ -75,6 +75,8 @@ class Link(NamedTuple):
 
     def client_variables(self, service: str) -> dict[str, str]:
         return {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
+            # A worker's assembler is there, and a build's own PATH may have only a copy of that folder.
+            "PATH": os.pathsep.join([*os.get_exec_path(), "/usr/bin", "/bin"]),
             "SCCACHE_SERVER_UDS": self.socket(service),
             "SCCACHE_CONF": os.path.join(self.folder, "client.toml"),
             # For a server that a client starts after all, in the moment that ours dies.

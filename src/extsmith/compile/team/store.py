@@ -29,7 +29,7 @@ def _exchange(link: Link, key: str, given: bytes | None) -> bytes | None:
         return None
     with tempfile.TemporaryDirectory(dir=link.folder) as scratch:
         Path(scratch, "entry.c").touch()
-        variables = link.client_variables(CACHE) | {"PATH": os.environ.get("PATH", "") + ":/usr/bin:/bin"}
+        variables = link.client_variables(CACHE)
         if given is not None:
             Path(scratch, "given").write_bytes(given)
             variables["SCCACHE_RECACHE"] = "1"
