@@ -18,7 +18,8 @@ def test_the_script_runs_in_the_target_python(target, index, tmp_path):
     write_files(target.folder, {"include/optional.h": "#define OPTIONAL 4"})
     script = f"""
 assert sys.executable == {str(target.python)!r} and sys.prefix == {str(target.folder)!r}
-value = int(subprocess.check_output([sys.executable, "-c", "import dep; print(dep.value)"]))
+variables = dict(os.environ, PYTHONPATH="tools")
+value = int(subprocess.check_output([sys.executable, "-c", "import dep; print(dep.value)"], env=variables))
 """
     before = "#include <optional.h>\n#define VALUE (GIVEN + OPTIONAL)"
     project = project_of(tmp_path / "p", script, MACRO.replace("VALUE", "GIVEN"), before)
@@ -104,3 +105,36 @@ def test_a_script_can_walk_a_big_folder_of_data(target, tmp_path):
     project = project_of(tmp_path / "p", "value = sum(len(names) for _, _, names in os.walk('data'))")
     write_files(project, {f"data/images/{number}.png": "" for number in range(5100)})
     assert installed(target, project)[0] == "5100"
+
+
+def test_a_shipped_library_does_not_take_the_place_of_the_systems(target, tmp_path):
+    script = """
+import functools
+setup = functools.partial(setup, packages=["spare"], package_data={"spare": ["*.so.1"]})
+"""
+    before = "const char* zlibVersion(void);\n#define VALUE zlibVersion()[0] == 'x'"
+    project = project_of(tmp_path / "p", script, 'extra_link_args=["-l:libz.so.1"]', before)
+    write_files(project, {"spare/__init__.py": ""})
+    library(
+        project / "spare/libz.so.1", 'const char* zlibVersion(void) { return "x"; }', "-Wl,-soname,libz.so.1"
+    )
+    assert installed(target, project)[0] == "0"
+
+
+def test_a_script_can_catch_the_failure_of_a_compile(target, tmp_path):
+    script = """
+from distutils.errors import CompileError
+from setuptools.command.build_ext import build_ext
+class Trying(build_ext):
+    def build_extensions(self):
+        compile_ = self.compiler._compile
+        def trying(obj, src, ext, before, after, options):
+            try:
+                compile_(obj, src, ext, before, ["-mno-such-option", "-DVALUE=1"], options)
+            except CompileError:
+                compile_(obj, src, ext, before, ["-DVALUE=2"], options)
+        self.compiler._compile = trying
+        super().build_extensions()
+import functools; setup = functools.partial(setup, cmdclass={"build_ext": Trying})
+"""
+    assert installed(target, project_of(tmp_path / "p", script, ""))[0] == "2"

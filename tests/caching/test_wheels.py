@@ -112,6 +112,15 @@ def test_the_version_of_an_installed_package(target, tmp_path):
         assert installed(target, project) == (value, False)
 
 
+def test_a_module_that_python_imports_as_it_starts(target, tmp_path):
+    project = project_of(tmp_path / "p", "value = sys.chosen")
+    for value in ("1", "22"):
+        write_files(
+            target.site, {"early.pth": "import early", "early.py": f"import sys; sys.chosen = {value}"}
+        )
+        assert installed(target, project) == (value, False)
+
+
 def test_the_state_of_git(target, tmp_path):
     project = project_of(tmp_path / "p", "value = len(subprocess.check_output(['git', 'tag']).split())")
     commit_all(project)

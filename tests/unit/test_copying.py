@@ -88,7 +88,8 @@ def test_data_sets_are_linked_and_still_count(home, copy):
     copied = copy(project)
     digest = tree_digest(copied)
 
-    assert (copied / "weights.bin").is_symlink() and (copied / "data/images").is_symlink()
+    assert (copied / "weights.bin").is_symlink()
+    assert len(list((copied / "data/images").iterdir())) == 5001 and not (copied / "data/images").is_symlink()
     assert tree_digest(copy(project)) == digest
     status = (project / "weights.bin").stat()
     with (project / "weights.bin").open("r+b") as stream:

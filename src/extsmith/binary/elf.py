@@ -19,6 +19,10 @@ class Library:
     is_python_module: bool
     gpu_code: GpuCode
 
+    @property
+    def links_torch(self) -> bool:
+        return any(name.startswith(("libtorch", "libc10")) for name in self.needed)
+
 
 def read_library(path: Path) -> Library | None:
     """None for a file that is not a whole ELF shared library."""

@@ -45,7 +45,10 @@ class CachedCompile(NamedTuple):
         self, arguments: list[str], run_compiler: Callable[[list[str]], Done]
     ) -> tuple[Done, Store | None]:
         """The result, and the store that it came from, if any."""
-        if not self.caches.stores and not self.recorder:
+        lists_by_variable = not {"DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES"}.isdisjoint(
+            os.environ
+        )  # -MD would win
+        if lists_by_variable or not (self.caches.stores or self.recorder):
             return run_compiler(arguments), None
         with tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
             listing = flags.with_all_dependencies(arguments, os.path.join(scratch, "headers.d"))

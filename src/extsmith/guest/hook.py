@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any, Callable, Dict
 
 SETTINGS_VARIABLE = "EXTSMITH_HOOK"
+_POSITION_OF_ENV = 11  # among the arguments of Popen
 
 
 class AfterImport:
@@ -45,6 +46,35 @@ def _in_parallel(module: Any) -> None:
     __import__("_extsmith_parallel").install(module.build_ext)
 
 
+def _allow_byte_compiling(module: Any) -> None:
+    """Imports write no bytecode, so that the target and an editable folder stay clean. A project may still ask for it."""
+    byte_compile = module.build_py.byte_compile
+
+    def allowed(*arguments: Any) -> None:
+        sys.dont_write_bytecode = False
+        try:
+            byte_compile(*arguments)
+        finally:
+            sys.dont_write_bytecode = True
+
+    module.build_py.byte_compile = allowed
+
+
+def _keep_in_children(subprocess: Any) -> None:
+    """A child that is given another PYTHONPATH must still see the build's layer of packages."""
+    start, folder = subprocess.Popen.__init__, os.path.dirname(__file__)
+
+    def start_with_hook(self: Any, *arguments: Any, **options: Any) -> None:
+        variables = os.environ if options.get("env") is None else options["env"]
+        if SETTINGS_VARIABLE in variables and len(arguments) < _POSITION_OF_ENV:
+            path = os.fsdecode(variables.get("PYTHONPATH", ""))
+            if not path.startswith(folder):
+                options["env"] = {**variables, "PYTHONPATH": os.pathsep.join(filter(None, (folder, path)))}
+        start(self, *arguments, **options)
+
+    subprocess.Popen.__init__ = start_with_hook
+
+
 def _mend_hipify(module: Any, top: str) -> None:
     __import__("_extsmith_hipify").install(module, top)
 
@@ -57,6 +87,9 @@ def install() -> None:
     actions["setuptools.command.build_ext"] = _in_parallel
     actions["torch.utils.hipify.hipify_python"] = lambda module: _mend_hipify(module, settings["top"])
     actions.update(__import__("_extsmith_gpus").install(settings["gpus"]))
+    _keep_in_children(__import__("subprocess"))
+    if settings["may_byte_compile"]:
+        actions["setuptools.command.build_py"] = _allow_byte_compiling
     if settings["python_headers"]:
         use_headers(settings["python_headers"])
     if "EXTSMITH_IN_PLACE" in os.environ:

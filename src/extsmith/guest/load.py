@@ -117,7 +117,8 @@ def main() -> None:
         job = json.load(stream)
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     gc.disable()  # collecting takes a good part of the time that importing torch does
-    importlib.import_module("torch")
+    if job["after_torch"]:
+        importlib.import_module("torch")
     before = list(sys.path)
     site.addsitedir(job["site"])
     sys.path[:] = [entry for entry in sys.path if entry not in before] + before

@@ -189,6 +189,10 @@ def install(file: str) -> None:
     for name, kind in (("stat", "look"), ("lstat", "look"), ("access", "look"), ("readlink", "link")):
         observer.watch_function(name, kind)
     observer.watch_variables()
+    for module in list(sys.modules.values()):  # sitecustomize, and what .pth files have imported
+        if getattr(module, "__file__", None):
+            observer.guarded(observer.note_path, "read", module.__file__)
+    observer.find_spec("sitecustomize")
     sys.meta_path.insert(0, observer)
     prefixes = ("open", "os.", "import", "exec", "subprocess.", "ctypes.dlopen", "socket.", "pty.")
 

@@ -145,8 +145,18 @@ def _is_stock(command: Any) -> bool:
     return command.build_extension.__module__.partition(".")[0] in _STOCK_PACKAGES
 
 
+def _has_stock_compiler(command: Any) -> bool:
+    methods = (getattr(command.compiler, name, None) for name in ("compile", "_compile", "spawn", "link"))
+    modules = (getattr(method, "__module__", None) or "" for method in methods if method)
+    return all(module.partition(".")[0] in _STOCK_PACKAGES for module in modules)
+
+
 def _build_one(command: Any, extension: Any, batch: Batch) -> None:
     compiler = command.compiler
+    if not _has_stock_compiler(command):  # its code may catch a compile's failure, so that cannot be put off
+        batch.run()
+        command.build_extension(extension)
+        return
     later = _is_stock(command) and not extension.optional and type(extension).__name__ != "Library"
     stems = (os.path.splitext(os.fspath(source))[0] for source in extension.sources)
     objects = {os.path.normpath(os.path.join(command.build_temp, stem.lstrip("/"))) for stem in stems}

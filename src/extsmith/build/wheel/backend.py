@@ -215,6 +215,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         "prefix": python.prefix,
         "layer_sites": layer.sites,
         "target_sites": python.site_dirs,
+        "may_byte_compile": not os.environ.get("PYTHONDONTWRITEBYTECODE"),
         "gpus": gpus.hook_settings,
         "python_headers": kit and kit.toolchain.python_headers,
         "top": attempt.source.top,
@@ -223,7 +224,6 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
     variables |= {
         "PATH": os.pathsep.join(path),
         "PYTHONPATH": os.pathsep.join(filter(None, (str(layer.hook_folder), os.environ.get("PYTHONPATH")))),
-        "PIP_PYTHON": str(layer.python),  # a script that runs pip must not change the target
         FOLDER_VARIABLE: str(state),
         "EXTSMITH_HOOK": json.dumps(hook, default=str),
         "CCACHE_DISABLE": "1",  # a project's own ccache would answer before the shims, and knows fewer inputs

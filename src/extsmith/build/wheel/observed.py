@@ -11,6 +11,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from extsmith.build.options import is_option
 from extsmith.build.wheel.backend import OBSERVATIONS, Attempt
 from extsmith.build.wheel.in_copy import users_path_beside
 from extsmith.compile.recording import recorded_inputs
@@ -175,8 +176,8 @@ class Observed:
 
 
 def asked_by_name(variables: Collection[str]) -> tuple[str, ...]:
-    """Of a build that copied or listed all variables, that is not known."""
-    return () if "*" in variables else tuple(sorted(variables))
+    """Those that are options of the build. For one that copied or listed all variables, that is not known."""
+    return () if "*" in variables else tuple(sorted(name for name in variables if is_option(name, variables)))
 
 
 def observe(attempt: Attempt) -> Observed:

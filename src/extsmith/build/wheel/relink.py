@@ -44,11 +44,23 @@ def _patchelf(file: Path, *change: str) -> None:
         )
 
 
-def _set_search_path(file: Path, search_path: str) -> None:
-    """An RPATH stays one: unlike a RUNPATH, it also serves the libraries' own dependencies."""
-    with Image(file) as image:
-        kind = ["--force-rpath"] if image.rpath and image.runpath is None else []
-    _patchelf(file, *([*kind, "--set-rpath", search_path] if search_path else ["--remove-rpath"]))
+def _folders_of_variables() -> list[Path]:
+    entries = (
+        entry for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH") for entry in os.environ.get(name, "").split(":")
+    )
+    return [Path(entry) for entry in entries if os.path.isabs(entry)]
+
+
+def _set_search_path(library: Library, search_path: str, added: set[str]) -> None:
+    """Unlike a RUNPATH, an RPATH also serves dependencies, and lets those of the loading library serve this one.
+
+    But it comes before LD_LIBRARY_PATH, and a folder that only this shell's variables named may hold a stub.
+    """
+    with Image(library.path) as image:
+        wants_rpath = image.runpath is None and (image.rpath or not library.is_python_module)
+    is_from_variables = any(str(folder.resolve()) in added for folder in _folders_of_variables())
+    kind = ["--force-rpath"] if wants_rpath and not is_from_variables else []
+    _patchelf(library.path, *([*kind, "--set-rpath", search_path] if search_path else ["--remove-rpath"]))
 
 
 @dataclass
@@ -84,15 +96,22 @@ class Relinker:
                 for name, spelling in added.items()
                 if any(self._is_generated(f"{entry}/{name}") for entry in library.search_path)
             ]
-            kept = [
-                self._spelling(Path(entry), library) if self._site_of(Path(entry)) else entry
-                for entry in map(self._as_users, library.search_path)
-                if not self._is_temporary(Path(entry))
-            ]
+            kept = [each for entry in library.search_path for each in self._lasting(entry, library)]
             search_path = ":".join(dict.fromkeys([*first, *kept, *added.values()]))
             if search_path != ":".join(stated):
                 self.before_writing(library.path)
-                _set_search_path(library.path, search_path)
+                _set_search_path(library, search_path, {*added.values()} - {*kept})
+
+    def _lasting(self, entry: str, library: Library) -> list[str]:
+        """What an entry of the search path becomes once the build's folders are gone."""
+        entry = self._as_users(entry)
+        if self._is_temporary(Path(entry)):
+            return []
+        if not (site := self._site_of(Path(entry))):
+            return [entry]
+        install_dir = self.job.machine.python.install_dir
+        is_beside = install_dir and site.resolve() == install_dir.resolve()
+        return [self._spelling(Path(entry), library), *([] if is_beside else [entry])]
 
     def _as_users(self, path: str) -> str:
         is_in_copy = self.copy and path.startswith(self.copy.root + "/")
@@ -142,9 +161,13 @@ class Relinker:
         """Where the library will find `name`. None if the loader finds it unaided, or nothing here has it."""
         torch = self.job.torch
         assert torch.root
+        is_the_systems = name in self._system_libraries
         if name in own:
-            return own[name]
-        for folder in (torch.root / "lib", *torch.cuda_library_dirs):
+            is_named = any(os.path.isfile(f"{entry}/{name}") for entry in library.search_path)
+            return own[name] if not is_the_systems or is_named or own[name].name == self.copies_name else None
+        # torch's copy of a library of the system, such as libgomp, may be older than the one that was linked.
+        of_torch = [torch.root / "lib"] if library.links_torch or not is_the_systems else []
+        for folder in (*of_torch, *torch.cuda_library_dirs):
             if (folder / name).exists():
                 return folder
         found = self._downloaded(name) or next(
@@ -181,11 +204,7 @@ class Relinker:
             prefix = self.kit.toolchain.compiler.path.resolve().parent.parent
             folders += [self.kit.gpu_home / "lib"] if self.kit.gpu_home else []
             folders += [prefix / "lib64", prefix / "lib"]
-        for variable in ("LD_LIBRARY_PATH", "LIBRARY_PATH"):
-            folders += [
-                Path(entry) for entry in os.environ.get(variable, "").split(":") if os.path.isabs(entry)
-            ]
-        return folders
+        return folders + _folders_of_variables()
 
     def _spelling(self, folder: Path, library: Library) -> str:
         """Relative to the library for what is installed along with it, so that one wheel fits any environment."""

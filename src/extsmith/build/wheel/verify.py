@@ -21,6 +21,7 @@ from extsmith.knowledge.libraries import distribution_of
 from extsmith.machine.python import GUEST, plain_shell
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError
+from extsmith.model.explanation import ExplainedError
 from extsmith.model.gfx import processor_of
 from extsmith.model.spec import Spec
 from extsmith.model.toolchain import Toolchain
@@ -157,17 +158,27 @@ def _is_for_another_python(job: Job, library: Library) -> bool:
 def _is_optional(job: Job, library: Library, failure: dict[str, Any]) -> bool:
     """A package may ship a backend for hardware that is not here. If it needs that one, its import fails too."""
     absent = re.search(r"(\S+): cannot open shared object file", failure["text"])
-    if (
-        not absent
-        or library.is_python_module
-        or any(re.match("lib(torch|c10)", name) for name in library.needed)
-    ):
+    if not absent or library.is_python_module or library.links_torch:
         return False
     job.progress.warn(f"{library.path.name} cannot be loaded here, since {absent[1]} is missing")
     return True
 
 
 def check_loading(job: Job, product: Product, python: Path, *, with_dependencies: bool) -> None:
+    """After torch, as extensions are. A package that does not link it may clash with its libraries, and work alone."""
+    try:
+        _check_loading(job, product, python, with_dependencies=with_dependencies, after_torch=True)
+    except ExplainedError as failure:
+        said = failure.log.read_text(errors="replace") if failure.log else ""
+        if any(library.links_torch for library in product.libraries) or "/torch/lib/" not in said:
+            raise
+        _check_loading(job, product, python, with_dependencies=with_dependencies, after_torch=False)
+        job.progress.warn(f"{product.wheel.name} loads only if it is imported before torch")
+
+
+def _check_loading(
+    job: Job, product: Product, python: Path, *, with_dependencies: bool, after_torch: bool
+) -> None:
     own = [library for library in product.libraries if not _is_for_another_python(job, library)]
     product = replace(product, libraries=own or product.libraries)
     modules = [_module_name(library, product.site) for library in product.libraries]
@@ -179,7 +190,10 @@ def check_loading(job: Job, product: Product, python: Path, *, with_dependencies
     file, log = product.site.parent / "load.json", job.new_log(f"{product.wheel.name}-load")
     toolchain = product.kit.toolchain if product.kit else None
     for shell in _shells(job, product):
-        write_json(file, {"site": product.site, "libraries": libraries, "packages": packages})
+        write_json(
+            file,
+            {"site": product.site, "libraries": libraries, "packages": packages, "after_torch": after_torch},
+        )
         if run_logged([python, GUEST / "load.py", file], log, job.progress, variables=shell, cwd=file.parent):
             break
     else:
