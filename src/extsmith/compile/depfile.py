@@ -18,14 +18,15 @@ _NOT_SYSTEM = ("-MMD", "--generate-nonsystem-dependencies-with-compile")
 _PHONY = ("-MP", "--generate-dependency-targets")
 
 
+def marked_path(spelt: str) -> str:
+    """The path in a line marker of preprocessed text that was read as Latin-1."""
+    plain = _ESCAPE.sub(lambda m: chr(int(m[1], 8)) if len(m[1]) == 3 else m[1], spelt)
+    return os.fsdecode(plain.encode("latin-1"))
+
+
 def headers_in(text: str) -> Headers:
     """By the line markers of preprocessed text."""
-
-    def path(spelt: str) -> str:
-        plain = _ESCAPE.sub(lambda m: chr(int(m[1], 8)) if len(m[1]) == 3 else m[1], spelt)
-        return os.fsdecode(plain.encode("latin-1"))
-
-    return {path(spelt): bool(system) for spelt, system in _ENTERED.findall(text)}
+    return {marked_path(spelt): bool(system) for spelt, system in _ENTERED.findall(text)}
 
 
 def _for_make(name: str) -> str:

@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from extsmith.compile import flags
-from extsmith.compile.depfile import take_depfile
+from extsmith.compile.depfile import marked_path, take_depfile
 from extsmith.compile.events import OBSERVE_FILE
 from extsmith.compile.nvcc_plan import plan_of
 
@@ -24,7 +24,6 @@ _REPORTS = "compiles"
 _ONLY_A_QUESTION = {"-E", "--preprocess", "-fsyntax-only"}
 _OTHER_STAGES = {"-c", "-S", "-M", "-MM", "-E", "-P", "-Werror", "-Wfatal-errors", "-Wunused-macros"}
 _LINE_MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"[ \d]*\n', re.MULTILINE)
-_ESCAPE = re.compile(r"\\([0-7]{3}|.)")
 _NOT_FOUND = re.compile(r"fatal error: (?:(.+): No such file or directory|'(.+)' file not found)")
 _BUNDLE_MARK = re.compile(r"// __CLANG_OFFLOAD_BUNDLE__.*")  # between the passes of hipcc
 _DEVICE_PASS = re.compile(r"-D__CUDA_ARCH__=(\d+)")
@@ -112,8 +111,7 @@ def _pieces(text: str) -> Iterator[tuple[str, int, str]]:
     """Each stretch of preprocessed text, after its file and its first line."""
     parts = _LINE_MARKER.split(text)
     for line, spelt, piece in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
-        path = _ESCAPE.sub(lambda m: chr(int(m[1], 8)) if len(m[1]) == 3 else m[1], spelt)
-        yield os.fsdecode(path.encode("latin-1")), int(line), piece
+        yield marked_path(spelt), int(line), piece
 
 
 def _fill(report: Report, request: Request, role: str, command: list[str], source: str) -> None:
