@@ -17,7 +17,7 @@ demo: .venv/.extsmith .venv/.torch
 	$(BIN)/extsmith install --python .venv --cpu-only --yes torchsort==0.1.10
 	$(BIN)/python -c "import torch, torchsort; print(torchsort.soft_rank(torch.tensor([[8., 0., 5.]])))"
 
-# `make test ONLY=tests/explain` runs a part.
+# `make test ONLY=tests/logs` runs a part.
 test: $(TESTS)/.dev $(TESTS)/.torch $(COMPILER)
 	$(PYTEST) -n 2 --dist worksteal $(ONLY)
 

@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 from extsmith.binary.image import Image
-from extsmith.machine.python import probe_python
+from extsmith.probe.python import probe_python
 
 BIG = 1 << 30
 

@@ -18,7 +18,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from extsmith.store.processes import Command, started
+from extsmith.system.processes import Command, started
 
 EXTSMITH = [sys.executable, "-m", "extsmith"]
 

@@ -28,8 +28,8 @@ from typing import Any
 from programs import GROUPS, Program, programs
 from programs.runner import Figures, Runner
 
-from extsmith.machine.resources import usable_cores
-from extsmith.store.files import size_of
+from extsmith.probe.resources import usable_cores
+from extsmith.system.files import size_of
 
 PORTED = Program("inline", "leaky_relu")
 Results = dict[str, dict[str, Figures]]  # by program, then by the kind of load

@@ -2,7 +2,7 @@
 
     python benchmarks/kills.py [--times 100] [--seed 0] [--at-once 2]
 
-Each trial has an empty cache, so it provisions, compiles and installs or loads. It uses the scenes of tests/faults,
+Each trial has an empty cache, so it provisions, compiles and installs or loads. It uses the scenes of tests/system,
 and so needs the environment of `make test`.
 """
 
@@ -19,8 +19,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from faults.channel import FaultyServer
-from faults.scene import BLOWS, Scene
+from system.channel import FaultyServer
+from system.scene import BLOWS, Scene
 
 # The program that calls `load` is the user's, and so is its traceback after a Ctrl-C.
 QUIET_CALLER = """

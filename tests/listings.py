@@ -16,11 +16,11 @@ from pathlib import Path
 
 import pip
 
-from extsmith.machine.python import probe_python
-from extsmith.obtain.index import Index
-from extsmith.obtain.pip_settings import PipSettings
-from extsmith.obtain.specs import parse_spec
-from extsmith.store.cache import Cache
+from extsmith.fetch.index import PackageIndex
+from extsmith.fetch.pip_settings import PipSettings
+from extsmith.fetch.specs import parse_spec
+from extsmith.probe.python import probe_python
+from extsmith.system.cache import Cache
 
 PIP = Path(pip.__file__).with_name("__pip-runner__.py")
 _BACKEND = """
@@ -140,7 +140,7 @@ def settings_for(environment, options=(), **more):
 
 
 def index_for(settings):
-    return Index(settings, settings.python, Cache(Path(os.environ["EXTSMITH_CACHE_DIR"])))
+    return PackageIndex(settings, settings.python, Cache(Path(os.environ["EXTSMITH_CACHE_DIR"])))
 
 
 def found_by_extsmith(environment, named=None, files=(), options=()):

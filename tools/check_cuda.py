@@ -14,9 +14,9 @@ from index_sources import cache_folder, conda_packages, unpack_conda, unpack_whe
 
 from extsmith.knowledge import versions
 from extsmith.knowledge.files import table
-from extsmith.machine.cuda import host_limits
 from extsmith.model.arch import Arch
 from extsmith.model.version import Version, dotted, version
+from extsmith.probe.cuda import host_limits
 
 # crt/host_config.h moved to a package of its own: on conda-forge in 12.2, among the wheels in 13.0.
 _WHEELS_WITH_HEADER = ("nvidia-cuda-nvcc-cu11", "nvidia-cuda-nvcc-cu12", "nvidia-cuda-crt")

@@ -13,8 +13,8 @@ from index_sources import cache_folder, conda_packages, unpack_conda, unpack_whe
 from index_torch import minor_releases
 
 from extsmith.knowledge import versions
-from extsmith.machine.torch import read_torch
 from extsmith.model.version import Version, dotted, version
+from extsmith.probe.torch import read_torch
 
 _READ = (
     r"^torch/(version\.py|utils/cpp_extension\.py|share/cmake/.*\.cmake"

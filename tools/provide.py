@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rattler import Platform
 
-from extsmith.store.files import remove
+from extsmith.system.files import remove
 from extsmith.toolchain.conda import CondaForge
 
 SPECS = {

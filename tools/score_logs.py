@@ -11,7 +11,7 @@ import csv
 from collections import Counter
 from pathlib import Path
 
-from extsmith.judge.logs import diagnose
+from extsmith.diagnose.logs import diagnose
 from extsmith.logs.reader import read_file
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from extsmith.knowledge.causes import Advice, advice, meanings
+from extsmith.knowledge.causes import FixTemplate, advice, meanings
 from extsmith.knowledge.signatures import signatures
 
 PAGE = Path(__file__).parent.parent / "docs" / "causes.md"
@@ -34,7 +34,7 @@ def _prose(text: str) -> str:
     return re.sub(r"`[^`]*`|<", lambda found: r"\<" if found[0] == "<" else found[0], _blanked(text))
 
 
-def _fix(option: Advice) -> str:
+def _fix(option: FixTemplate) -> str:
     systems = (
         f"({', '.join(_SYSTEMS[name] for name in option.on)}) " if len(option.on) < len(_SYSTEMS) else ""
     )
@@ -44,7 +44,7 @@ def _fix(option: Advice) -> str:
 
 def _section(code: str, meaning: str) -> Iterator[str]:
     rows = [row for row in signatures() if row.code == code]
-    own = [Advice(say=row.fix, run=row.run) for row in rows if row.fix]
+    own = [FixTemplate(say=row.fix, run=row.run) for row in rows if row.fix]
     yield f"## {code}\n\n{meaning}.\n"
     if rows:
         yield "\n".join(["Signs:\n\n```text", *(row.example for row in rows[:_MOST_SIGNS]), "```\n"])

@@ -19,9 +19,9 @@ import extsmith
 from extsmith.compile.events import FOLDER_VARIABLE, EventReader
 from extsmith.compile.slots import Slots
 from extsmith.guest.jit import handover
-from extsmith.machine.resources import usable_cores
-from extsmith.store.files import remove
-from extsmith.store.processes import started
+from extsmith.probe.resources import usable_cores
+from extsmith.system.files import remove
+from extsmith.system.processes import started
 from programs import Program
 
 Figures = dict[str, Any]

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 def explain(text: str) -> Explanation:
     """Names the root cause of a failed build or import from its log. `causes` is empty for a success."""
-    from extsmith.judge.logs import diagnose
+    from extsmith.diagnose.logs import diagnose
     from extsmith.logs.reader import read_text
 
     return diagnose(read_text(text))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import module_source
 
-from extsmith.machine.torch import read_torch
+from extsmith.probe.torch import read_torch
 
 TORCH = read_torch(Path(find_spec("torch").origin).parent, ())
 OPERATOR = """

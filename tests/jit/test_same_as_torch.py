@@ -9,11 +9,11 @@ from extsmith.jit.needs import named_archs
 BOTH = """
 import inspect, re, shlex
 from torch.utils import cpp_extension as theirs
-from extsmith.guest.jit.dialect import dialect_of
+from extsmith.guest.jit.loader_signature import loader_signature
 from extsmith.guest.jit.request import make_request
 from extsmith.jit.commands import Commands
 
-dialect = dialect_of(os.path.dirname(torch.__file__))
+dialect = loader_signature(os.path.dirname(torch.__file__))
 theirs.CUDA_HOME = '/cuda'
 theirs._get_cuda_arch_flags = lambda *_: []  # the shim's part
 theirs._run_ninja_build = theirs._import_module_from_library = lambda *_, **__: None

@@ -10,7 +10,7 @@ import pytest
 
 from extsmith.knowledge import lifetimes
 
-Build = Callable[..., lifetimes.Index]
+Build = Callable[..., lifetimes.ApiIndex]
 
 
 @pytest.fixture
@@ -21,13 +21,13 @@ def build(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Build:
     monkeypatch.setattr(tool, "DATA", tmp_path)
     monkeypatch.setattr(lifetimes, "DATA", tmp_path)
 
-    def run(*releases: str | dict[str, str]) -> lifetimes.Index:
+    def run(*releases: str | dict[str, str]) -> lifetimes.ApiIndex:
         scanner, builder = tool.Scanner(), tool.Builder()
         for number, release in enumerate(releases, 1):
             files = release if isinstance(release, dict) else {"lib.h": release}
             builder.add((number, 0), scanner.scan({path: text.encode() for path, text in files.items()}))
         builder.write("lib", "A test.")
-        return lifetimes.Index("lib")
+        return lifetimes.ApiIndex("lib")
 
     return run
 

@@ -5,7 +5,7 @@ import json
 from support import write_files
 
 from extsmith.cli.main import main
-from extsmith.machine.cuda import host_limits
+from extsmith.probe.cuda import host_limits
 
 HEADER = """
 #if __GNUC__ > 12

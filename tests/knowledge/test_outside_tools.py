@@ -9,8 +9,8 @@ import pytest
 from support import write_files, write_program
 from toolkits import debian_nvcc
 
-from extsmith.compile.shim import ShimSettings
-from extsmith.obtain.specs import parse_spec
+from extsmith.compile.shim import WrapperSettings
+from extsmith.fetch.specs import parse_spec
 
 
 def test_every_hash_that_pip_checks_in_a_url_is_kept():
@@ -22,7 +22,7 @@ def test_an_nvcc_without_md_still_lists_headers(tmp_path):
     """nvcc 11.8 behind a script that refuses what 10.1 does."""
     refuse = 'case " $* " in *" -MD "*|*" -MF "*) exit 9;; esac'
     real = f'exec {debian_nvcc(tmp_path)}/bin/nvcc -allow-unsupported-compiler "$@"'
-    shim = ShimSettings(
+    shim = WrapperSettings(
         commands={"nvcc": [str(write_program(tmp_path / "nvcc", f"{refuse}\n{real}"))], "cxx": ["g++"]},
         shim_folders=[], standard=None, standard_everywhere=False, archs=["7.0", "7.5"], known_archs=[],
         host_flags=[], link_flags=[], fast=None, nvcc_takes_md=False,

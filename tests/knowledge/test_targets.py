@@ -8,7 +8,7 @@ import pytest
 from extsmith.model.arch import Arch
 from extsmith.model.environment import Compiler, Environment, Gpu, Hip, Program, Toolkit, Torch
 from extsmith.model.errors import ExtsmithError
-from extsmith.store.settings import load_settings
+from extsmith.system.settings import load_settings
 from extsmith.toolchain.archs import ANY_EXTENSION, with_gpu_needs
 from extsmith.toolchain.select import chooser_for
 

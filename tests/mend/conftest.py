@@ -4,9 +4,11 @@ import pytest
 from support import write_files
 
 from extsmith.mend.plan import plan_mends
-from extsmith.mend.target import Target
+from extsmith.mend.target import MendTarget
 
-CURRENT = Target(torch=(2, 13), cuda=(13, 0), python=(3, 12), numpy=(2, 2), cmake=(4, 0), setuptools=(82,))
+CURRENT = MendTarget(
+    torch=(2, 13), cuda=(13, 0), python=(3, 12), numpy=(2, 2), cmake=(4, 0), setuptools=(82,)
+)
 
 
 @pytest.fixture

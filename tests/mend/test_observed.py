@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support import write_files
 
-from extsmith.compile.rejections import Request, observe, reports_in
+from extsmith.compile.rejections import RejectionOptions, observe, reports_in
 from extsmith.knowledge.files import table
 from extsmith.mend.observed import compiles_of, texts_read
 from extsmith.mend.plan import plan_for_compiles, plan_mends
@@ -33,7 +33,9 @@ def rejected(tmp_path, monkeypatch):
         state.mkdir()
         monkeypatch.chdir(top)
         cuda = shutil.which("nvcc") and subprocess.getoutput("dirname $(dirname $(realpath $(which nvcc)))")
-        Request(top=str(top), libraries=[f"{tmp_path}/torch/", f"{cuda}/"], keep_going=False).write(state)
+        RejectionOptions(top=str(top), libraries=[f"{tmp_path}/torch/", f"{cuda}/"], keep_going=False).write(
+            state
+        )
         command = [compiler, "-c", source, "-o", "../a.o", "-I../torch", "-I../other", *flags]
         assert observe(state, compiler, command, source, subprocess.run(command, capture_output=True))
         reports = reports_in(state)

@@ -5,18 +5,17 @@ import shutil
 from dataclasses import asdict, replace
 
 import pytest
-from support import Target as Environment
-from support import snapshot
+from support import Target, snapshot
 
 from extsmith.cli.main import main
 from extsmith.knowledge.files import table
-from extsmith.mend.cxx.tree import Tree
+from extsmith.mend.cxx.tree import CxxProject
 from extsmith.mend.draft import Draft
 from extsmith.mend.files import Files
 from extsmith.mend.plan import plan_mends
 from extsmith.mend.rules.compat import pieces_of
 from extsmith.mend.rules.rewrites import matches, rewrites
-from extsmith.mend.target import Target
+from extsmith.mend.target import MendTarget
 
 from .samples import of_cuda, of_torch
 from .samples.sample import TORCH
@@ -25,7 +24,7 @@ SAMPLES = [*of_torch.SAMPLES, *of_cuda.SAMPLES]
 MOVED = table("mends/headers")["moved"]
 
 
-class Future(Target):
+class Future(MendTarget):
     """A release that has lost whatever a row describes."""
 
     def has_lost(self, row, name):
@@ -43,7 +42,7 @@ def newest(sample, tmp_path):
     (root / "include/c10/cuda").mkdir(parents=True, exist_ok=True)
     (root / "include/c10/cuda/CUDAGuard.h").write_text("#pragma once")
     (root / "version.py").write_text("__version__ = '2.14.0'")
-    target = Target(torch=(2, 14), cuda=(13, 0), gcc=(15,), torch_root=root, cuda_include=root)
+    target = MendTarget(torch=(2, 14), cuda=(13, 0), gcc=(15,), torch_root=root, cuda_include=root)
     return Future(**asdict(target)) if sample.ahead else target
 
 
@@ -54,7 +53,9 @@ def mended(tmp_path_factory):
     for sample in SAMPLES:
         folder = sample.write(tmp_path_factory.mktemp("sample"))
         target = replace(newest(sample, tmp_path_factory.getbasetemp()), deprecated=bool(sample.flags))
-        used = [rewrite for _, rewrite, _ in matches(Tree(Draft(folder), Files(folder, folder), target))]
+        used = [
+            rewrite for _, rewrite, _ in matches(CxxProject(Draft(folder), Files(folder, folder), target))
+        ]
         mending = plan_mends(folder, target)
         mending.apply(folder)
         assert not mending.remaining and not plan_mends(folder, target).files, sample.name
@@ -121,7 +122,7 @@ def test_each_case_fails_to_compile_as_it_is(sample, tmp_path):
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda one: one.name)
 def test_each_case_has_the_right_value_once_installed(sample, tmp_path):
     has_gpu = with_tools_for(sample).cuda.is_available()
-    folder, environment = sample.write(tmp_path / "old"), Environment(tmp_path / "target", packages=())
+    folder, environment = sample.write(tmp_path / "old"), Target(tmp_path / "target", packages=())
     (environment.site / "torch.pth").write_text(str(TORCH.parent))
     if sample.ahead:
         plan_mends(folder, newest(sample, tmp_path)).apply(folder)

@@ -7,8 +7,8 @@ from support import Target, extension_project, module_source
 from toolkits import ArchiveServer, debian_nvcc, relabel
 
 from extsmith.knowledge.versions import cuda_release
-from extsmith.machine.cuda import probe_toolkit
-from extsmith.machine.discover import Candidate
+from extsmith.probe.cuda import probe_toolkit
+from extsmith.probe.discover import Candidate
 
 pytestmark = pytest.mark.real
 

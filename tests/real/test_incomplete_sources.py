@@ -7,11 +7,11 @@ import sys
 import pytest
 from support import commit_all, git, module_source, snapshot, target_with, write_files
 
+from extsmith.fetch.pip_settings import PipSettings
+from extsmith.fetch.sources import SourceFetcher
+from extsmith.fetch.specs import parse_spec
 from extsmith.model.environment import Python
-from extsmith.obtain.pip_settings import PipSettings
-from extsmith.obtain.sources import Obtainer
-from extsmith.obtain.specs import parse_spec
-from extsmith.store.cache import Cache
+from extsmith.system.cache import Cache
 from extsmith.toolchain.conda import CondaForge
 
 pytestmark = pytest.mark.real
@@ -37,10 +37,10 @@ print("right")
 
 
 def test_torch_sparse_with_an_empty_submodule(target, tmp_path):
-    obtainer = Obtainer(
+    fetcher = SourceFetcher(
         PipSettings(Python()), Python(version=sys.version_info[:3]), Cache(tmp_path / "cache")
     )
-    folder = obtainer.obtain(parse_spec("torch-sparse==0.6.18"), tmp_path / "unpacked").top
+    folder = fetcher.obtain(parse_spec("torch-sparse==0.6.18"), tmp_path / "unpacked").top
     shutil.rmtree(folder / "third_party/parallel-hashmap")
     (folder / "third_party/parallel-hashmap").mkdir()
     before = snapshot(folder)

@@ -9,17 +9,17 @@ from pathlib import Path
 
 from extsmith.binary.facts import BadFile, Binary, Loading, Subject
 from extsmith.binary.habits import Habits
-from extsmith.binary.image import ForeignError, Image, Import, UnreadableError
+from extsmith.binary.image import ForeignError, Image, Import, UnreadableFileError
 from extsmith.binary.loader import Loader
 from extsmith.binary.search import Overlay
 from extsmith.binary.traits import read_binary
 
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|(INPUT|GROUP|OUTPUT_FORMAT) ?\()")
-_MOST_ROUNDS = 8
+_MAX_ROUNDS = 8
 
 
 @dataclass(frozen=True)
-class Contents:
+class PackageLibraries:
     libraries: dict[str, Path]  # by their paths in the package
     habits: Habits
     overlay: Overlay | None = None
@@ -33,7 +33,7 @@ def _is_other_data(name: str, file: Path) -> bool:
         return bool(_LINKER_SCRIPT.match(stream.read(64)))
 
 
-def _read_all(contents: Contents) -> tuple[list[Binary], list[BadFile]]:
+def _read_all(contents: PackageLibraries) -> tuple[list[Binary], list[BadFile]]:
     binaries, bad_files = [], []
     for name, file in sorted(contents.libraries.items()):
         try:
@@ -41,7 +41,7 @@ def _read_all(contents: Contents) -> tuple[list[Binary], list[BadFile]]:
                 if image.processor.endswith(" GPU") and len(contents.libraries) > 1:
                     continue  # kernels, which the package hands to the driver
                 binaries += [] if image.is_program else [read_binary(image, name)]
-        except UnreadableError as error:
+        except UnreadableFileError as error:
             if not (file.is_file() and _is_other_data(name, file)) or len(contents.libraries) == 1:
                 bad_files.append(BadFile(name, str(error), isinstance(error, ForeignError)))
         except OSError as error:
@@ -63,7 +63,7 @@ def _defines_any(path: Path, names: list[str]) -> bool:
     try:
         with Image(path) as image:
             return any(image.defines(Import(name)) for name in names)
-    except (UnreadableError, OSError):
+    except (UnreadableFileError, OSError):
         return False
 
 
@@ -73,7 +73,7 @@ def _is_imported(file: Path, habits: Habits) -> bool:
     return bool(packages) and packages[-1] != "nvidia" and habits.imports(packages[-1])
 
 
-def _loaded_first(loading: Loading, binaries: list[Binary], contents: Contents) -> list[Path]:
+def _loaded_first(loading: Loading, binaries: list[Binary], contents: PackageLibraries) -> list[Path]:
     """The libraries that would put this right, if the package's own code may well have loaded them."""
     habits, wanted = contents.habits, {missing.name for missing in loading.libraries}
     siblings = [each.library for each in binaries]
@@ -96,10 +96,10 @@ def _loaded_first(loading: Loading, binaries: list[Binary], contents: Contents) 
     return []
 
 
-def _followed(binary: Binary, binaries: list[Binary], contents: Contents, loader: Loader) -> Binary:
+def _followed(binary: Binary, binaries: list[Binary], contents: PackageLibraries, loader: Loader) -> Binary:
     first: list[Path] = []
     path, globally = binary.library.path, False
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         loading = loader.load(path, contents.overlay, first, globally)
         more = [each for each in _loaded_first(loading, binaries, contents) if each not in (*first, path)]
         if not more and (globally or not (first and loading.symbols and contents.habits.loads_globally)):
@@ -112,7 +112,7 @@ def _followed(binary: Binary, binaries: list[Binary], contents: Contents, loader
     return replace(binary, loading=loading, guarded=guarded)
 
 
-def read_contents(subject: Subject, contents: Contents, loader: Loader) -> Subject:
+def read_contents(subject: Subject, contents: PackageLibraries, loader: Loader) -> Subject:
     binaries, bad_files = _read_all(contents)
     binaries = [each for each in binaries if not _is_passed_over(each, binaries, loader.machine.python.abi)]
     native = [each for each in binaries if each.processor == loader.machine.processor]

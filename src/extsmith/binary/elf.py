@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from extsmith.binary.fatbin import GpuCode, read_fatbin
-from extsmith.binary.image import Image, Import, UnreadableError
+from extsmith.binary.image import Image, Import, UnreadableFileError
 from extsmith.binary.offload import read_gfx_targets
 
 
 @dataclass(frozen=True, kw_only=True)
-class Library:
+class BuiltLibrary:
     path: Path
     soname: str | None
     needed: tuple[str, ...]
@@ -24,18 +24,18 @@ class Library:
         return any(name.startswith(("libtorch", "libc10")) for name in self.needed)
 
 
-def read_library(path: Path) -> Library | None:
+def read_library(path: Path) -> BuiltLibrary | None:
     """None for a file that is not a whole ELF shared library."""
     try:
         with Image(path) as image:
             return None if image.is_program else describe(image)
-    except UnreadableError:
+    except UnreadableFileError:
         return None
 
 
-def describe(image: Image) -> Library:
+def describe(image: Image) -> BuiltLibrary:
     nvidia, amd = (image.sections.get(name, (0, 0)) for name in (".nv_fatbin", ".hip_fatbin"))
-    return Library(
+    return BuiltLibrary(
         path=image.path,
         soname=image.soname,
         needed=image.needed,
@@ -49,6 +49,6 @@ def is_library_name(name: str) -> bool:
     return name.endswith(".so") or ".so." in name
 
 
-def libraries_in(folder: Path) -> list[Library]:
+def libraries_in(folder: Path) -> list[BuiltLibrary]:
     files = sorted(file for file in folder.rglob("*.so*") if is_library_name(file.name) and file.is_file())
     return [library for file in files if (library := read_library(file))]

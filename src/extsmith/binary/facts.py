@@ -7,7 +7,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Literal
 
-from extsmith.binary.elf import Library
+from extsmith.binary.elf import BuiltLibrary
 from extsmith.binary.fatbin import GpuCode
 from extsmith.binary.labels import Label
 from extsmith.model.version import Version
@@ -67,7 +67,7 @@ class Loading:
 @dataclass(frozen=True, kw_only=True)
 class Binary:
     name: str  # its path in the package
-    library: Library
+    library: BuiltLibrary
     processor: str
     loading: Loading | None  # None for one that only others in the package load
     torch_api: TorchApi | None

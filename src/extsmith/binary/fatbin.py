@@ -25,7 +25,7 @@ _COMPRESSION_FLAGS = {0x2000: "lz4", 0x8000: "zstd"}
 
 
 @dataclass(frozen=True)
-class Entry:
+class FatbinEntry:
     arch: Arch
     ptx_version: Version | None  # None for a cubin
     compression: str | None
@@ -36,7 +36,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class GpuCode:
-    files: frozenset[frozenset[Entry]] = frozenset()  # NVIDIA code, as the source files were compiled
+    files: frozenset[frozenset[FatbinEntry]] = frozenset()  # NVIDIA code, as the source files were compiled
     gfx: frozenset[str] = frozenset()  # AMD targets, such as gfx90a or gfx90a:xnack-
 
     def __bool__(self) -> bool:
@@ -46,7 +46,7 @@ class GpuCode:
         return GpuCode(self.files | other.files, self.gfx | other.gfx)
 
     @property
-    def entries(self) -> frozenset[Entry]:
+    def entries(self) -> frozenset[FatbinEntry]:
         return frozenset().union(*self.files)
 
     @property
@@ -69,15 +69,15 @@ class GpuCode:
         return [*(f"sm_{a.code}" for a in cubins), *(f"compute_{a.code}" for a in ptx), *sorted(self.gfx)]
 
 
-def _entry(kind: int, minor: int, major: int, number: int, flags: int) -> Entry:
+def _entry(kind: int, minor: int, major: int, number: int, flags: int) -> FatbinEntry:
     suffix = next((letter for flag, letter in _SUFFIX_FLAGS.items() if flags & flag), "")
     compression = next((name for flag, name in _COMPRESSION_FLAGS.items() if flags & flag), None)
-    return Entry(
+    return FatbinEntry(
         Arch(number // 10, number % 10, suffix), (major, minor) if kind == _PTX else None, compression
     )
 
 
-def read_fatbin(read: Read, start: int, end: int) -> frozenset[frozenset[Entry]]:
+def read_fatbin(read: Read, start: int, end: int) -> frozenset[frozenset[FatbinEntry]]:
     files = set()
     while (position := find_pattern(read, _MAGIC, start, end - _CONTAINER.size + 4)) is not None:
         _, _, header_size, size = _CONTAINER.unpack(read(position, _CONTAINER.size))

@@ -38,11 +38,11 @@ _LONGEST_NAME = 1 << 16
 _LONGEST_LIST = 1 << 15  # of tags, versions or one hash chain
 
 
-class UnreadableError(Exception):
+class UnreadableFileError(Exception):
     """The text goes after the file's name: "is cut short"."""
 
 
-class ForeignError(UnreadableError):
+class ForeignError(UnreadableFileError):
     """A sound file that is made for another system or processor."""
 
 
@@ -71,16 +71,16 @@ def _processor(number: int) -> str:
     return str(table("binaries")["processors"].get(str(number), f"processor {number}"))
 
 
-def _not_elf(start: bytes) -> UnreadableError:
+def _not_elf(start: bytes) -> UnreadableFileError:
     if not start:
-        return UnreadableError("is empty")
+        return UnreadableFileError("is empty")
     if b"\x7fELF".startswith(start[:4]):
-        return UnreadableError(f"is cut short: it has only {len(start)} bytes")
+        return UnreadableFileError(f"is cut short: it has only {len(start)} bytes")
     for row in table("binaries")["foreign"]:
         if start.lstrip().hex().startswith(tuple(row["starts"])):
-            kind = ForeignError if "system" in row else UnreadableError
+            kind = ForeignError if "system" in row else UnreadableFileError
             return kind(f"is {row['is']}, not a Linux shared library")
-    return UnreadableError("is not a shared library")
+    return UnreadableFileError("is not a shared library")
 
 
 class Image:
@@ -92,7 +92,7 @@ class Image:
         try:
             status = os.fstat(self._file)
             if not stat.S_ISREG(status.st_mode):
-                raise UnreadableError("is not a regular file")
+                raise UnreadableFileError("is not a regular file")
             self.size, self.identity = status.st_size, (status.st_dev, status.st_ino)
             self._read_headers()
         except BaseException:
@@ -116,7 +116,7 @@ class Image:
 
     def _exactly(self, offset: int, size: int) -> bytes:
         if offset + size > self.size:
-            raise UnreadableError("is damaged: one of its tables lies past its end")
+            raise UnreadableFileError("is damaged: one of its tables lies past its end")
         return self.read(offset, size)
 
     def _unpack(self, layout: struct.Struct, offset: int) -> tuple[int, ...]:
@@ -124,7 +124,7 @@ class Image:
 
     def _must_reach(self, end: int) -> None:
         if end > self.size:
-            raise UnreadableError(f"is cut short: it has {self.size:,} bytes of at least {end:,}")
+            raise UnreadableFileError(f"is cut short: it has {self.size:,} bytes of at least {end:,}")
 
     def _read_headers(self) -> None:
         start = self.read(0, _HEADER.size)
@@ -135,9 +135,9 @@ class Image:
             raise ForeignError(f"is built for {_processor(number)}, as a 32-bit or big-endian file")
         kind, self._machine, segments_at, sections_at, segment_size, segments, *rest = _HEADER.unpack(start)
         if kind not in (_EXECUTABLE, _SHARED):
-            raise UnreadableError(f"is {'an object file, ' * (kind == 1)}not a shared library")
+            raise UnreadableFileError(f"is {'an object file, ' * (kind == 1)}not a shared library")
         if segment_size != _SEGMENT.size:
-            raise UnreadableError("is damaged: its header is not valid")
+            raise UnreadableFileError("is damaged: its header is not valid")
         self._section_table = (sections_at, rest[1] if rest[0] == _SECTION.size else 0, rest[2])
         self._must_reach(max(segments_at + segments * _SEGMENT.size, sections_at + rest[0] * rest[1]))
         rows = list(_SEGMENT.iter_unpack(self.read(segments_at, segments * _SEGMENT.size)))
@@ -153,7 +153,7 @@ class Image:
         self.is_program = kind == _EXECUTABLE or bool(self._value(_FLAGS_1) & _PIE)
         self._strings, self._symbols = self._table(_STRINGS), self._table(_SYMBOLS)
         if not self.is_program and not (self._strings and self._symbols):
-            raise UnreadableError("is damaged, or holds only debugging data: it has no dynamic symbols")
+            raise UnreadableFileError("is damaged, or holds only debugging data: it has no dynamic symbols")
 
     def _value(self, tag: int) -> int:
         return self._tags.get(tag, [0])[-1]
@@ -165,7 +165,7 @@ class Image:
         for offset, address, size in reversed(self._loaded):
             if address <= wanted <= address + size:  # an empty table may sit at the very end
                 return int(offset + wanted - address)
-        raise UnreadableError("is damaged: one of its tables lies outside what is loaded")
+        raise UnreadableFileError("is damaged: one of its tables lies outside what is loaded")
 
     def offset_of(self, address: int) -> int | None:
         """None for an address that the file has no bytes for, as in .bss."""
@@ -179,7 +179,7 @@ class Image:
             text, ended, _ = self.read(offset, size).partition(b"\0")
             if ended:
                 return os.fsdecode(text)
-        raise UnreadableError("is damaged: one of its names has no end")
+        raise UnreadableFileError("is damaged: one of its names has no end")
 
     def _texts(self, tag: int) -> tuple[str, ...]:
         return tuple(self._text_at(self._strings + value) for value in self._tags.get(tag, ()))
@@ -235,7 +235,7 @@ class Image:
         for offset, (_, file, first, _) in self._linked(_NEEDED_FILE, self._table(_VERSIONS_NEEDED)):
             for _, (flags, index, name, _) in self._linked(_NEEDED_VERSION, offset + first):
                 if index & ~_HIDDEN in found:
-                    raise UnreadableError("is damaged: its list of symbol versions is not valid")
+                    raise UnreadableFileError("is damaged: its list of symbol versions is not valid")
                 texts = (self._text_at(self._strings + each) for each in (file, name))
                 found[index & ~_HIDDEN] = (next(texts), next(texts), bool(flags & _WEAK_VERSION))
         return found
@@ -291,7 +291,7 @@ class Image:
             return None
         buckets, first, words, shift = self._unpack(_GNU_HASH_HEADER, start)
         if not buckets or not words or words + buckets > 1 << 24:
-            raise UnreadableError("is damaged: its hash table is not valid")
+            raise UnreadableFileError("is damaged: its hash table is not valid")
         start += _GNU_HASH_HEADER.size
         data = memoryview(self._exactly(start, words * 8 + buckets * 4))
         return data[: words * 8].cast("Q"), shift, data[words * 8 :].cast("I"), first, start + len(data)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from extsmith.store.files import read_json
+from extsmith.system.files import read_json
 
 # In a project's folder, these hold other copies of its libraries, or other people's.
 _ASIDE = re.compile(r"\..*|_?(sk)?build|dist|node_modules|site-packages|third[_-]?party|__pycache__")

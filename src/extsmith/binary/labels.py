@@ -15,7 +15,7 @@ INSTALL_RECORD = "extsmith-install.json"
 _DOTTED_TORCH = re.compile(r"(?:torch|pt)(\d\.\d{1,2}(?:\.\d{1,2})?)")  # cu12torch2.4cxx11abiFALSE
 _RUN_ON_TORCH = re.compile(r"(?<![a-z])pt(\d)(\d{1,2})(?![\d.])")  # pt24cu121, pt113cpu
 _CUDA = re.compile(r"cu(?:(1\d|[89])(\d)?)(?!\d)")
-_MOST_TARGETS_LENGTH = 100  # a file name has 255 bytes
+_MAX_TARGETS_LENGTH = 100  # a file name has 255 bytes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +68,7 @@ def build_tag(flavour: str, cxx11_abi: bool | None, targets: Iterable[str], opti
     """A wheel's build tag, which must start with a digit. Installers keep it out of the version."""
     names = [name.replace("sm_", "sm").replace("compute_", "ptx").partition(":")[0] for name in targets]
     listed = "_".join(dict.fromkeys(name.replace("-", ".") for name in names))
-    if len(listed) > _MOST_TARGETS_LENGTH:
-        listed = listed[:_MOST_TARGETS_LENGTH].rpartition("_")[0] + "_etc"
+    if len(listed) > _MAX_TARGETS_LENGTH:
+        listed = listed[:_MAX_TARGETS_LENGTH].rpartition("_")[0] + "_etc"
     abi = None if cxx11_abi is None else f"cxx11abi{int(cxx11_abi)}"
     return "_".join(filter(None, ("0", flavour, abi, listed, options and f"opt{options}")))

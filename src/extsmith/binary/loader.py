@@ -22,14 +22,14 @@ from extsmith.binary.facts import (
     MissingSymbol,
     MissingVersion,
 )
-from extsmith.binary.image import ForeignError, Image, UnreadableError, gnu_hash
+from extsmith.binary.image import ForeignError, Image, UnreadableFileError, gnu_hash
 from extsmith.binary.search import Overlay, Places, expanded
 from extsmith.knowledge.libraries import belongs
 from extsmith.model.environment import Environment, Torch
 from extsmith.model.version import find_version
 
 _NVIDIA_PATTERN = r'"(lib[\w-]+\.so)\.\*\[0-9\]"'  # as torch/__init__.py writes it
-_MOST_DEMANGLED = 200
+_MAX_DEMANGLED = 200
 
 
 @dataclass(eq=False)
@@ -106,7 +106,7 @@ class _Process:
                     return self._add(image, needer, of_system)
             except (ForeignError, PermissionError):
                 continue
-            except UnreadableError as error:
+            except UnreadableFileError as error:
                 self.bad_files.append(BadFile(str(candidate), str(error)))
                 return None
         self.missing.append((name, needer))
@@ -132,7 +132,7 @@ class Loader:
         self._tops: list[_Loaded] = []
         self._start = start = _Process(Places(machine), ExitStack())
         assert machine.python.executable
-        with suppress(UnreadableError, OSError):
+        with suppress(UnreadableFileError, OSError):
             start.python = start.load(machine.python.executable.resolve(), globally=True)
         for name in filter(None, re.split(r"[: ]", os.environ.get("LD_PRELOAD", ""))):
             searched = (folder / name for folder in start.places.from_variable)
@@ -150,7 +150,7 @@ class Loader:
 
     def _load_first(self, paths: Iterable[Path], *, globally: bool = False) -> None:
         for path in paths:
-            with suppress(UnreadableError, OSError):
+            with suppress(UnreadableFileError, OSError):
                 self._tops.append(self._start.load(path, globally=globally))
 
     @property
@@ -180,7 +180,7 @@ class Loader:
             try:
                 tops = [process.load(each, globally=globally) for each in first] + [process.load(path)]
                 return self._outcome(process, tops, tuple(each.name for each in first))
-            except UnreadableError as error:
+            except UnreadableFileError as error:
                 return Loading(bad_files=(BadFile(f"{path.name}, or a library that it needs,", str(error)),))
 
     def _outcome(self, process: _Process, tops: list[_Loaded], first: tuple[str, ...]) -> Loading:
@@ -227,7 +227,7 @@ class Loader:
                 MissingSymbol(
                     name=symbol.name,
                     needer=needer.image.path.name,
-                    readable=demangled(symbol.name) if len(found) < _MOST_DEMANGLED else None,
+                    readable=demangled(symbol.name) if len(found) < _MAX_DEMANGLED else None,
                     expected_in=files.get(symbol.version or ""),
                     unlinked=next((each.path.name for each in others if each.defines(symbol, hashed)), None),
                 )
@@ -253,6 +253,6 @@ def _missing_versions(needer: _Loaded, places: Places) -> Iterator[MissingVersio
 
 
 def _offers(path: Path, version: str) -> bool:
-    with suppress(UnreadableError, OSError), Image(path) as image:
+    with suppress(UnreadableFileError, OSError), Image(path) as image:
         return version in image.defined_versions.values()
     return False

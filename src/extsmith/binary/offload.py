@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from extsmith.binary.image import UnreadableError
+from extsmith.binary.image import UnreadableFileError
 
 Read = Callable[[int, int], bytes]  # takes an offset and a size
 
@@ -64,7 +64,7 @@ def _unpacked(read: Read, start: int, end: int) -> tuple[bytes, int]:
     """The beginning of a compressed bundle, and where to look for the next."""
     version, method = struct.unpack("<4xHH", read(start, 8))
     if version not in _SIZES:
-        raise UnreadableError(f"holds AMD code in format {version}, which this extsmith cannot read")
+        raise UnreadableFileError(f"holds AMD code in format {version}, which this extsmith cannot read")
     sizes = _SIZES[version].unpack(read(start + 8, _SIZES[version].size))
     body = start + 8 + _SIZES[version].size
     stream: Any = _zstd().ZstdDecompressor() if method else zlib.decompressobj()
@@ -98,6 +98,6 @@ def read_gfx_targets(read: Read, start: int, end: int) -> frozenset[str]:
                 targets, length = _listed(read(position, _LIST_BYTES))
                 start = position + length
         except (ValueError, OverflowError, struct.error):
-            raise UnreadableError("is damaged: its AMD code cannot be read") from None
+            raise UnreadableFileError("is damaged: its AMD code cannot be read") from None
         found |= targets
     return frozenset(found)

@@ -18,11 +18,11 @@ from pathlib import Path, PurePosixPath
 from packaging.utils import canonicalize_name
 
 from extsmith.binary import installed as listing
-from extsmith.binary.contents import Contents, read_contents
+from extsmith.binary.contents import PackageLibraries, read_contents
 from extsmith.binary.elf import is_library_name
 from extsmith.binary.facts import BadFile, Subject
 from extsmith.binary.habits import Habits
-from extsmith.binary.image import ForeignError, Image, UnreadableError
+from extsmith.binary.image import ForeignError, Image, UnreadableFileError
 from extsmith.binary.labels import (
     BUILD_RECORD,
     INSTALL_RECORD,
@@ -35,13 +35,13 @@ from extsmith.binary.loader import Loader
 from extsmith.binary.search import Overlay
 from extsmith.binary.traits import read_binary, torch_api
 from extsmith.binary.wheel import ZIP_DAMAGE, read_wheel, refused_tags
-from extsmith.machine.packages import Installed, applying
+from extsmith.fetch.archives import MAX_UNPACKED_BYTES
 from extsmith.model.errors import UsageError
-from extsmith.obtain.archives import MAX_UNPACKED_BYTES
-from extsmith.store.files import read_json
+from extsmith.probe.packages import Installed, applying
+from extsmith.system.files import read_json
 
 _IN_SITE = re.compile(r"[^/]+\.data/(purelib|platlib)/")
-_MOST_SOURCE_BYTES = 1 << 20
+_MAX_SOURCE_BYTES = 1 << 20
 _WHAT_IT_TAKES = "inspect takes a Linux wheel or shared library, or the name of an installed package"
 
 
@@ -70,18 +70,18 @@ def _lost_in_place(info: Path, files: list[Path]) -> tuple[BadFile, ...]:
 def _sources(files: Iterable[Path]) -> Iterator[bytes]:
     for file in files:
         with suppress(OSError):
-            if file.suffix == ".py" and file.is_file() and file.stat().st_size < _MOST_SOURCE_BYTES:
+            if file.suffix == ".py" and file.is_file() and file.stat().st_size < _MAX_SOURCE_BYTES:
                 yield file.read_bytes()
 
 
 def _calls_torch(file: Path) -> bool | None:
     """None for a file that cannot be read."""
-    with suppress(UnreadableError, OSError), Image(file) as image:
+    with suppress(UnreadableFileError, OSError), Image(file) as image:
         return bool(torch_api(image))
     return None
 
 
-class Reader:
+class BinaryReader:
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
         self.python = loader.machine.python
@@ -168,14 +168,14 @@ class Reader:
         try:
             with Image(path) as image:
                 if image.is_program:
-                    raise UnreadableError("is a program, not a shared library")
-        except UnreadableError as error:
+                    raise UnreadableFileError("is a program, not a shared library")
+        except UnreadableFileError as error:
             code = "platform-unsupported" if isinstance(error, ForeignError) else "bad-input"
             is_damaged = re.match("is (cut|damaged|empty)", str(error))
             hint = "Fetch or build it again" if is_damaged else _WHAT_IT_TAKES
             raise UsageError(f"{path.name} {error}", hint, code=code) from None
         subject = Subject(kind="library", name=path.name, path=path)
-        subject = read_contents(subject, Contents({path.name: path}, Habits(list)), self.loader)
+        subject = read_contents(subject, PackageLibraries({path.name: path}, Habits(list)), self.loader)
         for bad in (bad for bad in subject.bad_files if not bad.foreign):
             raise UsageError(f"{bad.name} {bad.problem}", "Fetch or build it again")
         return subject
@@ -185,7 +185,9 @@ class Reader:
         files = list(listing.files_below(top, in_project=is_project)) if top.is_dir() else [top]
         libraries = {str(file.relative_to(top.parent)): file for file in files if is_library_name(file.name)}
         subject = Subject(kind="folder", name=name, path=top, origin=(str(top),) * is_project)
-        return read_contents(subject, Contents(libraries, Habits(lambda: _sources(files))), self.loader)
+        return read_contents(
+            subject, PackageLibraries(libraries, Habits(lambda: _sources(files))), self.loader
+        )
 
     def _torch(self, subject: Subject, root: Path) -> Subject:
         """Only what its import loads: the rest is for features that may never be used."""
@@ -214,7 +216,7 @@ class Reader:
         )
         if info == self._installed.folder("torch") and (torch := self.loader.machine.torch) and torch.root:
             return self._torch(subject, torch.root)
-        contents = Contents(
+        contents = PackageLibraries(
             {os.path.relpath(file, top if file.is_relative_to(top) else info.parent): file for file in files},
             Habits(lambda: _sources(listing.files_of(info, ".py"))),
         )
@@ -239,9 +241,9 @@ class Reader:
                 sources = [
                     m
                     for m in archive.infolist()
-                    if m.filename.endswith(".py") and m.file_size < _MOST_SOURCE_BYTES
+                    if m.filename.endswith(".py") and m.file_size < _MAX_SOURCE_BYTES
                 ]
-                contents = Contents(
+                contents = PackageLibraries(
                     _extract_libraries(archive, Path(folder), path.name),
                     Habits(lambda: map(archive.read, sources)),
                     Overlay(
@@ -253,7 +255,11 @@ class Reader:
             raise UsageError(f"{path.name} is damaged: {error}", "Fetch or build it again") from None
 
     def _with_metadata(
-        self, subject: Subject, contents: Contents, metadata: Message, record: dict[str, object] | None
+        self,
+        subject: Subject,
+        contents: PackageLibraries,
+        metadata: Message,
+        record: dict[str, object] | None,
     ) -> Subject:
         requirements = applying(map(str, metadata.get_all("Requires-Dist", [])), self.python)
         pins = [str(each.specifier) for each in requirements if canonicalize_name(each.name) == "torch"]

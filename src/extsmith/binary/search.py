@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from extsmith.model.environment import Environment
-from extsmith.store.processes import ask
+from extsmith.system.processes import ask
 
 _ORIGIN = re.compile(r"\$(ORIGIN\b|\{ORIGIN\})")
 

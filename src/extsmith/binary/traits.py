@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from extsmith.binary.elf import Library, describe
+from extsmith.binary.elf import BuiltLibrary, describe
 from extsmith.binary.facts import Binary, TorchApi
 from extsmith.binary.image import Image
 from extsmith.binary.offload import find_pattern
@@ -37,7 +37,7 @@ def torch_api(image: Image) -> TorchApi | None:
     return "linked" if any(map(TORCH_LIBRARY.fullmatch, image.needed)) else None
 
 
-def _runtime(library: Library, stem: str) -> Version | None:
+def _runtime(library: BuiltLibrary, stem: str) -> Version | None:
     """auditwheel and torchvision put a hash in the names of the copies that they bundle."""
     found = (re.fullmatch(rf"{stem}(?:[-.][0-9a-f]+)?\.so\.([\d.]+)", name) for name in library.needed)
     version = next((find_version(each[1]) for each in found if each), None)
@@ -49,7 +49,7 @@ def _newest(image: Image, prefix: str) -> Version | None:
     return max(filter(None, map(find_version, names)), default=None)
 
 
-def _python(image: Image, library: Library) -> str | None:
+def _python(image: Image, library: BuiltLibrary) -> str | None:
     if not library.is_python_module:
         return None
     if suffix := re.search(r"\.((?:cpython|pypy|graalpy|abi3)[^.]*)\.so$", image.path.name):

@@ -22,7 +22,7 @@ from typing import Any
 from extsmith.binary.labels import BUILD_RECORD
 from extsmith.model.environment import Python
 from extsmith.model.errors import UsageError
-from extsmith.store.files import file_digest
+from extsmith.system.files import file_digest
 
 # zipfile raises RuntimeError for a password, and NotImplementedError, a kind of it, for an unknown method.
 ZIP_DAMAGE = (
@@ -34,7 +34,7 @@ ZIP_DAMAGE = (
     ValueError,
     OverflowError,
 )
-_MOST_METADATA_BYTES = 16 << 20
+_MAX_METADATA_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Wheel:
 
 def _small_member(archive: zipfile.ZipFile, name: str) -> bytes:
     with suppress(KeyError), archive.open(name) as member:
-        return member.read(_MOST_METADATA_BYTES)
+        return member.read(_MAX_METADATA_BYTES)
     return b""
 
 

@@ -33,23 +33,23 @@ def _split(values: list[str]) -> list[str]:
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.build.pipeline import carry_out
     from extsmith.cli.request import request_of, with_something_named
+    from extsmith.pipeline.install import run_build
     from extsmith.report.builds import show_outcome, show_series
-    from extsmith.store.settings import load_settings
+    from extsmith.system.settings import load_settings
 
     pythons, torches = _split(arguments.python), _split(arguments.torch)
     settings = load_settings(vars(arguments) | {"python": pythons[0] if pythons else None})
     output = Path(arguments.output).absolute()
     request = request_of(arguments, output=output)
     if arguments.write_index and not (request.specs or request.requirement_files or settings.lock or torches):
-        from extsmith.build.houses.matrix import index_only
+        from extsmith.commands.matrix import index_only
 
         return show_series(index_only(output, settings), as_json=settings.json)
     request = with_something_named(request, settings, "build")
     if len(pythons) > 1 or torches or arguments.write_index:
-        from extsmith.build.houses.matrix import build_matrix
+        from extsmith.commands.matrix import build_matrix
 
         return show_series(build_matrix(request, settings, pythons, torches), as_json=settings.json)
-    show_outcome(carry_out(request, settings), as_json=settings.json)
+    show_outcome(run_build(request, settings), as_json=settings.json)
     return 0

@@ -3,8 +3,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from extsmith.cli.options import add_group
 from extsmith.report.cache import show_removal, show_usage
 from extsmith.report.console import show_code
-from extsmith.store.cache import AREAS, Cache
-from extsmith.store.settings import load_settings
+from extsmith.system.cache import AREAS, Cache
+from extsmith.system.settings import load_settings
 
 USAGE = "[show|dir|prune|clear|warm] [OPTIONS]"
 EXAMPLES = """

@@ -30,12 +30,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.build.commands.check import check_source
-    from extsmith.machine.supposed import supposed_machine
-    from extsmith.obtain.requirements import config_setting
-    from extsmith.obtain.specs import parse_spec
+    from extsmith.commands.check import check_source
+    from extsmith.fetch.requirements import config_setting
+    from extsmith.fetch.specs import parse_spec
+    from extsmith.probe.supposed import supposed_machine
     from extsmith.report.check import show_verdict
-    from extsmith.store.settings import load_settings
+    from extsmith.system.settings import load_settings
 
     gc.set_threshold(1_000_000)  # reading makes many small objects, and few of them garbage
     settings = load_settings(vars(arguments))

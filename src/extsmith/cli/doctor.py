@@ -16,9 +16,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.build.commands.doctor import check_machine
+    from extsmith.commands.doctor import check_machine
     from extsmith.report.doctor import show_checkup
-    from extsmith.store.settings import load_settings
+    from extsmith.system.settings import load_settings
 
     settings = load_settings(vars(arguments))
     checkup = check_machine(settings, test=arguments.test)

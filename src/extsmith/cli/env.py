@@ -28,10 +28,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from dataclasses import replace
 
-    from extsmith.build.commands.run import preview, toolchain_variables
+    from extsmith.commands.run import preview, toolchain_variables
     from extsmith.report.console import show_problem
     from extsmith.report.shell import show_preview, show_variables
-    from extsmith.store.settings import load_settings
+    from extsmith.system.settings import load_settings
 
     settings = load_settings(vars(arguments))
     if (settings.shared_cache or settings.workers) and not settings.quiet:

@@ -26,14 +26,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _this_machine(python: str | None) -> Environment:
-    from extsmith.machine.supposed import this_machine
-    from extsmith.store.settings import load_settings
+    from extsmith.probe.supposed import this_machine
+    from extsmith.system.settings import load_settings
 
     return this_machine(load_settings({"python": python}))
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.judge.logs import diagnose
+    from extsmith.diagnose.logs import diagnose
     from extsmith.logs.reader import read_file, read_stream
     from extsmith.report.console import show_json, show_result
     from extsmith.report.documents import explanation_document

@@ -16,10 +16,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.build.commands.fetch import fetch
     from extsmith.cli.request import request_of
+    from extsmith.commands.fetch import fetch
     from extsmith.report.fetched import show_fetched
-    from extsmith.store.settings import load_settings
+    from extsmith.system.settings import load_settings
 
     settings = load_settings(vars(arguments))
     show_fetched(fetch(request_of(arguments), settings), as_json=settings.json)

@@ -20,9 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.build.commands.inspect import inspect
+    from extsmith.commands.inspect import inspect
     from extsmith.report.inspection import show_inspection
-    from extsmith.store.settings import load_settings
+    from extsmith.system.settings import load_settings
 
     settings = load_settings(vars(arguments))
     inspection = inspect(arguments.subjects, settings)

@@ -24,17 +24,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.build.pipeline import carry_out
     from extsmith.cli.request import request_of, with_something_named
+    from extsmith.pipeline.install import run_build
     from extsmith.report.builds import show_outcome, show_series
-    from extsmith.store.settings import load_settings
+    from extsmith.system.settings import load_settings
 
     settings, request = load_settings(vars(arguments)), request_of(arguments, editables=arguments.editable)
     if arguments.repair:
-        from extsmith.build.commands.repair import repair
+        from extsmith.commands.repair import repair
 
         return show_series(repair(request, settings), as_json=settings.json)
     show_outcome(
-        carry_out(with_something_named(request, settings, "install"), settings), as_json=settings.json
+        run_build(with_something_named(request, settings, "install"), settings), as_json=settings.json
     )
     return 0

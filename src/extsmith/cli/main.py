@@ -10,13 +10,13 @@ import sys
 
 
 def _prepare_process() -> None:
-    from extsmith.machine.leftovers import forget_earlier_kit
+    from extsmith.probe.leftovers import forget_earlier_wrappers
     from extsmith.report.audience import forbid_prompts_in_notebook
 
     for ending in ("SIGTERM", "SIGHUP"):  # as exceptions, so that compilers are stopped and folders removed
         if hasattr(signal, ending) and signal.getsignal(getattr(signal, ending)) == signal.SIG_DFL:
             signal.signal(getattr(signal, ending), lambda number, _: sys.exit(128 + number))
-    forget_earlier_kit(os.environ)
+    forget_earlier_wrappers(os.environ)
     forbid_prompts_in_notebook()
 
 

@@ -118,7 +118,7 @@ def json_is_set(*, in_project: bool) -> bool:
     """By EXTSMITH_JSON or, if asked, in pyproject.toml. Another setting that is malformed does not stop it."""
     if in_project:
         from extsmith.model.errors import ExtsmithError
-        from extsmith.store.settings import load_settings
+        from extsmith.system.settings import load_settings
 
         try:
             return load_settings({}).json

@@ -113,7 +113,7 @@ def parse(words: list[str]) -> Namespace:
     parser = command_parser(command)
     options = parser._option_string_actions  # argparse lists them nowhere else
     if "--config-settings" in options:
-        from extsmith.obtain.switches import as_config_settings
+        from extsmith.fetch.switches import as_config_settings
 
         rest = as_config_settings(rest)
     # As with pip, options may come between the names. argparse cannot do that together with `--`.

@@ -27,10 +27,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.build.commands.port import port
-    from extsmith.machine.supposed import supposed_machine
+    from extsmith.commands.port import port
+    from extsmith.probe.supposed import supposed_machine
     from extsmith.report.port import show_port
-    from extsmith.store.settings import load_settings
+    from extsmith.system.settings import load_settings
 
     settings = load_settings(vars(arguments))
     machine = supposed_machine(settings, torch=arguments.torch, cuda=arguments.cuda, rocm=False, system=None)

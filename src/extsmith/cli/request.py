@@ -8,16 +8,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from extsmith.build.pipeline import Request
 from extsmith.cli.options import pip_options
+from extsmith.fetch.requirements import config_setting
+from extsmith.fetch.specs import parse_spec
 from extsmith.model.errors import UsageError
-from extsmith.obtain.requirements import config_setting
-from extsmith.obtain.specs import parse_spec
-from extsmith.store.settings import Settings
+from extsmith.pipeline.install import InstallRequest
+from extsmith.system.settings import Settings
 
 
-def request_of(arguments: Namespace, *, editables: Sequence[str] = (), output: Path | None = None) -> Request:
-    return Request(
+def request_of(
+    arguments: Namespace, *, editables: Sequence[str] = (), output: Path | None = None
+) -> InstallRequest:
+    return InstallRequest(
         specs=(*map(parse_spec, arguments.specs), *(parse_spec(text, editable=True) for text in editables)),
         requirement_files=tuple(arguments.requirement),
         pip_options=pip_options(arguments),
@@ -27,12 +29,12 @@ def request_of(arguments: Namespace, *, editables: Sequence[str] = (), output: P
     )
 
 
-def with_something_named(request: Request, settings: Settings, command: str) -> Request:
+def with_something_named(request: InstallRequest, settings: Settings, command: str) -> InstallRequest:
     """A lock names what the command line does not."""
     if request.specs or request.requirement_files:
         return request
     if not settings.lock:
         raise UsageError("nothing was named to build", f"For example: extsmith {command} torch-scatter")
-    from extsmith.build.locks.sources import locked_specs
+    from extsmith.pipeline.lockfile.sources import locked_specs
 
     return replace(request, specs=locked_specs(Path(os.path.expanduser(settings.lock))))

@@ -16,10 +16,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.build.commands.run import preview, run_command
+    from extsmith.commands.run import preview, run_command
     from extsmith.model.errors import UsageError
     from extsmith.report.shell import show_ending, show_preview
-    from extsmith.store.settings import load_settings
+    from extsmith.system.settings import load_settings
 
     settings = load_settings(vars(arguments))
     command = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from extsmith.compile.flags import sources_of, take_option
 from extsmith.compile.nvcc_options import effective_arguments
-from extsmith.compile.targets import Plan, named_in_the_shell
+from extsmith.compile.targets import TargetPlan, named_in_the_shell
 from extsmith.model.arch import Arch, ArchSource
 
 _GENCODE = ("-gencode", "--generate-code")
@@ -25,7 +25,7 @@ _LTO = {"-dlto", "--dlink-time-opt", "-lto", "--lto"}
 _EVERY_GPU = Arch(99, 0)
 
 
-class Target(NamedTuple):
+class NvccTarget(NamedTuple):
     virtual: Arch  # decides __CUDA_ARCH__, and which instructions the source may use
     kind: str  # "sm" for machine code, "compute" for PTX, or "lto"
     real: Arch
@@ -47,25 +47,25 @@ class Target(NamedTuple):
         return f"{self.kind}_{self.real.code}{origin}"
 
 
-def _native(gpu: Arch, kind: str = "sm") -> Target:
+def _native(gpu: Arch, kind: str = "sm") -> NvccTarget:
     arch = replace(gpu, ptx=False)
-    return Target(arch, kind, arch)
+    return NvccTarget(arch, kind, arch)
 
 
-def native_targets(gpus: Iterable[Arch]) -> list[Target]:
+def native_targets(gpus: Iterable[Arch]) -> list[NvccTarget]:
     """As torch spells them."""
     return [_native(gpu, kind) for gpu in gpus for kind in ("sm", "compute")[: 1 + gpu.ptx]]
 
 
-def _pairs(virtual_text: str, codes: str) -> list[Target]:
+def _pairs(virtual_text: str, codes: str) -> list[NvccTarget]:
     virtual = Arch.parse(virtual_text) if virtual_text.startswith("compute_") else None
     found = [(kind, Arch.parse(number)) for kind, number in re.findall(r"(sm|compute|lto)_(\w+)", codes)]
     if not virtual or not found or not all(real for _, real in found):
         raise ValueError(virtual_text)
-    return [Target(virtual, kind, real) for kind, real in found if real]
+    return [NvccTarget(virtual, kind, real) for kind, real in found if real]
 
 
-def _shorthand(value: str, known: list[Arch]) -> list[Target]:
+def _shorthand(value: str, known: list[Arch]) -> list[NvccTarget]:
     """What -arch stands for without -code."""
     if value in ("all", "all-major") and known:
         archs = sorted(arch for arch in known if value == "all" or not arch.minor or arch == min(known))
@@ -86,7 +86,7 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str], str | None, list
     return rest, pairs, virtuals[-1] if virtuals else None, codes
 
 
-def targets_of(arguments: list[str], known: list[Arch]) -> list[Target]:
+def targets_of(arguments: list[str], known: list[Arch]) -> list[NvccTarget]:
     """Without those of -arch=native. Raises ValueError for a spelling that is not understood."""
     _, pairs, virtual, codes = _split(arguments)
     targets = []
@@ -100,7 +100,7 @@ def targets_of(arguments: list[str], known: list[Arch]) -> list[Target]:
     return list(dict.fromkeys(targets))
 
 
-def _run_by(gpu: Arch, targets: list[Target]) -> list[Target]:
+def _run_by(gpu: Arch, targets: list[NvccTarget]) -> list[NvccTarget]:
     """The driver takes the newest machine code that fits, or else the newest PTX. All variants of it are returned."""
     fitting = [target for target in targets if target.runs_on(gpu)]
     fitting = [target for target in fitting if target.kind == "sm"] or fitting
@@ -108,7 +108,7 @@ def _run_by(gpu: Arch, targets: list[Target]) -> list[Target]:
     return [target for target in fitting if target.real.capability == newest]
 
 
-def _needed(usable: list[Target], gpus: list[Arch]) -> list[Target]:
+def _needed(usable: list[NvccTarget], gpus: list[Arch]) -> list[NvccTarget]:
     """+PTX also asks for every later GPU, and the suffix f for the later ones of a family."""
     needed = {target for gpu in gpus for target in _run_by(gpu, usable)}
     for gpu in (gpu for gpu in gpus if gpu.ptx or gpu.suffix == "f"):
@@ -123,13 +123,13 @@ def _needed(usable: list[Target], gpus: list[Arch]) -> list[Target]:
     return [target for target in usable if target in needed or target.virtual in unchecked]
 
 
-def _additions(gpu: Arch, usable: list[Target], source: ArchSource) -> dict[Target, list[Target]]:
+def _additions(gpu: Arch, usable: list[NvccTarget], source: ArchSource) -> dict[NvccTarget, list[NvccTarget]]:
     """Each with the project's targets that it replaces."""
     running, native = _run_by(gpu, usable), _native(gpu)
     machine_code = [target for target in usable if target.kind == "sm"] or usable
     is_for_certain_chips = bool(usable) and all(target.suffix for target in machine_code)
     is_too_old = bool(usable) and all(gpu.capability < target.real.capability for target in usable)
-    added: dict[Target, list[Target]] = {}
+    added: dict[NvccTarget, list[NvccTarget]] = {}
     if not running:
         if is_for_certain_chips or (is_too_old and source == "default"):
             return {}
@@ -139,7 +139,7 @@ def _additions(gpu: Arch, usable: list[Target], source: ArchSource) -> dict[Targ
     elif all(target.kind == "compute" for target in running):
         # What the driver would make of the PTX at every start, if it is new enough to read it.
         virtual = max(running, key=lambda target: (target.suffix == "a", target.suffix)).virtual
-        added[Target(virtual, "sm", Arch(gpu.major, gpu.minor, virtual.suffix))] = []
+        added[NvccTarget(virtual, "sm", Arch(gpu.major, gpu.minor, virtual.suffix))] = []
     if native in added and any(target.kind == "lto" for target in usable):
         added[_native(gpu, "lto")] = []
     has_ptx = any(t.kind != "sm" and t.runs_on(gpu) and (gpu.suffix or not t.suffix) for t in usable)
@@ -152,7 +152,7 @@ def _gpus_here(source: ArchSource) -> list[Arch]:
     """Only --arch says that this machine's own GPUs do not matter."""
     if source in ("option", "jit"):
         return []
-    from extsmith.machine.gpus import probe_driver  # most commands are planned without it
+    from extsmith.probe.gpus import probe_driver  # most commands are planned without it
 
     if sys.flags.no_site:  # the shim starts without the installed packages, and this needs NVML's
         __import__("site").main()
@@ -172,10 +172,10 @@ def _is_device_linked(arguments: list[str]) -> bool:
     return relocatable or not {"-dc", "--device-c", "-dlink", "--device-link", *_LTO}.isdisjoint(arguments)
 
 
-def _lto_plan(plan: Plan[Target], arguments: list[str], oldest: Arch) -> Plan[Target]:
+def _lto_plan(plan: TargetPlan[NvccTarget], arguments: list[str], oldest: Arch) -> TargetPlan[NvccTarget]:
     """When it compiles, -dlto takes a single -arch and no -gencode. The result links for later GPUs too."""
     single = [*_split(arguments)[0], f"-arch=sm_{oldest.code}"]
-    return Plan(
+    return TargetPlan(
         tool="nvcc",
         arguments_for=lambda targets: single if targets else arguments,
         asked=plan.unknown,
@@ -185,7 +185,7 @@ def _lto_plan(plan: Plan[Target], arguments: list[str], oldest: Arch) -> Plan[Ta
     )
 
 
-def _last_resort(plan: Plan[Target], wanted: list[Arch]) -> list[Target]:
+def _last_resort(plan: TargetPlan[NvccTarget], wanted: list[Arch]) -> list[NvccTarget]:
     """The GPUs' own architectures, for source that needs more than the project asks for. Suffixes stay."""
     running = {gpu: _run_by(gpu, plan.first) for gpu in wanted}
     older = [
@@ -201,7 +201,7 @@ def _last_resort(plan: Plan[Target], wanted: list[Arch]) -> list[Target]:
 
 def plan_for(
     arguments: list[str], wanted: list[Arch], known: list[Arch], source: ArchSource
-) -> Plan[Target] | None:
+) -> TargetPlan[NvccTarget] | None:
     """None if the command is to stay as it is. `known` is what this nvcc can compile for."""
     effective, links_only = effective_arguments(arguments), not sources_of(arguments)
     rest, _, virtual, _ = _split(arguments)
@@ -218,7 +218,7 @@ def plan_for(
     if means_the_wanted:
         asked = list(dict.fromkeys([*asked, *native_targets([*wanted, *_gpus_here(source)])]))
 
-    def arguments_for(targets: list[Target]) -> list[str]:
+    def arguments_for(targets: list[NvccTarget]) -> list[str]:
         if not means_the_wanted and set(asked) <= set(targets):
             return [*arguments, *(target.flag for target in targets if target not in asked)]
         return [*rest, *(target.flag for target in targets if target not in elsewhere)]
@@ -231,13 +231,13 @@ def plan_for(
         kept = usable
     elif kept != usable:
         kept = _needed(usable, [*wanted, *_also_wanted(source)])
-    added: dict[Target, list[Target]] = {}
+    added: dict[NvccTarget, list[NvccTarget]] = {}
     if asked or source in ("option", "variable"):  # else nvcc's default runs on every GPU, as after pip
         for gpu in wanted:
             added |= _additions(gpu, usable, source)
     if elsewhere:
         added = {target: replaced for target, replaced in added.items() if not replaced}
-    plan = Plan(
+    plan = TargetPlan(
         tool="nvcc",
         arguments_for=arguments_for,
         asked=asked,

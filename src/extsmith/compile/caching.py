@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from extsmith.compile import flags
 from extsmith.compile.objects import CachedObject, LocalStore, ObjectCache, Store
-from extsmith.compile.reads import Compile, inputs_of_link
-from extsmith.compile.recording import Recorder
+from extsmith.compile.reads import CompileReads, inputs_of_link
+from extsmith.compile.recording import InputRecorder
 
 if TYPE_CHECKING:
-    from extsmith.compile.team.store import SharedStore
+    from extsmith.compile.remote.store import SharedStore
 
 Done = subprocess.CompletedProcess[bytes]
 _PRINTS_ITSELF = re.compile(r"(^|,)(-t|--trace|-M|--print-map|--verbose|--version|-v)(,|$)|/dev/stdout")
@@ -39,7 +39,7 @@ class CachedCompile(NamedTuple):
     libraries: list[str]  # the folders of torch, Python and the toolkit
     fast: bool
     caches: Caches
-    recorder: Recorder | None
+    recorder: InputRecorder | None
 
     def run(
         self, arguments: list[str], run_compiler: Callable[[list[str]], Done]
@@ -53,12 +53,14 @@ class CachedCompile(NamedTuple):
         with tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
             listing = flags.with_all_dependencies(arguments, os.path.join(scratch, "headers.d"))
             try:
-                compile_ = Compile(self.program, listing, self.role, self.libraries)
+                compile_ = CompileReads(self.program, listing, self.role, self.libraries)
             except (OSError, ValueError):
                 return run_compiler(arguments), None
             return self._run(compile_, run_compiler)
 
-    def _run(self, compile_: Compile, run_compiler: Callable[[list[str]], Done]) -> tuple[Done, Store | None]:
+    def _run(
+        self, compile_: CompileReads, run_compiler: Callable[[list[str]], Done]
+    ) -> tuple[Done, Store | None]:
         cache = None
         with suppress(OSError, ValueError):
             cache = (
@@ -99,7 +101,7 @@ class CachedCompile(NamedTuple):
         return cached, local
 
 
-def run_link(program: list[str], arguments: list[str], role: str, recorder: Recorder | None) -> Done:
+def run_link(program: list[str], arguments: list[str], role: str, recorder: InputRecorder | None) -> Done:
     """With --trace the linker names the files that it reads. Twice, it names a thin archive's members too."""
     is_traced = recorder and role in ("cc", "cxx") and not any(map(_PRINTS_ITSELF.search, arguments))
     if not is_traced:

@@ -10,7 +10,7 @@ from typing import Any
 
 FOLDER_VARIABLE = "EXTSMITH_BUILD_STATE"
 OBSERVE_FILE = "observe.json"  # in that folder, where the build may be mended
-TEAM_VARIABLE = "EXTSMITH_TEAM"  # the folder of a command that has a shared cache or workers
+REMOTE_VARIABLE = "EXTSMITH_TEAM"  # the folder of a command that has a shared cache or workers
 
 
 def state_folder() -> Path | None:

@@ -11,10 +11,10 @@ from functools import partial
 
 from extsmith.compile import flags, shim
 from extsmith.compile.repairs import report
-from extsmith.compile.targets import Plan, named_in_the_shell
-from extsmith.machine.amd_gpus import probe_amd_gpus
+from extsmith.compile.targets import TargetPlan, named_in_the_shell
 from extsmith.model.arch import ArchSource
 from extsmith.model.gfx import gfx_runs_on
+from extsmith.probe.amd_gpus import probe_amd_gpus
 
 _TARGET_OPTIONS = ("--offload-arch", "--amdgpu-target", "--cuda-gpu-arch")
 
@@ -66,7 +66,7 @@ def _gpus_here(source: ArchSource) -> list[str]:
     return [] if source in ("option", "jit") else [gpu.gfx for gpu in probe_amd_gpus() if gpu.gfx]
 
 
-def plan_for(arguments: list[str], hip: HipSettings, source: ArchSource) -> Plan[str]:
+def plan_for(arguments: list[str], hip: HipSettings, source: ArchSource) -> TargetPlan[str]:
     """By the rules for nvcc. Without a target, hipcc means this machine's GPUs, as it does with "native"."""
     wanted, runs_on = hip.targets, partial(gfx_runs_on, generic=hip.generic)
     rest, asked = flags.take_option(arguments, _TARGET_OPTIONS)[0], targets_of(arguments)
@@ -83,7 +83,7 @@ def plan_for(arguments: list[str], hip: HipSettings, source: ArchSource) -> Plan
     kept = [target for target in asked if any(runs_on(target, gpu) or runs_on(gpu, target) for gpu in gpus)]
     # A link needs every target in every object, and this command cannot see the others.
     is_device_linked = "-fgpu-rdc" in arguments or not flags.sources_of(arguments)
-    return Plan(
+    return TargetPlan(
         tool="hipcc",
         arguments_for=lambda targets: [*rest, *(f"--offload-arch={target}" for target in targets)],
         asked=asked,

@@ -19,10 +19,10 @@ import extsmith
 from extsmith.compile import commands
 from extsmith.compile.flags import take_option
 from extsmith.compile.headers import HeaderScan
-from extsmith.compile.reads import FORCED_OPTIONS, Compile
+from extsmith.compile.reads import FORCED_OPTIONS, CompileReads
 from extsmith.guest.jit.inputs import Inputs, digest_in, kind_of
-from extsmith.store.files import file_digest, replacing
-from extsmith.store.limit import note_growth
+from extsmith.system.files import file_digest, replacing
+from extsmith.system.limit import note_growth
 
 ENTRY_FORMAT = 2
 _MAX_RECORDS = 4  # for one source and command, as when a team has two versions of torch
@@ -87,7 +87,7 @@ class CachedObject(NamedTuple):
 
 
 class ObjectCache:
-    def __init__(self, compile_: Compile, build_folder: str | None, *, fast: bool) -> None:
+    def __init__(self, compile_: CompileReads, build_folder: str | None, *, fast: bool) -> None:
         """Raises ValueError or OSError for a compile that has other results than its object."""
         self._compile, self._build_folder = compile_, build_folder
         self._output = commands.last_value(compile_.arguments, commands.OUTPUT_OPTIONS) or ""

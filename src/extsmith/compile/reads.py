@@ -33,7 +33,7 @@ def _is_shared_library(path: str) -> bool:
     return bool(_SHARED_LIBRARY.search(path))
 
 
-class Compile:
+class CompileReads:
     """One source file's compile. Raises ValueError or OSError if its inputs cannot be found out."""
 
     def __init__(self, program: list[str], arguments: list[str], role: str, libraries: list[str]) -> None:

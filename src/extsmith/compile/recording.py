@@ -39,7 +39,7 @@ def _record_file(state: Path, output: str) -> Path:
     return state / _RECORDS / digest_of_bytes(os.fsencode(os.path.realpath(output)))
 
 
-class Recorder:
+class InputRecorder:
     """For one command. Its record says "unsure" until the command has succeeded and been understood."""
 
     def __init__(self, state: Path, output: str | None) -> None:

@@ -32,7 +32,7 @@ _MAX_ERROR_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class RejectionOptions:
     top: str  # of the source tree, with links resolved
     libraries: list[str]  # how the resolved paths of torch's and CUDA's own headers begin
     # Compile an empty file in place of a rejected one, so that one run of any build system reaches every
@@ -46,7 +46,7 @@ class Request:
 
 
 @dataclass(kw_only=True)
-class Report:
+class RejectionReport:
     """Files of the tree are named by their path below its top."""
 
     folder: str
@@ -59,8 +59,10 @@ class Report:
     foreign: list[str] = field(default_factory=list)  # `names_in` all that is not the tree's or a library's
 
 
-def reports_in(state: Path) -> list[Report]:
-    return [Report(**json.loads(file.read_text())) for file in sorted(state.glob(f"{_REPORTS}/*.json"))]
+def reports_in(state: Path) -> list[RejectionReport]:
+    return [
+        RejectionReport(**json.loads(file.read_text())) for file in sorted(state.glob(f"{_REPORTS}/*.json"))
+    ]
 
 
 def names_in(text: str) -> set[str]:
@@ -114,7 +116,9 @@ def _pieces(text: str) -> Iterator[tuple[str, int, str]]:
         yield marked_path(spelt), int(line), piece
 
 
-def _fill(report: Report, request: Request, role: str, command: list[str], source: str) -> None:
+def _fill(
+    report: RejectionReport, request: RejectionOptions, role: str, command: list[str], source: str
+) -> None:
     steps, variables = [command], dict(os.environ)
     if role == "nvcc":  # it has the host compiler read the file once for the host and once for each GPU
         plan = plan_of(command, variables)
@@ -149,12 +153,12 @@ def observe(
     state: Path, role: str, command: list[str], source: str, done: subprocess.CompletedProcess[bytes]
 ) -> int:
     """Reports a finished compile where that was asked for. Returns the status that the build is to see."""
-    request = Request(**json.loads((state / OBSERVE_FILE).read_text()))
+    request = RejectionOptions(**json.loads((state / OBSERVE_FILE).read_text()))
     name = name_below(request.top, source)
     if not name or _ONLY_A_QUESTION & set(command) or not (done.returncode or request.with_accepted):
         return done.returncode
     errors = _COLOUR.sub("", os.fsdecode(done.stderr[:_MAX_ERROR_BYTES]))
-    report = Report(folder=os.getcwd(), source=name, rejected=bool(done.returncode), errors=errors)
+    report = RejectionReport(folder=os.getcwd(), source=name, rejected=bool(done.returncode), errors=errors)
     with suppress(ValueError):  # nvcc refuses its arguments, which no mend would cure
         _fill(report, request, role, command, source)
     with tempfile.NamedTemporaryFile("w", dir=state / _REPORTS, delete=False) as file:

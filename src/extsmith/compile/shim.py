@@ -17,18 +17,18 @@ import extsmith
 from extsmith.compile import flags
 from extsmith.compile.caching import CachedCompile, Caches, run_link
 from extsmith.compile.commands import OUTPUT_OPTIONS, last_value
-from extsmith.compile.events import TEAM_VARIABLE, observing_folder, state_folder, tell
+from extsmith.compile.events import REMOTE_VARIABLE, observing_folder, state_folder, tell
 from extsmith.compile.objects import LocalStore
 from extsmith.compile.old_nvcc import in_two_runs
 from extsmith.compile.paths import compile_with_users_paths
-from extsmith.compile.recording import Recorder, caching_options
+from extsmith.compile.recording import InputRecorder, caching_options
 from extsmith.compile.repairs import Planner, is_cmake_trial, repaired, run_repaired
 from extsmith.compile.slots import SLOT_VARIABLE, Slots, ran_out_of_memory
 from extsmith.model.arch import ArchSource
-from extsmith.store.processes import shell_status
+from extsmith.system.processes import shell_status
 
 if TYPE_CHECKING:
-    from extsmith.compile.team.store import SharedStore
+    from extsmith.compile.remote.store import SharedStore
 
 FAST_PROGRAM = "extsmith-fast"
 NO_OBJECT_CACHE = "EXTSMITH_NO_OBJECT_CACHE"
@@ -36,7 +36,7 @@ _Done = subprocess.CompletedProcess[bytes]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShimSettings:
+class WrapperSettings:
     """A kit's kit.json."""
 
     commands: dict[str, list[str]]  # by role: "cc", "cxx", "nvcc"
@@ -57,11 +57,13 @@ class ShimSettings:
     release: str = ""  # of the extsmith that wrote it
 
     @classmethod
-    def of(cls, document: dict[str, Any]) -> ShimSettings:
+    def of(cls, document: dict[str, Any]) -> WrapperSettings:
         """Saved `env` output can name a kit of an earlier release, which has other keys."""
-        kit = cls(**{field.name: document[field.name] for field in fields(cls) if field.name in document})
+        wrappers = cls(
+            **{field.name: document[field.name] for field in fields(cls) if field.name in document}
+        )
         # What another release has stored for the fast compile cannot be trusted.
-        return kit if kit.release == extsmith.__version__ else replace(kit, fast=None)
+        return wrappers if wrappers.release == extsmith.__version__ else replace(wrappers, fast=None)
 
 
 def _run_in_a_slot(command: list[str], source: str, here: Slots | None) -> _Done:
@@ -91,27 +93,27 @@ def _run_in_a_slot(command: list[str], source: str, here: Slots | None) -> _Done
         return done
 
 
-def _caches(kit: ShimSettings, shared: SharedStore | None) -> Caches:
+def _caches(wrappers: WrapperSettings, shared: SharedStore | None) -> Caches:
     options, local = caching_options(), None
-    if options.editable_objects and kit.identity:
-        local = LocalStore(Path(options.editable_objects), kit.identity)
-    elif kit.objects and os.environ.get(NO_OBJECT_CACHE) != "1":
-        local = LocalStore(Path(kit.objects), kit.identity, Path(kit.objects).parent)
+    if options.editable_objects and wrappers.identity:
+        local = LocalStore(Path(options.editable_objects), wrappers.identity)
+    elif wrappers.objects and os.environ.get(NO_OBJECT_CACHE) != "1":
+        local = LocalStore(Path(wrappers.objects), wrappers.identity, Path(wrappers.objects).parent)
     return Caches(local, shared, options.build_folder, options.rebuild)
 
 
 @dataclass
-class _Compiler:
+class _RealCompiler:
     """Runs the real compiler, perhaps several times for one command."""
 
     role: str
-    kit: ShimSettings
+    wrappers: WrapperSettings
     libraries: list[str]
-    recorder: Recorder | None
+    recorder: InputRecorder | None
     is_unchanged: bool = False  # whether an editable install had the object already
 
     def run(self, arguments: list[str], may_cache: bool) -> _Done:
-        program, sources = self.kit.commands[self.role], flags.sources_of(arguments)
+        program, sources = self.wrappers.commands[self.role], flags.sources_of(arguments)
         if not sources:
             return run_link(program, arguments, self.role, self.recorder)
         if is_cmake_trial(sources):  # too small for any shortcut
@@ -121,8 +123,8 @@ class _Compiler:
         return done
 
     def _compile(self, may_cache: bool, arguments: list[str]) -> _Done:
-        program, sources = self.kit.commands[self.role], flags.sources_of(arguments)
-        is_old_nvcc = self.role == "nvcc" and not self.kit.nvcc_takes_md
+        program, sources = self.wrappers.commands[self.role], flags.sources_of(arguments)
+        is_old_nvcc = self.role == "nvcc" and not self.wrappers.nvcc_takes_md
         if may_cache and flags.makes_object(arguments) and len(sources) == 1 and not is_old_nvcc:
             return self._make_object(arguments)
         arguments, listing = in_two_runs(arguments) if is_old_nvcc else (arguments, None)
@@ -132,11 +134,18 @@ class _Compiler:
         return done
 
     def _make_object(self, arguments: list[str]) -> _Done:
-        kit, program, source = self.kit, self.kit.commands[self.role], flags.sources_of(arguments)[0]
-        can_be_fast = kit.fast and flags.can_be_shaken([*program[1:], *arguments])
-        fast, team = os.path.join(kit.fast, FAST_PROGRAM) if kit.fast and can_be_fast else None, None
-        if TEAM_VARIABLE in os.environ:
-            from extsmith.compile.team.part import part_in_team  # a build on one machine does without
+        wrappers, program, source = (
+            self.wrappers,
+            self.wrappers.commands[self.role],
+            flags.sources_of(arguments)[0],
+        )
+        can_be_fast = wrappers.fast and flags.can_be_shaken([*program[1:], *arguments])
+        fast, team = (
+            os.path.join(wrappers.fast, FAST_PROGRAM) if wrappers.fast and can_be_fast else None,
+            None,
+        )
+        if REMOTE_VARIABLE in os.environ:
+            from extsmith.compile.remote.part import part_in_team  # a build on one machine does without
 
             team = part_in_team()
 
@@ -145,7 +154,7 @@ class _Compiler:
             command = [*([launcher] if launcher else []), *program, *words]
             return _run_in_a_slot(command, os.path.basename(source), team.slots_here if team else None)
 
-        caches = _caches(kit, team.store if team else None)
+        caches = _caches(wrappers, team.store if team else None)
         cached = CachedCompile(program, self.role, self.libraries, bool(fast), caches, self.recorder)
         done, store = cached.run(arguments, run_compiler)
         self.is_unchanged = bool(store and store is caches.local and caching_options().editable_objects)
@@ -153,14 +162,16 @@ class _Compiler:
 
 
 def _run(
-    role: str, arguments: list[str], kit: ShimSettings, libraries: list[str], planner: Planner | None
+    role: str, arguments: list[str], wrappers: WrapperSettings, libraries: list[str], planner: Planner | None
 ) -> int:
-    program, sources, state = kit.commands[role], flags.sources_of(arguments), state_folder()
+    program, sources, state = wrappers.commands[role], flags.sources_of(arguments), state_folder()
     output = last_value(arguments, OUTPUT_OPTIONS)
     is_recorded = state and caching_options().records_inputs and not flags.asks_about_itself(arguments)
-    compiler = _Compiler(role, kit, libraries, Recorder(state, output) if state and is_recorded else None)
-    if not (done := run_repaired(arguments, role, kit, compiler.run, planner)):
-        arguments = repaired(arguments, role, kit)
+    compiler = _RealCompiler(
+        role, wrappers, libraries, InputRecorder(state, output) if state and is_recorded else None
+    )
+    if not (done := run_repaired(arguments, role, wrappers, compiler.run, planner)):
+        arguments = repaired(arguments, role, wrappers)
         is_observed = sources and "-o" in arguments and observing_folder()  # as `nvcc -ptx` and `-M` are
         if not is_observed and (sources or not state or not flags.links(arguments)):
             os.execv(program[0], [*program, *arguments])
@@ -179,21 +190,24 @@ def main(planner: Planner | None = None) -> None:
     """Arguments: kit.json, the role, then the compiler's own. `planner` chooses hipcc's targets."""
     with open(sys.argv[1], encoding="utf-8") as file:
         document = json.load(file)
-    kit, libraries = ShimSettings.of(document["shim"]), document.get("fast", {}).get("library_folders", [])
+    wrappers, libraries = (
+        WrapperSettings.of(document["shim"]),
+        document.get("fast", {}).get("library_folders", []),
+    )
     role, arguments = sys.argv[2], sys.argv[3:]
     # A compiler that is a wrapper script would otherwise find the shim again.
     os.environ["PATH"] = os.pathsep.join(
-        entry for entry in os.get_exec_path() if entry not in kit.shim_folders
+        entry for entry in os.get_exec_path() if entry not in wrappers.shim_folders
     )
     try:
         if "EXTSMITH_IN_PLACE" in os.environ and flags.links(arguments):
             from extsmith.compile.in_place import noting_link  # only editable builds pay for importing it
 
             with noting_link(arguments):
-                sys.exit(_run(role, arguments, kit, libraries, planner))
-        sys.exit(_run(role, arguments, kit, libraries, planner))
+                sys.exit(_run(role, arguments, wrappers, libraries, planner))
+        sys.exit(_run(role, arguments, wrappers, libraries, planner))
     except FileNotFoundError as error:
-        gone = error.filename or kit.commands[role][0]
+        gone = error.filename or wrappers.commands[role][0]
         sys.exit(f"extsmith: {gone} is gone; run `extsmith env` or the build again")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

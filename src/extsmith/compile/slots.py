@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from extsmith.machine.resources import usable_memory
+from extsmith.probe.resources import usable_memory
 
 # A file that includes torch/extension.h peaks near this, under g++ and under nvcc.
 BYTES_PER_JOB = 2 << 30

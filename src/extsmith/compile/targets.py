@@ -20,7 +20,7 @@ Compile = Callable[[list[str]], CompletedProcess[bytes]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan(Generic[_T]):
+class TargetPlan(Generic[_T]):
     tool: str
     arguments_for: Callable[[list[_T]], list[str]]
     asked: list[_T]  # by the project. Empty if it leaves the choice to the compiler
@@ -62,11 +62,11 @@ def _names(targets: Iterable[object]) -> str:
     return ", ".join(dict.fromkeys(map(str, targets)))
 
 
-def _request(plan: Plan[_T]) -> str:
+def _request(plan: TargetPlan[_T]) -> str:
     return f"the project asks {plan.tool} for {plan.asked_as or _names(plan.asked) or 'no particular GPU'}"
 
 
-def _change(plan: Plan[_T], built: list[_T]) -> list[str]:
+def _change(plan: TargetPlan[_T], built: list[_T]) -> list[str]:
     if set(built) == set(plan.asked):
         return [f"{_request(plan)}; building {_names(built)}, for the wanted GPUs"] if plan.asked_as else []
     added = [target for target in built if target not in plan.asked]
@@ -79,7 +79,7 @@ def _change(plan: Plan[_T], built: list[_T]) -> list[str]:
 
 
 def compile_planned(
-    plan: Plan[_T], compile_: Compile, name: str
+    plan: TargetPlan[_T], compile_: Compile, name: str
 ) -> tuple[CompletedProcess[bytes], list[str]]:
     """Also returns what to tell the user. `name` is the file's."""
     failures: dict[frozenset[_T], CompletedProcess[bytes]] = {}

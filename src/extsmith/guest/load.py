@@ -19,7 +19,7 @@ from functools import partial
 from typing import Any, Callable, Dict, List, Optional
 
 _SECONDS_EACH = 300
-_MOST_ABSENT = 12
+_MAX_ABSENT = 12
 
 
 def in_child(attempt: Callable[[], object]) -> Optional[Dict[str, Any]]:
@@ -102,7 +102,7 @@ def import_without(absent: List[str], package: str) -> None:
 def check_package(package: str) -> Optional[Dict[str, Any]]:
     absent: List[str] = []
     first = failure = in_child(partial(importlib.import_module, package))
-    while failure and len(absent) < _MOST_ABSENT:
+    while failure and len(absent) < _MAX_ABSENT:
         name = failure["missing_module"]
         if not name or "." in name or name in (package, *absent):
             break

@@ -9,17 +9,17 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from extsmith.guest.jit.request import Request
+from extsmith.guest.jit.request import LoadRequest
 from extsmith.jit.places import in_the_strings, place
 from extsmith.mend.plan import plan_mends
-from extsmith.mend.target import Target
+from extsmith.mend.target import MendTarget
 from extsmith.model.cause import Cause, Evidence, Fix
 
 _OF_A_KERNEL = re.compile(r"__(global|device|shared)__|(thread|block)Idx")
-_MOST_CHANGES = 8
+_MAX_CHANGES = 8
 
 
-def _mends(request: Request, target: Target) -> list[Fix]:
+def _mends(request: LoadRequest, target: MendTarget) -> list[Fix]:
     if request.files:
         folder = os.path.commonpath([os.path.dirname(file) for file in request.files])
         return [Fix("mend the files where they lie", (shlex.join(["extsmith", "port", "--write", folder]),))]
@@ -31,10 +31,10 @@ def _mends(request: Request, target: Target) -> list[Fix]:
         Fix(f"in {place(request, each.file, each.line)}: {each.summary}")
         for each in changes
         if each.file in request.texts and "extsmith_" not in each.summary
-    ][:_MOST_CHANGES]
+    ][:_MAX_CHANGES]
 
 
-def _for_a_mistake(request: Request, evidence: tuple[Evidence, ...]) -> Fix | None:
+def _for_a_mistake(request: LoadRequest, evidence: tuple[Evidence, ...]) -> Fix | None:
     first = evidence[0].text if evidence else ""
     if first.startswith("functions:"):
         return Fix(
@@ -45,7 +45,7 @@ def _for_a_mistake(request: Request, evidence: tuple[Evidence, ...]) -> Fix | No
     return None
 
 
-def for_the_author(cause: Cause, request: Request, target: Target) -> Cause:
+def for_the_author(cause: Cause, request: LoadRequest, target: MendTarget) -> Cause:
     evidence = tuple(
         Evidence(text) if (text := in_the_strings(request, each.text)) else each for each in cause.evidence
     )

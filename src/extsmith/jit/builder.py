@@ -17,7 +17,7 @@ from typing import Any
 
 from extsmith.guest.jit.call import ANSWER_MARK
 from extsmith.guest.jit.entries import own_store
-from extsmith.guest.jit.request import Request
+from extsmith.guest.jit.request import LoadRequest
 from extsmith.jit.hip import named_gfx
 from extsmith.jit.order import Order
 from extsmith.jit.pipeline import provide
@@ -25,9 +25,9 @@ from extsmith.jit.steps import StepError
 from extsmith.knowledge.files import table
 from extsmith.model.errors import ExtsmithError
 from extsmith.report.progress import Progress
-from extsmith.store.cache import Cache
-from extsmith.store.orphans import dismiss_guard
-from extsmith.store.settings import Settings, load_settings
+from extsmith.system.cache import Cache
+from extsmith.system.orphans import dismiss_watchdog
+from extsmith.system.settings import Settings, load_settings
 
 
 def _stop_with_the_client() -> None:
@@ -43,7 +43,7 @@ def _stop_with_the_client() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _settings(message: dict[str, Any], request: Request) -> Settings:
+def _settings(message: dict[str, Any], request: LoadRequest) -> Settings:
     if request.with_cuda:
         # These choose among a project's sources. A load has named its own.
         for name in table("variables")["cpu_only"]:
@@ -58,7 +58,7 @@ def _settings(message: dict[str, Any], request: Request) -> Settings:
 
 
 def _carry_out(message: dict[str, Any]) -> dict[str, object]:
-    request = Request(**message["request"])
+    request = LoadRequest(**message["request"])
     settings = _settings(message, request)
     with closing(Cache(settings.cache_dir)) as cache:
         order = Order(
@@ -99,6 +99,6 @@ def main() -> None:
     except (ExtsmithError, OSError) as error:
         answer = {"error": _wording(error)}
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    dismiss_guard()
+    dismiss_watchdog()
     print(ANSWER_MARK + json.dumps(answer), flush=True)
     os._exit(0)  # the client is waiting, and nothing is left to clean up

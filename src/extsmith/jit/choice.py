@@ -11,20 +11,24 @@ from typing import TYPE_CHECKING
 
 import extsmith
 from extsmith.guest.jit.entries import FORMAT, install_stamp, key_of, read_choice, record_text
-from extsmith.guest.jit.seals import SEAL
+from extsmith.guest.jit.manifest import MANIFEST
 from extsmith.jit.order import Order
 from extsmith.jit.stubs import make_stubs
-from extsmith.machine.discover import KIT_FILE, READY_FILE
-from extsmith.store.files import read_json, replacing
+from extsmith.probe.discover import READY_FILE, WRAPPER_SETTINGS_FILE
+from extsmith.system.files import read_json, replacing
 
 if TYPE_CHECKING:
-    from extsmith.toolchain.kit import Kit
+    from extsmith.toolchain.wrappers import Wrappers
 
-_SEALS = {"tools": READY_FILE, "kits": SEAL, "jit": SEAL}  # the shims fill their other areas as they go
+_SEALS = {
+    "tools": READY_FILE,
+    "kits": MANIFEST,
+    "jit": MANIFEST,
+}  # the shims fill their other areas as they go
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choice:
+class ToolChoice:
     """What building needs of a kit."""
 
     toolchain: str  # changes when a rebuild could give another library
@@ -52,50 +56,52 @@ def _entries_named(order: Order, description: object) -> list[list[str]]:
     return [list(entry) for entry in sorted(set(found))]
 
 
-def choice_of(order: Order, kit: Kit) -> Choice:
+def choice_of(order: Order, wrappers: Wrappers) -> ToolChoice:
     from extsmith.jit.needs import programs_of, toolchain_key
 
-    toolchain = kit.toolchain
-    stubs = make_stubs(order.cache, kit.variables(1))
-    held = _entries_named(order, [kit.folder, stubs, asdict(toolchain), read_json(kit.folder / KIT_FILE)])
+    toolchain = wrappers.toolchain
+    stubs = make_stubs(order.cache, wrappers.variables(1))
+    held = _entries_named(
+        order, [wrappers.folder, stubs, asdict(toolchain), read_json(wrappers.folder / WRAPPER_SETTINGS_FILE)]
+    )
     for area, name in held:  # before the job that made the kit lets go of them
         order.cache.use(area, name)
-    return Choice(
+    return ToolChoice(
         toolchain=toolchain_key(order, toolchain),
         programs={str(path): install_stamp(str(path)) for path in programs_of(toolchain)},
         variables={
-            name: value for name, value in kit.variables(1).items() if name not in ("PATH", "MAX_JOBS")
+            name: value for name, value in wrappers.variables(1).items() if name not in ("PATH", "MAX_JOBS")
         },
-        path_entries=list(map(str, kit.path_entries)),
+        path_entries=list(map(str, wrappers.path_entries)),
         held=held,
         stubs=str(stubs) if stubs else None,
         maker=_maker(order),
     )
 
 
-def _remembered(order: Order) -> Choice | None:
+def _remembered(order: Order) -> ToolChoice | None:
     record = read_choice(str(order.cache.folder), order.situation)
     if not record or record.get("maker") != _maker(order):
         return None
-    choice = Choice(**record)
+    choice = ToolChoice(**record)
     held = [order.cache.use(area, name) for area, name in choice.held]
     whole = all(order.cache.is_whole(e, _SEALS[e.parent.name]) for e in held if e.parent.name in _SEALS)
     return choice if whole else None
 
 
-def _choose(order: Order) -> Choice:
+def _choose(order: Order) -> ToolChoice:
     from extsmith.jit.needs import needs_of
 
     with order.job() as job:
         return choice_of(order, job.selector.select(needs_of(order.request, job)))
 
 
-def _store(choice: Choice, entry: Path) -> None:
+def _store(choice: ToolChoice, entry: Path) -> None:
     with replacing(entry) as partial:
         partial.write_text(record_text(asdict(choice)), encoding="utf-8")
 
 
-def choose(order: Order) -> Choice:
+def choose(order: Order) -> ToolChoice:
     name = f"choice-{order.situation}"
     entry = order.cache.use("jit", name)
     waiting = f"waiting for another process to choose a toolchain for {order.request.name}"

@@ -8,8 +8,8 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from extsmith.guest.jit.dialect import dialect_of
-from extsmith.guest.jit.request import CUDA_SUFFIXES, Request
+from extsmith.guest.jit.loader_signature import loader_signature
+from extsmith.guest.jit.request import CUDA_SUFFIXES, LoadRequest
 from extsmith.jit.stubs import STUBBED, kept
 
 
@@ -23,7 +23,7 @@ def words_of(flags: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Commands:
-    request: Request
+    request: LoadRequest
     variables: dict[str, str]  # of the kit
     stubs: str | None = None
     first_headers: Path | None = None  # searched before torch's
@@ -34,7 +34,7 @@ class Commands:
 
     def _system_includes(self) -> list[str]:
         request = self.request
-        listing = dialect_of(request.torch_root).definition("include_paths")
+        listing = loader_signature(request.torch_root).definition("include_paths")
         inner = ["torch/csrc/api/include", *(name for name in ("TH", "THC") if f"'{name}'" in listing)]
         folders = [
             f"{request.torch_root}/include",
@@ -48,7 +48,7 @@ class Commands:
 
     def _common(self) -> list[str]:
         request = self.request
-        loader, macros = dialect_of(request.torch_root).source, request.torch_macros
+        loader, macros = loader_signature(request.torch_root).source, request.torch_macros
         flags = [f"-DTORCH_EXTENSION_NAME={request.name}", "-DTORCH_API_INCLUDE_EXTENSION_H"]
         flags = [] if request.standalone else flags
         if "_PYBIND11_" in loader:
@@ -62,7 +62,7 @@ class Commands:
         return flags
 
     def _standard(self) -> list[str]:
-        writer = dialect_of(self.request.torch_root).definition("_write_ninja_file_to_build_library")
+        writer = loader_signature(self.request.torch_root).definition("_write_ninja_file_to_build_library")
         return re.findall(r"-std=c\+\+\d\d", writer)[:1]
 
     def is_cuda(self, source: str) -> bool:

@@ -7,55 +7,57 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from extsmith.build.watch import explained
-from extsmith.build.wheel.retry import MOST_TRIES, Approach, next_approach
-from extsmith.guest.jit.entries import Product, key_of
+from extsmith.guest.jit.entries import CachedLibrary, key_of
 from extsmith.jit.advice import for_the_author
-from extsmith.jit.choice import Choice, choice_of
+from extsmith.jit.choice import ToolChoice, choice_of
 from extsmith.jit.needs import needs_of
 from extsmith.jit.order import Order
 from extsmith.jit.steps import StepError
-from extsmith.mend.target import Target
+from extsmith.mend.target import MendTarget
 from extsmith.model.errors import BlockedError
 from extsmith.model.explanation import ExplainedError
+from extsmith.pipeline.watch import explained
+from extsmith.pipeline.wheel.retry import MAX_TRIES, Approach, next_approach
 
 
-def mend(order: Order, failed: StepError, attempt: Callable[[Choice, int], Product]) -> Product:
+def mend(
+    order: Order, failed: StepError, attempt: Callable[[ToolChoice, int], CachedLibrary]
+) -> CachedLibrary:
     """Raises an ExplainedError whose `__cause__` is the last StepError."""
     with replace(order, settings=replace(order.settings, quiet=True)).job() as job:
         approach = Approach(needs=needs_of(order.request, job), jobs=job.jobs)
-        kit = job.selector.select(approach.needs)
+        wrappers = job.selector.select(approach.needs)
         job.progress.quiet = order.settings.quiet  # what was said so far, the first choice has said
-        for tries in range(1, MOST_TRIES + 1):
+        for tries in range(1, MAX_TRIES + 1):
             log = job.new_log(order.request.name)
             log.write_text(str(failed), errors="backslashreplace")
-            failure = explained(job, log, kit.toolchain)
-            following = next_approach(approach, failure.causes[0]) if tries < MOST_TRIES else None
+            failure = explained(job, log, wrappers.toolchain)
+            following = next_approach(approach, failure.causes[0]) if tries < MAX_TRIES else None
             if not following:
                 break
-            before, (approach, change) = (kit, approach.jobs), following
+            before, (approach, change) = (wrappers, approach.jobs), following
             try:
-                kit = job.selector.select(approach.needs, approach.standard)
+                wrappers = job.selector.select(approach.needs, approach.standard)
             except BlockedError:
                 break
-            if (kit, approach.jobs) == before:
+            if (wrappers, approach.jobs) == before:
                 break
             job.progress.note(f"{failure.causes[0].summary}; trying again with {change}")
-            choice = choice_of(order, kit)
+            choice = choice_of(order, wrappers)
             try:
                 key = key_of([choice.toolchain, approach.standard])
                 return attempt(replace(choice, toolchain=key), approach.jobs)
             except StepError as error:
                 failed = error
-        raise _reworded(failure, order, Target.of(job.machine, kit.toolchain)) from failed
+        raise _reworded(failure, order, MendTarget.of(job.machine, wrappers.toolchain)) from failed
 
 
 def explain_load_error(order: Order, text: str) -> ExplainedError:
     with order.job() as job, tempfile.NamedTemporaryFile("w", errors="backslashreplace") as log:
         print(text, file=log, flush=True)
-        return _reworded(ExplainedError(explained(job, Path(log.name)).explanation), order, Target())
+        return _reworded(ExplainedError(explained(job, Path(log.name)).explanation), order, MendTarget())
 
 
-def _reworded(failure: ExplainedError, order: Order, target: Target) -> ExplainedError:
+def _reworded(failure: ExplainedError, order: Order, target: MendTarget) -> ExplainedError:
     causes = tuple(for_the_author(cause, order.request, target) for cause in failure.causes)
     return ExplainedError(replace(failure.explanation, causes=causes), log=failure.log)

@@ -6,12 +6,12 @@ import os
 from dataclasses import dataclass
 
 from extsmith.compile.hip import targets_of
-from extsmith.guest.jit.request import HIP_SUFFIXES, Request
+from extsmith.guest.jit.request import HIP_SUFFIXES, LoadRequest
 from extsmith.jit.commands import Commands, words_of
 from extsmith.model.gfx import is_gfx
 
 
-def named_gfx(request: Request) -> set[str]:
+def named_gfx(request: LoadRequest) -> set[str]:
     """The targets that the user's own flags ask for."""
     return set(filter(is_gfx, targets_of(words_of(request.cuda_cflags))))
 

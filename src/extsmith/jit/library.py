@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from extsmith.compile.recording import inputs_of_output
-from extsmith.guest.jit.entries import Product, find, key_of
+from extsmith.guest.jit.entries import CachedLibrary, find, key_of
 from extsmith.guest.jit.inputs import Inputs
-from extsmith.jit.choice import Choice
+from extsmith.jit.choice import ToolChoice
 from extsmith.jit.commands import Commands
 from extsmith.jit.hip import HipCommands
 from extsmith.jit.local_types import binds_classes, headers_with_local_types
@@ -21,23 +21,23 @@ from extsmith.jit.steps import Ended, Workshop
 from extsmith.jit.variants import keep
 from extsmith.jit.versions import first_name, fits_any_name
 from extsmith.model.errors import BlockedError
-from extsmith.store.files import replacing
+from extsmith.system.files import replacing
 
-_MOST_ROUNDS = 4
+_MAX_ROUNDS = 4
 _SPELLINGS = (os.fspath, os.path.realpath)
 _FRAGMENT = b"TORCH_LIBRARY_FRAGMENT_static_init_"
 _NAMESPACE = re.compile(rb"TORCH_LIBRARY_static_init_(\w+)\0")
 
 
 @dataclass(frozen=True)
-class Unit:
+class JitSource:
     source: Path
     text: str | None  # of a generated source
     entry: Path
 
 
 class LibraryMaker:
-    def __init__(self, order: Order, choice: Choice, workshop: Workshop) -> None:
+    def __init__(self, order: Order, choice: ToolChoice, workshop: Workshop) -> None:
         self.order = order
         self.request = order.request
         self.choice = choice
@@ -47,7 +47,7 @@ class LibraryMaker:
         self.commands = kind(order.request, choice.variables, choice.stubs, headers)
         self._last_seen: dict[Path, object] = {}
 
-    def make(self, entry: Path) -> Product:
+    def make(self, entry: Path) -> CachedLibrary:
         """A step whose inputs were edited while it ran is done again."""
         sources = {**dict.fromkeys(self.request.files), **self.request.texts}
         units = [self._unit(name, text, self.commands) for name, text in sources.items()]
@@ -59,7 +59,7 @@ class LibraryMaker:
                 )
             for unit in units:
                 _write_source(unit)
-            for _ in range(_MOST_ROUNDS):
+            for _ in range(_MAX_ROUNDS):
                 objects = {unit: self._current_object(unit) for unit in units}
                 objects |= self._compile([unit for unit in units if not objects[unit]])
                 whole = [each for each in objects.values() if each]
@@ -69,13 +69,13 @@ class LibraryMaker:
             "path-problem", f"the files of {self.request.name} keep changing while it is built"
         )
 
-    def _unit(self, name: str, text: str | None, commands: Commands) -> Unit:
+    def _unit(self, name: str, text: str | None, commands: Commands) -> JitSource:
         request = self.request
         facts = [self.choice.toolchain, request.variables, request.processor, request.directory]
         entry = self.order.store.use("jit", f"object-{key_of([name, text, commands.flags(name), facts])}")
-        return Unit(Path(name) if text is None else Path(request.directory or entry, name), text, entry)
+        return JitSource(Path(name) if text is None else Path(request.directory or entry, name), text, entry)
 
-    def _current_object(self, unit: Unit) -> Product | None:
+    def _current_object(self, unit: JitSource) -> CachedLibrary | None:
         store, first = str(self.order.store.folder), first_name(self.request.name)
         if (found := find(store, unit.entry.name)) or first == self.request.name:
             return found
@@ -105,7 +105,7 @@ class LibraryMaker:
 
         return inputs_of_output(self.workshop.folder, str(output)).moved(lasting)
 
-    def _compile(self, units: list[Unit]) -> dict[Unit, Product]:
+    def _compile(self, units: list[JitSource]) -> dict[JitSource, CachedLibrary]:
         units = sorted(units, key=lambda unit: not self.commands.is_cuda(unit.source.name))  # slowest first
         # Numbered, since two sources may have one base name.
         outputs = [self.workshop.folder / f"{n}-{unit.source.stem}.o" for n, unit in enumerate(units)]
@@ -121,7 +121,7 @@ class LibraryMaker:
                     made[unit] = keep(unit.entry, output, inputs)
         return made
 
-    def _link(self, entry: Path, objects: list[Product]) -> Product | None:
+    def _link(self, entry: Path, objects: list[CachedLibrary]) -> CachedLibrary | None:
         folder = self.workshop.folder / "linked"
         folder.mkdir(exist_ok=True)
         output = folder / (self.request.name + ("" if self.request.standalone else ".so"))
@@ -153,7 +153,7 @@ def _namespaces(binaries: list[Path]) -> list[str]:
     return sorted({name.decode() for each in binaries for name in _NAMESPACE.findall(each.read_bytes())})
 
 
-def _write_source(unit: Unit) -> None:
+def _write_source(unit: JitSource) -> None:
     if unit.text is None:
         return
     data = unit.text.encode(errors="surrogateescape")

@@ -10,9 +10,9 @@ import shutil
 from pathlib import Path
 
 from extsmith.guest.jit.entries import key_of
-from extsmith.guest.jit.seals import seal
+from extsmith.guest.jit.manifest import write_manifest
 from extsmith.jit.order import Order
-from extsmith.store.files import replacing
+from extsmith.system.files import replacing
 
 # Starts the symbol of a member of py::class_<T>. The address of one is taken, so it is never inlined away.
 _OF_A_BOUND_CLASS = b"_ZN8pybind116class_I"
@@ -35,5 +35,5 @@ def headers_with_local_types(order: Order) -> Path | None:
                 shutil.copytree(original, partial / "pybind11", copy_function=shutil.copyfile)
                 header = partial / "pybind11" / "attr.h"
                 header.write_bytes(header.read_bytes().replace(b"module_local(false)", b"module_local(true)"))
-                seal(partial)
+                write_manifest(partial)
     return folder

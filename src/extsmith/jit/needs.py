@@ -5,23 +5,23 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from extsmith.build.job import Job
-from extsmith.build.notes.first_use import with_handed_bounds
 from extsmith.compile.archs import targets_of
+from extsmith.diagnose.machine.objections import known_archs
 from extsmith.guest.jit.entries import key_of
-from extsmith.guest.jit.request import Request
-from extsmith.guest.jit.situation import names_targets
+from extsmith.guest.jit.request import LoadRequest
+from extsmith.guest.jit.toolchain_key import names_targets
 from extsmith.jit.commands import words_of
 from extsmith.jit.order import Order
-from extsmith.judge.machine.objections import known_archs
 from extsmith.model.arch import Arch
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError
 from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Toolchain
-from extsmith.store.processes import ask
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.notes.first_use import with_handed_bounds
+from extsmith.system.processes import ask
 from extsmith.toolchain.archs import ANY_EXTENSION, with_gpu_needs
-from extsmith.toolchain.kit import identity
+from extsmith.toolchain.wrappers import identity
 
 
 def named_archs(flags: list[str]) -> list[Arch]:
@@ -34,7 +34,7 @@ def named_archs(flags: list[str]) -> list[Arch]:
     return [replace(arch, ptx=arch in with_ptx) for arch in sorted({target.real for target in targets})]
 
 
-def needs_of(request: Request, job: Job) -> Needs:
+def needs_of(request: LoadRequest, job: Job) -> Needs:
     if not request.with_cuda:
         return with_handed_bounds(Needs(compiles=True, uses_torch=True, cuda_toolkit=False, gpu_code=False))
     if job.torch.variant not in ("cuda", "rocm"):

@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from extsmith.guest.jit.request import Request
+from extsmith.guest.jit.request import LoadRequest
 from extsmith.report.progress import Progress
-from extsmith.store.cache import Cache
-from extsmith.store.settings import Settings
+from extsmith.system.cache import Cache
+from extsmith.system.settings import Settings
 
 if TYPE_CHECKING:
-    from extsmith.build.job import Job
+    from extsmith.pipeline.job import Job
 
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
-    request: Request
+    request: LoadRequest
     situation: str
     installs: object
     settings: Settings
@@ -31,7 +31,7 @@ class Order:
     @contextmanager
     def job(self) -> Iterator[Job]:
         """Probes the machine, which a load does only in a new situation or after a failure."""
-        from extsmith.build.job import open_job
+        from extsmith.pipeline.job import open_job
 
         # The program may have found its torch through a sys.path of its own making.
         site, before = Path(self.request.torch_root).parent, os.environ.get("PYTHONPATH", "")

@@ -9,20 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from extsmith.compile.slots import jobs_for
-from extsmith.guest.jit.entries import Product, find, library_entry, stores
-from extsmith.jit.choice import Choice, choose
+from extsmith.guest.jit.entries import CachedLibrary, find, library_entry, stores
+from extsmith.jit.choice import ToolChoice, choose
 from extsmith.jit.library import LibraryMaker
 from extsmith.jit.order import Order
 from extsmith.jit.steps import StepError, open_workshop
-from extsmith.machine.resources import usable_cores, usable_memory
 from extsmith.model.errors import ExtsmithError
-from extsmith.store.cache import Cache
+from extsmith.probe.resources import usable_cores, usable_memory
+from extsmith.system.cache import Cache
 
 _READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 _UNUSED_DAYS = 30
 
 
-def provide(order: Order) -> Product:
+def provide(order: Order) -> CachedLibrary:
     *read_only, _ = (Cache(Path(folder)) for folder in stores(order.request))
     for store in (each for each in read_only if each.entries("jit")):
         with suppress(ExtsmithError, OSError):
@@ -37,7 +37,7 @@ def provide(order: Order) -> Product:
         raise
 
 
-def _provide(order: Order) -> Product:
+def _provide(order: Order) -> CachedLibrary:
     request, store = order.request, order.store
     for file in map(Path, request.files):
         if file.is_relative_to(store.root / "jit"):  # hipify's copy
@@ -57,8 +57,8 @@ def _provide(order: Order) -> Product:
         return product
 
 
-def _build(order: Order, choice: Choice, entry: Path) -> Product:
-    def attempt(choice: Choice, jobs: int) -> Product:
+def _build(order: Order, choice: ToolChoice, entry: Path) -> CachedLibrary:
+    def attempt(choice: ToolChoice, jobs: int) -> CachedLibrary:
         with open_workshop(order, choice, jobs) as workshop:
             return LibraryMaker(order, choice, workshop).make(entry)
 
@@ -78,13 +78,13 @@ def _job_limit(order: Order) -> Iterator[int]:
     if not settings.shared_cache and not settings.workers:
         yield settings.jobs or here
         return
-    from extsmith.build.team.session import Team
+    from extsmith.pipeline.remote.session import RemoteSession
 
-    with Team(settings, order.cache, order.progress) as team:
+    with RemoteSession(settings, order.cache, order.progress) as team:
         yield team.jobs(here)
 
 
-def _without_writing(order: Order) -> Product | None:
+def _without_writing(order: Order) -> CachedLibrary | None:
     """For a read-only cache that was filled in another situation, such as before the last boot."""
     from extsmith.jit.needs import needs_of, toolchain_key
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 
-from extsmith.guest.jit.request import BINDINGS_START, IMPLICIT_HEADERS, Request
+from extsmith.guest.jit.request import BINDINGS_START, IMPLICIT_HEADERS, LoadRequest
 
 _ARGUMENTS = {"main.cpp": "cpp_sources", "cuda.cu": "cuda_sources"}
 _PLACE = re.compile(r"\S*(main\.cpp|cuda\.cu)[:(](\d+)\)?(?::\d+)?:")
 _ECHO = re.compile(r" \d+ \| .*")
 
 
-def place(request: Request, file: str, line: int) -> str:
+def place(request: LoadRequest, file: str, line: int) -> str:
     """The strings lack the lines that are written around them."""
     lines = request.texts[file].split("\n")
     if request.binds_functions and BINDINGS_START in lines[:line]:
@@ -19,7 +19,7 @@ def place(request: Request, file: str, line: int) -> str:
     return f"{_ARGUMENTS[file]}, line {line - len(IMPLICIT_HEADERS[file]) * request.implicit_headers}"
 
 
-def in_the_strings(request: Request, message: str) -> str | None:
+def in_the_strings(request: LoadRequest, message: str) -> str | None:
     """A compiler's message with its place reworded, or None if it is about another file."""
     found = _PLACE.match(message)
     if not found or found[1] not in request.texts:

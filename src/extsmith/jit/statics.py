@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extsmith.binary.image import Image
-from extsmith.store.files import file_digest
+from extsmith.system.files import file_digest
 
 _SYMBOL = struct.Struct("<IB3xQQ")  # name, binding and type, address, size
 _INFO_AT = 4
@@ -27,21 +27,21 @@ _OF_A_LIBRARY = re.compile(
 )
 
 
-class _Variable(NamedTuple):
+class _StaticVariable(NamedTuple):
     name: str
     binding_at: int  # in the file
     value_at: int | None
     size: int
 
 
-def _unique_variables(image: Image) -> Iterator[_Variable]:
+def _unique_variables(image: Image) -> Iterator[_StaticVariable]:
     """The user's own."""
     tables = [image.sections.get(name, (0, 0)) for name in (".dynsym", ".dynstr")]
     symbols, names = (image.read(start, end - start) for start, end in tables)
     for number, (at, info, address, size) in enumerate(_SYMBOL.iter_unpack(symbols)):
         if info >> 4 == _UNIQUE and not _OF_A_LIBRARY.match(name := names[at : names.index(0, at)]):
             value_at = None if info & 0xF == _THREAD_LOCAL else image.offset_of(address)
-            yield _Variable(
+            yield _StaticVariable(
                 os.fsdecode(name), tables[0][0] + number * _SYMBOL.size + _INFO_AT, value_at, size
             )
 

@@ -15,14 +15,14 @@ from pathlib import Path
 from extsmith.compile.events import FOLDER_VARIABLE, EventReader, state_folder, tell
 from extsmith.compile.recording import CachingOptions
 from extsmith.compile.slots import Slots
-from extsmith.guest.jit.request import Request
-from extsmith.jit.choice import Choice
+from extsmith.guest.jit.request import LoadRequest
+from extsmith.jit.choice import ToolChoice
 from extsmith.jit.order import Order
 from extsmith.jit.places import in_the_strings
 from extsmith.report.progress import Progress
-from extsmith.store.processes import started
-from extsmith.store.room import check_room
-from extsmith.store.scratch import scratch_folder
+from extsmith.system.processes import started
+from extsmith.system.room import check_room
+from extsmith.system.scratch import scratch_folder
 
 _POLL_SECONDS = 0.005
 
@@ -45,7 +45,7 @@ class Workshop:
     jobs: int
     events: EventReader
     progress: Progress
-    request: Request
+    request: LoadRequest
 
     def run(self, commands: list[list[str]]) -> Generator[Ended, None, None]:
         """Yields each success. After a failure it starts no more, and raises once the others have ended."""
@@ -98,7 +98,7 @@ class Workshop:
 
 
 @contextmanager
-def open_workshop(order: Order, choice: Choice, jobs: int) -> Iterator[Workshop]:
+def open_workshop(order: Order, choice: ToolChoice, jobs: int) -> Iterator[Workshop]:
     with order.cache.work_folder() as work, scratch_folder() as scratch:
         # A name of its own, where the compilers of a builder that was killed cannot write.
         folder = Path(tempfile.mkdtemp(dir=work))

@@ -11,10 +11,10 @@ import platform
 from contextlib import suppress
 from pathlib import Path
 
-from extsmith.guest.jit.seals import seal
-from extsmith.store.cache import Cache
-from extsmith.store.files import replacing
-from extsmith.store.processes import ask
+from extsmith.guest.jit.manifest import write_manifest
+from extsmith.system.cache import Cache
+from extsmith.system.files import replacing
+from extsmith.system.processes import ask
 
 STUBBED = ("torch_cpu", "torch_cuda")
 
@@ -32,7 +32,7 @@ def make_stubs(cache: Cache, variables: dict[str, str]) -> Path | None:
                 partial.mkdir()
                 for name in STUBBED:
                     _make(partial / f"lib{name}.so", variables)
-                seal(partial)
+                write_manifest(partial)
     return folder if cache.is_whole(folder) else None
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from extsmith.guest.jit.entries import FORMAT, RECORD, Product, key_of, record_text, variants_of
+from extsmith.guest.jit.entries import FORMAT, RECORD, CachedLibrary, key_of, record_text, variants_of
 from extsmith.guest.jit.inputs import Inputs
-from extsmith.guest.jit.seals import fingerprint
-from extsmith.store.files import file_digest, remove_at_once, replacing
+from extsmith.guest.jit.manifest import fingerprint
+from extsmith.system.files import file_digest, remove_at_once, replacing
 
-_MOST_VARIANTS = 12
+_MAX_VARIANTS = 12
 
 
-def keep(entry: Path, file: Path, inputs: Inputs, **more: object) -> Product:
+def keep(entry: Path, file: Path, inputs: Inputs, **more: object) -> CachedLibrary:
     """Stores a file as the variant of `entry` for these inputs. The caller is the entry's only writer."""
     record = {
         "format": FORMAT,
@@ -22,7 +22,7 @@ def keep(entry: Path, file: Path, inputs: Inputs, **more: object) -> Product:
         "inputs": inputs.document,
         **more,
     }
-    for old in (*entry.glob(".partial-*"), *map(Path, variants_of(str(entry))[_MOST_VARIANTS - 1 :])):
+    for old in (*entry.glob(".partial-*"), *map(Path, variants_of(str(entry))[_MAX_VARIANTS - 1 :])):
         remove_at_once(old)
     folder = entry / key_of([inputs.contents, inputs.unsure and file_digest(file)])
     with replacing(folder) as partial:
@@ -30,4 +30,4 @@ def keep(entry: Path, file: Path, inputs: Inputs, **more: object) -> Product:
         shutil.move(file, partial / file.name)
         record["fingerprint"] = fingerprint(str(partial / file.name))
         (partial / RECORD).write_text(record_text(record), encoding="utf-8")
-    return Product(str(folder / file.name), record)
+    return CachedLibrary(str(folder / file.name), record)

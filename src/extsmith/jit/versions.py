@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from extsmith.guest.jit.entries import Product
+from extsmith.guest.jit.entries import CachedLibrary
 from extsmith.guest.jit.inputs import Inputs
 
 _MACRO = "TORCH_EXTENSION_NAME"
@@ -16,7 +16,7 @@ def first_name(name: str) -> str:
     return re.sub(r"_v\d+$", "", name)
 
 
-def fits_any_name(compiled: Product, flags: list[str], text: str | None) -> bool:
+def fits_any_name(compiled: CachedLibrary, flags: list[str], text: str | None) -> bool:
     """Whether nothing that went into an object mentions the macro, but for the flag that defines it."""
     if sum(_MACRO in each for each in (*flags, text or "")) > 1:
         return False

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
-from extsmith.build.commands.run import run_command
+from extsmith.commands.run import run_command
 from extsmith.compile.fast.settings import PREPARE_VARIABLE
 from extsmith.guest import jit as client
-from extsmith.machine.python import find_python
 from extsmith.model.errors import BlockedError
-from extsmith.store.settings import Settings
+from extsmith.probe.python import find_python
+from extsmith.system.settings import Settings
 
 # Real loads, so that what is prepared has exactly the flags that this torch's JIT passes.
 # The client is imported by path: the target may lack extsmith, and what torch.utils.cpp_extension imports.

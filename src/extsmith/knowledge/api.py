@@ -10,7 +10,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from extsmith.knowledge.cuda_history import with_history
-from extsmith.knowledge.lifetimes import COMPONENT, DECLARED_IN, Index, Lifetime
+from extsmith.knowledge.lifetimes import COMPONENT, DECLARED_IN, ApiIndex, Lifetime
 from extsmith.model.version import Version
 
 __all__ = [
@@ -34,8 +34,8 @@ class StdFeature(NamedTuple):
 
 
 @cache
-def _index(name: str) -> Index:
-    return Index(name)
+def _index(name: str) -> ApiIndex:
+    return ApiIndex(name)
 
 
 def _path(include: str) -> str:

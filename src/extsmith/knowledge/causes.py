@@ -8,7 +8,7 @@ from typing import NamedTuple
 from extsmith.knowledge.files import table
 
 
-class Advice(NamedTuple):
+class FixTemplate(NamedTuple):
     """A fix with {blanks}. It is left out where a blank is unknown."""
 
     say: str
@@ -26,5 +26,5 @@ def meanings() -> dict[str, str]:
     return {code: row["meaning"] for code, row in table("causes").items()}
 
 
-def advice(code: str) -> tuple[Advice, ...]:
-    return tuple(Advice(**row) for row in table("causes")[code]["fixes"])
+def advice(code: str) -> tuple[FixTemplate, ...]:
+    return tuple(FixTemplate(**row) for row in table("causes")[code]["fixes"])

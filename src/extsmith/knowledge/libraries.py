@@ -8,7 +8,7 @@ from typing import NamedTuple
 from extsmith.knowledge.files import table
 
 
-class Library(NamedTuple):
+class SystemLibrary(NamedTuple):
     name: str
     headers: str
     links: str = ""
@@ -18,19 +18,19 @@ class Library(NamedTuple):
     vendored: bool = False  # projects usually carry it in their own tree
 
 
-def libraries() -> list[Library]:
-    return [Library(**row) for row in table("libraries")["library"]]
+def libraries() -> list[SystemLibrary]:
+    return [SystemLibrary(**row) for row in table("libraries")["library"]]
 
 
 def _starts(name: str, prefixes: str) -> bool:
     return name.lower().startswith(tuple(prefixes.lower().split()))
 
 
-def library_with_header(header: str) -> Library | None:
+def library_with_header(header: str) -> SystemLibrary | None:
     return next((library for library in libraries() if _starts(header, library.headers)), None)
 
 
-def library_named(name: str) -> Library | None:
+def library_named(name: str) -> SystemLibrary | None:
     """By the name given to the linker or to CMake's find_package."""
     for library in libraries():
         names = f"{library.name} {library.links}".lower().split()

@@ -50,7 +50,7 @@ class Lifetime:
         return known[0] if len(set(known)) == 1 else None
 
 
-class Index:
+class ApiIndex:
     def __init__(self, name: str) -> None:
         self._path = DATA / f"{name}.index"
 

@@ -11,7 +11,7 @@ from typing import Any
 from extsmith.knowledge.files import table
 
 _LONGEST_HARMLESS = 4000
-_MOST_NESTING = 50
+_MAX_NESTING = 50
 _PATH_OPTION = re.compile(r"-(?:I|L|B|isystem)(/.*)")
 _PASSES_ON = re.compile(r"(?:-W[lap],|-X[a-z]+=)(.+)")
 
@@ -40,7 +40,7 @@ def is_existing_path(value: str) -> bool:
 
 def is_harmless_argument(word: str) -> bool:
     arguments = table("secrets")["arguments"]
-    if len(re.findall("[=,]", word)) > _MOST_NESTING:
+    if len(re.findall("[=,]", word)) > _MAX_NESTING:
         return False
     if re.fullmatch(arguments["whole"], word):
         return True

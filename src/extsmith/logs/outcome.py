@@ -16,7 +16,7 @@ from extsmith.model.cause import Evidence
 _ASIDE = re.compile(r"\d+ \||\S+: (?:warning|note)[ :]")  # echoed source, or a warning's own words
 
 
-class Course(NamedTuple):
+class BuildTimeline(NamedTuple):
     """Offsets of the lines that mark each turn of a build, in order."""
 
     started: list[int]
@@ -43,10 +43,10 @@ def _next(offsets: list[int], offset: int) -> int | None:
     return offsets[at] if at < len(offsets) else None
 
 
-def find_course(page: Page) -> Course:
+def find_course(page: Page) -> BuildTimeline:
     signs, text = table("facts")["course"], page.text.folded
     tries = (found for sign in table("facts")["tries"] for found in islice(matches(sign, page.text), 300))
-    return Course(
+    return BuildTimeline(
         tries=[(text.rfind(" ", 0, found.start()) + 1, found.end()) for found in tries],
         **{
             turn: sorted(found.start() for sign in signs[turn] for found in matches(sign, page.text))
@@ -55,7 +55,7 @@ def find_course(page: Page) -> Course:
     )
 
 
-def real_errors(page: Page, diagnostics: list[Diagnostic], course: Course) -> list[Diagnostic]:
+def real_errors(page: Page, diagnostics: list[Diagnostic], course: BuildTimeline) -> list[Diagnostic]:
     """Those that are neither harmless nor lived through; wrappers last."""
     finished = course.succeeded[-1] if course.succeeded else len(page.flat)
     errors = [

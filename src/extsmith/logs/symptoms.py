@@ -35,7 +35,7 @@ _CONVERSATION = re.compile(
 
 
 def find_symptoms(page: Page, diagnostics: list[Diagnostic], traits: frozenset[str]) -> list[Symptom]:
-    finder = _Finder(page, diagnostics)
+    finder = _SymptomFinder(page, diagnostics)
     return [
         symptom
         for number, row in enumerate(signatures())
@@ -45,7 +45,7 @@ def find_symptoms(page: Page, diagnostics: list[Diagnostic], traits: frozenset[s
     ]
 
 
-class _Finder:
+class _SymptomFinder:
     def __init__(self, page: Page, diagnostics: list[Diagnostic]) -> None:
         self.page = page
         self.diagnostics = diagnostics

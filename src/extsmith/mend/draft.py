@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extsmith.mend.result import Mending
-from extsmith.model.mends import Change, Leftover
+from extsmith.model.mends import Mend, Unmended
 
 BOM = "\xef\xbb\xbf"
-MOST_BYTES = 8 << 20  # larger files are generated tables, and are left alone
+MAX_BYTES = 8 << 20  # larger files are generated tables, and are left alone
 
 
 class Span(NamedTuple):
@@ -44,7 +44,7 @@ class Document:
     def __init__(self, name: str, text: str) -> None:
         self.name = name
         self.text = text
-        self.notes: list[Change] = []
+        self.notes: list[Mend] = []
         self._edits: list[_Edit] = []
 
     @cached_property
@@ -74,7 +74,7 @@ class Document:
 
     def note(self, offset: int, why: Why) -> None:
         """Lists a line that is mended by an edit elsewhere."""
-        self.notes.append(Change(self.name, self.line_of(offset), *why))
+        self.notes.append(Mend(self.name, self.line_of(offset), *why))
 
     @property
     def is_edited(self) -> bool:
@@ -93,11 +93,11 @@ class Document:
         rest = self.text[offset : self.start_of_line(self.line_of(offset) + 1)]
         self.insert(offset, f"\n{lines}" + "\n" * bool(rest.strip()), None)
 
-    def render(self) -> tuple[str, list[Change]]:
+    def render(self) -> tuple[str, list[Mend]]:
         # Insertions come before a replacement at their place, and an outer edit before those inside it.
         edits = sorted(self._edits, key=lambda e: (e.span.start, e.span.end > e.span.start, -e.span.end))
         starts = [edit.span.start for edit in edits]
-        changes: list[Change] = []
+        changes: list[Mend] = []
 
         def rendered(span: Span, first: int) -> str:
             pieces, position = [], span.start
@@ -114,7 +114,7 @@ class Document:
                         part.replace("\n", newline) if isinstance(part, str) else rendered(part, number + 1)
                     )
                 if edit.why:
-                    changes.append(Change(self.name, self.line_of(edit.span.start), *edit.why))
+                    changes.append(Mend(self.name, self.line_of(edit.span.start), *edit.why))
                 position = edit.span.end
             return "".join(pieces) + self.text[position : span.end]
 
@@ -124,7 +124,7 @@ class Document:
 class Draft:
     def __init__(self, top: Path) -> None:
         self.top = top
-        self.remaining: list[Leftover] = []
+        self.remaining: list[Unmended] = []
         self._documents: dict[str, Document | None] = {}
         self._added: set[str] = set()
 
@@ -137,7 +137,7 @@ class Draft:
     def _read(self, name: str) -> Document | None:
         file = self.top / name
         try:
-            if file.resolve() != file or not file.is_file() or file.stat().st_size > MOST_BYTES:
+            if file.resolve() != file or not file.is_file() or file.stat().st_size > MAX_BYTES:
                 return None
             content = file.read_bytes()
         except (OSError, RuntimeError):
@@ -150,7 +150,7 @@ class Draft:
         return document
 
     def finish(self) -> Mending:
-        files, originals, changes = {}, {}, set[Change]()
+        files, originals, changes = {}, {}, set[Mend]()
         for name, document in self._documents.items():
             if not document:
                 continue

@@ -8,7 +8,7 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from extsmith.source.scripts import files_below, read_scripts
+from extsmith.project.scripts import files_below, read_scripts
 
 SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu")
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl")

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from extsmith.compile.rejections import Report, name_below, names_in
+from extsmith.compile.rejections import RejectionReport, name_below, names_in
 from extsmith.mend.files import GENERATED_PREFIX
-from extsmith.source.scripts import files_below
+from extsmith.project.scripts import files_below
 
 _ERROR = re.compile(
     r"^(?P<file>[^\s:(][^:\n]*?)(?::(?P<line>\d+)(?::\d+)?|\((?P<nvcc_line>\d+)\)): "
@@ -33,7 +33,7 @@ class CompilerError(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Compile:
+class RejectedCompile:
     """One run of a compiler on a file that cannot be compiled as it came."""
 
     source: str
@@ -47,12 +47,12 @@ def _is_generated(name: str) -> bool:
     return posixpath.basename(name).startswith(GENERATED_PREFIX)
 
 
-def needs_mending(report: Report) -> bool:
+def needs_mending(report: RejectionReport) -> bool:
     """One that compiled with a generated header may still fail to link, as with `extern THCState* state`."""
     return report.rejected or any(map(_is_generated, report.lines))
 
 
-def texts_read(reports: Iterable[Report], top: Path) -> dict[str, bytes]:
+def texts_read(reports: Iterable[RejectionReport], top: Path) -> dict[str, bytes]:
     """To be taken before the tree that was built in is replaced."""
     names = {name for report in reports for name in report.lines}
     return {name: (top / name).read_bytes() for name in names if (top / name).is_file()}
@@ -91,17 +91,19 @@ def _originals(texts: Mapping[str, bytes], top: Path) -> dict[str, tuple[str, Ca
     return found
 
 
-def compiles_of(reports: Iterable[Report], texts: Mapping[str, bytes], top: Path) -> list[Compile]:
+def compiles_of(
+    reports: Iterable[RejectionReport], texts: Mapping[str, bytes], top: Path
+) -> list[RejectedCompile]:
     """`texts` are the files as they were compiled, and `top` holds the tree as it came."""
     originals, real_top = _originals(texts, top), os.path.realpath(top)
 
-    def errors(report: Report) -> Iterable[CompilerError]:
+    def errors(report: RejectionReport) -> Iterable[CompilerError]:
         for found in _ERROR.finditer(report.errors):
             path, line = os.path.join(report.folder, found["file"]), int(found["line"] or found["nvcc_line"])
             name, line_of = originals.get(name_below(real_top, path) or "", (path, lambda line: line))
             yield CompilerError(name, line_of(line) or 0, found["message"])
 
-    def converted(report: Report) -> Compile:
+    def converted(report: RejectionReport) -> RejectedCompile:
         lines, foreign = {}, set(report.foreign)
         for name, passes in report.lines.items():
             if name in originals:
@@ -114,7 +116,7 @@ def compiles_of(reports: Iterable[Report], texts: Mapping[str, bytes], top: Path
         missing = set(report.missing)
         if any(originals[name][0] != name for name in report.lines.keys() & originals.keys()):
             missing |= {re.sub("|".join(_HIPIFIED), lambda m: _HIPIFIED[m[0]], each) for each in missing}
-        return Compile(
+        return RejectedCompile(
             source=originals.get(report.source, (report.source,))[0],
             lines=lines,
             missing=frozenset(missing),

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from extsmith.mend.cxx.including import Includer
 from extsmith.mend.cxx.observed_tree import ObservedTree
-from extsmith.mend.cxx.tree import Tree
+from extsmith.mend.cxx.tree import CxxProject
 from extsmith.mend.draft import Draft
 from extsmith.mend.errors import undeclared_names
 from extsmith.mend.files import Files
-from extsmith.mend.observed import Compile
+from extsmith.mend.observed import RejectedCompile
 from extsmith.mend.result import Mending
 from extsmith.mend.rules.atomics import guard_atomics
 from extsmith.mend.rules.build_scripts import ask_for_old_setuptools
@@ -27,12 +27,12 @@ from extsmith.mend.rules.rewrites import rewrite_tokens
 from extsmith.mend.rules.semicolons import end_assertions
 from extsmith.mend.rules.shuffles import mask_shuffles
 from extsmith.mend.rules.vendored_cub import retire_vendored_cub
-from extsmith.mend.target import Target
+from extsmith.mend.target import MendTarget
 
 
 def plan_mends(
     top: Path,
-    target: Target,
+    target: MendTarget,
     project: Path | None = None,
     *,
     only: frozenset[str] | None = None,
@@ -49,7 +49,7 @@ def plan_mends(
         files.cxx = sorted(only)
     if files.forbids_deprecated:
         target = replace(target, deprecated=True)
-    _mend_cxx(Tree(draft, files, target), set())
+    _mend_cxx(CxxProject(draft, files, target), set())
     if cxx_only:
         return draft.finish()
     mend_python(draft, files, target)
@@ -59,7 +59,9 @@ def plan_mends(
     return draft.finish()
 
 
-def plan_for_compiles(top: Path, target: Target, project: Path, compiles: Sequence[Compile]) -> Mending:
+def plan_for_compiles(
+    top: Path, target: MendTarget, project: Path, compiles: Sequence[RejectedCompile]
+) -> Mending:
     """The C++ mends of one build: only in the files and lines that its rejected compiles read."""
     draft = Draft(top.resolve())
     errors = [error for each in compiles for error in each.errors]
@@ -72,7 +74,7 @@ def plan_for_compiles(top: Path, target: Target, project: Path, compiles: Sequen
     return draft.finish()
 
 
-def _mend_cxx(tree: Tree, undeclared: set[tuple[str, str]]) -> None:
+def _mend_cxx(tree: CxxProject, undeclared: set[tuple[str, str]]) -> None:
     includer = Includer()
     retire_vendored_cub(tree)
     move_headers(tree)

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import extsmith
+from extsmith.fetch.folders import tree_digest
 from extsmith.mend.plan import plan_mends
 from extsmith.mend.result import Mending
-from extsmith.mend.target import Target
-from extsmith.model.mends import Change, Leftover
-from extsmith.obtain.folders import tree_digest
-from extsmith.store.cache import Cache
-from extsmith.store.files import digest_of, read_json, write_json
+from extsmith.mend.target import MendTarget
+from extsmith.model.mends import Mend, Unmended
+from extsmith.system.cache import Cache
+from extsmith.system.files import digest_of, read_json, write_json
 
 _FORMAT = 1
 
@@ -22,7 +22,7 @@ _FORMAT = 1
 def remembered_plan(
     cache: Cache,
     top: Path,
-    target: Target,
+    target: MendTarget,
     project: Path,
     *,
     only: frozenset[str] | None = None,
@@ -54,11 +54,11 @@ def _record(mending: Mending) -> dict[str, Any]:
 
 
 def _restored(record: dict[str, Any], top: Path) -> Mending:
-    def leftover(at_most: list[Any], **fields: Any) -> Leftover:
-        return Leftover(at_most=tuple((name, tuple(release)) for name, release in at_most), **fields)
+    def leftover(at_most: list[Any], **fields: Any) -> Unmended:
+        return Unmended(at_most=tuple((name, tuple(release)) for name, release in at_most), **fields)
 
     return Mending(
-        tuple(Change(**fields) for fields in record["changes"]),
+        tuple(Mend(**fields) for fields in record["changes"]),
         tuple(leftover(**fields) for fields in record["remaining"]),
         {name: text.encode("latin-1") for name, text in record["files"].items()},
         {name: (top / name).read_bytes() for name in record["originals"]},

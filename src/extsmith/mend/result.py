@@ -11,14 +11,14 @@ from pathlib import Path
 
 from extsmith.mend.patch import git_patch
 from extsmith.model.errors import UsageError
-from extsmith.model.mends import Change, Leftover
-from extsmith.store.files import replacing
+from extsmith.model.mends import Mend, Unmended
+from extsmith.system.files import replacing
 
 
 @dataclass(frozen=True)
 class Mending:
-    changes: tuple[Change, ...] = ()
-    remaining: tuple[Leftover, ...] = ()
+    changes: tuple[Mend, ...] = ()
+    remaining: tuple[Unmended, ...] = ()
     files: Mapping[str, bytes] = field(default_factory=dict)  # the new content, by path below the top
     originals: Mapping[str, bytes] = field(default_factory=dict)  # without the files that are added
 

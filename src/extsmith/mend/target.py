@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from extsmith.knowledge import api, versions
-from extsmith.machine.packages import Installed
 from extsmith.model.arch import Arch
 from extsmith.model.environment import Compiler, Environment
 from extsmith.model.toolchain import Toolchain
 from extsmith.model.version import Version, below, find_version, version
+from extsmith.probe.packages import Installed
 
 Row = Mapping[str, Any]  # of a table in knowledge/data/mends
 _NEWEST: Version = (9999,)
@@ -25,7 +25,7 @@ def arch_numbers(archs: Iterable[Arch]) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
+class MendTarget:
     """Nothing is mended for a tool whose version is None. An absent NumPy or setuptools is the newest."""
 
     torch: Version | None = None
@@ -45,7 +45,7 @@ class Target:
     compiler: Path | None = None
 
     @classmethod
-    def of(cls, machine: Environment, toolchain: Toolchain | None = None) -> Target:
+    def of(cls, machine: Environment, toolchain: Toolchain | None = None) -> MendTarget:
         """For the tools of one build, or else for those that this machine's torch calls for."""
         torch, installed = machine.torch, Installed(machine.python)
         rocm = bool(torch and torch.variant == "rocm")

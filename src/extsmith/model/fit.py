@@ -46,7 +46,7 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Search:
+class RevisionSearch:
     fit: Fit | None
     read: int  # revisions
     limit: str | None = None  # why there may be others, which were not read

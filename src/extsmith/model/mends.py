@@ -11,7 +11,7 @@ from extsmith.model.version import Version
 
 
 @dataclass(frozen=True, order=True)
-class Change:
+class Mend:
     file: str  # below the top of the tree
     line: int  # in the original
     rule: str
@@ -20,7 +20,7 @@ class Change:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Leftover:
+class Unmended:
     file: str
     line: int
     name: str
@@ -39,7 +39,7 @@ class Port:
     base: Path  # the folder that the patch's paths start from
     patch: bytes
     files: int
-    changes: tuple[Change, ...]
-    remaining: tuple[Leftover, ...]
+    changes: tuple[Mend, ...]
+    remaining: tuple[Unmended, ...]
     fitting: Fix | None  # makes an environment in which what remains is no problem
     written: bool

@@ -12,7 +12,7 @@ from extsmith.model.toolchain import Toolchain
 
 
 @dataclass(frozen=True, kw_only=True)
-class Package:
+class PackageResult:
     name: str
     spec: str
     version: str | None = None
@@ -31,7 +31,7 @@ class Package:
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     machine: Environment
-    packages: tuple[Package, ...]
+    packages: tuple[PackageResult, ...]
     left_to_pip: tuple[str, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
@@ -42,7 +42,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part:
+class BatchEntry:
     """One build of a matrix or a repair. Exactly one of the last three is set."""
 
     title: str
@@ -52,8 +52,8 @@ class Part:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Series:
-    parts: tuple[Part, ...]
+class BatchOutcome:
+    parts: tuple[BatchEntry, ...]
     seconds: float
     dry_run: bool
     machine: Environment | None = None  # if all are for one

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from extsmith.knowledge.secrets import checked_options, without_secrets
-from extsmith.model.outcome import Outcome, Package, Part, Series
+from extsmith.model.outcome import BatchEntry, BatchOutcome, Outcome, PackageResult
 from extsmith.report.console import show_json, show_problem, show_result
 from extsmith.report.documents import cause_document, common_keys, environment_document, toolchain_document
 from extsmith.report.failure import show_failure
 from extsmith.report.progress import duration
 
 
-def _line(package: Package, outcome: Outcome) -> str:
+def _line(package: PackageResult, outcome: Outcome) -> str:
     if outcome.dry_run and package.prebuilt:
         return f"would take {package.name} from {package.prebuilt}"
     if outcome.dry_run:
@@ -30,7 +30,7 @@ def _line(package: Package, outcome: Outcome) -> str:
     return f"{what} for {outcome.machine.torch}: {', '.join(facts)}"
 
 
-def _package_document(package: Package) -> dict[str, Any]:
+def _package_document(package: PackageResult) -> dict[str, Any]:
     """The record of a wheel from an earlier release may hold secrets."""
     record = package.built_for
     if record and "options" in record:
@@ -56,7 +56,7 @@ def _lines(outcome: Outcome) -> list[str]:
     return lines
 
 
-def _show_lines(lines: list[str], result: Outcome | Series) -> None:
+def _show_lines(lines: list[str], result: Outcome | BatchOutcome) -> None:
     ending = "" if result.dry_run else f" ({duration(result.seconds)})"
     if result.indexes:
         each_torch = ", ".join(index.name for index in result.indexes[1:])
@@ -75,7 +75,7 @@ def show_outcome(outcome: Outcome, *, as_json: bool) -> None:
         _show_lines(_lines(outcome), outcome)
 
 
-def _part_document(part: Part) -> dict[str, Any]:
+def _part_document(part: BatchEntry) -> dict[str, Any]:
     status = "done" if part.outcome else "failed" if part.error else "skipped"
     causes = [cause_document(cause) for cause in part.error.causes] if part.error else []
     document = {
@@ -93,7 +93,7 @@ def _part_document(part: Part) -> dict[str, Any]:
     }
 
 
-def _series_document(series: Series) -> dict[str, Any]:
+def _series_document(series: BatchOutcome) -> dict[str, Any]:
     parts = list(map(_part_document, series.parts))
     machine = series.machine or next((part.outcome.machine for part in series.parts if part.outcome), None)
     joined = ("causes", "packages", "left_to_pip", "notes", "warnings")
@@ -107,7 +107,7 @@ def _series_document(series: Series) -> dict[str, Any]:
     }
 
 
-def show_series(series: Series, *, as_json: bool) -> int:
+def show_series(series: BatchOutcome, *, as_json: bool) -> int:
     """Returns the exit status."""
     errors = [part.error for part in series.parts if part.error]
     if as_json:

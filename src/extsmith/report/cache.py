@@ -6,7 +6,7 @@ from pathlib import Path
 
 from extsmith.report.console import show_json, show_result
 from extsmith.report.documents import common_keys
-from extsmith.store.cache import AREAS, Removal, Usage
+from extsmith.system.cache import AREAS, Removal, Usage
 
 
 def _megabytes(size: int) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 
 from extsmith.knowledge import versions
 from extsmith.model.cause import Cause, Fix
-from extsmith.model.fit import Revision, Search
-from extsmith.model.verdict import Problem, Verdict
+from extsmith.model.fit import Revision, RevisionSearch
+from extsmith.model.verdict import CheckResult, Problem
 from extsmith.model.version import dotted
 from extsmith.report.console import show_json, show_result
 from extsmith.report.documents import cause_document, common_keys, environment_document, version_text
@@ -15,7 +15,7 @@ from extsmith.report.layout import SYSTEM_NAMES, WIDTH, counted, fix_lines, labe
 
 _LABELS = {"blocking": "error", "handled": "handled", "warning": "warning"}
 _PLACES = {"blocking": 3, "handled": 1, "warning": 1}
-_MOST_OF_A_KIND = 12
+_MAX_OF_A_KIND = 12
 
 
 def _places(cause: Cause, most: int | None) -> list[str]:
@@ -27,21 +27,21 @@ def _places(cause: Cause, most: int | None) -> list[str]:
 def _problem(problem: Problem, told: set[Fix], in_full: bool) -> list[str]:
     """A fix that was already given is not repeated."""
     cause = problem.cause
-    most = None if in_full else _PLACES[problem.standing] + (cause.code == "submodule-missing")
-    lines = [f"{_LABELS[problem.standing]}[{cause.code}]: {cause.summary}", *_places(cause, most)]
+    most = None if in_full else _PLACES[problem.severity] + (cause.code == "submodule-missing")
+    lines = [f"{_LABELS[problem.severity]}[{cause.code}]: {cause.summary}", *_places(cause, most)]
     has_offer = any("--fit" in command for fix in cause.fixes[:1] for command in fix.commands)
     is_advised = any(" port " in command for fix in cause.fixes[:1] for command in fix.commands)
     shown = (
         cause.fixes
-        if in_full or problem.standing == "blocking"
-        else cause.fixes[: problem.standing == "handled" or has_offer or is_advised]
+        if in_full or problem.severity == "blocking"
+        else cause.fixes[: problem.severity == "handled" or has_offer or is_advised]
     )
     lines += fix_lines(fix for fix in shown if fix not in told)
     told.update(shown)
     return lines
 
 
-def _range(verdict: Verdict) -> str:
+def _range(verdict: CheckResult) -> str:
     newest = versions.newest_known_torch()
     parts = [
         f"{dotted(first)} or later"
@@ -57,7 +57,7 @@ def _range(verdict: Verdict) -> str:
     return f"torch {', '.join(parts)}, as it is" + ", but for the warnings" * has_doubts
 
 
-def _target(verdict: Verdict) -> str:
+def _target(verdict: CheckResult) -> str:
     machine = verdict.environment
     gpu = (
         f"CUDA {dotted(verdict.cuda)}"
@@ -70,7 +70,7 @@ def _target(verdict: Verdict) -> str:
     return ", ".join(filter(None, (str(machine.torch), gpu, python, SYSTEM_NAMES.get(machine.system or ""))))
 
 
-def _needs(verdict: Verdict) -> str:
+def _needs(verdict: CheckResult) -> str:
     needs, names = verdict.needs, {"cmake": "CMake", "cuda": "CUDA"}
     lowest = dict(sorted(needs.at_least))
     parts = [f"C++{needs.standard}"] if needs.standard else []
@@ -79,7 +79,7 @@ def _needs(verdict: Verdict) -> str:
     )
 
 
-def _summary(verdict: Verdict) -> list[str]:
+def _summary(verdict: CheckResult) -> list[str]:
     blocking, handled, warnings = (len(verdict.causes(each)) for each in ("blocking", "handled", "warning"))
     if blocking:
         outcome = f"will not build: {counted(blocking, 'blocking problem')}"
@@ -108,12 +108,12 @@ def _summary(verdict: Verdict) -> list[str]:
     return [heading, *(line for label, text in rows if text for line in labelled(label, text))]
 
 
-def render(verdict: Verdict, *, in_full: bool = False) -> str:
+def render(verdict: CheckResult, *, in_full: bool = False) -> str:
     told: set[Fix] = set()
     paragraphs = []
-    for standing in _LABELS:
-        problems = [problem for problem in verdict.problems if problem.standing == standing]
-        shown = problems if in_full or standing == "blocking" else problems[:_MOST_OF_A_KIND]
+    for severity in _LABELS:
+        problems = [problem for problem in verdict.problems if problem.severity == severity]
+        shown = problems if in_full or severity == "blocking" else problems[:_MAX_OF_A_KIND]
         paragraphs += [_problem(problem, told, in_full) for problem in shown]
         paragraphs += [[f"{len(problems) - len(shown)} more of that kind; -v shows them"]] * (
             len(shown) < len(problems)
@@ -132,7 +132,7 @@ def _revision(revision: Revision | None) -> dict[str, Any] | None:
     }
 
 
-def _search(search: Search) -> dict[str, Any]:
+def _search(search: RevisionSearch) -> dict[str, Any]:
     fit = search.fit
     return {
         "newest": _revision(fit.found if fit else None),
@@ -144,10 +144,10 @@ def _search(search: Search) -> dict[str, Any]:
     }
 
 
-def document(verdict: Verdict) -> dict[str, Any]:
-    def listed(*standings: str) -> list[dict[str, Any]]:
-        chosen = (problem for problem in verdict.problems if problem.standing in standings)
-        return [{**cause_document(each.cause), "blocking": each.standing == "blocking"} for each in chosen]
+def document(verdict: CheckResult) -> dict[str, Any]:
+    def listed(*severities: str) -> list[dict[str, Any]]:
+        chosen = (problem for problem in verdict.problems if problem.severity in severities)
+        return [{**cause_document(each.cause), "blocking": each.severity == "blocking"} for each in chosen]
 
     spans = verdict.torch_range
     return {
@@ -170,7 +170,7 @@ def document(verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def show_verdict(verdict: Verdict, *, as_json: bool, in_full: bool) -> None:
+def show_verdict(verdict: CheckResult, *, as_json: bool, in_full: bool) -> None:
     if as_json:
         show_json(document(verdict))
     else:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from extsmith.binary.facts import Binary, Loading, Subject
-from extsmith.judge.binary import Inspection, Verdict
-from extsmith.judge.binary.loading import readable
+from extsmith.diagnose.binary import BinaryVerdict, Inspection
+from extsmith.diagnose.binary.loading import readable
 from extsmith.model.arch import Arch
 from extsmith.model.cause import Cause
 from extsmith.model.version import dotted
@@ -32,7 +32,7 @@ def _torch_warnings(inspection: Inspection) -> list[str]:
     )
 
 
-def _library_document(binary: Binary, verdict: Verdict) -> dict[str, Any]:
+def _library_document(binary: Binary, verdict: BinaryVerdict) -> dict[str, Any]:
     code, loading = binary.library.gpu_code, binary.loading or Loading()
     return {
         "name": binary.name,
@@ -57,7 +57,7 @@ def _library_document(binary: Binary, verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def _package_document(verdict: Verdict) -> dict[str, Any]:
+def _package_document(verdict: BinaryVerdict) -> dict[str, Any]:
     subject, label = verdict.subject, verdict.subject.label
     return {
         "name": subject.name,
@@ -81,7 +81,7 @@ def _package_document(verdict: Verdict) -> dict[str, Any]:
 
 
 def _document(inspection: Inspection) -> dict[str, Any]:
-    def named(verdict: Verdict, cause: Cause) -> Cause:
+    def named(verdict: BinaryVerdict, cause: Cause) -> Cause:
         return replace(cause, summary=f"{_title(verdict.subject)}: {cause.summary}")
 
     verdicts = inspection.verdicts
@@ -93,7 +93,7 @@ def _document(inspection: Inspection) -> dict[str, Any]:
     }
 
 
-def _answer(verdict: Verdict) -> str:
+def _answer(verdict: BinaryVerdict) -> str:
     gpus = ", ".join(f"sm_{each.code}" if isinstance(each, Arch) else each for each in verdict.targets)
     if not verdict.loads:
         return "will not load"
@@ -130,7 +130,7 @@ def _built_for(subject: Subject) -> str:
     return ", ".join(filter(None, facts))
 
 
-def _details(verdict: Verdict) -> Iterator[str]:
+def _details(verdict: BinaryVerdict) -> Iterator[str]:
     for binary in verdict.subject.binaries:
         loading = binary.loading or Loading()
         state = "a dependency" if not binary.loading else "loads" if loading.ok else "does not load"
@@ -140,7 +140,7 @@ def _details(verdict: Verdict) -> Iterator[str]:
         yield from (f"    undefined: {readable(each)}" for each in loading.symbols)
 
 
-def _section(verdict: Verdict, verbose: bool) -> str:
+def _section(verdict: BinaryVerdict, verbose: bool) -> str:
     rows = [
         ("built for", _built_for(verdict.subject)),
         ("GPU code", ", ".join(verdict.subject.gpu_code.names)),

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from extsmith.fetch.switches import as_config_settings
 from extsmith.knowledge import secrets
 from extsmith.model.addresses import MASK, credential_spans, public_address, with_masked_credentials
-from extsmith.obtain.switches import as_config_settings
 
 _HOME_FOLDERS = (
     r"(?i)\b[a-z]:[\\/]+(?:Users|Documents and Settings)[\\/]+(?:[^\\/:'\"]{1,60}(?=[\\/])|[^\\/\s'\"]+)",

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from extsmith.model.mends import Change, Leftover
+from extsmith.model.mends import Mend, Unmended
 
 
 def _grouped(places: Iterable[tuple[str, int, str]]) -> list[str]:
@@ -18,20 +18,20 @@ def _grouped(places: Iterable[tuple[str, int, str]]) -> list[str]:
     return [f"{file}:{','.join(map(str, at))}: {text}" for (file, text), at in lines.items()]
 
 
-def change_lines(changes: Iterable[Change]) -> list[str]:
+def change_lines(changes: Iterable[Mend]) -> list[str]:
     return _grouped((each.file, each.line, each.summary) for each in changes)
 
 
-def leftover_lines(leftovers: Iterable[Leftover]) -> list[str]:
+def leftover_lines(leftovers: Iterable[Unmended]) -> list[str]:
     return _grouped(
         (one.file, one.line, "; ".join(filter(None, (one.summary, one.advice)))) for one in leftovers
     )
 
 
-def change_documents(changes: Iterable[Change]) -> list[dict[str, Any]]:
+def change_documents(changes: Iterable[Mend]) -> list[dict[str, Any]]:
     return list(map(asdict, changes))
 
 
-def leftover_document(leftover: Leftover) -> dict[str, Any]:
+def leftover_document(leftover: Unmended) -> dict[str, Any]:
     keys = ("file", "line", "name", "code", "summary", "blocking", "advice")
     return {key: getattr(leftover, key) for key in keys}

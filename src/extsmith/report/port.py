@@ -6,18 +6,18 @@ import sys
 from collections import defaultdict
 
 from extsmith.model.cause import Cause, Evidence, Fix
-from extsmith.model.mends import Leftover, Port
+from extsmith.model.mends import Port, Unmended
 from extsmith.model.version import dotted
 from extsmith.report.console import show_code, show_json, show_problem
 from extsmith.report.documents import common_keys, fix_document
 from extsmith.report.layout import counted
 from extsmith.report.mends import change_documents, change_lines, leftover_document, leftover_lines
 
-_MOST_WARNINGS = 15
+_MAX_WARNINGS = 15
 
 
 def _causes(port: Port) -> list[Cause]:
-    blocking: dict[str, list[Leftover]] = defaultdict(list)
+    blocking: dict[str, list[Unmended]] = defaultdict(list)
     for leftover in (each for each in port.remaining if each.blocking):
         blocking[leftover.summary].append(leftover)
     return [
@@ -72,7 +72,7 @@ def show_port(port: Port, *, as_json: bool, quiet: bool) -> None:
     lines = [] if quiet else [f"mend     {line}" for line in change_lines(port.changes)]
     for label, blocking in (("remains", True), ("warning", False)):
         left = leftover_lines(each for each in port.remaining if each.blocking == blocking)
-        shown = left if blocking else left[:_MOST_WARNINGS]
+        shown = left if blocking else left[:_MAX_WARNINGS]
         lines += [f"{label}  {line}" for line in shown]
         lines += [f"{label}  and {len(left) - len(shown)} more, which --json lists"] * (shown != left)
     if fitting:

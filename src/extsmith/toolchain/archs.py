@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
-from extsmith.judge.machine import Asked, beyond_torch, to_targets
-from extsmith.judge.machine.objections import known_archs
+from extsmith.diagnose.machine import Asked, beyond_torch, to_targets
+from extsmith.diagnose.machine.objections import known_archs
 from extsmith.knowledge import targets, versions
 from extsmith.knowledge.files import table
 from extsmith.model.arch import Arch, ArchSource
@@ -15,7 +15,7 @@ from extsmith.model.environment import Environment, Toolkit, Torch
 from extsmith.model.errors import BlockedError
 from extsmith.model.needs import Needs
 from extsmith.model.version import dotted
-from extsmith.store.settings import Settings
+from extsmith.system.settings import Settings
 from extsmith.toolchain.gfx import gfx_notes
 from extsmith.toolchain.gpu_variables import CUDA_LIST, torch_accepts
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from extsmith.judge import limits
-from extsmith.judge.machine import objections
+from extsmith.diagnose import limits
+from extsmith.diagnose.machine import objections
 from extsmith.knowledge import versions
 from extsmith.knowledge.files import table
-from extsmith.machine.discover import MANAGED
 from extsmith.model.cause import Cause, Fix
 from extsmith.model.environment import Compiler, Environment, Program, Toolkit
 from extsmith.model.errors import BlockedError
 from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Download, Toolchain
 from extsmith.model.version import Version, dotted, version
+from extsmith.probe.discover import MANAGED
 from extsmith.toolchain import redist
 from extsmith.toolchain.archs import default_archs
 from extsmith.toolchain.gfx import default_gfx, is_for_rocm, no_hip

@@ -17,14 +17,14 @@ from urllib.parse import unquote, urlsplit
 import rattler
 from rattler.exceptions import SolverError
 
-from extsmith.machine.condarc import conda_settings
 from extsmith.model.addresses import MASK, public_address
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError
 from extsmith.model.spec import without_credentials
-from extsmith.store.files import file_digest, read_json, remove, remove_at_once
-from extsmith.store.locks import locked
-from extsmith.store.room import check_room, says_disk_is_full
+from extsmith.probe.condarc import conda_settings
+from extsmith.system.files import file_digest, read_json, remove, remove_at_once
+from extsmith.system.locks import locked
+from extsmith.system.room import check_room, says_disk_is_full
 
 CHANNEL = "conda-forge"
 # rattler's timeout is for a whole request, however steadily its bytes arrive.

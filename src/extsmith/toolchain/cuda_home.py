@@ -11,8 +11,8 @@ from pathlib import Path
 
 from extsmith.model.environment import Toolkit, Torch
 from extsmith.model.toolchain import Toolchain
-from extsmith.store.processes import ask
-from extsmith.store.room import check_room
+from extsmith.system.processes import ask
+from extsmith.system.room import check_room
 from extsmith.toolchain.links import link_libraries, link_missing
 
 _SYSTEM_INCLUDE = Path("/usr/include")

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from extsmith.knowledge.files import table
-from extsmith.machine.cuda import TORCH_LIBRARY_HEADERS, libraries_missing_from
 from extsmith.model.environment import Torch
 from extsmith.model.needs import Needs
+from extsmith.probe.cuda import TORCH_LIBRARY_HEADERS, libraries_missing_from
 
 _INCLUDE = re.compile(r"""^\s*#\s*include\s*[<"]([^>"\n]+)""", re.MULTILINE)
 # No other header of torch's leads to one of them.

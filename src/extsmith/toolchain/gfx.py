@@ -11,7 +11,7 @@ from extsmith.model.environment import Environment, Hip
 from extsmith.model.errors import BlockedError
 from extsmith.model.gfx import processor_of
 from extsmith.model.version import dotted
-from extsmith.store.settings import Settings
+from extsmith.system.settings import Settings
 
 
 def is_for_rocm(machine: Environment) -> bool:

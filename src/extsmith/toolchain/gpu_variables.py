@@ -12,7 +12,7 @@ from extsmith.model.arch import Arch
 from extsmith.model.environment import Environment, Torch
 from extsmith.model.gfx import capability_of, processor_of
 from extsmith.model.toolchain import Toolchain
-from extsmith.source.scripts import text_of
+from extsmith.project.scripts import text_of
 
 CUDA_LIST, ROCM_LIST = "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from extsmith.knowledge import versions
 from extsmith.knowledge.files import table
-from extsmith.knowledge.libraries import Library, libraries
+from extsmith.knowledge.libraries import SystemLibrary, libraries
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment
 from extsmith.model.errors import BlockedError
@@ -20,12 +20,12 @@ from extsmith.toolchain.provision import NotOfferedError, Provisioner
 _GCC_RELEASES = range(7, 20)
 
 
-def downloadable(names: Iterable[str]) -> list[Library]:
+def downloadable(names: Iterable[str]) -> list[SystemLibrary]:
     wanted = set(names) - set(table("conda_libraries")["not_movable"])
     return [each for each in libraries() if each.name in wanted and each.conda]
 
 
-def _downloads(wanted: list[Library], machine: Environment) -> list[Download]:
+def _downloads(wanted: list[SystemLibrary], machine: Environment) -> list[Download]:
     """Best first. All go into one prefix, so that what they share is there in one version."""
     facts, torch = table("conda_libraries"), machine.torch
     specs = [spec for each in wanted for spec in facts["specs"].get(each.name, [each.conda])]
@@ -45,7 +45,7 @@ def _downloads(wanted: list[Library], machine: Environment) -> list[Download]:
     ]
 
 
-def provide(needed: Iterable[Library], provisioner: Provisioner) -> Path:
+def provide(needed: Iterable[SystemLibrary], provisioner: Provisioner) -> Path:
     """The prefix that holds them."""
     wanted = sorted(needed, key=lambda each: each.name)
     downloads = _downloads(wanted, provisioner.machine)
@@ -62,7 +62,7 @@ def provide(needed: Iterable[Library], provisioner: Provisioner) -> Path:
     )
 
 
-def _include_folders(wanted: Iterable[Library], prefix: Path) -> list[Path]:
+def _include_folders(wanted: Iterable[SystemLibrary], prefix: Path) -> list[Path]:
     """Some keep their headers a level down, as Eigen does in include/eigen3."""
     top = prefix / "include"
     deeper = {
@@ -75,7 +75,7 @@ def _include_folders(wanted: Iterable[Library], prefix: Path) -> list[Path]:
 
 
 @contextmanager
-def provided(wanted: tuple[Library, ...], provisioner: Provisioner) -> Iterator[None]:
+def provided(wanted: tuple[SystemLibrary, ...], provisioner: Provisioner) -> Iterator[None]:
     """Exports them as a user would, so that the build, its cache key and the relinking all see the same."""
     added: dict[str, list[Path]] = {}
     if wanted:

@@ -6,11 +6,11 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from extsmith.machine.modules import Module
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Compiler, Hip, Program, Toolkit
 from extsmith.model.errors import BlockedError
 from extsmith.model.toolchain import Toolchain
+from extsmith.probe.modules import Module
 from extsmith.toolchain.choose import Chooser
 
 _ORIGIN = "module"

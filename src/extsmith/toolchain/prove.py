@@ -7,16 +7,16 @@ import tempfile
 from pathlib import Path
 
 from extsmith.compile.archs import native_targets
-from extsmith.compile.events import FOLDER_VARIABLE, TEAM_VARIABLE
+from extsmith.compile.events import FOLDER_VARIABLE, REMOTE_VARIABLE
 from extsmith.compile.shim import NO_OBJECT_CACHE
-from extsmith.machine.python import plain_shell
 from extsmith.model.environment import Environment
-from extsmith.store.cache import Cache
-from extsmith.store.files import digest_of, partial_prefix
-from extsmith.store.processes import Command, ask
-from extsmith.store.room import check_room
-from extsmith.store.scratch import scratch_folder
-from extsmith.toolchain.kit import Kit, identity
+from extsmith.probe.python import plain_shell
+from extsmith.system.cache import Cache
+from extsmith.system.files import digest_of, partial_prefix
+from extsmith.system.processes import Command, ask
+from extsmith.system.room import check_room
+from extsmith.system.scratch import scratch_folder
+from extsmith.toolchain.wrappers import Wrappers, identity
 
 # Streams and exceptions are where a libstdc++ that is too new shows.
 _HOST_SOURCE = """
@@ -48,27 +48,29 @@ __global__ void root(float* values) { values[threadIdx.x] = sqrtf(values[threadI
 _LOAD = "import ctypes, sys; ctypes.CDLL('libstdc++.so.6'); sys.exit(ctypes.CDLL(sys.argv[1]).answer() != 42)"
 
 
-def _steps(kit: Kit, machine: Environment, folder: Path) -> list[tuple[str, Command, dict[str, str]]]:
+def _steps(
+    wrappers: Wrappers, machine: Environment, folder: Path
+) -> list[tuple[str, Command, dict[str, str]]]:
     assert machine.python.executable
     (folder / "host.cpp").write_text(_HOST_SOURCE)
     (folder / "device.cu").write_text(_DEVICE_SOURCE)
-    variables = {**os.environ, **kit.variables(jobs=1), NO_OBJECT_CACHE: "1"}
-    for name in (FOLDER_VARIABLE, TEAM_VARIABLE):  # the proof must run here, and is no part of a build
+    variables = {**os.environ, **wrappers.variables(jobs=1), NO_OBJECT_CACHE: "1"}
+    for name in (FOLDER_VARIABLE, REMOTE_VARIABLE):  # the proof must run here, and is no part of a build
         variables.pop(name, None)
-    common = [f"-std=c++{kit.toolchain.standard or 14}", f"-I{machine.python.include_dir}"]
+    common = [f"-std=c++{wrappers.toolchain.standard or 14}", f"-I{machine.python.include_dir}"]
     link = [variables["CXX"], *common, "-shared", "-fPIC", "host.cpp", "-o", "proof.so"]
     steps: list[tuple[str, Command, dict[str, str]]] = []
-    if kit.cuda_home:
+    if wrappers.cuda_home:
         compile_ = [variables["CUDACXX"], *common, "-Xcompiler", "-fPIC", "-c", "device.cu", "-o", "device.o"]
-        compile_ += [target.flag for target in native_targets(kit.toolchain.archs)]
+        compile_ += [target.flag for target in native_targets(wrappers.toolchain.archs)]
         steps.append(("compile CUDA", compile_, variables))
-        link += ["device.o", "-lcudart", f"-Wl,-rpath,{kit.cuda_home / 'lib64'}"]
-    if kit.rocm_home:
-        hipcc = kit.rocm_home / "bin" / "hipcc"
+        link += ["device.o", "-lcudart", f"-Wl,-rpath,{wrappers.cuda_home / 'lib64'}"]
+    if wrappers.rocm_home:
+        hipcc = wrappers.rocm_home / "bin" / "hipcc"
         steps.append(
             ("compile HIP", [hipcc, *common, "-fPIC", "-c", "device.cu", "-o", "device.o"], variables)
         )
-        link += ["device.o", "-lamdhip64", f"-Wl,-rpath,{kit.rocm_home / 'lib'}"]
+        link += ["device.o", "-lamdhip64", f"-Wl,-rpath,{wrappers.rocm_home / 'lib'}"]
     load: Command = [machine.python.executable, "-c", _LOAD, folder / "proof.so"]
     plain = (
         plain_shell()
@@ -82,9 +84,9 @@ def _steps(kit: Kit, machine: Environment, folder: Path) -> list[tuple[str, Comm
     ]
 
 
-def fault_of(kit: Kit, machine: Environment, cache: Cache) -> str | None:
+def fault_of(wrappers: Wrappers, machine: Environment, cache: Cache) -> str | None:
     """What goes wrong, if anything does. Success is remembered."""
-    toolchain = kit.toolchain
+    toolchain = wrappers.toolchain
     facts = [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.targets]
     facts += [toolchain.standard, toolchain.static_libstdcxx, machine.runtime, machine.python.include_dir]
     proof = cache.use("kits", f"proof-{digest_of(facts)}")
@@ -94,7 +96,7 @@ def fault_of(kit: Kit, machine: Environment, cache: Cache) -> str | None:
         tempfile.TemporaryDirectory(dir=proof.parent, prefix=partial_prefix()) as folder,
         scratch_folder() as scratch,
     ):
-        for what, command, variables in _steps(kit, machine, Path(folder)):
+        for what, command, variables in _steps(wrappers, machine, Path(folder)):
             answer = ask(
                 command, variables=variables | {"TMPDIR": str(scratch)}, cwd=Path(folder), timeout=300
             )

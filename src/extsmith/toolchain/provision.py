@@ -12,23 +12,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from extsmith.guest.jit.seals import seal
+from extsmith.guest.jit.manifest import write_manifest
 from extsmith.knowledge.files import table
-from extsmith.machine.compilers import probe_compiler
-from extsmith.machine.cuda import probe_toolkit
-from extsmith.machine.discover import MANAGED, READY_FILE, Candidate
-from extsmith.machine.probe import probe_tool
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment, Program
 from extsmith.model.errors import BlockedError
 from extsmith.model.toolchain import Download, Toolchain
 from extsmith.model.version import version
+from extsmith.probe.compilers import probe_compiler
+from extsmith.probe.cuda import probe_toolkit
+from extsmith.probe.discover import MANAGED, READY_FILE, Candidate
+from extsmith.probe.probe import probe_tool
 from extsmith.report.progress import Progress
-from extsmith.store.cache import Cache
-from extsmith.store.files import digest_of, replacing
-from extsmith.store.settings import Settings
+from extsmith.system.cache import Cache
+from extsmith.system.files import digest_of, replacing
+from extsmith.system.settings import Settings
 from extsmith.toolchain import redist
-from extsmith.toolchain.redist import Archive, Mirror
+from extsmith.toolchain.redist import CudaArchive, Mirror
 from extsmith.toolchain.redist import NotOfferedError as NotOfferedError
 
 if TYPE_CHECKING:
@@ -171,7 +171,7 @@ class Provisioner:
             raise error
         self.progress.warn(f"going on without {download.label}, whose headers the source may need: {error}")
 
-    def _archives(self, download: Download) -> list[Archive]:
+    def _archives(self, download: Download) -> list[CudaArchive]:
         try:
             if self.is_out_of_reach(download):
                 raise NotOfferedError("it cannot be downloaded offline")
@@ -181,7 +181,7 @@ class Provisioner:
             self._do_without(download, error)
         return []
 
-    def _unpack(self, download: Download, archives: list[Archive], prefix: Path) -> None:
+    def _unpack(self, download: Download, archives: list[CudaArchive], prefix: Path) -> None:
         with self._writing(download, prefix):
             if self._is_ready(prefix):
                 return
@@ -190,7 +190,7 @@ class Provisioner:
             try:
                 with replacing(prefix) as partial:
                     self._mirror.install(download, archives, partial)
-                    seal(partial, READY_FILE, packages=packages)
+                    write_manifest(partial, READY_FILE, packages=packages)
             except NotOfferedError as error:
                 self._do_without(download, error)
 
@@ -223,7 +223,7 @@ class Provisioner:
             self._conda.install(records, prefix)
             _escape_specs(prefix)
             packages = [{"file": record.file_name, "licence": record.license} for record in records]
-            seal(prefix, READY_FILE, packages=packages)
+            write_manifest(prefix, READY_FILE, packages=packages)
 
 
 def _escape_specs(prefix: Path) -> None:

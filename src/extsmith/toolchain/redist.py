@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
+from extsmith.fetch.pip_settings import PipSettings
 from extsmith.knowledge.files import table
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Python
@@ -22,15 +23,14 @@ from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.spec import without_credentials
 from extsmith.model.toolchain import Download
 from extsmith.model.version import Version, dotted, version
-from extsmith.obtain.pip_settings import PipSettings
-from extsmith.store.cache import Cache
-from extsmith.store.files import file_digest, remove
-from extsmith.store.settings import Settings
+from extsmith.system.cache import Cache
+from extsmith.system.files import file_digest, remove
+from extsmith.system.settings import Settings
 
 if TYPE_CHECKING:
-    from extsmith.obtain.index import Index
+    from extsmith.fetch.index import PackageIndex
 
-_MOST_MANIFEST_BYTES = 4 << 20
+_MAX_MANIFEST_BYTES = 4 << 20
 _RELATIVE_PATH = re.compile(r"(\w[\w.+-]*/)*\w[\w.+-]*")
 _MIRROR_FIX = Fix(
     "Check the connection and pip's proxy and certificate settings, or name a mirror of NVIDIA's archives",
@@ -42,12 +42,12 @@ class NotOfferedError(Exception):
     """A channel or a mirror does not have it."""
 
 
-class UnreachableError(BlockedError):
+class MirrorUnreachableError(BlockedError):
     """The mirror does not answer, or breaks off."""
 
 
 @dataclass(frozen=True)
-class Archive:
+class CudaArchive:
     component: str
     path: str  # below the mirror
     sha256: str
@@ -105,10 +105,10 @@ class Mirror:
         self.is_local = self._url.startswith("file:")
 
     @cached_property
-    def _index(self) -> Index:
-        from extsmith.obtain.index import Index  # slow to import
+    def _index(self) -> PackageIndex:
+        from extsmith.fetch.index import PackageIndex  # slow to import
 
-        return Index(PipSettings(self._python), self._python, self._cache)
+        return PackageIndex(PipSettings(self._python), self._python, self._cache)
 
     @contextmanager
     def _fetched(self, path: str, release: str) -> Iterator[Path | None]:
@@ -125,7 +125,9 @@ class Mirror:
             except BlockedError as error:
                 why = tuple(each.text for each in error.causes[0].evidence)
                 fixes = (_MIRROR_FIX, runfile_fix(release))
-                self._unreachable = UnreachableError("network-failure", str(error), *fixes, evidence=why)
+                self._unreachable = MirrorUnreachableError(
+                    "network-failure", str(error), *fixes, evidence=why
+                )
                 raise self._unreachable from None
             try:
                 yield file if file and file.is_file() else None
@@ -141,7 +143,7 @@ class Mirror:
         if name not in self._manifests:
             with self._fetched(name, release) as file:
                 try:
-                    fits = file and file.stat().st_size <= _MOST_MANIFEST_BYTES
+                    fits = file and file.stat().st_size <= _MAX_MANIFEST_BYTES
                     document = json.loads(file.read_bytes()) if file and fits else None
                 except (ValueError, RecursionError):
                     document = None
@@ -150,7 +152,7 @@ class Mirror:
             self._manifests[name] = document
         return self._manifests[name]
 
-    def archives(self, download: Download) -> list[Archive]:
+    def archives(self, download: Download) -> list[CudaArchive]:
         name = table("cuda_archives")["manifests"][download.version]
         manifest = self._manifest(name, download.version)
         if manifest is None:
@@ -166,7 +168,7 @@ class Mirror:
                 raise NotOfferedError(f"{name} from {self.name} lists no {component} for {system}")
         return found
 
-    def _archive(self, component: str, row: dict[str, Any], system: str, manifest: str) -> Archive:
+    def _archive(self, component: str, row: dict[str, Any], system: str, manifest: str) -> CudaArchive:
         entry = row[system] if isinstance(row[system], dict) else {}
         path, sha256, size = (str(entry.get(key, "")) for key in ("relative_path", "sha256", "size"))
         if not _RELATIVE_PATH.fullmatch(path) or not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
@@ -174,9 +176,9 @@ class Mirror:
                 f"{manifest} from {self.name} gives no usable path and SHA-256 for {component}"
             )
         stated = int(size) if re.fullmatch(r"[0-9]{1,15}", size) else 0
-        return Archive(component, path, sha256.lower(), stated, str(row.get("license") or "not stated"))
+        return CudaArchive(component, path, sha256.lower(), stated, str(row.get("license") or "not stated"))
 
-    def install(self, download: Download, archives: list[Archive], folder: Path) -> None:
+    def install(self, download: Download, archives: list[CudaArchive], folder: Path) -> None:
         """Merges them into one new folder."""
         folder.mkdir()
         for archive in archives:

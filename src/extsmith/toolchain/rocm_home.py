@@ -10,7 +10,7 @@ from extsmith.compile.hip import HipSettings
 from extsmith.knowledge.files import table
 from extsmith.model.environment import Compiler, Hip
 from extsmith.model.version import dotted
-from extsmith.store.processes import ask
+from extsmith.system.processes import ask
 from extsmith.toolchain.links import link_libraries, link_missing
 
 # A distribution or a conda environment keeps them among all others.

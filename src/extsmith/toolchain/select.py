@@ -8,30 +8,30 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
-from extsmith.judge.machine import objections
-from extsmith.machine.discover import MANAGED
-from extsmith.machine.modules import Module, probe_modules
+from extsmith.diagnose.machine import objections
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment, Program, Torch
 from extsmith.model.errors import BlockedError
 from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Toolchain
 from extsmith.model.version import dotted
+from extsmith.probe.discover import MANAGED
+from extsmith.probe.modules import Module, probe_modules
 from extsmith.report.progress import Progress
-from extsmith.store.cache import Cache
-from extsmith.store.settings import Settings
+from extsmith.system.cache import Cache
+from extsmith.system.settings import Settings
 from extsmith.toolchain.choose import NAMING_VARIABLES, Chooser
 from extsmith.toolchain.cuda_libraries import libraries_wanted
 from extsmith.toolchain.gfx import hip_notes, wanted_gfx
-from extsmith.toolchain.kit import Kit
 from extsmith.toolchain.modules import module_fix
 from extsmith.toolchain.prove import fault_of
 from extsmith.toolchain.provision import NotOfferedError, Provisioner
-from extsmith.toolchain.redist import UnreachableError, releases, runfile_fix
-from extsmith.toolchain.shims import make_kit
+from extsmith.toolchain.redist import MirrorUnreachableError, releases, runfile_fix
+from extsmith.toolchain.wrapper_writer import make_wrappers
+from extsmith.toolchain.wrappers import Wrappers
 
 _P = TypeVar("_P", bound=Program)
-_MOST_FAILED_PROOFS = 4
+_MAX_FAILED_PROOFS = 4
 
 
 def require_torch(machine: Environment) -> Torch:
@@ -110,12 +110,12 @@ class Selector:
         within_reach = (each for each in absent if not self.provisioner.is_out_of_reach(each))
         return replace(toolchain, downloads=tuple(within_reach))
 
-    def select(self, needs: Needs, source_standard: int | None = None) -> Kit:
+    def select(self, needs: Needs, source_standard: int | None = None) -> Wrappers:
         while True:
             chooser = chooser_for(self.machine, needs, self.settings)
             with self._offering_modules(chooser):
-                if kit := self._first_that_works(chooser, source_standard):
-                    return kit
+                if wrappers := self._first_that_works(chooser, source_standard):
+                    return wrappers
 
     def _forget(self, lost: list[Program]) -> None:
         """So that the next choice downloads them again."""
@@ -137,14 +137,14 @@ class Selector:
         """Offline, a set that is all here beats a better one that is not."""
         return sorted(chooser.ranked(), key=lambda each: bool(self.provisioner.unobtainable(each.downloads)))
 
-    def _first_that_works(self, chooser: Chooser, source_standard: int | None) -> Kit | None:
+    def _first_that_works(self, chooser: Chooser, source_standard: int | None) -> Wrappers | None:
         """None if the choice has to be made again."""
         faults: dict[object, str] = {}
         not_offered: list[str] = []
         hip_faults: list[tuple[Program, str]] = []
         ranked, unreachable = self._ranked(chooser), None
         for planned in ranked:
-            if len(faults) == _MOST_FAILED_PROOFS:
+            if len(faults) == _MAX_FAILED_PROOFS:
                 break
             if any(hip == planned.hip and hip_faults.count((hip, why)) > 1 for hip, why in hip_faults):
                 continue  # it failed in one way beside two compilers, so a third will not help
@@ -158,7 +158,7 @@ class Selector:
             except NotOfferedError as error:
                 not_offered.append(str(error))
                 continue
-            except UnreachableError as error:  # an installed nvcc may do, with another gcc
+            except MirrorUnreachableError as error:  # an installed nvcc may do, with another gcc
                 unreachable = error
                 continue
             pair = (toolchain.compiler.path, toolchain.gpu_compiler and toolchain.gpu_compiler.path)
@@ -166,12 +166,12 @@ class Selector:
                 toolchain.compiler, toolchain.toolkit, self.machine, chooser.needs
             ):
                 continue
-            kit = make_kit(toolchain, self.machine, self.cache, self.settings, source_standard)
-            fault = fault_of(kit, self.machine, self.cache)
+            wrappers = make_wrappers(toolchain, self.machine, self.cache, self.settings, source_standard)
+            fault = fault_of(wrappers, self.machine, self.cache)
             if not fault:
                 self._announce(chooser, toolchain)  # each line is shown once
                 self.progress.note(f"using {toolchain}")
-                return kit
+                return wrappers
             faults[pair] = f"{toolchain}: {fault}"
             hip_faults += [(toolchain.hip, fault)] if toolchain.hip else []
             if self.settings.strict and any(each.origin in NAMING_VARIABLES for each in toolchain.programs):

@@ -16,17 +16,17 @@ from pathlib import Path
 from extsmith.compile.depfile import take_depfile
 from extsmith.compile.events import tell
 from extsmith.compile.fast.assembly import Comparison, compare
-from extsmith.compile.fast.companion import Companion, Compiled
+from extsmith.compile.fast.inline_object import Compiled, InlineObject
 from extsmith.compile.fast.settings import ShortcutError
-from extsmith.compile.fast.unit import Unit
+from extsmith.compile.fast.unit import FastCompileInput
 from extsmith.compile.flags import take_option
 from extsmith.compile.nvcc_plan import plan_of
-from extsmith.store.files import replacing
+from extsmith.system.files import replacing
 
 # gcc otherwise drops the handlers round calls that it has seen cannot throw, which depends on order.
 _TO_ASSEMBLY = ("-S", "-O0", "-g0", "-w", "-fno-lto", "-fnon-call-exceptions")
 _TEMPORARY = re.compile(r"^tmpxft_\w+-\d+_")
-_MOST_NAMES_SHOWN = 20
+_MAX_NAMES_SHOWN = 20
 
 
 def _assembly(step: list[str], variables: Mapping[str, str]) -> str | None:
@@ -35,7 +35,7 @@ def _assembly(step: list[str], variables: Mapping[str, str]) -> str | None:
     return None if done.returncode else done.stdout.decode(errors="replace")
 
 
-def _companions_assembly(companion: Companion, variables: Mapping[str, str]) -> str:
+def _companions_assembly(companion: InlineObject, variables: Mapping[str, str]) -> str:
     kept = Path(f"{companion.stem}.s")
     with suppress(OSError):
         return kept.read_text(encoding="utf-8")
@@ -46,11 +46,11 @@ def _companions_assembly(companion: Companion, variables: Mapping[str, str]) -> 
     return assembly
 
 
-def _own_flags(unit: Unit) -> list[str]:
+def _own_flags(unit: FastCompileInput) -> list[str]:
     return take_option(take_depfile(unit.arguments, unit.output)[0], ("-o",))[0]
 
 
-def _plain_assembly(unit: Unit, folder: Path) -> str | None:
+def _plain_assembly(unit: FastCompileInput, folder: Path) -> str | None:
     """nvcc leaves its PTX in the folder."""
     variables: Mapping[str, str] = os.environ
     if unit.compiler == unit.settings.nvcc:
@@ -70,7 +70,7 @@ def _ptx_in(folder: Path) -> dict[str, str]:
     return {_TEMPORARY.sub("", file.name): file.read_text(errors="replace") for file in folder.glob("*.ptx")}
 
 
-def _comparison(unit: Unit, compile_: Callable[[], Compiled]) -> Comparison | None:
+def _comparison(unit: FastCompileInput, compile_: Callable[[], Compiled]) -> Comparison | None:
     """None if the plain compile needs optimisation."""
     folder = Path(unit.scratch, "plain")
     folder.mkdir()
@@ -90,7 +90,7 @@ def _comparison(unit: Unit, compile_: Callable[[], Compiled]) -> Comparison | No
     return Comparison(sum(each.same for each in results), different, results[0].prebuilt)
 
 
-def _unoptimised(unit: Unit) -> Unit:
+def _unoptimised(unit: FastCompileInput) -> FastCompileInput:
     scratch = Path(unit.scratch, "unoptimised")
     scratch.mkdir()
     level = ["-Xcompiler", "-O0"] if unit.compiler == unit.settings.nvcc else ["-O0"]
@@ -100,7 +100,9 @@ def _unoptimised(unit: Unit) -> Unit:
     )
 
 
-def audit(unit: Unit, compiled: Compiled, shortcut: Callable[[Unit], Compiled]) -> int:
+def audit(
+    unit: FastCompileInput, compiled: Compiled, shortcut: Callable[[FastCompileInput], Compiled]
+) -> int:
     """Returns the exit status."""
     name = os.path.basename(unit.source)
     part = "the core" if compiled.is_on_core else "the companion"
@@ -117,7 +119,7 @@ def audit(unit: Unit, compiled: Compiled, shortcut: Callable[[Unit], Compiled]) 
         tell(note=f"audit: {name} was not compared, as it needs optimisation to compile")
         return 0
     if comparison.different:
-        names = "\n  ".join(comparison.different[:_MOST_NAMES_SHOWN])
+        names = "\n  ".join(comparison.different[:_MAX_NAMES_SHOWN])
         message = f"{unit.source}: error: audit: the fast compile changes these. Use --plain:\n  {names}"
         print(message, file=sys.stderr)
         return 1

@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Any
 
 from extsmith.compile.fast import declarations as kinds
-from extsmith.compile.fast.bodies import Bodies
+from extsmith.compile.fast.bodies import RemovableBodies
 from extsmith.compile.fast.classify import names_in
 from extsmith.compile.fast.declarations import Gate
 from extsmith.compile.fast.lexing import IDENTIFIER, as_in_text, blanked
@@ -37,7 +37,7 @@ def _digest(text: str) -> str:
     return hashlib.sha1(text.encode("latin-1")).hexdigest()[:16]
 
 
-class Contents:
+class HeaderDeclarations:
     """A preprocessed file's declarations, by header."""
 
     def __init__(self, text: str, nodes: list[Node], headers: Iterable[str], libraries: Libraries) -> None:
@@ -92,14 +92,14 @@ class Contents:
         return [name for name in names if self._imported_at.get(name, end) < end]
 
 
-def _private_objects(seed: Contents) -> Iterator[tuple[Node, set[str]]]:
+def _private_objects(seed: HeaderDeclarations) -> Iterator[tuple[Node, set[str]]]:
     """The headers' variables of which each file has its own, with their names."""
     for node, code in (each for header, found in seed.headers.items() if header for each in found):
         if node.kind == kinds.ALWAYS and _IS_PRIVATE.search(code):
             yield node, {name for name, _ in names_in(seed.text[node.start : node.end]) or ()}
 
 
-def _callers(seed: Contents, called: set[str]) -> dict[str, list[str]]:
+def _callers(seed: HeaderDeclarations, called: set[str]) -> dict[str, list[str]]:
     """For each header outside the standard library, the global functions that its kept code may call."""
     global_names = called.intersection(node.name for node in seed.nodes if not node.space)
     found = {
@@ -112,7 +112,7 @@ def _callers(seed: Contents, called: set[str]) -> dict[str, list[str]]:
     return {header: sorted(names) for header, names in found.items() if names}
 
 
-def companion_text(seed: Contents, bodies: Bodies) -> tuple[str, dict[str, Any]]:
+def companion_text(seed: HeaderDeclarations, bodies: RemovableBodies) -> tuple[str, dict[str, Any]]:
     """The text to compile, and the record for its `Basis`."""
     words = Counter(re.findall(IDENTIFIER, blanked(written(seed.text, seed.nodes, bodies))))
     private: set[str] = set()
@@ -155,7 +155,7 @@ class Basis:
         self._private: list[str] = record["private"].split()
         self._calls: list[tuple[str, list[str], list[str]]] = record["calls"]
 
-    def difference(self, file: Contents) -> str | None:
+    def difference(self, file: HeaderDeclarations) -> str | None:
         """The first thing in a file that could give the companion's functions another meaning."""
         changed = [header for header, digest in file.digests.items() if self._digests.get(header) != digest]
         # The C library defines a type in whichever header comes first, so a declaration may be in any of these.
@@ -179,7 +179,7 @@ class Basis:
                     return file.text[node.start : node.end][:80]
         return None
 
-    def _interferes(self, node: Node, file: Contents, *, is_early: bool) -> bool:
+    def _interferes(self, node: Node, file: HeaderDeclarations, *, is_early: bool) -> bool:
         """All later code sees an early declaration. Only templates see a late one, when they are instantiated."""
         code = file.text[node.start : node.end]
         if node.kind == kinds.FIXED:
@@ -210,7 +210,7 @@ class Basis:
         return last in (self._called if space else self._functions) or f"{space}::{last}" in self._declared
 
     def _needs_another_type(
-        self, node: Node, gates: tuple[Gate, ...], file: Contents, is_early: bool
+        self, node: Node, gates: tuple[Gate, ...], file: HeaderDeclarations, is_early: bool
     ) -> bool:
         """As `std::hash<Mine>` does: it is for a class that the companion never names."""
         # A parameter may take a conversion, but no call in a library reaches a late global function that way.

@@ -27,7 +27,7 @@ def fingerprint(*parts: str) -> str:
 
 
 @dataclass
-class Bodies:
+class RemovableBodies:
     folder: str  # torch's
     optimised: bool = False
     available: frozenset[str] | None = None  # the fingerprints of those compiled elsewhere. None: any will do

@@ -14,23 +14,23 @@ from pathlib import Path
 
 from extsmith.compile.depfile import Headers, take_depfile
 from extsmith.compile.fast import preprocessed
-from extsmith.compile.fast.bodies import Bodies
+from extsmith.compile.fast.bodies import RemovableBodies
 from extsmith.compile.fast.code_flags import refuse_unsafe_flags, without_preprocessing
-from extsmith.compile.fast.companion import Companion, Compiled, finish, shaken_beside
 from extsmith.compile.fast.host import FEWER_COLLECTIONS
+from extsmith.compile.fast.inline_object import Compiled, InlineObject, finish, shaken_beside
 from extsmith.compile.fast.nvcc_steps import Step, Steps, output_of, steps_of
-from extsmith.compile.fast.preamble import preprocess
+from extsmith.compile.fast.prefix_cache import preprocess
 from extsmith.compile.fast.preprocessor import Preprocessor
-from extsmith.compile.fast.recipe import Recipe
+from extsmith.compile.fast.recipe import HostCommand
 from extsmith.compile.fast.settings import FlagError
 from extsmith.compile.fast.tools import run_step
-from extsmith.compile.fast.unit import Unit
+from extsmith.compile.fast.unit import FastCompileInput
 from extsmith.compile.flags import can_be_shaken
 
-_MOST_LANES_AT_ONCE = 3
+_MAX_LANES_AT_ONCE = 3
 
 
-def _module_id(unit: Unit) -> str:
+def _module_id(unit: FastCompileInput) -> str:
     """In nvcc's own form. It tells one file's private symbols from another's, and every pass must agree on it."""
     name = re.sub(r"\W", "_", os.path.basename(unit.source), flags=re.ASCII)
     digest = hashlib.sha1(
@@ -50,29 +50,29 @@ def _run(steps: list[Step], variables: dict[str, str], messages: bytes) -> subpr
     return done
 
 
-def _recipe(unit: Unit, steps: Steps) -> Recipe:
+def _recipe(unit: FastCompileInput, steps: Steps) -> HostCommand:
     """From nvcc's own steps, which show what its options and variables amount to."""
     preprocessing, cudafe = steps.host_lane
     cpp = Preprocessor.of(preprocessing, unit.source, steps.variables, unit.scratch)
     command = without_preprocessing(steps.host_compile, steps.host_source)
-    return Recipe.of(cpp, command, [word for word in cudafe if word != output_of(preprocessing)])
+    return HostCommand.of(cpp, command, [word for word in cudafe if word != output_of(preprocessing)])
 
 
 def _run_lane(
-    unit: Unit, steps: Steps, lane: list[Step]
-) -> tuple[subprocess.CompletedProcess[bytes], Headers, Companion | None]:
+    unit: FastCompileInput, steps: Steps, lane: list[Step]
+) -> tuple[subprocess.CompletedProcess[bytes], Headers, InlineObject | None]:
     first, settings, companion = lane[0], unit.settings, None
     cpp = Preprocessor.of(first, unit.source, steps.variables, unit.scratch)
     whole = preprocess(cpp, unit.source, settings)
     if lane == steps.host_lane:
         text, companion = shaken_beside(unit, whole, _recipe(unit, steps), "cuda")
     else:  # no host code comes of this pass
-        text = preprocessed.shaken(whole.text, settings, "device", Bodies(settings.torch))
+        text = preprocessed.shaken(whole.text, settings, "device", RemovableBodies(settings.torch))
     preprocessed.write(output_of(first) or "", text)
     return _run(lane[1:], steps.variables, whole.messages), whole.headers, companion
 
 
-def compile_cuda(unit: Unit) -> Compiled:
+def compile_cuda(unit: FastCompileInput) -> Compiled:
     begun = time.monotonic()
     arguments, depfile = take_depfile(unit.arguments, unit.output)
     steps = steps_of([unit.compiler, *arguments], unit.scratch)
@@ -82,7 +82,7 @@ def compile_cuda(unit: Unit) -> Compiled:
         raise FlagError("its flags keep unused code")
     if steps.module_id_file:
         Path(steps.module_id_file).write_text(_module_id(unit))
-    at_once = min(len(steps.lanes), _MOST_LANES_AT_ONCE)
+    at_once = min(len(steps.lanes), _MAX_LANES_AT_ONCE)
     with ProcessPoolExecutor(at_once, multiprocessing.get_context("fork")) as pool:
         lanes = list(pool.map(partial(_run_lane, unit, steps), steps.lanes))
     companion = next((each for _, _, each in lanes if each), None)

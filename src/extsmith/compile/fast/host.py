@@ -11,26 +11,28 @@ from contextlib import suppress
 from extsmith.compile.depfile import take_depfile
 from extsmith.compile.fast import preprocessed
 from extsmith.compile.fast.code_flags import refuse_unsafe_flags, without_preprocessing
-from extsmith.compile.fast.companion import Compiled, finish, merge_into, shaken_beside
-from extsmith.compile.fast.core import Core, core_for
-from extsmith.compile.fast.preamble import preprocess
+from extsmith.compile.fast.inline_object import Compiled, finish, merge_into, shaken_beside
+from extsmith.compile.fast.pch import PrecompiledHeader, core_for
+from extsmith.compile.fast.prefix_cache import preprocess
 from extsmith.compile.fast.preprocessor import Preprocessed, Preprocessor
-from extsmith.compile.fast.recipe import Recipe
+from extsmith.compile.fast.recipe import HostCommand
 from extsmith.compile.fast.settings import FlagError
 from extsmith.compile.fast.tools import run_step
-from extsmith.compile.fast.unit import Unit
+from extsmith.compile.fast.unit import FastCompileInput
 
 FEWER_COLLECTIONS = ("--param=ggc-min-heapsize=524288",)  # kB. Most shaken files then need none
 _NO_COLLECTION = "--param=ggc-min-heapsize=1048576"  # one would touch every page of the core
 
 
-def _compiling(unit: Unit, text: str) -> list[str]:
+def _compiling(unit: FastCompileInput, text: str) -> list[str]:
     file = os.path.join(unit.scratch, os.path.splitext(os.path.basename(unit.source))[0] + ".ii")
     preprocessed.write(file, text)
     return ["-Wfatal-errors", file, "-o", unit.output]
 
 
-def _beside_the_core(unit: Unit, whole: Preprocessed, core: Core, command: list[str]) -> Compiled | None:
+def _beside_the_core(
+    unit: FastCompileInput, whole: Preprocessed, core: PrecompiledHeader, command: list[str]
+) -> Compiled | None:
     """Whether the core is enough is worked out while the compiler runs."""
     words = [*command, _NO_COLLECTION, "-fpch-preprocess", *_compiling(unit, core.text_for(whole))]
     with subprocess.Popen(words, stderr=subprocess.PIPE) as process:
@@ -56,7 +58,7 @@ def _stop(driver: subprocess.Popen[bytes]) -> None:
             os.kill(int(child), signal.SIGTERM)
 
 
-def _shaken(unit: Unit, whole: Preprocessed, command: list[str], recipe: Recipe) -> Compiled:
+def _shaken(unit: FastCompileInput, whole: Preprocessed, command: list[str], recipe: HostCommand) -> Compiled:
     text, companion = shaken_beside(unit, whole, recipe, "host")
     step = [*command, *(FEWER_COLLECTIONS if unit.settings.is_gcc else ()), *_compiling(unit, text)]
     begun = time.monotonic()
@@ -66,7 +68,7 @@ def _shaken(unit: Unit, whole: Preprocessed, command: list[str], recipe: Recipe)
     return Compiled(done, step, os.environ, companion)
 
 
-def compile_host(unit: Unit) -> Compiled:
+def compile_host(unit: FastCompileInput) -> Compiled:
     arguments, depfile = take_depfile(unit.arguments, unit.output)
     cpp = Preprocessor.of([unit.compiler, *arguments], unit.source, os.environ, unit.scratch)
     refuse_unsafe_flags(arguments)
@@ -76,7 +78,7 @@ def compile_host(unit: Unit) -> Compiled:
     if depfile:
         depfile.write(unit.source, [whole.headers])
     command = [unit.compiler, *without_preprocessing(arguments, unit.source)]
-    recipe = Recipe.of(cpp, command)
+    recipe = HostCommand.of(cpp, command)
     core = core_for(unit, whole, recipe)
     compiled = (core and _beside_the_core(unit, whole, core, command)) or _shaken(
         unit, whole, command, recipe

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 
-class Library(NamedTuple):
+class PrunableLibrary(NamedTuple):
     markers: tuple[str, ...]
     names: str  # regular expressions, separated by white space. One that ends in "/" is a whole folder
 
@@ -18,7 +18,7 @@ class Library(NamedTuple):
 TORCH_FOLDERS = ("ATen", "c10", "caffe2", "torch", "TH", "THC", "THH")
 
 LIBRARIES = {
-    "pybind11": Library(
+    "pybind11": PrunableLibrary(
         ("pybind11/detail/common.h",),
         r"""
         pybind11/(detail|conduit|eigen|stl)/
@@ -27,7 +27,7 @@ LIBRARIES = {
         pybind11/(pytypes|stl|stl_bind|trampoline_self_life_support|typing|warnings)\.h
         """,
     ),
-    "Python": Library(
+    "Python": PrunableLibrary(
         ("pythonrun.h",),
         r"""
         cpython/ internal/
@@ -40,25 +40,25 @@ LIBRARIES = {
         (patchlevel|refcount|structmember|structseq|sysmodule|traceback|tracemalloc|typeslots|warnings)\.h
         """,
     ),
-    "libstdc++": Library(
+    "libstdc++": PrunableLibrary(
         ("bits/stl_algo.h", "bits/c++config.h"),
         r"""
         [a-z_]+ (backward|bits|debug|experimental|ext|parallel|pstl|tr1)/
         (complex|cxxabi|fenv|math|stdatomic|stdlib|tgmath)\.h
         """,
     ),
-    "libc++": Library(
+    "libc++": PrunableLibrary(
         ("__bit_reference",),
         r"[a-z_]+ __\w+/ (ctype|cxxabi|errno|float|inttypes|locale|math|std(def|int|io|lib)|string|wchar|wctype)\.h",
     ),
-    "gcc and clang": Library(
+    "gcc and clang": PrunableLibrary(
         ("stdint-gcc.h", "__stddef_max_align_t.h"),
         r"""
         \w+intrin\w*\.h __\w+\.h arm_(acle|bf16|fp16|neon|sve)\.h
         (cpuid|float|inttypes|limits|mm3dnow|mm_malloc|omp|std(align|arg|bool|def|int|int-gcc)|syslimits)\.h
         """,
     ),
-    "glibc": Library(
+    "glibc": PrunableLibrary(
         ("stdc-predef.h", "bits/typesizes.h"),
         r"""
         (asm|asm-generic|bits|gnu)/ linux/(close_range|errno|falloc|limits|posix_types|stat|stddef|types)\.h
@@ -68,7 +68,7 @@ LIBRARIES = {
         sys/(cdefs|mman|resource|select|single_threaded|stat|syscall|sysmacros|time|types|ucontext|wait)\.h
         """,
     ),
-    "CUDA": Library(
+    "CUDA": PrunableLibrary(
         # NVIDIA's wheels for CUDA 11 and 12 have a folder for each library.
         ("cuda_runtime_api.h", "cublas_api.h", "cusparse.h", "cusolver_common.h", "curand.h", "cudnn.h"),
         r"""

@@ -18,15 +18,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from extsmith.compile.events import state_folder, tell
-from extsmith.compile.fast.companion import Compiled
 from extsmith.compile.fast.host import compile_host
+from extsmith.compile.fast.inline_object import Compiled
 from extsmith.compile.fast.settings import FastSettings, FlagError, ShortcutError
 from extsmith.compile.fast.symbols import lost_definition
 from extsmith.compile.fast.tools import run_step
-from extsmith.compile.fast.unit import Unit
+from extsmith.compile.fast.unit import FastCompileInput
 from extsmith.compile.recording import caching_options
 from extsmith.compile.slots import ran_out_of_memory
-from extsmith.store.processes import shell_status
+from extsmith.system.processes import shell_status
 
 _LIBRARIES = (
     "libc10.so",
@@ -54,7 +54,7 @@ def _libraries(settings: FastSettings) -> Iterator[str]:
         yield from glob.glob(f"{glob.escape(settings.torch)}/lib/{pattern}")
 
 
-def _shortcut(unit: Unit) -> Compiled:
+def _shortcut(unit: FastCompileInput) -> Compiled:
     if unit.compiler != unit.settings.nvcc:
         return compile_host(unit)
     from extsmith.compile.fast.cuda import compile_cuda  # with multiprocessing, which is slow to import
@@ -62,7 +62,7 @@ def _shortcut(unit: Unit) -> Compiled:
     return compile_cuda(unit)
 
 
-def _attempt(unit: Unit) -> Compiled:
+def _attempt(unit: FastCompileInput) -> Compiled:
     compiled = _shortcut(unit)
     done = compiled.done
     if done.returncode and not ran_out_of_memory(done):
@@ -77,13 +77,13 @@ def _attempt(unit: Unit) -> Compiled:
     return compiled
 
 
-def _audit(unit: Unit, compiled: Compiled) -> int:
+def _audit(unit: FastCompileInput, compiled: Compiled) -> int:
     from extsmith.compile.fast.audit import audit
 
     return audit(unit, compiled, _shortcut)
 
 
-def _compile(unit: Unit) -> int:
+def _compile(unit: FastCompileInput) -> int:
     marker = _plain_marker(unit.source, unit.settings)
     try:
         if os.path.exists(marker):
@@ -118,7 +118,7 @@ def main() -> None:
         os.makedirs(settings.folder, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
-            status = _compile(Unit(sys.argv[3], sys.argv[4:], scratch, settings))
+            status = _compile(FastCompileInput(sys.argv[3], sys.argv[4:], scratch, settings))
     except KeyboardInterrupt:
         status = 130
     sys.stderr.flush()

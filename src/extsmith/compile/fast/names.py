@@ -10,7 +10,7 @@ from extsmith.compile.fast.declarations import Gate
 from extsmith.compile.fast.nodes import USED, Node
 
 Scope = frozenset[str]
-_MOST_ALIASES_FOLLOWED = 3
+_MAX_ALIASES_FOLLOWED = 3
 _STREAMING = ("operator <<", "operator >>")
 
 
@@ -82,7 +82,7 @@ class Names:
         """The declarations of the class or enumeration that a gate names. Empty if it may name anything else."""
         found = []
         for node in self.find(gate[1], self.inside(gate[0]) if gate[0] else scope):
-            if node.kind in (kinds.USING, kinds.ALIAS) and node.gates and depth < _MOST_ALIASES_FOLLOWED:
+            if node.kind in (kinds.USING, kinds.ALIAS) and node.gates and depth < _MAX_ALIASES_FOLLOWED:
                 behind = self._types(node.gates[0], self.around(node.space), depth + 1)
                 if not behind:
                     return []

@@ -13,10 +13,10 @@ from extsmith.compile.fast import declarations as kinds
 from extsmith.compile.fast.declarations import Declaration
 from extsmith.compile.fast.references import References, in_library_code
 from extsmith.compile.fast.split import split
-from extsmith.store.files import partial_prefix
+from extsmith.system.files import partial_prefix
 
 _WORTH_SAVING_BYTES = 100_000  # of newly split text
-_MOST_ENTRIES = 90_000
+_MAX_ENTRIES = 90_000
 _DECLARE_TYPES = (
     kinds.FRIEND,
     kinds.CLASS,
@@ -75,7 +75,7 @@ class Outlines:
         if not self._file or self._new_bytes < _WORTH_SAVING_BYTES:
             return
         merged = self._load() | self._known  # another compile may have saved meanwhile
-        data = marshal.dumps(dict(list(merged.items())[-_MOST_ENTRIES:]))
+        data = marshal.dumps(dict(list(merged.items())[-_MAX_ENTRIES:]))
         partial = os.path.join(os.path.dirname(self._file), f"{partial_prefix()}outlines")
         with suppress(OSError):
             with open(partial, "wb") as file:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from extsmith.compile.fast.bodies import Bodies
+from extsmith.compile.fast.bodies import RemovableBodies
 from extsmith.compile.fast.declarations import CLOSE
 from extsmith.compile.fast.nodes import Node
 
@@ -74,7 +74,7 @@ def _as_system_headers(text: str, headers: set[str]) -> str:
     return _PLAIN_MARKER.sub(lambda marker: marker[0] + " 3" * (marker[1] in headers), text)
 
 
-def written(text: str, nodes: list[Node], bodies: Bodies | None) -> str:
+def written(text: str, nodes: list[Node], bodies: RemovableBodies | None) -> str:
     output = _Output(text, bool(bodies and bodies.are_provided))
     for node in nodes:
         if node.kind <= CLOSE:

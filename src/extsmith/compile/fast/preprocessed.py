@@ -6,13 +6,13 @@ import gc
 import os
 from collections.abc import Callable
 
-from extsmith.compile.fast.bodies import Bodies
+from extsmith.compile.fast.bodies import RemovableBodies
 from extsmith.compile.fast.libraries import libraries_of
 from extsmith.compile.fast.nodes import Node
 from extsmith.compile.fast.outlines import Outlines
 from extsmith.compile.fast.output import written
+from extsmith.compile.fast.prune import reached
 from extsmith.compile.fast.settings import FastSettings
-from extsmith.compile.fast.shake import reached
 
 
 def read(path: str) -> str:
@@ -29,7 +29,7 @@ def declarations(
     text: str,
     settings: FastSettings,
     kind: str,
-    bodies: Bodies | None,
+    bodies: RemovableBodies | None,
     whole_files: Callable[[str], bool] | None = None,
 ) -> list[Node]:
     """`kind` keeps apart the outlines of texts that have little in common."""
@@ -40,5 +40,5 @@ def declarations(
     return nodes
 
 
-def shaken(text: str, settings: FastSettings, kind: str, bodies: Bodies | None) -> str:
+def shaken(text: str, settings: FastSettings, kind: str, bodies: RemovableBodies | None) -> str:
     return written(text, declarations(text, settings, kind, bodies), bodies)

@@ -14,7 +14,7 @@ from itertools import pairwise
 
 from extsmith.compile.fast import declarations as kinds
 from extsmith.compile.fast import references
-from extsmith.compile.fast.bodies import Bodies
+from extsmith.compile.fast.bodies import RemovableBodies
 from extsmith.compile.fast.implicit import implicit_references
 from extsmith.compile.fast.lexing import KEYWORDS, blanked
 from extsmith.compile.fast.names import Names, Scope
@@ -30,7 +30,13 @@ class Reach:
     """`add` each declaration at namespace level, then `run`. The result is in the nodes."""
 
     def __init__(
-        self, text: str, names: Names, outlines: Outlines, bodies: Bodies | None, *, with_all_members: bool
+        self,
+        text: str,
+        names: Names,
+        outlines: Outlines,
+        bodies: RemovableBodies | None,
+        *,
+        with_all_members: bool,
     ) -> None:
         self._text = text
         self._with_all_members = with_all_members

@@ -24,13 +24,13 @@ _FILES_OF_CUDAFE = (
 )
 
 
-class Recipe(NamedTuple):
+class HostCommand(NamedTuple):
     cpp: Preprocessor
     command: list[str]  # the host compiler, with the flags that can change code
     cudafe: list[str]  # with nvcc, the step that comes between the two, less its files
 
     @classmethod
-    def of(cls, cpp: Preprocessor, command: list[str], cudafe: list[str] | None = None) -> Recipe:
+    def of(cls, cpp: Preprocessor, command: list[str], cudafe: list[str] | None = None) -> HostCommand:
         return cls(cpp, code_flags(command), take_option(cudafe or [], _FILES_OF_CUDAFE)[0])
 
     @property

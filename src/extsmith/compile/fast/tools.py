@@ -6,15 +6,15 @@ import os
 import subprocess
 from collections.abc import Mapping
 
-from extsmith.compile.events import TEAM_VARIABLE
+from extsmith.compile.events import REMOTE_VARIABLE
 
 
 def run_step(
     command: list[str], variables: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[bytes]:
     """On the workers, if there are any."""
-    if TEAM_VARIABLE not in os.environ:
+    if REMOTE_VARIABLE not in os.environ:
         return subprocess.run(command, env=variables, stderr=subprocess.PIPE)
-    from extsmith.compile.team.remote import run_compile
+    from extsmith.compile.remote.workers import run_compile
 
     return run_compile(command, variables)

@@ -8,7 +8,7 @@ from extsmith.compile.fast.settings import FastSettings
 from extsmith.compile.flags import sources_of, take_option
 
 
-class Unit(NamedTuple):
+class FastCompileInput(NamedTuple):
     compiler: str
     arguments: list[str]
     scratch: str

@@ -9,15 +9,15 @@ import sys
 from contextlib import suppress
 from typing import Any, Callable, Dict, Optional, Sequence
 
-from .dialect import Dialect, dialect_of
 from .entries import PrunedError, key_of
 from .folder import default_folder, named_folder
 from .handover import hand_down
+from .loader_signature import LoaderSignature, loader_signature
 from .loading import Load, run_load
-from .request import Request, make_request
+from .request import LoadRequest, make_request
 
 _MODULE = "torch.utils.cpp_extension"
-_MOST_LOSSES = 5
+_MAX_LOSSES = 5
 _USES_FILES_BESIDE_THE_OBJECT = re.compile(
     r"-(coverage|ftest-coverage|fprofile-|fbranch-probabilities|save-temps|gsplit-dwarf|fdump-|fstack-usage)|-keep\b"
 )
@@ -40,7 +40,7 @@ _PATCHED_BY_PROGRAMS = (
 _ORIGINAL = "_extsmith_original"
 
 
-def _version_key(request: Request, arguments: Dict[str, Any], folder: Optional[str]) -> str:
+def _version_key(request: LoadRequest, arguments: Dict[str, Any], folder: Optional[str]) -> str:
     """Of the sources' content, the flags before they are expanded, and the folder."""
     digests = []
     for path in request.files:
@@ -50,8 +50,10 @@ def _version_key(request: Request, arguments: Dict[str, Any], folder: Optional[s
     return key_of([digests, request.texts, flags, folder, request.with_cuda, request.standalone])
 
 
-def _load(request: Request, arguments: Dict[str, Any], torch: Any) -> Any:
-    folder = named_folder(arguments) or default_folder(request.name, torch, dialect_of(request.torch_root))
+def _load(request: LoadRequest, arguments: Dict[str, Any], torch: Any) -> Any:
+    folder = named_folder(arguments) or default_folder(
+        request.name, torch, loader_signature(request.torch_root)
+    )
     key = _version_key(request, arguments, folder)
     if request.with_cuda and request.torch_hip_flags is not None:
         from .hip import translated
@@ -62,21 +64,21 @@ def _load(request: Request, arguments: Dict[str, Any], torch: Any) -> Any:
     )
 
 
-def _load_despite_pruning(request: Request, arguments: Dict[str, Any], torch: Any) -> Any:
-    for _ in range(_MOST_LOSSES):
+def _load_despite_pruning(request: LoadRequest, arguments: Dict[str, Any], torch: Any) -> Any:
+    for _ in range(_MAX_LOSSES):
         with suppress(PrunedError):
             return _load(request, arguments, torch)
     return _load(request, arguments, torch)
 
 
-def _is_patched(dialect: Dialect) -> bool:
+def _is_patched(dialect: LoaderSignature) -> bool:
     """Whether the program has replaced one of the functions by which torch's loader decides what to build."""
     names = vars(sys.modules[_MODULE]) if _MODULE in sys.modules else {}
     functions = (names[name] for name in _PATCHED_BY_PROGRAMS if name in names and dialect.definition(name))
     return any(getattr(function, "__globals__", None) is not names for function in functions)
 
 
-def _is_for_torchs_loader(request: Request, dialect: Dialect) -> bool:
+def _is_for_torchs_loader(request: LoadRequest, dialect: LoaderSignature) -> bool:
     flags = " ".join([*request.cflags, *request.cuda_cflags])
     is_sycl = any(file.endswith(".sycl") for file in request.files)
     names_nvcc = request.with_cuda and "PYTORCH_NVCC" in os.environ  # a whole command, of any form
@@ -87,7 +89,7 @@ def call(function: str, given: Sequence[Any], named: Dict[str, Any]) -> Any:
     """Does what torch's function of this name does."""
     torch = importlib.import_module("torch")
     if sys.platform == "linux":
-        dialect = dialect_of(os.path.dirname(os.path.abspath(torch.__file__ or "")))
+        dialect = loader_signature(os.path.dirname(os.path.abspath(torch.__file__ or "")))
         arguments = dialect.bind(function, given, named)
         request = arguments and make_request(arguments, torch, dialect)
         if arguments and request and not _is_for_torchs_loader(request, dialect):

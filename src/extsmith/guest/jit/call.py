@@ -9,15 +9,15 @@ from contextlib import suppress
 from typing import Any, Dict, Optional
 
 from . import entries, handover
-from .entries import Product
-from .request import Request
-from .situation import installs, situation_key
+from .entries import CachedLibrary
+from .request import LoadRequest
+from .toolchain_key import installs, toolchain_key
 
 ANSWER_MARK = "\0"  # starts the builder's last line; the others are for the user
 
 
-def look_up(request: Request) -> Optional[Product]:
-    situation = situation_key(request, handover.users_variables())
+def look_up(request: LoadRequest) -> Optional[CachedLibrary]:
+    situation = toolchain_key(request, handover.users_variables())
     for store in entries.stores(request):
         choice = entries.read_choice(store, situation)
         found = choice and entries.find(store, entries.library_entry(request, choice["toolchain"]))
@@ -26,7 +26,7 @@ def look_up(request: Request) -> Optional[Product]:
     return None
 
 
-def obtain(request: Request, verbose: bool) -> Product:
+def obtain(request: LoadRequest, verbose: bool) -> CachedLibrary:
     cached = look_up(request)
     if cached:
         return cached
@@ -36,15 +36,15 @@ def obtain(request: Request, verbose: bool) -> Product:
         kind = entries.PrunedError if is_lost else RuntimeError
         raise kind("Error building extension '{}': {}".format(request.name, answer["error"]))
     # As bytes, since the two Pythons may read file names in different encodings.
-    return Product(os.fsdecode(bytes.fromhex(answer["path"])), answer["record"])
+    return CachedLibrary(os.fsdecode(bytes.fromhex(answer["path"])), answer["record"])
 
 
-def ask_builder(request: Request, verbose: bool, load_error: Optional[str] = None) -> Dict[str, Any]:
+def ask_builder(request: LoadRequest, verbose: bool, load_error: Optional[str] = None) -> Dict[str, Any]:
     """With `load_error`, the builder only explains that."""
     variables = handover.users_variables()
     order = {
         "request": request._asdict(),
-        "situation": situation_key(request, variables),
+        "situation": toolchain_key(request, variables),
         "installs": installs(request),
         "python": sys.executable,
         "verbose": verbose,

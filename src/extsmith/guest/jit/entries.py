@@ -17,9 +17,9 @@ from contextlib import suppress
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from .inputs import Inputs
+from .manifest import is_as_it_was
 from .places import ROOT, cache_place, runs_programs
-from .request import Request
-from .seals import is_as_it_was
+from .request import LoadRequest
 
 FORMAT = 1
 RECORD = "record.json"
@@ -27,7 +27,7 @@ _AREA = os.path.join(ROOT, "jit")
 _FEW_FILES = 16
 
 
-class Product(NamedTuple):
+class CachedLibrary(NamedTuple):
     path: str
     record: Dict[str, Any]
 
@@ -40,19 +40,19 @@ def key_of(value: object) -> str:
     return hashlib.sha256(json.dumps([FORMAT, value], sort_keys=True, default=str).encode()).hexdigest()[:24]
 
 
-def own_store(request: Request) -> Optional[str]:
+def own_store(request: LoadRequest) -> Optional[str]:
     """A folder that the user named holds its own cache, to be kept, shared or deleted as with torch."""
     folder = request.directory
     return os.path.join(folder, ".extsmith") if folder and runs_programs(folder) else None
 
 
-def stores(request: Request) -> List[str]:
+def stores(request: LoadRequest) -> List[str]:
     """Where to look. The last is written to, and one before it is read-only."""
     own = own_store(request)
     return [own] if own else list(dict.fromkeys(cache_place(to_write).folder for to_write in (False, True)))
 
 
-def library_entry(request: Request, toolchain: str) -> str:
+def library_entry(request: LoadRequest, toolchain: str) -> str:
     label = re.sub(r"[^A-Za-z0-9_]", "_", request.name)[:60]
     return "{}-{}".format(label, key_of([request, toolchain]))
 
@@ -96,7 +96,7 @@ def read_choice(store: str, situation: str) -> Optional[Dict[str, Any]]:
     return choice
 
 
-def _is_current(product: Product) -> bool:
+def _is_current(product: CachedLibrary) -> bool:
     if os.path.getsize(product.path) != product.record["size"]:
         return False
     inputs = Inputs(product.record["inputs"])
@@ -124,13 +124,13 @@ def variants_of(entry: str) -> List[str]:
     return sorted(folders, key=lambda folder: (install_stamp(folder) or [0, 0])[1], reverse=True)
 
 
-def find(store: str, name: str) -> Optional[Product]:
+def find(store: str, name: str) -> Optional[CachedLibrary]:
     """The variant of an entry that was built from its inputs as they are now."""
     entry = os.path.join(store, _AREA, name)
     for folder in variants_of(entry):
         record = read_record(os.path.join(folder, RECORD)) or {}
         with suppress(OSError, KeyError):
-            product = Product(os.path.join(folder, record["product"]), record)
+            product = CachedLibrary(os.path.join(folder, record["product"]), record)
             if _is_current(product):
                 _mark_used(folder)
                 _mark_used(entry)

@@ -9,7 +9,7 @@ import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Dict, Iterator, Optional
 
-from .dialect import Dialect
+from .loader_signature import LoaderSignature
 from .places import runs_programs
 
 _LOCK = ".extsmith-lock"
@@ -24,7 +24,7 @@ def named_folder(arguments: Dict[str, Any]) -> Optional[str]:
     return None if root is None else os.path.join(root, arguments["name"])
 
 
-def default_folder(name: str, torch: Any, dialect: Dialect) -> Optional[str]:
+def default_folder(name: str, torch: Any, dialect: LoaderSignature) -> Optional[str]:
     """None for a user with no home folder."""
     cache = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
     if cache.startswith("~"):

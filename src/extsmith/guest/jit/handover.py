@@ -27,10 +27,12 @@ def _handed() -> Dict[str, Any]:
     }
 
 
-def hand_down(of_kit: Mapping[str, str], added_to_path: Sequence[str]) -> Dict[str, str]:
+def hand_down(of_wrappers: Mapping[str, str], added_to_path: Sequence[str]) -> Dict[str, str]:
     """The variables to set. `of_kit` are others that are being set, which the JIT is to see through."""
     handed, own = _handed(), users_variables()
-    handed["replaced"].update((name, [of_kit[name], own.get(name)]) for name in of_kit if name != "PATH")
+    handed["replaced"].update(
+        (name, [of_wrappers[name], own.get(name)]) for name in of_wrappers if name != "PATH"
+    )
     handed["added_to_path"].extend(added_to_path)
     others = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each != _STARTUP]
     return {

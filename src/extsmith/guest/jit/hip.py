@@ -16,9 +16,9 @@ from importlib import import_module
 from typing import Any, Dict, List, Optional
 
 from .entries import FORMAT, RECORD, install_stamp, key_of, read_record, record_text, stores
+from .manifest import is_damaged, write_manifest
 from .places import ROOT, make_area
-from .request import Request
-from .seals import is_damaged, seal
+from .request import LoadRequest
 
 _INCLUDE = re.compile(r"""^\s*#\s*include\s*([<"])([^>"\n\0]+)""", re.MULTILINE)
 _INLINE = "/inline"  # where generated sources are taken to be, if the user names no folder
@@ -34,7 +34,7 @@ def _text(path: str) -> str:
         return data.decode("latin-1")
 
 
-def _is_users(folder: str, request: Request) -> bool:
+def _is_users(folder: str, request: LoadRequest) -> bool:
     of_torch = (folder + os.sep).startswith(request.torch_root + os.sep)
     return not of_torch and not os.path.exists(os.path.join(folder, "hip", "hip_version.h"))
 
@@ -100,7 +100,7 @@ def _translation(entry: str, files: Dict[str, str], sources: List[str], folders:
         record = {"format": FORMAT, "sources": _hipify(partial, files, sources, folders)}
         with open(os.path.join(partial, RECORD), "w", encoding="utf-8") as file:
             file.write(record_text(record))
-        seal(partial)
+        write_manifest(partial)
         if not _stored(entry):
             shutil.rmtree(entry, ignore_errors=True)
         try:
@@ -113,7 +113,7 @@ def _translation(entry: str, files: Dict[str, str], sources: List[str], folders:
     return record
 
 
-def translated(request: Request) -> Request:
+def translated(request: LoadRequest) -> LoadRequest:
     home = request.directory or _INLINE
     generated = {os.path.join(home, name): text for name, text in request.texts.items()}
     sources = dict({path: _text(path) for path in request.files}, **generated)

@@ -12,12 +12,12 @@ import threading
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from .call import ask_builder, look_up, obtain, say
-from .dialect import dialect_of
-from .entries import Product, PrunedError
+from .entries import CachedLibrary, PrunedError
 from .folder import published
 from .handover import users_variables
-from .request import Request
-from .situation import situation_key
+from .loader_signature import loader_signature
+from .request import LoadRequest
+from .toolchain_key import toolchain_key
 
 _NOT_OPENED = re.compile("undefined symbol|cannot open shared object|version .* not found")
 _NO_INIT_FUNCTION = "does not define module export function"
@@ -34,7 +34,7 @@ class LibraryError(OSError, RuntimeError):
 class Load(NamedTuple):
     """One call of `load` or `load_inline`."""
 
-    request: Request
+    request: LoadRequest
     folder: Optional[str]  # where torch would put the library
     key: str  # of the sources and arguments by which torch tells versions apart
     as_module: bool
@@ -47,8 +47,8 @@ class Version:
         self.number = number
         self.name = load.request.name
         self.request = load.request._replace(name=self.name + ("_v{}".format(number) if number else ""))
-        self.situation = situation_key(self.request, users_variables())
-        self.product: Optional[Product] = None  # once it is open
+        self.situation = toolchain_key(self.request, users_variables())
+        self.product: Optional[CachedLibrary] = None  # once it is open
         self.path = ""  # from which it was opened
 
 
@@ -73,7 +73,7 @@ def _is_unchanged(version: Version, load: Load) -> bool:
         return True
     current = look_up(version.request)
     if not current:
-        is_same_situation = version.situation == situation_key(version.request, users_variables())
+        is_same_situation = version.situation == toolchain_key(version.request, users_variables())
         is_reusable = os.path.exists(version.product.path) and not version.product.record["inputs"]["unsure"]
         if is_same_situation and is_reusable:
             return False
@@ -93,7 +93,7 @@ def _version_for(load: Load, torch: Any) -> Version:
     return version
 
 
-def _build(version: Version, verbose: bool, torch: Any) -> Product:
+def _build(version: Version, verbose: bool, torch: Any) -> CachedLibrary:
     """So that it can be opened beside the earlier versions."""
     records = [each.product.record for each in _opened(torch, version.name)]
     version.request = version.request._replace(
@@ -112,7 +112,7 @@ def _build(version: Version, verbose: bool, torch: Any) -> Product:
     return obtain(version.request, verbose)
 
 
-def _earlier_in_its_place(version: Version, product: Product, torch: Any) -> Optional[Version]:
+def _earlier_in_its_place(version: Version, product: CachedLibrary, torch: Any) -> Optional[Version]:
     """A second TORCH_LIBRARY of one namespace aborts the process. Where torch would not rebuild, the first stays."""
     for earlier in _opened(torch):
         is_same_to_torch = (
@@ -159,7 +159,7 @@ def _import_version(version: Version, path: str) -> Any:
     return module
 
 
-def _open(version: Version, product: Product, path: str, as_module: bool, torch: Any) -> Any:
+def _open(version: Version, product: CachedLibrary, path: str, as_module: bool, torch: Any) -> Any:
     """What torch's loader returns."""
     version.product, version.path = product, path  # it stays open even if its initialisation raises
     if version.request.standalone:
@@ -178,7 +178,7 @@ def _open(version: Version, product: Product, path: str, as_module: bool, torch:
             raise PrunedError(str(error)) from error
         explanation = ask_builder(version.request, False, "ImportError: " + complaint)["error"]
         raise (LoadError if as_module else LibraryError)("{}\n\n{}".format(error, explanation)) from error
-    return path if dialect_of(version.request.torch_root).returns_library_path else None
+    return path if loader_signature(version.request.torch_root).returns_library_path else None
 
 
 def run_load(load: Load, torch: Any) -> Any:

@@ -13,7 +13,7 @@ ROOT = "v1"
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
 
-class Place(NamedTuple):
+class CacheLocation(NamedTuple):
     folder: str
     wanted: str  # where the cache would have been
     hindrance: Optional[str] = None  # why it is not there, as a clause
@@ -104,7 +104,7 @@ def _spare() -> Optional[str]:
     return None
 
 
-def cache_place(to_write: bool = True) -> Place:
+def cache_place(to_write: bool = True) -> CacheLocation:
     """A read-only folder that the user named stays the cache: it may have been filled for that."""
     named = os.environ.get(FOLDER_VARIABLE)
     usual = os.path.join(os.environ.get("XDG_CACHE_HOME", "").strip() or "~/.cache", "extsmith")
@@ -117,14 +117,14 @@ def cache_place(to_write: bool = True) -> Place:
         hindrance = "other users can write to it. If you trust them, set {}=1".format(TRUST_VARIABLE)
         own = os.path.join(wanted, "user-{}".format(os.geteuid()))
         if not _is_open(wanted, unless=stat.S_ISVTX) and not _is_shared(own) and is_writable(own):
-            return Place(own, wanted, hindrance)
+            return CacheLocation(own, wanted, hindrance)
     if not hindrance and to_write and not named and not is_writable(os.path.join(wanted, ROOT)):
         hindrance = "you cannot write to it"
     if hindrance:
         folder = _spare() or ""
         if not folder:
             raise PermissionError(errno.EACCES, "No temporary folder can stand in, and " + hindrance, wanted)
-    return Place(folder, wanted, hindrance)
+    return CacheLocation(folder, wanted, hindrance)
 
 
 def make_area(folder: str, area: str) -> str:

@@ -6,10 +6,10 @@ import sys
 import sysconfig
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
-from .dialect import Dialect
 from .expansion import expanded
 from .folder import default_folder, holds_other_files, named_folder
 from .inputs import COMPILER_VARIABLES, HIP_VARIABLES, NVCC_VARIABLES
+from .loader_signature import LoaderSignature
 
 CUDA_SUFFIXES = (".cu", ".cuh")
 HIP_SUFFIXES = (*CUDA_SUFFIXES, ".hip")
@@ -24,7 +24,7 @@ _PARENT_FOLDER = re.compile(r"""(^|[\s=,'"<@]|-[A-Za-z]+)(\./)*\.\.([/\s'"]|$)""
 BINDINGS_START = "PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {"
 
 
-class Request(NamedTuple):
+class LoadRequest(NamedTuple):
     """With the toolchain and the content of the files that the build reads, this decides the library."""
 
     name: str
@@ -97,14 +97,14 @@ def _processor() -> str:
         return next((line for line in lines if line.startswith(("flags", "Features"))), os.uname().nodename)
 
 
-def _common_flags(compiler: str, dialect: Dialect) -> List[str]:
+def _common_flags(compiler: str, dialect: LoaderSignature) -> List[str]:
     """Programs edit torch's lists, to get half operators back."""
     name = "COMMON_{}_FLAGS".format(compiler)
     imported = getattr(sys.modules.get("torch.utils.cpp_extension"), name, None)
     return list(dialect.flags_named(name) if imported is None else imported)
 
 
-def make_request(arguments: Dict[str, Any], torch: Any, dialect: Dialect) -> Request:
+def make_request(arguments: Dict[str, Any], torch: Any, dialect: LoaderSignature) -> LoadRequest:
     standalone = bool(arguments.get("is_standalone"))
     if standalone and arguments["is_python_module"]:
         raise ValueError("`is_python_module` and `is_standalone` are mutually exclusive.")
@@ -136,7 +136,7 @@ def make_request(arguments: Dict[str, Any], torch: Any, dialect: Dialect) -> Req
         directory = default  # the generated source then has the path that torch gives it
     macros = ("GLIBCXX_USE_CXX11_ABI", "PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD_ABI")
     names = _VARIABLES + ((HIP_VARIABLES if for_rocm else _CUDA_VARIABLES) if with_cuda else ())
-    return Request(
+    return LoadRequest(
         name=arguments["name"],
         files=files,
         texts=texts,

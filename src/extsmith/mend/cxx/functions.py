@@ -11,7 +11,7 @@ _AFTER_PARAMETERS = ("const", "noexcept")
 
 
 @dataclass(frozen=True)
-class Function:
+class CxxFunction:
     name: str
     head: range  # from its first token to its parameters
     parameters: list[range]
@@ -32,7 +32,7 @@ def _opens_namespace(code: Stream, brace: int) -> bool:
     return "namespace" in (code[brace - 1], code[brace - 2], code[brace - 4]) or code[brace - 2] == "extern"
 
 
-def _defined_at(code: Stream, brace: int) -> Function | None:
+def _defined_at(code: Stream, brace: int) -> CxxFunction | None:
     closer = brace - 1
     while code[closer] in _AFTER_PARAMETERS:
         closer -= 1
@@ -46,7 +46,7 @@ def _defined_at(code: Stream, brace: int) -> Function | None:
     while first and code[first - 1] not in (";", "{", "}"):
         first -= 1
     outer = code.parent[brace]
-    return Function(
+    return CxxFunction(
         code[name],
         range(first, opener),
         code.arguments(opener),
@@ -56,7 +56,7 @@ def _defined_at(code: Stream, brace: int) -> Function | None:
     )
 
 
-def function_around(code: Stream, at: int) -> Function | None:
+def function_around(code: Stream, at: int) -> CxxFunction | None:
     """The outermost."""
     found = None
     while (at := code.parent[at]) != -1:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection
 from typing import Protocol
 
-from extsmith.mend.cxx.functions import Function, Statement, statement_at
+from extsmith.mend.cxx.functions import CxxFunction, Statement, statement_at
 from extsmith.mend.cxx.lexer import Stream, is_name
 from extsmith.mend.cxx.variables import (
     ASSIGNS,
@@ -21,7 +21,7 @@ from extsmith.mend.cxx.variables import (
     STEPS,
     UNIFORM,
     Declaration,
-    Variable,
+    LocalVariable,
     Variables,
     declarations_in,
     end_of_value,
@@ -41,7 +41,7 @@ _STATEMENT_WORDS = CONTROL | _EXITS | _ASSEMBLY | {"sizeof", "volatile", "declty
 _OF_AN_ACCESSOR = re.compile(r"\.(size|stride)\(\d+\)")
 
 
-class Program(Protocol):
+class LaneContext(Protocol):
     """What the function's surroundings say."""
 
     def macro_words(self, name: str) -> frozenset[str] | None: ...
@@ -57,7 +57,13 @@ def is_built_in(name: str) -> bool:
 
 class Lanes:
     def __init__(
-        self, code: Stream, function: Function, uniform: Collection[int], program: Program, *, in_rows: bool
+        self,
+        code: Stream,
+        function: CxxFunction,
+        uniform: Collection[int],
+        program: LaneContext,
+        *,
+        in_rows: bool,
     ) -> None:
         """`uniform` has the numbers of the arguments that are. `in_rows` says that blockDim.x is whole warps."""
         self.code = code
@@ -72,8 +78,8 @@ class Lanes:
         self._uniform -= {each.variable for each in variables.locals if not each.is_plain}
         self._templated = self._template_numbers()
         self._split: set[int] = set()  # the tokens that only some lanes may reach
-        self._writes: dict[int, Variable] = {}
-        self._changed: set[Variable] = set()
+        self._writes: dict[int, LocalVariable] = {}
+        self._changed: set[LocalVariable] = set()
         self._find_changes()
         state = None
         while state != (state := (len(self._uniform), len(self._split))):

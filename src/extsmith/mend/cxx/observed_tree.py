@@ -10,22 +10,24 @@ from functools import cached_property
 
 from extsmith.compile.rejections import names_in
 from extsmith.mend.cxx.lexer import Stream
-from extsmith.mend.cxx.tree import Tree
-from extsmith.mend.cxx.unit import Unit
+from extsmith.mend.cxx.tree import CxxProject
+from extsmith.mend.cxx.unit import CxxFile
 from extsmith.mend.draft import Document, Draft
 from extsmith.mend.files import GENERATED_PREFIX, Files
-from extsmith.mend.observed import Compile, CompilerError
-from extsmith.mend.target import Target
+from extsmith.mend.observed import CompilerError, RejectedCompile
+from extsmith.mend.target import MendTarget
 
 
-class ObservedTree(Tree):
+class ObservedTree(CxxProject):
     """It holds only the files and branches that the `compiles` read."""
 
     is_observed = True
 
-    def __init__(self, draft: Draft, files: Files, target: Target, compiles: Sequence[Compile]) -> None:
+    def __init__(
+        self, draft: Draft, files: Files, target: MendTarget, compiles: Sequence[RejectedCompile]
+    ) -> None:
         self._compiles = compiles
-        self._readers: dict[str, list[Compile]] = defaultdict(list)
+        self._readers: dict[str, list[RejectedCompile]] = defaultdict(list)
         for each in compiles:
             for name in each.lines:
                 self._readers[name].append(each)
@@ -36,22 +38,22 @@ class ObservedTree(Tree):
         super().__init__(draft, files, target)
 
     @cached_property
-    def whole(self) -> Tree:
+    def whole(self) -> CxxProject:
         files = copy(self.files)
         files.cxx = self._all_cxx
-        return Tree(Draft(self.draft.top), files, self.target)
+        return CxxProject(Draft(self.draft.top), files, self.target)
 
-    def _new_unit(self, document: Document) -> Unit | None:
+    def _new_unit(self, document: Document) -> CxxFile | None:
         kept: dict[int, set[int]] = defaultdict(set)
         for reader in self._readers.get(document.name, ()):
             for arch, lines in reader.lines[document.name].items():
                 kept[arch] |= lines
-        return Unit(document, self._macros_for, (), kept) if kept else None
+        return CxxFile(document, self._macros_for, (), kept) if kept else None
 
     def _candidates(self, path: str) -> list[str]:
         return [name for name in super()._candidates(path) if name in self._readers]
 
-    def closure(self, unit: Unit) -> list[Unit]:
+    def closure(self, unit: CxxFile) -> list[CxxFile]:
         if unit.name not in self._closures:
             read = [name for each in self._compiles if each.source == unit.name for name in each.lines]
             if read:
@@ -59,13 +61,13 @@ class ObservedTree(Tree):
         return super().closure(unit)
 
     @cached_property
-    def roots(self) -> list[Unit]:
+    def roots(self) -> list[CxxFile]:
         return list(filter(None, map(self.unit, sorted({each.source for each in self._compiles}))))
 
-    def lacks_header(self, unit: Unit, header: str) -> bool:
+    def lacks_header(self, unit: CxxFile, header: str) -> bool:
         return any(header in reader.missing for reader in self._readers[unit.name])
 
-    def is_foreign(self, unit: Unit, name: str) -> bool:
+    def is_foreign(self, unit: CxxFile, name: str) -> bool:
         return any(
             name in reader.foreign or any(name in self._names_if_vendored(file) for file in reader.lines)
             for reader in self._readers[unit.name]
@@ -78,7 +80,7 @@ class ObservedTree(Tree):
             self._vendored_names[file] = names_in(document.text) if document else set()
         return self._vendored_names[file]
 
-    def is_rejected_at(self, unit: Unit, stream: Stream, at: int) -> bool:
+    def is_rejected_at(self, unit: CxxFile, stream: Stream, at: int) -> bool:
         named = re.compile(rf"\b{stream[at]}\b")
         # nvcc reports an error in a macro at its use, and one in a macro's argument where the call begins.
         first = outer = at

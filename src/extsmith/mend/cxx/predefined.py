@@ -6,17 +6,17 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from extsmith.cxx.conditions import Macro, Question
 from extsmith.knowledge.files import table
-from extsmith.mend.target import Target
+from extsmith.mend.target import MendTarget
 from extsmith.model.version import Version
-from extsmith.source.cxx.conditions import Macro, Question
 
 # Switches that projects make up, and no library defines.
 _AT_LEAST = re.compile(r"(VERSION|TORCH|CUDA)\w*_G[ET]_?\d")
 _HOME_MADE = re.compile(r"(^|_)(OLD|LEGACY|NEW|G[ET]|L[ET])(_|$)")
 
 
-def _numbers(target: Target) -> dict[str, int]:
+def _numbers(target: MendTarget) -> dict[str, int]:
     found = {}
     for name, row in table("mends/macros")["versions"].items():
         release: Version | None = target.release(row["of"])
@@ -26,7 +26,7 @@ def _numbers(target: Target) -> dict[str, int]:
     return found | (dict.fromkeys(("CUB_VERSION", "THRUST_VERSION"), cccl[-1]) if cccl else {})
 
 
-def fixed_macros(target: Target) -> dict[str, int | None]:
+def fixed_macros(target: MendTarget) -> dict[str, int | None]:
     """None for one that is surely not defined."""
     rows = table("mends/macros")
     found: dict[str, int | None] = dict.fromkeys(rows["undefined"])
@@ -37,7 +37,7 @@ def fixed_macros(target: Target) -> dict[str, int | None]:
 
 @dataclass(frozen=True)
 class Predefined:
-    target: Target
+    target: MendTarget
     fixed: dict[str, int | None]
     project_may_set: Callable[[str], bool]
     project_macro: Callable[[str], Macro | None]

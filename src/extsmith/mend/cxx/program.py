@@ -7,17 +7,17 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from extsmith.mend.cxx.functions import Function, function_around, is_in_template
+from extsmith.cxx.conditions import integer
+from extsmith.mend.cxx.functions import CxxFunction, function_around, is_in_template
 from extsmith.mend.cxx.lanes import CONTROL, WARP, Lanes, is_built_in
 from extsmith.mend.cxx.lexer import Stream, is_name
-from extsmith.mend.cxx.tree import Tree
-from extsmith.mend.cxx.unit import Unit, is_declaration
+from extsmith.mend.cxx.tree import CxxProject
+from extsmith.mend.cxx.unit import CxxFile, is_declaration
 from extsmith.mend.cxx.variables import ASSIGNS, CONSTANT, INTEGERS, NUMBER_WORDS, OPERATORS, STEPS
-from extsmith.source.cxx.conditions import integer
 
 _DEEPEST = 12  # of calls, and of constants that are made of others
 _ENDS_THREAD = re.compile(r'\basm\b[^;]*"[^"]*\bexit\b|__asm[^;]*"[^"]*\bexit\b')
-_Place = tuple[Unit, Stream, int]
+_Place = tuple[CxxFile, Stream, int]
 
 
 def _opener_after(stream: Stream, name: int) -> int | None:
@@ -47,10 +47,10 @@ def _type_before(code: Stream, at: int) -> set[str]:
     return set(code.texts[first:at]) - {"static", "inline"}
 
 
-class Program:
+class CallGraph:
     """All of a project's C++, since a function may be called or launched from any file."""
 
-    def __init__(self, tree: Tree, *, has_all_callers: bool = True) -> None:
+    def __init__(self, tree: CxxProject, *, has_all_callers: bool = True) -> None:
         self.tree = tree
         self._has_all_callers = has_all_callers
         self._lanes: dict[tuple[str, int], Lanes | None] = {}
@@ -203,7 +203,7 @@ class Program:
             threads = _threads_of_launch(code, at)
             yield from (threads and self._sizes(code, threads)) or [None]
 
-    def _of_kernel(self, code: Stream, kernel: Function) -> Lanes | None:
+    def _of_kernel(self, code: Stream, kernel: CxxFunction) -> Lanes | None:
         blocks = list(self._blocks(kernel.name))
         if (self._has_all_callers and not blocks) or any(
             not each or math.prod(each) % WARP for each in blocks
@@ -212,7 +212,7 @@ class Program:
         in_rows = all(each and each[0] % WARP == 0 for each in blocks)
         return Lanes(code, kernel, range(len(kernel.parameters)), self, in_rows=in_rows)
 
-    def _of_called(self, code: Stream, function: Function, depth: int) -> Lanes | None:
+    def _of_called(self, code: Stream, function: CxxFunction, depth: int) -> Lanes | None:
         calls, uniform, in_rows = self._mentions(function.name), set(range(len(function.parameters))), True
         if (self._has_all_callers and not calls) or not all(self.all_reach(*c, depth + 1) for c in calls):
             return None
@@ -228,7 +228,7 @@ class Program:
             in_rows &= bool(lanes and lanes.in_rows)
         return Lanes(code, function, uniform, self, in_rows=in_rows)
 
-    def _lanes_of(self, unit: Unit, function: Function, depth: int) -> Lanes | None:
+    def _lanes_of(self, unit: CxxFile, function: CxxFunction, depth: int) -> Lanes | None:
         """None unless every lane enters the function."""
         key = (unit.name, function.body.start)
         if key not in self._lanes:
@@ -246,7 +246,7 @@ class Program:
     def _ends_threads(self) -> bool:
         return any("exit" in unit.words and _ENDS_THREAD.search(unit.text) for unit in self.tree.units)
 
-    def all_reach(self, unit: Unit, stream: Stream, at: int, depth: int = 0) -> bool:
+    def all_reach(self, unit: CxxFile, stream: Stream, at: int, depth: int = 0) -> bool:
         if depth > _DEEPEST or self._ends_threads:
             return False
         if stream.macro:

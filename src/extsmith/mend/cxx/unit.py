@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from extsmith.cxx.conditions import Macro, Macros, evaluate, expand, names_in
 from extsmith.mend.cxx.lexer import Directive, Stream, Token, directives, is_name, tokens
 from extsmith.mend.cxx.predefined import Predefined
 from extsmith.mend.draft import Document, Span
-from extsmith.source.cxx.conditions import Macro, Macros, evaluate, expand, names_in
 
 HOST = 0  # the pass in which __CUDA_ARCH__ is not defined
 _OPENS, _SWITCHES = ("if", "ifdef", "ifndef"), ("elif", "else", "elifdef", "elifndef")
@@ -78,11 +78,11 @@ def _negated(value: bool | None) -> bool | None:
     return None if value is None else not value
 
 
-class Unit:
+class CxxFile:
     def __init__(
         self,
         document: Document,
-        macros: Callable[[Unit], Predefined],
+        macros: Callable[[CxxFile], Predefined],
         archs: tuple[int, ...],
         kept: Mapping[int, Collection[int]] | None = None,
     ) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from extsmith.knowledge.files import table
-from extsmith.mend.cxx.functions import Function, Statement
+from extsmith.mend.cxx.functions import CxxFunction, Statement
 from extsmith.mend.cxx.lexer import Stream, is_name
 
 UNIFORM = table("mends/intrinsics")["uniform"]
@@ -22,7 +22,7 @@ _KEYWORDS = frozenset(("return", "else", "do", "case", "goto", "throw", "delete"
 
 
 @dataclass(frozen=True)
-class Variable:
+class LocalVariable:
     name: str
     scope: range
 
@@ -33,7 +33,7 @@ class Declaration:
     type: frozenset[str]  # its words
     value: range | None  # after the `=`
     is_plain: bool  # a number or a pointer of this thread's own, with no constructor to run
-    variable: Variable
+    variable: LocalVariable
 
 
 def end_of_value(code: Stream, at: int, limit: int) -> int:
@@ -78,7 +78,9 @@ def declarations_in(code: Stream, part: range, scope: range) -> Iterator[Declara
         is_plain = is_known and marks.isdisjoint(("&", "&&")) and (bool(value) or at + 1 == end)
         for name in range(at, code.after(at)):  # several in a structured binding
             if is_name(code[name]):
-                yield Declaration(name, kind, value, is_plain and name == at, Variable(code[name], scope))
+                yield Declaration(
+                    name, kind, value, is_plain and name == at, LocalVariable(code[name], scope)
+                )
         at = end + 1
 
 
@@ -93,7 +95,7 @@ def _in_statement(code: Stream, statement: Statement, scope: range) -> Iterator[
 
 
 class Variables:
-    def __init__(self, code: Stream, function: Function, body: Statement) -> None:
+    def __init__(self, code: Stream, function: CxxFunction, body: Statement) -> None:
         self.code = code
         self.parameters = [
             next(declarations_in(code, each, function.body), None) for each in function.parameters

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from extsmith.knowledge.files import table
 from extsmith.mend.cxx.lexer import Stream, is_name
-from extsmith.mend.cxx.tree import Tree
-from extsmith.mend.cxx.unit import HOST, Unit
+from extsmith.mend.cxx.tree import CxxProject
+from extsmith.mend.cxx.unit import HOST, CxxFile
 from extsmith.mend.draft import Why
 
 
@@ -22,7 +22,7 @@ def _declaration(code: Stream, at: int) -> range | None:
     return range(first, code.after(body))
 
 
-def _guard(tree: Tree, unit: Unit, kind: str, passes: frozenset[int]) -> tuple[str, str] | None:
+def _guard(tree: CxxProject, unit: CxxFile, kind: str, passes: frozenset[int]) -> tuple[str, str] | None:
     """The condition under which it is still needed, and who has it otherwise."""
     rows = table("mends/intrinsics")
     of_cuda = [row for row in rows["atomic_add"] if kind in row["types"]]
@@ -36,7 +36,7 @@ def _guard(tree: Tree, unit: Unit, kind: str, passes: frozenset[int]) -> tuple[s
     return None
 
 
-def guard_atomics(tree: Tree) -> None:
+def guard_atomics(tree: CxxProject) -> None:
     if not tree.may_have_error(r"\batomicAdd\b"):
         return
     for unit in tree.units:

@@ -8,15 +8,15 @@ from extsmith.knowledge.files import table
 from extsmith.mend.draft import Draft
 from extsmith.mend.files import Files
 from extsmith.mend.python_source import PythonSource
-from extsmith.mend.target import Target
-from extsmith.model.mends import Leftover
+from extsmith.mend.target import MendTarget
+from extsmith.model.mends import Unmended
 
 
 def _is_guarded(source: PythonSource, line: int) -> bool:
     return any(source.is_guarded(node) for node in source.parent if getattr(node, "lineno", None) == line)
 
 
-def ask_for_old_setuptools(draft: Draft, files: Files, target: Target) -> None:
+def ask_for_old_setuptools(draft: Draft, files: Files, target: MendTarget) -> None:
     document = draft.document(files.name_of(files.project / "setup.py"))
     source = document and PythonSource.parse(document)
     if not document or not source:
@@ -30,7 +30,7 @@ def ask_for_old_setuptools(draft: Draft, files: Files, target: Target) -> None:
         code = {getattr(node, "lineno", None) for node in source.parent}
         if line := next((line for line in lines if line in code and not _is_guarded(source, line)), None):
             draft.remaining.append(
-                Leftover(
+                Unmended(
                     file=document.name,
                     line=line,
                     name=row["uses"],

@@ -6,8 +6,8 @@ import re
 
 from extsmith.mend.draft import Document, Draft, Span, Why
 from extsmith.mend.files import Files
-from extsmith.mend.target import Target
-from extsmith.model.mends import Leftover
+from extsmith.mend.target import MendTarget
+from extsmith.model.mends import Unmended
 from extsmith.model.version import version
 
 _OLDEST = "3.5"
@@ -27,7 +27,7 @@ def _is_guarded(document: Document, offset: int) -> bool:
     return "CMAKE_VERSION" in document.text[max(0, offset - 160) : offset].rpartition("endif")[2]
 
 
-def raise_policy_versions(draft: Draft, files: Files, target: Target) -> None:
+def raise_policy_versions(draft: Draft, files: Files, target: MendTarget) -> None:
     if not target.reaches("cmake", "4.0"):
         return
     for document in filter(None, map(draft.document, files.cmake)):
@@ -42,7 +42,7 @@ def raise_policy_versions(draft: Draft, files: Files, target: Target) -> None:
                 name = f"CMP{found['policy']}"
                 if not _is_guarded(document, found.start()):
                     draft.remaining.append(
-                        Leftover(
+                        Unmended(
                             file=document.name,
                             line=document.line_of(found.start()),
                             name=name,

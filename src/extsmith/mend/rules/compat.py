@@ -11,8 +11,8 @@ from functools import cache, partial
 from extsmith.knowledge.files import table
 from extsmith.mend.cxx.including import Includer
 from extsmith.mend.cxx.patterns import Pattern
-from extsmith.mend.cxx.tree import Tree
-from extsmith.mend.cxx.unit import Include, Unit
+from extsmith.mend.cxx.tree import CxxProject
+from extsmith.mend.cxx.unit import CxxFile, Include
 from extsmith.mend.draft import Document, Span, Why
 from extsmith.mend.rows import expanded
 from extsmith.mend.rules.headers import successor
@@ -35,10 +35,10 @@ def pieces_of(family: str) -> list[Row]:
 @dataclass
 class _Demand:
     pieces: set[str] = field(default_factory=set)  # by first name
-    uses: dict[Unit, list[tuple[int, str]]] = field(default_factory=lambda: defaultdict(list))
+    uses: dict[CxxFile, list[tuple[int, str]]] = field(default_factory=lambda: defaultdict(list))
 
 
-def _demand(tree: Tree, family: str) -> _Demand:
+def _demand(tree: CxxProject, family: str) -> _Demand:
     named = {
         pattern.anchor: (pattern, name, piece)
         for piece in pieces_of(family)
@@ -106,7 +106,7 @@ def _add_pieces(document: Document, family: str, pieces: list[Row], why: Why) ->
         document.insert_lines(place, _piece_text(piece), why)
 
 
-def _write_header(tree: Tree, family: str, demand: _Demand, users: list[Unit]) -> str:
+def _write_header(tree: CxxProject, family: str, demand: _Demand, users: list[CxxFile]) -> str:
     """One for the tree, in the folder that holds all its users. One from an earlier run is added to."""
     base = table("mends/compat")[family]["file"]
     earlier = (tree.draft.document(name) for name in tree.files.all if posixpath.basename(name) == base)
@@ -123,11 +123,13 @@ def _write_header(tree: Tree, family: str, demand: _Demand, users: list[Unit]) -
     return document.name
 
 
-def _spelled_for(unit: Unit, header: str) -> str:
+def _spelled_for(unit: CxxFile, header: str) -> str:
     return f'"{posixpath.relpath(f"/{header}", posixpath.dirname(f"/{unit.name}"))}"'
 
 
-def _include_for_uses(tree: Tree, includer: Includer, family: str, header: str, demand: _Demand) -> None:
+def _include_for_uses(
+    tree: CxxProject, includer: Includer, family: str, header: str, demand: _Demand
+) -> None:
     base = posixpath.basename(header)
     document = tree.draft.document(header)
     was_complete = document and not document.is_edited
@@ -140,14 +142,14 @@ def _include_for_uses(tree: Tree, includer: Includer, family: str, header: str, 
             unit.document.note(place, Why(family, name, f"{name} now comes from {base}"))
 
 
-def supply_cccl(tree: Tree, includer: Includer) -> None:
+def supply_cccl(tree: CxxProject, includer: Includer) -> None:
     demand = _demand(tree, "cccl")
     if demand.uses:
         header = _write_header(tree, "cccl", demand, list(demand.uses))
         _include_for_uses(tree, includer, "cccl", header, demand)
 
 
-def _lost_thc_includes(tree: Tree, unit: Unit) -> list[Include]:
+def _lost_thc_includes(tree: CxxProject, unit: CxxFile) -> list[Include]:
     return [
         include
         for include, own in tree.included_by(unit)
@@ -160,7 +162,7 @@ def _lost_thc_includes(tree: Tree, unit: Unit) -> list[Include]:
     ]
 
 
-def supply_thc(tree: Tree, includer: Includer) -> None:
+def supply_thc(tree: CxxProject, includer: Includer) -> None:
     demand = _demand(tree, "thc")
     lost = {unit: found for unit in tree.cxx_units() if (found := _lost_thc_includes(tree, unit))}
     if not lost and not demand.uses:
@@ -183,9 +185,9 @@ def supply_thc(tree: Tree, includer: Includer) -> None:
         _define_states(tree)
 
 
-def _define_states(tree: Tree) -> None:
+def _define_states(tree: CxxProject) -> None:
     """`extern THCState *state;` named a variable in torch's library, and would now fail the import."""
-    declared: list[tuple[Unit, Span, Span, str]] = []
+    declared: list[tuple[CxxFile, Span, Span, str]] = []
     defined = set()
     for unit in tree.cxx_units():
         for code, at in unit.uses(frozenset(["THCState"])):

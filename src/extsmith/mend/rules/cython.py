@@ -7,7 +7,7 @@ import re
 from extsmith.knowledge.files import table
 from extsmith.mend.draft import Draft, Span, Why
 from extsmith.mend.files import Files
-from extsmith.mend.target import Target
+from extsmith.mend.target import MendTarget
 
 _IMPORTED_AS = re.compile(r"^[ \t]*c?import[ \t]+numpy\b(?!\.)(?:[ \t]+as[ \t]+(\w+))?", re.MULTILINE)
 _NOT_CODE = r"""\#.*|(?s:\"\"\".*?\"\"\"|'''.*?''')|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
@@ -16,7 +16,7 @@ _BEFORE_A_C_TYPE = re.compile(r"(ndarray\[|vector\[|sizeof\(|[\w)]:|->|<)[ \t]*$
 _AFTER_A_C_TYPE = re.compile(r"[ \t]*[\[*>]")
 
 
-def mend_cython(draft: Draft, files: Files, target: Target) -> None:
+def mend_cython(draft: Draft, files: Files, target: MendTarget) -> None:
     lost = {
         name: row
         for name, row in table("mends/python")["cython"].items()

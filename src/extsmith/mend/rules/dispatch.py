@@ -6,8 +6,8 @@ from collections import defaultdict
 
 from extsmith.mend.cxx.kinds import options_of
 from extsmith.mend.cxx.lexer import Stream, tokens
-from extsmith.mend.cxx.tree import Tree
-from extsmith.mend.cxx.unit import Unit, is_declaration
+from extsmith.mend.cxx.tree import CxxProject
+from extsmith.mend.cxx.unit import CxxFile, is_declaration
 from extsmith.mend.draft import Why
 
 _CONVERSION = {
@@ -47,7 +47,7 @@ def _ends_in_type(stream: Stream, stretch: range) -> bool:
     return stream.spelling(stretch[-4:]) in (".type()", "->type()")
 
 
-def _wrappers(tree: Tree) -> _Wrappers:
+def _wrappers(tree: CxxProject) -> _Wrappers:
     bodies = [body for unit in tree.units for body in unit.macro_bodies if body.parameters]
     wrappers: _Wrappers = defaultdict(set)
     size = -1
@@ -68,7 +68,7 @@ def _alias_of(body: Stream, name: str) -> str:
     return next((body[at + 2] for at in copies if body[at + 3] == ";"), name)
 
 
-def _gives_a_type(tree: Tree, stream: Stream, stretch: range) -> bool:
+def _gives_a_type(tree: CxxProject, stream: Stream, stretch: range) -> bool:
     """As a variable, a longer expression, or one of the project's macros."""
     if stream.after(stretch.start + 1) == stretch.stop or len(stretch) == 1:
         bodies = [Stream(tokens(one.body or "")) for _, one in tree.definers(stream[stretch.start])]
@@ -77,7 +77,7 @@ def _gives_a_type(tree: Tree, stream: Stream, stretch: range) -> bool:
     return bool(options_of(stream, stretch))
 
 
-def _has_a_rival(unit: Unit) -> bool:
+def _has_a_rival(unit: CxxFile) -> bool:
     """A `typedef T type`, or an `int type()`, is none."""
     return unit.declares("type") and any(
         unit.code[at + 1] == "(" and is_declaration(unit.code, at) and unit.code[at - 1] not in _NO_DTYPES
@@ -85,7 +85,7 @@ def _has_a_rival(unit: Unit) -> bool:
     )
 
 
-def _is_a_tensor(tree: Tree, unit: Unit, stream: Stream, name: str) -> bool:
+def _is_a_tensor(tree: CxxProject, unit: CxxFile, stream: Stream, name: str) -> bool:
     """Any object is, unless the project or a library has a type() that could be dispatched on."""
     if not any(map(_has_a_rival, tree.visible(unit))) and not tree.is_foreign(unit, "type()"):
         return True
@@ -95,7 +95,7 @@ def _is_a_tensor(tree: Tree, unit: Unit, stream: Stream, name: str) -> bool:
     return any(kind in ("Tensor", "Variable") for kind in kinds)
 
 
-def dispatch_on_scalar_type(tree: Tree) -> None:
+def dispatch_on_scalar_type(tree: CxxProject) -> None:
     if not tree.target.has_lost(_CONVERSION, _WHY.name):
         return
     wrappers = _wrappers(tree)

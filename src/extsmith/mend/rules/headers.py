@@ -6,12 +6,12 @@ import re
 
 from extsmith.knowledge import api
 from extsmith.knowledge.files import table
-from extsmith.mend.cxx.tree import Tree
+from extsmith.mend.cxx.tree import CxxProject
 from extsmith.mend.draft import Why
-from extsmith.mend.target import Target
+from extsmith.mend.target import MendTarget
 
 
-def successor(target: Target, header: str) -> str | None:
+def successor(target: MendTarget, header: str) -> str | None:
     """None where the release still has the header, or nothing is known to have taken its place."""
     for row in table("mends/headers")["moved"]:
         if found := re.fullmatch(row["old"], header):
@@ -26,7 +26,7 @@ def successor(target: Target, header: str) -> str | None:
     return None
 
 
-def move_headers(tree: Tree) -> None:
+def move_headers(tree: CxxProject) -> None:
     for unit in tree.units:
         for include, own in tree.included_by(unit):
             if (

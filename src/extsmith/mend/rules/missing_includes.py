@@ -13,11 +13,11 @@ from extsmith.knowledge.files import table
 from extsmith.mend.cxx.including import Includer
 from extsmith.mend.cxx.lexer import Stream
 from extsmith.mend.cxx.patterns import written_scope
-from extsmith.mend.cxx.tree import Tree
-from extsmith.mend.cxx.unit import Unit
+from extsmith.mend.cxx.tree import CxxProject
+from extsmith.mend.cxx.unit import CxxFile
 from extsmith.mend.draft import Why
 from extsmith.mend.rules.headers import successor
-from extsmith.store.processes import ask
+from extsmith.system.processes import ask
 
 _FIXED_WIDTH = re.compile(r"u?int(8|16|32|64|ptr|max)_t")
 _WITH_NVCC = ("cmath", "cstdlib", "ctime", "new", "utility", "stdio.h")
@@ -28,11 +28,11 @@ _KNOWN_LIBRARY = re.compile(
     r"(torch|ATen|c10|THC?|thrust|cub|cuda|pybind11)/"
     r"|(cu(da|blas|dnn|fft|rand|solver|sparse|Complex)|device_|Python|omp|math_|.*extsmith_)\w*\.(h|cuh)$"
 )
-_MOST_QUESTIONS = 24  # to the compiler, at about a third of a second each
+_MAX_QUESTIONS = 24  # to the compiler, at about a third of a second each
 _Seen = frozenset[str]
 
 
-def _add(includer: Includer, unit: Unit, place: int, name: str, header: str) -> None:
+def _add(includer: Includer, unit: CxxFile, place: int, name: str, header: str) -> None:
     rule = {"thrust": "cccl", "at": "headers"}.get(name.partition("::")[0], "standard-headers")
     includer.add(unit, f"<{header}>", place, None)
     unit.document.note(place, Why(rule, name, f"{name} needs <{header}>, which no longer comes by accident"))
@@ -47,7 +47,7 @@ def are_well_known(headers: set[str]) -> bool:
     return all(_standard(one) or _KNOWN_LIBRARY.match(one) for one in headers)
 
 
-def _stretches(tree: Tree, root: Unit) -> Iterator[tuple[Unit, int, _Seen]]:
+def _stretches(tree: CxxProject, root: CxxFile) -> Iterator[tuple[CxxFile, int, _Seen]]:
     """In the compiler's order: each file up to an offset, with the standard headers included before there.
 
     It ends at the first header from elsewhere, such as torch's, which may bring anything.
@@ -70,12 +70,12 @@ def _stretches(tree: Tree, root: Unit) -> Iterator[tuple[Unit, int, _Seen]]:
 
 
 class _Standard:
-    def __init__(self, tree: Tree, includer: Includer) -> None:
+    def __init__(self, tree: CxxProject, includer: Includer) -> None:
         self.tree = tree
         self.includer = includer
         gcc = (tree.target.gcc or (0,))[0]
         self.suspects = {name for name, since in table("mends/headers")["standard"].items() if gcc >= since}
-        self._uses: dict[Unit, list[tuple[int, str, str]]] = {}
+        self._uses: dict[CxxFile, list[tuple[int, str, str]]] = {}
         self._answers: dict[tuple[_Seen, str], bool] = {}
         self._header_of = cache(self._look_up)
 
@@ -83,7 +83,7 @@ class _Standard:
         feature = api.std_name(name)
         return feature.header if feature and feature.header in self.suspects else None
 
-    def uses(self, unit: Unit) -> list[tuple[int, str, str]]:
+    def uses(self, unit: CxxFile) -> list[tuple[int, str, str]]:
         """The place, spelling and header of the first use of each name. Macros may be used anywhere."""
         if unit not in self._uses:
             candidates = {
@@ -99,7 +99,7 @@ class _Standard:
             self._uses[unit] = list(first.values())
         return self._uses[unit]
 
-    def _spelling(self, unit: Unit, stream: Stream, at: int) -> str | None:
+    def _spelling(self, unit: CxxFile, stream: Stream, at: int) -> str | None:
         scope = written_scope(stream, at)[0]
         if scope == ["std"]:
             return f"std::{stream[at]}"
@@ -111,13 +111,13 @@ class _Standard:
     def lacking(self, seen: _Seen, names: list[str]) -> list[str]:
         compiler = self.tree.target.compiler
         unasked = [name for name in names if (seen, name) not in self._answers]
-        if unasked and compiler and len({key[0] for key in self._answers}) < _MOST_QUESTIONS:
+        if unasked and compiler and len({key[0] for key in self._answers}) < _MAX_QUESTIONS:
             self._answers |= {(seen, name): lacks for name, lacks in _ask(compiler, seen, unasked).items()}
         return [name for name in names if self._answers.get((seen, name), not compiler)]
 
-    def mend(self, root: Unit) -> None:
+    def mend(self, root: CxxFile) -> None:
         added: set[str] = set()
-        reached: dict[Unit, int] = defaultdict(int)
+        reached: dict[CxxFile, int] = defaultdict(int)
         for unit, end, before in _stretches(self.tree, root):
             start, reached[unit] = reached[unit], end
             if not unit.text[start:end].strip():
@@ -146,14 +146,14 @@ def _ask(compiler: Path, headers: _Seen, names: list[str]) -> dict[str, bool]:
     return {name: number in failed for number, name in enumerate(names, 1)}
 
 
-def add_standard_headers(tree: Tree, includer: Includer) -> None:
+def add_standard_headers(tree: CxxProject, includer: Includer) -> None:
     standard = _Standard(tree, includer)
     for root in tree.roots if standard.suspects else ():
         if not root.name.endswith(".c"):
             standard.mend(root)
 
 
-def add_missed_headers(tree: Tree, includer: Includer, undeclared: set[tuple[str, str]]) -> None:
+def add_missed_headers(tree: CxxProject, includer: Includer, undeclared: set[tuple[str, str]]) -> None:
     for file, name in sorted(undeclared):
         unit, feature = tree.unit(file), api.std_name(name)
         macros = table("mends/headers")["macros"].items()
@@ -191,7 +191,7 @@ def _brought_by(folder: Path, headers: set[str]) -> set[str]:
     return found | {header.replace("Light.h", ".h") for header in found}
 
 
-def _add_library_headers(tree: Tree, includer: Includer, scope: str, folder: Path) -> None:
+def _add_library_headers(tree: CxxProject, includer: Includer, scope: str, folder: Path) -> None:
     header_of = {
         n: header for header, names in table("mends/headers")["declared"][scope].items() for n in names
     }
@@ -209,7 +209,7 @@ def _add_library_headers(tree: Tree, includer: Includer, scope: str, folder: Pat
                 _add(includer, unit, stream.tokens[at].start, f"{scope}::{stream[at]}", header_of[stream[at]])
 
 
-def add_library_headers(tree: Tree, includer: Includer) -> None:
+def add_library_headers(tree: CxxProject, includer: Includer) -> None:
     target = tree.target
     if target.cuda_include and target.reaches("cuda", "11.6"):
         _add_library_headers(tree, includer, "thrust", target.cuda_include)

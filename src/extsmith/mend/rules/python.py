@@ -12,8 +12,8 @@ from extsmith.mend.draft import Document, Draft, Why
 from extsmith.mend.files import Files
 from extsmith.mend.python_source import PythonSource
 from extsmith.mend.rows import expanded
-from extsmith.mend.target import Row, Target, release_before
-from extsmith.model.mends import Leftover
+from extsmith.mend.target import MendTarget, Row, release_before
+from extsmith.model.mends import Unmended
 from extsmith.model.version import Version, version
 
 _CODES = {
@@ -24,7 +24,7 @@ _CODES = {
 _AUTOGRAD_BASES = re.compile(r"torch\.autograd(\.function)?\.(Inplace)?Function")
 
 
-def _lost_names(target: Target) -> dict[str, Row]:
+def _lost_names(target: MendTarget) -> dict[str, Row]:
     found: dict[str, Row] = {}
     for group in table("mends/python")["rename"]:
         for row in expanded(group["names"]):
@@ -184,7 +184,7 @@ class _File:
             for why in whys[1:]:
                 self.document.note(span.start, why)
 
-    def lost_imports(self) -> Iterator[Leftover]:
+    def lost_imports(self) -> Iterator[Unmended]:
         for node in self.source.parent:
             if not isinstance(node, ast.Import | ast.ImportFrom) or self.source.is_guarded(node):
                 continue
@@ -192,7 +192,7 @@ class _File:
             for name in (origin + alias.name for alias in node.names if alias not in self.mended):
                 for module, row in self.modules.items():
                     if f"{name}.".startswith(f"{module}."):
-                        yield Leftover(
+                        yield Unmended(
                             file=self.document.name,
                             line=node.lineno,
                             name=module,
@@ -204,7 +204,7 @@ class _File:
                         )
 
 
-def _old_autograd_functions(source: PythonSource, gone: str) -> Iterator[Leftover]:
+def _old_autograd_functions(source: PythonSource, gone: str) -> Iterator[Unmended]:
     for node in source.parent:
         if not isinstance(node, ast.ClassDef) or source.is_guarded(node):
             continue
@@ -220,7 +220,7 @@ def _old_autograd_functions(source: PythonSource, gone: str) -> Iterator[Leftove
             rf"\b{node.name}\.apply\b", source.document.text
         )
         if not is_static and not only_applied:
-            yield Leftover(
+            yield Unmended(
                 file=source.document.name,
                 line=node.lineno,
                 name=node.name,
@@ -248,7 +248,7 @@ def _may_use(text: str, words: set[str], name: str) -> bool:
     return bool(re.search(rf"\.\s*{last}\b|from\s+{module}\s+import", text))
 
 
-def mend_python(draft: Draft, files: Files, target: Target) -> None:
+def mend_python(draft: Draft, files: Files, target: MendTarget) -> None:
     rows = table("mends/python")
     lost = _lost_names(target)
     modules = {

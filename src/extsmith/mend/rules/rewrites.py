@@ -12,8 +12,8 @@ from extsmith.knowledge.files import table
 from extsmith.mend.cxx.including import Includer
 from extsmith.mend.cxx.lexer import Stream
 from extsmith.mend.cxx.patterns import Match, Pattern
-from extsmith.mend.cxx.tree import Tree
-from extsmith.mend.cxx.unit import Unit
+from extsmith.mend.cxx.tree import CxxProject
+from extsmith.mend.cxx.unit import CxxFile
 from extsmith.mend.draft import Why
 from extsmith.mend.rows import expanded
 from extsmith.mend.rules.missing_includes import are_well_known
@@ -42,13 +42,13 @@ def rewrites() -> dict[str, list[Rewrite]]:
     return dict(found)
 
 
-def may_be_foreign(tree: Tree, unit: Unit, stream: Stream, at: int) -> bool:
+def may_be_foreign(tree: CxxProject, unit: CxxFile, stream: Stream, at: int) -> bool:
     """Whether another library has the name too, and the compiler has not rejected this use of it."""
     return tree.is_foreign(unit, stream[at]) and not tree.is_rejected_at(unit, stream, at)
 
 
 def means_the_library(
-    tree: Tree, unit: Unit, stream: Stream, at: int, scope: list[str], written: bool
+    tree: CxxProject, unit: CxxFile, stream: Stream, at: int, scope: list[str], written: bool
 ) -> bool:
     """Whether a name is nobody else's. A qualified one is only if they add to that namespace."""
     name = stream[at]
@@ -63,7 +63,9 @@ def means_the_library(
     return not any(other.declares(name) and opened.search(other.text) for other in tree.visible(unit))
 
 
-def _applies(tree: Tree, unit: Unit, rewrite: Rewrite, stream: Stream, at: int, match: Match) -> bool:
+def _applies(
+    tree: CxxProject, unit: CxxFile, rewrite: Rewrite, stream: Stream, at: int, match: Match
+) -> bool:
     row, pattern = rewrite.row, rewrite.pattern
     if "unless_defined" in row and any(one.declares(row["unless_defined"]) for one in tree.visible(unit)):
         return False
@@ -85,7 +87,7 @@ def _applies(tree: Tree, unit: Unit, rewrite: Rewrite, stream: Stream, at: int, 
     return means_the_library(tree, unit, stream, at, pattern.scope, bool(match.scope))
 
 
-def matches(tree: Tree) -> Iterator[tuple[Unit, Rewrite, Match]]:
+def matches(tree: CxxProject) -> Iterator[tuple[CxxFile, Rewrite, Match]]:
     @cache
     def lost(anchor: str) -> list[Rewrite]:
         return [one for one in rewrites()[anchor] if tree.target.has_lost(one.row, one.why.name)]
@@ -104,7 +106,7 @@ def matches(tree: Tree) -> Iterator[tuple[Unit, Rewrite, Match]]:
                     break
 
 
-def rewrite_tokens(tree: Tree, includer: Includer) -> None:
+def rewrite_tokens(tree: CxxProject, includer: Includer) -> None:
     for unit, rewrite, match in matches(tree):
         unit.document.replace(match.span, match.fill(rewrite.row["new"]), rewrite.why)
         if "include" in rewrite.row:

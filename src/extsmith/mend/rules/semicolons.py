@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from extsmith.mend.cxx.lexer import Stream, is_name
-from extsmith.mend.cxx.tree import Tree
+from extsmith.mend.cxx.tree import CxxProject
 from extsmith.mend.draft import Why
 
 _ASSERTS = frozenset(("AT_ASSERT", "AT_ASSERTM"))
@@ -14,7 +14,7 @@ def _last_call(body: Stream) -> str:
     return body[body.partner.get(len(body) - 1, 0) - 1] if body[len(body) - 1] == ")" else ""
 
 
-def _ending_in_one(tree: Tree) -> frozenset[str]:
+def _ending_in_one(tree: CxxProject) -> frozenset[str]:
     """With the project's macros whose last call is one of them."""
     bodies = [body for unit in tree.units for body in unit.macro_bodies]
     names = set(_ASSERTS) - {body.macro for body in bodies}
@@ -23,7 +23,7 @@ def _ending_in_one(tree: Tree) -> frozenset[str]:
     return frozenset(names)
 
 
-def end_assertions(tree: Tree) -> None:
+def end_assertions(tree: CxxProject) -> None:
     if not tree.target.reaches("torch", _FIRST_TO_NEED_ONE):
         return
     if all(unit.words.isdisjoint(_ASSERTS) for unit in tree.units):

@@ -11,8 +11,8 @@ import re
 from collections.abc import Iterator
 
 from extsmith.mend.cxx.predefined import fixed_macros
-from extsmith.mend.cxx.tree import Tree
-from extsmith.mend.cxx.unit import Include, Unit
+from extsmith.mend.cxx.tree import CxxProject
+from extsmith.mend.cxx.unit import CxxFile, Include
 from extsmith.mend.draft import Why
 
 _MARK = "// The toolkit's own CUB takes the place of this copy."
@@ -30,14 +30,14 @@ _HANDOVER = """{mark}
 #else"""
 
 
-def _version(tree: Tree, folder: str) -> int:
+def _version(tree: CxxProject, folder: str) -> int:
     """0 for a copy from before CUB had a version header."""
     document = tree.draft.document(f"{folder}/version.cuh")
     found = document and re.search(r"#define CUB_VERSION (\d+)", document.text)
     return int(found[1]) if found else 0
 
 
-def _has_thrust(tree: Tree, folder: str) -> bool:
+def _has_thrust(tree: CxxProject, folder: str) -> bool:
     """A whole CCCL agrees with itself."""
     around = posixpath.dirname(posixpath.dirname(folder))
     return any(
@@ -45,12 +45,12 @@ def _has_thrust(tree: Tree, folder: str) -> bool:
     )
 
 
-def _uses_of(tree: Tree, folder: str) -> Iterator[tuple[Unit, Include]]:
+def _uses_of(tree: CxxProject, folder: str) -> Iterator[tuple[CxxFile, Include]]:
     pairs = ((unit, include) for unit in tree.units for include in unit.includes)
     return (pair for pair in pairs if (tree.resolve(*pair) or "").startswith(f"{folder}/"))
 
 
-def _clashes(tree: Tree, folder: str) -> bool:
+def _clashes(tree: CxxProject, folder: str) -> bool:
     version = _version(tree, folder)
     if version >= (fixed_macros(tree.target).get("CUB_VERSION") or 0) or _has_thrust(tree, folder):
         return False
@@ -64,7 +64,7 @@ def _clashes(tree: Tree, folder: str) -> bool:
     return False
 
 
-def retire_vendored_cub(tree: Tree) -> None:
+def retire_vendored_cub(tree: CxxProject) -> None:
     for umbrella in (name for name in tree.files.all if f"/{name}".endswith("/cub/cub.cuh")):
         folder, top = posixpath.dirname(umbrella), tree.draft.document(umbrella)
         if not top or _MARK in top.text:

@@ -1,0 +1,168 @@
+"""`check`, from top to bottom. It runs on every system, and none of the project's code."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from extsmith.diagnose.source import refined
+from extsmith.fetch import archives, folders
+from extsmith.fetch.pip_settings import PipSettings, is_local
+from extsmith.fetch.sources import SourceFetcher, is_project, projects_below
+from extsmith.knowledge import api, versions
+from extsmith.model.cause import Cause, Fix
+from extsmith.model.environment import Environment
+from extsmith.model.errors import UsageError
+from extsmith.model.fit import RevisionSearch
+from extsmith.model.needs import Needs
+from extsmith.model.spec import ConfigSettings, Spec
+from extsmith.model.verdict import CheckResult, Problem
+from extsmith.model.version import below, dotted
+from extsmith.pipeline.analysis.alternatives import Alternatives
+from extsmith.pipeline.analysis.build_config import build_config_for, refuse_unknown_archs
+from extsmith.pipeline.analysis.source_analysis import SourceAnalysis
+from extsmith.project.notes import noted_source
+from extsmith.project.reader import read_project
+from extsmith.report.progress import Progress
+from extsmith.system.cache import Cache
+from extsmith.system.settings import Settings
+
+_SECONDS_FOR_COMMITS, _SECONDS_FOR_RELEASES = 60, 15
+
+
+def _compiles_at_first_use(folder: Path) -> bool:
+    """It has C++ for torch, and no build script."""
+    if is_project(folder) or projects_below(folder):
+        return False
+    return read_project(folder, with_includes=False).is_extension
+
+
+def _tree_of(spec: Spec, fetcher: SourceFetcher, folder: Path) -> tuple[Path, Path] | None:
+    """Its top and the project's folder. None for a release that has only wheels."""
+    if spec.kind == "index":
+        address = fetcher.index.find(spec).source
+        top = archives.unpack(fetcher.index.download(address), folder) if address else None
+        return (top, top) if top else None
+    if spec.kind == "folder" and _compiles_at_first_use(loose := Path(spec.location)):
+        return loose, loose
+    # As if editable, a folder is read where it lies.
+    source = fetcher.obtain(replace(spec, editable=spec.kind == "folder"), folder)
+    if not source or not source.top or not source.project:
+        raise UsageError(f"{spec} is a wheel, with no source to check", f"Try: extsmith inspect {spec}")
+    return folders.top_of(source.project) if spec.kind == "folder" else source.top, source.project
+
+
+def _notes(analysis: SourceAnalysis) -> list[str]:
+    source_scan, config = analysis.source_scan, analysis.config
+    recipe, notes = source_scan.recipe, []
+    if not is_project(analysis.project):
+        notes.append(
+            "it has no build script. If it compiles at first use, start it with `extsmith run -- python …`"
+        )
+    elif recipe.guessed:
+        notes.append(
+            "the build scripts do not show which files are compiled, so all were read and nothing is certain"
+        )
+    elif not (recipe.units or recipe.refusal or recipe.absent_inputs or recipe.unknown_options):
+        switches = f"; setup.py looks for {', '.join(sorted(recipe.options))}" if recipe.options else ""
+        notes.append(f"no C, C++ or CUDA file is compiled as things stand{switches}")
+    if not recipe.extensions and (others := projects_below(analysis.project)):
+        notes.append(f"these folders have build scripts of their own: {', '.join(map(str, others))}")
+    if source_scan.unread:
+        notes.append(f"{source_scan.unread[0]} is unreadable or too large, and was passed over")
+    newest = {
+        "torch": (config.torch.version, api.indexed_range("torch")[1]),
+        "CUDA": (config.cuda, versions.cuda_releases()[-1].version),
+    }
+    for name, (used, last) in newest.items():
+        if used and below(last, used):
+            notes.append(
+                f"{name} {dotted(used)} is newer than extsmith's tables, which end at {dotted(last)}"
+            )
+    return notes
+
+
+def _stray(variable: str, search: RevisionSearch | None) -> Problem:
+    """That an earlier revision read it shows that it was meant for this project."""
+    sure = bool(search and search.fit)
+    summary = f"{variable} is set, but this revision does not read it" + (
+        ", so what it asks for is not built" * sure
+    )
+    fix = Fix(f"check its spelling, or unset {variable}")
+    cause = Cause("extension-not-built", summary, "high" if sure else "low", fixes=(fix,))
+    return Problem(variable, "blocking" if sure else "warning", cause)
+
+
+def _verdict(others: Alternatives, search: RevisionSearch | None, needs: Needs) -> CheckResult:
+    analysis = others.source
+    problems = [*analysis.problems, *(_stray(variable, search) for variable in others.strays)]
+    problems.sort(key=lambda problem: problem.severity != "blocking")
+    return CheckResult(
+        spec=str(analysis.spec),
+        environment=analysis.machine,
+        cuda=analysis.config.cuda,
+        name=analysis.name,
+        problems=tuple(others.advised(problems, search)),
+        needs=refined(needs, analysis.source_scan, analysis.config),
+        torch_range=analysis.torch_range(),
+        search=search,
+        extensions=analysis.source_scan.recipe.extensions,
+        files=len(analysis.source_scan.files),
+        notes=tuple(_notes(analysis)),
+    )
+
+
+def check_source(
+    spec: Spec,
+    machine: Environment,
+    settings: Settings,
+    *,
+    config_settings: ConfigSettings = (),
+    pip_options: tuple[tuple[str, str], ...] = (),
+    no_deps: bool = False,
+) -> CheckResult:
+    refuse_unknown_archs(machine, settings)
+    with (
+        Progress(quiet=settings.quiet) as progress,
+        closing(Cache(settings.cache_dir)) as cache,
+        tempfile.TemporaryDirectory(prefix="extsmith-", ignore_cleanup_errors=True) as work,
+    ):
+        is_here = spec.kind != "index" and is_local(spec.location)
+        pip = PipSettings(machine.python, offline=settings.offline or is_here)
+        pip.given += pip_options
+        spec = pip.constrained(spec) if spec.kind == "index" else spec
+        fetcher, scratch = SourceFetcher(pip, machine.python, cache), Path(work).resolve()
+        if spec.kind == "index" and os.path.isdir(spec.text):
+            progress.warn(f"{spec} is taken from the index, as pip does. For the folder, write ./{spec}")
+        progress.stage("" if is_here else f"obtaining {spec}")
+        found = _tree_of(spec, fetcher, scratch / "source")
+        if not found:
+            return CheckResult(
+                spec=str(spec),
+                environment=machine,
+                notes=("this release has only wheels, so nothing is compiled",),
+            )
+        project = read_project(found[1], found[0], with_includes=False)
+        name = project.name or spec.name
+        noted = noted_source(found[1], name, settings, config_settings)
+        analysis = SourceAnalysis(
+            spec=spec,
+            name=name,
+            top=found[0],
+            project=found[1],
+            machine=machine,
+            config=build_config_for(machine, settings, config_settings, {**noted.variables, **os.environ}),
+            may_mend=not settings.no_mend and is_project(found[1]),
+            with_dependencies=not no_deps,
+        )
+        others, search = Alternatives(analysis), None
+        if others.objections or others.strays:
+            progress.stage("" if is_here else "looking for a revision that fits")
+            seconds = _SECONDS_FOR_RELEASES if spec.kind == "index" else _SECONDS_FOR_COMMITS
+            search = others.search(
+                fetcher, scratch / "revisions", is_private=spec.kind == "git", seconds=seconds
+            )
+        return _verdict(others, search, noted.added_to(project.needs))

@@ -1,0 +1,62 @@
+"""`inspect`, from top to bottom."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from extsmith.binary.loader import Loader
+from extsmith.binary.reader import BinaryReader
+from extsmith.diagnose.binary import Inspection, judge
+from extsmith.diagnose.binary.gpus import Target
+from extsmith.diagnose.machine import Asked, unknown_target
+from extsmith.model.arch import Arch
+from extsmith.model.environment import Environment
+from extsmith.model.errors import UsageError
+from extsmith.probe.amd_gpus import probe_amd_gpus
+from extsmith.probe.gpus import probe_driver
+from extsmith.probe.python import find_python, probe_python
+from extsmith.probe.torch import read_torch
+from extsmith.system.settings import Settings
+
+
+def probe_runtime(settings: Settings) -> Environment:
+    """The machine without its compilers, which take most of the time of a whole probe."""
+    with ThreadPoolExecutor(1) as pool:
+        asking_driver = pool.submit(probe_driver)
+        python, runtime, torch_root = probe_python(find_python(settings.python))
+        torch = read_torch(torch_root, python.site_dirs) if torch_root else None
+        driver = asking_driver.result()
+    variant = torch.variant if torch else None
+    return Environment(
+        system="linux",
+        processor=platform.machine(),
+        python=python,
+        torch=torch,
+        gpus=(() if variant == "rocm" else driver.gpus) or (() if variant == "cuda" else probe_amd_gpus()),
+        driver=driver.version,
+        driver_cuda=driver.cuda,
+        runtime=runtime,
+    )
+
+
+def named_targets(settings: Settings) -> tuple[Target, ...]:
+    """Each as a GPU: the one that 9.0a+PTX is built for is a 9.0."""
+    return (*dict.fromkeys(Arch(*arch.capability) for arch in settings.arch), *settings.gfx)
+
+
+def inspect(names: Sequence[str], settings: Settings) -> Inspection:
+    """With no names, every torch extension in the environment."""
+    machine = probe_runtime(settings)
+    # A list that a Docker image exports says nothing about where this will run.
+    targets = named_targets(settings) if settings.arch_demanded else ()
+    if targets and (cause := unknown_target(Asked("--arch", settings.arch, settings.gfx), machine)):
+        raise UsageError(cause.summary, cause.fixes[0].summary, code=cause.code)
+    with Loader(machine) as loader:
+        reader = BinaryReader(loader)
+        subjects = (
+            [each for name in names for each in reader.read_each(name)] if names else reader.extensions()
+        )
+    verdicts = tuple(judge(subject, machine, targets, settings.python) for subject in subjects)
+    return Inspection(machine, verdicts, loader.torch_lacks)

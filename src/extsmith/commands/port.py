@@ -1,0 +1,95 @@
+"""`port`, from top to bottom. It runs none of the project's code."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from extsmith.fetch import folders
+from extsmith.fetch.git import says
+from extsmith.mend.plan import plan_mends
+from extsmith.mend.result import Mending
+from extsmith.mend.target import MendTarget, arch_numbers
+from extsmith.model.environment import Environment
+from extsmith.model.errors import UsageError
+from extsmith.model.mends import Port, Unmended
+from extsmith.model.spec import Spec
+from extsmith.pipeline.analysis.build_config import build_config_for, refuse_unknown_archs
+from extsmith.pipeline.analysis.fit.environment import fitting_environment
+from extsmith.pipeline.analysis.source_analysis import SourceAnalysis
+from extsmith.system.settings import Settings
+
+_OF_AGE = ("torch-too-new", "cuda-too-new")
+
+
+def _unmended(analysis: SourceAnalysis, mending: Mending) -> Iterator[Unmended]:
+    """What `check` finds too old, and no rule has dealt with."""
+    known = {each.name for each in mending.changes} | {each.name for each in mending.remaining}
+    told = {(each.file, each.line) for each in mending.changes}
+    for problem in analysis.problems:
+        cause = problem.cause
+        if cause.code not in _OF_AGE or problem.severity == "handled" or problem.subject in known:
+            continue
+        for place in cause.evidence:
+            if place.file and (problem.severity == "blocking" or (place.file, place.line) not in told):
+                yield Unmended(
+                    file=place.file,
+                    line=place.line or 1,
+                    name=problem.subject,
+                    code=cause.code,
+                    summary=cause.summary,
+                    blocking=problem.severity == "blocking",
+                    at_most=cause.remedy.at_most if cause.remedy else (),
+                )
+
+
+def _base(top: Path, project: Path, mending: Mending) -> Path:
+    """The folder that the patch's paths start from. In a checkout git takes them from its top, wherever it runs."""
+    checkout = Path(found).resolve() if (found := says(top, "rev-parse", "--show-toplevel")) else None
+    if checkout and top.is_relative_to(checkout):
+        return checkout
+    return project if all((top / name).is_relative_to(project) for name in mending.files) else top
+
+
+def port(folder: str, machine: Environment, settings: Settings, *, write: bool, deprecated: bool) -> Port:
+    if not os.path.isdir(folder):
+        what = "is not a folder" if os.path.exists(folder) else "does not exist"
+        raise UsageError(f"{folder} {what}", "Name the folder that holds the project's source")
+    refuse_unknown_archs(machine, settings)
+    project = Path(folder).resolve()
+    top = folders.top_of(project)
+    target = replace(MendTarget.of(machine), deprecated=deprecated)
+    target = replace(target, archs=arch_numbers(settings.arch or ()) or target.archs)
+    mending = plan_mends(top, target, project)
+    analysis = SourceAnalysis(
+        spec=Spec(text=folder, kind="folder", location=str(project)),
+        name=None,
+        top=top,
+        project=project,
+        machine=machine,
+        config=build_config_for(machine, settings, (), os.environ),
+        may_mend=True,
+        with_dependencies=False,
+    )
+    remaining = sorted(
+        {*mending.remaining, *_unmended(analysis, mending)}, key=lambda one: (one.file, one.line, one.name)
+    )
+    bounds = [bound for each in remaining for bound in each.at_most]
+    needs_one = bounds or any(each.blocking for each in remaining)
+    fitting = fitting_environment(bounds, analysis.torch_range(), machine, folder) if needs_one else None
+    if write:
+        mending.apply(top)
+    base = _base(top, project, mending)
+    return Port(
+        environment=machine,
+        cuda=target.cuda,
+        base=base,
+        patch=mending.patch_from(top, base),
+        files=len(mending.files),
+        changes=mending.changes,
+        remaining=tuple(remaining),
+        fitting=fitting,
+        written=write,
+    )

@@ -1,0 +1,268 @@
+"""`install --repair`: builds again, as it was first built, each extension that no longer fits."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from extsmith.binary.facts import Subject
+from extsmith.binary.installed import origin_of
+from extsmith.binary.labels import INSTALL_RECORD
+from extsmith.commands.inspect import inspect
+from extsmith.diagnose.binary import BinaryVerdict, judge
+from extsmith.diagnose.binary.choosing import with_driver_assumed
+from extsmith.diagnose.binary.gpus import gpus_of
+from extsmith.fetch.specs import parse_spec
+from extsmith.knowledge.secrets import checked_options
+from extsmith.model.addresses import MASK
+from extsmith.model.arch import Arch
+from extsmith.model.cause import Fix
+from extsmith.model.environment import Environment
+from extsmith.model.errors import BlockedError, ExtsmithError, UsageError
+from extsmith.model.outcome import BatchEntry, BatchOutcome
+from extsmith.model.spec import Spec, without_credentials
+from extsmith.pipeline.install import InstallRequest, run_build
+from extsmith.pipeline.options import Option, is_option
+from extsmith.pipeline.records import RECORD_FORMAT
+from extsmith.probe.packages import Installed, applying
+from extsmith.report.masking import also_mask
+from extsmith.report.progress import Progress
+from extsmith.system.files import file_digest, read_json
+from extsmith.system.settings import Settings
+
+
+def _record(subject: Subject) -> dict[str, Any]:
+    """For a package that pip installed, what pip noted."""
+    if not subject.recorded:
+        return {"source": read_json(subject.path / "direct_url.json"), "options": {}}
+    record = read_json(subject.path / INSTALL_RECORD) or {}
+    if record.get("format") != RECORD_FORMAT or checked_options(record.get("options")) is None:
+        summary = f"the record of {subject.name}'s install is damaged, or is from a newer extsmith"
+        raise BlockedError("bad-input", summary, _install_again(subject))
+    return record
+
+
+def _install_again(subject: Subject) -> Fix:
+    return Fix(
+        "install it again, with the options that it needs",
+        (shlex.join(["extsmith", "install", *subject.origin]),),
+    )
+
+
+def _ask_for(subject: Subject, what: str, *words: str, variables: Sequence[str] = ()) -> BlockedError:
+    summary = f"{subject.name} was built with {what}, whose value may be a secret and was not kept"
+    command = shlex.join(["extsmith", "install", "--repair", *(words or [subject.name])])
+    advice = "set it again, to nothing if the build can do without" if variables else "give it again"
+    fix = Fix(advice, (" ".join([*(f"{name}=VALUE" for name in variables), command]),))
+    return BlockedError("setting-malformed", summary, fix)
+
+
+def _spec(subject: Subject, record: Mapping[str, Any], given: InstallRequest) -> Spec:
+    source = record["source"] if isinstance(record.get("source"), dict) else {}
+    named = (
+        spec for spec in given.specs if canonicalize_name(spec.name or "") == canonicalize_name(subject.name)
+    )
+    if address := next((spec.location for spec in named if spec.kind != "index"), None):
+        if not source:
+            raise UsageError(f"{subject.name} came from an index, so --repair takes no address for it")
+        source = source | {"url": address}  # the commit or hash stays the recorded one
+    if str(source.get("url")).endswith(".whl"):  # an index may have someone else's package of that name
+        fix = Fix("install it from its project's name, folder or URL", ("extsmith install SOURCE",))
+        raise BlockedError(
+            "torch-abi-mismatch", f"{subject.name} came from a wheel, so its source is not known", fix
+        )
+    *editable, text = origin_of(subject.name, subject.version, source)
+    if MASK in text:
+        raise _ask_for(subject, "a credential in its address", f"{subject.name} @ {text}")
+    try:
+        spec = parse_spec(text, editable=bool(editable))
+    except UsageError as error:
+        fix = Fix("install it from where its source is now", ("extsmith install SOURCE",))
+        raise BlockedError("path-problem", f"the source of {subject.name} is gone: {error}", fix) from None
+    digest = (
+        source.get("archive_info", {}).get("hashes", {}).get("sha256") if spec.kind == "archive" else None
+    )
+    if digest and os.path.isfile(spec.location) and file_digest(Path(spec.location)) != digest:
+        summary = f"{spec.location} has changed since {subject.name} was installed from it"
+        raise BlockedError("bad-input", summary, _install_again(subject))
+    extras = tuple(record["options"].get("extras", ()))
+    return replace(spec, extras=extras, hashes=(f"sha256:{digest}",) if digest else ())
+
+
+def _settings(
+    settings: Settings, options: Mapping[str, Any], verdict: BinaryVerdict, machine: Environment
+) -> Settings:
+    """What the command line says beats what was recorded."""
+    settings = replace(
+        settings,
+        no_mend=settings.no_mend or bool(options.get("no_mend")),
+        fit=settings.fit or bool(options.get("fit")),
+    )
+    if settings.arch_demanded or settings.cpu_only:
+        return settings
+    words = [*map(str, options.get("arch", ()))]
+    if not words or (machine.torch and machine.torch.variant == "cpu"):
+        return replace(settings, cpu_only=bool(options.get("cpu_only")))
+    words += map(str, gpus_of(machine)) if verdict.runs is False else ()
+    archs = tuple(sorted({arch for word in words if (arch := Arch.parse(word))}))
+    gfx = tuple(sorted({word for word in words if word.startswith("gfx")}))
+    return replace(settings, arch=archs, gfx=gfx, cpu_only=bool(options.get("cpu_only")))
+
+
+@contextmanager
+def _as_they_were(options: Mapping[str, Any], subject: Subject, progress: Progress) -> Iterator[None]:
+    """The variables that chose what to build. Those that say where tools are stay as they are now."""
+    recorded, before, name = options.get("variables", {}), dict(os.environ), subject.name
+    reads = {*options.get("reads", ()), *recorded}
+    chosen = {variable: value for variable, value in recorded.items() if is_option(variable, reads)}
+    if missing := [
+        variable for variable, value in chosen.items() if value is None and variable not in before
+    ]:
+        raise _ask_for(subject, " and ".join(missing), variables=missing)
+    for variable in [each for each in os.environ if "reads" in options and is_option(each, reads)]:
+        if variable not in recorded:
+            progress.note(f"leaving out {variable}, which was not set when {name} was installed")
+            del os.environ[variable]
+    for variable, value in chosen.items():
+        # An earlier release kept any value, less the user info of its URLs.
+        if value is not None and (variable not in before or without_credentials(before[variable]) != value):
+            if variable in before:
+                progress.note(f"setting {Option(variable, value)} as it was when {name} was installed")
+            also_mask([(variable, value)])
+            os.environ[variable] = value
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def _places(
+    given: InstallRequest, subject: Subject, options: Mapping[str, Any], progress: Progress
+) -> list[tuple[str, str]]:
+    """Without its credentials an index would be passed over, and another's package of the same name taken."""
+    places = []
+    for name, value in options.get("pip", ()):
+        if MASK in value:
+            variable = os.environ.get(f"PIP_{name.upper().replace('-', '_')}", "")
+            now = [*variable.split(), *(place for option, place in given.pip_options if option == name)]
+            if _host(value) not in map(_host, now):
+                raise _ask_for(subject, f"a credential in --{name}", subject.name, f"--{name}", value)
+            # The record may drop the configured extra indexes, as `-i` in a requirements file does.
+            places += [(name, place) for place in variable.split() if _host(place) == _host(value)]
+        elif value.startswith("/") and not os.path.exists(value):
+            progress.warn(f"{value} is gone, which was given as --{name} when {subject.name} was installed")
+        else:
+            places.append((name, value))
+    return places
+
+
+def _host(address: str) -> str:
+    return address.partition("://")[2].partition("/")[0].rpartition("@")[2]
+
+
+def _request(
+    given: InstallRequest, subject: Subject, record: Mapping[str, Any], progress: Progress
+) -> InstallRequest:
+    options, overridden = record["options"], {key for key, _ in given.config_settings}
+    kept = [(key, value) for key, value in options.get("config_settings", ()) if key not in overridden]
+    if missing := list(dict.fromkeys(key for key, value in kept if value is None)):
+        # A key that is given replaces all its recorded values.
+        again = (f"-C{key}={'VALUE' if value is None else value}" for key, value in kept if key in missing)
+        raise _ask_for(subject, " and ".join(f"-C {key}" for key in missing), subject.name, *again)
+    return InstallRequest(
+        specs=(_spec(subject, record, given),),
+        pip_options=(*_places(given, subject, options, progress), *given.pip_options),
+        config_settings=(*kept, *given.config_settings),
+        no_deps=given.no_deps or bool(options.get("no_deps")),
+    )
+
+
+def _in_order(broken: Sequence[BinaryVerdict], machine: Environment) -> list[BinaryVerdict]:
+    """One that imports another cannot be verified until that one is mended."""
+    named, installed = (
+        {canonicalize_name(each.subject.name): each for each in broken},
+        Installed(machine.python),
+    )
+
+    def below(name: str, seen: set[str]) -> set[str]:
+        found = installed.get(name)
+        for each in applying((found and found.requires) or (), machine.python):
+            if (other := canonicalize_name(each.name)) not in seen and other != "torch":
+                seen.add(other)
+                below(other, seen)
+        return seen
+
+    with suppress(CycleError):
+        graph = {name: sorted(named.keys() & below(name, set()) - {name}) for name in named}
+        return [named[name] for name in TopologicalSorter(graph).static_order()]
+    return list(broken)
+
+
+def _repair_one(
+    verdict: BinaryVerdict,
+    given: InstallRequest,
+    settings: Settings,
+    machine: Environment,
+    progress: Progress,
+) -> BatchEntry:
+    subject, why = verdict.subject, (*verdict.causes, *verdict.doubts)[0]
+    title = f"{subject.name} {subject.version or ''}".strip()
+    try:
+        if subject.kind != "installed" or not (subject.recorded or given.specs):
+            summary = (
+                f"{why.summary}. extsmith did not install it and lacks its options, so it was left alone"
+            )
+            raise ExtsmithError(replace(why, summary=summary))
+        record = _record(subject)
+        request = _request(given, subject, record, progress)
+        progress.note(f"repairing {title}: {why.summary}")
+        with _as_they_were(record["options"], subject, progress):
+            return BatchEntry(
+                title=title,
+                outcome=run_build(request, _settings(settings, record["options"], verdict, machine)),
+            )
+    except ExtsmithError as error:
+        return BatchEntry(title=title, error=error)
+
+
+def repair(given: InstallRequest, settings: Settings) -> BatchOutcome:
+    """The specs name the packages; with none, all are looked at. One that fails does not stop the others."""
+    if given.requirement_files or any(
+        not spec.name or (spec.kind == "index" and spec.location != spec.name) or spec.kind == "folder"
+        for spec in given.specs
+    ):
+        raise UsageError(
+            "--repair takes only the names of installed packages, or NAME @ URL",
+            "With none, it looks at them all",
+        )
+    if settings.lock:
+        raise UsageError("--repair and --lock contradict each other", "Give only one of them")
+    with Progress(quiet=settings.quiet, verbose=settings.verbose) as progress:
+        found = inspect([spec.name or "" for spec in given.specs], settings)
+        machine, verdicts = found.machine, found.verdicts
+        if not machine.driver:  # no build cures a missing driver
+            verdicts = tuple(
+                judge(with_driver_assumed(each.subject), machine, each.targets, settings.python)
+                for each in verdicts
+            )
+        broken = _in_order([each for each in verdicts if not each.fits], machine)
+        parts = [_repair_one(verdict, given, settings, machine, progress) for verdict in broken]
+        parts += [
+            BatchEntry(
+                title=f"{each.subject.name} {each.subject.version or ''}".strip(), skipped="needs no repair"
+            )
+            for each in verdicts
+            if each.fits
+        ]
+        return BatchOutcome(
+            parts=tuple(parts), machine=machine, seconds=progress.elapsed, dry_run=settings.dry_run
+        )

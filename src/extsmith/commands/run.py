@@ -1,0 +1,225 @@
+"""`run` and `env`: the toolchain of `install`, for any other command."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TypeVar
+
+from extsmith.commands.relay import relay
+from extsmith.compile.events import FOLDER_VARIABLE
+from extsmith.compile.recording import CachingOptions
+from extsmith.compile.slots import Slots
+from extsmith.diagnose.machine import objections
+from extsmith.guest.jit.handover import hand_down
+from extsmith.model.environment import Environment
+from extsmith.model.errors import BlockedError, UsageError
+from extsmith.model.explanation import ExplainedError
+from extsmith.model.needs import Needs
+from extsmith.model.toolchain import Toolchain
+from extsmith.pipeline.job import Job, open_job
+from extsmith.pipeline.notes import stale
+from extsmith.pipeline.notes.first_use import (
+    InstalledProject,
+    bounds_to_hand_down,
+    compiling_at_first_use,
+    with_their_needs,
+)
+from extsmith.pipeline.notes.programs import programs_folder
+from extsmith.pipeline.watch import Tally, explained
+from extsmith.system.scratch import scratch_folder
+from extsmith.system.settings import Settings, load_settings
+from extsmith.toolchain.archs import ANY_EXTENSION, cpu_switch, with_gpu_needs
+from extsmith.toolchain.choose import NAMING_VARIABLES
+from extsmith.toolchain.gpu_variables import describe, shell_variables
+from extsmith.toolchain.select import Selector, chooser_for
+from extsmith.toolchain.wrappers import Wrappers
+
+_T = TypeVar("_T")
+_NO_TOOLKIT = (
+    *("cuda-toolkit-missing", "cuda-toolkit-incomplete", "rocm-toolkit-problem"),
+    *("driver-too-old", "network-failure"),
+)
+_OF_RUN_ITSELF = ("python", "json", "arch_demanded")
+
+
+@dataclass(frozen=True)
+class Shell:
+    wrappers: Wrappers
+    variables: dict[str, str]  # that select the toolchain
+    noted: dict[str, str]  # those that project notes add
+    tool_folders: list[str]
+    in_front: list[str]  # all that goes before PATH
+
+
+def selected(selector: Selector, needs: Needs) -> Wrappers:
+    return selector.select(needs)
+
+
+def previewed(selector: Selector, needs: Needs) -> Toolchain:
+    return selector.preview(needs)
+
+
+def _attempt(selector: Selector, needs: Needs, act: Callable[[Selector, Needs], _T]) -> _T:
+    settings, machine = selector.settings, selector.machine
+    needs, notes = with_gpu_needs(needs, machine, settings)
+    toolkit = chooser_for(machine, needs, settings).ranked()[0].toolkit
+    for note in notes:
+        selector.progress.note(note)
+    # A CMake that fits is put first where there is one, but none is downloaded on the chance.
+    fitting = any(
+        not objections.to_tool(each, toolkit, machine, needs) for each in machine.tools_named("cmake")
+    )
+    if fitting and not settings.managed_tools:
+        needs = replace(needs, build_tools=needs.build_tools | {"cmake"})
+    return act(selector, needs)
+
+
+def _with_installed_toolkit(
+    selector: Selector, needs: Needs, act: Callable[[Selector, Needs], _T], user: InstalledProject | None
+) -> _T | None:
+    """For a project whose kernels do not use torch's CUDA, and which would run the first nvcc that it finds."""
+    machine = selector.machine
+    seen = (each for each in machine.toolkits if machine.gpus or each.origin in ("PATH", *NAMING_VARIABLES))
+    first = next((each for each in seen if not each.problem), None)
+    if not (user and first and first.version and machine.torch) or cpu_switch(selector.settings):
+        return None
+    if selector.settings.lock:  # it has the last word on the tools
+        return None
+    matching = replace(machine, torch=replace(machine.torch, variant="cuda", cuda=first.version[:2]))
+    with suppress(BlockedError):
+        result = _attempt(
+            Selector(matching, selector.settings, selector.cache, selector.progress), needs, act
+        )
+        selector.progress.note(f"no toolkit here fits {machine.torch}, but {user} can use any")
+        return result
+    return None
+
+
+def _best_possible(
+    selector: Selector, projects: list[InstalledProject], act: Callable[[Selector, Needs], _T]
+) -> _T:
+    settings, torch = selector.settings, selector.machine.torch
+    needs = with_their_needs(replace(ANY_EXTENSION, gpu_code=settings.arch_demanded), projects)
+    user = next((project for project in projects if project.noted.note.any_toolkit), None)
+    if torch and torch.variant == "cpu":
+        return _with_installed_toolkit(selector, needs, act, user) or _attempt(selector, needs, act)
+    try:
+        return _attempt(selector, needs, act)
+    except BlockedError as error:
+        if error.causes[0].code not in _NO_TOOLKIT:
+            raise
+        if result := _with_installed_toolkit(selector, needs, act, user):
+            return result
+        if settings.arch_demanded or settings.strict:
+            raise
+        result = _attempt(selector, replace(needs, cuda_toolkit=False), act)
+        selector.progress.warn(f"only C++ will compile: {error}")
+        return result
+
+
+def settle(selector: Selector, projects: list[InstalledProject], act: Callable[[Selector, Needs], _T]) -> _T:
+    """Previews or selects, as `act` does. What the command will compile is unknown, so neither a toolkit nor
+    a project's tool that cannot be had stops it."""
+    try:
+        return _best_possible(selector, projects, act)
+    except BlockedError as error:
+        if selector.settings.strict or with_their_needs(Needs(), projects) == Needs():
+            raise
+        result = _best_possible(selector, [], act)
+        selector.progress.warn(f"{' and '.join(map(str, projects))} may not compile: {error}")
+        return result
+
+
+def _prepare(job: Job, project: InstalledProject, wrappers: Wrappers) -> Path | None:
+    """Returns a folder for PATH, if the project needs one."""
+    if project.unmet:
+        wanted = list(map(str, project.unmet))
+        job.progress.warn(f"{project} needs {' and '.join(wanted)}. Run: pip install {shlex.join(wanted)}")
+    for name, value in project.noted.variables.items():
+        job.progress.note(f"setting {name}={value}, as the notes on {project} say")
+    for leftover in stale.leftovers(project.noted.note, wrappers):
+        try:
+            job.progress.note(f"moved {leftover.description}, to {stale.set_aside(leftover)}")
+        except OSError as error:
+            job.progress.warn(f"cannot move {leftover.description}: {error.strerror}")
+    return programs_folder(job, project.noted.programs, str(project))
+
+
+def open_shell(job: Job) -> Shell:
+    projects = compiling_at_first_use(job.machine, job.settings)
+    for project in (project for project in projects if project.bounds):
+        job.progress.note(f"{project} compiles at first use, and needs {' and '.join(project.bounds)}")
+    wrappers = settle(job.selector, projects, selected)
+    folders = [_prepare(job, project, wrappers) for project in projects]
+    tool_folders = [str(folder) for folder in (*wrappers.path_entries, *folders) if folder]
+    # With --python, `python` should be the one that was named.
+    named = job.machine.python.executable if job.settings.python else None
+    in_front = [*tool_folders, *([str(named.parent)] if named else [])]
+    noted = {name: value for project in projects for name, value in project.noted.variables.items()}
+    for_gpus = shell_variables(wrappers.toolchain, wrappers.torch, job.machine)
+    if for_gpus:
+        job.progress.note(describe(for_gpus, wrappers.toolchain))
+    variables = wrappers.variables(job.jobs) | for_gpus
+    variables["PATH"] = os.pathsep.join(dict.fromkeys([*in_front, *os.get_exec_path(variables)]))
+    return Shell(wrappers, variables, noted | bounds_to_hand_down(projects), tool_folders, in_front)
+
+
+def _options_as_variables(settings: Settings) -> dict[str, str]:
+    """So that the options of `run` hold for the loads of its command."""
+    without, variables = load_settings({}), {}
+    for field in fields(settings):
+        value = getattr(settings, field.name)
+        if field.name not in _OF_RUN_ITSELF and value != getattr(without, field.name):
+            words = value if isinstance(value, tuple) else (int(value) if isinstance(value, bool) else value,)
+            variables[f"EXTSMITH_{field.name.upper()}"] = ",".join(map(str, words)) or "native"
+    return variables
+
+
+def command_variables(job: Job, shell: Shell, state: Path) -> dict[str, str]:
+    """The toolchain, and the JIT in the place of torch's. The shims meet in the folder `state`."""
+    Slots(state).create(job.jobs)
+    CachingOptions(rebuild=job.settings.rebuild).write(state)
+    handed = hand_down(shell.variables, shell.tool_folders) | _options_as_variables(job.settings)
+    return {**os.environ, **shell.noted, **shell.variables, **handed, FOLDER_VARIABLE: str(state)}
+
+
+def preview(settings: Settings) -> tuple[Environment, Toolchain]:
+    with open_job(settings) as job:
+        return job.machine, settle(job.selector, compiling_at_first_use(job.machine, settings), previewed)
+
+
+def toolchain_variables(settings: Settings) -> tuple[Environment, dict[str, str], list[str], Toolchain]:
+    with open_job(settings) as job:
+        shell = open_shell(job)
+        return job.machine, shell.noted | shell.variables, shell.in_front, shell.wrappers.toolchain
+
+
+def _state_folder(job: Job) -> AbstractContextManager[Path]:
+    return scratch_folder() if job.cache.is_read_only else job.cache.work_folder()
+
+
+def run_command(command: list[str], settings: Settings) -> tuple[Environment, int, ExplainedError | None]:
+    """The command's exit status, and why it failed, if that was for a build's reason."""
+    with open_job(settings) as job, _state_folder(job) as state:
+        shell = open_shell(job)
+        variables = command_variables(job, shell, state)
+        if not shutil.which(command[0], path=variables["PATH"]):
+            raise UsageError(f"there is no program {command[0]}")
+        job.progress.stage("")
+        status, output = relay(command, variables, stdout_to_stderr=settings.json)
+        Tally(state, job.progress).update(counting=False)
+        if not 0 < status < 128:
+            return job.machine, status, None
+        log = state / "output.log" if job.cache.is_read_only else job.new_log(os.path.basename(command[0]))
+        log.write_bytes(output)
+        failure = explained(job, log, shell.wrappers.toolchain)
+        if failure.causes[0].code == "inconclusive":
+            log.unlink()
+            return job.machine, status, None
+        return job.machine, status, ExplainedError(failure.explanation) if job.cache.is_read_only else failure

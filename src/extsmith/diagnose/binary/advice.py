@@ -1,0 +1,62 @@
+"""The commands that put a binary right, for the environment that was asked about."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+
+from extsmith.binary.facts import Subject
+from extsmith.model.cause import Fix
+from extsmith.model.environment import Environment, Torch
+from extsmith.model.version import dotted
+
+
+def some(names: Iterable[str], most: int = 3) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:most]) + (f" and {len(distinct) - most} more" if len(distinct) > most else "")
+
+
+def meets_pin(torch: Torch, pin: str | None) -> bool:
+    with suppress(ValueError):
+        return not pin or SpecifierSet(pin).contains(torch.full_version or "", prereleases=True)
+    return True
+
+
+@dataclass(frozen=True)
+class BinaryFixes:
+    subject: Subject
+    machine: Environment
+    python_option: str | None = None  # as the user gave it
+
+    def pip(self, *words: str) -> str:
+        python = [str(self.machine.python.executable), "-m"] if self.python_option else []
+        return shlex.join([*python, "pip", *words])
+
+    def rebuild(self, why: str, *options: str) -> Fix:
+        subject = self.subject
+        if subject.is_torch:
+            return Fix("install a torch that fits", (self.pip("install", "--force-reinstall", "torch"),))
+        what = ("--repair", subject.name) if subject.recorded else subject.origin
+        if (
+            "==" in "".join(what)
+            and self.machine.torch
+            and not meets_pin(self.machine.torch, subject.torch_pin)
+        ):
+            what, why = (subject.name,), f"{why}, or take the release that is made for this torch"
+        python = ("--python", self.python_option) if self.python_option else ()
+        command = shlex.join(["extsmith", "install", *python, *options, *(what or ["SOURCE"])])
+        return Fix(why if what else f"{why}, with its project's name, folder or URL as SOURCE", (command,))
+
+    def its_torch(self) -> tuple[Fix, ...]:
+        label, pin = self.subject.label, self.subject.torch_pin
+        if label.torch:
+            pin = f"=={dotted(label.torch)}{'.*' * (len(label.torch) < 3)}"
+        torch = self.machine.torch
+        if not pin or (torch and meets_pin(torch, pin)):
+            return ()
+        cuda = f" (its build for CUDA {dotted(label.cuda)})" if label.cuda else ""
+        return (Fix(f"install the torch that it was built for{cuda}", (self.pip("install", f"torch{pin}"),)),)

@@ -1,0 +1,134 @@
+"""Does it hold code that the GPU and its driver can run?"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from extsmith.binary.facts import Binary
+from extsmith.binary.fatbin import FatbinEntry
+from extsmith.diagnose.binary.advice import BinaryFixes, some
+from extsmith.knowledge import versions
+from extsmith.knowledge.files import table
+from extsmith.model.arch import Arch
+from extsmith.model.cause import Cause, Evidence, Fix
+from extsmith.model.environment import Environment
+from extsmith.model.version import Version, dotted, version
+
+Target = Arch | str  # a string names an AMD target
+_FIRST_WITH_ZSTD = (12, 4)  # "--compress-mode" in nvcc's manual
+
+
+def gpus_of(machine: Environment) -> tuple[Target, ...]:
+    return tuple(dict.fromkeys(target for gpu in machine.gpus if (target := gpu.arch or gpu.gfx)))
+
+
+def cuda_of_ptx(ptx: Version) -> Version:
+    stated = table("binaries")["ptx"].get(dotted(ptx))
+    return version(stated) if stated else (ptx[0] + 4, ptx[1])
+
+
+def _driver_needed(entry: FatbinEntry) -> Version:
+    """The CUDA that a driver must support to use the entry."""
+    for_ptx = cuda_of_ptx(entry.ptx_version) if entry.ptx_version else (0,)
+    return max(for_ptx, _FIRST_WITH_ZSTD if entry.compression == "zstd" else (0,))
+
+
+def _named(target: Target) -> str:
+    return target if isinstance(target, str) else f"sm_{target.code}"
+
+
+def _holdings(binaries: Sequence[Binary]) -> tuple[Evidence, ...]:
+    return tuple(
+        Evidence(f"{each.name} has {', '.join(each.library.gpu_code.names)}") for each in binaries[:4]
+    )
+
+
+def _is_fast_path(binary: Binary, target: Target) -> bool:
+    """Packages choose at run time whether to use a library for later GPUs, or for particular ones."""
+    if re.search(r"sm_?\d\d|gfx\d", binary.library.path.name):
+        return True
+    archs = [entry.arch for entry in binary.library.gpu_code.entries]
+    return isinstance(target, Arch) and all(
+        arch.suffix or arch.capability > target.capability for arch in archs
+    )
+
+
+def _newer_driver(cuda: Version) -> Fix:
+    release = next((each for each in versions.cuda_releases() if each.version >= cuda), None)
+    return Fix("have NVIDIA's driver upgraded" + (f" to {release.driver[0]} or later" if release else ""))
+
+
+def _for_target(
+    advice: BinaryFixes, binaries: Sequence[Binary], target: Target, rebuild: Fix
+) -> Iterator[Cause]:
+    without = [each for each in binaries if not each.library.gpu_code.runs_on(target)]
+    stale = (
+        without
+        if len(without) == len(binaries)
+        else [one for one in without if not _is_fast_path(one, target)]
+    )
+    if stale:
+        has = some((name for each in stale for name in each.library.gpu_code.names), 8)
+        gpu = next((gpu.name for gpu in advice.machine.gpus if target in (gpu.arch, gpu.gfx)), None)
+        summary = (
+            f"it has GPU code for {has}, and none of that runs on {_named(target)}" + f" ({gpu})" * bool(gpu)
+        )
+        yield Cause("arch-not-built", summary, evidence=_holdings(stale), fixes=(rebuild,))
+        return
+    files = [(each, file) for each in binaries for file in each.library.gpu_code.files]
+    partly = [
+        each for each, file in files if isinstance(target, Arch) and not any(e.runs_on(target) for e in file)
+    ]
+    if partly or without:
+        summary = f"some kernels in {some(each.name for each in (*without, *partly))} have no code for {_named(target)}"
+        yield Cause("arch-not-built", f"{summary}, and will fail if they are called", "low", fixes=(rebuild,))
+
+
+def _for_driver(
+    advice: BinaryFixes, binaries: Sequence[Binary], gpu: Arch, driver: Version, rebuild: Fix
+) -> Iterator[Cause]:
+    for binary in binaries:
+        usable = [entry for entry in binary.library.gpu_code.entries if entry.runs_on(gpu)]
+        if usable and _driver_needed(best := min(usable, key=_driver_needed)) > driver:
+            needed = _driver_needed(best)
+            form = "compressed with zstd"
+            if best.ptx_version and cuda_of_ptx(best.ptx_version) == needed:
+                form = f"PTX {dotted(best.ptx_version)}"
+            summary = (
+                f"its only code for {_named(gpu)} is {form}, which needs a driver for CUDA {dotted(needed)}. "
+                f"This one stops at {dotted(driver)}"
+            )
+            yield Cause(
+                "driver-too-old", summary, "high", _holdings([binary]), (rebuild, _newer_driver(needed))
+            )
+            return
+
+
+def gpu_problems(
+    advice: BinaryFixes, binaries: Sequence[Binary], targets: Sequence[Target]
+) -> Iterator[Cause]:
+    """Those of low confidence concern only some kernels, which the package may never call on that GPU."""
+    machine, present = advice.machine, gpus_of(advice.machine)
+    driver = (
+        machine.driver_cuda if any(isinstance(each, Arch) and each in present for each in targets) else None
+    )
+    cuda = max((each.cuda for each in binaries if each.cuda), default=None)
+    if cuda and driver and cuda[0] > driver[0]:
+        summary = f"it is built for CUDA {dotted(cuda)}, and the driver stops at CUDA {dotted(driver)}"
+        fix = advice.rebuild(f"build it with a torch for CUDA {driver[0]}")
+        yield Cause("driver-too-old", summary, fixes=(_newer_driver(cuda[:1]), fix))
+        driver = None
+    for kind in (Arch, str):
+        wanted = [target for target in targets if isinstance(target, kind)]
+        holders = [
+            one
+            for one in binaries
+            if (one.library.gpu_code.files if kind is Arch else one.library.gpu_code.gfx)
+        ]
+        holders = holders or [one for one in binaries if one.library.gpu_code and len(wanted) == len(targets)]
+        rebuild = advice.rebuild("build it for this GPU", "--arch", ",".join(map(str, wanted)))
+        for target in wanted if holders else ():
+            yield from _for_target(advice, holders, target, rebuild)
+            if driver and isinstance(target, Arch) and target in present:
+                yield from _for_driver(advice, holders, target, driver, rebuild)

@@ -1,0 +1,240 @@
+"""Turns what the loader would stop at into causes."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+from extsmith.binary.facts import DRIVER_LIBRARIES, Binary, MissingLibrary, MissingSymbol, MissingVersion
+from extsmith.binary.traits import TORCH_CPP_SYMBOL, TORCH_LIBRARY, string_abi
+from extsmith.diagnose.binary.advice import BinaryFixes, some
+from extsmith.knowledge import versions
+from extsmith.knowledge.libraries import belongs, library_named
+from extsmith.model.cause import Cause, Evidence, Fix
+from extsmith.model.version import dotted, find_version
+
+_SHOWN = 4
+_LONGEST_SYMBOL = 200
+_FOR_THIS_TORCH = "build it for this torch"
+
+
+def _stem(file: str) -> str:
+    return re.sub(r"^lib|([-.][0-9a-f]{8})?\.so[.\d]*$", "", file.rpartition("/")[2]).lower()
+
+
+def library_kind(file: str) -> str:
+    if TORCH_LIBRARY.fullmatch(file):
+        return "torch-gpu" if re.search("_(cuda|hip|xpu|gpu)", file) else "torch"
+    if file in DRIVER_LIBRARIES:
+        return "driver"
+    kinds = (kind for kind in ("cuda", "rocm", "python") if belongs(_stem(file), f"{kind}-library"))
+    return next(kinds, "other")
+
+
+def _grouped(items: Sequence[MissingLibrary]) -> dict[str, list[MissingLibrary]]:
+    groups: dict[str, list[MissingLibrary]] = {}
+    for item in dict.fromkeys(items):
+        groups.setdefault(library_kind(item.name), []).append(item)
+    return groups
+
+
+def _on_the_path(missing: Sequence[MissingLibrary]) -> tuple[Fix, ...]:
+    if not all(each.elsewhere for each in missing):
+        return ()
+    folders = ":".join(dict.fromkeys(str(each.elsewhere.parent) for each in missing if each.elsewhere))
+    command = f"export LD_LIBRARY_PATH={shlex.quote(folders)}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+    return (Fix("show the loader the copy that this machine has", (command,)),)
+
+
+def _provide(advice: BinaryFixes, missing: Sequence[MissingLibrary]) -> tuple[Fix, ...]:
+    known = [library for each in missing if (library := library_named(_stem(each.name)))]
+    apt, conda = (
+        list(dict.fromkeys(filter(None, (getattr(one, key) for one in known)))) for key in ("apt", "conda")
+    )
+    absent = advice.subject.absent_requirements
+    fixes = [Fix("it may come with a dependency", (advice.pip("install", *absent),))] if absent else []
+    fixes += (
+        [Fix("install it from the system's packages", (f"sudo apt install {' '.join(apt)}",))] if apt else []
+    )
+    fixes += [Fix("without root", (f"conda install -c conda-forge {' '.join(conda)}",))] if conda else []
+    return (*fixes, advice.rebuild("build it against the libraries that are here"))
+
+
+def missing_libraries(advice: BinaryFixes, missing: Sequence[MissingLibrary]) -> Iterator[Cause]:
+    torch, groups = advice.machine.torch, _grouped(missing)
+    rebuild = (advice.rebuild(_FOR_THIS_TORCH), *advice.its_torch())
+
+    def cause(code: str, summary: str, group: Sequence[MissingLibrary], fixes: tuple[Fix, ...]) -> Cause:
+        proof = (Evidence(f"{each.needer} needs {each.name}") for each in group[:_SHOWN])
+        return Cause(code, summary, evidence=tuple(proof), fixes=fixes)
+
+    of_torch = [*groups.pop("torch-gpu", ()), *groups.pop("torch", ())]
+    if of_torch and not torch:
+        fixes = advice.its_torch() or (Fix("install torch", (advice.pip("install", "torch"),)),)
+        yield cause("shared-library-not-found", "it needs torch, and this Python has none", of_torch, fixes)
+        groups.pop("cuda", None)
+    elif of_torch and torch:
+        makers = {"_cuda": "CUDA", "_hip": "ROCm", "_xpu": "XPU"}
+        maker = next((name for mark, name in makers.items() if mark in of_torch[0].name), None)
+        if maker and maker.lower() != torch.variant:
+            has = "a CPU build" if torch.variant == "cpu" else f"built for {str(torch.variant).upper()}"
+            other = Fix(f"install a {maker} build of torch, as pytorch.org's selector gives it")
+            summary = f"it is built for {maker}, and {torch} is {has.replace('ROCM', 'ROCm')}"
+            group = [*of_torch, *groups.pop(maker.lower(), ())]
+            yield cause("torch-without-gpu-support", summary, group, (rebuild[0], *(rebuild[1:] or [other])))
+        else:
+            summary = f"it is built for another torch: {torch} has no {some(each.name for each in of_torch)}"
+            yield cause("torch-abi-mismatch", summary, of_torch, rebuild)
+    for kind, group in groups.items():
+        names = some(each.name for each in group)
+        summary, fixes = f"{names} cannot be found", (*_on_the_path(group), *_provide(advice, group))
+        if kind == "driver":
+            summary = f"it needs {names}, which comes with NVIDIA's driver, and none is here"
+            fixes = (
+                Fix(
+                    "run it where there is a GPU. In a container, pass the GPU in",
+                    ("docker run --gpus all IMAGE",),
+                ),
+            )
+        elif kind in ("cuda", "rocm") and torch:
+            own = (
+                f"CUDA {dotted(torch.cuda)}"
+                if torch.cuda
+                else f"ROCm {dotted(torch.rocm[:2])}"
+                if torch.rocm
+                else "no GPU runtime"
+            )
+            summary = f"it needs {names}, and {torch} brings {own}"
+            fixes = (*rebuild, *_on_the_path(group))
+        yield cause("shared-library-not-found", summary, group, fixes)
+
+
+def old_libraries(advice: BinaryFixes, lacking: Sequence[MissingVersion]) -> Iterator[Cause]:
+    for path in dict.fromkeys(each.library for each in lacking):
+        group = [each for each in dict.fromkeys(lacking) if each.library == path]
+        group.sort(
+            key=lambda each: (each.name.startswith("GLIBC"), find_version(each.name) or ()), reverse=True
+        )
+        first, needed = group[0], find_version(group[0].name) or ()
+        summary = f"it needs {first.name}"
+        fixes = [advice.rebuild("build it here, for the libraries that this Python loads")]
+        if first.name.startswith("GLIBCXX"):
+            gcc = versions.first_gcc_with_glibcxx(needed)
+            summary += f" (gcc {gcc})" if gcc else ""
+        if path.name.startswith(("libstdc++", "libgcc_s", "libgomp")):  # unlike glibc, these can be swapped
+            copy = (
+                shlex.quote(str(first.elsewhere)) if first.elsewhere else f'"$CONDA_PREFIX/lib/{path.name}"'
+            )
+            fetch = (
+                ()
+                if first.elsewhere
+                else (f"conda install -c conda-forge {re.split(r'[._]', path.name)[0].replace('+', 'x')}",)
+            )
+            fixes.append(Fix("load a newer copy", (*fetch, f"export LD_PRELOAD={copy}")))
+        summary += f", and the {path.name} that is loaded " + (
+            f"stops at {first.newest}" if first.newest else "lacks it"
+        )
+        proof = [*(f"{each.needer} needs {each.name}" for each in group[:_SHOWN]), f"loaded here: {path}"]
+        yield Cause(
+            "runtime-library-too-old", summary, evidence=tuple(map(Evidence, proof)), fixes=tuple(fixes)
+        )
+
+
+def readable(symbol: MissingSymbol) -> str:
+    if symbol.readable or not symbol.name.startswith("_Z"):
+        return symbol.readable or symbol.name
+    from extsmith.diagnose.symbols import read_symbol  # slow to import, and seldom needed
+
+    return read_symbol(symbol.name).readable
+
+
+def _symbol_kind(symbol: MissingSymbol) -> str:
+    name, library = symbol.name, symbol.expected_in or ""
+    if symbol.unlinked:
+        return "unlinked"
+    if TORCH_CPP_SYMBOL.match(name) or re.match(r"(aoti_)?torch_|_ZN8pybind11|TH[A-Z_]", name):
+        return "torch"
+    if re.match("_?Py[A-Z_]", name):
+        return "python"
+    if library.startswith("libcudart") or belongs(name, "cuda-runtime-symbol"):
+        return "cuda"
+    if belongs(name, "driver-symbol"):
+        return "driver"
+    is_standard = re.match(r"_Z(T[ISVT])?N?K?(S[tsaiod]|9__gnu_cxx|10__cxxabi)", name) or belongs(
+        name, "std-symbol"
+    )
+    return "runtime" if library else "standard" if is_standard else "other"
+
+
+def _of_torch(advice: BinaryFixes, group: list[MissingSymbol]) -> tuple[str, str]:
+    torch, label = advice.machine.torch, advice.subject.label
+    if not torch:
+        return "shared-library-not-found", "it needs torch, and this Python has none"
+    lacks = f"{torch} lacks {len(group)} symbol{'s' * (len(group) > 1)} that it needs"
+    if torch.variant == "cpu" and all(re.search("4cuda|3hip|_cuda_", each.name) for each in group):
+        return "torch-without-gpu-support", f"it is built for a GPU, and the CPU build {lacks}"
+    abi = string_abi(each.name for each in group)
+    other_abi = None not in (abi, torch.cxx11_abi) and abi != torch.cxx11_abi
+    other_release = label.torch and torch.version and label.torch != torch.version[: len(label.torch)]
+    built = [f"torch {dotted(label.torch)}"] if label.torch and other_release else []
+    built += [f"torch{advice.subject.torch_pin}"] if not label.torch and advice.its_torch() else []
+    built += [f"the other C++ ABI (_GLIBCXX_USE_CXX11_ABI={int(bool(abi))})"] if other_abi else []
+    return "torch-abi-mismatch", f"it is built for {' and '.join(built) or 'another torch'}: {lacks}"
+
+
+def missing_symbols(
+    advice: BinaryFixes, symbols: Sequence[MissingSymbol], binaries: Sequence[Binary]
+) -> Iterator[Cause]:
+    groups: dict[str, list[MissingSymbol]] = {}
+    for symbol in {each.name: each for each in reversed(symbols)}.values():
+        groups.setdefault(_symbol_kind(symbol), []).insert(0, symbol)
+    if "torch" in groups:  # torch's libraries export pieces of the C++ library that they were built with
+        groups["torch"] += groups.pop("standard", [])
+    for kind in filter(
+        groups.__contains__, ("torch", "python", "cuda", "driver", "runtime", "standard", "unlinked", "other")
+    ):
+        group = groups[kind]
+        first = readable(group[0]).partition("(")[0][:60] + f" and {len(group) - 1} more" * (len(group) > 1)
+        fixes: tuple[Fix, ...] = (advice.rebuild("build it here"),)
+        code, summary = (
+            "source-error",
+            f"nothing defines {first}: its build left out a source file or a library",
+        )
+        if kind == "torch":
+            code, summary = _of_torch(advice, group)
+        elif kind == "python":
+            code, summary = (
+                "python-version-unsupported",
+                f"it is built for another Python: this one has no {first}",
+            )
+        elif kind == "cuda":
+            code, summary = (
+                "torch-abi-mismatch",
+                f"it is built for another CUDA: the runtime here has no {first}",
+            )
+        elif kind == "driver" and any(set(each.library.needed) & {*DRIVER_LIBRARIES} for each in binaries):
+            code, summary = "driver-too-old", f"NVIDIA's driver has no {first}"
+        elif kind in ("runtime", "standard"):
+            code, summary = (
+                "runtime-library-too-old",
+                f"the {group[0].expected_in or 'C or C++ library'} here has no {first}",
+            )
+        elif kind == "unlinked":
+            summary = f"it uses {first} from {group[0].unlinked}, and is not linked with that"
+            link = shlex.join(["patchelf", "--add-needed", str(group[0].unlinked), group[0].needer])
+            fixes = (*fixes, Fix("in the library's folder, link it", (link,)))
+        proof = [f"{each.needer}: undefined symbol {_brief(readable(each))}" for each in group[:_SHOWN]]
+        proof += [f"and {len(group) - _SHOWN} more; -v lists them all"] if len(group) > _SHOWN else []
+        torch_fixes = (advice.rebuild(_FOR_THIS_TORCH), *advice.its_torch())
+        yield Cause(
+            code,
+            summary,
+            "high",
+            tuple(map(Evidence, proof)),
+            torch_fixes if kind in ("torch", "cuda") else fixes,
+        )
+
+
+def _brief(text: str) -> str:
+    return text if len(text) <= _LONGEST_SYMBOL else text[: _LONGEST_SYMBOL - 3] + "..."

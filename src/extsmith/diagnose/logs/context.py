@@ -1,0 +1,73 @@
+"""Puts together what the log reveals and what this machine has."""
+
+from __future__ import annotations
+
+from dataclasses import fields, replace
+from typing import Any, TypeVar
+
+from extsmith.diagnose.finding import DiagnosisContext
+from extsmith.knowledge import versions
+from extsmith.model.cause import Cause
+from extsmith.model.environment import Environment
+from extsmith.model.reading import LogReading
+from extsmith.model.version import below, dotted
+
+_T = TypeVar("_T")
+
+
+def _filled(primary: _T, other: Any) -> _T:
+    """`primary`, with what it does not know taken from `other`."""
+    known: Any = primary
+    gaps = {
+        one.name: getattr(other, one.name) for one in fields(known) if getattr(known, one.name) in (None, ())
+    }
+    filled: _T = replace(known, **gaps)
+    return filled
+
+
+def _merged(primary: Environment, other: Environment) -> Environment:
+    torch = (
+        _filled(primary.torch, other.torch) if primary.torch and other.torch else primary.torch or other.torch
+    )
+    return replace(_filled(primary, other), torch=torch, python=_filled(primary.python, other.python))
+
+
+def open_case(
+    reading: LogReading, here: Environment | None, built_here: bool, spec: str | None
+) -> DiagnosisContext:
+    environment = reading.environment
+    if here and built_here:
+        environment = _merged(here, environment)
+    elif here and _could_be_from(environment, here):
+        environment = _merged(environment, here)
+    build = reading.build
+    torch = environment.torch
+    if torch and torch.variant in ("cpu", "rocm"):
+        build = replace(build, traits=build.traits | {"cpu-torch" if torch.variant == "cpu" else "rocm"})
+    return DiagnosisContext(environment, build, built_here, spec or build.spec)
+
+
+def _could_be_from(log: Environment, here: Environment) -> bool:
+    pythons = {one.python.version[:2] for one in (log, here) if one.python.version}
+    return len(pythons) < 2 and log.system in (None, here.system)
+
+
+def caveats(
+    case: DiagnosisContext, reading: LogReading, here: Environment | None, causes: tuple[Cause, ...]
+) -> tuple[str, ...]:
+    notes = []
+    newest = {
+        "torch": (case.torch, versions.newest_known_torch()),
+        "CUDA": (case.cuda, versions.cuda_releases()[-1].version),
+    }
+    for name, (used, last) in newest.items():
+        if used and below(last, used):
+            notes.append(
+                f"{name} {dotted(used)} is newer than extsmith's tables, which end at {dotted(last)}"
+            )
+    if here and not case.built_here and not _could_be_from(reading.environment, here):
+        notes.append("the log is from another system or Python, so this machine's facts were not used")
+    commands = [command for cause in causes[:1] for fix in cause.fixes for command in fix.commands]
+    if not case.spec and any(" . " in f"{command} " for command in commands):
+        notes.append("the log does not say what was installed, so . stands for its folder, name or git URL")
+    return tuple(notes)

@@ -1,0 +1,202 @@
+"""A header is not found. Whose is it, and why would it be absent?"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from extsmith.diagnose.finding import DiagnosisContext, Finding
+from extsmith.diagnose.logs.questions.answers import first_answer
+from extsmith.diagnose.logs.questions.lifetimes import out_of_its_time
+from extsmith.diagnose.logs.questions.missing import is_vendored, third_party
+from extsmith.diagnose.logs.questions.standards import missing_std_header
+from extsmith.knowledge import api
+from extsmith.knowledge.libraries import belongs, library_with_header, python_that_removed
+from extsmith.model.reading import Symptom
+from extsmith.model.version import below
+
+
+def _header(symptom: Symptom) -> str:
+    return symptom.values["header"].replace("\\", "/")
+
+
+def _split_path(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+    if not case.has("split-path"):
+        return None
+    return Finding(
+        "path-problem", f"a space splits an unquoted include path, so {_header(symptom)} is not found"
+    )
+
+
+def _of_python(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+    header = _header(symptom)
+    if belongs(header, "python-header") or (header == "crypt.h" and symptom.origin == "python"):
+        code = "system-library-missing" if header == "crypt.h" else "python-headers-missing"
+        values = {"library": "libxcrypt", "apt": "libcrypt-dev", "conda": "libxcrypt"}
+        return Finding(
+            code, f"{header} is absent, and every extension of this Python needs it", values=values
+        )
+    if removed := python_that_removed(header):
+        return Finding(
+            "python-version-unsupported",
+            f"{header} was removed in Python {removed}",
+            values={"gone_in": removed, "python_header": header},
+        )
+    if header.startswith("numpy/"):
+        summary = f"{header} is not found: NumPy is absent, or the build does not pass numpy.get_include()"
+        return Finding(
+            "python-dependency-missing", summary, "low", values={"requirement": "numpy"}, requires=["numpy"]
+        )
+    return None
+
+
+def _of_torch(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+    header = _header(symptom)
+    if not belongs(header, "torch-header"):
+        return None
+    if "/hip/" in header or header.startswith("THH/"):  # hipify renames them, and ROCm builds are not indexed
+        header = header.replace("/hip/", "/cuda/").replace("HIP", "CUDA").replace("THH", "THC")
+        header = header.replace("hip_cmake", "cuda_cmake")
+    lifetime, torch = api.torch_header(header), case.environment.torch
+    if lifetime and (finding := out_of_its_time("torch", header, lifetime, case)):
+        if symptom.origin == "torch":
+            return Finding(
+                "torch-install-damaged", f"torch's own headers include {header}, of another release", "medium"
+            )
+        return finding
+    if lifetime and lifetime.cuda_only and ("cmake_macros" in header or not (torch and torch.cuda)):
+        sure = "cmake_macros" in header or bool(torch and torch.variant == "cpu")
+        if header.startswith("THC/") and not sure:
+            return Finding("torch-too-new", f"{header} is of the THC library, which torch has retired", "low")
+        summary = f"{_header(symptom)} ships only with a torch built for this kind of GPU"
+        return Finding("torch-without-gpu-support", summary, "high" if sure else "low")
+    if symptom.origin == "torch":
+        return Finding(
+            "torch-install-damaged", f"torch's own headers include {header}, which is absent", "medium"
+        )
+    # Where no command shows the flags, the usual reason for this one is a torch from before it existed.
+    unseen = header == "torch/extension.h" and not case.torch and not case.has("plain-compile")
+    old_python = below(case.environment.python.version or (3, 7), (3, 8))
+    if case.has("ancient-torch") or (case.torch and below(case.torch, (1, 0))) or (unseen and old_python):
+        return Finding(
+            "torch-too-old", f"{header} came with torch 1.0 or later", "medium", at_least={"torch": (1, 0)}
+        )
+    if not lifetime:
+        code = "torch-too-new" if header.startswith("TH") else "torch-too-old"
+        return Finding(
+            code, f"no indexed torch release ships {header}; it may be of a development build", "low"
+        )
+    return Finding(
+        "source-error", f"the build does not pass torch's include folders, so {header} is not found", "low"
+    )
+
+
+def _of_rocm(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+    header = _header(symptom)
+    on_rocm = case.has("rocm")
+    if belongs(header, "rocm-header") or (on_rocm and header.startswith("thrust/")):
+        return Finding("rocm-toolkit-problem", f"ROCm's {header} is absent or off the include path")
+    if on_rocm and (belongs(header, "cuda-header") or api.cuda_header(header)):
+        return Finding(
+            "rocm-source-unsupported", f"the source includes {header}, which only CUDA has", "medium"
+        )
+    return None
+
+
+def _of_cuda(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+    header = _header(symptom)
+    if not belongs(header, "cuda-header") and ("/" not in header or not api.cuda_header(header)):
+        return None
+    if case.has("listed-cuda-home"):
+        return Finding("setting-malformed", f"CUDA_HOME holds a list, so {header} is not found", "medium")
+    lifetime = api.cuda_header(header)
+    # torch and the toolkit include only what their own release has, and CCCL is often left uninstalled.
+    dated = symptom.origin not in ("torch", "cuda") or case.cuda
+    if lifetime and dated and (case.cuda or not belongs(header, "cuda-core-header")):
+        finding = out_of_its_time("cuda", header, lifetime, case)
+        if finding and not (symptom.origin == "cuda" and finding.code == "cuda-too-old"):
+            return finding
+    retired = lifetime and lifetime.removed and symptom.origin == "project" and not case.cuda
+    if lifetime and retired:
+        finding = out_of_its_time("cuda", header, lifetime, case)
+        return replace(finding, confidence="medium") if finding else None
+    if not lifetime and header.startswith(("thrust/", "cub/")):
+        return Finding(
+            "cuda-too-new", f"no indexed CUDA ships {header}; it may be of an old Thrust or CUB", "low"
+        )
+    if case.has("no-toolkit"):
+        return Finding(
+            "cuda-toolkit-missing", f"{header} is not found, and there is no sign of a toolkit", "medium"
+        )
+    component = api.cuda_component(header)
+    part = f" (part of {component})" if component and component not in header.lower() else ""
+    sure = lifetime and not lifetime.removed and (case.has("nvcc") or case.built_here)
+    return Finding(
+        "cuda-toolkit-incomplete",
+        f"CUDA's {header}{part} is absent or off the include path",
+        "high" if sure else "medium",
+    )
+
+
+def _of_the_platform(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+    header = _header(symptom)
+    foreign = {"windows": "posix-header", "macos": "linux-header", "linux": "not-linux-header"}[case.system]
+    if belongs(header, foreign):
+        return Finding(
+            "platform-unsupported", f"the source includes {header}, which this operating system lacks"
+        )
+    if belongs(header, "processor-header"):
+        return Finding(
+            "platform-unsupported", f"the source includes {header}, which is for another processor", "medium"
+        )
+    if header == "omp.h" and case.system == "macos":
+        return Finding("compiler-wrong-kind", "Apple's clang comes without OpenMP", "medium")
+    return None
+
+
+def _of_the_compiler(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+    header = _header(symptom)
+    feature = api.std_header(header) if "." not in header else None
+    if feature and (feature.gcc or (feature.standard or 0) > 14):
+        return missing_std_header(header, feature, case)
+    if feature and case.has("old-macos-target"):
+        summary = f"the build targets a macOS before 10.9, whose C++ library is gone: there is no <{header}>"
+        return Finding("platform-unsupported", summary, "medium", values={"macos_target": "11.0"})
+    if feature and case.has("rocm"):
+        summary = f"ROCm's clang takes <{header}> from the newest gcc installed, whose C++ headers are absent"
+        return Finding("rocm-toolkit-problem", summary, "medium", values={"host_headers": "libstdc++"})
+    if feature or belongs(header, "c-header"):
+        summary = f"the compiler is installed without its own headers or its SDK: it finds no <{header}>"
+        return Finding("compiler-missing", summary, "medium")
+    return None
+
+
+def _of_a_third_party(symptom: Symptom, case: DiagnosisContext) -> Finding:
+    header = _header(symptom)
+    library = library_with_header(header)
+    if library or is_vendored(header, case):
+        return third_party(header, library, case)
+    if re.search(rf"include ?<{re.escape(header.lower())}", symptom.after) and not case.has(
+        "vendored-includes"
+    ):
+        summary = f"{header}, of a library outside the source, is not found"
+        return Finding("system-library-missing", summary, "low", values={"absent": header})
+    if case.has("rocm") and re.search(r"hip", symptom.file) and "/" not in header:
+        summary = f"{header} is not beside the source that hipify wrote: its translation was left out"
+        return Finding("rocm-source-unsupported", summary, "low")
+    summary = f"{header} should be in the source tree, and is not"
+    return Finding("submodule-missing", summary, "low", values={"absent": header})
+
+
+missing_header = first_answer(
+    (
+        _of_python,
+        _split_path,
+        _of_torch,
+        _of_rocm,
+        _of_cuda,
+        _of_the_platform,
+        _of_the_compiler,
+        _of_a_third_party,
+    )
+)

@@ -1,0 +1,159 @@
+"""The linker or the loader misses a library, a symbol or a symbol version."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from extsmith.diagnose.finding import DiagnosisContext, Finding, not_installed
+from extsmith.diagnose.symbols import Symbol, read_symbol
+from extsmith.knowledge import api, versions
+from extsmith.knowledge.libraries import belongs, library_named
+from extsmith.model.reading import Symptom
+from extsmith.model.version import below, dotted, find_version
+
+_LIBRARIES = {
+    "python-library": ("python-headers-missing", "Python's import library {} is absent"),
+    "torch-gpu-library": (
+        "torch-without-gpu-support",
+        "{} ships only with a torch built for this kind of GPU",
+    ),
+    "old-torch-library": ("torch-too-new", "torch no longer ships the library {}"),
+    "torch-library": ("source-error", "the build does not pass torch's library folder, so {} is not found"),
+    "cuda-library": ("cuda-toolkit-incomplete", "CUDA's library {} is absent or off the linker's path"),
+    "rocm-library": ("rocm-toolkit-problem", "ROCm's library {} is absent or off the linker's path"),
+    "compiler-library": ("compiler-missing", "the compiler is installed without its library {}"),
+}
+_SYMBOLS = {
+    "python-name": ("python-version-unsupported", "the binary needs {}, which this Python does not have"),
+    "std-symbol": ("runtime-library-too-old", "the C or C++ library in use is too old to have {}"),
+    "cuda-runtime-symbol": (
+        "torch-abi-mismatch",
+        "the binary was built with another CUDA than the loaded one: it needs {}",
+    ),
+    "driver-symbol": ("driver-too-old", "the NVIDIA driver has no {}, or the binary was not linked to it"),
+    "rocm-name": ("rocm-toolkit-problem", "the ROCm libraries in use have no {}"),
+}
+
+
+def missing_library(symptom: Symptom, case: DiagnosisContext) -> Finding:
+    file = re.split(r"[\\/]", symptom.values["library"].rstrip(":"))[-1]
+    name = re.sub(r"^:?lib|\.(lib|so|a|dylib)[.\d]*$", "", file).lower()
+    if case.system == "windows" and name in ("m", "pthread", "dl", "rt", "stdc++", "gomp", "aio", "cufile"):
+        return Finding("platform-unsupported", f"the build links {name}, which Windows lacks", "medium")
+    if case.system == "macos" and name in ("gomp", "omp", "stdc++"):
+        return Finding("compiler-wrong-kind", f"the build links {name}, which Apple's clang lacks", "medium")
+    if name == "nvtoolsext" and case.cuda and not below(case.cuda, (12, 9)):
+        return Finding("cuda-too-new", "CUDA 12.9 removed the library nvToolsExt", at_most={"cuda": (12, 8)})
+    if belongs(name, "torch-library") and case.has("torch-folder-linked"):
+        return Finding("torch-install-damaged", f"torch's library folder lacks {file}", "medium")
+    for family, (code, summary) in _LIBRARIES.items():
+        if belongs(name, family):
+            return Finding(code, summary.format(file), "low" if family == "torch-library" else "high")
+    library = library_named(name)
+    if library and not library.vendored:
+        return not_installed(file, library)
+    return Finding("system-library-missing", f"the linker does not find the library {file}", "medium")
+
+
+def _of_torch(symbol: Symbol, case: DiagnosisContext) -> Finding:
+    shown = symbol.readable if len(symbol.readable) < 90 else symbol.name
+    lifetime = api.torch_name(symbol.name)
+    torch = case.environment.torch
+    theirs = torch.cxx11_abi if torch else None
+    if theirs is None and case.torch and case.torch >= (2, 7):
+        theirs = True  # every wheel since
+    if case.has("cpu-torch") and re.search(r"::(cuda|hip)::", symbol.name):
+        return Finding(
+            "torch-without-gpu-support", f"the binary needs {shown}, and this torch is a CPU build"
+        )
+    why = "another torch release"
+    if (
+        lifetime
+        and (lifetime.removed or lifetime.added)
+        and case.torch
+        and lifetime.present_in(case.torch) is False
+    ):
+        span = (
+            f"before {dotted(lifetime.removed)}"
+            if lifetime.removed
+            else f"{dotted(lifetime.added or ())} or later"
+        )
+        why = f"torch {span}, and this is {dotted(case.torch)}"
+    elif symbol.cxx11_abi is not None and theirs != symbol.cxx11_abi:
+        flag = f"_GLIBCXX_USE_CXX11_ABI={int(symbol.cxx11_abi)}"
+        why = f"the other C++ ABI ({flag})" + (", or another torch release" if theirs is None else "")
+    elif lifetime and lifetime.removed:
+        why = f"a torch before {dotted(lifetime.removed)}"
+    return Finding("torch-abi-mismatch", f"the binary was built for {why}: this torch has no {shown}")
+
+
+def _of_a_cuda_library(name: str, needer: str) -> Finding:
+    if "/torch/lib/lib" in needer:
+        summary = f"torch loads a library of NVIDIA's that is not the one it was built with: it lacks {name}"
+        return Finding("torch-install-damaged", summary, "medium", values={"shadowed": "NVIDIA's libraries"})
+    if re.search(r"(?:^|/)lib(?:cu|nv|nccl)", needer):
+        summary = f"CUDA's libraries are of two releases: none has {name}"
+        return Finding(
+            "cuda-toolkit-incomplete", summary, "medium", values={"shadowed": "NVIDIA's libraries"}
+        )
+    lifetime = api.cuda_name(f"::{name}")
+    if lifetime and lifetime.removed:
+        return Finding("cuda-too-new", f"{name} was removed in CUDA {dotted(lifetime.removed)}", "medium")
+    library = re.split("[A-Z]", name.lstrip("_"))[0]
+    summary = f"the build does not link {library}, or links a release of it that has no {name}"
+    return Finding("source-error", summary, "low", values={"unlinked": library})
+
+
+def undefined_symbol(symptom: Symptom, case: DiagnosisContext) -> Finding:
+    symbol = read_symbol(symptom.values["symbol"])
+    name = symbol.name.removeprefix("_") if case.system == "macos" else symbol.name
+    needer = symptom.before[-200:].rstrip(": ").rpartition(" ")[2]
+    if belongs(name, "cuda-library-symbol"):
+        return _of_a_cuda_library(name, needer)
+    if "/torch/lib/lib" in needer or "/torch/_c." in needer:
+        if belongs(name, "torch-symbol") or not any(belongs(name, family) for family in _SYMBOLS):
+            return Finding(
+                "torch-install-damaged",
+                f"torch's own libraries do not fit together: none has {name}",
+                "medium",
+            )
+    elif belongs(name, "torch-symbol"):
+        finding = _of_torch(symbol, case)
+        # At link time, a library that the build forgot to name looks the same.
+        return (
+            replace(finding, confidence="medium")
+            if re.match("undefined ref|error lnk", symptom.after)
+            else finding
+        )
+    if "filesystem" in name and name.startswith("std"):
+        summary = "std::filesystem is not in the C++ library before gcc 9, unless -lstdc++fs is passed"
+        return Finding("compiler-too-old", summary, "medium", at_least={"gcc": (9,)})
+    if belongs(name, "openmp-symbol"):
+        if "omp." in symptom.after:
+            summary = f"the OpenMP library that is loaded is older than the binary needs: it lacks {name}"
+            return Finding("runtime-library-too-old", summary, "medium")
+        summary = f"the source was compiled with OpenMP but not linked to it, so nothing defines {name}"
+        return Finding("source-error", summary, "low")
+    for family, (code, summary) in _SYMBOLS.items():
+        if belongs(name, family):
+            return Finding(code, summary.format(name), "medium")
+    if tag := re.match(r"undefined symbol: [^ ]+, version (\w[\w.]*)", symptom.after):
+        summary = f"the library loaded for {tag[1].upper()} is older than the binary needs: it lacks {name}"
+        return Finding("runtime-library-too-old", summary, "medium")
+    summary = f"nothing linked defines {name}: a source file is left out, or its signature differs"
+    return Finding("source-error", summary, "low", "vague")
+
+
+def missing_symbol_version(symptom: Symptom, case: DiagnosisContext) -> Finding:
+    tag = symptom.values["tag"]
+    needed = find_version(tag)
+    library = "glibc" if tag.startswith("GLIBC_") else "libstdc++"
+    gcc = versions.first_gcc_with_glibcxx(needed) if needed and tag.startswith("GLIBCXX") else None
+    since = f", which came with gcc {gcc}" if gcc else ""
+    return Finding(
+        "runtime-library-too-old",
+        f"the {library} in use is older than the binary: it lacks {tag}{since}",
+        values={"libstdcxx" if library == "libstdc++" else "glibc": tag},
+        at_most={"gcc": (gcc - 1,)} if gcc else {},
+    )

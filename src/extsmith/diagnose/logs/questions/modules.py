@@ -1,0 +1,92 @@
+"""Python cannot import a module."""
+
+from __future__ import annotations
+
+from extsmith.diagnose.finding import DiagnosisContext, Finding
+from extsmith.diagnose.logs.questions.answers import first_answer
+from extsmith.knowledge.libraries import belongs, distribution_of, python_that_added, python_that_removed
+from extsmith.model.reading import Symptom
+
+
+def _module(symptom: Symptom) -> str:
+    return ".".join(filter(None, (symptom.values.get("parent"), symptom.values["module"]))).rstrip(".")
+
+
+def _of_torch(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+    module = _module(symptom)
+    if module == "torch":
+        why = (
+            "build isolation hides it"
+            if case.has("isolated")
+            else "it is not installed, or build isolation hides it"
+        )
+        return Finding("torch-missing-in-build", f"the build cannot import torch: {why}")
+    if not module.startswith("torch."):
+        return None
+    if belongs(module, "retired-torch-module"):
+        return Finding("torch-too-new", f"torch has removed {module}")
+    if belongs(module, "core-torch-module") or "-packages/torch/" in symptom.before.rpartition("file '")[2]:
+        return Finding("torch-install-damaged", f"{module} is absent, though every torch has it", "medium")
+    return Finding("torch-too-old", f"this torch does not have {module}", "medium")
+
+
+def _of_python(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+    module = _module(symptom)
+    top = module.partition(".")[0]
+    if module == "numpy.distutils" or (top == "distutils" and module != top):
+        return Finding(
+            "packaging-tool-problem",
+            f"this setuptools or Python has no {module}",
+            "medium",
+            requires=["setuptools<74"],
+        )
+    if removed := python_that_removed(top):
+        summary = f"the module {top} was removed in Python {removed}"
+        requires = ["setuptools"] if top == "distutils" else []
+        return Finding("python-version-unsupported", summary, values={"gone_in": removed}, requires=requires)
+    if added := python_that_added(module):
+        return Finding(
+            "python-version-unsupported", f"{module} came with Python {added}", values={"new_in": added}
+        )
+    return None
+
+
+def _of_a_known_package(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+    module = _module(symptom)
+    top = module.partition(".")[0]
+    if top in ("ninja", "cmake"):
+        summary = f"{top}'s launcher or package is broken or hidden: its Python module is absent"
+        return Finding("build-tool-missing", summary, values={"tool": top}, requires=[top])
+    known = distribution_of(top)
+    if not known or (not known[1] and ("._" in module or module.endswith(("_cuda", "_cpu")))):
+        return None
+    requirement, packaging = known
+    code = "packaging-tool-problem" if packaging else "python-dependency-missing"
+    if module != top:
+        return Finding(code, f"the installed {top} has no {module}, so it is of another version", "medium")
+    return Finding(
+        code,
+        f"the Python module {top} is not installed",
+        values={"requirement": requirement},
+        requires=[requirement],
+    )
+
+
+def _of_the_project(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+    module = _module(symptom)
+    if case.has("compile-failed") or "_import_module_from_library" in symptom.before:
+        return None  # it is what the failed build should have made
+    if belongs(module, "compiled-module") or ("." in module and not case.has("building")):
+        summary = f"the compiled module {module} was not built, or a source folder hides the installed one"
+        return Finding(
+            "extension-not-built",
+            summary,
+            "high" if belongs(module, "compiled-module") else "low",
+            "consequence",
+        )
+    return Finding(
+        "python-dependency-missing", f"the Python module {module} is not installed", "medium", "consequence"
+    )
+
+
+missing_module = first_answer((_of_torch, _of_python, _of_a_known_package, _of_the_project))

@@ -1,0 +1,245 @@
+"""Makes the private copy in which a user's folder is built.
+
+The copy of /a/b is ROOT/a/b. ROOT and ROOT/a are real folders, in which everything else is copied or linked, so a
+relative path leads to the same content as in the user's folder. A build can write through a link, so links are kept
+for what would take too long to copy.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from extsmith.fetch.folders import BIG_FILE_BYTES, copy_file, in_copy, is_data, is_environment
+from extsmith.fetch.repositories import copy_repository, git_folders, hide_differences, is_refused
+from extsmith.knowledge.files import table
+
+# In the project's build/. setuptools makes them anew, and would reuse stale objects from them.
+_SETUPTOOLS_LEFTOVERS = ("temp.*-*", "lib.*-*", "bdist.*-*")
+_LINKER_OUTPUT = re.compile(r".*\.(a|o|so(\.\d+)*)")  # builds rewrite these, however big
+_SCRIPT = re.compile(r".*\.(py|toml|cfg|sh|cmake|mk)|CMakeLists\.txt|(GNU)?[Mm]akefile")
+_PATH_PART = re.compile(rb"""(?<=["'/])[\w+-][\w.+-]*""")
+_MAX_SCRIPT_BYTES = 1 << 20
+_MAX_ENTRIES_TO_LINK = 1000  # one by one, in a folder that is too big to copy
+_SIZE_CLASSES = (10, 100, 1000)  # entries
+
+
+@dataclass
+class _Allowance:
+    entries: int
+    size: int
+
+    def take(self, entries: int, size: int) -> bool:
+        fits = entries <= self.entries and size <= self.size
+        if fits:
+            self.entries, self.size = self.entries - entries, self.size - size
+        return fits
+
+
+def copy_with_surroundings(top: Path, project: Path, root: Path, cache: Path) -> Path:
+    """Returns the copy of `top`."""
+    leftovers = {path for pattern in _SETUPTOOLS_LEFTOVERS for path in project.glob(f"build/{pattern}/")}
+    copier = _Copier(root, ours={cache, root}, left_out={cache, root, *leftovers})
+    copier.copy_tree(top, keep=project)
+    copier.copy_surroundings(top, _names_in_scripts(project))
+    copier.copy_repositories(top)
+    copier.link_the_rest()
+    return in_copy(root, top)
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=lambda entry: entry.name)
+    except OSError:
+        return []
+
+
+def _is_the_systems(path: Path) -> bool:
+    return len(path.parts) == 2 and path.name in table("copying")["system_folders"]
+
+
+def _names_in_scripts(project: Path) -> set[str]:
+    names: set[str] = set()
+    for entry in _entries(project):
+        if _SCRIPT.fullmatch(entry.name) and os.path.isfile(entry):
+            with suppress(OSError), open(entry, "rb") as stream:
+                names.update(map(os.fsdecode, _PATH_PART.findall(stream.read(_MAX_SCRIPT_BYTES))))
+    return names
+
+
+class _Copier:
+    def __init__(self, root: Path, ours: set[Path], left_out: set[Path]) -> None:
+        self.root, self.ours, self.left_out = root, ours, left_out
+        self.bulk = _Allowance(5000, 256 << 20)  # for data and big files, which are linked beyond it
+        self.file_links = _Allowance(100_000, 0)  # in the project's own folders of data
+        self.opened: set[Path] = set()  # real folders whose entries are linked unless they are copied
+        self.checkouts: list[Path] = []
+        self.users_links: list[Path] = []
+        self.different: list[Path] = []  # linked or left out
+
+    def copy_tree(self, folder: Path, keep: Path | None = None) -> None:
+        """`keep` and the folders above it are copied whatever they look like."""
+        in_copy(self.root, folder).mkdir(parents=True, exist_ok=True)
+        for entry in _entries(folder):
+            path = folder / entry.name
+            if keep and keep.is_relative_to(path) and not entry.is_symlink():
+                self.copy_tree(path, keep)
+            else:
+                with suppress(FileNotFoundError):  # another program has just removed it
+                    self._copy(path)
+
+    def _copy(self, path: Path) -> None:
+        if path in self.left_out:
+            self.different.append(path)
+        elif path.name == ".git":
+            self.checkouts.append(path.parent)
+        elif path.is_symlink():
+            self.users_links.append(path)
+        elif path.is_dir() and self._is_to_copy(path):
+            self.copy_tree(path)
+        elif path.is_file() and self._has_room_for(path):
+            copy_file(path, in_copy(self.root, path))
+        elif path.is_dir() or path.is_file():
+            self._link(path)
+
+    def _link(self, path: Path) -> None:
+        in_copy(self.root, path).symlink_to(path)
+        self.different.append(path)
+
+    def _is_to_copy(self, folder: Path) -> bool:
+        if is_environment(folder) or _is_the_systems(folder) or not os.access(folder, os.R_OK | os.X_OK):
+            return False
+        names = os.listdir(folder)
+        if len(names) <= self.bulk.entries or not all(map(is_data, names)):
+            return True
+        return self.file_links.take(len(names), 0)  # os.walk would not enter a link to the whole folder
+
+    def _has_room_for(self, file: Path) -> bool:
+        size = file.stat().st_size
+        is_bulk = is_data(file.name) or (size >= BIG_FILE_BYTES and not _LINKER_OUTPUT.fullmatch(file.name))
+        return os.access(file, os.R_OK) and (not is_bulk or self.bulk.take(1, size))
+
+    def copy_surroundings(self, top: Path, names: set[str]) -> None:
+        """The scripts' words decide only what is copied first. What is not copied is still there, as a link."""
+        self.opened.update(top.parents)
+        self.file_links = _Allowance(0, 0)
+        names = names.union(*(Path(os.readlink(link)).parts for link in self.users_links))
+        allowance, self.bulk = _Allowance(40_000, 512 << 20), _Allowance(200, 128 << 20)
+        for folder in top.parents:
+            self._copy_named(folder, names, allowance)
+        checkout = next((each for each in (top, *top.parents) if os.path.lexists(each / ".git")), top)
+        near = [folder for folder in top.parents if folder.is_relative_to(checkout.parent)]
+        near += sorted(self.opened.difference(top.parents))
+        # Hidden entries beside a checkout, as in a home folder, are private and no part of a build.
+        waiting = [
+            path
+            for folder in near
+            for path in self._candidates(folder)
+            if folder != checkout.parent or not path.name.startswith(".")
+        ]
+        allowance, self.bulk = _Allowance(4000, 32 << 20), _Allowance(100, 4 << 20)
+        for limit in _SIZE_CLASSES:
+            waiting = [path for path in waiting if not self._copy_if_small(path, limit, allowance)]
+
+    def _candidates(self, folder: Path) -> list[Path]:
+        there = {*os.listdir(in_copy(self.root, folder)), ".git"}
+        others = (
+            folder / each.name for each in _entries(folder) if not (each.name in there or each.is_symlink())
+        )
+        return [path for path in others if not _is_the_systems(path)]
+
+    def _copy_named(self, folder: Path, names: set[str], allowance: _Allowance) -> None:
+        for path in self._candidates(folder):
+            if path.name not in names or self._copy_if_small(path, allowance.entries // 2, allowance):
+                continue
+            if allowance.entries > 0 and 0 < len(_entries(path)) <= _MAX_ENTRIES_TO_LINK:
+                in_copy(self.root, path).mkdir()
+                self.opened.add(path)
+                self._copy_named(path, names, allowance)
+
+    def _copy_if_small(self, path: Path, limit: int, allowance: _Allowance) -> bool:
+        """Whether it is dealt with. Looking is charged too, so the work is bounded however much is there."""
+        if allowance.entries <= 0:
+            return False
+        if path in self.ours or is_environment(path):
+            return True
+        entries, size, waiting = 0, 0, [path]
+        while waiting and entries + len(waiting) <= limit:
+            entries, each = entries + 1, waiting.pop()
+            with suppress(OSError):
+                if each.is_symlink() or each in self.ours:
+                    continue
+                if each.name == ".git":
+                    entries += 50
+                elif each.is_file():
+                    size += 0 if is_data(each.name) else min(each.stat().st_size, BIG_FILE_BYTES)
+                elif not is_environment(each):
+                    with os.scandir(each) as inside:
+                        waiting += (Path(entry) for entry, _ in zip(inside, range(limit), strict=False))
+        allowance.entries -= entries
+        if waiting or size > allowance.size:
+            return False
+        allowance.size -= size
+        with suppress(FileNotFoundError, PermissionError):
+            self._copy(path)
+        return True
+
+    def copy_repositories(self, top: Path) -> None:
+        self.checkouts += [folder for folder in self.opened if os.path.lexists(folder / ".git")]
+        for checkout in [
+            each for each in self.checkouts if not each.is_relative_to(top) and is_refused(each)
+        ]:
+            in_copy(self.root, checkout / ".git").mkdir()
+            self.checkouts.remove(checkout)
+        repositories = {folder for checkout in self.checkouts for folder in git_folders(checkout)}
+        for checkout in self.checkouts:
+            if (checkout / ".git").is_symlink():
+                self.users_links.append(checkout / ".git")
+            else:
+                repositories.add(checkout / ".git")
+        for repository in (
+            each
+            for each in sorted(repositories)
+            if each.name == ".git" or repositories.isdisjoint(each.parents)
+        ):
+            self._open_way_to(repository)
+            copy_repository(repository, self.root)
+
+    def link_the_rest(self) -> None:
+        """Last, so that nothing is written through a link."""
+        for folder in sorted(self.opened):
+            there = set(os.listdir(in_copy(self.root, folder)))
+            for entry in (each for each in _entries(folder) if each.name not in there):
+                if entry.is_symlink():
+                    self.users_links.append(folder / entry.name)
+                else:
+                    self._link(folder / entry.name)
+        for link in dict.fromkeys(self.users_links):
+            with suppress(FileNotFoundError, FileExistsError):  # it is gone, or was part of a repository
+                self._copy_link(link)
+        hide_differences(self.checkouts, self.different, self.root)
+
+    def _open_way_to(self, path: Path) -> None:
+        for folder in reversed(path.parents):
+            copied = in_copy(self.root, folder)
+            if copied.is_symlink():
+                copied.unlink()
+            if not copied.exists():
+                copied.mkdir()
+                self.opened.add(folder)
+
+    def _copy_link(self, link: Path) -> None:
+        """An absolute link to something that was copied must lead to the copy."""
+        target = os.readlink(link)
+        if os.path.isabs(target):
+            real = Path(os.path.realpath(link))
+            if Path(os.path.realpath(in_copy(self.root, real))).is_relative_to(self.root):
+                target = os.path.relpath(real, link.parent)
+                self.different.append(link)
+        copied, status = in_copy(self.root, link), link.lstat()
+        copied.symlink_to(target)
+        os.utime(copied, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)

@@ -1,0 +1,125 @@
+"""Finds the source tree that a project's folder belongs to, and names a tree by its content."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from extsmith.fetch.git import says
+from extsmith.knowledge.files import table
+from extsmith.system.files import file_digest
+
+BIG_FILE_BYTES = 64 << 20
+_FILES_BEHIND_A_LINK = 20_000
+_REACHES_UPWARD = re.compile(
+    r"""\.\./|["']\.\.["']|pardir|\.parent\.parent|\.parents\[[1-9]|dirname\(\s*[\w.]*dirname|dirname\([A-Z_]+\)"""
+)
+_UPWARD_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*"((?:\.\./)+)')
+_INCLUDERS = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh")
+_SIGNS_OF_A_TOP = (".git", ".gitmodules", "LICENSE*", "CMakeLists.txt")
+
+
+def top_of(project: Path) -> Path:
+    """The tree that is read, mended and locked: a parent, if the scripts or an #include seem to reach into it.
+
+    The build itself sees everything, whatever this finds. Lock files depend on the answer staying the same.
+    """
+    if (project / ".git").exists():
+        return project
+    top = project
+    for parent in list(project.parents)[:4]:
+        if parent == Path(os.path.expanduser("~")) or len(parent.parts) <= 2:
+            break
+        if any(any(parent.glob(sign)) for sign in _SIGNS_OF_A_TOP):
+            top = parent
+        if (parent / ".git").exists():
+            break
+    return top if top != project and _reaches_upward(project) else project
+
+
+def _reaches_upward(project: Path) -> bool:
+    scripts = [project / name for name in ("setup.py", "CMakeLists.txt", "Makefile", "pyproject.toml")]
+    if any(_REACHES_UPWARD.search(each.read_text(errors="replace")) for each in scripts if each.is_file()):
+        return True
+    files = (Path(folder, name) for folder, _, names in os.walk(project) for name in names)
+    for file in itertools.islice(files, _FILES_BEHIND_A_LINK):
+        if file.suffix in _INCLUDERS and file.is_file() and os.access(file, os.R_OK):
+            with file.open("rb") as stream:
+                steps = _UPWARD_INCLUDE.findall(stream.read(1 << 16))
+            if any(each.count(b"..") >= len(file.relative_to(project).parts) for each in steps):
+                return True
+    return False
+
+
+def checkout_of(project: Path) -> Path | None:
+    """The top of the git checkout that tracks it."""
+    tracked = says(project, "ls-files", "--", "setup.py", "pyproject.toml")
+    top = says(project, "rev-parse", "--show-toplevel") if tracked else None
+    return Path(top) if top and project.is_relative_to(top) else None
+
+
+def in_copy(root: Path, path: Path) -> Path:
+    return root.joinpath(*path.parts[1:])
+
+
+def copy_file(file: Path, copied: Path) -> None:
+    """With its date, which make and git go by, and writable."""
+    status = file.stat()
+    shutil.copyfile(file, copied)
+    copied.chmod(status.st_mode & 0o777 | 0o600)
+    os.utime(copied, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def is_environment(folder: str | Path) -> bool:
+    return any(os.path.exists(os.path.join(folder, sign)) for sign in ("pyvenv.cfg", "conda-meta"))
+
+
+def is_cmake_output(folder: str | Path) -> bool:
+    """A build folder with no source of its own."""
+    has_cache = os.path.exists(os.path.join(folder, "CMakeCache.txt"))
+    return has_cache and not os.path.exists(os.path.join(folder, "CMakeLists.txt"))
+
+
+def is_data(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in table("copying")["data_suffixes"]
+
+
+def _walk(top: Path) -> Iterator[Path]:
+    """In a fixed order, less what changes by itself."""
+    skipped = (".git", *table("copying")["tool_caches"])
+    for folder, children, names in os.walk(top):
+        children[:] = sorted(name for name in children if name not in skipped)
+        yield from (Path(folder, name) for name in (*children, *sorted(names)) if name != ".git")
+
+
+def _behind_link(link: Path, *, is_users: bool) -> object:
+    """Bulky files count by their dates. Only the user's own have a lasting ctime, which no tool can set back."""
+
+    def state(file: Path) -> object:
+        status = file.stat()
+        if status.st_size < BIG_FILE_BYTES and not is_data(file.name) and os.access(file, os.R_OK):
+            return file_digest(file)
+        return status.st_size, status.st_mtime_ns, is_users and status.st_ctime_ns
+
+    if is_environment(link):
+        return None
+    files = itertools.islice(_walk(link), _FILES_BEHIND_A_LINK) if os.path.isdir(link) else [link]
+    return [(file.name, state(file)) for file in files if os.path.isfile(file)]
+
+
+def tree_digest(top: Path, *, behind_links: bool = True) -> str:
+    digest, real_top = hashlib.sha256(), os.path.realpath(top)
+    for path in _walk(top):
+        if path.is_symlink():
+            target = os.readlink(path)
+            is_enough = not behind_links or Path(os.path.realpath(path)).is_relative_to(real_top)
+            content: object = (target, is_enough or _behind_link(path, is_users=os.path.isabs(target)))
+        else:
+            content = None if path.is_dir() else (file_digest(path), os.access(path, os.X_OK))
+        digest.update(ascii((str(path.relative_to(top)), content)).encode())
+    return digest.hexdigest()

@@ -1,0 +1,218 @@
+"""Reads which submodules a tree declares, and fills an empty one from its repository."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from extsmith.fetch.folders import is_cmake_output
+from extsmith.fetch.git import branch_of, git, is_on_this_machine, says
+from extsmith.fetch.mirrors import MirroredCommit, Mirrors, UnavailableError
+from extsmith.model.spec import without_credentials
+from extsmith.system.files import remove
+
+MAX_NESTING = 8
+_SECTION = re.compile(r'\s*\[\s*(?:submodule\s+"((?:[^"\\]|\\.)*)"|[^\]]*)\s*\]', re.IGNORECASE)
+_ENTRY = re.compile(r'\s*([A-Za-z][\w-]*)\s*=((?:"[^"]*"|[^"#;])*)')
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submodule:
+    name: str
+    folder: Path
+    url: str  # as written, so it may be relative
+    branch: str | None
+    declared_in: Path  # the folder that holds the .gitmodules
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restored:
+    """What was put into the private copy, or could not be."""
+
+    path: str  # below the top of the tree
+    source: str  # an address, or the name of an archive
+    revision: str | None = None  # a commit or a version
+    choice: str = ""  # why that revision
+    problem: str | None = None
+
+    def __str__(self) -> str:
+        if self.problem:
+            return f"{self.path} is empty, and cannot be restored from {self.source}: {self.problem}"
+        return f"restored {self.path} from {self.source}{self.choice}"
+
+
+def is_empty(folder: Path) -> bool:
+    """Absent, or with no file at any depth but hidden ones, which `rm -r *` leaves."""
+    if os.path.lexists(folder) and (folder.is_symlink() or not folder.is_dir()):
+        return False
+    return all(is_empty(child) for child in folder.glob("*") if not child.name.startswith("."))
+
+
+def is_inside(path: Path, top: Path) -> bool:
+    """With links followed: a private copy has links to the user's own files."""
+    real, real_top = Path(os.path.realpath(path)), Path(os.path.realpath(top))
+    parts = real.relative_to(real_top).parts if real.is_relative_to(real_top) else ()
+    return bool(parts) and ".git" not in map(str.lower, parts)
+
+
+def declared_in(folder: Path) -> list[Submodule]:
+    """Read without git, which an archive's user may not have. Those set to `update = none` are left out."""
+    try:
+        text = os.fsdecode((folder / ".gitmodules").read_bytes()).removeprefix("\ufeff")
+    except OSError:
+        return []
+    sections: dict[str, dict[str, str]] = {}
+    entries: dict[str, str] = {}
+    for line in text.replace("\0", "").splitlines():
+        if section := _SECTION.match(line):
+            entries = sections.setdefault(section[1], {}) if section[1] else {}
+            line = line[section.end() :]
+        if entry := _ENTRY.match(line):
+            entries[entry[1].lower()] = entry[2].strip().replace('"', "")
+    return [
+        Submodule(
+            name=name,
+            folder=Path(os.path.normpath(folder / entries["path"])),
+            url=entries["url"],
+            branch=entries.get("branch") if entries.get("branch") != "." else None,
+            declared_in=folder,
+        )
+        for name, entries in sections.items()
+        if entries.get("path") and entries.get("url") and entries.get("update") != "none"
+        if is_inside(folder / entries["path"], folder)
+    ]
+
+
+def empty_below(top: Path) -> Iterator[Submodule]:
+    """Also those of submodules and vendored copies that are there."""
+    for folder, children, names in os.walk(top):
+        is_generated = os.path.basename(folder) == "node_modules" or is_cmake_output(folder)
+        children[:] = [] if is_generated else sorted(name for name in children if name != ".git")
+        if ".gitmodules" in names:
+            yield from (each for each in declared_in(Path(folder)) if is_empty(each.folder))
+
+
+def pin_of(submodule: Submodule) -> str | None:
+    """The commit that its parent's index records."""
+    parent = submodule.declared_in
+    if not (parent / ".git").exists():
+        return None
+    path = f":(literal){submodule.folder.relative_to(parent)}"
+    found = re.match(r"160000 (\w+)", says(parent, "ls-files", "--stage", "--", path) or "")
+    return found[1] if found else None
+
+
+def remote_of(checkout: Path) -> str | None:
+    if not (checkout / ".git").exists():
+        return None
+    branch = branch_of(checkout)
+    remote = (branch and says(checkout, "config", f"branch.{branch}.remote")) or "origin"
+    return says(checkout, "config", f"remote.{remote}.url")
+
+
+def address_of(submodule: Submodule, parent_url: str | None) -> str:
+    """As `git submodule` finds it: the checkout's own setting first, and a relative one beside its parent's."""
+    parent, url = submodule.declared_in, submodule.url
+    if (parent / ".git").exists():
+        url = says(parent, "config", f"submodule.{submodule.name}.url") or url
+    if not url.startswith(("./", "../")):
+        return url
+    if not parent_url:
+        raise UnavailableError("that address is relative, and nothing here says where the project came from")
+    base = parent_url.rstrip("/") + "/"
+    while url.startswith(("./", "../")):
+        step, _, url = url.partition("/")
+        base = re.sub(r"[^/:]*/$", "", base) if step == ".." else base
+    return base + url
+
+
+def _at_hand(name: str, parent: Path, commit: str) -> MirroredCommit | None:
+    """A submodule that was once checked out has left its repository in the parent's."""
+    folders = (
+        says(parent, "rev-parse", "--git-dir", "--git-common-dir") if (parent / ".git").exists() else None
+    )
+    for folder in (folders or "").splitlines():
+        place = parent / folder / "modules" / name
+        if says(parent, f"--git-dir={place}", f"--work-tree={parent}", "cat-file", "-t", commit):
+            return MirroredCommit(place, commit)
+    return None
+
+
+def enclosing_checkout(folder: Path) -> Path | None:
+    return next((parent for parent in folder.parents if os.path.exists(parent / ".git")), None)
+
+
+def address_for_empty(project: Path) -> tuple[str, str] | None:
+    """The repository and pinned commit of a project whose own folder is a submodule that was never filled."""
+    checkout = enclosing_checkout(project) if is_empty(project) else None
+    for each in declared_in(checkout) if checkout else ():
+        if each.folder == project and (pin := pin_of(each)):
+            return address_of(each, remote_of(each.declared_in) or str(checkout)), pin
+    return None
+
+
+@dataclass(frozen=True)
+class Filler:
+    mirrors: Mirrors
+    top: Path  # of the private copy
+    is_local: bool  # only a source that is itself on this machine may name repositories here
+    origin: Path | None = None  # the user's folder that `top` is a copy of
+
+    def fill_pinned(self, checkout: Path, url: str | None, depth: int = 0) -> list[Restored]:
+        """All the empty submodules of a checkout in the private copy."""
+        pins = ((each, pin_of(each)) for each in declared_in(checkout) if is_empty(each.folder))
+        return [done for each, pin in pins if pin for done in self.fill(each, url, pin, depth=depth)]
+
+    def fill(
+        self,
+        submodule: Submodule,
+        parent_url: str | None,
+        pin: str | None,
+        *,
+        into: Path | None = None,
+        until: float | None = None,
+        depth: int = 0,
+    ) -> list[Restored]:
+        """One, and those nested in it. With no pin it is taken as it stood at the time `until`."""
+        into, url = into or submodule.folder, submodule.url
+        path = into.relative_to(self.top).as_posix()
+        try:
+            url = address_of(submodule, parent_url)
+            if depth == MAX_NESTING:
+                raise UnavailableError(f"submodules nest over {MAX_NESTING} deep")
+            if is_on_this_machine(url) and not self.is_local:
+                raise UnavailableError("a downloaded source may not name a repository on this machine")
+            commit, choice = self._write(submodule, url, pin, into, until)
+        except UnavailableError as error:
+            return [Restored(path=path, source=without_credentials(url), problem=str(error))]
+        if pin and submodule.declared_in.is_relative_to(
+            self.top
+        ):  # or `git submodule status` says it is absent
+            git(submodule.declared_in, "config", "--", f"submodule.{submodule.name}.url", url)
+        done = Restored(path=path, source=without_credentials(url), revision=commit, choice=choice)
+        return [done, *self.fill_pinned(into, url, depth + 1)]
+
+    def _write(
+        self, submodule: Submodule, url: str, pin: str | None, into: Path, until: float | None
+    ) -> tuple[str, str]:
+        remove(into / ".git")  # of a checkout that was emptied, or never finished
+        if not pin:
+            commit, has_moved = self.mirrors.newest(url, submodule.branch, until)
+            commit.write_to(into, url)
+            which = "the last before this source was made" if has_moved else "the newest"
+            branch = f" on {submodule.branch}" if submodule.branch else ""
+            return commit.id, f" at commit {commit.id[:12]}, {which}{branch}, since this source pins none"
+        choice = f" at its pinned commit {pin[:12]}"
+        parents = [submodule.declared_in]
+        if self.origin and parents[0].is_relative_to(self.top):
+            parents.append(self.origin / parents[0].relative_to(self.top))
+        for at_hand in filter(None, (_at_hand(submodule.name, parent, pin) for parent in parents)):
+            with suppress(UnavailableError):
+                at_hand.write_to(into, url)
+                return pin, choice
+        self.mirrors.pinned(url, pin).write_to(into, url)
+        return pin, choice

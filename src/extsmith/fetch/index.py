@@ -1,0 +1,224 @@
+"""Finds releases on the user's package indexes, and downloads files into the cache. pip does both."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import Requirement
+
+from extsmith.fetch.downloads import note_origin, whole_downloads
+from extsmith.fetch.pip_process import PipError
+from extsmith.fetch.pip_settings import NETWORK_FIX, PipSettings
+from extsmith.fetch.search import IndexSearch, is_local
+from extsmith.fetch.specs import hashes_in_url, path_in_url
+from extsmith.guest.jit.manifest import is_damaged, write_manifest
+from extsmith.model.addresses import public_address
+from extsmith.model.cause import Fix
+from extsmith.model.environment import Python
+from extsmith.model.errors import BlockedError, UsageError
+from extsmith.model.spec import Spec, without_credentials
+from extsmith.system.cache import Cache
+from extsmith.system.files import digest_of, file_digest, replacing
+
+_HINT = re.compile(r"torch|pt\d|cu\d|rocm|\+cpu")
+_REFUSALS = (401, 403)
+_ACCESS_FIX = Fix(
+    "Check the user name and token in the index's URL, ~/.netrc or the keyring. "
+    "PyTorch's indexes also answer 403 for a name that they lack"
+)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A wheel for the target Python."""
+
+    name: str  # of the file
+    url: str
+    metadata: str | None  # its URL, where the index serves it apart (PEP 658)
+
+    @property
+    def is_local(self) -> bool:
+        return is_local(self.url)
+
+    @property
+    def place(self) -> str:
+        return (
+            str(path_in_url(self.url).parent)
+            if self.is_local
+            else urlsplit(self.url).netloc.rpartition("@")[2]
+        )
+
+
+@dataclass(frozen=True)
+class Release:
+    """The files of one version, and of its local versions such as 1.0+cu121."""
+
+    name: str
+    version: str
+    source: str | None  # a URL
+    wheels: tuple[Offer, ...] = ()  # in pip's order of preference
+
+    @property
+    def wheel(self) -> str | None:
+        return self.wheels[0].url if self.wheels else None
+
+    @property
+    def metadata(self) -> str | None:
+        return self.wheels[0].metadata if self.wheels else None
+
+    @property
+    def is_pure(self) -> bool:
+        return bool(self.wheels and self.wheels[0].name.endswith("-none-any.whl"))
+
+    @property
+    def may_be_for_another_torch(self) -> bool:
+        """Whether it has a compiled wheel in a folder, or one whose name hints at a torch or CUDA."""
+        hinted = (each.is_local or _HINT.search(each.name.partition("-")[2]) for each in self.wheels)
+        return not self.is_pure and any(hinted)
+
+
+class PackageIndex:
+    def __init__(self, pip: PipSettings, python: Python, cache: Cache) -> None:
+        self.pip = pip
+        self.python = python
+        self.cache = cache
+        self._found: dict[tuple[str, tuple[str, ...]], list[Release]] = {}
+        self._offered: set[str] = set()  # URLs
+        self._forgotten: set[Offer] = set()
+
+    def find(self, spec: Spec) -> Release:
+        """The one that pip would take."""
+        return self.releases(spec)[0]
+
+    def releases(self, spec: Spec) -> list[Release]:
+        """In pip's order of preference, and never none."""
+        limited = self.pip.constrained(spec)
+        spec = limited if limited.kind == "index" else spec
+        key = spec.location, spec.hashes
+        if key not in self._found:
+            self._found[key] = self._find(Requirement(spec.location), spec.hashes)
+        found = self._found[key]
+        left = (
+            replace(each, wheels=tuple(w for w in each.wheels if w not in self._forgotten)) for each in found
+        )
+        return [each for each in left if each.source or each.wheels] or found
+
+    def forget(self, wheels: Iterable[Offer]) -> None:
+        """So that the source is built."""
+        self._forgotten.update(list(wheels))
+
+    def _ask(self, requirement: Requirement, hashes: tuple[str, ...], search: IndexSearch) -> Any:
+        name, specifier = requirement.name, str(requirement.specifier)
+        try:
+            return self.pip.process.ask(
+                "find", name=name, specifier=specifier, hashes=hashes, search=asdict(search)
+            )
+        except PipError as error:
+            raise BlockedError("network-failure", f"cannot look up {name}: {error}", NETWORK_FIX) from None
+
+    def _ask_offline(self, requirement: Requirement, hashes: tuple[str, ...]) -> Any:
+        """With --offline, a download from other indexes serves if there is none from these."""
+        search = self.pip.reading.search
+        for origin in [search.identity] + [None] * self.pip.offline_by_choice:
+            kept = [entry.as_uri() for entry in whole_downloads(self.cache, origin)]
+            if (answer := self._ask(requirement, hashes, search.on_this_machine(kept)))["files"]:
+                return answer
+        raise self.pip.not_on_this_machine(str(requirement))
+
+    def _find(self, requirement: Requirement, hashes: tuple[str, ...]) -> list[Release]:
+        if self.pip.offline:
+            return _releases(requirement.name, self._ask_offline(requirement, hashes)["files"])
+        answer = self._ask(requirement, hashes, self.pip.reading.search)
+        if answer["files"]:
+            self._offered.update(file["url"] for file in answer["files"])
+            return _releases(requirement.name, answer["files"])
+        failures = tuple(public_address(f"{url}: {reason}") for url, _, reason in answer["failures"])
+        if any(status not in _REFUSALS for _, status, _ in answer["failures"]):
+            self.pip.offline, self.pip.unreachable = True, failures
+            return self._find(requirement, hashes)
+        if failures and not answer["versions"]:
+            summary = f"access was refused by the package index while looking for {requirement.name}"
+            raise BlockedError("network-failure", summary, _ACCESS_FIX, evidence=failures)
+        raise self._nothing_fits(requirement, answer, failures)
+
+    def _nothing_fits(self, requirement: Requirement, answer: Any, failures: tuple[str, ...]) -> UsageError:
+        name, versions = requirement.name, answer["versions"]
+        if not versions and not answer["is_listed"]:
+            hint = f"Check the spelling and pip's index settings. For a folder, write ./{name}"
+            return UsageError(f"no package named {name} was found", hint)
+        python = ".".join(map(str, (self.python.version or ())[:2]))
+        hint = (
+            f"The newest are {', '.join(versions[:8])}"
+            if versions
+            else "Its files are for other Pythons or systems, yanked, or ruled out by only-binary or a cutoff date"
+        )
+        summary = f"no release fits {requirement}" + f" for Python {python}" * bool(python)
+        return UsageError(summary, ". Not searched: ".join([hint, *failures]))
+
+    def download(self, url: str) -> Path:
+        """A file whose hash the URL states is fetched once. Any other is fetched again, where it can be."""
+        if url.startswith("file:"):
+            file = path_in_url(url)
+            if file.parent.parent == self.cache.root / "downloads":
+                self.cache.use("downloads", file.parent.name)
+            return _checked(file, url)
+        entry = self.cache.use("downloads", digest_of(without_credentials(url)))
+        name = PurePosixPath(unquote(urlsplit(url).path)).name
+        file = entry / (name if name.strip(".") else "download")
+        with self.cache.writing(entry):
+            serves = (hashes_in_url(url) or self.pip.offline) and file.is_file() and not is_damaged(entry)
+            if not serves or not _hash_matches(file, url):
+                if self.pip.offline:
+                    raise self.pip.not_on_this_machine(public_address(url.partition("#")[0]))
+                with replacing(entry) as partial:
+                    partial.mkdir()
+                    self._fetch(url.partition("#")[0], partial / file.name)
+                    _checked(partial / file.name, url)
+                    write_manifest(partial)
+            note_origin(entry, self.pip.reading.search.identity if url in self._offered else "url")
+        return file
+
+    def _fetch(self, url: str, file: Path) -> None:
+        try:
+            self.pip.process.ask("download", url=url, file=str(file))
+        except PipError as error:
+            if error.kind == "absent":
+                raise UsageError(f"there is no file at {public_address(url)}") from None
+            summary = f"cannot download {public_address(url)}"
+            raise BlockedError("network-failure", summary, NETWORK_FIX, evidence=(str(error),)) from None
+
+
+def _releases(name: str, files: list[dict[str, Any]]) -> list[Release]:
+    """A wheel that pip ranks below the source, as it does 1.0 below the source of 1.0+patched, is left out."""
+    releases: dict[str, Release] = {}
+    for file in files:
+        version = file["version"].partition("+")[0]
+        key = re.sub(r"(\.0)+$", "", version)  # 1.0 and 1.0.0 are one version
+        release = releases.setdefault(key, Release(name, version, None))
+        offer = Offer(file["name"], file["url"], file["metadata"])
+        if release.source or offer in release.wheels:
+            continue
+        is_wheel = offer.name.endswith(".whl")
+        releases[key] = (
+            replace(release, wheels=(*release.wheels, offer))
+            if is_wheel
+            else replace(release, source=offer.url)
+        )
+    return list(releases.values())
+
+
+def _hash_matches(file: Path, url: str) -> bool:
+    stated = (each.partition(":") for each in hashes_in_url(url))
+    return all(file_digest(file, algorithm) == digest.lower() for algorithm, _, digest in stated)
+
+
+def _checked(file: Path, url: str) -> Path:
+    if not _hash_matches(file, url):
+        summary = f"{file.name} does not have the hash that the index states for it"
+        raise BlockedError("network-failure", summary, NETWORK_FIX)
+    return file

@@ -1,0 +1,170 @@
+"""What `uv pip install` would search, from uv's variables and files ("Package indexes" in uv's manual)."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name
+
+from extsmith.fetch import uv_config
+from extsmith.fetch.search import Rules, UvIndex, cutoff_time
+from extsmith.fetch.uv_config import Table
+from extsmith.model.environment import Python
+from extsmith.model.errors import UsageError
+
+_STRATEGIES = ("first-index", "unsafe-first-match", "unsafe-best-match")
+_VARIABLES = {"allow-insecure-host": "UV_INSECURE_HOST"}  # any other key has UV_ and its own name
+
+
+def _absolute(location: str, folder: Path) -> str:
+    return location if "://" in location else os.path.abspath(folder / os.path.expanduser(location))
+
+
+def _cutoff(value: object) -> float | None:
+    if value is None or str(value).lower() == "false":
+        return None
+    return cutoff_time(str(value), "uv's exclude-newer", includes_the_day=True)
+
+
+def _variable(key: str) -> str:
+    return os.environ.get(_VARIABLES.get(key, f"UV_{key.upper().replace('-', '_')}"), "").strip()
+
+
+class UvSettings:
+    def __init__(self, python: Python, projects: Sequence[Path]) -> None:
+        """`projects` are the folders being installed, whose [tool.uv.sources] count like the current project's."""
+        self._python = python
+        configs = uv_config.configs()
+        # [pip] is for `uv pip`, and beats the top level.
+        self._tables = [(file.parent, table.get("pip", {})) for file, table in configs]
+        self._tables += [(file.parent, table) for file, table in configs]
+        files = [file for folder in (Path.cwd(), *projects) for file in uv_config.project_files(folder)]
+        self._projects = [(file.parent, uv_config.settings_in(file) or {}) for file in dict.fromkeys(files)]
+
+    def _value(self, key: str) -> Any:
+        return _variable(key) or next((table[key] for _, table in self._tables if key in table), None)
+
+    def _values(self, key: str) -> Iterator[tuple[Path, Any]]:
+        """Lists from all files are joined. Each item comes with the folder that its paths start from."""
+        for folder, table in self._tables:
+            value = table.get(key, [])
+            yield from ((folder, item) for item in (value if isinstance(value, list) else [value]))
+
+    def _named(self, text: str, **more: object) -> Table:
+        """An index as a variable or an option gives it: URL, NAME=URL, or the name of a configured one."""
+        for folder, table in self._values("index"):
+            if table.get("name") == text:
+                return {**table, "url": _absolute(table["url"], folder), "explicit": False, **more}
+        named = re.fullmatch(r"([\w.-]+)=(.+)", text)
+        url = _absolute(named[2] if named else text, Path.cwd())
+        return {"name": named and named[1], "url": url, **more}
+
+    def _indexes(self, default: str | None, extras: Sequence[str]) -> list[Table]:
+        defaults = filter(None, (default, _variable("default-index")))
+        found = [self._named(text, default=True) for text in defaults]
+        others = [*_variable("index").split(), *(extras or _variable("extra-index-url").split())]
+        found += map(self._named, others)
+        found += [self._named(text, default=True) for text in filter(None, [_variable("index-url")])]
+        found += [{**each, "url": _absolute(each["url"], folder)} for folder, each in self._values("index")]
+        found += [{"url": _absolute(url, folder)} for folder, url in self._values("extra-index-url")]
+        found += [{"url": _absolute(url, at), "default": True} for at, url in self._values("index-url")]
+        first = {each.get("name"): each for each in reversed(found)}
+        return [each for each in found if not each.get("name") or first[each["name"]] is each]
+
+    def _pinned(self) -> Iterator[UvIndex]:
+        if uv_config.is_set("UV_NO_SOURCES") or self._value("no-sources") is True:
+            return
+        defined = [(folder, each) for folder, table in self._projects for each in table.get("index", ())]
+        known = [{**each, "url": _absolute(each["url"], folder)} for folder, each in defined]
+        known = [*map(self._named, _variable("index").split()), *known]
+        by_name = {each["name"]: each for each in reversed(known) if each.get("name")}
+        for _, table in self._projects:
+            for name, sources in table.get("sources", {}).items():
+                for source in sources if isinstance(sources, list) else [sources]:
+                    index = by_name.get(source.get("index"))
+                    if index and not source.keys() & {"extra", "group"} and self._holds(source.get("marker")):
+                        yield replace(_index(index), explicit=True, pinned=(canonicalize_name(name),))
+
+    def _holds(self, marker: str | None) -> bool:
+        return not marker or Marker(marker).evaluate(dict(self._python.markers))
+
+    @property
+    def names_default_index(self) -> bool:
+        return any(each.get("default") for each in self._indexes(None, ()))
+
+    @property
+    def no_index(self) -> bool:
+        return self._value("no-index") is True
+
+    @property
+    def links(self) -> list[str]:
+        given = [_absolute(each, Path.cwd()) for each in _variable("find-links").split(",") if each]
+        return given + [_absolute(each, folder) for folder, each in self._values("find-links")]
+
+    @property
+    def constraints(self) -> list[str]:
+        """Lines, not files."""
+        return [line for _, table in self._projects for line in table.get("constraint-dependencies", ())]
+
+    @property
+    def pip_options(self) -> list[tuple[str, str]]:
+        """The settings that pip has an option for."""
+        options = [("constraint", file) for file in _variable("constraint").split()]
+        options += [("pre", "true")] * (self._value("prerelease") == "allow")
+        hosts = [
+            *_variable("allow-insecure-host").split(),
+            *(h for _, h in self._values("allow-insecure-host")),
+        ]
+        options += [("trusted-host", urlsplit(host).netloc if "://" in host else host) for host in hosts]
+        for key, option in (("no-binary", "no-binary"), ("only-binary",) * 2, ("no-build", "only-binary")):
+            names = [":all:" if name is True else name for _, name in self._values(key) if name]
+            names += [name for _, name in self._values(f"{key}-package")]
+            options += [(option, name) for name in names]
+        return options
+
+    def rules(self, default: str | None, extras: Sequence[str], listed: Sequence[str]) -> Rules | None:
+        """None if uv has no setting on the search. The indexes of the command line, then of requirements files."""
+        strategy = self._value("index-strategy")
+        if strategy and strategy not in _STRATEGIES:
+            summary = f"uv's index-strategy is {strategy!r}, which is not one of {', '.join(_STRATEGIES)}"
+            raise UsageError(summary, code="setting-malformed")
+        pinned, by_package = tuple(self._pinned()), list(self._values("exclude-newer-package"))
+        rules = Rules(
+            pinned=tuple(name for index in pinned for name in index.pinned),
+            only_final=self._value("prerelease") == "disallow",
+            cutoff=_cutoff(self._value("exclude-newer")),
+            cutoffs={
+                canonicalize_name(k): _cutoff(v) for _, each in by_package[::-1] for k, v in each.items()
+            },
+        )
+        if rules == Rules() and not strategy and not self._indexes(None, ()):
+            return None
+        tables = self._indexes(default, extras)
+        ordered = [each for each in tables if not each.get("default")] + [{"url": url} for url in listed]
+        ordered += [each for each in tables if each.get("default")][:1]
+        return replace(rules, strategy=strategy or _STRATEGIES[0], indexes=(*pinned, *map(_index, ordered)))
+
+
+def _index(table: Table) -> UvIndex:
+    parts = urlsplit(url := table["url"])
+    stem = f"UV_INDEX_{re.sub('[^A-Z0-9]', '_', (table.get('name') or '').upper())}"
+    login = [quote(os.environ.get(f"{stem}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD")]
+    if any(login) and parts.hostname:
+        url = parts._replace(netloc=f"{':'.join(login)}@{parts.netloc.rpartition('@')[2]}").geturl()
+    # PyTorch's indexes answer 403 for a name that they lack.
+    ignored = [403] if f".{parts.hostname}".endswith(".pytorch.org") else []
+    return UvIndex(
+        url,
+        flat=table.get("format") == "flat",
+        explicit=bool(table.get("explicit")),
+        ignored_statuses=tuple(table.get("ignore-error-codes", ignored)),
+        has_own_cutoff="exclude-newer" in table,
+        cutoff=_cutoff(table.get("exclude-newer")),
+    )

@@ -1,0 +1,100 @@
+"""Names all that the choice of a toolchain depends on, so that the choice is made once. It runs nothing."""
+
+import glob
+import os
+import re
+import shutil
+import sys
+from typing import Any, Dict, List, Optional
+
+from .entries import install_stamp, key_of
+from .request import LoadRequest
+
+_NAMING = ("CC", "CXX", "CONDA_PREFIX")
+_NAMING_CUDA = ("CUDA_HOME", "CUDA_PATH", "CUDACXX", "TORCH_CUDA_ARCH_LIST")
+_NAMING_HIP = ("ROCM_HOME", "ROCM_PATH", "HIP_PATH", "HIP_CLANG_PATH", "PYTORCH_ROCM_ARCH")
+_SHOWING_AMD = (
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "CUDA_VISIBLE_DEVICES",
+    "HSA_OVERRIDE_GFX_VERSION",
+)
+_INCIDENTAL = re.compile(
+    "EXTSMITH_(JIT|HOOK|BUILD_STATE|CACHE_DIR|PYTHON|JOBS|YES|OFFLINE|JSON|QUIET|VERBOSE|CUDA_MIRROR"
+    r"|STARTED_BY|TEAM|SHARED_CACHE|WORKERS\w*|NOTES|TRUST_CACHE|CACHE_LIMIT)$"
+)
+
+
+def _text(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _project_settings() -> Optional[str]:
+    folder = os.getcwd()
+    while True:
+        text = _text(os.path.join(folder, "pyproject.toml"))
+        if "extsmith" in text and re.search(r"tool\W+extsmith|^\s*extsmith\s*[.=]", text, re.MULTILINE):
+            return text
+        if folder == os.path.dirname(folder):
+            return None
+        folder = os.path.dirname(folder)
+
+
+def _gpus(variables: Dict[str, str]) -> List[Any]:
+    """Changes whenever the visible GPUs may have. Asking the driver would take longer than a warm load."""
+    listed = variables.get("EXTSMITH_ARCH") or variables.get("TORCH_CUDA_ARCH_LIST") or ""
+    devices = sorted(glob.glob("/dev/nvidia[0-9]*") + glob.glob("/dev/dxg"))
+    if not devices or (listed.strip() and not re.search("native|auto", listed, re.IGNORECASE)):
+        return []
+    boot = _text("/proc/sys/kernel/random/boot_id") or os.uname().nodename
+    shown = [variables.get(name) for name in ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")]
+    return [boot, devices, sorted(glob.glob("/proc/driver/nvidia/gpus/*")), shown]
+
+
+def _amd_gpus(variables: Dict[str, str]) -> List[Any]:
+    if variables.get("PYTORCH_ROCM_ARCH", "").startswith("gfx") and not variables.get("EXTSMITH_ARCH"):
+        return []
+    nodes = sorted(glob.glob("/sys/class/kfd/kfd/topology/nodes/*/properties"))
+    targets = [re.findall(r"gfx_target_version \d+", _text(node)) for node in nodes]
+    return [targets, [variables.get(name) for name in _SHOWING_AMD]] if nodes else []
+
+
+def installs(request: LoadRequest) -> List[Any]:
+    """Python, torch and extsmith, each known by its install and not by its thousands of files."""
+    stamps = [
+        install_stamp(os.path.join(request.torch_root, n)) for n in ("version.py", "lib/libtorch_cpu.so")
+    ]
+    own = re.search(
+        r'__version__ = "(.*)"', _text(os.path.join(os.path.dirname(__file__), "../../__init__.py"))
+    )
+    return [sys.version, request.python_include, request.torch_root, stamps, own and own.group(1)]
+
+
+def names_targets(request: LoadRequest) -> bool:
+    """Whether torch's loader would add no GPU targets. For CUDA, any flag with "arch" in it does that."""
+    words = ("arch",) if request.torch_hip_flags is None else ("offload-arch", "amdgpu-target")
+    return any(word in flag for flag in request.cuda_cflags for word in words)
+
+
+def toolchain_key(request: LoadRequest, variables: Dict[str, str]) -> str:
+    for_rocm = request.torch_hip_flags is not None
+    naming, compiler, gpus = (_NAMING_HIP, "hipcc", _amd_gpus) if for_rocm else (_NAMING_CUDA, "nvcc", _gpus)
+    names = [*_NAMING, *(naming if request.with_cuda else ())]
+    names += [name for name in variables if name.startswith("EXTSMITH_") and not _INCIDENTAL.match(name)]
+    programs = ["g++", "c++", *variables.get("CXX", "").split(), *variables.get("CC", "").split()]
+    found = [shutil.which(name, path=variables["PATH"]) for name in programs + [compiler] * request.with_cuda]
+    return key_of(
+        {
+            "installs": installs(request),
+            "variables": {name: variables[name] for name in names if variables.get(name)},
+            "programs": [path and os.path.realpath(path) for path in found],
+            "settings": _project_settings(),
+            "gpus": request.with_cuda and gpus(variables),
+            "archs": re.findall(r"\S*(?:sm_|compute_|gfx)\d\S*", " ".join(request.cuda_cflags)),
+            "names_targets": names_targets(request),
+        }
+    )

@@ -1,0 +1,87 @@
+"""Describes the build that `install` would run on a machine, for the source reader."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from extsmith.diagnose.machine import Asked, unknown_target
+from extsmith.knowledge.files import table
+from extsmith.model.environment import Environment
+from extsmith.model.errors import UsageError
+from extsmith.model.source_scan import BuildConfig
+from extsmith.model.spec import ConfigSettings
+from extsmith.model.toolchain import Toolchain
+from extsmith.model.version import Version
+from extsmith.system.settings import Settings
+
+_SYSTEM_HEADERS = (
+    "/usr/include",
+    "/usr/local/include",
+    "/usr/include/*-linux-*",
+    "/usr/lib/gcc/*/*/include",
+    "/opt/rocm/include",
+)
+_PATH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
+
+
+def _header_dirs(machine: Environment, variables: Mapping[str, str]) -> tuple[Path, ...] | None:
+    torch, python = machine.torch, machine.python
+    if machine.system != "linux" or not torch or not torch.root:
+        return None
+    folders: list[Path | None] = [Path(each) for pattern in _SYSTEM_HEADERS for each in glob.glob(pattern)]
+    folders += [
+        Path(each) for name in _PATH_VARIABLES for each in variables.get(name, "").split(os.pathsep) if each
+    ]
+    flags = " ".join(variables.get(name, "") for name in ("CFLAGS", "CXXFLAGS", "CPPFLAGS"))
+    folders += map(Path, re.findall(r"(?:-I|-isystem)\s*(/\S+)", flags))
+    prefixes = [
+        python.prefix,
+        python.base_prefix,
+        *(each.path.parent.parent for each in machine.compilers[:1] if each.path),
+    ]
+    folders += [prefix / "include" for prefix in prefixes if prefix]
+    folders += [torch.root / "include", torch.root / "include/torch/csrc/api/include", python.include_dir]
+    folders += [*torch.cuda_include_dirs, *(each.include_dir for each in machine.toolkits)]
+    folders += [each.include_dir for each in machine.hips]
+    return tuple(dict.fromkeys(filter(None, folders)))
+
+
+def _cuda(machine: Environment) -> Version | None:
+    """A toolkit that is here and that torch takes, or else torch's own, which would be fetched."""
+    wanted = machine.torch.cuda if machine.torch else None
+    versions = [each.version[:2] for each in machine.toolkits if each.version and not each.problem]
+    return wanted and next((each for each in versions if each[0] == wanted[0]), wanted[:2])
+
+
+def refuse_unknown_archs(machine: Environment, settings: Settings) -> None:
+    asked = Asked("--arch", settings.arch, settings.gfx)
+    if settings.arch_demanded and (cause := unknown_target(asked, machine)):
+        raise UsageError(cause.summary, cause.fixes[0].summary, code=cause.code)
+
+
+def build_config_for(
+    machine: Environment,
+    settings: Settings,
+    config_settings: ConfigSettings,
+    variables: Mapping[str, str],
+    toolchain: Toolchain | None = None,
+) -> BuildConfig:
+    assert machine.torch
+    switches = table("variables")["cpu_only"].items()
+    cpu_only = settings.cpu_only or any(variables.get(name) == value for name, value in switches)
+    chosen = toolchain.toolkit.version if toolchain and toolchain.toolkit else None
+    return BuildConfig(
+        torch=machine.torch,
+        system=machine.system or "linux",
+        processor=machine.processor,
+        python=machine.python.version,
+        cuda=chosen if toolchain else None if cpu_only else _cuda(machine),
+        archs=settings.arch or tuple(sorted({gpu.arch for gpu in machine.gpus if gpu.arch})),
+        variables=variables,
+        config_settings=config_settings,
+        header_dirs=_header_dirs(machine, variables),
+    )

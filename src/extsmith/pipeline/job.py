@@ -1,0 +1,89 @@
+"""What every step of one command shares."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from extsmith.compile.slots import jobs_for
+from extsmith.fetch.pip_settings import PipSettings
+from extsmith.model.cause import Fix
+from extsmith.model.environment import Environment, Torch
+from extsmith.model.errors import BlockedError
+from extsmith.pipeline.lockfile.base import Lock
+from extsmith.pipeline.remote.session import RemoteSession
+from extsmith.probe.probe import probe_machine
+from extsmith.report.progress import Progress
+from extsmith.system.cache import Cache
+from extsmith.system.room import is_temporary, moving_command, why_moved
+from extsmith.system.settings import Settings
+from extsmith.toolchain.select import Selector, require_torch
+
+if TYPE_CHECKING:
+    from extsmith.pipeline.plan import PlannedPackage
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    machine: Environment
+    torch: Torch
+    cache: Cache
+    progress: Progress
+    pip: PipSettings
+    selector: Selector
+    team: RemoteSession | None = None
+    lock: Lock = field(default_factory=Lock)
+
+    @property
+    def jobs(self) -> int:
+        """Asking connects to the shared cache and the workers, since the limit follows the cluster's size."""
+        here = jobs_for(self.machine.cores, self.machine.memory)
+        return self.team.jobs(here) if self.team else self.settings.jobs or here
+
+    def for_package(self, item: PlannedPackage) -> Job:
+        """With the tools and architectures that the lock has for it."""
+        return self.lock.for_package(self, item)
+
+    def new_log(self, subject: str) -> Path:
+        stem = re.sub(r"[^\w.-]+", "-", subject, flags=re.ASCII).strip("-.")[-40:]
+        stem = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+        number = len(list((self.cache.root / "logs").glob(f"{stem}*")))
+        log = self.cache.use("logs", f"{stem}-{number}.log" if number else f"{stem}.log")
+        log.touch(mode=0o600)
+        self.progress.logs.add(log)
+        return log
+
+
+@contextmanager
+def open_job(settings: Settings) -> Iterator[Job]:
+    with (
+        Progress(quiet=settings.quiet, verbose=settings.verbose) as progress,
+        closing(Cache(settings.cache_dir)) as cache,
+        RemoteSession(settings, cache, progress) as team,
+    ):
+        if moved := why_moved():
+            if settings.strict:
+                raise BlockedError("permission-denied", moved, Fix("Leave --strict out, or move the cache"))
+            lasting = f". For one that lasts: {moving_command(cache.folder)}" if is_temporary() else ""
+            progress.warn(moved + lasting)
+        # The lock's path is passed on to commands, which may change their folder.
+        lock = settings.lock and os.path.abspath(os.path.expanduser(settings.lock))
+        settings = replace(team.settings, lock=lock)
+        machine = probe_machine(settings)
+        torch = require_torch(machine)
+        pip = PipSettings(machine.python, offline=settings.offline)
+        selector = Selector(machine, settings, cache, progress)
+        job = Job(settings, machine, torch, cache, progress, pip, selector, team)
+        if settings.lock:
+            from extsmith.pipeline.lockfile.lock import FileLock
+
+            job = FileLock(Path(settings.lock), job).for_command(job)
+        yield job
+        job.lock.finish()

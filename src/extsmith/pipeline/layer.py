@@ -1,0 +1,116 @@
+"""A throw-away virtual environment that sees the target's packages, torch among them, below its own.
+
+pip treats what lies below as installed, and will not remove it from outside.
+"""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from extsmith.fetch.sources import SourceFetcher
+from extsmith.fetch.specs import parse_spec
+from extsmith.model.errors import BlockedError, ExtsmithError
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.pip import run_pip
+from extsmith.probe.packages import Installed
+from extsmith.probe.python import GUEST
+from extsmith.system.files import remove
+from extsmith.system.processes import ask
+from extsmith.system.room import check_room
+
+
+@dataclass(frozen=True)
+class Layer:
+    job: Job
+    folder: Path
+    below: Layer | None = None
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin" / "python"
+
+    @property
+    def sites(self) -> list[Path]:
+        """Its own, then those of the layers below."""
+        return [*self.folder.glob("lib/*/site-packages"), *(self.below.sites if self.below else ())]
+
+    @property
+    def bin_folders(self) -> list[Path]:
+        return [self.folder / "bin", *(self.below.bin_folders if self.below else ())]
+
+    @property
+    def installed(self) -> Installed:
+        return Installed(self.job.machine.python, self.sites)
+
+    @property
+    def pins(self) -> list[str]:
+        """Of its own packages."""
+        return sorted(
+            info.stem.replace("-", "==", 1) for info in self.folder.glob("lib/*/site-packages/*.dist-info")
+        )
+
+    def create(self) -> None:
+        target = self.job.machine.python
+        assert target.executable
+        remove(self.folder)
+        # In an ASCII locale, venv cannot otherwise write down a path with other letters.
+        made = ask([target.executable, "-Xutf8", "-m", "venv", "--without-pip", self.folder], timeout=120)
+        if not made.ok:
+            check_room(self.job.cache.root, said=made.errors)
+            raise BlockedError(
+                "packaging-tool-problem", f"{target.executable} cannot make a venv: {made.complaint}"
+            )
+        own, *lower = self.sites
+        lines = (f"import site; site.addsitedir({str(site)!a})\n" for site in (*lower, *target.site_dirs))
+        (own / "_extsmith_below.pth").write_text("".join(lines))
+
+    @property
+    def script_folder(self) -> Path:
+        return self.folder / "scripts"
+
+    @property
+    def hook_folder(self) -> Path:
+        return self.folder / "hook"
+
+    def add_hook(self) -> None:
+        """For a Python that has `hook_folder` first on PYTHONPATH."""
+        self.hook_folder.mkdir()
+        for name in ("hook", "parallel", "hipify", "observer", "in_place", "journal", "gpus"):
+            shutil.copyfile(GUEST / f"{name}.py", self.hook_folder / f"_extsmith_{name}.py")
+        shutil.copyfile(GUEST / "build_startup.py", self.hook_folder / "sitecustomize.py")
+
+    def link_scripts(self) -> None:
+        """Into `script_folder`: the programs of this layer and those below, less their Pythons."""
+        self.script_folder.mkdir(exist_ok=True)
+        for program in (file for folder in self.bin_folders if folder.is_dir() for file in folder.iterdir()):
+            link = self.script_folder / program.name
+            if not re.fullmatch(r"python[\d.]*\w?|[Aa]ctivate.*", program.name) and not link.is_symlink():
+                link.symlink_to(program)
+
+    def install(self, lines: Iterable[str], *options: str) -> None:
+        if not self.python.exists():
+            self.create()
+        run_pip(self.job, self.python, ["install", "--no-compile", *options], lines, self.folder)
+
+    def provide(self, requirements: Iterable[Requirement], purpose: str, *options: str) -> None:
+        lacking = list(map(str, self.installed.lacking(requirements)))
+        if lacking:
+            self.job.progress.stage(f"fetching {purpose}: {', '.join(lacking)}")
+            self.install(lacking, *options)
+
+    def keep_wheels(self) -> None:
+        """Puts the wheels of its own packages in the cache, for a later build with no network."""
+        job = self.job
+        # A copy of the settings, since a failure here must not take the build offline.
+        fetcher = SourceFetcher(replace(job.pip), job.machine.python, job.cache)
+        for pin in () if job.pip.offline else map(parse_spec, self.pins):
+            with suppress(ExtsmithError):
+                if url := fetcher.index.find(pin).wheel:
+                    fetcher.index.download(url)

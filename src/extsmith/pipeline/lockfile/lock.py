@@ -1,0 +1,247 @@
+"""A lock that does not exist yet is recorded, and one that does is repeated."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+import extsmith
+from extsmith.model.cause import Fix
+from extsmith.model.errors import UsageError
+from extsmith.model.spec import Spec
+from extsmith.model.version import dotted
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.lockfile.base import Lock, Supplied
+from extsmith.pipeline.lockfile.file import (
+    LockedEnvironment,
+    LockedPackage,
+    LockFile,
+    Tools,
+    cannot_repeat,
+    read_lock,
+    write_lock,
+)
+from extsmith.pipeline.lockfile.options import supplied_options, with_options
+from extsmith.pipeline.lockfile.recorder import LockRecorder
+from extsmith.pipeline.lockfile.repeater import Repeater, settings_for
+from extsmith.pipeline.lockfile.sources import origin_of, pinned
+from extsmith.pipeline.lockfile.trees import Pristine
+from extsmith.pipeline.plan import PlannedPackage
+from extsmith.pipeline.wheel.backend import Attempt
+from extsmith.probe.packages import Installed, applying
+
+
+def _target_of(job: Job) -> LockedEnvironment:
+    machine, torch = job.machine, job.torch
+    return LockedEnvironment(
+        processor=machine.processor or "",
+        python=dotted((machine.python.version or ())[:2]),
+        torch=torch.full_version or "",
+        cxx11_abi=torch.cxx11_abi,
+    )
+
+
+def _file_name(spec: Spec) -> str:
+    place = re.sub(r"\?.*", "", spec.location) if "://" in spec.location else spec.location
+    return Path(place, spec.subdirectory or "").name
+
+
+class FileLock(Lock):
+    def __init__(self, path: Path, job: Job) -> None:
+        self._path, self._job = path, job
+        self._pristine: dict[Path, tuple[str, Pristine]] = {}  # by the package's work folder
+        self._requested: dict[str, str | None] = {}
+        self._recorded: dict[str, LockedPackage] = {}
+        self._supplied: dict[tuple[str, str | None], Supplied] = {}  # by the source's place
+        self._exists = os.path.lexists(path)
+        self._file = (
+            read_lock(path)
+            if self._exists
+            else LockFile(extsmith=extsmith.__version__, target=_target_of(job))
+        )
+        # In an earlier release's lock, a name that was taken from a URL has the query too.
+        self._locked = {
+            str(canonicalize_name(each.name.partition("?")[0])): each for each in self._file.packages
+        }
+        folder = next(each for each in path.absolute().parents if os.path.lexists(each))
+        if not self._exists and not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise UsageError(f"the lock cannot be written: {folder} is not a folder you can write to")
+        self._check_target()
+
+    def _check_target(self) -> None:
+        then, now = self._file.target, _target_of(self._job)
+        abi = "the new" if then.cxx11_abi else "the old"
+        differences = (
+            (then.processor != now.processor, f"{then.processor}, and this machine is {now.processor}"),
+            (then.python != now.python, f"Python {then.python}, and this is Python {now.python}"),
+            (then.torch != now.torch, f"torch {then.torch}, and {now.torch} is installed"),
+            (then.cxx11_abi != now.cxx11_abi, f"a torch with {abi} C++ ABI, and this one has the other"),
+        )
+        if found := [text for differs, text in differences if differs]:
+            fix = Fix(f"Name an environment with Python {then.python} and torch {then.torch} in --python")
+            raise cannot_repeat(self._path, "it is for " + "; for ".join(found), fix)
+
+    def _with_tools(self, job: Job, tools: Tools | None, *, of_command: bool = False) -> Job:
+        settings = replace(self._job.settings, fit=job.settings.fit and not self._locked)
+        if not tools:
+            chosen = self._record_tools if of_command else None
+            return replace(
+                job,
+                settings=settings,
+                selector=LockRecorder(job.machine, settings, job.cache, job.progress, chosen),
+            )
+        settings = settings_for(tools, settings, self._path)
+        selector = Repeater(job.machine, settings, job.cache, job.progress, tools, self._path)
+        return replace(job, settings=settings, selector=selector)
+
+    def for_command(self, job: Job) -> Job:
+        of_packages = sorted(
+            (each.tools for each in self._file.packages if each.tools), key=lambda t: not t.gpu_compiler
+        )
+        if self._exists:
+            job.progress.note(f"repeating {self._path}")
+        return self._with_tools(
+            replace(job, lock=self), self._file.tools or next(iter(of_packages), None), of_command=True
+        )
+
+    def pin(self, spec: Spec) -> Spec:
+        self._requested.setdefault(spec.location, spec.revision)
+        return pinned(spec, self._file.packages, self._path)
+
+    def for_package(self, job: Job, item: PlannedPackage) -> Job:
+        name, source, spec = canonicalize_name(item.name), item.source, item.source.spec
+        assert source.top and source.project
+        if not (item.project and item.project.name):  # or its name would be this machine's path
+            name = canonicalize_name(spec.name or _file_name(spec))
+        pristine = Pristine(source.top, None if spec.editable else item.folder / "pristine", source.origin)
+        self._pristine[item.folder] = name, pristine
+        inside = os.path.relpath(self._path.resolve(), Path(spec.location, spec.subdirectory or ""))
+        own_path = (
+            Path(os.path.relpath(source.project / inside, source.top)) if spec.kind == "folder" else None
+        )
+        tree = pristine.digest(is_working_folder=spec.kind == "folder", lock=own_path)
+        if not self._locked:
+            origin = origin_of(source, tree, self._path, self._requested.get(spec.location))
+            self._recorded[name] = LockedPackage(name=name, source=origin)
+            return self._with_tools(job, self._file.tools)
+        if name not in self._locked:
+            raise cannot_repeat(
+                self._path,
+                f"it has {', '.join(self._locked)}, but not {name}",
+                Fix("Give it a lock of its own"),
+            )
+        package = self._locked[name]
+        # A repository and its checkout have the same content, less what a working folder leaves out.
+        if package.source.tree not in (
+            tree,
+            pristine.digest(is_working_folder=spec.kind != "folder", lock=own_path),
+        ):
+            was = f" at commit {package.source.commit[:12]}" if package.source.commit else ""
+            why = f"the source of {name} is not the one that was recorded{was}"
+            if not spec.editable:
+                raise cannot_repeat(self._path, why, Fix("Build the recorded source"))
+            job.progress.warn(why)
+        if package.tools:
+            return self._with_tools(job, package.tools)
+        return job
+
+    @property
+    def is_repeating(self) -> bool:
+        return bool(self._locked)
+
+    def settle(self, attempt: Attempt) -> Attempt:
+        assert attempt.source.top
+        name, pristine = self._pristine[attempt.folder]
+        if name in self._locked:
+            try:
+                pristine.repatch(attempt.source.top, self._locked[name].patches)
+            except ValueError as error:
+                raise cannot_repeat(self._path, str(error)) from None
+            return self._as_locked(attempt, self._locked[name])
+        selector, wrappers, tools = attempt.job.selector, attempt.wrappers, self._file.tools
+        tools = (
+            selector.describe(wrappers.toolchain)
+            if wrappers and isinstance(selector, LockRecorder)
+            else tools
+        )
+        package = replace(
+            self._recorded[name],
+            patches=pristine.patches(attempt.source.top),
+            tools=tools if wrappers else None,
+        )
+        self._recorded[name] = with_options(package, attempt)
+        return attempt
+
+    def patched_files(self, attempt: Attempt) -> list[str]:
+        package = self._locked.get(self._pristine[attempt.folder][0])
+        return [patch.file for patch in package.patches] if package else []
+
+    def _as_locked(self, attempt: Attempt, package: LockedPackage) -> Attempt:
+        supplied = supplied_options(package, attempt, self._path)
+        try:
+            pins = [str(Requirement(line)) for line in package.build_requirements]
+        except InvalidRequirement as error:
+            raise UsageError(f"the lock {self._path} is not valid: {str(error).splitlines()[0]}") from None
+        if package.patches:
+            attempt.job.progress.note(
+                f"{package.name} has the lock's patches to {len(package.patches)} of its files, and no others"
+            )
+        spec = attempt.source.spec
+        self._supplied[spec.location, spec.subdirectory] = supplied
+        return replace(
+            attempt,
+            config_settings=supplied.config_settings,
+            build_requirements=(*attempt.build_requirements, *pins),
+            variables=(*supplied.variables, *attempt.variables),
+        )
+
+    def supplied_to(self, spec: Spec) -> Supplied:
+        return self._supplied.get((spec.location, spec.subdirectory), Supplied())
+
+    def built_with(self, attempt: Attempt, requirements: Iterable[str], installed: Installed) -> None:
+        name = self._pristine[attempt.folder][0]
+        if name in self._recorded:
+            needed = {
+                canonicalize_name(each.name)
+                for each in applying(requirements, attempt.job.machine.python)
+                if not each.url
+            }
+            others = sorted(needed - {"torch", *self._recorded})
+            pins = tuple(f"{each}=={version}" for each in others if (version := installed.version(each)))
+            self._recorded[name] = replace(self._recorded[name], build_requirements=pins)
+
+    def _record_tools(self, tools: Tools) -> None:
+        """At once, so that the loads of a command under `run` find it."""
+        self._file = replace(self._file, tools=tools)
+        self._write()
+
+    def finish(self) -> None:
+        if self._recorded:
+            self._file = replace(
+                self._file, packages=tuple(self._recorded[name] for name in sorted(self._recorded))
+            )
+            self._write()
+
+    def _write(self) -> None:
+        progress, file = self._job.progress, self._file
+        if self._job.settings.dry_run:
+            return
+        write_lock(self._path, file)
+        for tools in filter(None, (file.tools, *(each.tools for each in file.packages))):
+            for tool in (each for each in (tools.compiler, tools.gpu_compiler) if each and each.sha256):
+                progress.warn(
+                    f"{self._path.name} has this machine's own {tool}, so it repeats only where that is installed"
+                )
+        hidden = {name for each in file.packages for name in each.variables_without_values}
+        hidden |= {
+            f"-C {pair[0]}" for each in file.packages for pair in each.config_settings if len(pair) == 1
+        }
+        for name in sorted(hidden):
+            progress.warn(f"{name} may hold a path or a secret, so {self._path.name} will ask for its value")
+        progress.note(f"recorded {self._path}")

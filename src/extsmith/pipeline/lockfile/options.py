@@ -1,0 +1,124 @@
+"""The variables and config settings of a locked build: what a lock keeps of them, and what it asks for."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from extsmith.knowledge.secrets import is_harmless, names_a_secret
+from extsmith.model.cause import Fix
+from extsmith.pipeline.digests import digests_of, is_among
+from extsmith.pipeline.lockfile.base import Supplied
+from extsmith.pipeline.lockfile.file import LockedPackage, cannot_repeat, not_valid
+from extsmith.pipeline.options import Option, is_option
+from extsmith.pipeline.wheel.backend import Attempt
+from extsmith.pipeline.wheel.keys import matches
+from extsmith.report.masking import also_mask
+from extsmith.report.progress import Progress
+
+_OF_THE_MACHINE = re.compile(r"USER|LOGNAME|CI|SHELL|LANG|LC_.*|MAKEFLAGS|.*(JOBS|THREADS|PARALLEL_LEVEL)")
+
+
+def _variables(attempt: Attempt) -> dict[str, str]:
+    """Those that are set and that bear on what is built."""
+    of_wrappers, read = attempt.wrappers.variables(1) if attempt.wrappers else {}, attempt.project.variables
+    return {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if name not in of_wrappers
+        and not _OF_THE_MACHINE.fullmatch(name)
+        and (is_option(name, read) or (name in read and _is_kept(name, value)))
+        and not matches(name, "incidental")
+    }
+
+
+def _is_kept(name: str, value: str) -> bool:
+    return "/" not in value and is_harmless(name, value)
+
+
+def _may_differ(name: str, value: str) -> bool:
+    """Each machine has its own paths, and each user their own credentials."""
+    return "/" in value or names_a_secret(name)
+
+
+def with_options(package: LockedPackage, attempt: Attempt) -> LockedPackage:
+    variables, settings = _variables(attempt), attempt.config_settings
+    hidden = [(name, value) for name, value in variables.items() if not _is_kept(name, value)]
+    return replace(
+        package,
+        config_settings=tuple(each if is_harmless(*each) else each[:1] for each in settings),
+        variables={name: value for name, value in variables.items() if _is_kept(name, value)},
+        variables_without_values=tuple(name for name, _ in hidden),
+        digests=tuple(digests_of([*hidden, *(each for each in settings if not is_harmless(*each))])),
+    )
+
+
+def _check_hidden(package: LockedPackage, option: Option, lock: Path, progress: Progress) -> None:
+    """Of a value that the user gave because the lock lacks it."""
+    name, value = option.name, option.value or ""
+    is_same = is_among(name, value, package.digests)
+    if is_same or names_a_secret(name):
+        return
+    why = f"{option.label} has another value than {package.name} was built with"
+    if is_same is None:
+        progress.warn(
+            f"{lock.name} cannot tell whether {option.label} has the value that it was recorded with"
+        )
+    elif _may_differ(name, value) or not value:
+        progress.warn(why)
+    else:
+        raise cannot_repeat(lock, why, Fix("Give the same"))
+
+
+def _check_variables(package: LockedPackage, attempt: Attempt, lock: Path) -> None:
+    here, progress = _variables(attempt), attempt.job.progress
+    if missing := [name for name in package.variables_without_values if name not in os.environ]:
+        why = f"it does not hold the value of {', '.join(missing)}, with which {package.name} was built"
+        commands = tuple(f"export {name}=VALUE" for name in missing if name.isidentifier())
+        raise cannot_repeat(lock, why, Fix("Set each one, to nothing if the build can do without", commands))
+    for name in sorted({*here, *package.variables, *package.variables_without_values} & os.environ.keys()):
+        now, then = os.environ[name], package.variables.get(name)
+        if name in package.variables_without_values:
+            _check_hidden(package, Option(name, now), lock, progress)
+        elif then is None and _may_differ(name, now):
+            progress.warn(f"{name} is set here, and the lock does not have it for {package.name}")
+        elif now != then:
+            was = "not set" if then is None else repr(then) if is_harmless(name, then) else "set"
+            why = f"{name} was {was}, and {f'is {now!r}' if is_harmless(name, now) else 'has another value'} here"
+            raise cannot_repeat(lock, why, Fix(f"Unset {name}"))
+
+
+def _check_config_settings(package: LockedPackage, attempt: Attempt, lock: Path) -> None:
+    given, locked = attempt.config_settings, package.config_settings
+    if not given and all(len(each) == 2 for each in locked):
+        return
+    if len(given) != len(locked) or any(
+        then not in (now, now[:1]) for now, then in zip(given, locked, strict=True)
+    ):
+        shown = (each if len(each) == 2 and is_harmless(*each) else (*each[:1], "VALUE") for each in locked)
+        listed = " ".join("-C " + "=".join(each) for each in shown)
+        why = f"{package.name} was built with {listed or 'no config settings'}"
+        raise cannot_repeat(
+            lock, why, Fix("Give the same" + ", with each VALUE filled in" * ("=VALUE" in listed))
+        )
+    for (key, value), then in zip(given, locked, strict=True):
+        if len(then) == 1:
+            _check_hidden(package, Option(f"-C {key}", value), lock, attempt.job.progress)
+
+
+def supplied_options(package: LockedPackage, attempt: Attempt, lock: Path) -> Supplied:
+    """What the lock has and the user left out. What it lacks has to be given, and what is given has to agree."""
+    settings = tuple((each[0], each[1]) for each in package.config_settings if len(each) == 2)
+    also_mask([*package.variables.items(), *settings])  # an earlier release kept more values
+    _check_variables(package, attempt, lock)
+    _check_config_settings(package, attempt, lock)
+    variables = tuple((name, value) for name, value in package.variables.items() if name not in os.environ)
+    if any(re.search(r"[=\0]|^$", name) or "\0" in value for name, value in variables):
+        raise not_valid(lock, "a variable cannot be set")
+    for name in filter(names_a_secret, [*package.variables, *dict(settings)]):
+        attempt.job.progress.warn(
+            f"{lock.name} holds the value of {name}. If that is a secret, record it anew"
+        )
+    return Supplied(attempt.config_settings or settings, variables)

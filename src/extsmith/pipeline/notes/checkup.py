@@ -1,0 +1,95 @@
+"""`doctor`'s look at the installed projects that have notes."""
+
+from __future__ import annotations
+
+import shlex
+from contextlib import closing
+from dataclasses import replace
+
+from extsmith.commands.run import command_variables, open_shell, previewed, settle
+from extsmith.diagnose.machine import objections
+from extsmith.model.cause import Cause
+from extsmith.model.checkup import Checkup, ProjectCheckup
+from extsmith.model.environment import Environment, Program
+from extsmith.model.errors import BlockedError
+from extsmith.model.needs import Needs
+from extsmith.model.toolchain import Toolchain
+from extsmith.pipeline.job import open_job
+from extsmith.pipeline.notes import stale
+from extsmith.pipeline.notes.first_use import InstalledProject
+from extsmith.pipeline.notes.noted import failed_self_test
+from extsmith.pipeline.notes.programs import lacking_programs, off_path
+from extsmith.pipeline.watch import run_logged
+from extsmith.report.progress import Progress
+from extsmith.system.cache import Cache
+from extsmith.system.settings import Settings
+from extsmith.toolchain.select import Selector
+
+
+def _cmake_remarks(project: InstalledProject, machine: Environment, toolchain: Toolchain | None) -> list[str]:
+    needs, found = project.noted.added_to(Needs()), machine.tools_named("cmake")
+    if "cmake" not in needs.build_tools:
+        return []
+    if not found or found[0].origin != "PATH":
+        return ["it needs CMake, and PATH has none"]
+
+    def objection(cmake: Program) -> Cause | None:
+        return objections.to_tool(cmake, toolchain.toolkit if toolchain else None, machine, needs)
+
+    if not (cause := objection(found[0])):
+        return []
+    remark = (
+        f"{found[0]} at {found[0].path} is first on PATH, but {cause.summary.replace('the source', 'it')}"
+    )
+    hidden = next((each for each in found if not objection(each) and each.origin != "extsmith"), None)
+    return [remark + (f"; {hidden} at {hidden.path} fits, and is shadowed" if hidden else "")]
+
+
+def check_project(project: InstalledProject, machine: Environment, settings: Settings) -> ProjectCheckup:
+    note, toolchain, remarks = project.noted.note, None, []
+    if note.first_use:
+        with closing(Cache(settings.cache_dir)) as cache:
+            try:
+                selector = Selector(machine, replace(settings, strict=False), cache, Progress(silent=True))
+                toolchain = settle(selector, [project], previewed)
+                remarks += selector.progress.warnings
+            except BlockedError as error:
+                remarks.append(str(error))
+        remarks += _cmake_remarks(project, machine, toolchain)
+        for program in lacking_programs(project.noted.programs, settings):
+            supplied = program.package or off_path(program, settings)
+            remarks.append(
+                f"PATH has no {program.name}" + ("; `extsmith run` supplies it" if supplied else "")
+            )
+        remarks += [
+            f"`extsmith run` will move aside {each.description}" for each in stale.leftovers(note, None)
+        ]
+    if wanted := list(map(str, project.unmet)):
+        remarks.append(f"it needs {' and '.join(wanted)}. Run: pip install {shlex.join(wanted)}")
+    return ProjectCheckup(
+        name=note.name,
+        version=project.version,
+        first_use=bool(note.first_use),
+        toolchain=toolchain,
+        remarks=tuple(remarks),
+    )
+
+
+def with_self_tests(checkup: Checkup, projects: list[InstalledProject], settings: Settings) -> Checkup:
+    """Runs each as `extsmith run` would. `projects` are those of the checkup, in its order."""
+    results = []
+    with open_job(replace(settings, lock=None)) as job, job.cache.work_folder() as state:
+        shell = open_shell(job)
+        variables = command_variables(job, shell, state)
+        for project, result in zip(projects, checkup.projects, strict=True):
+            if code := project.noted.note.self_test:
+                job.progress.stage(f"running the self-test of {project}")
+                log = job.new_log(f"{result.name}-selftest")
+                command = [str(job.machine.python.executable), "-c", code]
+                passed = run_logged(command, log, job.progress, variables=variables, cwd=state)
+                if not passed:
+                    failure = failed_self_test(job, str(project), log, shell.wrappers)
+                    checkup = replace(checkup, causes=checkup.causes + failure.causes, log=log)
+                result = replace(result, tested=passed)
+            results.append(result)
+    return replace(checkup, projects=tuple(results))

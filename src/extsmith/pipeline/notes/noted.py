@@ -1,0 +1,177 @@
+"""Applies a project's notes to its build, and checks that what was asked for was built."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from extsmith.model.cause import Fix
+from extsmith.model.errors import BlockedError, ExtsmithError
+from extsmith.model.needs import Needs
+from extsmith.model.notes import Switch
+from extsmith.model.spec import ConfigSettings
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.notes.programs import programs_folder
+from extsmith.pipeline.watch import explained, run_logged
+from extsmith.pipeline.wheel.verify import UnpackedWheel
+from extsmith.probe.packages import applying
+from extsmith.probe.python import plain_shell
+from extsmith.project.notes import Noted, is_on, noted_source
+from extsmith.project.reader import Project
+from extsmith.system.processes import Command
+from extsmith.toolchain.archs import with_gpu_needs
+from extsmith.toolchain.wrappers import Wrappers
+
+_ASKS = re.compile(r"(^|_)(BUILD|COMPILE|WITH|ENABLE)(_|$)")
+_FOR_AN_OP = re.compile(r"(^|_)(EXT(ENSION)?S?|OPS?|CUDA|CPP|KERNELS?)(_|$)")
+_AGAINST = re.compile(r"(^|_)(NO|NOT|SKIP|DISABLE|WITHOUT)(_|$)")
+_RUN_IN_SITE = (
+    "import site, sys; sys.path.insert(0, sys.argv[1]); site.addsitedir(sys.argv.pop(1)); "
+    "exec(sys.argv.pop(1), {})"
+)
+_USUAL_REASON = r"(?i).*(\bskip(ping|ped)? |\[warning\]|^warning:).*"
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+@dataclass(frozen=True)
+class NotedBuild:
+    job: Job
+    project: Project  # with what the notes add to its needs
+    noted: Noted
+    config_settings: ConfigSettings
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        """What it needs at run time and does not declare."""
+        return applying(self.noted.note.requires, self.job.machine.python)
+
+    def variables(self) -> AbstractContextManager[None]:
+        return _noted_variables(self.job, self.noted)
+
+    def check_asked_for(self, product: UnpackedWheel) -> None:
+        _check_asked_for(self.job, product, self.project, self.noted, self.config_settings)
+
+    def self_test(self, product: UnpackedWheel, python: Path, *, with_dependencies: bool) -> None:
+        _self_test(self.job, product, self.noted, python, with_dependencies=with_dependencies)
+
+
+def noted_build(job: Job, project: Project, folder: Path, config_settings: ConfigSettings = ()) -> NotedBuild:
+    noted = noted_source(folder, project.name, job.settings, config_settings)
+    return NotedBuild(job, _with_notes(job, project, noted), noted, config_settings)
+
+
+def _with_notes(job: Job, project: Project, noted: Noted) -> Project:
+    needs = noted.added_to(project.needs)
+    if noted.without_kernels and needs.cuda_toolkit and not _toolkit_is_wanted(job, needs):
+        needs = replace(needs, cuda_toolkit=False)
+    switches = (switch.variable for switch in noted.note.switches if switch.variable)
+    return replace(project, needs=needs, variables=tuple(dict.fromkeys((*project.variables, *switches))))
+
+
+def _toolkit_is_wanted(job: Job, needs: Needs) -> bool:
+    """A build with no kernels may still record what it sees of CUDA, so it gets a toolkit where there is a GPU."""
+    if not job.machine.gpus and not job.settings.arch_demanded:
+        return False
+    try:
+        job.selector.preview(with_gpu_needs(needs, job.machine, job.settings)[0])
+    except BlockedError:
+        return False
+    return True
+
+
+@contextmanager
+def _noted_variables(job: Job, noted: Noted) -> Iterator[None]:
+    """In this process's own variables, from which a build's variables and its cache key are both made."""
+    variables = noted.variables
+    for name, value in variables.items():
+        job.progress.note(f"setting {name}={value}, as the notes on {noted.note.name} say")
+    if folder := programs_folder(job, noted.programs, noted.note.name):
+        variables["PATH"] = os.pathsep.join([*os.get_exec_path(), str(folder)])
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, earlier in before.items():
+            del os.environ[name]
+            os.environ.update({} if earlier is None else {name: earlier})
+
+
+def _evident_switches(project: Project) -> list[Switch]:
+    """For a project without notes: variables that its build reads, and that by their names ask for an op."""
+    names = [name for name in project.variables if _ASKS.search(name) and _FOR_AN_OP.search(name)]
+    return [
+        Switch(variable=name) for name in names if not _AGAINST.search(name) and os.environ.get(name) == "1"
+    ]
+
+
+def _reasons(log: Path | None, pattern: str | None) -> list[str]:
+    if not log or not pattern:
+        return []
+    with log.open(errors="replace") as lines:
+        found = (re.search(pattern, _COLOUR.sub("", line[:500])) for line in lines)
+        return list(dict.fromkeys(match[0].strip() for match in found if match))
+
+
+def _check_asked_for(
+    job: Job, product: UnpackedWheel, project: Project, noted: Noted, config_settings: ConfigSettings
+) -> None:
+    """An op that was asked for and skipped is a failure."""
+    name, built = product.wheel.name, [library.path.name.split(".")[0] for library in product.libraries]
+    asked = noted.asked if noted.note.switches else _evident_switches(project) * project.is_extension
+    for switch in asked:
+        if fnmatch.filter(built, switch.library or "*"):
+            continue
+        by_option = is_on(switch, {}, config_settings)
+        how = switch.option if by_option else f"{switch.variable}={os.environ.get(switch.variable or '')}"
+        op = (switch.library or "").strip("*")
+        reasons = _reasons(product.log, noted.note.skipped or _USUAL_REASON)
+        raise BlockedError(
+            "extension-not-built",
+            f"{how} asks for {op or 'compiled ops'}, but the build of {name} "
+            + ("skipped it" if op else "made no library"),
+            Fix(f"Give it what its log asks for, or leave {how} out"),
+            evidence=tuple(line for line in reasons if op.partition("*")[0] in line)[-4:],
+            log=product.log,
+        )
+    if any(not switch.library for switch in noted.asked):
+        for line in _reasons(product.log, noted.note.skipped)[:12]:
+            job.progress.warn(f"{name} left something out: {line}")
+    if noted.note.first_use:
+        job.progress.note(f"{name} compiles at first use: start your program with `extsmith run --`")
+
+
+def _self_test(
+    job: Job, product: UnpackedWheel, noted: Noted, python: Path, *, with_dependencies: bool
+) -> None:
+    """That of a project that compiles at first use takes minutes, and is left to `doctor --test`."""
+    code, name = noted.note.self_test, product.wheel.name
+    if not code or noted.note.first_use:
+        return
+    job.progress.stage(f"running the self-test of {name}")
+    log = job.new_log(f"{name}-selftest")
+    command: Command = [python, "-c", _RUN_IN_SITE, product.site, code]
+    if run_logged(command, log, job.progress, variables=plain_shell(), cwd=product.site.parent):
+        log.unlink()
+        job.progress.note(f"{name} passed its self-test")
+        return
+    last = log.read_text(errors="replace").strip().splitlines()[-1]
+    if not with_dependencies and last.startswith("ModuleNotFoundError"):
+        job.progress.warn(f"the self-test of {name} cannot run without its dependencies: {last}")
+        return
+    raise failed_self_test(job, name, log, product.wrappers)
+
+
+def failed_self_test(job: Job, name: str, log: Path, wrappers: Wrappers | None) -> ExtsmithError:
+    failure = explained(job, log, wrappers.toolchain if wrappers else None)
+    if failure.causes and failure.causes[0].code != "inconclusive":
+        return failure
+    ending = log.read_text(errors="replace").strip().splitlines()[-1:]
+    return BlockedError("inconclusive", f"{name} fails its self-test", evidence=tuple(ending), log=log)

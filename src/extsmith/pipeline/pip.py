@@ -1,0 +1,251 @@
+"""Runs pip for the target Python, which may have none of its own, and never lets it replace torch."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+import site
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from extsmith.fetch.downloads import whole_downloads
+from extsmith.fetch.index import PackageIndex
+from extsmith.fetch.pip_process import PIP_FIX, known_pip, pips_for
+from extsmith.fetch.pip_settings import EMPTY_LIST, PipSettings
+from extsmith.fetch.search import IndexSearch, Rules
+from extsmith.fetch.specs import parse_spec
+from extsmith.guest.jit.places import is_writable
+from extsmith.guest.pip_rules import VARIABLE
+from extsmith.model.cause import Fix
+from extsmith.model.environment import Python
+from extsmith.model.errors import BlockedError, ExtsmithError, UsageError
+from extsmith.model.spec import without_credentials
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.watch import explained, run_logged
+from extsmith.probe.packages import Installed
+from extsmith.probe.python import GUEST
+from extsmith.report.progress import Progress
+from extsmith.system.cache import Cache
+from extsmith.system.changes import Transaction
+from extsmith.system.processes import Command
+from extsmith.system.room import says_disk_is_full
+
+# These would send a layer's packages somewhere else.
+_REDIRECTING = ("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON")
+
+
+def _launcher(target: Python, rules: Rules) -> tuple[Command, dict[str, str]]:
+    """The arguments that start pip, and the variables that they need."""
+    if rules != Rules():
+        if not (folder := known_pip(target)):
+            summary = (
+                f"the pip of {target.executable} is too old for uv's index settings and for uploaded-prior-to"
+            )
+            raise BlockedError("packaging-tool-problem", summary, PIP_FIX)
+        return [GUEST / "pip_rules.py"], {VARIABLE: json.dumps({"pip": str(folder), "rules": asdict(rules)})}
+    for folder, _ in pips_for(target):
+        if folder in (*target.import_path, *target.site_dirs):
+            return ["-m", "pip"], {}
+        return [folder / "pip" if folder.suffix == ".whl" else folder / "pip" / "__pip-runner__.py"], {}
+    raise BlockedError("packaging-tool-problem", f"{target.executable} has no pip", PIP_FIX)
+
+
+def _journalled(target: Python, change: Transaction | None) -> Command:
+    """What goes in front of pip, which does not undo all that it has done when it fails, and none if killed."""
+    folders = [target.prefix, target.install_dir, *target.site_dirs]
+    folders += [Path(site.getuserbase())] * (target.prefix == target.base_prefix)
+    watched = json.dumps([str(folder) for folder in folders if folder])
+    return [GUEST / "journal.py", change.journal, watched] if change else []
+
+
+def journal_of(target: Python) -> Path:
+    """Beside the packages, where the files that it saves can be links."""
+    own = target.install_dir
+    return Path(own if own and is_writable(str(own)) else site.getuserbase(), ".extsmith-unfinished")
+
+
+def check_installable(job: Job) -> None:
+    """Before a long build, not after it."""
+    python = job.machine.python
+    fix = Fix("Make a virtual environment with torch in it, and name it with --python")
+    if python.externally_managed and not job.pip.is_on("break-system-packages"):
+        summary = f"the system manages {python.executable}, and pip will not install there"
+        raise BlockedError("permission-denied", summary, fix)
+    is_venv = python.prefix != python.base_prefix
+    if is_venv and python.install_dir and not os.access(python.install_dir, os.W_OK):
+        raise BlockedError("permission-denied", f"you cannot write to {python.install_dir}", fix)
+
+
+def _variables(pip: PipSettings, *, in_layer: bool) -> dict[str, str]:
+    variables, configured = pip.variables, pip.process.configured
+    if in_layer:
+        # A layer has another prefix, so pip would miss the target's own pip.conf.
+        variables |= {f"PIP_{key.upper().replace('-', '_')}": value for key, value in configured.items()}
+        variables["PIP_USER"] = "0"
+    variables |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", "PIP_PROGRESS_BAR": "off"}
+    variables |= {"PIP_ROOT_USER_ACTION": "ignore", "PIP_KEYRING_PROVIDER": configured["keyring-provider"]}
+    # The requirements file has these, as extsmith used them.
+    variables |= {"PIP_EXTRA_INDEX_URL": EMPTY_LIST, "PIP_FIND_LINKS": EMPTY_LIST, "PIP_REQUIRE_HASHES": "0"}
+    if sys.getfilesystemencoding() == "ascii":  # where pip cannot open a file URL with other letters
+        variables["PYTHONUTF8"] = "1"
+    return {name: value for name, value in variables.items() if name not in _REDIRECTING}
+
+
+def _search(pip: PipSettings, cache: Cache) -> IndexSearch:
+    search = pip.reading.search
+    if pip.offline:
+        kept = whole_downloads(cache, None if pip.offline_by_choice else search.identity)
+        return search.on_this_machine([entry.as_uri() for entry in kept if any(entry.glob("*.whl"))])
+    return search
+
+
+def _option_lines(pip: PipSettings, search: IndexSearch, *, with_hashes: bool) -> list[str]:
+    """They put any pip in the state that the lookups were made in."""
+    reading, indexes = pip.reading, search.indexes
+    options = [("extra-index-url" if at else "index-url", url) for at, url in enumerate(indexes)]
+    options += [*(("find-links", link) for link in search.links), *reading.options]
+    has_release_options = any(name in ("all-releases", "only-final") for name, _ in options)
+    off = ["pre"] * has_release_options + ["require-hashes"] * (not with_hashes)
+    switches = [name for name in reading.switches if name not in off] + ["no-index"] * (not indexes)
+    return [f"--{name}" for name in switches] + [f"--{name} {shlex.quote(value)}" for name, value in options]
+
+
+def _constraint_lines(pip: PipSettings, *, configured: bool, with_hashes: bool) -> Iterator[str]:
+    """A wheel that extsmith has built has neither the URL nor the hash of its source, which were checked then."""
+    files = pip.process.configured.get("constraint", "").split()
+    for name, entries in pip.reading.constraints.items():
+        is_ours = name in pip.obtained
+        for entry in entries:
+            if (entry.given_as in files) == configured and not (is_ours and entry.is_url):
+                hashes = entry.hashes if with_hashes and not is_ours else ()
+                yield " ".join([entry.text, *(f"--hash={each}" for each in hashes)])
+
+
+@contextmanager
+def _invocation(
+    pip: PipSettings,
+    cache: Cache,
+    target: Python,
+    lines: Iterable[str],
+    pins: list[str],
+    folder: Path,
+    *,
+    in_layer: bool,
+    with_hashes: bool,
+) -> Iterator[tuple[Command, Command, dict[str, str]]]:
+    """What starts pip, what follows its command, and its variables. Files keep credentials off the command line."""
+    search = _search(pip, cache)
+    launcher, variables = _launcher(target, search.rules)
+    wanted, limits, configured = (folder / f"pip-{name}.txt" for name in ("wanted", "limits", "configured"))
+    contents = {
+        wanted: [*_option_lines(pip, search, with_hashes=with_hashes), *lines],
+        limits: [*_constraint_lines(pip, configured=False, with_hashes=with_hashes), *pins],
+        configured: [*_constraint_lines(pip, configured=True, with_hashes=with_hashes)],
+    }
+    # Older pips apply these, unlike those of -c, to isolated builds too. A URL has no spaces to be split at.
+    variables["PIP_CONSTRAINT"] = configured.absolute().as_uri() if contents[configured] else EMPTY_LIST
+    try:
+        for file, content in contents.items():
+            file.touch(mode=0o600)
+            file.write_text(
+                "\n".join(content) + "\n", encoding="utf-8" if file == configured else "utf-8-sig"
+            )
+        yield launcher, ["-r", wanted, "-c", limits], _variables(pip, in_layer=in_layer) | variables
+    finally:
+        for file in contents:
+            file.unlink(missing_ok=True)
+
+
+def run_pip(
+    job: Job,
+    python: Path,
+    action: list[str],
+    lines: Iterable[str],
+    folder: Path,
+    change: Transaction | None = None,
+) -> None:
+    """`lines` are those of a requirements file."""
+    target = job.machine.python
+    in_layer = python != target.executable
+    with_hashes = not in_layer and "--force-reinstall" not in action
+    torch = Installed(target).version("torch")
+    pins = [f"torch==={torch}"] if torch else []
+    with _invocation(
+        job.pip, job.cache, target, lines, pins, folder, in_layer=in_layer, with_hashes=with_hashes
+    ) as (launcher, files, variables):
+        log, locks = job.new_log("pip"), change.locks if change else ()
+        command = [python, *_journalled(target, change), *launcher, *action, *files]
+        if not run_logged(command, log, job.progress, variables=variables, locks=locks):
+            raise _failure(job, log)
+    log.unlink()
+
+
+def install_in_new(python: Python, torch: str, pip: PipSettings, cache: Cache, progress: Progress) -> None:
+    """Puts torch in an environment that extsmith has just made, with what its build helpers import."""
+    assert python.executable and python.prefix
+    log, lines = cache.use("logs", f"{python.prefix.name}.log"), [torch, "setuptools"]
+    log.unlink(missing_ok=True)
+    log.touch(mode=0o600)
+    invocation = _invocation(pip, cache, python, lines, [], python.prefix, in_layer=True, with_hashes=False)
+    with invocation as (launcher, files, variables):
+        command = [python.executable, *launcher, "install", "--no-compile", *files]
+        succeeded = run_logged(command, log, progress, variables=variables)
+    if not succeeded:
+        text = log.read_text(errors="replace")
+        proof = tuple(
+            without_credentials(line)[:300] for line in re.findall(r"^ERROR: .*", text, re.MULTILINE)
+        )
+        code = "network-failure" if pip.offline or "Retrying (" in text else "torch-missing-in-build"
+        fix = Fix(
+            "For a build that the usual index lacks, add the index from pytorch.org's selector with --extra-index-url"
+        )
+        raise BlockedError(
+            "disk-full" if says_disk_is_full(text) else code,
+            f"pip cannot install {torch}",
+            fix,
+            evidence=proof[-2:],
+            log=log,
+        )
+    log.unlink()
+
+
+def _failure(job: Job, log: Path) -> ExtsmithError:
+    text = log.read_text(errors="replace")
+    if "ResolutionImpossible" in text:
+        wishes = tuple(re.findall(r"^ {4}(\S.* (?:depends on|requested) .*)", text, re.MULTILINE))
+        about_torch = any(re.search(r"\(constraint\) torch===", wish) for wish in wishes)
+        summary = f"a dependency needs another torch than the installed {job.torch}" if about_torch else None
+        fix = Fix(
+            "extsmith never replaces torch. Install one that fits first, or leave dependencies out with --no-deps"
+        )
+        fixes = (fix,) if about_torch else ()
+        return BlockedError(
+            "requirement-conflict", summary or "the requirements conflict", *fixes, evidence=wishes, log=log
+        )
+    if wrong := re.search(r"DO NOT MATCH THE HASHES.*\n\s*(\S+)(?:.*\n)+?\s+Got +(\w+)", text):
+        return UsageError(f"{wrong[1]} has none of the hashes given for it. Its own is {wrong[2]}")
+    if unhashed := re.search(r"in --require-hashes mode.*\n\s+(\S+)", text, re.IGNORECASE):
+        return UsageError(f"hashes are required, and {unhashed[1]} is not listed with a version and a hash")
+    unknown = re.search(r"No matching distribution found for (\S+)", text)
+    if unknown and job.pip.offline:
+        return job.pip.not_on_this_machine(unknown[1])
+    if unknown:  # pip does not say when an index has refused it
+        with suppress(UsageError):
+            try:
+                PackageIndex(job.pip, job.machine.python, job.cache).find(parse_spec(unknown[1]))
+            except BlockedError as error:
+                return error
+    if unknown and "Retrying (" not in text and "Could not fetch URL" not in text:
+        summary = f"{unknown[1]} is needed, and no release of it fits"
+        return BlockedError(
+            "python-dependency-missing",
+            summary,
+            Fix("If it is a run-time dependency, try --no-deps"),
+            log=log,
+        )
+    return explained(job, log)

@@ -1,0 +1,289 @@
+"""Sorts what was asked for into projects to build, in order, and entries to leave to pip."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from email.parser import HeaderParser
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from extsmith.binary.wheel import read_wheel
+from extsmith.fetch.requirements import merged
+from extsmith.fetch.sources import Source, SourceFetcher
+from extsmith.fetch.specs import parse_spec, spec_by_name
+from extsmith.knowledge.libraries import SystemLibrary
+from extsmith.model.cause import Fix
+from extsmith.model.errors import BlockedError, UsageError
+from extsmith.model.spec import ConfigSettings, Spec
+from extsmith.model.version import dotted
+from extsmith.pipeline.dependencies import Dependencies
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.records import built_for_another_torch
+from extsmith.probe.packages import Installed, applying
+from extsmith.project.reader import Project, read_project
+from extsmith.project.scripts import text_of
+
+
+@dataclass(frozen=True)
+class PlannedPackage:
+    """A source with a folder to work in."""
+
+    source: Source
+    project: Project | None  # None for a wheel
+    folder: Path
+    name: str
+    config_settings: ConfigSettings = ()
+    files: tuple[str, ...] = ()  # that it came without, and that are looked for elsewhere
+    libraries: tuple[SystemLibrary, ...] = ()  # that it needs and the machine lacks
+
+
+@dataclass
+class InstallPlan:
+    items: list[PlannedPackage] = field(default_factory=list)
+    for_pip: list[Spec] = field(default_factory=list)
+    hashed: bool = False
+
+
+def needs_hashes(job: Job, specs: Iterable[Spec]) -> bool:
+    """As with pip, one --hash asks for a hash of everything that is fetched."""
+    given = any(spec.hashes and spec.kind == "index" for spec in map(job.pip.constrained, specs))
+    return job.pip.is_on("require-hashes") or (given and not job.pip.is_on("no-require-hashes"))
+
+
+def check_hashes_given(job: Job, specs: list[Spec]) -> None:
+    for spec in map(job.pip.constrained, specs if needs_hashes(job, specs) else ()):
+        is_fetched = spec.kind == "index" and spec.name != "torch"
+        if not spec.hashes and (is_fetched or job.pip.is_on("require-hashes")):
+            raise UsageError(f"hashes are required, and {spec} has none")
+
+
+def check_torch_pin(job: Job, requirement: Requirement, who: str, way_out: str) -> None:
+    stated = (Installed(job.machine.python).version("torch"), job.torch.full_version)
+    if not any(each and requirement.specifier.contains(each, prereleases=True) for each in stated):
+        fix = Fix(f"extsmith never replaces torch. Install the torch you want first, or {way_out}")
+        raise BlockedError(
+            "requirement-conflict", f"{who} asks for {requirement}, but {job.torch} is installed", fix
+        )
+
+
+class Planner:
+    def __init__(
+        self,
+        job: Job,
+        work: Path,
+        fetcher: SourceFetcher,
+        prepare: Callable[[PlannedPackage], PlannedPackage],
+        *,
+        no_deps: bool,
+    ) -> None:
+        self.job = job
+        self.fetcher = fetcher
+        self.prepare = prepare
+        self.no_deps = no_deps
+        # A wheel that fits, in place of a build.
+        self.ready_made: Callable[[Spec, Path], Source | None] = lambda spec, folder: None
+        self._folders = (work / f"p{number}" for number in itertools.count())
+
+    def plan(self, specs: Iterable[Spec], installed: Installed | None) -> InstallPlan:
+        """Listed entries that `installed` already satisfies are left alone, unless a lock is to name them all."""
+        job = self.job
+        installed = None if job.settings.lock else installed
+        wanted = [
+            s for s in specs if not s.marker or Marker(s.marker).evaluate(dict(job.machine.python.markers))
+        ]
+        entries = _one_each(spec for spec in wanted if not self._is_torch(spec))
+        while True:
+            found = [self._item_for(job.pip.constrained(spec), installed) for spec in entries]
+            if not self._narrow(list(zip(entries, found, strict=True)), installed):
+                break
+        left = [job.pip.constrained(spec) for spec, item in zip(entries, found, strict=True) if not item]
+        items = [self.prepare(item) for item in self._in_order(list(filter(None, found)))]
+        return InstallPlan(items, left, needs_hashes(job, wanted))
+
+    def _item_for(self, spec: Spec, installed: Installed | None) -> PlannedPackage | None:
+        if installed and self._is_satisfied(spec, installed):
+            return None
+        return self.obtain(self._keeping_version(spec, installed))
+
+    def _narrow(self, entries: list[tuple[Spec, PlannedPackage | None]], installed: Installed | None) -> bool:
+        """Adds a constraint where one entry rules out the release taken for another, as pip's resolver would."""
+        job, index = self.job, self.fetcher.index
+        taken = {
+            canonicalize_name(spec.name or ""): (position, item.source)
+            for position, (spec, item) in enumerate(entries)
+            if item and item.source.spec.kind == "index"
+        }
+        for position, (spec, item) in enumerate(entries if taken and not self.no_deps else ()):
+            for wish in applying(
+                self._requirements_of(spec, item, installed), job.machine.python, spec.extras
+            ):
+                its_position, source = taken.get(canonicalize_name(wish.name), (0, None))
+                with suppress(UsageError):  # no release meets both, which pip will report
+                    if not source or wish.specifier.contains(self._version_of(source), prereleases=True):
+                        continue
+                    # pip favours the earlier entry, and tries older releases of the later one first.
+                    if not item and position > its_position and len(index.releases(spec)) > 1:
+                        continue
+                    index.releases(merged([entries[its_position][0], spec_by_name(wish)]))
+                    if job.pip.add_constraint(f"{wish.name}{wish.specifier}"):
+                        return True
+        return False
+
+    def _requirements_of(
+        self, spec: Spec, item: PlannedPackage | None, installed: Installed | None
+    ) -> Iterable[str]:
+        if item and item.source.wheel:
+            return read_wheel(item.source.wheel).requirements
+        if item and item.project and item.source.project:  # less those that are guessed from setup.py
+            stated = "".join(text_of(item.source.project / name) for name in ("PKG-INFO", "pyproject.toml"))
+            return [line for line in item.project.dependencies if line in stated]
+        if (
+            installed
+            and installed.satisfies(requirement_of(spec))
+            and (found := installed.get(spec.name or ""))
+        ):
+            return found.requires or ()
+        return Dependencies(self.job, self.fetcher).published(requirement_of(spec)) or ()
+
+    def _version_of(self, source: Source) -> str:
+        return (
+            read_wheel(source.wheel).version if source.wheel else self.fetcher.index.find(source.spec).version
+        )
+
+    def _is_torch(self, spec: Spec) -> bool:
+        if canonicalize_name(spec.name or "") != "torch":
+            return False
+        if spec.kind == "index":
+            check_torch_pin(
+                self.job,
+                Requirement(spec.location),
+                "the list" if spec.listed else "the command",
+                "drop the pin",
+            )
+        else:
+            self.job.progress.note(f"left out {spec}: extsmith never replaces torch")
+        return True
+
+    def _is_satisfied(self, spec: Spec, installed: Installed) -> bool:
+        if not spec.listed or spec.kind != "index" or not installed.satisfies(Requirement(spec.location)):
+            return False
+        return not built_for_another_torch(self.job, installed, spec.name or "")
+
+    def _keeping_version(self, spec: Spec, installed: Installed | None) -> Spec:
+        """pip keeps an installed version that fits, so that one is built again, unless it asks for another torch."""
+        if not installed or spec.kind != "index" or self.job.settings.fit:
+            return spec
+        found = installed.get(spec.name or "")
+        if not found or not installed.satisfies(Requirement(spec.location)):
+            return spec
+        needed = applying(found.requires or (), self.job.machine.python)
+        if installed.lacking(each for each in needed if canonicalize_name(each.name) == "torch"):
+            return spec
+        version = Version(Version(installed.version(spec.name or "") or "").public)
+        best, *others = self.fetcher.index.releases(spec)
+        if not any(Version(release.version) == version and release.source for release in others):
+            return spec
+        self.job.progress.note(
+            f"keeping {spec.name} at its installed version {version}, as pip does. "
+            f"For the newest, name it: {spec.name}=={best.version}"
+        )
+        return merged([spec, replace(parse_spec(f"{spec.name}=={version}"), listed=True)])
+
+    def _pass_over(self, source: Source) -> bool:
+        """Rules out a release that needs another Python, as pip does where the index has not said so."""
+        python = self.job.machine.python.version
+        if source.spec.kind != "index" or not python or self.job.pip.is_on("ignore-requires-python"):
+            return False
+        if source.project:
+            metadata = HeaderParser().parsestr(text_of(source.project / "PKG-INFO"))
+        else:
+            metadata = read_wheel(source.wheel or Path()).metadata
+        with suppress(InvalidSpecifier):
+            if not SpecifierSet(metadata.get("Requires-Python", "")).contains(dotted(python)):
+                return self.job.pip.add_constraint(f"{source.spec.name}!={self._version_of(source)}")
+        return False
+
+    def obtain(self, spec: Spec) -> PlannedPackage | None:
+        """None for what is left to pip."""
+        spec = self.job.pip.constrained(spec)
+        if spec.editable and spec.kind == "git":
+            self.job.progress.note(
+                f"installing {spec} as a copy; to edit it, clone it and give -e the folder"
+            )
+            spec = replace(spec, editable=False)
+        spec = self.job.lock.pin(spec)
+        self.job.progress.stage(f"{'looking up' if spec.kind == 'index' else 'obtaining'} {spec}")
+        folder = next(self._folders)
+        folder.mkdir()
+        source = self.ready_made(spec, folder) or self.fetcher.obtain(spec, folder / "source")
+        if not source:
+            return None
+        if self._pass_over(source):
+            return self.obtain(spec)
+        item = self._item_from(source, folder)
+        if item:
+            self.job.pip.obtained.add(canonicalize_name(spec.name or item.name))
+        return item
+
+    def _item_from(self, source: Source, folder: Path) -> PlannedPackage | None:
+        spec = source.spec
+        if not source.project:
+            assert source.wheel
+            return PlannedPackage(source, None, folder, read_wheel(source.wheel).name)
+        project = read_project(source.project, source.top)
+        if (
+            spec.kind == "index"
+            and not project.needs_torch
+            and (source.has_published_wheel or not project.needs.compiles)
+        ):
+            return None
+        return PlannedPackage(source, project, folder, project.name or spec.name or str(spec))
+
+    def _in_order(self, items: list[PlannedPackage]) -> list[PlannedPackage]:
+        named: dict[str, PlannedPackage] = {}
+        for item in items:
+            if (first := named.setdefault(canonicalize_name(item.name), item)) is not item:
+                raise UsageError(
+                    f"{first.source.spec} and {item.source.spec} are both {item.name}", "Keep one"
+                )
+        graph = {name: sorted(self._needed_by(item) & named.keys() - {name}) for name, item in named.items()}
+        try:
+            return [named[name] for name in TopologicalSorter(graph).static_order()]
+        except CycleError:
+            return items
+
+    def _needed_by(self, item: PlannedPackage) -> set[str]:
+        if not item.project:
+            return set()
+        lines = (*item.project.build_requirements, *item.project.dependencies)
+        names = [requirement.name for requirement in applying(lines, self.job.machine.python)]
+        return {canonicalize_name(name) for name in (*names, *item.project.scripts.imports)}
+
+
+def _one_each(specs: Iterable[Spec]) -> list[Spec]:
+    """Two entries for one package are one."""
+    groups: dict[str, list[Spec]] = {}
+    for spec in specs:
+        place = f"{spec.location}@{spec.revision}#{spec.subdirectory}"
+        groups.setdefault(canonicalize_name(spec.name) if spec.name else place, []).append(spec)
+    return list(map(merged, groups.values()))
+
+
+def requirement_of(spec: Spec) -> Requirement:
+    """For an entry from an index."""
+    requirement = Requirement(spec.location)
+    requirement.extras = set(spec.extras)
+    return requirement
+
+
+def pip_line(spec: Spec) -> str:
+    return " ".join([str(requirement_of(spec)), *(f"--hash={each}" for each in spec.hashes)])

@@ -1,0 +1,135 @@
+"""What is written down about a build: in the wheel, and with the install."""
+
+from __future__ import annotations
+
+import csv
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import extsmith
+from extsmith.binary.labels import BUILD_RECORD, INSTALL_RECORD
+from extsmith.binary.wheel import Wheel, record_row
+from extsmith.fetch.sources import Source
+from extsmith.knowledge.secrets import without_secrets
+from extsmith.model.spec import ConfigSettings
+from extsmith.model.toolchain import Toolchain
+from extsmith.model.version import dotted
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.options import is_option
+from extsmith.pipeline.wheel.verify import UnpackedWheel
+from extsmith.probe.packages import Installed
+from extsmith.report.masking import mask_address
+from extsmith.system.changes import Transaction
+from extsmith.system.files import read_json, replacing, write_json
+from extsmith.toolchain.archs import cpu_switch
+
+RECORD_FORMAT = 1
+__all__ = [
+    "BUILD_RECORD",
+    "RECORD_FORMAT",
+    "Built",
+    "build_record",
+    "built_for_another_torch",
+    "record_install",
+]
+_PLACES = ("index-url", "extra-index-url", "find-links", "no-index", "pre")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Built:
+    """A verified wheel."""
+
+    source: Source
+    product: UnpackedWheel
+    config_settings: ConfigSettings = ()
+    variables: tuple[str, ...] = ()  # those that its build reads
+    supplied: tuple[tuple[str, str], ...] = ()  # variables that a lock set
+
+    @property
+    def wheel(self) -> Wheel:
+        return self.product.wheel
+
+
+def build_record(job: Job, toolchain: Toolchain | None) -> dict[str, Any]:
+    torch, toolkit = job.torch, toolchain.toolkit if toolchain else None
+    hip = toolchain.hip if toolchain else None
+    return {
+        "format": RECORD_FORMAT,
+        "extsmith": extsmith.__version__,
+        "torch": torch.full_version,
+        "torch_cuda": dotted(torch.cuda) if torch.cuda else None,
+        "cxx11_abi": torch.cxx11_abi,
+        "compiler": str(toolchain.compiler) if toolchain else None,
+        "cuda": dotted(toolkit.version) if toolkit and toolkit.version else None,
+        "archs": list(map(str, toolchain.targets)) if toolchain else [],
+        "torch_rocm": dotted(torch.rocm) if torch.rocm else None,
+        "rocm": dotted(hip.version) if hip and hip.version else None,
+    }
+
+
+def built_for_another_torch(job: Job, installed: Installed, name: str) -> bool:
+    folder = installed.folder(name)
+    record = read_json(folder / BUILD_RECORD) if folder else None
+    return bool(record and record.get("compiler") and record.get("torch") != job.torch.full_version)
+
+
+def _direct_url(source: Source) -> dict[str, Any] | None:
+    return source.direct_url and source.direct_url | {"url": mask_address(source.direct_url["url"])}
+
+
+def _install_record(job: Job, built: Built, no_deps: bool) -> dict[str, Any]:
+    spec = built.source.spec
+    stated = None if built.source.project else (built.wheel.build_record or {}).get("reads")
+    reads = list(map(str, stated)) if isinstance(stated, list) else built.variables
+    in_force = {**os.environ, **dict(built.supplied)}
+    set_here = {name: value for name, value in in_force.items() if name in reads or is_option(name, ())}
+    # Such a lock turns GPU code off, which a repair for a CUDA torch should not take as the user's wish.
+    is_locked_to_cpu_torch = bool(job.settings.lock) and job.torch.variant == "cpu"
+    places = [(name, value) for name, value in job.pip.given if name in _PLACES]
+    options = {
+        "editable": spec.editable,
+        "extras": spec.extras,
+        "no_deps": no_deps,
+        "arch": list(map(str, (*job.settings.arch, *job.settings.gfx))),
+        "cpu_only": bool(cpu_switch(job.settings)) and not is_locked_to_cpu_torch,
+        "config_settings": built.config_settings,
+        "variables": set_here,
+        "reads": reads,
+        "no_mend": job.settings.no_mend,
+        "fit": job.settings.fit,
+        "pip": [(name, mask_address(value, keep_user_info_mark=True)) for name, value in places],
+    }
+    return {
+        "format": RECORD_FORMAT,
+        "spec": mask_address(str(spec)),
+        "version": built.wheel.version,
+        "source": _direct_url(built.source),
+        "libraries": [library.path.name for library in built.product.libraries],
+        "options": without_secrets(options),
+    }
+
+
+def record_install(job: Job, built: Built, change: Transaction, *, no_deps: bool) -> None:
+    """pip has noted the cached wheel as the origin. `pip freeze` should show the real one."""
+    folder = Installed(job.machine.python).folder(built.wheel.name)
+    if not folder or folder.name != built.wheel.dist_info:
+        job.progress.warn(f"another copy of {built.wheel.name} ({folder}) hides the one just installed")
+        return
+    documents = {
+        INSTALL_RECORD: _install_record(job, built, no_deps),
+        "direct_url.json": _direct_url(built.source),
+    }
+    change.note(*(folder / name for name in (*documents, "RECORD")))
+    with (folder / "RECORD").open(newline="", encoding="utf-8") as file:
+        rows = [
+            row for row in csv.reader(file) if row and row[0] not in (f"{folder.name}/{n}" for n in documents)
+        ]
+    for name, document in documents.items():
+        if document:
+            write_json(folder / name, document)
+            rows.append(list(record_row(folder / name, folder.parent)))
+        else:
+            (folder / name).unlink(missing_ok=True)
+    with replacing(folder / "RECORD") as partial, partial.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)

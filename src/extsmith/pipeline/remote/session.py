@@ -1,0 +1,272 @@
+"""One command's use of the shared cache and the workers. Neither can fail a build: each gets one warning."""
+
+from __future__ import annotations
+
+import fcntl
+import itertools
+import math
+import os
+import re
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from extsmith.compile.events import REMOTE_VARIABLE
+from extsmith.compile.remote.link import CACHE, LINK_FILE, WORKERS, Link, read_link
+from extsmith.compile.slots import Slots
+from extsmith.model.errors import UsageError
+from extsmith.pipeline.remote.addresses import TOKEN_VARIABLE, Address, cache_address, workers_address
+from extsmith.pipeline.remote.engine import find_sccache, write_programs
+from extsmith.pipeline.remote.server import Server, ServerUnreachableError, knock, reason_in
+from extsmith.report.progress import Progress
+from extsmith.system.cache import Cache
+from extsmith.system.files import write_json
+from extsmith.system.settings import Settings
+
+TIMEOUT_VARIABLE = "EXTSMITH_TEAM_TIMEOUT"
+NAMES = {CACHE: "shared cache", WORKERS: "workers"}
+_CACHE_SECONDS, _WORKER_SECONDS = 15.0, 30.0
+_SERVED_BY_ONE_CORE = 8  # preprocessing is about this small a part of a compile
+_LONGEST_FOLDER = 70  # a socket's whole path has 107 bytes at most
+_HOLD_CREDENTIALS = ("EXTSMITH_SHARED_CACHE", "EXTSMITH_WORKERS", TOKEN_VARIABLE, "SCCACHE_REDIS_PASSWORD")
+
+
+def addresses_in(settings: Settings) -> dict[str, Address]:
+    given = {CACHE: (settings.shared_cache, cache_address), WORKERS: (settings.workers, workers_address)}
+    return {service: read(text) for service, (text, read) in given.items() if text}
+
+
+def jobs_with(cluster: int, here: int) -> int:
+    """The workers' cores, and those of this machine that feeding them leaves over."""
+    return cluster + max(0, here - math.ceil(cluster / _SERVED_BY_ONE_CORE))
+
+
+def _timeout() -> float | None:
+    text = os.environ.get(TIMEOUT_VARIABLE, "").strip()
+    if text and not (re.fullmatch(r"[0-9]{1,5}(\.[0-9]+)?", text) and float(text)):
+        raise UsageError(f"{TIMEOUT_VARIABLE}: {text!r} is not a number of seconds", code="setting-malformed")
+    return float(text) if text else None
+
+
+@contextmanager
+def _variables_changed(changes: dict[str, str | None]) -> Iterator[None]:
+    def apply(values: dict[str, str | None]) -> None:
+        for name, value in values.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
+
+    before = {name: os.environ.get(name) for name in changes}
+    apply(changes)
+    try:
+        yield
+    finally:
+        apply(before)
+
+
+class RemoteSession:
+    """A context manager. Nothing is started until `jobs` is asked for, which only a command that builds does."""
+
+    def __init__(self, settings: Settings, cache: Cache, progress: Progress) -> None:
+        self._settings, self._cache, self._progress = settings, cache, progress
+        self._outer = os.environ.get(REMOTE_VARIABLE, "")  # of an `extsmith run` round this command
+        self._outer = self._outer if os.path.isdir(self._outer) else ""
+        self.addresses = {} if self._outer else addresses_in(settings)
+        self._seconds = _timeout() if self.addresses else None
+        self._stack, self._ended, self._warning = ExitStack(), threading.Event(), threading.Lock()
+        self._servers: dict[str, Server] = {}
+        self._folder, self._has_connected = "", False
+        self.link: Link | None = None
+        self.troubles: dict[str, str] = {}
+        self.workers = self.cores = 0
+
+    def __enter__(self) -> RemoteSession:
+        if self.addresses:
+            short = "/tmp" if len(os.fsencode(tempfile.gettempdir())) > _LONGEST_FOLDER else None
+            folder = tempfile.TemporaryDirectory(prefix="extsmith-", dir=short, ignore_cleanup_errors=True)
+            self._folder = self._stack.enter_context(folder)
+            # Out of the reach of a build script that prints its variables.
+            hidden: dict[str, str | None] = dict.fromkeys(_HOLD_CREDENTIALS)
+            self._stack.enter_context(_variables_changed(hidden | {REMOTE_VARIABLE: self._folder}))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._stack:
+            self._ended.set()
+            self._sum_up()
+
+    @property
+    def settings(self) -> Settings:
+        """With no credentials in them."""
+        shown = {service: address.shown for service, address in self.addresses.items()}
+        return replace(self._settings, shared_cache=shown.get(CACHE), workers=shown.get(WORKERS))
+
+    def jobs(self, here: int) -> int:
+        """The job limit, given this machine's own."""
+        if self.addresses and not self._has_connected:
+            self._has_connected = True
+            self.connect(min(here, self._settings.jobs or here))
+        link = read_link(self._outer) if self._outer else self.link
+        has_workers = link and not link.trouble(WORKERS) and link.slots_folder("away").is_dir()
+        cluster = Slots(link.slots_folder("away")).limit if link and has_workers else 0
+        return self._settings.jobs or jobs_with(cluster, here)
+
+    def _wanted(self) -> list[str]:
+        settings = self._settings
+        if settings.offline:
+            self._progress.note(
+                f"offline, so doing without the {' and the '.join(map(NAMES.__getitem__, self.addresses))}"
+            )
+        if settings.offline or settings.dry_run or settings.audit:
+            return []
+        return [service for service in self.addresses if service == WORKERS or not settings.no_object_cache]
+
+    def connect(self, here: int) -> None:
+        reachable = [service for service in self._wanted() if self._tried(service, self._knock)]
+        if not reachable:
+            return
+        try:
+            sccache = find_sccache(self._settings, self._cache, self._progress)
+        except ServerUnreachableError as error:
+            self.troubles |= dict.fromkeys(reachable, str(error))
+            self._progress.warn(f"building on this machine alone, as {error}")
+            return
+        read_only = CACHE in self.addresses and self.addresses[CACHE].read_only
+        seconds = (self._seconds or _CACHE_SECONDS, self._seconds or _WORKER_SECONDS)
+        self.link = Link(self._folder, sccache, str(write_programs(self._cache)), *seconds, read_only)
+        Path(self._folder, "client.toml").touch()
+        for service in reachable:
+            if not self._tried(service, self._start):
+                self.link.give_up(service, self.troubles[service])
+        if self.cores:
+            Slots(self.link.slots_folder("here")).create(here)
+            Slots(self.link.slots_folder("away")).create(self.cores)
+        write_json(Path(self._folder, LINK_FILE), self.link._asdict())
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _tried(self, service: str, step: Callable[[str], None]) -> bool:
+        try:
+            step(service)
+        except ServerUnreachableError as error:
+            self._warn(service, str(error))
+        return service not in self.troubles
+
+    def _knock(self, service: str) -> None:
+        address = self.addresses[service]
+        if any(
+            secret and secret in word and "://" in word for secret in address.secrets for word in sys.argv
+        ):
+            variable = _HOLD_CREDENTIALS[service == WORKERS]
+            self._progress.note(
+                f"other users can see a command line; put a URL with credentials in {variable}"
+            )
+        knock(address, self._seconds or _CACHE_SECONDS)
+
+    def _start(self, service: str) -> None:
+        assert self.link
+        address = self.addresses[service]
+        if service == WORKERS:
+            dist = {**address.tables["dist"], "cache_dir": str(self._toolchain_folder())}
+            address = replace(address, tables={**address.tables, "dist": dist})
+        server = Server(self.link, service, address, lambda line: self._heard(service, line))
+        self._stack.callback(server.stop)
+        server.wait_until_ready()
+        self._servers[service] = server
+        if service == CACHE:
+            if any("write check failed" in line for line in server.said):
+                self.link = self.link._replace(read_only=True)
+            self._progress.note(
+                f"using the shared cache {address.shown}" + ", read-only" * self.link.read_only
+            )
+            return
+        status = server.ask("--dist-status").get("SchedulerStatus")
+        if not status:
+            raise ServerUnreachableError("no sccache-dist scheduler answers there")
+        self.workers, self.cores = status[1]["num_servers"], status[1]["num_cpus"]
+        if not self.cores:
+            raise ServerUnreachableError("the scheduler has no workers")
+        self._progress.note(f"using {self.cluster} at {address.shown}")
+
+    @property
+    def cluster(self) -> str:
+        return f"{self.workers} worker{'s' * (self.workers != 1)} with {self.cores} core{'s' * (self.cores != 1)}"
+
+    def _toolchain_folder(self) -> Path:
+        """sccache keeps the compilers that it has packed for the workers in a folder that is one server's."""
+        for number in itertools.count():
+            folder = self._cache.use("objects", f"workers-{number}")
+            folder.mkdir(exist_ok=True)
+            lock = (folder / "lock").open("w")
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                lock.close()
+            else:
+                self._stack.enter_context(lock)
+                break
+        return folder
+
+    def _heard(self, service: str, line: str) -> None:
+        assert self.link
+        if "Cache read error" in line:
+            self.link.give_up(service, reason_in(line.partition("Cache read error: ")[2] or line))
+        elif "falling back to local" in line:
+            why = reason_in(line.partition("to local: ")[2])
+            self._warn(
+                service,
+                why,
+                "a compile could not be done by the workers at {}: {}. Such files are compiled here",
+            )
+            self.link.mark("fallbacks")
+            # One dead worker of several is passed over by the scheduler. Mostly failures mean that none is left.
+            if self.link.counted("fallbacks") * 2 > self.link.counted("answers") + 2 * self.cores:
+                self.link.give_up(service, why)
+
+    def _watch(self) -> None:
+        while not self._ended.wait(0.1):
+            self._pass_on_troubles()
+
+    def _pass_on_troubles(self) -> None:
+        for service in self._servers:
+            if self.link and (why := self.link.trouble(service)):
+                self._warn(service, reason_in(why))
+
+    def _warn(self, service: str, why: str, form: str = "") -> None:
+        address = self.addresses[service]
+        with self._warning:
+            if service not in self.troubles:
+                self.troubles[service] = address.masked(why).rstrip(".")
+                form = form or f"going on without the {NAMES[service]} at {{}}: {{}}"
+                self._progress.warn(form.format(address.shown, self.troubles[service]))
+
+    def counts(self) -> dict[str, Any]:
+        """For the JSON. `steps` and `errors` are sccache's own counters."""
+        link, counts = self.link, dict[str, Any]()
+        self._pass_on_troubles()
+        if link and CACHE in self._servers:
+            if not link.read_only and self._servers[CACHE].counters().get("cache_write_errors"):
+                self._warn(CACHE, "objects could not be written to it")
+            counts["shared_cache"] = {"hits": link.counted("hits"), "misses": link.counted("misses")}
+        if link and self.cores:
+            counters = self._servers[WORKERS].counters()
+            if link.counted("late") or (link.counted("overtaken") and not link.counted("answers")):
+                self._warn(WORKERS, "", "the workers at {} were slow{}, so some files were compiled here")
+            counts["workers"] = {
+                "workers": self.workers,
+                "cores": self.cores,
+                "steps": counters.get("dist_compiles", {}),
+                "errors": counters.get("dist_errors", 0),
+            }
+        return counts
+
+    def _sum_up(self) -> None:
+        counts = self.counts()
+        if (cached := counts.get("shared_cache")) and (asked := cached["hits"] + cached["misses"]):
+            self._progress.note(f"the shared cache had {cached['hits']} of {asked} objects")
+        if steps := counts.get("workers", {}).get("steps"):
+            each = ", ".join(f"{number} on {worker}" for worker, number in sorted(steps.items()))
+            self._progress.note(f"the workers ran {sum(steps.values())} compile steps: {each}")

@@ -1,0 +1,240 @@
+"""Builds a wheel through the project's own PEP 517 backend."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from extsmith.compile.events import FOLDER_VARIABLE
+from extsmith.compile.recording import CachingOptions
+from extsmith.compile.rejections import RejectionOptions
+from extsmith.compile.slots import Slots
+from extsmith.fetch.sources import Source
+from extsmith.fetch.switches import OLD_OPTIONS, words_of
+from extsmith.model.environment import Torch
+from extsmith.model.errors import UsageError
+from extsmith.model.explanation import ExplainedError
+from extsmith.model.spec import ConfigSettings
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.layer import Layer
+from extsmith.pipeline.watch import Tally, explained, run_logged
+from extsmith.pipeline.wheel.gpus import GpuView, without_gpu_compilers
+from extsmith.pipeline.wheel.in_copy import copy_variables, move_cmake_folders
+from extsmith.probe.packages import applying
+from extsmith.probe.python import GUEST
+from extsmith.project.reader import Project
+from extsmith.project.scripts import text_of
+from extsmith.system.files import read_json, remove, write_json
+from extsmith.toolchain.wrappers import Wrappers
+
+OBSERVATIONS = "observations"  # in the state folder, written by guest/observer.py
+_REQUIREMENTS = "requirements.json"
+_STOOD_IN_FOR = ("ninja", "cmake")  # offline, the machine's own must do
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One try at building a project."""
+
+    job: Job
+    source: Source
+    project: Project
+    wrappers: Wrappers | None  # None for a project with nothing to compile
+    folder: Path
+    staging: Layer
+    config_settings: ConfigSettings
+    jobs: int
+    build_requirements: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
+    lasting_folder: Path | None = None  # of an editable install
+    observing: RejectionOptions | None = None
+
+    @property
+    def state(self) -> Path:
+        """The folder in which the compiler wrappers report."""
+        return self.folder / "state"
+
+    @property
+    def layer(self) -> Layer:
+        return Layer(self.job, (self.lasting_folder or self.folder) / "layer", self.staging)
+
+
+def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
+    """The wheel, and the number of files compiled."""
+    backend = _Backend(attempt, log)
+    backend.set_up()
+    name = backend.call("compiling", f"build_{backend.kind}", str(backend.output))
+    if not name:
+        raise UsageError(f"the backend {attempt.project.backend} cannot make {backend.kind} installs")
+    if attempt.lasting_folder:
+        remove(backend.layer.folder)
+    return backend.output / name, backend.tally.compiled
+
+
+def requirements_given(attempt: Attempt) -> list[str]:
+    """The build requirements of its last build."""
+    return list((read_json(attempt.state / _REQUIREMENTS) or {})["requirements"])
+
+
+def read_metadata(attempt: Attempt, log: Path) -> Path | None:
+    """Fetches all that a build would, and compiles nothing. The .dist-info folder, if the backend can make one."""
+    backend = _Backend(attempt, log)
+    backend.set_up()
+    name = backend.call("reading", "prepare_metadata_for_build_wheel", str(backend.output))
+    return backend.output / name if name else None
+
+
+class _Backend:
+    def __init__(self, attempt: Attempt, log: Path) -> None:
+        attempt = attempt.job.lock.settle(attempt)
+        self.attempt, self.log = attempt, log
+        move_cmake_folders(attempt.source)
+        self.kind = "editable" if attempt.source.spec.editable else "wheel"
+        self.layer = attempt.layer
+        self.state, self.output = attempt.state, attempt.folder / "built"
+        self.layer.create()
+        self.layer.add_hook()
+        for folder in (self.state, self.output):
+            remove(folder)
+            folder.mkdir()
+        Slots(self.state).create(attempt.jobs)
+        CachingOptions(
+            records_inputs=not attempt.lasting_folder,
+            rebuild=attempt.job.settings.rebuild,
+            build_folder=str(attempt.folder),
+            editable_objects=str(attempt.lasting_folder / "objects") if attempt.lasting_folder else None,
+        ).write(self.state)
+        if attempt.observing:
+            attempt.observing.write(self.state)
+        self.gpus = GpuView(attempt.job, attempt.wrappers, self.state, dict(attempt.variables))
+        self.variables = _variables(attempt, self.layer, self.state, self.gpus)
+        self.tally = Tally(self.state, attempt.job.progress)
+
+    def set_up(self) -> None:
+        attempt, job, layer = self.attempt, self.attempt.job, self.layer
+        declared = [*attempt.project.build_requirements, *attempt.build_requirements]
+        if self.kind == "editable" and attempt.project.backend.startswith("setuptools"):
+            declared.append("setuptools>=64")  # the first with PEP 660
+        if attempt.project.needs_torch and _imports_pkg_resources(job.torch):
+            declared.append("setuptools<81")
+        given = _requirements(list(dict.fromkeys(declared)), job)
+        layer.provide(given, "build requirements")
+        if asked := self._configure():
+            given += _requirements(asked, job)
+            layer.provide(given, "build requirements")
+        write_json(self.state / _REQUIREMENTS, {"requirements": given})
+        job.lock.built_with(attempt, [*declared, *(asked or ())], layer.installed)
+        layer.keep_wheels()
+
+    def _configure(self) -> Any:
+        """First with the machine as pip would show it. Only a script that needs it is shown another."""
+        hook = f"get_requires_for_build_{self.kind}"
+        logged = self.log.stat().st_size if self.log.exists() else 0
+        try:
+            asked = self.call("configuring", hook)
+            other = self.gpus.after_configuring(None)
+        except ExplainedError:
+            other = self.gpus.after_configuring(self.log.read_bytes()[logged:].decode(errors="replace"))
+            if not other:
+                raise
+        (other or self.gpus).report()
+        if not other:
+            return asked
+        os.truncate(self.log, logged)  # or a later failure would be explained by this one
+        self.gpus, self.variables = other, _variables(self.attempt, self.layer, self.state, other)
+        return self.call("configuring", hook)
+
+    def call(self, stage: str, hook: str, *arguments: object) -> Any:
+        attempt, job, log = self.attempt, self.attempt.job, self.log
+        file, project = self.state / "call.json", attempt.project
+        job.progress.stage(f"{stage} {project.name or attempt.source.spec}")
+        request = {"backend": project.backend, "backend_path": project.backend_path, "hook": hook}
+        write_json(file, request | {"arguments": [*arguments, _config(attempt.config_settings)]})
+        assert job.machine.python.executable
+        self.layer.link_scripts()
+        command = [job.machine.python.executable, GUEST / "backend.py", file]
+        ran = run_logged(
+            command, log, job.progress, variables=self.variables, cwd=attempt.source.project, tally=self.tally
+        )
+        answer = read_json(file) or {}
+        if not ran or "result" not in answer:
+            raise explained(
+                job, log, attempt.wrappers.toolchain if attempt.wrappers else None, attempt.source.spec
+            )
+        return answer["result"]
+
+
+def _imports_pkg_resources(torch: Torch) -> bool:
+    """As the build helpers of some older releases do. New setuptools no longer has it."""
+    helpers = text_of(torch.root / "utils" / "cpp_extension.py") if torch.root else ""
+    return bool(re.search(r"^(from|import) pkg_resources\b", helpers, re.MULTILINE))
+
+
+def _config(settings: ConfigSettings) -> dict[str, str | list[str]] | None:
+    """As with pip, a key given twice has a list. Switches always do: only then does every setuptools take them."""
+    grouped = {key: [value for other, value in settings if other == key] for key, _ in settings}
+    config: dict[str, str | list[str]] = {k: v if len(v) > 1 else v[0] for k, v in grouped.items()}
+    for key in config.keys() & OLD_OPTIONS.values():
+        config[key] = [word for value in grouped[key] for word in words_of(value)]
+    return config or None
+
+
+def _requirements(lines: list[str], job: Job) -> list[Requirement]:
+    kept = []
+    for requirement in applying(lines, job.machine.python):
+        name = canonicalize_name(requirement.name)
+        if name == "torch":
+            if not requirement.specifier.contains(job.torch.full_version or "0", prereleases=True):
+                job.progress.note(
+                    f"the project asks to be built with {requirement}; using the installed {job.torch}"
+                )
+        elif not (job.pip.offline and name in _STOOD_IN_FOR):
+            kept.append(requirement)
+    return kept
+
+
+def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> dict[str, str]:
+    job, wrappers = attempt.job, attempt.wrappers
+    assert job.machine.python.executable
+    variables = {**os.environ, **(wrappers.variables(attempt.jobs) if wrappers else {})}
+    of_wrappers = list(map(str, wrappers.path_entries)) if wrappers else []
+    others = [entry for entry in os.get_exec_path(variables) if entry not in of_wrappers]
+    python = job.machine.python
+    if (beside := str(job.machine.python.executable.parent)) not in others:  # as activating it would
+        others.insert(0, beside)
+    if gpus.is_hidden:
+        others = without_gpu_compilers(others, state)
+    variables = gpus.applied_to(variables)
+    path = [str(layer.script_folder), *of_wrappers, *others]
+    hook = {
+        "prefix": python.prefix,
+        "layer_sites": layer.sites,
+        "target_sites": python.site_dirs,
+        "may_byte_compile": not os.environ.get("PYTHONDONTWRITEBYTECODE"),
+        "gpus": gpus.hook_settings,
+        "python_headers": wrappers and wrappers.toolchain.python_headers,
+        "top": attempt.source.top,
+        "observations": None if attempt.lasting_folder else state / OBSERVATIONS,
+    }
+    variables |= {
+        "PATH": os.pathsep.join(path),
+        "PYTHONPATH": os.pathsep.join(filter(None, (str(layer.hook_folder), os.environ.get("PYTHONPATH")))),
+        FOLDER_VARIABLE: str(state),
+        "EXTSMITH_HOOK": json.dumps(hook, default=str),
+        "CCACHE_DISABLE": "1",  # a project's own ccache would answer before the shims, and knows fewer inputs
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    variables |= copy_variables(attempt.source, attempt.folder)
+    if job.settings.rebuild:
+        variables["SCCACHE_RECACHE"] = "1"
+    for name, value in attempt.variables:  # flags add to the user's own
+        variables[name] = f"{variables.get(name, '')} {value}".strip() if name.endswith("FLAGS") else value
+    return variables

@@ -1,0 +1,90 @@
+"""The cache key of a wheel: what is known before its build. The record of inputs holds the rest."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import platform
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import extsmith
+from extsmith.fetch.folders import tree_digest
+from extsmith.fetch.git import says
+from extsmith.knowledge.files import table
+from extsmith.pipeline.wheel.backend import Attempt
+from extsmith.system.files import digest_of, file_digest
+from extsmith.toolchain.wrapper_writer import own_code
+from extsmith.toolchain.wrappers import identity, torch_identity
+
+_GIT_STATE = (
+    ("show-ref", "--head"),
+    ("symbolic-ref", "--quiet", "HEAD"),
+    ("rev-list", "--count", "HEAD"),  # which grows when a shallow clone is deepened
+    ("ls-files", "--stage"),
+    ("submodule", "status", "--recursive"),
+    ("diff", "--no-ext-diff", "HEAD"),
+    ("status", "--porcelain", "--untracked-files=all"),
+)
+_BUILD_PLUGIN = re.compile(rb"(?m)^\[(distutils|setuptools|egg_info)\.")
+
+
+def matches(name: str, kind: str) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in table("variables")[kind])
+
+
+def _variables(attempt: Attempt) -> dict[str, str]:
+    """All but those that only describe the shell, since a compiler does not tell which it reads."""
+    variables = {name: value for name, value in os.environ.items() if not matches(name, "incidental")}
+    # Activating another environment changes PATH and nothing about the build.
+    target = attempt.job.machine.python.prefix
+    entries = [
+        e for e in os.get_exec_path() if Path(e).parent != target and not os.path.exists(f"{e}/../pyvenv.cfg")
+    ]
+    return variables | {"PATH": os.pathsep.join(entries)}
+
+
+def _unasked_packages(sites: list[Path]) -> Iterator[str]:
+    """What takes part in every build without being imported by it: setuptools' plugins and import hooks."""
+    for site in sites:
+        for file in sorted(site.glob("*-info/entry_points.txt")):
+            if _BUILD_PLUGIN.search(file.read_bytes()):
+                yield file.parent.name
+        for file in sorted(site.glob("*.pth")):
+            if not file.name.startswith("_extsmith_") and file.is_file():
+                yield file_digest(file)
+
+
+def _git_state(project: Path) -> list[str | None] | None:
+    return [says(project, *command) for command in _GIT_STATE] if says(project, "rev-parse", "HEAD") else None
+
+
+def _processor() -> str | None:
+    """For -march=native, and for scripts that choose their flags by it."""
+    features = re.search(r"^(flags|Features).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return features[0] if features else None
+
+
+def wheel_key(attempt: Attempt) -> str:
+    source, machine, settings = attempt.source, attempt.job.machine, attempt.job.settings
+    assert source.top and source.project
+    toolchain, python = attempt.wrappers.toolchain if attempt.wrappers else None, machine.python
+    return digest_of(
+        {
+            "extsmith": [extsmith.__version__, own_code()],
+            "source": [tree_digest(source.top), source.project.relative_to(source.top), source.origin],
+            "git": _git_state(source.project),
+            "torch": torch_identity(attempt.job.torch),
+            "python": [python.version, python.abi, python.include_dir],
+            "system": [machine.runtime.glibc, machine.runtime.glibcxx, platform.release(), _processor()],
+            "gpus": [machine.gpus, toolchain and toolchain.arch_source],
+            "toolchain": toolchain
+            and [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.targets],
+            "settings": [settings.plain, settings.audit, settings.no_mend, settings.cpu_only],
+            "config_settings": attempt.config_settings,
+            "build_requirements": attempt.build_requirements,
+            "variables": _variables(attempt),
+            "packages": sorted(_unasked_packages([*attempt.staging.sites, *python.site_dirs])),
+        }
+    )

@@ -1,0 +1,188 @@
+"""Gathers what a wheel's build read, from its compilers and its Pythons, into one record of inputs."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import re
+import shlex
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from extsmith.compile.recording import recorded_inputs
+from extsmith.guest.jit.inputs import FOLDER, Inputs
+from extsmith.knowledge.files import table
+from extsmith.pipeline.options import is_option
+from extsmith.pipeline.wheel.backend import OBSERVATIONS, Attempt
+from extsmith.pipeline.wheel.in_copy import users_path_beside
+
+_SHIMS = ("cc", "c++", "gcc", "g++", "nvcc", "hipcc")
+_OF_THE_KERNEL = ("/proc/", "/sys/", "/dev/")
+_METADATA = re.compile(r"\.(dist|egg)-info(/|$)|\.egg-link$")
+_NEEDS_A_SHELL = re.compile(r"[$`|;&<>*?(\n]")
+_DISCARDS_ERRORS = re.compile(r" *2>(/dev/null|&1)")
+
+
+def _checkout_of(folder: Path) -> Path | None:
+    folder = folder.resolve()
+    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+
+
+class Observed:
+    def __init__(self, attempt: Attempt) -> None:
+        self.inputs = Inputs()
+        self.variables: set[str] = set()  # that the project or its own dependencies read
+        self.lists_packages = False
+        self.compares_times = False
+        self._attempt = attempt
+        self._sites = tuple(
+            f"{site}/" for site in (*attempt.layer.sites, *attempt.job.machine.python.site_dirs)
+        )
+        self._temporary: tuple[str, ...] = (f"{attempt.folder}/", f"{attempt.folder.resolve()}/")
+        self._began_at = (attempt.state / "slots").stat().st_ctime_ns  # the first thing that a build makes
+
+    def add_compilers(self, state: Path) -> None:
+        """The build's own files are left out: they come from the tree, or from what else it read."""
+        made, linked = set[str](), set[str]()
+        for output, inputs in recorded_inputs(state):
+            made.add(output)
+            linked.update(path for path in inputs.files() if path.endswith(".o"))
+            self.inputs.update(inputs.moved(lambda path: None if self._is_own(path) else path))
+        for path in filter(self._is_temporary, linked):
+            is_from_source = os.path.exists(path) and os.stat(path).st_ctime_ns < self._began_at
+            if os.path.realpath(path) not in made and not is_from_source:
+                self.inputs.unsure = f"{os.path.basename(path)} was compiled out of extsmith's sight"
+
+    def add_pythons(self, state: Path) -> None:
+        if not (state / OBSERVATIONS).exists():
+            self.inputs.unsure = "a Python before 3.8 does not tell what it reads"
+            return
+        knowledge, paths = table("build_inputs"), set()
+        for kind, caller, subject, *more in map(json.loads, (state / OBSERVATIONS).read_bytes().splitlines()):
+            is_tool = caller in knowledge["tools"] or not caller
+            self.compares_times |= caller in knowledge["times"]
+            if kind == "temporary":
+                self._temporary += (f"{subject}/", f"{os.path.realpath(subject)}/")
+            elif kind == "variable":
+                self.variables.update([] if is_tool else [subject])
+            elif kind == "script":
+                self.lists_packages |= (
+                    "pkg_resources" in subject
+                )  # which lists them once, for whoever is first
+                self.compares_times |= not set(subject).isdisjoint(knowledge["times"])
+                if names := set(subject).intersection(knowledge["changing"]):
+                    self.inputs.unsure = f"a build script uses {min(names)}"
+            elif kind == "run":
+                self._add_command(caller, subject, *more)
+            elif kind == "unknown" or (kind == "native" and not is_tool):
+                self.inputs.unsure = subject if kind == "unknown" else f"it loads {subject}"
+            elif _METADATA.search(subject) or (kind == "list" and os.path.join(subject, "") in self._sites):
+                self.lists_packages |= not is_tool and not self._is_own(subject)
+            elif kind != "native" and not (is_tool and subject.startswith(_OF_THE_KERNEL)):
+                paths.add((kind, subject))
+        for kind, path in sorted(paths):
+            if not (self._is_temporary if kind == "write" else self._is_own)(path) and path != os.devnull:
+                self._add_path(kind, path)
+
+    def _is_own(self, path: str) -> bool:
+        """Whether the wheel's key covers it, or the build has made it."""
+        return self._is_temporary(path) and not users_path_beside(self._attempt.source, path)
+
+    def _is_temporary(self, path: str) -> bool:
+        """A link in the tree may lead out of it."""
+        if not f"{path}/".startswith(self._temporary) or path.startswith(self._sites):
+            return False
+        return f"{os.path.realpath(path)}/".startswith(self._temporary)
+
+    def _add_path(self, kind: str, path: str) -> None:
+        if "/__pycache__/" in path:  # Python reads the source's compiled form instead, if that is current
+            with suppress(ValueError):
+                path = importlib.util.source_from_cache(path)
+        if kind == "write":
+            self.inputs.unsure = f"it writes {path}"
+        elif path.startswith(_OF_THE_KERNEL):
+            self.inputs.unsure = f"it reads {path}"
+        elif kind in ("read", "load"):
+            self.inputs.add_file(path, linked=kind == "load")
+        elif kind == "list":
+            self.inputs.add_listing(path)
+        elif kind == "link":
+            if not path.startswith(f"{self._attempt.job.cache.root}/"):
+                self.inputs.add_link(path)
+        else:
+            self.inputs.add_search(path.rstrip("/") or "/.")
+
+    def _add_command(
+        self, caller: str, words: list[str], folder: str, path: str, is_hooked: bool, is_python_hooked: bool
+    ) -> None:
+        if words[:2] == ["/bin/sh", "-c"] and not _NEEDS_A_SHELL.search(
+            line := _DISCARDS_ERRORS.sub("", words[2])
+        ):
+            with suppress(ValueError):
+                words = shlex.split(line) or words
+        knowledge, name = table("build_inputs"), os.path.basename(words[0])
+        line, program = " ".join([name, *words[1:]]), self._find(words[0], folder, path)
+        if not program:
+            return
+        if any(re.fullmatch(query, line) for query in knowledge["queries"]):
+            if name == "which":
+                self._find(words[1], folder, path)
+            if name == "ldconfig":
+                self.inputs.add_file("/etc/ld.so.cache")
+            return
+        project = self._attempt.source.project
+        if (
+            project
+            and _checkout_of(Path(folder)) == _checkout_of(project)
+            and re.fullmatch(knowledge["git"], line)
+        ):
+            return
+        if not (is_hooked and self._reports_for_itself(caller, program, words, is_python_hooked)):
+            self.inputs.unsure = f"it runs {name}"
+
+    def _find(self, name: str, folder: str, path: str) -> str | None:
+        """A program that was missing is an input too."""
+        for entry in [""] if "/" in name else path.split(os.pathsep):
+            program = os.path.join(folder, entry, name)
+            if not self._is_own(program):
+                self.inputs.add_search(program)
+            if os.path.isfile(program) or (self._is_own(program) and "/" in name):
+                return program
+        return None
+
+    def _reports_for_itself(
+        self, caller: str, program: str, words: list[str], is_python_hooked: bool
+    ) -> bool:
+        if os.path.basename(program) == "ninja":  # torch's files and extsmith's run nothing but compilers
+            return caller in ("torch", "_extsmith_parallel")
+        if program == str(self._attempt.job.machine.python.executable):
+            return is_python_hooked and not any(re.fullmatch(r"-\w*[ESI]\w*", word) for word in words[1:])
+        name = os.path.basename(program)
+        wrappers = self._attempt.wrappers
+        return name in _SHIMS and bool(wrappers and Path(program).parent in wrappers.shim_folders)
+
+    def check_for_edits(self) -> None:
+        """The record has such a file as it is now, which the build may not have seen."""
+        cache = f"{self._attempt.job.cache.root}/"
+        for path, state in self.inputs.states():
+            if state not in (None, FOLDER) and not (
+                path.startswith(cache) and os.path.realpath(path).startswith(cache)
+            ):
+                with suppress(OSError, ValueError):
+                    if os.stat(path).st_ctime_ns >= self._began_at:
+                        self.inputs.unsure = f"{path} changed during the build"
+
+
+def asked_by_name(variables: Collection[str]) -> tuple[str, ...]:
+    """Those that are options of the build. For one that copied or listed all variables, that is not known."""
+    return () if "*" in variables else tuple(sorted(name for name in variables if is_option(name, variables)))
+
+
+def observe(attempt: Attempt) -> Observed:
+    observed = Observed(attempt)
+    observed.add_pythons(attempt.state)
+    observed.add_compilers(attempt.state)
+    observed.check_for_edits()
+    return observed

@@ -1,0 +1,256 @@
+"""Shows, before anything is installed, that a build loads and holds the GPU code that was wanted."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from extsmith.binary.elf import BuiltLibrary
+from extsmith.binary.fatbin import GpuCode
+from extsmith.binary.wheel import Wheel
+from extsmith.knowledge.libraries import distribution_of
+from extsmith.model.cause import Fix
+from extsmith.model.errors import BlockedError
+from extsmith.model.explanation import ExplainedError
+from extsmith.model.gfx import processor_of
+from extsmith.model.spec import Spec
+from extsmith.model.toolchain import Toolchain
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.watch import explained, run_logged
+from extsmith.probe.python import GUEST, plain_shell
+from extsmith.system.files import read_json, write_json
+from extsmith.toolchain.gpu_variables import CUDA_LIST, ROCM_LIST
+from extsmith.toolchain.wrappers import Wrappers
+
+_ABOUT_THE_GPU = re.compile(r"cuda|gpu|nvidia|\bhip\b|rocm|compute capability", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnpackedWheel:
+    """A wheel, unpacked as it would be installed."""
+
+    spec: Spec
+    wheel: Wheel
+    site: Path
+    libraries: list[BuiltLibrary]
+    wrappers: Wrappers | None
+    log: Path | None = None
+    compiled: int | None = None  # files. None if the wheel was there already
+    reads: tuple[str, ...] = ()  # the variables that its build was seen to ask for
+    import_errors: list[str] = field(default_factory=list)  # tracebacks that were only warned of
+
+    @property
+    def gpu_code(self) -> GpuCode:
+        return reduce(GpuCode.__or__, (library.gpu_code for library in self.libraries), GpuCode())
+
+
+def _check_coverage(job: Job, product: UnpackedWheel, toolchain: Toolchain) -> None:
+    """A GPU that --arch names, or that is in this machine, must be served. A longer list is only a wish."""
+    name, code, wanted = product.wheel.name, product.gpu_code, toolchain.targets
+    lacking = [target for target in wanted if not code.runs_on(target)]
+    here = {gpu.arch.capability if gpu.arch else gpu.gfx for gpu in job.machine.gpus}
+    is_here = any((processor_of(t) if isinstance(t, str) else t.capability) in here for t in lacking)
+    serves_here = any(code.runs_on(target) for gpu in job.machine.gpus if (target := gpu.arch or gpu.gfx))
+    serves_none = len(lacking) == len(wanted) and not serves_here and toolchain.arch_source != "default"
+    if lacking:
+        summary = f"{name} was built for {', '.join(code.names)}, which does not run on "
+        summary += ", ".join(map(str, lacking))
+        if job.settings.arch_demanded or serves_none or (is_here and not serves_here):
+            fix = Fix(
+                "The project's kernels are not for that GPU. See its instructions, or name others with --arch"
+            )
+            raise BlockedError("arch-not-built", summary, fix, log=product.log)
+        job.progress.warn(summary)
+    for arch in (arch for arch in toolchain.archs if arch not in lacking):
+        others = frozenset(file for file in code.files if not any(entry.runs_on(arch) for entry in file))
+        if others:
+            built = ", ".join(GpuCode(others).names)
+            job.progress.warn(f"part of {name}'s GPU code is only for {built}, and does not run on {arch}")
+
+
+def check_gpu_code(job: Job, product: UnpackedWheel, switches: tuple[str, ...]) -> None:
+    """For source with kernels. `switches` are the variables that its build reads."""
+    if not product.wrappers or not product.wrappers.toolchain.targets:
+        return
+    toolchain, name = product.wrappers.toolchain, product.wheel.name
+    if product.gpu_code:
+        _check_coverage(job, product, toolchain)
+        return
+    ships_kernels = any(file.endswith((".cu", ".hip")) for file in product.wheel.files)
+    if ships_kernels and not (product.libraries and job.settings.arch_demanded):
+        job.progress.warn(f"{name} was built with no GPU code. It ships CUDA source, to compile at first use")
+        return
+    already_set = {*os.environ, *product.wrappers.variables(1), "FORCE_CUDA", CUDA_LIST, ROCM_LIST}
+    likely = [
+        each
+        for each in switches
+        if re.search(r"CUDA|ROCM|HIP|GPU|BUILD|OPS|EXT", each) and each not in already_set
+    ]
+    summary = f"{name} has CUDA source, but its build made no GPU code"
+    advice = "Turn its CUDA build on. " + (
+        f"Its build reads {', '.join(likely[:8])}" if likely else "See its instructions"
+    )
+    if toolchain.arch_source == "default":  # no GPU is here and none was named
+        job.progress.warn(f"{summary}. {advice}")
+        return
+    without = Fix("If the CPU is enough, give --cpu-only and no --arch")
+    raise BlockedError("extension-not-built", summary, Fix(advice), without, log=product.log)
+
+
+def _module_name(library: BuiltLibrary, site: Path) -> str | None:
+    if not library.is_python_module:
+        return None
+    parts = [library.path.name.split(".")[0]]
+    folder = library.path.parent
+    while (folder != site and folder.is_relative_to(site)) or (
+        (folder / "__init__.py").exists() and folder != site
+    ):
+        parts.insert(0, folder.name)
+        folder = folder.parent
+    return ".".join(parts)
+
+
+def _packages(product: UnpackedWheel, modules: list[str | None]) -> list[str]:
+    """Those that users will import, not the tests and examples that a careless setup.py installs too."""
+    site, own = product.site, re.sub(r"[-.]", "_", product.wheel.name).lower()
+    names = {module.partition(".")[0] for module in modules if module and "." in module}
+    inside = (each.path.relative_to(site) for each in product.libraries if each.path.is_relative_to(site))
+    names |= {path.parts[0] for path in inside if (site / path.parts[0] / "__init__.py").exists()}
+    names |= {path.stem for path in site.iterdir() if path.name.lower() in (own, f"{own}.py")}
+    return sorted(name for name in names if name.isidentifier())
+
+
+def _link_neighbours(job: Job, product: UnpackedWheel) -> None:
+    """Search paths such as $ORIGIN/../torch/lib lead to packages that are in the target, not in the wheel."""
+    entries = (entry for library in product.libraries for entry in library.search_path)
+    for name in {found[1] for entry in entries if (found := re.match(r"\$ORIGIN(?:/\.\.)*/([^/.]+)", entry))}:
+        real = next((site / name for site in job.machine.python.site_dirs if (site / name).is_dir()), None)
+        if real and not (product.site / name).exists():
+            (product.site / name).symlink_to(real)
+
+
+def _shells(job: Job, product: UnpackedWheel) -> list[dict[str, str]]:
+    """A plain one, and then the user's own, for a torch that does not start without its variables."""
+    shells = [plain_shell()] + [dict(os.environ)] * (plain_shell() != dict(os.environ))
+    home = product.wrappers.cuda_home if product.wrappers else None
+    if home and not job.machine.driver and any("libcuda.so.1" in each.needed for each in product.libraries):
+        job.progress.note("there is no NVIDIA driver here, so loading is checked against a stub libcuda")
+        for shell in shells:
+            shell["LD_LIBRARY_PATH"] = ":".join(
+                filter(None, (str(home / "lib64/stubs"), shell.get("LD_LIBRARY_PATH")))
+            )
+    return shells
+
+
+def _is_for_another_python(job: Job, library: BuiltLibrary) -> bool:
+    """An earlier build in the user's folder may have left it, and pip packages it too."""
+    tag = re.search(r"\.(cpython-\w+)-", library.path.name)
+    return bool(tag and not f"{job.machine.python.abi}-".startswith(f"{tag[1]}-"))
+
+
+def _is_optional(job: Job, library: BuiltLibrary, failure: dict[str, Any]) -> bool:
+    """A package may ship a backend for hardware that is not here. If it needs that one, its import fails too."""
+    absent = re.search(r"(\S+): cannot open shared object file", failure["text"])
+    if not absent or library.is_python_module or library.links_torch:
+        return False
+    job.progress.warn(f"{library.path.name} cannot be loaded here, since {absent[1]} is missing")
+    return True
+
+
+def check_loading(job: Job, product: UnpackedWheel, python: Path, *, with_dependencies: bool) -> None:
+    """After torch, as extensions are. A package that does not link it may clash with its libraries, and work alone."""
+    try:
+        _check_loading(job, product, python, with_dependencies=with_dependencies, after_torch=True)
+    except ExplainedError as failure:
+        said = failure.log.read_text(errors="replace") if failure.log else ""
+        if any(library.links_torch for library in product.libraries) or "/torch/lib/" not in said:
+            raise
+        _check_loading(job, product, python, with_dependencies=with_dependencies, after_torch=False)
+        job.progress.warn(f"{product.wheel.name} loads only if it is imported before torch")
+
+
+def _check_loading(
+    job: Job, product: UnpackedWheel, python: Path, *, with_dependencies: bool, after_torch: bool
+) -> None:
+    own = [library for library in product.libraries if not _is_for_another_python(job, library)]
+    product = replace(product, libraries=own or product.libraries)
+    modules = [_module_name(library, product.site) for library in product.libraries]
+    packages = _packages(product, modules)
+    _link_neighbours(job, product)
+    libraries = [
+        {"path": each.path, "module": name} for each, name in zip(product.libraries, modules, strict=True)
+    ]
+    file, log = product.site.parent / "load.json", job.new_log(f"{product.wheel.name}-load")
+    toolchain = product.wrappers.toolchain if product.wrappers else None
+    for shell in _shells(job, product):
+        write_json(
+            file,
+            {"site": product.site, "libraries": libraries, "packages": packages, "after_torch": after_torch},
+        )
+        if run_logged([python, GUEST / "load.py", file], log, job.progress, variables=shell, cwd=file.parent):
+            break
+    else:
+        raise explained(job, log, toolchain, product.spec)
+    results = read_json(file) or {}
+    failures = [
+        failure
+        for library, failure in zip(product.libraries, results["libraries"], strict=True)
+        if failure and not _is_optional(job, library, failure)
+    ]
+    for package, failure in zip(packages, results["packages"], strict=True):
+        if failure and not _is_excused(job, product, package, failure, with_dependencies):
+            failures.append(failure)
+        elif failure:
+            product.import_errors.append(failure["text"])
+    if failures:
+        with log.open("a", errors="backslashreplace") as output:
+            output.writelines(failure["text"] + "\n" for failure in failures)
+        raise explained(job, log, toolchain, product.spec)
+    log.unlink()
+
+
+def _how_to_get(
+    job: Job, product: UnpackedWheel, package: str, modules: list[str], with_dependencies: bool
+) -> str:
+    needs = f"importing {package} needs {', '.join(modules)}"
+    if "." in modules[0]:
+        return f"{needs}, which the installed {modules[0].partition('.')[0]} lacks. Another version of it may have it"
+    declared = {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in product.wheel.requirements}
+    names, guessed = [], []
+    for module in modules:
+        known = distribution_of(module)
+        names.append(known[0] if known else canonicalize_name(module))
+        guessed += [] if known or names[-1] in declared else [names[-1]]
+    python = ["--python", job.settings.python] if job.settings.python else []
+    why = "which it does not declare" if with_dependencies else "and dependencies were left out"
+    # Anybody may have put a package of that name on the index.
+    caution = f"Check first that {' and '.join(guessed)} on the index is the one meant. " if guessed else ""
+    return f"{needs}, {why}. {caution}Run: {shlex.join(['extsmith', 'install', *names, *python])}"
+
+
+def _is_excused(
+    job: Job, product: UnpackedWheel, package: str, failure: dict[str, Any], with_dependencies: bool
+) -> bool:
+    """Whether an import fails for a lack of this machine's, not the build's. If so, the user is told."""
+    missing, last_line = failure["missing_module"], failure["text"].strip().splitlines()[-1]
+    if missing and missing.partition(".")[0] not in (package, "torch"):
+        job.progress.warn(
+            _how_to_get(job, product, package, failure["absent"] or [missing], with_dependencies)
+        )
+        return True
+    if (
+        product.gpu_code
+        and not job.machine.gpus
+        and _ABOUT_THE_GPU.search(last_line)
+        and "ImportError" not in last_line
+    ):
+        job.progress.warn(f"{package}'s libraries load, but importing it needs a GPU: {last_line}")
+        return True
+    return False

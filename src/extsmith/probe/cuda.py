@@ -1,0 +1,118 @@
+"""Finds the real nvcc behind a link or wrapper script, and reads what its toolkit holds."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from extsmith.knowledge.files import table
+from extsmith.model.arch import Arch
+from extsmith.model.environment import Toolkit
+from extsmith.model.version import find_version
+from extsmith.probe.discover import Candidate
+from extsmith.system.processes import Answer, ask
+from extsmith.system.scratch import scratch_folder
+
+# ATen/cuda/CUDAContext.h includes these.
+TORCH_LIBRARY_HEADERS = ("cusparse.h", "cublas_v2.h", "cublasLt.h", "cusolverDn.h")
+
+
+def libraries_missing_from(include_dirs: Sequence[Path]) -> tuple[str, ...]:
+    rows = table("cuda_archives")["libraries"].items()
+    return tuple(
+        name for name, row in rows if not any((each / row["header"]).exists() for each in include_dirs)
+    )
+
+
+def _ask_nvcc(*command: str | Path) -> Answer:
+    """It makes temporary files for most questions, and leaves them if it is killed."""
+    with suppress(OSError), scratch_folder() as scratch:
+        return ask(command, variables={**os.environ, "TMPDIR": str(scratch)})
+    return ask(command)
+
+
+def _real_nvcc(found: Path) -> Path:
+    real = found.resolve()
+    with real.open("rb") as file:
+        head = file.read(8192)
+    if not head.startswith(b"#!"):
+        return real
+    told = re.search(
+        r"^#\$ _HERE_=(.+)$", _ask_nvcc(found, "--dryrun", "-E", "probe.cu").errors, re.MULTILINE
+    )
+    if told:
+        return (Path(told[1].strip()) / "nvcc").resolve()
+    # nvcc tells nothing without a host compiler on PATH, but a wrapper usually names it outright.
+    named = (Path(os.fsdecode(path)).resolve() for path in re.findall(rb"""/[^\s"'$]*/nvcc\b""", head))
+    return next((path for path in named if path != real and path.is_file()), real)
+
+
+def _layout(bin_dir: Path) -> tuple[Path | None, tuple[Path, ...]]:
+    """The include and library folders."""
+    root, processor = bin_dir.parent, platform.machine()
+    targets = [root / "targets" / f"{name}-linux" for name in (processor, "sbsa")]
+    homes = [*targets, root, *([Path("/usr")] if root.parent == Path("/usr/lib") else [])]
+    home = next((home for home in homes if (home / "include" / "cuda_runtime.h").is_file()), None)
+    if not home:
+        return None, ()
+    libraries = [home / name for name in ("lib64", "lib", f"lib/{processor}-linux-gnu")]
+    holding = (folder.resolve() for folder in libraries if any(folder.glob("libcudart*")))
+    return (home / "include").resolve(), tuple(dict.fromkeys(holding))
+
+
+def host_limits(header: str) -> tuple[int | None, int | None]:
+    """The newest gcc and clang, from the conditions: in 12.2 and 12.3 the message names another clang."""
+    gcc = re.search(r"^#if __GNUC__ > (\d+)\b.*\s+#error -- unsupported GNU", header, re.MULTILINE)
+    clang = re.search(
+        r"^#if \(__clang_major__ >= +(\d+)\b.*\s+#error -- unsupported clang", header, re.MULTILINE
+    )
+    return int(gcc[1]) if gcc else None, int(clang[1]) - 1 if clang else None
+
+
+def probe_toolkit(candidate: Candidate) -> Toolkit:
+    path, origin = candidate.path, candidate.origin
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return Toolkit(path=path, origin=origin, problem="there is no nvcc there")
+    nvcc = _real_nvcc(path)
+    answer = ask([nvcc, "--version"])
+    release = re.search(r"release [\d.]+, V([\d.]+)", answer.output)
+    if not release:
+        why = "it does not answer as nvcc does" if answer.ok else answer.complaint
+        return Toolkit(path=path, origin=origin, problem=why)
+    version = find_version(release[1])
+    include_dir, library_dirs = _layout(nvcc.parent)
+    problem = _incomplete(nvcc.parent, include_dir, library_dirs)
+    if problem or not include_dir:
+        return Toolkit(version=version, path=path, origin=origin, bin_dir=nvcc.parent, problem=problem)
+    newest_gcc, newest_clang = host_limits((include_dir / "crt/host_config.h").read_text(errors="replace"))
+    listed = _ask_nvcc(nvcc, "--list-gpu-code")  # from CUDA 11.1 on
+    archs = tuple(sorted(filter(None, map(Arch.parse, listed.output.split())))) if listed.ok else ()
+    return Toolkit(
+        version=version,
+        path=path,
+        origin=origin,
+        bin_dir=nvcc.parent,
+        include_dir=include_dir,
+        library_dirs=library_dirs,
+        missing_headers=tuple(name for name in TORCH_LIBRARY_HEADERS if not (include_dir / name).is_file()),
+        missing_libraries=libraries_missing_from([include_dir]),
+        archs=archs or None,
+        newest_gcc=newest_gcc,
+        newest_clang=newest_clang,
+    )
+
+
+def _incomplete(bin_dir: Path, include_dir: Path | None, library_dirs: tuple[Path, ...]) -> str | None:
+    """What it lacks that torch's own dependencies cannot supply."""
+    parts = {
+        "cuda_runtime.h": include_dir is not None,
+        "crt/host_config.h": not include_dir or (include_dir / "crt/host_config.h").is_file(),
+        "libcudart": not include_dir or bool(library_dirs),
+        "cicc": (bin_dir / "cicc").is_file() or (bin_dir.parent / "nvvm/bin/cicc").is_file(),
+    }
+    lacking = [name for name, present in parts.items() if not present]
+    return f"it is incomplete: it has no {', '.join(lacking)}" if lacking else None

@@ -1,0 +1,200 @@
+"""Lists where each tool might be, in order of precedence. It runs nothing."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from extsmith.knowledge.files import table
+from extsmith.model.environment import Python
+from extsmith.model.version import find_version
+from extsmith.system.cache import Cache
+
+MANAGED = "extsmith"  # the origin of a tool in the store
+READY_FILE = "extsmith-tool.json"  # written last, so a folder without it is a broken download
+WRAPPER_SETTINGS_FILE = "kit.json"
+_LAUNCHERS = ("ccache", "sccache", "distcc", "icecc")
+_CXX_NAME = re.compile(
+    r"(?:(?:x86_64|aarch64|powerpc64le)-[\w-]+-gnu-|gcc\d+-)?(?:g|clang)\+\+(?:-[\d.]+)?|c\+\+"
+)
+_TOOL_NAMES = {
+    "cmake": ("cmake", "cmake3"),
+    "ninja": ("ninja", "ninja-build"),
+    "make": ("make", "gmake"),
+    "sccache": ("sccache",),
+}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    path: Path
+    origin: str
+
+
+def _is_program(path: Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
+
+
+def is_wrapper_folder(folder: Path) -> bool:
+    """extsmith's own shims are on PATH inside `run` and after `env`."""
+    return any(os.path.exists(parent / WRAPPER_SETTINGS_FILE) for parent in list(folder.parents)[:2])
+
+
+def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """One for each real file, without shims and ccache's links that pose as compilers."""
+    found: dict[str, Candidate] = {}
+    for candidate in candidates:
+        real = os.path.realpath(candidate.path)
+        posing = os.path.basename(real) in _LAUNCHERS and candidate.path.name not in _LAUNCHERS
+        if not posing and not is_wrapper_folder(candidate.path.parent):
+            found.setdefault(real, candidate)
+    return list(found.values())
+
+
+def _newest_first(paths: Iterable[str]) -> list[Path]:
+    return [Path(path) for path in sorted(paths, key=lambda path: find_version(path) or (), reverse=True)]
+
+
+def named_command(variable: str) -> list[str]:
+    """The words of a variable such as CXX="ccache g++ -m64", from the compiler on."""
+    value = os.environ.get(variable, "").strip()
+    try:
+        words = [value] if os.path.exists(value) else shlex.split(value)
+    except ValueError:
+        words = [value]
+    return list(itertools.dropwhile(lambda word: os.path.basename(word) in _LAUNCHERS, words))
+
+
+def named_program(variable: str) -> Path | None:
+    """The program that a variable names, whether or not it exists."""
+    words = named_command(variable)
+    if not words:
+        return None
+    found = shutil.which(words[0])
+    return Path(found).absolute() if found else Path(words[0])
+
+
+def sibling_driver(driver: Path, *, cxx: bool) -> Path | None:
+    """g++ for gcc, or the reverse, in the same folder and with the same prefix and suffix."""
+    for c_name, cxx_name in (("clang", "clang++"), ("gcc", "g++"), ("cc", "c++")):
+        old, new = (c_name, cxx_name) if cxx else (cxx_name, c_name)
+        before, found, after = driver.name.rpartition(old)
+        if found and _is_program(sibling := driver.with_name(before + new + after)):
+            return sibling
+    return None
+
+
+class ToolFinder:
+    def __init__(self, python: Python, cache: Cache) -> None:
+        self.python = python
+        self.cache = cache
+
+    def _folders(self, kind: str) -> list[Candidate]:
+        folders = [Candidate(Path(entry).absolute(), "PATH") for entry in os.get_exec_path() if entry]
+        prefixes: list[Path | str | None] = [self.python.prefix, self.python.base_prefix]
+        for prefix in filter(None, [*prefixes, os.environ.get("CONDA_PREFIX")]):
+            origin = "conda" if os.path.isdir(Path(prefix, "conda-meta")) else "Python's prefix"
+            folders.append(Candidate(Path(prefix, "bin"), origin))
+        for pattern in table("places")[kind]:
+            folders += [Candidate(folder, "system") for folder in _newest_first(glob.glob(pattern))]
+        ready = (entry for entry in self.cache.entries("tools") if (entry / READY_FILE).is_file())
+        wanted = {
+            "compilers": ("gcc-",),
+            "toolkits": ("cuda-",),
+            "hips": (),
+            "tools": tuple(f"{n}-" for n in _TOOL_NAMES),
+        }
+        return folders + [Candidate(e / "bin", MANAGED) for e in ready if e.name.startswith(wanted[kind])]
+
+    def compilers(self) -> list[Candidate]:
+        found = []
+        if cxx := named_program("CXX"):
+            found.append(Candidate(cxx, "CXX"))
+        if cc := named_program("CC"):
+            found.append(Candidate(sibling_driver(cc, cxx=True) or cc, "CC"))
+        in_folders = []
+        for folder in self._folders("compilers"):
+            try:
+                names = [
+                    name for name in os.listdir(folder.path) if "++" in name and _CXX_NAME.fullmatch(name)
+                ]
+            except OSError:
+                continue
+            names.sort(key=lambda name: ("clang" in name, name != "g++", name != "c++", _descending(name)))
+            in_folders += [Candidate(folder.path / name, folder.origin) for name in names]
+        return _distinct(found + [candidate for candidate in in_folders if _is_program(candidate.path)])
+
+    def toolkits(self) -> list[Candidate]:
+        found = []
+        for variable in ("CUDA_HOME", "CUDA_PATH"):
+            if os.environ.get(variable):
+                found.append(Candidate(Path(os.environ[variable]).absolute() / "bin" / "nvcc", variable))
+                break
+        if nvcc := named_program("CUDACXX"):
+            found.append(Candidate(nvcc, "CUDACXX"))
+        folders = self._folders("toolkits") + [
+            Candidate(folder, "NVIDIA's wheels")
+            for site in self.python.site_dirs
+            for pattern in table("places")["wheel_toolkits"]
+            for folder in site.glob(pattern)
+        ]
+        return _distinct(found + _programs_in(folders, ("nvcc",)))
+
+    def hips(self) -> list[Candidate]:
+        """In torch's own order: its variables, AMD's wheels, PATH."""
+        named = [
+            Candidate(Path(os.environ[variable]).absolute() / "bin" / "hipcc", variable)
+            for variable in ("ROCM_HOME", "ROCM_PATH", "HIP_PATH")
+            if os.environ.get(variable)
+        ]
+        wheels = [
+            Candidate(site / folder, "AMD's wheels")
+            for site in self.python.site_dirs
+            for folder in table("places")["wheel_hips"]
+        ]
+        others = [each for each in _programs_in(self._folders("hips"), ("hipcc",)) if not _starts_wheel(each)]
+        return _distinct(named + _programs_in(wheels, ("hipcc",)) + others)
+
+    def tools(self) -> list[tuple[str, Candidate]]:
+        folders = self._folders("tools")
+        return [
+            (tool, candidate)
+            for tool, names in _TOOL_NAMES.items()
+            for candidate in _distinct(_programs_in(folders, names) + _bundled(tool))
+        ]
+
+
+def _starts_wheel(candidate: Candidate) -> bool:
+    """The script that pip makes for AMD's wheels. Running it would unpack gigabytes into the environment."""
+    try:
+        with candidate.path.open("rb") as file:
+            return b"from rocm_sdk" in file.read(1024)
+    except OSError:
+        return False
+
+
+def _descending(name: str) -> tuple[int, ...]:
+    return tuple(-part for part in find_version(name.rpartition("++")[2]) or ())
+
+
+def _programs_in(folders: list[Candidate], names: tuple[str, ...]) -> list[Candidate]:
+    paths = (Candidate(folder.path / name, folder.origin) for folder in folders for name in names)
+    return [candidate for candidate in paths if _is_program(candidate.path)]
+
+
+def _bundled(tool: str) -> list[Candidate]:
+    """ninja is one of extsmith's own dependencies, so there always is one."""
+    if tool != "ninja":
+        return []
+    try:
+        import ninja
+    except ImportError:
+        return []
+    return _programs_in([Candidate(Path(ninja.BIN_DIR), MANAGED)], ("ninja",))

@@ -1,0 +1,135 @@
+"""Finds the notes on a project, and says what they add to its needs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
+from typing import TypeVar
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from extsmith.model.needs import Needs
+from extsmith.model.notes import Note, Notes, Switch
+from extsmith.model.spec import ConfigSettings
+from extsmith.project.scripts import text_of
+from extsmith.system.notes import load_notes
+from extsmith.system.settings import Settings
+
+_T = TypeVar("_T")
+_OFF = ("", "0", "false", "no", "off")
+_NEWEST = Version("9999!0")
+
+
+@dataclass(frozen=True)
+class Noted:
+    """A project's note, and the switches that are on."""
+
+    note: Note
+    asked: tuple[Switch, ...] = ()
+
+    @property
+    def programs(self) -> tuple[str, ...]:
+        return _union(self.note.programs, *(switch.programs for switch in self._possible))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that the user has not set."""
+        return {name: value for name, value in self.note.variables if name not in os.environ}
+
+    @property
+    def without_kernels(self) -> bool:
+        return bool(self.note.kernels_on_request) and not any(switch.gpu for switch in self.asked)
+
+    @property
+    def _possible(self) -> tuple[Switch, ...]:
+        return self.note.switches if any(not switch.library for switch in self.asked) else self.asked
+
+    def added_to(self, needs: Needs) -> Needs:
+        tools = _union(self.note.tools, *(switch.tools for switch in self._possible))
+        return replace(
+            needs,
+            gpu_code=False if self.without_kernels else needs.gpu_code,
+            build_tools=needs.build_tools.union(tools),
+            at_least=tuple(dict.fromkeys(needs.at_least + self.note.at_least)),
+            at_most=tuple(dict.fromkeys(needs.at_most + self.note.at_most)),
+        )
+
+
+def _union(*groups: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each for group in groups for each in group))
+
+
+def _latest(earlier: _T | None, later: _T | None) -> _T | None:
+    return earlier if later is None else later
+
+
+def _merged(earlier: Note, later: Note) -> Note:
+    switches = {each.variable or each.option: each for each in earlier.switches + later.switches}
+    requires = {re.split(r"[^\w.-]", each)[0].lower(): each for each in earlier.requires + later.requires}
+    return replace(
+        later,
+        first_use=_latest(earlier.first_use, later.first_use),
+        kernels_on_request=_latest(earlier.kernels_on_request, later.kernels_on_request),
+        any_toolkit=_latest(earlier.any_toolkit, later.any_toolkit),
+        tools=_union(earlier.tools, later.tools),
+        programs=_union(earlier.programs, later.programs),
+        at_least=tuple(dict(earlier.at_least + later.at_least).items()),
+        at_most=tuple(dict(earlier.at_most + later.at_most).items()),
+        variables=tuple(dict(earlier.variables + later.variables).items()),
+        requires=tuple(requires.values()),
+        skipped=_latest(earlier.skipped, later.skipped),
+        self_test=_latest(earlier.self_test, later.self_test),
+        cache_builds=_union(earlier.cache_builds, later.cache_builds),
+        cache_modules=_union(earlier.cache_modules, later.cache_modules),
+        switches=tuple(switches.values()),
+    )
+
+
+def note_on(notes: Notes, name: str, version: str | None) -> Note | None:
+    """A source that states no version is taken to be newer than every release."""
+    try:
+        release = Version(Version(version).base_version) if version else _NEWEST
+    except InvalidVersion:
+        release = _NEWEST
+    found = [
+        note
+        for note in notes.projects
+        if canonicalize_name(note.name) == canonicalize_name(name) and release in SpecifierSet(note.versions)
+    ]
+    return reduce(_merged, found) if found else None
+
+
+def stated_version(project: Path, name: str) -> str | None:
+    assigned = r"""\b_*version_*\s*=\s*["']?(\d[\w.+!]*)"""
+    places = [
+        ("PKG-INFO", r"^Version: *(\S+)"),
+        ("pyproject.toml", f"^{assigned}"),
+        ("setup.cfg", f"^{assigned}"),
+    ]
+    places += [(file, r"\Av?(\d\S*)") for file in ("version.txt", "VERSION", f"{name}/version")]
+    places += [("setup.py", r"\bsetup\([\s\S]*?" + assigned)]
+    found = (re.search(pattern, text_of(project / file), re.MULTILINE) for file, pattern in places)
+    return next((match[1] for match in found if match), None)
+
+
+def is_on(switch: Switch, variables: Mapping[str, str], config_settings: ConfigSettings) -> bool:
+    words = {word for pair in config_settings for text in pair for word in re.split(r"[\s=]+", text)}
+    return switch.option in words or variables.get(switch.variable or "", "").strip().lower() not in _OFF
+
+
+def noted_source(
+    project: Path, name: str | None, settings: Settings, config_settings: ConfigSettings = ()
+) -> Noted:
+    """For a source that is about to be built or checked. A project without notes has an empty one."""
+    notes = load_notes(settings)
+    note = note_on(notes, name, stated_version(project, name)) if name else None
+    if not note:
+        return Noted(Note(name=name or ""))
+    variables = {**dict(note.variables), **os.environ}
+    return Noted(note, tuple(each for each in note.switches if is_on(each, variables, config_settings)))

@@ -1,0 +1,75 @@
+"""Reads which release of which project a tree is, and where the project says that it lives."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from extsmith.project.scripts import text_of
+
+_DECLARING = ("PKG-INFO", "pyproject.toml", "setup.cfg", "setup.py")
+_NUMBER = r"v?(\d+(?:\.\d+)*(?:[.-]?(?:a|b|rc|post|dev)\d*)*)"
+_STATED = re.compile(
+    rf"""(?:^|[(,])\s*_*(?:base_|package_)?version_*\s*(?:: *str *)?[:=]\s*["']?{_NUMBER}\b""", re.I | re.M
+)
+_NAMED = re.compile(
+    r"""(?:^|[(,])\s*_*(?:package_?|project_?)?name_*\s*=\s*["']([A-Za-z][\w.-]*)["']""", re.I | re.M
+)
+_ADDRESS = re.compile(
+    r"""^[ \t]*(?:Project-URL: *[\w ]+,|["']?(?:home-?page|(?:download[_-])?url|repository|source(?: code)?|github)"""
+    r"""["']? *[:=])\s*["']?(?:git\+)?((?:https?|file)://[^\s"'#?]+)""",
+    re.IGNORECASE | re.MULTILINE,
+)
+_ON_A_FORGE = re.compile(
+    r"https?://(?:www\.)?(?:github|gitlab|gitee|bitbucket|codeberg)\.[\w.]+/[\w.-]+/[\w.-]+"
+)
+_MOST = 3
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Guesses, likeliest first. Whatever is fetched by them has to be compared with the tree."""
+
+    names: tuple[str, ...]
+    versions: tuple[str, ...]
+    repositories: tuple[str, ...]
+
+
+def _versions(project: Path, top: Path, texts: list[str]) -> Iterator[str]:
+    for text in texts:
+        yield from _STATED.findall(text)[:1]
+    for pattern in ("[Vv][Ee][Rr][Ss][Ii][Oo][Nn]", "version.txt", "VERSION.txt"):
+        for file in sorted(project.glob(pattern)):
+            yield from re.findall(rf"\A\s*{_NUMBER}", text_of(file))
+    for pattern in ("*/*version*.py", "src/*/*version*.py", "*/__init__.py", "src/*/__init__.py"):
+        for file in sorted(project.glob(pattern)):
+            yield from _STATED.findall(text_of(file))[:1]
+    yield from re.findall(rf"-{_NUMBER}$", top.name)
+
+
+def _is_version(text: str) -> bool:
+    try:
+        return bool(Version(text))
+    except InvalidVersion:
+        return False
+
+
+def repository_at(url: str) -> str | None:
+    """The repository that a home page or the address of an archive belongs to."""
+    found = _ON_A_FORGE.match(url)
+    return found[0] if found else url if url.rstrip("/").endswith(".git") else None
+
+
+def read_identity(project: Path, top: Path, name: str | None) -> Identity:
+    texts = [text_of(project / file) for file in _DECLARING]
+    texts[0] = texts[0].partition("\n\n")[0]  # the README follows
+    names = [name] if name else _NAMED.findall(texts[-1])
+    versions = filter(_is_version, _versions(project, top, texts))
+    addresses = (repository_at(url) for text in texts for url in _ADDRESS.findall(text))
+    return Identity(
+        *(tuple(dict.fromkeys(filter(None, found)))[:_MOST] for found in (names, versions, addresses))
+    )

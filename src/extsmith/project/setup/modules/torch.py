@@ -1,0 +1,58 @@
+"""The torch of the build."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from extsmith.model.version import dotted
+from extsmith.project.setup import operations
+from extsmith.project.setup.disk import CUDA_HOME, TORCH_HOME
+from extsmith.project.setup.values import (
+    UNKNOWN,
+    Native,
+    Outside,
+    Unknown,
+)
+
+if TYPE_CHECKING:
+    from extsmith.project.setup.state import InterpreterState
+
+
+def of_torch(world: InterpreterState) -> dict[str, Any]:
+    config, torch = world.config, world.config.torch
+    release = torch.full_version or dotted((*(torch.version or ()), 0, 0)[:3])
+    version = operations.TorchVersion(release) if (torch.version or ()) >= (1, 10) else release
+    has_gpu = UNKNOWN if config.rocm else bool(config.cuda)
+    rocm = UNKNOWN if config.rocm else None
+    gpus = list(dict.fromkeys(arch.capability for arch in world.archs))
+
+    def capability(device: Any = 0) -> Any:
+        known = gpus and (isinstance(device, int) or device is None or len(gpus) == 1)
+        return gpus[device if isinstance(device, int) else 0] if known else (UNKNOWN, UNKNOWN)
+
+    helpers = "torch.utils.cpp_extension"
+    return {
+        "torch.__version__": version,
+        "torch.version.__version__": version,
+        "torch.__path__": [TORCH_HOME],
+        "torch.__file__": f"{TORCH_HOME}/__init__.py",
+        "torch.version.cuda": dotted(torch.cuda[:2]) if torch.cuda else None,
+        "torch.version.hip": Unknown(dotted(torch.rocm or ()) or "6") if config.rocm else None,
+        "torch._C._GLIBCXX_USE_CXX11_ABI": UNKNOWN if torch.cxx11_abi is None else torch.cxx11_abi,
+        "torch.cuda.is_available": Native(lambda: has_gpu),
+        "torch.cuda.get_device_capability": Native(capability, strict=False),
+        "torch.cuda.device_count": Native(lambda: UNKNOWN if config.rocm else len(gpus) * bool(config.cuda)),
+        "torch.cuda.current_device": Native(lambda: 0),
+        "torch.backends.cuda.is_built": Native(lambda: torch.variant in ("cuda", "rocm")),
+        f"{helpers}.CUDA_HOME": CUDA_HOME if config.cuda else rocm,
+        f"{helpers}.ROCM_HOME": Unknown("/") if config.rocm else None,
+        f"{helpers}.BuildExtension.with_options": Native(
+            lambda **_: Outside(f"{helpers}.BuildExtension"), strict=False
+        ),
+        "torch.has_cuda": torch.variant in ("cuda", "rocm"),
+        "torch.backends.mps.is_available": Native(lambda: config.system == "macos" and UNKNOWN),
+        "torch.backends.openmp.is_available": Native(lambda: config.system != "macos" or UNKNOWN),
+        f"{helpers}.IS_HIP_EXTENSION": config.rocm,
+        f"{helpers}.IS_WINDOWS": config.system == "windows",
+        f"{helpers}.include_paths": Native(lambda *_, **__: [f"{TORCH_HOME}/include"], strict=False),
+    }

@@ -1,0 +1,219 @@
+"""The cache folder: its areas, and the locks that let builds and pruning run side by side."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from extsmith.guest.jit import manifest as seals
+from extsmith.guest.jit import places
+from extsmith.system import limit
+from extsmith.system.files import is_abandoned, remove, remove_at_once, size_of
+from extsmith.system.locks import lock, locked, try_lock
+from extsmith.system.ownership import looks_like_an_entry
+from extsmith.system.room import FULL
+
+CACHE_FORMAT = 1
+AREAS = {
+    "tools": "downloaded compilers, toolkits and build tools",
+    "packages": "the conda packages that those were made from",
+    "kits": "compiler shims and toolkit views, one for each toolchain",
+    "downloads": "source archives",
+    "objects": "compiled object files",
+    "fast": "what the fast compile has learnt about headers and files",
+    "wheels": "finished wheels",
+    "jit": "what load and load_inline have built",
+    "editable": "build folders of editable installs",
+    "environments": "Pythons and torches that `build --python --torch` has made",
+    "work": "folders of running builds",
+    "logs": "build logs",
+}
+_DAY = 24 * 3600
+_LOCK_NAME = re.compile(rf"({'|'.join(AREAS)})-(.+)\.(use|write)")
+
+
+@dataclass(frozen=True)
+class Usage:
+    entries: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Removal:
+    entries: int
+    size: int
+    in_use: int
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.root = folder / places.ROOT
+        self.limit = limit.size_limit()
+        self._held: dict[Path, int] = {}
+        self._whole: set[Path] = set()
+        self._written: set[Path] = set()
+
+    @cached_property
+    def is_read_only(self) -> bool:
+        """As in a container's image. What it holds is then used with no lock."""
+        return self.root.is_dir() and not places.is_writable(str(self.root))
+
+    def entries(self, area: str) -> list[Path]:
+        folder = self.root / area
+        return sorted(folder.iterdir()) if folder.is_dir() else []
+
+    def own_entries(self, area: str) -> list[Path]:
+        """Those that extsmith wrote. Nothing else is counted or removed."""
+        return [
+            entry
+            for entry in self.entries(area)
+            if looks_like_an_entry(entry) or os.path.exists(self.root / "locks" / _lock_name(entry, "write"))
+        ]
+
+    def use(self, area: str, name: str) -> Path:
+        """The path of an entry, which is safe from pruning until this process ends or calls `close`."""
+        entry = self.root / area / name
+        if entry not in self._held and not self.is_read_only:
+            self._make_area(area)
+            self._held[entry] = lock(self._lock_file(entry, "use"), shared=True)
+            with suppress(OSError):
+                os.utime(entry)
+        return entry
+
+    def is_whole(self, entry: Path, seal: str = seals.MANIFEST) -> bool:
+        """Whether it is as it was sealed. One that is in use is looked at once."""
+        if entry not in self._whole and not seals.is_whole(entry, seal):
+            return False
+        if entry in self._held:
+            self._whole.add(entry)
+        return True
+
+    def close(self) -> None:
+        with suppress(OSError):
+            if self._held and self.limit:
+                self._keep_to_limit(self.limit)
+        self._whole.clear()
+        while self._held:
+            os.close(self._held.popitem()[1])
+
+    def _keep_to_limit(self, most: int) -> None:
+        if not limit.is_time_to_measure(self.root, most, sum(map(size_of, self._written))):
+            return
+        self.prune(list(AREAS), math.inf)  # only what killed commands left
+        size = sum(usage.size for usage in self.usage().values())
+        for entry in limit.most_expendable_first(self.own_entries) if size > most else ():
+            size -= self._discard(entry, set()) or 0
+            if size <= most:
+                break
+        limit.note_size(self.root, most, size)
+
+    @contextmanager
+    def writing(self, entry: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """Makes this process the only writer of an entry. `waiting` is called if another one is first."""
+        with nullcontext() if self.is_read_only else locked(self._lock_file(entry, "write"), waiting):
+            before = _state(entry)
+            try:
+                yield
+            finally:
+                if _state(entry) != before:
+                    self._written.add(entry)
+
+    @contextmanager
+    def work_folder(self) -> Iterator[Path]:
+        """An empty private folder. Its name repeats from build to build, which object caches like."""
+        for number in itertools.count():
+            folder = self._make_area("work") / f"extsmith-{number}"
+            if (descriptor := try_lock(self._lock_file(folder, "use"))) is not None:
+                break
+        assert descriptor is not None
+        try:
+            remove(folder)  # what a killed build left
+            folder.mkdir(mode=0o700)
+            yield folder
+        finally:
+            with suppress(OSError):
+                remove(folder)
+            os.close(descriptor)
+
+    def usage(self) -> dict[str, Usage]:
+        seen: set[tuple[int, int]] = set()
+        sizes = {area: [size_of(entry, seen) for entry in self.own_entries(area)] for area in AREAS}
+        return {area: Usage(len(of_area), sum(of_area)) for area, of_area in sizes.items()}
+
+    def prune(self, areas: list[str], unused_days: float, *, dry_run: bool = False) -> Removal:
+        """Removes the entries not used for that long, but none that a running command holds."""
+        cutoff, seen = time.time() - unused_days * _DAY, set[tuple[int, int]]()
+        due = [entry for area in areas for entry in self.own_entries(area) if _is_due(entry, cutoff)]
+        sizes = [self._discard(entry, seen, dry_run=dry_run) for entry in due]
+        if not dry_run:
+            self._discard_idle_locks()
+        in_use = sizes.count(None)
+        return Removal(len(sizes) - in_use, sum(filter(None, sizes)), in_use)
+
+    def _discard(self, entry: Path, seen: set[tuple[int, int]], *, dry_run: bool = False) -> int | None:
+        """Its size. None if it is in use."""
+        try:
+            descriptor = try_lock(self._lock_file(entry, "use"))
+        except OSError as error:
+            if error.errno not in FULL:
+                raise
+            descriptor = os.open(os.devnull, os.O_RDONLY)  # it had no lock file, so nobody holds it
+        if descriptor is None:
+            return None
+        try:
+            size = size_of(entry, seen)
+            if not dry_run:
+                remove_at_once(entry)
+            return size
+        finally:
+            os.close(descriptor)
+
+    def _discard_idle_locks(self) -> None:
+        for file in self.entries("locks"):
+            with suppress(OSError):
+                if self._is_spare_lock(file) and (descriptor := try_lock(file)) is not None:
+                    try:
+                        file.unlink()
+                    finally:
+                        os.close(descriptor)
+
+    def _is_spare_lock(self, file: Path) -> bool:
+        """Whether it is extsmith's, and not the only sign of who wrote an entry, as after a killed download."""
+        if not (named := _LOCK_NAME.fullmatch(file.name)) or file.lstat().st_size:
+            return False
+        entry = self.root / named[1] / named[2]
+        return named[3] == "use" or not os.path.lexists(entry) or looks_like_an_entry(entry)
+
+    def _lock_file(self, entry: Path, purpose: str) -> Path:
+        return self._make_area("locks") / _lock_name(entry, purpose)
+
+    def _make_area(self, area: str) -> Path:
+        return Path(places.make_area(str(self.folder), area))
+
+
+def _lock_name(entry: Path, purpose: str) -> str:
+    return f"{entry.parent.name}-{entry.name}.{purpose}"
+
+
+def _state(entry: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        return entry.lstat().st_ino, entry.lstat().st_mtime_ns
+    return None
+
+
+def _is_due(entry: Path, cutoff: float) -> bool:
+    if (abandoned := is_abandoned(entry)) is not None:
+        return abandoned
+    try:
+        return entry.parent.name == "work" or entry.lstat().st_mtime <= cutoff
+    except FileNotFoundError:
+        return False

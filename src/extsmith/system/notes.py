@@ -1,0 +1,55 @@
+"""Reads the project notes: extsmith's own, then those in the config folder, then the file that a setting names."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from extsmith.knowledge.files import DATA
+from extsmith.knowledge.notes import parse_notes
+from extsmith.model.errors import UsageError
+from extsmith.model.notes import Notes
+from extsmith.system.settings import Settings
+
+MAX_BYTES = 1 << 20
+
+
+def _decoded(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("latin-1")
+
+
+@cache
+def _parsed(data: bytes) -> Notes:
+    if len(data) > MAX_BYTES:
+        raise ValueError("the file is larger than 1 MB")
+    return parse_notes(_decoded(data).replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def read_notes(file: Path) -> Notes:
+    try:
+        with file.open("rb") as stream:
+            return _parsed(stream.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise UsageError(f"the project notes {file} cannot be read: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        summary = f"the project notes {file} are not valid: {error}"
+        raise UsageError(summary[:600], code="setting-malformed") from None
+
+
+def load_notes(settings: Settings) -> Notes:
+    import platformdirs
+
+    files = [DATA / "notes.toml"]
+    with suppress(RuntimeError):  # a container's user may have no home
+        files += filter(os.path.exists, [platformdirs.user_config_path("extsmith") / "notes.toml"])
+    files += [Path(os.path.expanduser(settings.notes))] if settings.notes else []
+    each = list(map(read_notes, files))
+    return Notes(sum((notes.projects for notes in each), ()), sum((notes.programs for notes in each), ()))

@@ -1,0 +1,34 @@
+"""A temporary folder for a child's own files, which a killed compiler would otherwise leave behind."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from extsmith.guest.jit.places import is_writable
+from extsmith.system.files import remove
+from extsmith.system.watchdog import Watchdog
+
+
+def plain_temporary_folder() -> str:
+    """nvcc pastes it into shell commands, so TMPDIR does not always serve."""
+    usual = tempfile.gettempdir()
+    fitting = (each for each in (usual, "/tmp", "/var/tmp") if re.fullmatch(r"[\w./+-]+", each, re.ASCII))
+    return next(filter(is_writable, fitting), usual)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    folder = Path(plain_temporary_folder(), f"extsmith-{os.urandom(6).hex()}")
+    guard = Watchdog("remove", folder)
+    try:
+        folder.mkdir(mode=0o700)
+        yield folder
+    finally:
+        with suppress(OSError):
+            remove(folder)
+        guard.dismiss()

@@ -1,0 +1,111 @@
+"""A kit is a folder of shims and links for one toolchain and one torch, and the variables that select it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from extsmith.model.environment import Hip, Program, Torch
+from extsmith.model.toolchain import Toolchain
+from extsmith.probe.discover import is_wrapper_folder, named_command
+
+HIP_CLANG = "hip-clang/bin/clang++"  # CMake refuses hipcc itself
+
+
+def identity(program: Program | None) -> object:
+    """Changes when the program does."""
+    if not program or not program.path:
+        return None
+    status = program.path.stat()
+    flags: list[object] = [*named_command(program.origin)[1:]] if program.origin in ("CXX", "CUDACXX") else []
+    if isinstance(program, Hip):  # hipcc only starts a clang
+        flags = [program.variables, identity(Program(name="clang", path=program.clang_path))]
+    return [program.name, program.version, program.path.resolve(), status.st_size, status.st_mtime_ns, flags]
+
+
+def torch_identity(torch: Torch) -> object:
+    """The same for one build of torch in two environments."""
+    library = torch.root / "lib" / "libtorch_cpu.so" if torch.root else None
+    size = library.stat().st_size if library and library.exists() else None
+    return [torch.full_version, torch.git_revision, torch.cuda, torch.rocm, torch.cxx11_abi, size]
+
+
+@dataclass(frozen=True)
+class Wrappers:
+    folder: Path
+    toolchain: Toolchain
+    torch: Torch
+
+    @property
+    def cuda_home(self) -> Path | None:
+        return self.folder / "cuda" if self.toolchain.toolkit else None
+
+    @property
+    def rocm_home(self) -> Path | None:
+        return self.folder / "rocm" if self.toolchain.hip else None
+
+    @property
+    def gpu_home(self) -> Path | None:
+        """Either has bin, include and lib."""
+        return self.cuda_home or self.rocm_home
+
+    @property
+    def shim_folders(self) -> list[Path]:
+        return [self.folder / "bin", *([self.gpu_home / "bin"] if self.gpu_home else [])]
+
+    @property
+    def path_entries(self) -> list[Path]:
+        return [*self.shim_folders, self.folder / "tools"]
+
+    def variables(self, jobs: int) -> dict[str, str]:
+        """What selects this toolchain, given this process's variables. gpu_variables.py has those for the GPUs."""
+        assert self.torch.root
+        bin_folder, hip = self.folder / "bin", self.toolchain.hip
+        others = [entry for entry in os.get_exec_path() if entry and not is_wrapper_path_entry(Path(entry))]
+        cmake_prefixes = [self.torch.root / "share" / "cmake", self.cuda_home, hip.root if hip else None]
+        variables = {
+            "PATH": os.pathsep.join([*map(str, self.path_entries), *others]),
+            "CC": _as_one_word(bin_folder / "gcc"),
+            "CXX": _as_one_word(bin_folder / "g++"),
+            "MAX_JOBS": str(jobs),
+            "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
+            "CMAKE_PREFIX_PATH": _appended("CMAKE_PREFIX_PATH", cmake_prefixes),
+            "TORCH_NO_COMPILER_WRAPPER": "1",  # the shims call the object cache themselves
+            "TORCH_DONT_CHECK_COMPILER_ABI": "1",  # its table of limits is less exact than the toolkit's own
+        }
+        if self.toolchain.python_headers:
+            variables["CMAKE_INCLUDE_PATH"] = _appended("CMAKE_INCLUDE_PATH", [self.toolchain.python_headers])
+        if self.cuda_home:
+            variables |= self._cuda_variables(self.cuda_home)
+        if hip and self.rocm_home:
+            variables |= self._rocm_variables(hip, self.rocm_home)
+        return variables
+
+    def _rocm_variables(self, hip: Hip, home: Path) -> dict[str, str]:
+        """torch reads ROCM_HOME first. ROCM_PATH stays the real install, where ROCm's own tools look."""
+        variables = {name: value for name, value in hip.variables if value} | {"ROCM_HOME": str(home)}
+        return variables | ({"HIPCXX": str(self.folder / HIP_CLANG)} if hip.clang_path else {})
+
+    def _cuda_variables(self, home: Path) -> dict[str, str]:
+        homes = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDA_BIN_PATH")
+        return dict.fromkeys(homes, str(home)) | {
+            "NVTOOLSEXT_PATH": str(home),  # torch's CMake files otherwise look only beside the real nvcc
+            "CUDACXX": str(home / "bin" / "nvcc"),
+            "CUDAHOSTCXX": str(self.folder / "bin" / "g++"),
+        }
+
+
+def _as_one_word(shim: Path) -> str:
+    """Builds split CC and CXX at spaces. The bare name finds the same shim, which is first on PATH."""
+    return str(shim) if shlex.quote(str(shim)) == str(shim) else shim.name
+
+
+def is_wrapper_path_entry(entry: Path) -> bool:
+    return entry.name in ("bin", "tools") and is_wrapper_folder(entry)
+
+
+def _appended(variable: str, paths: list[Path | None]) -> str:
+    entries = [*os.environ.get(variable, "").split(os.pathsep), *(str(path) for path in paths if path)]
+    return os.pathsep.join(dict.fromkeys(filter(None, entries)))

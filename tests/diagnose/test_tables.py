@@ -1,0 +1,83 @@
+"""Every row of the data does what it says."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import extsmith
+from extsmith.diagnose.logs.questions import QUESTIONS
+from extsmith.knowledge.causes import advice, meanings
+from extsmith.knowledge.files import table
+from extsmith.knowledge.patterns import Text, compiled, fold, literals, matches
+from extsmith.knowledge.signatures import RANKS, signatures
+from extsmith.logs.reader import read_text
+
+ROWS = [pytest.param(number, row, id=f"{number}-{row.code}") for number, row in enumerate(signatures())]
+
+
+def every_pattern():
+    facts = table("facts")
+    for row in signatures():
+        yield from (*row.match, *row.near, *row.not_near)
+    for section in ("facts", "traits", "origins", "course"):
+        for patterns in facts[section].values():
+            yield from patterns
+    yield from (*facts["wrappers"], *facts["tries"])
+    for row in facts["harmless"]:
+        yield from row["match"]
+
+
+@pytest.mark.parametrize(("number", "row"), ROWS)
+def test_a_row_explains_its_example(number, row):
+    assert number in [symptom.signature for symptom in read_text(row.example).symptoms]
+    cause = extsmith.explain(row.example).causes[0]
+    assert cause.code == row.code
+    assert cause.evidence and cause.fixes
+    if row.say:
+        assert re.fullmatch(re.sub(r"\\\{\w+\\\}", "[^?]+", re.escape(row.say)), cause.summary)
+
+
+def test_rows_name_only_what_exists():
+    for row in signatures():
+        assert row.rank in RANKS
+        assert row.ask in QUESTIONS if row.ask else row.say
+        assert {*row.traits, *row.not_traits} <= table("facts")["traits"].keys()
+
+
+def test_the_judge_names_only_what_exists():
+    source = "".join(path.read_text() for path in (Path(extsmith.__file__).parent / "diagnose").rglob("*.py"))
+    assert set(re.findall(r'case\.has\("([^"]+)"', source)) <= table("facts")["traits"].keys()
+    assert set(re.findall(r'belongs\(\w+, "([^"]+)"', source)) <= table("libraries")["families"].keys()
+
+
+def test_every_pattern_compiles_and_has_no_bare_alternative():
+    for pattern in every_pattern():
+        compiled(pattern)
+        assert "|" not in "".join(literals(pattern)), pattern
+
+
+def test_no_pattern_is_skipped_where_it_would_match():
+    texts = [Text(fold(row.example)) for row in signatures()]
+    texts.append(Text(" ".join(text.folded for text in texts)))  # a long one is sifted in another way
+    for pattern in every_pattern():
+        for text in texts:
+            assert not compiled(pattern).search(text.folded) or any(matches(pattern, text)), pattern
+
+
+def test_every_code_has_a_fix():
+    assert {"bad-input", "requirement-conflict"} <= meanings().keys()
+    assert all(advice(code) for code in meanings())
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "expected"),
+    [
+        ("cannot find g++ {version#}", "Cannot findg++ 12.3", {"version": "12.3"}),
+        ("error: '{name}'...missing", "error : “x” is missing", {"name": "x"}),
+        (r"open (?:a|b)? c:/x\.h", r"open  C:\x.h".replace("  ", " "), {}),
+    ],
+)
+def test_the_pattern_language(pattern, text, expected):
+    assert compiled(pattern).search(fold(text)).groupdict() == expected
+    assert all(literal in fold(text).replace(" ", "") for literal in literals(pattern))

@@ -1,0 +1,149 @@
+"""Which values are kept, and what is masked in text."""
+
+import json
+import sys
+
+import pytest
+
+from extsmith.knowledge.secrets import is_harmless
+from extsmith.model.addresses import public_address
+from extsmith.pipeline.options import for_a_wheel, further, lacking, tuned_to_a_processor
+from extsmith.report.console import show_json
+from extsmith.report.masking import mask_secrets
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("DS_BUILD_OPS", "1"),
+        ("ANYTHING", "OFF"),
+        ("ANYTHING", ""),
+        ("BUILD_VERSION", "0.19.0a0+cu121"),
+        ("TCNN_CUDA_ARCHITECTURES", "80;86"),
+        ("VLLM_TARGET_DEVICE", "neuron"),
+        ("CUB_HOME", "/usr"),
+        ("cmake.build-type", "Release"),
+        ("--build-option", "--cpp_ext --blas=openblas"),
+        ("CXXFLAGS", "-O3 -g -std=c++17 -march=skylake-avx512 -fno-plt -fPIC -Wall -I/usr -isystem /usr"),
+        ("CPPFLAGS", "-DNDEBUG -D_GLIBCXX_USE_CXX11_ABI=0 -D_FORTIFY_SOURCE=2 -DBLOCK_SIZE=4096"),
+        ("LDFLAGS", "-Wl,-O2 -Wl,--as-needed -Wl,-z,relro -Wl,-rpath,/usr -L/usr -lm"),
+        ("NVCC_FLAGS", "-gencode arch=compute_90a,code=sm_90a --use_fast_math -Xcompiler=-fPIC --threads 4"),
+        ("CMAKE_ARGS", "-DCMAKE_BUILD_TYPE=Release -DUSE_MPI:BOOL=ON -G Ninja"),
+    ],
+)
+def test_usual_options_are_harmless(name, value):
+    assert is_harmless(name, value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("ARTIFACTORY", "swordfish"),
+        ("DOOR", "4711"),
+        ("DB_PASSWORD", "123"),
+        ("BUILD_MODE", "hunter2"),
+        ("BUILD_VERSION", "1.0+hunter2"),
+        ("USE_CUDA", "swordfish"),
+        ("WEIGHTS", "https://example.org/w.bin"),
+        ("WEIGHTS", "/x9Qm2/no+such+file"),
+        ("CFLAGS", "-O2 -DTOKEN=1"),
+        ("CFLAGS", "-O2 -DLICENCE=swordfish"),
+        ("CFLAGS", "-O2 -D LICENCE=swordfish"),
+        ("CFLAGS", "-Dghp_0a1b2c3d"),
+        ("CFLAGS", "-Wp,-DLICENCE=swordfish"),
+        ("CMAKE_ARGS", "-DMIRROR=https://me:pw@example.org"),
+        ("--build-option", "--login swordfish"),
+        ("--build-option", "-pswordfish"),
+    ],
+)
+def test_no_other_value_is(name, value):
+    assert not is_harmless(name, value)
+
+
+@pytest.mark.parametrize(
+    ("address", "public"),
+    [
+        ("https://me:pw@h.org/a.zip", "https://h.org/a.zip"),
+        ("https://me:p@w@h.org/a.zip", "https://h.org/a.zip"),
+        ("https://me:p/w x@h.org/a.zip", "https://h.org/a.zip"),
+        (f"https://aws:{'x' * 2000}@h.org/simple/", "https://h.org/simple/"),
+        ("https://a:b@h.org/a,https://c:d@h.org/b", "https://h.org/a,https://h.org/b"),
+        ("ssh://me:pw@h.org/a", "ssh://h.org/a"),
+        ("https://h.org/a.zip?sha=v1.2&private_token=pw", "https://h.org/a.zip?sha=v1.2&private_token=***"),
+        ("https://h.org/a.zip?cHc0NTY==", "https://h.org/a.zip?***"),
+        ("https://h.org/a.zip#egg=a&k=pass", "https://h.org/a.zip#egg=a&k=***"),
+        ("https://h.org/t/tk-12345/conda-forge", "https://h.org/t/***/conda-forge"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_an_address_loses_its_credentials(address, public):
+    assert public_address(address) == public
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "git+ssh://git@h.org:22/a/b.git@v1.2#subdirectory=c/d&egg=e[f]",
+        "a @ git+http://127.0.0.1:8000/a@release/1.2",
+        "cannot clone http://server:8080/a@v1.2: write to admin@example.org",
+        "git@h.org:a/b.git",
+        "Write redis://HOST:PORT/DB, or keys as KEY:SECRET@",
+        "/home/ada@example.org/C#/why?/a.cpp:1: x = a/b?c:d; #include <x>",
+        "undefined reference to 'std::__throw_bad_array_new_length()@GLIBCXX_3.4.29'",
+        "if (token==end) return;",
+    ],
+)
+def test_other_text_is_left_alone(text):
+    assert mask_secrets(text) == text
+
+
+def test_the_values_that_a_command_was_given_are_masked_wherever_they_turn_up(monkeypatch, tmp_path):
+    variables = {
+        "DEPLOY_KEY": "-----BEGIN-----\nMIIEvQIBADANBgkqhkiG9w0B\nAQEFAASCBKcwggSjAgEA",
+        "DB_PASSWORD": "a b&c",
+        "LICENCE": "swordfish",
+        "CXXFLAGS": '-O2 -fbogus9x -DSERIAL="S-123456"',
+        "MIRROR": "https://me:open%2Fsesame@h.org",
+        "USER": "adalovelace",
+        "PACKAGE": "some-ops",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(sys, "argv", ["extsmith", "install", "some-ops", "-C", "login=letmein"])
+    (tmp_path / "swordfish").mkdir()
+    masked = {
+        "cut short: MIIEvQIBADANBg": "cut short: ***",
+        "'a b&c' as a%20b%26c": "'***' as ***",
+        "bad licence swordfish, not swordfishes": "bad licence ${LICENCE}, not swordfishes",
+        "g++ -O2 -fbogus9x -DSERIAL=S-123456": "g++ -O2 -fbogus9x -DSERIAL=***",
+        "extsmith install some-ops": "extsmith install some-ops",
+        "Invalid port: 'open/sesame'": "Invalid port: '***'",
+        "{'login': 'letmein'} for adalovelace": "{'login': '***'} for adalovelace",
+        f"-I{tmp_path}/swordfish/include": f"-I{tmp_path}/swordfish/include",
+    }
+    assert {text: mask_secrets(text) for text in masked} == masked
+
+
+def test_json_keeps_what_programs_act_on(monkeypatch, capsys):
+    monkeypatch.setenv("PACKAGE", "some-ops")
+    exact = {"packages": [{"name": "some-ops", "spec": "some-ops"}], "patch": "+token=some-ops\n"}
+    show_json({**exact, "notes": ["built some-ops"]}, code=("patch",))
+    assert json.loads(capsys.readouterr().out) == {**exact, "notes": ["built ${PACKAGE}"]}
+
+
+def test_a_wheels_digests_match_only_the_same_value_under_the_same_key(monkeypatch, tmp_path):
+    def options(**variables):
+        return {"variables": variables, "config_settings": [["x", "first"], ["x", "second"]]}
+
+    given = options(COLOUR="mauve", CFLAGS="-march=native -DA=b", MY_TOKEN="hush")
+    recorded = for_a_wheel(given)
+    assert not any(value in json.dumps(recorded) for value in ("mauve", "A=b", "hush", "first"))
+    assert lacking(recorded, given) == ["MY_TOKEN"]
+    assert lacking(recorded, options(COLOUR="taupe", OTHER="mauve")) == ["COLOUR", "OTHER"]
+    assert further(recorded, options(COLOUR="mauve")) == ["CFLAGS", "MY_TOKEN"]
+    assert tuned_to_a_processor(recorded) == ["CFLAGS"]
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))  # somebody who has the wheel, and guesses right
+    assert "COLOUR" in lacking(recorded, given)
+    assert not set(for_a_wheel(given)["digests"]) & set(recorded["digests"])
+    assert (tmp_path / "extsmith/digest-key").stat().st_mode & 0o077 == 0
