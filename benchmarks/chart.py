@@ -1,13 +1,13 @@
-"""Draws the first table of docs/benchmarks.md.
+"""Draws the first table of docs/reference/benchmarks.md.
 
-python benchmarks/chart.py > docs/speed.svg
+python benchmarks/chart.py > docs/reference/speed.svg
 """
 
 import re
 from html import escape
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/benchmarks.md"
 ROW = re.compile(r"(?m)^\| (.+?) \| ([\d.]+) s \| ([\d.]+) s \| ([\d.]+) \|$")
 WIDTH, LEFT, LONGEST, STEP, BAR = 720, 20, 540, 62, 14
 PEER, OURS = "#9aa3ad", "#1f6feb"
@@ -30,7 +30,7 @@ def chart(rows):
         text(
             LEFT,
             26,
-            "Time beside the usual tool, each pair on its own scale",
+            "Time compared with pip or torch, each pair on its own scale",
             ' font-size="16" font-weight="bold"',
         ),
     ]

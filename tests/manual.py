@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 TOP = Path(__file__).parents[1]
-PAGES = [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))]
+PAGES = [TOP / "README.md", *sorted(TOP.glob("docs/**/*.md"))]
 _FENCED = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 
 
@@ -19,6 +19,10 @@ class Example(NamedTuple):
         return f"{self.page}:{self.line}"
 
 
+def name_of(page):
+    return page.relative_to(TOP).as_posix().removeprefix("docs/")
+
+
 def text_of(page):
     return page.read_text(encoding="utf-8")
 
@@ -29,7 +33,7 @@ def prose_of(page):
 
 def examples(*languages):
     return [
-        Example(page.name, text.count("\n", 0, block.start()) + 1, block[1], block[2])
+        Example(name_of(page), text.count("\n", 0, block.start()) + 1, block[1], block[2])
         for page in PAGES
         for text in [text_of(page)]
         for block in _FENCED.finditer(text)

@@ -1,4 +1,4 @@
-"""Writes docs/causes.md from the data: python tools/write_causes_page.py"""
+"""Writes docs/reference/causes.md from the data: python tools/write_causes_page.py"""
 
 from __future__ import annotations
 
@@ -9,19 +9,18 @@ from pathlib import Path
 from extsmith.knowledge.causes import FixTemplate, advice, meanings
 from extsmith.knowledge.signatures import signatures
 
-PAGE = Path(__file__).parent.parent / "docs" / "causes.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/causes.md"
 
 _HEAD = """\
 # Causes
 
-Every code that extsmith reports, with up to three lines that show it and its usual fixes. In a real answer, the words in
-capitals are filled from the log, and only the fixes for its platform appear. Missing headers, names,
-libraries and modules are [judged](explain.md#how-it-reasons) from their owner and the versions in use, so a
-cause has many more signs than are shown.
+This page lists every cause code, with up to three example log lines and the usual fixes. extsmith recognises many more
+lines than these. In a real answer, the words in capitals are filled in from the log, and only the fixes for its
+platform appear.
 
-`python tools/write_causes_page.py` generates this page from `src/extsmith/knowledge/data/`.
+`python tools/write_causes_page.py` generates this page from the data files.
 """
-_MOST_SIGNS = 3
+_MAX_EXAMPLES = 3
 _SYSTEMS = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
 
 
@@ -30,8 +29,8 @@ def _blanked(template: str) -> str:
 
 
 def _prose(text: str) -> str:
-    """Keeps <header> from being taken for HTML."""
-    return re.sub(r"`[^`]*`|<", lambda found: r"\<" if found[0] == "<" else found[0], _blanked(text))
+    """Escapes <header>, which would be read as HTML. MkDocs does not accept a backslash for this."""
+    return re.sub(r"`[^`]*`|<", lambda found: "&lt;" if found[0] == "<" else found[0], _blanked(text))
 
 
 def _fix(option: FixTemplate) -> str:
@@ -47,7 +46,7 @@ def _section(code: str, meaning: str) -> Iterator[str]:
     own = [FixTemplate(say=row.fix, run=row.run) for row in rows if row.fix]
     yield f"## {code}\n\n{meaning}.\n"
     if rows:
-        yield "\n".join(["Signs:\n\n```text", *(row.example for row in rows[:_MOST_SIGNS]), "```\n"])
+        yield "\n".join(["Examples:\n\n```text", *(row.example for row in rows[:_MAX_EXAMPLES]), "```\n"])
     yield "\n".join(["Fixes:\n", *map(_fix, [*advice(code), *own])]) + "\n"
 
 

@@ -122,16 +122,16 @@ def commands_of(example):
     return [line.strip() for line in lines if line.strip() and not line.startswith("#")]
 
 
-# What a page takes the reader to have already.
+# Commands that a page assumes the reader has already run.
 BEFORE = {
-    "inspect.md": [
+    "reference/inspect.md": [
         "extsmith build torch-scatter -o house",
         "extsmith install torch-scatter -f house",
         "mkdir build && cp .venv/lib/*/site-packages/torch_scatter/_C*.so build/ops.so",
     ],
-    "wheelhouses.md": ["extsmith build torch-scatter -o house"],
-    "cache.md": ["export EXTSMITH_CACHE_DIR=$SCRATCH/cache"],
-    "install.md": ["extsmith port --write ."],
+    "reference/wheelhouses.md": ["extsmith build torch-scatter -o house"],
+    "reference/cache.md": ["export EXTSMITH_CACHE_DIR=$SCRATCH/cache"],
+    "guides/install-a-package.md": ["extsmith port --write ."],
 }
 
 

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from manual import PAGES, TOP, lines_missing, prose_of, text_of
+from manual import PAGES, TOP, lines_missing, name_of, prose_of, text_of
 
 
 def anchors_of(page):
@@ -11,7 +11,7 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
         linked = page.parent / file if file else page
@@ -19,7 +19,7 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors_of(linked), f"{file}#{anchor}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_files_that_are_named_exist(page):
     packages = "|".join(path.name for path in TOP.glob("src/extsmith/*/"))
     for path in re.findall(
@@ -29,19 +29,21 @@ def test_the_files_that_are_named_exist(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text_of(PAGES[0])] == []
+    assert [page for page in map(name_of, PAGES[1:]) if f"(docs/{page})" not in text_of(PAGES[0])] == []
 
 
 def test_the_chart_shows_the_figures_of_its_table():
     drawn = subprocess.check_output([sys.executable, TOP / "benchmarks/chart.py"], encoding="utf-8")
-    assert drawn == text_of(TOP / "docs/speed.svg"), "run: python benchmarks/chart.py > docs/speed.svg"
+    assert drawn == text_of(TOP / "docs/reference/speed.svg"), (
+        "run: python benchmarks/chart.py > docs/reference/speed.svg"
+    )
 
 
 def test_the_readmes_figures_are_those_of_the_benchmarks():
     def ratios(page):
         return set(re.findall(r"(?m)^\| (`[^|]*) \|.* ([\d.]+) \|$", text_of(page)))
 
-    assert ratios(PAGES[0]) and ratios(PAGES[0]) <= ratios(TOP / "docs/benchmarks.md")
+    assert ratios(PAGES[0]) and ratios(PAGES[0]) <= ratios(TOP / "docs/reference/benchmarks.md")
 
 
 def test_output_that_differs_from_the_page_is_noticed():
