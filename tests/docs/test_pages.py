@@ -5,6 +5,10 @@ import sys
 import pytest
 from manual import PAGES, TOP, lines_missing, name_of, prose_of, text_of
 
+PACKAGE = TOP / "src/extsmith"
+DATA = PACKAGE / "knowledge/data"
+USERS_FILES = {"setup.py"}
+
 
 def anchors_of(page):
     titles = re.findall(r"(?m)^#+ (.*)", prose_of(page))
@@ -19,13 +23,29 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors_of(linked), f"{file}#{anchor}"
 
 
+def missing_files(prose):
+    """Paths are recognised by their form, so that one in a removed package is still checked."""
+    paths = set(
+        re.findall(r"`(\w[\w./-]*(?:/|\.py|\.toml|\.index)|(?:src|tests|tools|benchmarks)/[\w./-]+)`", prose)
+    )
+    data_files = {file.name for file in DATA.rglob("*")}
+    return {
+        path
+        for path in paths - USERS_FILES - data_files
+        if not any((folder / path).exists() for folder in (TOP, PACKAGE, DATA))
+    }
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_files_that_are_named_exist(page):
-    packages = "|".join(path.name for path in TOP.glob("src/extsmith/*/"))
-    for path in re.findall(
-        rf"`((?:tests|tools|benchmarks|{packages})/[\w./]*(?:/|\.py|\.toml))`", prose_of(page)
-    ):
-        assert (TOP / path).exists() or (TOP / "src/extsmith" / path).exists(), path
+    assert missing_files(prose_of(page)) == set()
+
+
+@pytest.mark.parametrize(
+    "path", ["gone/", "gone/limits.py", "model/gone.py", "src/extsmith/gone.py", "tests/gone", "gone.toml"]
+)
+def test_a_missing_file_is_noticed(path):
+    assert missing_files(f"See `{path}`, `tests/docs/`, `model/`, `cuda.toml` and `setup.py`.") == {path}
 
 
 def test_the_readme_lists_every_page():
