@@ -41,7 +41,7 @@ def run(arguments: Namespace) -> int:
     settings = load_settings(vars(arguments))
     cache = Cache(settings.cache_dir)
     if arguments.action == "warm" and not settings.dry_run:
-        from extsmith.jit.warm import warm
+        from extsmith.commands.warm import warm
 
         warm(settings)
     if arguments.action in ("prune", "clear"):

@@ -49,7 +49,7 @@ def check_machine(settings: Settings, *, test: bool) -> Checkup:
             checkup = replace(checkup, causes=error.causes, log=error.log)
     projects = noted_projects(machine, settings) if machine.torch else []
     if projects:
-        from extsmith.pipeline.notes.checkup import check_project, with_self_tests
+        from extsmith.commands.doctor_projects import check_project, with_self_tests
 
         checkup = replace(
             checkup, projects=tuple(check_project(each, machine, settings) for each in projects)

@@ -9,9 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from extsmith.binary.loader import Loader
 from extsmith.binary.reader import BinaryReader
 from extsmith.diagnose.binary import Inspection, judge
-from extsmith.diagnose.binary.gpus import Target
 from extsmith.diagnose.machine import Asked, unknown_target
-from extsmith.model.arch import Arch
 from extsmith.model.environment import Environment
 from extsmith.model.errors import UsageError
 from extsmith.probe.amd_gpus import probe_amd_gpus
@@ -41,16 +39,11 @@ def probe_runtime(settings: Settings) -> Environment:
     )
 
 
-def named_targets(settings: Settings) -> tuple[Target, ...]:
-    """Each as a GPU: the one that 9.0a+PTX is built for is a 9.0."""
-    return (*dict.fromkeys(Arch(*arch.capability) for arch in settings.arch), *settings.gfx)
-
-
 def inspect(names: Sequence[str], settings: Settings) -> Inspection:
     """With no names, every torch extension in the environment."""
     machine = probe_runtime(settings)
     # A list that a Docker image exports says nothing about where this will run.
-    targets = named_targets(settings) if settings.arch_demanded else ()
+    targets = settings.named_gpus if settings.arch_demanded else ()
     if targets and (cause := unknown_target(Asked("--arch", settings.arch, settings.gfx), machine)):
         raise UsageError(cause.summary, cause.fixes[0].summary, code=cause.code)
     with Loader(machine) as loader:

@@ -50,6 +50,11 @@ class Settings:
     verbose: bool = False
     quiet: bool = False
 
+    @property
+    def named_gpus(self) -> tuple[Arch | str, ...]:
+        """The GPUs that `arch` and `gfx` stand for. 9.0a+PTX is built for a 9.0."""
+        return (*dict.fromkeys(Arch(*arch.capability) for arch in self.arch), *self.gfx)
+
 
 def _jobs(value: object) -> int:
     if not re.fullmatch(r"[0-9]{1,4}", str(value).strip()) or int(str(value)) < 1:

@@ -16,7 +16,6 @@ from extsmith.binary.labels import label_of_file
 from extsmith.binary.loader import Loader
 from extsmith.binary.reader import BinaryReader
 from extsmith.binary.wheel import read_wheel
-from extsmith.commands.inspect import named_targets
 from extsmith.diagnose.binary import BinaryVerdict, judge
 from extsmith.diagnose.binary.advice import meets_pin, some
 from extsmith.diagnose.binary.choosing import closeness, label_objection, lacking_archs, with_driver_assumed
@@ -88,7 +87,7 @@ class Prebuilt:
     @cached_property
     def _targets(self) -> tuple[Target, ...]:
         settings, for_amd = self.job.settings, self.job.torch.variant == "rocm"
-        targets = (*named_targets(settings), *(() if settings.arch_demanded else gpus_of(self.job.machine)))
+        targets = (*settings.named_gpus, *(() if settings.arch_demanded else gpus_of(self.job.machine)))
         return tuple(dict.fromkeys(each for each in targets if isinstance(each, str) == for_amd))
 
     def choose(self, fetcher: SourceFetcher, spec: Spec, folder: Path) -> Source | None:
