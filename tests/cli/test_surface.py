@@ -61,7 +61,7 @@ def test_the_manual_lists_every_command_and_option():
 
 
 def test_the_manual_lists_every_variable():
-    derived = {"gfx", "arch_demanded"}  # from `arch`
+    derived = {"gfx", "arch_demanded", "variables"}
     settings = {
         f"EXTSMITH_{each.name.upper()}" for each in dataclasses.fields(Settings) if each.name not in derived
     }

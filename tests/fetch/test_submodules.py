@@ -41,7 +41,7 @@ def restore(tmp_path, hub, index):
         work, cache = tmp_path / f"work{next(numbers)}", Cache(tmp_path / "cache")
         python = Python(version=sys.version_info[:3])
         fetcher = SourceFetcher(PipSettings(python, offline=offline), python, cache)
-        source = fetcher.obtain(parse_spec(str(spec)), work / "source")
+        source = fetcher.fetch(parse_spec(str(spec)), work / "source")
         restorer = Restorer(fetcher, source, read_project(source.project, source.top), work / "twins")
         done = [*source.restored, *restorer.submodules(), *restorer.files(files)]
         cache.close()

@@ -40,7 +40,7 @@ def test_torch_sparse_with_an_empty_submodule(target, tmp_path):
     fetcher = SourceFetcher(
         PipSettings(Python()), Python(version=sys.version_info[:3]), Cache(tmp_path / "cache")
     )
-    folder = fetcher.obtain(parse_spec("torch-sparse==0.6.18"), tmp_path / "unpacked").top
+    folder = fetcher.fetch(parse_spec("torch-sparse==0.6.18"), tmp_path / "unpacked").top
     shutil.rmtree(folder / "third_party/parallel-hashmap")
     (folder / "third_party/parallel-hashmap").mkdir()
     before = snapshot(folder)

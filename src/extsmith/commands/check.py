@@ -11,7 +11,7 @@ from pathlib import Path
 from extsmith.diagnose.source import refined
 from extsmith.fetch import archives, folders
 from extsmith.fetch.pip_settings import PipSettings, is_local
-from extsmith.fetch.sources import SourceFetcher, is_project, projects_below
+from extsmith.fetch.sources import Source, SourceFetcher, is_project, projects_below
 from extsmith.knowledge import api, versions
 from extsmith.model.cause import Cause, Fix
 from extsmith.model.environment import Environment
@@ -49,8 +49,8 @@ def _tree_of(spec: Spec, fetcher: SourceFetcher, folder: Path) -> tuple[Path, Pa
     if spec.kind == "folder" and _compiles_at_first_use(loose := Path(spec.location)):
         return loose, loose
     # As if editable, a folder is read where it lies.
-    source = fetcher.obtain(replace(spec, editable=spec.kind == "folder"), folder)
-    if not source or not source.top or not source.project:
+    source = fetcher.fetch(replace(spec, editable=spec.kind == "folder"), folder)
+    if not isinstance(source, Source):
         raise UsageError(f"{spec} is a wheel, with no source to check", f"Try: extsmith inspect {spec}")
     return folders.top_of(source.project) if spec.kind == "folder" else source.top, source.project
 

@@ -123,6 +123,8 @@ def _self_test(settings: Settings, *, with_kernel: bool) -> str:
     from extsmith.fetch.specs import parse_spec
     from extsmith.pipeline.builder import Builder
     from extsmith.pipeline.job import open_job
+    from extsmith.pipeline.plan import Planner
+    from extsmith.pipeline.prepare import Preparer
     from extsmith.pipeline.watch import explained, run_logged
 
     with (
@@ -132,20 +134,21 @@ def _self_test(settings: Settings, *, with_kernel: bool) -> str:
         project = work / "extsmith-selftest"
         shutil.copytree(_SELFTEST, project, ignore=None if with_kernel else shutil.ignore_patterns("*.cu"))
         (project / "setup.py.txt").rename(project / "setup.py")
-        builder = Builder(job, work, no_deps=True, config_settings=())
-        product = builder.build(builder.planner.plan([parse_spec(str(project))], None))[0].product
+        planner = Planner(job, work, no_deps=True)
+        plan, preparer = (
+            planner.plan([parse_spec(str(project))], None),
+            Preparer(job, planner.fetcher, no_deps=True),
+        )
+        product = (
+            Builder(job, work, planner, preparer, plan)
+            .build(map(preparer.prepare, plan.packages))
+            .built[0]
+            .product
+        )
         first_gpu = [gpu.arch or gpu.gfx for gpu in job.machine.gpus[:1]]
         on_gpu = any(target and product.gpu_code.runs_on(target) for target in first_gpu)
         log = job.new_log("selftest")
-        assert job.machine.python.executable
-        command = [
-            str(job.machine.python.executable),
-            "-c",
-            _CALL,
-            str(product.site),
-            "cpu",
-            *["cuda"] * on_gpu,
-        ]
+        command = [str(job.python), "-c", _CALL, str(product.site), "cpu", *["cuda"] * on_gpu]
         if not run_logged(command, log, job.progress, cwd=work):
             raise explained(job, log, product.wrappers.toolchain if product.wrappers else None)
         if on_gpu:

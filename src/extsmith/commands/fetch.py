@@ -17,17 +17,19 @@ from extsmith.model.fetched import Fetched
 from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.analysis.gate import suspected_needs
-from extsmith.pipeline.builder import Builder
-from extsmith.pipeline.install import InstallRequest, specs_of
+from extsmith.pipeline.builder import Builder, BuildResult
+from extsmith.pipeline.install import InstallRequest, read_specs
 from extsmith.pipeline.job import Job, open_job
 from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.notes import programs
 from extsmith.pipeline.notes.first_use import InstalledProject, compiling_at_first_use
+from extsmith.pipeline.notes.noted import noted_variables
+from extsmith.pipeline.packages import InstallPlan, PreparedPackage, WheelPackage
 from extsmith.pipeline.pip import run_pip
-from extsmith.pipeline.plan import InstallPlan, PlannedPackage
-from extsmith.pipeline.wheel.backend import Attempt, read_metadata
-from extsmith.pipeline.wheel.maker import needs_here
-from extsmith.pipeline.wheel.retry import MAX_TRIES, Approach, next_approach
+from extsmith.pipeline.plan import Planner
+from extsmith.pipeline.prepare import Preparer
+from extsmith.pipeline.retry import RetryPolicy
+from extsmith.pipeline.wheel.backend import attempt_for, read_metadata
 from extsmith.pipeline.wheel.verify import UnpackedWheel
 from extsmith.probe.packages import Installed, applying
 from extsmith.project.notes import Noted, stated_version
@@ -41,77 +43,56 @@ _WHEEL_FILE = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 class Prefetcher(Builder):
-    """Follows dependencies as a build would, with a wheel of nothing but metadata in the place of each product."""
+    """Follows dependencies as a build would, but makes wheels that hold only metadata."""
 
-    def __init__(self, job: Job, work: Path, request: InstallRequest) -> None:
-        super().__init__(job, work, no_deps=request.no_deps, config_settings=request.config_settings)
+    def __init__(self, job: Job, work: Path, planner: Planner, preparer: Preparer, plan: InstallPlan) -> None:
+        super().__init__(job, work, planner, preparer, plan)
         self.toolchains: list[Toolchain] = []
         self.first_use: list[InstalledProject] = []
         self.wheels: list[str] = []
 
-    def fetch(self, plan: InstallPlan) -> None:
-        self.build(plan)
-        self.stage_others(plan)
+    def fetch(self, packages: list[PreparedPackage | WheelPackage]) -> BuildResult:
+        result = self.build(packages)
+        self.stage_others(result)
         self._keep_wheels(self.staging)
+        return result
 
-    def _make(self, item: PlannedPackage) -> UnpackedWheel:
-        job, noted = self.job, self.preparer.notes_on(item)
-        if item.libraries:
-            libraries.provide(item.libraries, job.selector.provisioner)
-        download_programs(job, noted.noted)
-        with noted.variables():
-            wheel = _stand_in(item, self._metadata(item))
-        if noted.noted.note.first_use:
-            everything = Noted(noted.noted.note, noted.noted.note.switches)
-            self.first_use.append(InstalledProject(everything, wheel.version, ()))
+    def _make_wheel(self, package: PreparedPackage) -> UnpackedWheel:
+        job, note, spec = self.job, package.noted.note, package.source.spec
+        if package.libraries:
+            libraries.provide(package.libraries, job.selector.provisioner)
+        download_programs(job, package.noted)
+        wheel = _metadata_wheel(package, self._read_metadata(package))
+        if note.first_use:
+            self.first_use.append(InstalledProject(Noted(note, note.switches), wheel.version, ()))
         if not self.no_deps:
-            declared = applying(wheel.requirements, job.machine.python, item.source.spec.extras)
-            self._stage_dependencies(wheel.name, declared + noted.requirements)
-        return UnpackedWheel(
-            spec=item.source.spec, wheel=wheel, site=item.folder, libraries=[], wrappers=None
-        )
+            requirements = applying((*wheel.requirements, *note.requires), job.machine.python, spec.extras)
+            self._stage_dependencies(wheel.name, requirements)
+        return UnpackedWheel(spec=spec, wheel=wheel, site=package.folder, libraries=[], wrappers=None)
 
-    def _metadata(self, item: PlannedPackage) -> Path | None:
-        """Fetches the toolchain and the build requirements on the way, and what a failure shows to be lacking."""
-        assert item.project
-        job = self.job.for_package(item)
-        needs = suspected_needs(job, item, needs_here(job, item.project.needs))
-        approach, source = Approach(needs=needs, jobs=1), item.source
-        for tries in range(1, MAX_TRIES + 1):
-            wrappers = (
-                job.selector.select(approach.needs, approach.standard) if approach.needs.compiles else None
-            )
-            self.toolchains += [wrappers.toolchain] if wrappers else []
-            attempt = Attempt(
-                job=job,
-                source=source,
-                project=item.project,
-                wrappers=wrappers,
-                folder=item.folder,
-                staging=self.staging,
-                config_settings=item.config_settings,
-                jobs=1,
-                build_requirements=approach.build_requirements,
-                variables=approach.variables,
-            )
+    def _read_metadata(self, package: PreparedPackage) -> Path | None:
+        """This downloads the toolchain, the build requirements, and whatever a failure shows to be missing."""
+        job = self.job.for_package(package).with_variables(noted_variables(self.job, package.noted))
+        policy = RetryPolicy(job, suspected_needs(package, job.with_gpu_needs(package.project.needs)), jobs=1)
+        while True:
+            self.toolchains += [policy.wrappers.toolchain] if policy.wrappers else []
+            attempt = attempt_for(job, package, policy, self.staging)
             try:
-                return read_metadata(attempt, job.new_log(item.name))
+                return read_metadata(attempt, job.new_log(package.name))
             except ExplainedError as failure:
-                following = next_approach(approach, failure.causes[0])
-                if not following or tries == MAX_TRIES:
+                if not policy.try_again(failure.causes[0]):
                     job.progress.warn(
-                        f"the build script of {item.name} fails here ({failure}; see {failure.log}), "
+                        f"the build script of {package.name} fails here ({failure}; see {failure.log}), "
                         "so only the requirements that its files state were fetched"
                     )
-                    break
-                approach, source = following[0], self.preparer.fresh_copy(item)
+                    return None
+                self.preparer.reset_copy(package)
             finally:
-                self._keep_wheels(Layer(job, item.folder / "layer", self.staging))
-        return None
+                self._keep_wheels(attempt.layer)
 
     def _keep_wheels(self, layer: Layer) -> None:
         """`pip wheel` also serves for the releases that are published only as source."""
-        job, pins = self.job, self.pins_of_others(layer)
+        job, pins = self.job, self.pins_not_built(layer)
         if not pins:
             return
         self.wheels += pins
@@ -125,22 +106,21 @@ class Prefetcher(Builder):
                     write_manifest(partial)
 
 
-def _stand_in(item: PlannedPackage, metadata: Path | None) -> Wheel:
-    assert item.project and item.source.project
+def _metadata_wheel(package: PreparedPackage, metadata: Path | None) -> Wheel:
     if metadata:
         text = (metadata / "METADATA").read_text(encoding="utf-8", errors="replace")
         name, _, version = metadata.stem.partition("-")
     else:
-        name = canonicalize_name(item.project.name or item.folder.name).replace("-", "_")
-        version = stated_version(item.source.project, name) or "0"
+        name = canonicalize_name(package.project.name or package.folder.name).replace("-", "_")
+        version = stated_version(package.source.project, name) or "0"
         lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-        text = "\n".join([*lines, *(f"Requires-Dist: {each}" for each in item.project.dependencies), ""])
-    info = item.folder / "stand-in" / f"{name}-{version}.dist-info"
+        text = "\n".join([*lines, *(f"Requires-Dist: {each}" for each in package.project.dependencies), ""])
+    info = package.folder / "metadata" / f"{name}-{version}.dist-info"
     remove(info.parent)
     info.mkdir(parents=True)
     (info / "METADATA").write_text(text, encoding="utf-8")
     (info / "WHEEL").write_text(_WHEEL_FILE)
-    path = item.folder / f"{info.stem}-py3-none-any.whl"
+    path = package.folder / f"{info.stem}-py3-none-any.whl"
     write_wheel(info.parent, info.name, path)
     return read_wheel(path)
 
@@ -161,23 +141,29 @@ def fetch(request: InstallRequest, settings: Settings) -> Fetched:
         fix = Fix("Name a folder that the other machine sees too", (moving_command(settings.cache_dir),))
         raise BlockedError("permission-denied", f"what is fetched would not last: {why_moved()}", fix)
     with open_job(replace(settings, shared_cache=None, workers=None)) as job, job.cache.work_folder() as work:
-        prefetcher = Prefetcher(job, work, request)
-        plan = prefetcher.planner.plan(specs_of(request, job), Installed(job.machine.python))
+        planner = Planner(job, work, request.config_settings, no_deps=request.no_deps)
+        plan = planner.plan(read_specs(request, job), Installed(job.machine.python))
+        preparer = Preparer(job, planner.fetcher, no_deps=request.no_deps)
+        packages = [preparer.prepare(package) for package in plan.packages]
+        prefetcher, names = (
+            Prefetcher(job, work, planner, preparer, plan),
+            [package.name for package in packages],
+        )
         act = previewed if settings.dry_run else _provided
         if settings.dry_run:
-            needs = [
-                item.project.needs for item in plan.items if item.project and item.project.needs.compiles
-            ]
-            prefetcher.toolchains += [job.selector.preview(needs_here(job, each)) for each in needs]
+            for package in packages:
+                if isinstance(package, PreparedPackage) and package.project.needs.compiles:
+                    prefetcher.toolchains.append(
+                        job.selector.preview(job.with_gpu_needs(package.project.needs))
+                    )
         else:
-            prefetcher.fetch(plan)
+            names = [built.wheel.name for built in prefetcher.fetch(packages).built]
         for_any = not request.specs and not request.requirement_files
         projects = compiling_at_first_use(job.machine, settings) if for_any else prefetcher.first_use
         if for_any or projects:
             prefetcher.toolchains.append(settle(job.selector, projects, act))
         for project in () if settings.dry_run else projects:
             download_programs(job, project.noted)
-        names = [built.wheel.name for built in prefetcher.built] or [item.name for item in plan.items]
         return Fetched(
             machine=job.machine,
             cache=job.cache.folder,

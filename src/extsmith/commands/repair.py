@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -117,32 +117,31 @@ def _settings(
     return replace(settings, arch=archs, gfx=gfx, cpu_only=bool(options.get("cpu_only")))
 
 
-@contextmanager
-def _as_they_were(options: Mapping[str, Any], subject: Subject, progress: Progress) -> Iterator[None]:
-    """The variables that chose what to build. Those that say where tools are stay as they are now."""
-    recorded, before, name = options.get("variables", {}), dict(os.environ), subject.name
+def _recorded_variables(
+    options: Mapping[str, Any], subject: Subject, progress: Progress
+) -> dict[str, str | None]:
+    """Restores the variables that chose what to build. Those that say where tools are stay as they are now."""
+    recorded, name = options.get("variables", {}), subject.name
     reads = {*options.get("reads", ()), *recorded}
     chosen = {variable: value for variable, value in recorded.items() if is_option(variable, reads)}
     if missing := [
-        variable for variable, value in chosen.items() if value is None and variable not in before
+        variable for variable, value in chosen.items() if value is None and variable not in os.environ
     ]:
         raise _ask_for(subject, " and ".join(missing), variables=missing)
-    for variable in [each for each in os.environ if "reads" in options and is_option(each, reads)]:
-        if variable not in recorded:
+    changes: dict[str, str | None] = {}
+    for variable in os.environ if "reads" in options else ():
+        if is_option(variable, reads) and variable not in recorded:
             progress.note(f"leaving out {variable}, which was not set when {name} was installed")
-            del os.environ[variable]
+            changes[variable] = None
     for variable, value in chosen.items():
-        # An earlier release kept any value, less the user info of its URLs.
-        if value is not None and (variable not in before or without_credentials(before[variable]) != value):
-            if variable in before:
+        current = os.environ.get(variable)
+        # Release 0.1.0 recorded every value, with the user info removed from its URLs.
+        if value is not None and (current is None or without_credentials(current) != value):
+            if current is not None:
                 progress.note(f"setting {Option(variable, value)} as it was when {name} was installed")
             also_mask([(variable, value)])
-            os.environ[variable] = value
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
+            changes[variable] = value
+    return changes
 
 
 def _places(
@@ -225,11 +224,9 @@ def _repair_one(
         record = _record(subject)
         request = _request(given, subject, record, progress)
         progress.note(f"repairing {title}: {why.summary}")
-        with _as_they_were(record["options"], subject, progress):
-            return BatchEntry(
-                title=title,
-                outcome=run_build(request, _settings(settings, record["options"], verdict, machine)),
-            )
+        settings = settings.with_variables(_recorded_variables(record["options"], subject, progress))
+        outcome = run_build(request, _settings(settings, record["options"], verdict, machine))
+        return BatchEntry(title=title, outcome=outcome)
     except ExtsmithError as error:
         return BatchEntry(title=title, error=error)
 

@@ -45,7 +45,7 @@ _NO_TOOLKIT = (
     *("cuda-toolkit-missing", "cuda-toolkit-incomplete", "rocm-toolkit-problem"),
     *("driver-too-old", "network-failure"),
 )
-_OF_RUN_ITSELF = ("python", "json", "arch_demanded")
+_OF_RUN_ITSELF = ("python", "json", "arch_demanded", "variables")
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ def command_variables(job: Job, shell: Shell, state: Path) -> dict[str, str]:
     Slots(state).create(job.jobs)
     CachingOptions(rebuild=job.settings.rebuild).write(state)
     handed = hand_down(shell.variables, shell.tool_folders) | _options_as_variables(job.settings)
-    return {**os.environ, **shell.noted, **shell.variables, **handed, FOLDER_VARIABLE: str(state)}
+    return {**job.settings.environ, **shell.noted, **shell.variables, **handed, FOLDER_VARIABLE: str(state)}
 
 
 def preview(settings: Settings) -> tuple[Environment, Toolchain]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 
 from extsmith.commands.run import run_command
@@ -43,7 +42,7 @@ with ThreadPoolExecutor() as pool:
 
 
 def warm(settings: Settings) -> None:
-    os.environ[PREPARE_VARIABLE] = "all"
+    settings = settings.with_variables({PREPARE_VARIABLE: "all"})
     command = [str(find_python(settings.python)), "-c", _LOADS, client.__file__]
     _, status, failure = run_command(command, replace(settings, no_object_cache=True, plain=False))
     if status:

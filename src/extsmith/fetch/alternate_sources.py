@@ -78,7 +78,6 @@ class AlternateSources:
 
     @cached_property
     def identity(self) -> Identity:
-        assert self.source.project and self.source.top
         return read_identity(self.source.project, self.source.top, self.name)
 
     @cached_property
@@ -99,7 +98,6 @@ class AlternateSources:
 
     @cached_property
     def repository(self) -> AlternateSource | None:
-        assert self.source.top
         if (self.source.top / ".git").exists():
             return None
         return next(filter(None, map(self._checkout, self.repositories)), None)
@@ -111,7 +109,6 @@ class AlternateSources:
             yield self.repository
 
     def _sdist(self, name: str, version: str) -> AlternateSource | None:
-        assert self.source.project
         index, folder = self.fetcher.index, self.folder / "sdist"
         remove(folder)
         try:
@@ -132,7 +129,6 @@ class AlternateSources:
         return None
 
     def _checkout(self, url: str) -> AlternateSource | None:
-        assert self.source.project
         mirrors, folder, shown = self.fetcher.mirrors, self.folder / "repository", without_credentials(url)
         remove(folder)
         try:

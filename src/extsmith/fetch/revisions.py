@@ -9,7 +9,6 @@ from extsmith.fetch.git import as_url, check_out, commit_of, git, says
 from extsmith.fetch.gitmodules import Filler, declared_in, pin_of, remote_of
 from extsmith.fetch.sources import Source, SourceFetcher, at_commit
 from extsmith.fetch.specs import parse_spec
-from extsmith.model.errors import UsageError
 from extsmith.model.spec import Spec
 from extsmith.system.files import remove
 
@@ -17,7 +16,6 @@ from extsmith.system.files import remove
 def other_commit(fetcher: SourceFetcher, source: Source, commit: str) -> tuple[Source, str]:
     """Also names the files whose uncommitted changes are not in it."""
     top, origin = source.top, source.origin
-    assert top and source.project and not source.spec.editable
     edited = says(top, "diff", "--name-only", "--diff-filter=AM", "--ignore-submodules", "HEAD") or ""
     check_out(top, commit, offline=fetcher.pip.offline_by_choice)
     git(top, "clean", "--quiet", "-ffd")  # also the submodules that this commit does not have
@@ -40,10 +38,7 @@ def other_commit(fetcher: SourceFetcher, source: Source, commit: str) -> tuple[S
 def other_release(fetcher: SourceFetcher, source: Source, name: str, version: str, folder: Path) -> Source:
     remove(folder)
     spec = _asked_like(parse_spec(f"{name}=={version}"), source.spec)
-    found = fetcher.obtain(replace(spec, listed=False), folder)
-    if not found or not found.project:
-        raise UsageError(f"{spec} has no source to build", f"Ask for it by name: extsmith install '{spec}'")
-    return replace(found, spec=spec)
+    return replace(fetcher.fetch_source(replace(spec, listed=False), folder), spec=spec)
 
 
 def _asked_like(spec: Spec, asked: Spec) -> Spec:

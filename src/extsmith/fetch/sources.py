@@ -7,7 +7,7 @@ import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from extsmith.fetch import archives, folders, git
 from extsmith.fetch.copying import copy_with_surroundings
@@ -30,9 +30,8 @@ _PROJECT_FILES = ("pyproject.toml", "setup.py")
 @dataclass(frozen=True, kw_only=True)
 class Source:
     spec: Spec
-    top: Path | None = None  # of the whole tree
-    project: Path | None = None  # the folder with setup.py or pyproject.toml
-    wheel: Path | None = None
+    top: Path  # of the whole tree
+    project: Path  # the folder with setup.py or pyproject.toml
     direct_url: dict[str, Any] | None = None  # PEP 610; None for a release from an index
     has_published_wheel: bool = False
     origin: Path | None = None  # the user's folder, of which `top` is a copy
@@ -47,6 +46,17 @@ class Source:
     @property
     def is_local(self) -> bool:
         return self.spec.kind != "index" and git.is_on_this_machine(self.spec.location)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WheelFile:
+    spec: Spec
+    path: Path
+    direct_url: dict[str, Any] | None = None
+    prebuilt_url: str | None = None  # for a published wheel that was taken in place of a build
+
+
+_Fetched = TypeVar("_Fetched", Source, WheelFile)
 
 
 class SourceFetcher:
@@ -67,7 +77,7 @@ class SourceFetcher:
 
         return PackageIndex(self.pip, self.python, self.cache)
 
-    def obtain(self, spec: Spec, folder: Path) -> Source | None:
+    def fetch(self, spec: Spec, folder: Path) -> Source | WheelFile | None:
         """None for a release with a published wheel that pip can be left to install."""
         if spec.kind == "index":
             return self._release(spec, folder)
@@ -77,9 +87,19 @@ class SourceFetcher:
             return self._clone(spec, folder)
         local = is_local(spec.location)
         file = Path(spec.location) if local else self.index.download(spec.location)
-        source = self._archive(spec, file, folder)
-        url = file.as_uri() if local else spec.location
-        return _from_url(source, url, archive_info={"hashes": {"sha256": file_digest(file)}})
+        url, info = file.as_uri() if local else spec.location, {"hashes": {"sha256": file_digest(file)}}
+        if file.suffix == ".whl":
+            archives.check_hashes(file, spec.hashes)
+            return _from_url(WheelFile(spec=spec, path=file), url, archive_info=info)
+        return _from_url(self._archive(spec, file, folder), url, archive_info=info)
+
+    def fetch_source(self, spec: Spec, folder: Path) -> Source:
+        found = self.fetch(spec, folder)
+        if not isinstance(found, Source):
+            raise UsageError(
+                f"{spec} has no source to build", f"Ask for it by name: extsmith install '{spec}'"
+            )
+        return found
 
     def _clone(self, spec: Spec, folder: Path) -> Source:
         commit = self.mirrors.clone(spec.location, spec.revision, folder)
@@ -100,8 +120,6 @@ class SourceFetcher:
 
     def _archive(self, spec: Spec, file: Path, folder: Path) -> Source:
         archives.check_hashes(file, spec.hashes)
-        if file.suffix == ".whl":
-            return Source(spec=spec, wheel=file)
         top = archives.unpack(file, folder)
         return _tree(spec, top, top / (spec.subdirectory or ""))
 
@@ -163,7 +181,7 @@ def at_commit(source: Source, commit: str) -> Source:
     return _from_url(source, git.as_url(spec.location), vcs_info=vcs)
 
 
-def _from_url(source: Source, url: str, **details: object) -> Source:
+def _from_url(source: _Fetched, url: str, **details: object) -> _Fetched:
     if source.spec.subdirectory:
         details["subdirectory"] = source.spec.subdirectory
     return replace(source, direct_url={"url": without_credentials(url), **details})

@@ -47,7 +47,6 @@ class Restorer:
 
     def __post_init__(self) -> None:
         source = self.source
-        assert source.top and source.project
         self._top, self._root = source.top, source.project
         self._twins = AlternateSources(self.fetcher, source, self.project.name, self.scratch)
         self._filler = Filler(self.fetcher.mirrors, source.top, source.is_local, source.origin)

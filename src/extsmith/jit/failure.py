@@ -14,42 +14,35 @@ from extsmith.jit.needs import needs_of
 from extsmith.jit.order import Order
 from extsmith.jit.steps import StepError
 from extsmith.mend.target import MendTarget
-from extsmith.model.errors import BlockedError
 from extsmith.model.explanation import ExplainedError
+from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.watch import explained
-from extsmith.pipeline.wheel.retry import MAX_TRIES, Approach, next_approach
 
 
-def mend(
+def retry(
     order: Order, failed: StepError, attempt: Callable[[ToolChoice, int], CachedLibrary]
 ) -> CachedLibrary:
     """Raises an ExplainedError whose `__cause__` is the last StepError."""
     with replace(order, settings=replace(order.settings, quiet=True)).job() as job:
-        approach = Approach(needs=needs_of(order.request, job), jobs=job.jobs)
-        wrappers = job.selector.select(approach.needs)
-        job.progress.quiet = order.settings.quiet  # what was said so far, the first choice has said
-        for tries in range(1, MAX_TRIES + 1):
+        policy = RetryPolicy(job, needs_of(order.request, job), job.jobs)
+        job.progress.quiet = order.settings.quiet  # the first try has already reported its choice of tools
+        while True:
+            toolchain = policy.wrappers.toolchain if policy.wrappers else None
             log = job.new_log(order.request.name)
             log.write_text(str(failed), errors="backslashreplace")
-            failure = explained(job, log, wrappers.toolchain)
-            following = next_approach(approach, failure.causes[0]) if tries < MAX_TRIES else None
-            if not following:
-                break
-            before, (approach, change) = (wrappers, approach.jobs), following
+            failure = explained(job, log, toolchain)
+            cause = failure.causes[0]
+            # There is no build script here that could use a requirement or a variable.
+            remedy = cause.remedy and replace(cause.remedy, build_requirements=(), variables=())
+            if not policy.try_again(replace(cause, remedy=remedy)) or not policy.wrappers:
+                target = MendTarget.of(job.machine, toolchain) if toolchain else MendTarget()
+                raise _reworded(failure, order, target) from failed
+            choice = choice_of(order, policy.wrappers)
+            key = key_of([choice.toolchain, policy.options.standard])
             try:
-                wrappers = job.selector.select(approach.needs, approach.standard)
-            except BlockedError:
-                break
-            if (wrappers, approach.jobs) == before:
-                break
-            job.progress.note(f"{failure.causes[0].summary}; trying again with {change}")
-            choice = choice_of(order, wrappers)
-            try:
-                key = key_of([choice.toolchain, approach.standard])
-                return attempt(replace(choice, toolchain=key), approach.jobs)
+                return attempt(replace(choice, toolchain=key), policy.options.jobs)
             except StepError as error:
                 failed = error
-        raise _reworded(failure, order, MendTarget.of(job.machine, wrappers.toolchain)) from failed
 
 
 def explain_load_error(order: Order, text: str) -> ExplainedError:

@@ -66,9 +66,9 @@ def _build(order: Order, choice: ToolChoice, entry: Path) -> CachedLibrary:
         try:
             return attempt(choice, jobs)
         except StepError as failure:
-            from extsmith.jit.failure import mend
+            from extsmith.jit.failure import retry
 
-            return mend(order, failure, attempt)
+            return retry(order, failure, attempt)
 
 
 @contextmanager

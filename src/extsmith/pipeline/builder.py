@@ -1,12 +1,12 @@
-"""Builds and verifies everything that was asked for, and the extensions that it depends on.
+"""Builds and verifies everything that was asked for, and the extensions that it depends on, in order.
 
-Nothing here changes the target. What later builds and checks need goes into a staging layer.
+Nothing here changes the target environment. What later builds and checks need goes into a staging layer.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,221 +15,214 @@ from packaging.utils import canonicalize_name
 
 from extsmith.binary.elf import libraries_in
 from extsmith.binary.wheel import read_wheel
-from extsmith.fetch.sources import SourceFetcher
 from extsmith.fetch.specs import parse_spec
 from extsmith.model.errors import BlockedError, UsageError
-from extsmith.model.explanation import ExplainedError
-from extsmith.model.spec import ConfigSettings, Spec
-from extsmith.pipeline.analysis.gate import with_source_causes
+from extsmith.model.spec import Spec
 from extsmith.pipeline.dependencies import Dependencies
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.layer import Layer
-from extsmith.pipeline.notes.noted import NotedBuild
-from extsmith.pipeline.plan import (
-    InstallPlan,
-    PlannedPackage,
-    Planner,
-    check_torch_pin,
-    pip_line,
-    requirement_of,
-)
+from extsmith.pipeline.notes.noted import check_requested_ops, run_self_test
+from extsmith.pipeline.packages import InstallPlan, PreparedPackage, WheelPackage
+from extsmith.pipeline.pip import run_pip
+from extsmith.pipeline.plan import Planner, check_torch_pin, pip_line, requirement_of
 from extsmith.pipeline.prepare import Preparer
 from extsmith.pipeline.records import Built
-from extsmith.pipeline.wheel.editable import building_in_place
-from extsmith.pipeline.wheel.maker import WheelMaker, unpacked
+from extsmith.pipeline.wheel.backend import unpack_as_site
+from extsmith.pipeline.wheel.maker import WheelMaker
 from extsmith.pipeline.wheel.verify import UnpackedWheel, check_loading
 from extsmith.probe.packages import applying
-from extsmith.system.files import digest_of, remove
-from extsmith.toolchain.libraries import provided
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    built: list[Built]
+    for_pip: list[Spec]  # those of the plan, and the undeclared requirements that project notes name
+    requires_hashes: bool
 
 
 class Builder:
-    def __init__(self, job: Job, work: Path, *, no_deps: bool, config_settings: ConfigSettings) -> None:
-        self.job = job
-        fetcher = SourceFetcher(job.pip, job.machine.python, job.cache, with_history=job.settings.fit)
-        self.preparer = Preparer(job, fetcher, config_settings, no_deps)
-        self.planner = Planner(job, work, fetcher, self.preparer.prepare, no_deps=no_deps)
-        self.try_wheel: Callable[[UnpackedWheel, Callable[[UnpackedWheel], None]], None] = (
-            lambda wheel, verify: verify(wheel)
-        )
+    def __init__(self, job: Job, work: Path, planner: Planner, preparer: Preparer, plan: InstallPlan) -> None:
+        self.job, self.planner, self.preparer, self.plan = job, planner, preparer, plan
         self.staging = Layer(job, work / "staging")
-        self.no_deps = no_deps
-        self.built: list[Built] = []
+        self.no_deps = planner.no_deps
+        self._built: list[Built] = []
         self._unstaged: list[Built] = []
-        self._waiting: dict[str, PlannedPackage] = {}
-        self._begun: set[str] = set()
+        self._waiting: dict[str, PreparedPackage | WheelPackage] = {}
+        self._started: set[str] = set()
         self._finished: set[str] = set()
-        self._examined: set[str] = set()
-        self._dependencies = Dependencies(job, self.planner.fetcher)
+        self._looked_up: set[str] = set()
+        self._dependencies = Dependencies(job, planner.fetcher)
         self._undeclared: list[Requirement] = []
-        self._hashed = False
 
-    def build(self, plan: InstallPlan) -> list[Built]:
-        self._waiting |= {canonicalize_name(item.name): item for item in plan.items}
-        self._hashed = plan.hashed
-        as_listed, installed = self.no_deps or self._hashed, self.staging.installed
-        lacking = [spec for spec in plan.for_pip if not installed.satisfies(requirement_of(spec))]
-        # One that depends on an extension has to wait for it.
-        ready = [spec for spec in lacking if as_listed or not self._extensions_for(requirement_of(spec))]
-        if ready and self._waiting:
-            # A setup.py may import any of them without saying so.
-            self.job.progress.stage(f"fetching {', '.join(map(str, ready))}")
-            self.staging.install(map(pip_line, ready), *["--no-deps"] * as_listed)
+    def build(self, packages: Iterable[PreparedPackage | WheelPackage]) -> BuildResult:
+        self._waiting = {canonicalize_name(package.name): package for package in packages}
+        no_deps = self.no_deps or self.plan.requires_hashes
+        # A setup.py may import any of the other entries without saying so. One that needs an extension has to wait.
+        missing = self._not_staged(self.plan.for_pip)
+        ready = [spec for spec in missing if no_deps or not self._extensions_for(requirement_of(spec))]
+        if self._waiting:
+            self._stage_entries(ready, no_deps=no_deps)
         while self._waiting:
             self._build(next(iter(self._waiting.values())))
-        plan.for_pip += [
-            _listed(each) for each in self._undeclared if canonicalize_name(each.name) not in self._begun
+        self._warn_of_unlocked()
+        undeclared = [
+            _as_spec(each) for each in self._undeclared if canonicalize_name(each.name) not in self._started
         ]
-        return self.built
+        return BuildResult(self._built, [*self.plan.for_pip, *undeclared], self.plan.requires_hashes)
 
-    def pins_of_others(self, layer: Layer) -> list[str]:
-        """Those of its packages that were not built here."""
-        return [pin for pin in layer.pins if canonicalize_name(pin.partition("==")[0]) not in self._finished]
+    def download_others(self, result: BuildResult, output: Path) -> None:
+        """For `build`: the wheels of the entries left to pip, and of every dependency that the target lacks."""
+        lines = list(map(pip_line, result.for_pip))
+        if not self.no_deps and not result.requires_hashes:
+            if result.for_pip:
+                self.stage_others(result)
+            named = {canonicalize_name(spec.name or "") for spec in result.for_pip}
+            lines += [pin for pin in self.pins_not_built(self.staging) if _name_in(pin) not in named]
+        if lines:
+            self.job.progress.stage("fetching the other wheels")
+            action = ["wheel", "--no-deps", "--wheel-dir", str(output)]
+            run_pip(self.job, self.job.python, action, lines, self.staging.folder.parent)
 
-    def stage_others(self, plan: InstallPlan) -> None:
+    def pins_not_built(self, layer: Layer) -> list[str]:
+        return [pin for pin in layer.pins if _name_in(pin) not in self._finished]
+
+    def stage_others(self, result: BuildResult) -> None:
         """Completes the staging layer with what was left to pip."""
         self._stage_built()
-        installed = self.staging.installed
-        if lacking := [spec for spec in plan.for_pip if not installed.satisfies(requirement_of(spec))]:
-            self.job.progress.stage(f"fetching {', '.join(map(str, lacking))}")
-            self.staging.install(map(pip_line, lacking), *["--no-deps"] * self.no_deps)
+        self._stage_entries(self._not_staged(result.for_pip), no_deps=self.no_deps)
 
-    def _build(self, item: PlannedPackage) -> None:
-        name = canonicalize_name(item.name)
+    def _build(self, package: PreparedPackage | WheelPackage) -> None:
+        name = canonicalize_name(package.name)
         self._waiting.pop(name, None)
-        if name in self._begun:
+        if name in self._started:
             return
-        self._begun.add(name)
-        if not item.project:
-            product = self._given_wheel(item)
+        self._started.add(name)
+        if isinstance(package, WheelPackage):
+            built = Built(source=package.source, product=self._verify_wheel_file(package))
         else:
-            self._build_extensions_among(applying(item.project.build_requirements, self.job.machine.python))
+            self._build_extensions_among(
+                applying(package.project.build_requirements, self.job.machine.python)
+            )
             self._stage_built()
-            product = self._make(item)
-        built = Built(
-            source=item.source,
-            product=product,
-            config_settings=item.config_settings,
-            variables=tuple(dict.fromkeys((*item.project.variables, *product.reads))) if item.project else (),
-        )
-        self._finished |= {name, canonicalize_name(product.wheel.name)}
-        self._begun |= self._finished
-        self.built.append(built)
+            product = self._make_wheel(package)
+            locked_settings, locked_variables = self.job.lock.supplied_to(package.source.spec)
+            built = Built(
+                source=package.source,
+                product=product,
+                config_settings=package.config_settings or locked_settings,
+                variables=tuple(dict.fromkeys((*package.project.variables, *product.reads))),
+                supplied=locked_variables,
+            )
+        self._finished |= {name, canonicalize_name(built.wheel.name)}
+        self._started |= self._finished
+        self._built.append(built)
         self._unstaged.append(built)
 
-    def _make(self, item: PlannedPackage) -> UnpackedWheel:
-        """WheelMaker tries other tools. What the source or the machine turns out to lack is supplied here."""
-        job, noted = self.job.for_package(item), self.preparer.notes_on(item)
-        verify = partial(self._verify, noted=noted)
-        while True:
-            maker = WheelMaker(
-                job, item, self.staging, item.config_settings, self.preparer.fresh_copy, verify
-            )
-            try:
-                with noted.variables(), provided(item.libraries, job.selector.provisioner):
-                    return self._editable(maker) if item.source.spec.editable else maker.make(None, None)
-            except ExplainedError as failure:
-                better = self.preparer.after_failure(item, failure.causes[0])
-                if not better:
-                    raise with_source_causes(job, item, failure) from None
-                job.progress.note(f"{failure.causes[0].summary}; trying again")
-                item = better
+    def _make_wheel(self, package: PreparedPackage) -> UnpackedWheel:
+        verify = partial(self._verify, package=package)
+        return WheelMaker(self.job.for_package(package), self.staging, self.preparer, verify).make(package)
 
-    def _given_wheel(self, item: PlannedPackage) -> UnpackedWheel:
-        assert item.source.wheel
-        wheel = read_wheel(item.source.wheel)
-        site = unpacked(wheel, item.folder)
-        product = UnpackedWheel(
-            spec=item.source.spec, wheel=wheel, site=site, libraries=libraries_in(site), wrappers=None
-        )
-        self.try_wheel(product, self._verify)
+    def _verify_wheel_file(self, package: WheelPackage) -> UnpackedWheel:
+        wheel = read_wheel(package.source.path)
+        site = unpack_as_site(wheel, package.folder)
+        spec, libraries = package.source.spec, libraries_in(site)
+        product = UnpackedWheel(spec=spec, wheel=wheel, site=site, libraries=libraries, wrappers=None)
+        if self.planner.prebuilt:
+            self.planner.prebuilt.verify(product, partial(self._verify, self.job))
+        else:
+            self._verify(self.job, product)
         return product
 
-    def _editable(self, maker: WheelMaker) -> UnpackedWheel:
-        job, item = self.job, maker.item
-        assert item.source.project
-        lasting = job.cache.use("editable", digest_of([item.source.project, job.machine.python.prefix]))
-        with job.cache.writing(
-            lasting, lambda: job.progress.stage(f"waiting for another build of {item.name}")
-        ):
-            if job.settings.rebuild:
-                remove(lasting)
-            journal = job.cache.use("editable", f"{lasting.name}-before")
-            with building_in_place(item.source.project, journal) as in_place:
-                return maker.make(in_place, lasting)
+    def _verify(self, job: Job, product: UnpackedWheel, package: PreparedPackage | None = None) -> None:
+        """Imports the wheel's libraries in the staging layer, with its dependencies. `package` is its source."""
+        wheel = product.wheel
+        if package:
+            check_requested_ops(job, product, package)
+        if not self.no_deps:
+            declared = applying(wheel.requirements, job.machine.python, product.spec.extras)
+            for pin in (each for each in declared if canonicalize_name(each.name) == "torch"):
+                check_torch_pin(job, pin, wheel.name, "add --no-deps")
+            undeclared = applying(package.noted.note.requires if package else (), job.machine.python)
+            self._stage_dependencies(wheel.name, declared + undeclared)
+            self._undeclared += undeclared
+        job.progress.stage(f"verifying {wheel.name}")
+        python = self.staging.python if self.staging.python.exists() else job.python
+        check_loading(job, product, python, with_dependencies=not self.no_deps)
+        if package:
+            run_self_test(job, product, package.noted, python, with_dependencies=not self.no_deps)
+
+    def _warn_of_unlocked(self) -> None:
+        names = [str(spec) for spec in self.plan.for_pip if not spec.listed]
+        names += [built.wheel.name for built in self._built if not built.is_from_source]
+        if self.job.settings.lock and names:
+            verb = "is" if len(names) == 1 else "are"
+            self.job.progress.warn(f"{', '.join(names)} {verb} not locked: only source builds are recorded")
+
+    def _not_staged(self, specs: Iterable[Spec]) -> list[Spec]:
+        installed = self.staging.installed
+        return [spec for spec in specs if not installed.satisfies(requirement_of(spec))]
+
+    def _stage_entries(self, specs: list[Spec], *, no_deps: bool) -> None:
+        if specs:
+            self.job.progress.stage(f"fetching {', '.join(map(str, specs))}")
+            self.staging.install(map(pip_line, specs), *["--no-deps"] * no_deps)
 
     def _stage_built(self) -> None:
         wheels, self._unstaged = [built.wheel.path.as_uri() for built in self._unstaged], []
         if wheels:
             self.staging.install(wheels, "--no-deps", "--ignore-installed")
 
+    def _stage_dependencies(self, owner: str, dependencies: list[Requirement]) -> None:
+        handled = {"torch", *self._waiting, *self._started}
+        unlisted = self.staging.installed.lacking(
+            d for d in dependencies if canonicalize_name(d.name) not in handled
+        )
+        if unlisted and self.plan.requires_hashes:
+            summary = f"hashes are required, and {owner} needs {unlisted[0]}, which is not listed with one"
+            raise UsageError(summary, "List it, or add --no-deps")
+        self._build_extensions_among(dependencies)
+        self._stage_built()
+        others = [each for each in unlisted if canonicalize_name(each.name) not in self._started]
+        # pip would look on the index for an extension that is still being built.
+        unfinished = self._started - self._finished
+        circular = [each for each in others if unfinished.intersection(self._extensions_for(each))]
+        self.staging.provide([each for each in others if each not in circular], "dependencies")
+        self.staging.provide(circular, "dependencies", "--no-deps")
+
     def _build_extensions_among(self, requirements: Iterable[Requirement]) -> None:
-        """pip would build them against a torch of its own, or none."""
+        """pip would build them against another torch, or without one."""
         for requirement in requirements:
             for name in self._extensions_for(requirement):
                 if name in self._waiting:
                     self._build(self._waiting[name])
 
     def _extensions_for(self, requirement: Requirement) -> list[str]:
-        """The names of those that it is or depends on. Any that are new join the waiting ones."""
-        installed, ours = self.staging.installed, {*self._waiting, *self._begun}
+        """The names of the extensions that the requirement is or depends on. New ones are queued for building."""
+        installed, planned = self.staging.installed, {*self._waiting, *self._started}
         names: list[str] = []
-        for each in self._dependencies.without_wheels(requirement, installed, ours):
-            name = canonicalize_name(each.name)
-            if name in (*self._waiting, *self._begun):
+        for candidate in self._dependencies.without_wheels(requirement, installed, planned):
+            name = canonicalize_name(candidate.name)
+            if name in (*self._waiting, *self._started):
                 names.append(name)
-            elif name not in self._examined:
-                items = [
-                    self.preparer.prepare(item)
-                    for item in self._items_for(each)
-                    if each is requirement or not item.project or item.project.needs_torch
-                ]
-                self._waiting |= {canonicalize_name(item.name): item for item in items}
-                self._examined.add(name)
-                names += [canonicalize_name(item.name) for item in items]
+            elif name not in self._looked_up:
+                self._looked_up.add(name)
+                try:
+                    package = self.planner.fetch(_as_spec(candidate))
+                except (UsageError, BlockedError):
+                    continue  # pip is asked next, and says what is wrong
+                if package and (
+                    candidate is requirement
+                    or isinstance(package, WheelPackage)
+                    or package.project.needs_torch
+                ):
+                    names.append(canonicalize_name(package.name))
+                    self._waiting[names[-1]] = self.preparer.prepare(package)
         return names
 
-    def _items_for(self, requirement: Requirement) -> list[PlannedPackage]:
-        try:
-            return list(filter(None, [self.planner.obtain(_listed(requirement))]))
-        except (UsageError, BlockedError):
-            return []  # pip is asked next, and says what is wrong
 
-    def _stage_dependencies(self, owner: str, dependencies: list[Requirement]) -> None:
-        ours = {"torch", *self._waiting, *self._begun}
-        unlisted = self.staging.installed.lacking(
-            d for d in dependencies if canonicalize_name(d.name) not in ours
-        )
-        if unlisted and self._hashed:
-            summary = f"hashes are required, and {owner} needs {unlisted[0]}, which is not listed with one"
-            raise UsageError(summary, "List it, or add --no-deps")
-        self._build_extensions_among(dependencies)
-        self._stage_built()
-        others = [each for each in unlisted if canonicalize_name(each.name) not in self._begun]
-        # pip would look for an extension that is still being built on the index.
-        unfinished = self._begun - self._finished
-        circular = [each for each in others if unfinished.intersection(self._extensions_for(each))]
-        self.staging.provide([each for each in others if each not in circular], "dependencies")
-        self.staging.provide(circular, "dependencies", "--no-deps")
-
-    def _verify(self, product: UnpackedWheel, noted: NotedBuild | None = None) -> None:
-        job, wheel = self.job, product.wheel
-        if noted:
-            noted.check_asked_for(product)
-        if not self.no_deps:
-            dependencies = applying(wheel.requirements, job.machine.python, product.spec.extras)
-            for pin in (each for each in dependencies if canonicalize_name(each.name) == "torch"):
-                check_torch_pin(job, pin, wheel.name, "add --no-deps")
-            undeclared = noted.requirements if noted else []
-            self._stage_dependencies(wheel.name, dependencies + undeclared)
-            self._undeclared += undeclared
-        job.progress.stage(f"verifying {wheel.name}")
-        python = self.staging.python if self.staging.python.exists() else job.machine.python.executable
-        assert python
-        check_loading(job, product, python, with_dependencies=not self.no_deps)
-        if noted:
-            noted.self_test(product, python, with_dependencies=not self.no_deps)
-
-
-def _listed(requirement: Requirement) -> Spec:
+def _as_spec(requirement: Requirement) -> Spec:
     return replace(parse_spec(str(requirement)), listed=True)
+
+
+def _name_in(pin: str) -> str:
+    return canonicalize_name(pin.partition("==")[0])

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,23 +17,27 @@ from extsmith.fetch.pip_settings import PipSettings
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment, Torch
 from extsmith.model.errors import BlockedError
+from extsmith.model.needs import Needs
 from extsmith.pipeline.lockfile.base import Lock
 from extsmith.pipeline.remote.session import RemoteSession
 from extsmith.probe.probe import probe_machine
+from extsmith.probe.python import find_python
 from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
 from extsmith.system.room import is_temporary, moving_command, why_moved
 from extsmith.system.settings import Settings
+from extsmith.toolchain.archs import with_gpu_needs
 from extsmith.toolchain.select import Selector, require_torch
 
 if TYPE_CHECKING:
-    from extsmith.pipeline.plan import PlannedPackage
+    from extsmith.pipeline.packages import PreparedPackage
 
 
 @dataclass(frozen=True)
 class Job:
     settings: Settings
     machine: Environment
+    python: Path  # the target environment's interpreter
     torch: Torch
     cache: Cache
     progress: Progress
@@ -47,9 +52,24 @@ class Job:
         here = jobs_for(self.machine.cores, self.machine.memory)
         return self.team.jobs(here) if self.team else self.settings.jobs or here
 
-    def for_package(self, item: PlannedPackage) -> Job:
+    def for_package(self, package: PreparedPackage) -> Job:
         """With the tools and architectures that the lock has for it."""
-        return self.lock.for_package(self, item)
+        return self.lock.for_package(self, package)
+
+    def with_variables(self, variables: Mapping[str, str]) -> Job:
+        """For a build that gets further environment variables."""
+        if not variables:
+            return self
+        selector = copy.copy(self.selector)
+        selector.settings = self.settings.with_variables(variables)
+        return replace(self, settings=selector.settings, selector=selector)
+
+    def with_gpu_needs(self, needs: Needs) -> Needs:
+        """Adds the GPUs to build for, and says why they were chosen."""
+        needs, notes = with_gpu_needs(needs, self.machine, self.settings)
+        for note in notes:
+            self.progress.note(note)
+        return needs
 
     def new_log(self, subject: str) -> Path:
         stem = re.sub(r"[^\w.-]+", "-", subject, flags=re.ASCII).strip("-.")[-40:]
@@ -77,10 +97,10 @@ def open_job(settings: Settings) -> Iterator[Job]:
         lock = settings.lock and os.path.abspath(os.path.expanduser(settings.lock))
         settings = replace(team.settings, lock=lock)
         machine = probe_machine(settings)
-        torch = require_torch(machine)
+        python, torch = machine.python.executable or find_python(settings.python), require_torch(machine)
         pip = PipSettings(machine.python, offline=settings.offline)
         selector = Selector(machine, settings, cache, progress)
-        job = Job(settings, machine, torch, cache, progress, pip, selector, team)
+        job = Job(settings, machine, python, torch, cache, progress, pip, selector, team)
         if settings.lock:
             from extsmith.pipeline.lockfile.lock import FileLock
 

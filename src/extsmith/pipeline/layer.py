@@ -58,14 +58,13 @@ class Layer:
 
     def create(self) -> None:
         target = self.job.machine.python
-        assert target.executable
         remove(self.folder)
         # In an ASCII locale, venv cannot otherwise write down a path with other letters.
-        made = ask([target.executable, "-Xutf8", "-m", "venv", "--without-pip", self.folder], timeout=120)
+        made = ask([self.job.python, "-Xutf8", "-m", "venv", "--without-pip", self.folder], timeout=120)
         if not made.ok:
             check_room(self.job.cache.root, said=made.errors)
             raise BlockedError(
-                "packaging-tool-problem", f"{target.executable} cannot make a venv: {made.complaint}"
+                "packaging-tool-problem", f"{self.job.python} cannot make a venv: {made.complaint}"
             )
         own, *lower = self.sites
         lines = (f"import site; site.addsitedir({str(site)!a})\n" for site in (*lower, *target.site_dirs))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -40,7 +39,7 @@ def options_in_force(
     supplied: Iterable[tuple[str, str]] = (),
 ) -> dict[str, Any]:
     """With every value, so not to be stored as they are."""
-    read, in_force = set(read), {**os.environ, **dict(supplied)}
+    read, in_force = set(read), {**settings.environ, **dict(supplied)}
     # Empty flags are no flags, but a script can tell an empty variable from one that is not set.
     given = [(name, value) for name, value in sorted(in_force.items()) if value or name in read]
     return {

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from email.parser import HeaderParser
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -18,39 +18,23 @@ from packaging.version import Version
 
 from extsmith.binary.wheel import read_wheel
 from extsmith.fetch.requirements import merged
-from extsmith.fetch.sources import Source, SourceFetcher
+from extsmith.fetch.sources import Source, SourceFetcher, WheelFile
 from extsmith.fetch.specs import parse_spec, spec_by_name
-from extsmith.knowledge.libraries import SystemLibrary
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.model.version import dotted
 from extsmith.pipeline.dependencies import Dependencies
 from extsmith.pipeline.job import Job
+from extsmith.pipeline.packages import InstallPlan, SourcePackage, WheelPackage
 from extsmith.pipeline.records import built_for_another_torch
+from extsmith.pipeline.wheelhouse.choice import choose_wheel
+from extsmith.pipeline.wheelhouse.prebuilt import PrebuiltWheels
 from extsmith.probe.packages import Installed, applying
-from extsmith.project.reader import Project, read_project
+from extsmith.project.reader import read_project
 from extsmith.project.scripts import text_of
 
-
-@dataclass(frozen=True)
-class PlannedPackage:
-    """A source with a folder to work in."""
-
-    source: Source
-    project: Project | None  # None for a wheel
-    folder: Path
-    name: str
-    config_settings: ConfigSettings = ()
-    files: tuple[str, ...] = ()  # that it came without, and that are looked for elsewhere
-    libraries: tuple[SystemLibrary, ...] = ()  # that it needs and the machine lacks
-
-
-@dataclass
-class InstallPlan:
-    items: list[PlannedPackage] = field(default_factory=list)
-    for_pip: list[Spec] = field(default_factory=list)
-    hashed: bool = False
+_Planned = SourcePackage | WheelPackage
 
 
 def needs_hashes(job: Job, specs: Iterable[Spec]) -> bool:
@@ -66,10 +50,10 @@ def check_hashes_given(job: Job, specs: list[Spec]) -> None:
             raise UsageError(f"hashes are required, and {spec} has none")
 
 
-def check_torch_pin(job: Job, requirement: Requirement, who: str, way_out: str) -> None:
+def check_torch_pin(job: Job, requirement: Requirement, who: str, alternative: str) -> None:
     stated = (Installed(job.machine.python).version("torch"), job.torch.full_version)
     if not any(each and requirement.specifier.contains(each, prereleases=True) for each in stated):
-        fix = Fix(f"extsmith never replaces torch. Install the torch you want first, or {way_out}")
+        fix = Fix(f"extsmith never replaces torch. Install the torch you want first, or {alternative}")
         raise BlockedError(
             "requirement-conflict", f"{who} asks for {requirement}, but {job.torch} is installed", fix
         )
@@ -80,17 +64,14 @@ class Planner:
         self,
         job: Job,
         work: Path,
-        fetcher: SourceFetcher,
-        prepare: Callable[[PlannedPackage], PlannedPackage],
+        config_settings: ConfigSettings = (),
+        prebuilt: PrebuiltWheels | None = None,
         *,
         no_deps: bool,
     ) -> None:
-        self.job = job
-        self.fetcher = fetcher
-        self.prepare = prepare
-        self.no_deps = no_deps
-        # A wheel that fits, in place of a build.
-        self.ready_made: Callable[[Spec, Path], Source | None] = lambda spec, folder: None
+        """`config_settings` are the command line's. Without `prebuilt`, every extension is built from source."""
+        self.job, self.config_settings, self.prebuilt, self.no_deps = job, config_settings, prebuilt, no_deps
+        self.fetcher = SourceFetcher(job.pip, job.machine.python, job.cache, with_history=job.settings.fit)
         self._folders = (work / f"p{number}" for number in itertools.count())
 
     def plan(self, specs: Iterable[Spec], installed: Installed | None) -> InstallPlan:
@@ -100,52 +81,56 @@ class Planner:
         wanted = [
             s for s in specs if not s.marker or Marker(s.marker).evaluate(dict(job.machine.python.markers))
         ]
-        entries = _one_each(spec for spec in wanted if not self._is_torch(spec))
-        while True:
-            found = [self._item_for(job.pip.constrained(spec), installed) for spec in entries]
-            if not self._narrow(list(zip(entries, found, strict=True)), installed):
-                break
-        left = [job.pip.constrained(spec) for spec, item in zip(entries, found, strict=True) if not item]
-        items = [self.prepare(item) for item in self._in_order(list(filter(None, found)))]
-        return InstallPlan(items, left, needs_hashes(job, wanted))
+        entries = _merge_duplicates(spec for spec in wanted if not self._is_torch(spec))
+        found = [self._package_for(job.pip.constrained(spec), installed) for spec in entries]
+        while self._add_constraint(list(zip(entries, found, strict=True)), installed):
+            found = [self._package_for(job.pip.constrained(spec), installed) for spec in entries]
+        left = [
+            job.pip.constrained(spec) for spec, package in zip(entries, found, strict=True) if not package
+        ]
+        return InstallPlan(self._in_order(list(filter(None, found))), left, needs_hashes(job, wanted))
 
-    def _item_for(self, spec: Spec, installed: Installed | None) -> PlannedPackage | None:
+    def _package_for(self, spec: Spec, installed: Installed | None) -> _Planned | None:
         if installed and self._is_satisfied(spec, installed):
             return None
-        return self.obtain(self._keeping_version(spec, installed))
+        return self.fetch(self._keeping_version(spec, installed))
 
-    def _narrow(self, entries: list[tuple[Spec, PlannedPackage | None]], installed: Installed | None) -> bool:
+    def _add_constraint(
+        self, entries: list[tuple[Spec, _Planned | None]], installed: Installed | None
+    ) -> bool:
         """Adds a constraint where one entry rules out the release taken for another, as pip's resolver would."""
         job, index = self.job, self.fetcher.index
         taken = {
-            canonicalize_name(spec.name or ""): (position, item.source)
-            for position, (spec, item) in enumerate(entries)
-            if item and item.source.spec.kind == "index"
+            canonicalize_name(spec.name or ""): (position, package.source)
+            for position, (spec, package) in enumerate(entries)
+            if package and package.source.spec.kind == "index"
         }
-        for position, (spec, item) in enumerate(entries if taken and not self.no_deps else ()):
-            for wish in applying(
-                self._requirements_of(spec, item, installed), job.machine.python, spec.extras
+        for position, (spec, package) in enumerate(entries if taken and not self.no_deps else ()):
+            for wanted in applying(
+                self._requirements_of(spec, package, installed), job.machine.python, spec.extras
             ):
-                its_position, source = taken.get(canonicalize_name(wish.name), (0, None))
+                its_position, source = taken.get(canonicalize_name(wanted.name), (0, None))
                 with suppress(UsageError):  # no release meets both, which pip will report
-                    if not source or wish.specifier.contains(self._version_of(source), prereleases=True):
+                    if not source or wanted.specifier.contains(self._version_of(source), prereleases=True):
                         continue
                     # pip favours the earlier entry, and tries older releases of the later one first.
-                    if not item and position > its_position and len(index.releases(spec)) > 1:
+                    if not package and position > its_position and len(index.releases(spec)) > 1:
                         continue
-                    index.releases(merged([entries[its_position][0], spec_by_name(wish)]))
-                    if job.pip.add_constraint(f"{wish.name}{wish.specifier}"):
+                    index.releases(merged([entries[its_position][0], spec_by_name(wanted)]))
+                    if job.pip.add_constraint(f"{wanted.name}{wanted.specifier}"):
                         return True
         return False
 
     def _requirements_of(
-        self, spec: Spec, item: PlannedPackage | None, installed: Installed | None
+        self, spec: Spec, package: _Planned | None, installed: Installed | None
     ) -> Iterable[str]:
-        if item and item.source.wheel:
-            return read_wheel(item.source.wheel).requirements
-        if item and item.project and item.source.project:  # less those that are guessed from setup.py
-            stated = "".join(text_of(item.source.project / name) for name in ("PKG-INFO", "pyproject.toml"))
-            return [line for line in item.project.dependencies if line in stated]
+        if isinstance(package, WheelPackage):
+            return read_wheel(package.source.path).requirements
+        if package:  # less those that are guessed from setup.py
+            stated = "".join(
+                text_of(package.source.project / name) for name in ("PKG-INFO", "pyproject.toml")
+            )
+            return [line for line in package.project.dependencies if line in stated]
         if (
             installed
             and installed.satisfies(requirement_of(spec))
@@ -154,10 +139,10 @@ class Planner:
             return found.requires or ()
         return Dependencies(self.job, self.fetcher).published(requirement_of(spec)) or ()
 
-    def _version_of(self, source: Source) -> str:
-        return (
-            read_wheel(source.wheel).version if source.wheel else self.fetcher.index.find(source.spec).version
-        )
+    def _version_of(self, source: Source | WheelFile) -> str:
+        if isinstance(source, WheelFile):
+            return read_wheel(source.path).version
+        return self.fetcher.index.find(source.spec).version
 
     def _is_torch(self, spec: Spec) -> bool:
         if canonicalize_name(spec.name or "") != "torch":
@@ -198,21 +183,21 @@ class Planner:
         )
         return merged([spec, replace(parse_spec(f"{spec.name}=={version}"), listed=True)])
 
-    def _pass_over(self, source: Source) -> bool:
+    def _exclude_for_python(self, source: Source | WheelFile) -> bool:
         """Rules out a release that needs another Python, as pip does where the index has not said so."""
         python = self.job.machine.python.version
         if source.spec.kind != "index" or not python or self.job.pip.is_on("ignore-requires-python"):
             return False
-        if source.project:
+        if isinstance(source, Source):
             metadata = HeaderParser().parsestr(text_of(source.project / "PKG-INFO"))
         else:
-            metadata = read_wheel(source.wheel or Path()).metadata
+            metadata = read_wheel(source.path).metadata
         with suppress(InvalidSpecifier):
             if not SpecifierSet(metadata.get("Requires-Python", "")).contains(dotted(python)):
                 return self.job.pip.add_constraint(f"{source.spec.name}!={self._version_of(source)}")
         return False
 
-    def obtain(self, spec: Spec) -> PlannedPackage | None:
+    def fetch(self, spec: Spec) -> _Planned | None:
         """None for what is left to pip."""
         spec = self.job.pip.constrained(spec)
         if spec.editable and spec.kind == "git":
@@ -221,55 +206,65 @@ class Planner:
             )
             spec = replace(spec, editable=False)
         spec = self.job.lock.pin(spec)
-        self.job.progress.stage(f"{'looking up' if spec.kind == 'index' else 'obtaining'} {spec}")
+        self.job.progress.stage(f"{'looking up' if spec.kind == 'index' else 'fetching'} {spec}")
         folder = next(self._folders)
         folder.mkdir()
-        source = self.ready_made(spec, folder) or self.fetcher.obtain(spec, folder / "source")
+        config_settings = spec.config_settings or (() if spec.listed else self.config_settings)
+        wheel = (
+            choose_wheel(self.prebuilt, self.fetcher, spec, config_settings, folder)
+            if self.prebuilt
+            else None
+        )
+        source = wheel or self.fetcher.fetch(spec, folder / "source")
         if not source:
             return None
-        if self._pass_over(source):
-            return self.obtain(spec)
-        item = self._item_from(source, folder)
-        if item:
-            self.job.pip.obtained.add(canonicalize_name(spec.name or item.name))
-        return item
+        if self._exclude_for_python(source):
+            return self.fetch(spec)
+        package = _package_from(source, folder, config_settings)
+        if package:
+            self.job.pip.obtained.add(canonicalize_name(spec.name or package.name))
+        return package
 
-    def _item_from(self, source: Source, folder: Path) -> PlannedPackage | None:
-        spec = source.spec
-        if not source.project:
-            assert source.wheel
-            return PlannedPackage(source, None, folder, read_wheel(source.wheel).name)
-        project = read_project(source.project, source.top)
-        if (
-            spec.kind == "index"
-            and not project.needs_torch
-            and (source.has_published_wheel or not project.needs.compiles)
-        ):
-            return None
-        return PlannedPackage(source, project, folder, project.name or spec.name or str(spec))
-
-    def _in_order(self, items: list[PlannedPackage]) -> list[PlannedPackage]:
-        named: dict[str, PlannedPackage] = {}
-        for item in items:
-            if (first := named.setdefault(canonicalize_name(item.name), item)) is not item:
+    def _in_order(self, packages: list[_Planned]) -> list[_Planned]:
+        named: dict[str, _Planned] = {}
+        for package in packages:
+            if (first := named.setdefault(canonicalize_name(package.name), package)) is not package:
                 raise UsageError(
-                    f"{first.source.spec} and {item.source.spec} are both {item.name}", "Keep one"
+                    f"{first.source.spec} and {package.source.spec} are both {package.name}", "Keep one"
                 )
-        graph = {name: sorted(self._needed_by(item) & named.keys() - {name}) for name, item in named.items()}
+        graph = {
+            name: sorted(self._needed_by(package) & named.keys() - {name}) for name, package in named.items()
+        }
         try:
             return [named[name] for name in TopologicalSorter(graph).static_order()]
         except CycleError:
-            return items
+            return packages
 
-    def _needed_by(self, item: PlannedPackage) -> set[str]:
-        if not item.project:
+    def _needed_by(self, package: _Planned) -> set[str]:
+        if isinstance(package, WheelPackage):
             return set()
-        lines = (*item.project.build_requirements, *item.project.dependencies)
+        lines = (*package.project.build_requirements, *package.project.dependencies)
         names = [requirement.name for requirement in applying(lines, self.job.machine.python)]
-        return {canonicalize_name(name) for name in (*names, *item.project.scripts.imports)}
+        return {canonicalize_name(name) for name in (*names, *package.project.scripts.imports)}
 
 
-def _one_each(specs: Iterable[Spec]) -> list[Spec]:
+def _package_from(
+    source: Source | WheelFile, folder: Path, config_settings: ConfigSettings
+) -> _Planned | None:
+    """None for a release that does not use torch and that pip can install by itself."""
+    if isinstance(source, WheelFile):
+        return WheelPackage(name=read_wheel(source.path).name, source=source, folder=folder)
+    spec, project = source.spec, read_project(source.project, source.top)
+    is_easy = source.has_published_wheel or not project.needs.compiles
+    if spec.kind == "index" and not project.needs_torch and is_easy:
+        return None
+    name = project.name or spec.name or str(spec)
+    return SourcePackage(
+        name=name, source=source, folder=folder, project=project, config_settings=config_settings
+    )
+
+
+def _merge_duplicates(specs: Iterable[Spec]) -> list[Spec]:
     """Two entries for one package are one."""
     groups: dict[str, list[Spec]] = {}
     for spec in specs:

@@ -5,157 +5,157 @@ from __future__ import annotations
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from extsmith.fetch.git import branch_of, stay_on
 from extsmith.fetch.gitmodules import Restored
 from extsmith.fetch.revisions import other_commit, other_release
 from extsmith.fetch.sources import Source, SourceFetcher
 from extsmith.fetch.submodules import Restorer
+from extsmith.knowledge.libraries import SystemLibrary
 from extsmith.model.cause import Cause, Remedy
-from extsmith.model.spec import ConfigSettings
-from extsmith.pipeline.analysis.gate import files_wanted, first_needs, libraries_wanted, stop_if_blocked
+from extsmith.pipeline.analysis.gate import analyse, missing_files, missing_libraries, report_problems
 from extsmith.pipeline.job import Job
-from extsmith.pipeline.notes.noted import NotedBuild, noted_build
-from extsmith.pipeline.plan import PlannedPackage
+from extsmith.pipeline.notes.noted import with_notes
+from extsmith.pipeline.packages import PreparedPackage, SourcePackage, WheelPackage
+from extsmith.project.notes import noted_source
 from extsmith.project.reader import read_project
 from extsmith.system.files import remove
 from extsmith.toolchain.libraries import downloadable
+
+_Package = TypeVar("_Package", bound=SourcePackage)
 
 
 @dataclass(frozen=True)
 class Preparer:
     job: Job
     fetcher: SourceFetcher
-    config_settings: ConfigSettings  # of the command line
     no_deps: bool
 
-    def prepare(self, item: PlannedPackage) -> PlannedPackage:
-        if not item.project:
-            return item
-        spec = item.source.spec
-        settings = spec.config_settings or (() if spec.listed else self.config_settings)
-        item = self._restored(replace(item, config_settings=settings))
-        if self.job.settings.fit:
-            item = self._fitted(item)
-        return self._checked(item)
+    def prepare(self, package: SourcePackage | WheelPackage) -> PreparedPackage | WheelPackage:
+        """Supplies what static analysis shows to be missing, and warns of what is still likely to fail."""
+        if isinstance(package, WheelPackage):
+            return package
+        job, package = self.job, self._with_submodules(package)
+        if job.settings.fit:
+            package = self._at_fitting_revision(package)
+        job.progress.stage(f"checking {package.name}")
+        analysis = analyse(job, package, no_deps=self.no_deps)
+        if completed := self._with_files(package, missing_files(analysis)):
+            package, analysis = completed, analyse(job, completed, no_deps=self.no_deps)
+        libraries = self._to_download(package, missing_libraries(analysis))
+        if not job.lock.is_repeating:  # a locked source is known to build, with the lock's patches
+            report_problems(job, package, analysis)
+        noted = noted_source(
+            package.source.project, package.project.name, job.settings, package.config_settings
+        )
+        # A C++ standard that the scripts mention may be meant for only some files, so the first try ignores it.
+        project = replace(package.project, needs=replace(package.project.needs, standard=None))
+        package = replace(package, project=with_notes(job, project, noted))
+        return PreparedPackage(**vars(package), analysis=analysis, noted=noted, libraries=libraries)
 
-    def after_failure(self, item: PlannedPackage, cause: Cause) -> PlannedPackage | None:
-        """With what a failed build turned out to lack, in a fresh copy. None if there is nothing more to give."""
+    def supply(self, package: PreparedPackage, cause: Cause) -> PreparedPackage | None:
+        """A fresh copy, with what a failed build was missing. None if there is nothing more to supply."""
         remedy = cause.remedy or Remedy()
-        better = self._with_torchs_own_cuda(item) if cause.code == "cuda-torch-mismatch" else None
-        better = better or self._with_libraries(item, remedy.libraries)
-        if not better and not remedy.files:
-            return None
-        self.fresh_copy(item)
-        with_files = None if better else self._with_files(item, remedy.files)
-        return replace(with_files, project=item.project) if with_files else better
+        supplied = self._with_exact_cuda(package) if cause.code == "cuda-torch-mismatch" else None
+        if not supplied and (new := self._to_download(package, remedy.libraries, package.libraries)):
+            supplied = replace(package, libraries=(*package.libraries, *new))
+        if supplied or remedy.files:
+            self.reset_copy(package)
+        if not supplied and (completed := self._with_files(package, remedy.files)):
+            analysis = analyse(self.job, completed, no_deps=self.no_deps)
+            supplied = replace(completed, project=package.project, analysis=analysis)
+        return supplied
 
-    def notes_on(self, item: PlannedPackage) -> NotedBuild:
-        assert item.project and item.source.project
-        return noted_build(self.job, item.project, item.source.project, item.config_settings)
-
-    def fresh_copy(self, item: PlannedPackage) -> Source:
-        """A failed try has left its traces in the last one."""
-        source, folder, fitted = item.source, item.folder / "source", item.folder / "fitted"
+    def reset_copy(self, package: SourcePackage) -> None:
+        """Makes the private copy again, without what a failed try has left in it."""
+        source, folder, fitted = package.source, package.folder / "source", package.folder / "fitted"
         if source.spec.editable:
-            return source
+            return
         branch = branch_of(folder) if source.spec.kind == "git" else None
         remove(folder)
         if fitted.exists():
             shutil.copytree(fitted, folder, symlinks=True)
         else:
             spec = replace(source.spec, revision=source.commit or source.spec.revision)
-            again = self.fetcher.obtain(spec, folder)
-            assert again
+            fresh = self.fetcher.fetch_source(spec, folder)
             if branch:
                 stay_on(folder, branch)
-            self._restored(replace(item, source=again))
-        self._with_files(replace(item, files=()), item.files)
-        return source
+            self._with_submodules(replace(package, source=fresh))
+        self._with_files(replace(package, restored_files=()), package.restored_files)
 
-    def _checked(self, item: PlannedPackage) -> PlannedPackage:
-        """Supplies what reading it shows to be lacking, and warns of what is likely to fail all the same."""
-        job, settings = self.job, item.config_settings
-        job.progress.stage(f"checking {item.name}")
-        item = self._with_files(item, files_wanted(job, item, settings)) or item
-        item = (
-            self._with_libraries(item, [each.name for each in libraries_wanted(job, item, settings)]) or item
-        )
-        assert item.project
-        item = replace(item, project=replace(item.project, needs=first_needs(item)))
-        if not job.lock.is_repeating:  # then it is known to build, with the lock's patches
-            stop_if_blocked(job, item, None, settings, no_deps=self.no_deps)
-        return replace(item, project=self.notes_on(item).project)
+    def _at_fitting_revision(self, package: SourcePackage) -> SourcePackage:
+        from extsmith.pipeline.analysis.revision import fitting  # only --fit pays for this import
 
-    def _fitted(self, item: PlannedPackage) -> PlannedPackage:
-        from extsmith.pipeline.analysis.revision import fitting  # only --fit pays for importing it
-
-        job, folder = self.job, item.folder / "source"
-        if item.source.spec.editable:
-            job.progress.note(f"--fit does not apply to -e {item.source.spec}, which is built where it lies")
-            return item
-        job.progress.stage(f"looking for the newest revision of {item.name} that fits")
-        fit = fitting(job, self.fetcher, item, item.config_settings, no_deps=self.no_deps)
+        job, folder = self.job, package.folder / "source"
+        if package.source.spec.editable:
+            job.progress.note(f"--fit does not apply to -e {package.source.spec}, which is built in place")
+            return package
+        job.progress.stage(f"looking for the newest revision of {package.name} that fits")
+        fit = fitting(job, self.fetcher, package, no_deps=self.no_deps)
         if not fit:
-            job.progress.note(f"{item.name} fits {job.torch} as it is")
-            return item
+            job.progress.note(f"{package.name} fits {job.torch} as it is")
+            return package
         job.progress.note(fit.summary)
         if fit.kind == "commit":
-            source, dropped = other_commit(self.fetcher, item.source, fit.revision)
+            source, dropped = other_commit(self.fetcher, package.source, fit.revision)
             if dropped:
                 job.progress.warn(f"the uncommitted changes to {dropped} are not in this build")
         else:
-            source = other_release(self.fetcher, item.source, item.name, fit.revision, folder)
-        item = self._restored(_read(replace(item, config_settings=fit.config_settings), source))
-        # The revision may be in no other place: a shallow clone was deepened only in this copy.
-        shutil.copytree(folder, item.folder / "fitted", symlinks=True)
-        return item
+            source = other_release(self.fetcher, package.source, package.name, fit.revision, folder)
+        package = self._with_submodules(
+            _reread(replace(package, config_settings=fit.config_settings), source)
+        )
+        # Kept for `reset_copy`: a shallow clone was deepened only in this copy.
+        shutil.copytree(folder, package.folder / "fitted", symlinks=True)
+        return package
 
-    def _restorer(self, item: PlannedPackage) -> Restorer:
-        assert item.project
-        return Restorer(self.fetcher, item.source, item.project, item.folder / "twins")
+    def _restorer(self, package: SourcePackage) -> Restorer:
+        return Restorer(self.fetcher, package.source, package.project, package.folder / "alternates")
 
-    def _restored(self, item: PlannedPackage) -> PlannedPackage:
-        self._tell(item.source.restored)
-        restored = [] if item.source.spec.editable else self._restorer(item).submodules()
-        return self._having(item, restored) or item
+    def _with_submodules(self, package: SourcePackage) -> SourcePackage:
+        self._report(package.source.restored)
+        restored = [] if package.source.spec.editable else self._restorer(package).submodules()
+        return self._after_restoring(package, restored) or package
 
-    def _with_files(self, item: PlannedPackage, files: Iterable[str]) -> PlannedPackage | None:
-        new = [file for file in files if file not in item.files]
-        if not new or item.source.spec.editable:
+    def _with_files(self, package: _Package, files: Iterable[str]) -> _Package | None:
+        new = [file for file in files if file not in package.restored_files]
+        if not new or package.source.spec.editable:
             return None
-        restorer = self._restorer(item)
-        better = self._having(replace(item, files=(*item.files, *new)), restorer.files(new))
-        if not better and restorer.problems:
+        restorer = self._restorer(package)
+        package = replace(package, restored_files=(*package.restored_files, *new))
+        completed = self._after_restoring(package, restorer.files(new))
+        if not completed and restorer.problems:
             self.job.progress.note(f"looked for {new[0]} elsewhere, but {', and '.join(restorer.problems)}")
-        return better
+        return completed
 
-    def _having(self, item: PlannedPackage, restored: list[Restored]) -> PlannedPackage | None:
-        self._tell(restored)
-        if all(each.problem for each in restored):
+    def _after_restoring(self, package: _Package, restored: list[Restored]) -> _Package | None:
+        """None if nothing could be restored."""
+        self._report(restored)
+        if all(part.problem for part in restored):
             return None
-        return _read(item, replace(item.source, restored=(*item.source.restored, *restored)))
+        return _reread(package, replace(package.source, restored=(*package.source.restored, *restored)))
 
-    def _tell(self, restored: Iterable[Restored]) -> None:
-        for each in restored:
-            (self.job.progress.warn if each.problem else self.job.progress.note)(str(each))
+    def _report(self, restored: Iterable[Restored]) -> None:
+        for part in restored:
+            (self.job.progress.warn if part.problem else self.job.progress.note)(str(part))
 
-    def _with_libraries(self, item: PlannedPackage, names: Iterable[str]) -> PlannedPackage | None:
-        new = [library for library in downloadable(names) if library not in item.libraries]
+    def _to_download(
+        self, package: SourcePackage, names: Iterable[str], known: Iterable[SystemLibrary] = ()
+    ) -> tuple[SystemLibrary, ...]:
+        new = tuple(library for library in downloadable(names) if library not in known)
         for library in new:
-            self.job.progress.note(f"{item.name} needs {library.name}, which is to come from conda-forge")
-        return replace(item, libraries=(*item.libraries, *new)) if new else None
+            self.job.progress.note(f"{package.name} needs {library.name}, which is to come from conda-forge")
+        return new
 
-    def _with_torchs_own_cuda(self, item: PlannedPackage) -> PlannedPackage | None:
-        """torch takes any toolkit of its major version. Some build scripts insist on the minor one too."""
-        assert item.project
-        needs, exact = item.project.needs, ("cuda", (self.job.torch.cuda or ())[:2])
+    def _with_exact_cuda(self, package: PreparedPackage) -> PreparedPackage | None:
+        """torch accepts any toolkit of its major version. Some build scripts insist on the minor version too."""
+        needs, exact = package.project.needs, ("cuda", (self.job.torch.cuda or ())[:2])
         if not exact[1] or exact in needs.at_most:
             return None
         needs = replace(needs, at_least=(*needs.at_least, exact), at_most=(*needs.at_most, exact))
-        return replace(item, project=replace(item.project, needs=needs))
+        return replace(package, project=replace(package.project, needs=needs))
 
 
-def _read(item: PlannedPackage, source: Source) -> PlannedPackage:
-    assert source.project
-    return replace(item, source=source, project=read_project(source.project, source.top))
+def _reread(package: _Package, source: Source) -> _Package:
+    return replace(package, source=source, project=read_project(source.project, source.top))

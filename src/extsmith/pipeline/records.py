@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import csv
-import os
 from dataclasses import dataclass
 from typing import Any
 
 import extsmith
 from extsmith.binary.labels import BUILD_RECORD, INSTALL_RECORD
 from extsmith.binary.wheel import Wheel, record_row
-from extsmith.fetch.sources import Source
+from extsmith.fetch.sources import Source, WheelFile
 from extsmith.knowledge.secrets import without_secrets
 from extsmith.model.spec import ConfigSettings
 from extsmith.model.toolchain import Toolchain
@@ -40,7 +39,7 @@ _PLACES = ("index-url", "extra-index-url", "find-links", "no-index", "pre")
 class Built:
     """A verified wheel."""
 
-    source: Source
+    source: Source | WheelFile
     product: UnpackedWheel
     config_settings: ConfigSettings = ()
     variables: tuple[str, ...] = ()  # those that its build reads
@@ -49,6 +48,10 @@ class Built:
     @property
     def wheel(self) -> Wheel:
         return self.product.wheel
+
+    @property
+    def is_from_source(self) -> bool:
+        return isinstance(self.source, Source)
 
 
 def build_record(job: Job, toolchain: Toolchain | None) -> dict[str, Any]:
@@ -74,15 +77,15 @@ def built_for_another_torch(job: Job, installed: Installed, name: str) -> bool:
     return bool(record and record.get("compiler") and record.get("torch") != job.torch.full_version)
 
 
-def _direct_url(source: Source) -> dict[str, Any] | None:
+def _direct_url(source: Source | WheelFile) -> dict[str, Any] | None:
     return source.direct_url and source.direct_url | {"url": mask_address(source.direct_url["url"])}
 
 
 def _install_record(job: Job, built: Built, no_deps: bool) -> dict[str, Any]:
     spec = built.source.spec
-    stated = None if built.source.project else (built.wheel.build_record or {}).get("reads")
+    stated = None if built.is_from_source else (built.wheel.build_record or {}).get("reads")
     reads = list(map(str, stated)) if isinstance(stated, list) else built.variables
-    in_force = {**os.environ, **dict(built.supplied)}
+    in_force = {**job.settings.environ, **dict(built.supplied)}
     set_here = {name: value for name, value in in_force.items() if name in reads or is_option(name, ())}
     # Such a lock turns GPU code off, which a repair for a CUDA torch should not take as the user's wish.
     is_locked_to_cpu_torch = bool(job.settings.lock) and job.torch.variant == "cpu"

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -49,11 +50,9 @@ def find_python(named: str | None) -> Path:
     return Path(first or sys.executable).absolute()
 
 
-def plain_shell() -> dict[str, str]:
-    """This process's variables, less those that help a library to load."""
-    return {
-        name: value for name, value in os.environ.items() if name not in ("LD_LIBRARY_PATH", "LD_PRELOAD")
-    }
+def plain_shell(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """The variables, less those that help a library to load."""
+    return {name: value for name, value in environ.items() if name not in ("LD_LIBRARY_PATH", "LD_PRELOAD")}
 
 
 def probe_python(executable: Path) -> tuple[Python, Runtime, Path | None]:

@@ -131,5 +131,5 @@ def noted_source(
     note = note_on(notes, name, stated_version(project, name)) if name else None
     if not note:
         return Noted(Note(name=name or ""))
-    variables = {**dict(note.variables), **os.environ}
+    variables = {**dict(note.variables), **settings.environ}
     return Noted(note, tuple(each for each in note.switches if is_on(each, variables, config_settings)))

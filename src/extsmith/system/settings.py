@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,16 @@ class Settings:
     json: bool = False
     verbose: bool = False
     quiet: bool = False
+    variables: tuple[tuple[str, str | None], ...] = ()  # changes to os.environ for this build; None unsets
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """The environment variables of the build. Read these, not os.environ, for anything that a build sees."""
+        merged = {**os.environ, **dict(self.variables)}
+        return {name: value for name, value in merged.items() if value is not None}
+
+    def with_variables(self, variables: Mapping[str, str | None]) -> Settings:
+        return replace(self, variables=(*self.variables, *variables.items()))
 
     @property
     def named_gpus(self) -> tuple[Arch | str, ...]:
@@ -80,7 +90,11 @@ def _switch(value: object) -> bool:
 
 _TEXTS = ("python", "lock", "notes", "shared_cache", "workers")
 _READERS: dict[str, Callable[[object], object]] = {
-    **{name: _switch for name in Settings.__dataclass_fields__ if name not in ("cache_dir", "arch_demanded")},
+    **{
+        name: _switch
+        for name in Settings.__dataclass_fields__
+        if name not in ("cache_dir", "arch_demanded", "variables")
+    },
     **dict.fromkeys(_TEXTS, str),
     "cuda_mirror": _mirror,
     "arch": read_archs,

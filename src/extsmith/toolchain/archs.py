@@ -26,10 +26,8 @@ def cpu_switch(settings: Settings) -> str | None:
     """How the user asked for a build without GPU code, if they did."""
     if settings.cpu_only:
         return "--cpu-only"
-    switches = table("variables")["cpu_only"]
-    return next(
-        (f"{name}={value}" for name, value in switches.items() if os.environ.get(name) == value), None
-    )
+    switches, environ = table("variables")["cpu_only"], settings.environ
+    return next((f"{name}={value}" for name, value in switches.items() if environ.get(name) == value), None)
 
 
 def _asked(torch: Torch, settings: Settings) -> Asked:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from extsmith.knowledge import versions
@@ -74,25 +73,21 @@ def _include_folders(wanted: Iterable[SystemLibrary], prefix: Path) -> list[Path
     return [top, *sorted(deeper)]
 
 
-@contextmanager
-def provided(wanted: tuple[SystemLibrary, ...], provisioner: Provisioner) -> Iterator[None]:
-    """Exports them as a user would, so that the build, its cache key and the relinking all see the same."""
-    added: dict[str, list[Path]] = {}
-    if wanted:
-        prefix = provide(wanted, provisioner)
-        added = {
-            "CPATH": _include_folders(wanted, prefix),
-            "LIBRARY_PATH": [prefix / "lib"],
-            "CMAKE_PREFIX_PATH": [prefix],
-            "PKG_CONFIG_PATH": [prefix / "lib/pkgconfig", prefix / "share/pkgconfig"],
-            "PATH": [prefix / "bin"],
-        }
-    before = {name: os.environ.get(name) for name in added}
-    for name, folders in added.items():
-        os.environ[name] = os.pathsep.join(filter(None, (before[name], *map(str, folders))))
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            del os.environ[name]
-            os.environ.update({} if value is None else {name: value})
+def library_variables(
+    wanted: tuple[SystemLibrary, ...], provisioner: Provisioner, environ: Mapping[str, str]
+) -> dict[str, str]:
+    """Downloads the libraries, and returns the search paths that a user would export for them."""
+    if not wanted:
+        return {}
+    prefix = provide(wanted, provisioner)
+    added = {
+        "CPATH": _include_folders(wanted, prefix),
+        "LIBRARY_PATH": [prefix / "lib"],
+        "CMAKE_PREFIX_PATH": [prefix],
+        "PKG_CONFIG_PATH": [prefix / "lib/pkgconfig", prefix / "share/pkgconfig"],
+        "PATH": [prefix / "bin"],
+    }
+    return {
+        name: os.pathsep.join(filter(None, (environ.get(name), *map(str, folders))))
+        for name, folders in added.items()
+    }

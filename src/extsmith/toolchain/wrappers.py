@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,11 +60,13 @@ class Wrappers:
     def path_entries(self) -> list[Path]:
         return [*self.shim_folders, self.folder / "tools"]
 
-    def variables(self, jobs: int) -> dict[str, str]:
-        """What selects this toolchain, given this process's variables. gpu_variables.py has those for the GPUs."""
+    def variables(self, jobs: int, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+        """What selects this toolchain, given `environ`. gpu_variables.py has those for the GPUs."""
         assert self.torch.root
         bin_folder, hip = self.folder / "bin", self.toolchain.hip
-        others = [entry for entry in os.get_exec_path() if entry and not is_wrapper_path_entry(Path(entry))]
+        others = [
+            entry for entry in os.get_exec_path(environ) if entry and not is_wrapper_path_entry(Path(entry))
+        ]
         cmake_prefixes = [self.torch.root / "share" / "cmake", self.cuda_home, hip.root if hip else None]
         variables = {
             "PATH": os.pathsep.join([*map(str, self.path_entries), *others]),
@@ -71,12 +74,14 @@ class Wrappers:
             "CXX": _as_one_word(bin_folder / "g++"),
             "MAX_JOBS": str(jobs),
             "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
-            "CMAKE_PREFIX_PATH": _appended("CMAKE_PREFIX_PATH", cmake_prefixes),
+            "CMAKE_PREFIX_PATH": _appended(environ, "CMAKE_PREFIX_PATH", cmake_prefixes),
             "TORCH_NO_COMPILER_WRAPPER": "1",  # the shims call the object cache themselves
             "TORCH_DONT_CHECK_COMPILER_ABI": "1",  # its table of limits is less exact than the toolkit's own
         }
         if self.toolchain.python_headers:
-            variables["CMAKE_INCLUDE_PATH"] = _appended("CMAKE_INCLUDE_PATH", [self.toolchain.python_headers])
+            variables["CMAKE_INCLUDE_PATH"] = _appended(
+                environ, "CMAKE_INCLUDE_PATH", [self.toolchain.python_headers]
+            )
         if self.cuda_home:
             variables |= self._cuda_variables(self.cuda_home)
         if hip and self.rocm_home:
@@ -106,6 +111,6 @@ def is_wrapper_path_entry(entry: Path) -> bool:
     return entry.name in ("bin", "tools") and is_wrapper_folder(entry)
 
 
-def _appended(variable: str, paths: list[Path | None]) -> str:
-    entries = [*os.environ.get(variable, "").split(os.pathsep), *(str(path) for path in paths if path)]
+def _appended(environ: Mapping[str, str], variable: str, paths: list[Path | None]) -> str:
+    entries = [*environ.get(variable, "").split(os.pathsep), *(str(path) for path in paths if path)]
     return os.pathsep.join(dict.fromkeys(filter(None, entries)))

@@ -55,14 +55,6 @@ class SourceAnalysis:
     def source_scan(self) -> SourceScan:
         return self.scanner.source_scan(self.config)
 
-    def again(self, *, with_dependencies: bool) -> SourceAnalysis:
-        """With the reading that was already done."""
-        if with_dependencies == self.with_dependencies:
-            return self
-        other = replace(self, with_dependencies=with_dependencies)
-        vars(other).update(_scans=self._scans, scanner=self.scanner, source_scan=self.source_scan)
-        return other
-
     def _problems(self, scanner: SourceScanner, source_scan: SourceScan) -> list[Problem]:
         return problems_of(
             scanner, source_scan, self.config, self.case, with_dependencies=self.with_dependencies

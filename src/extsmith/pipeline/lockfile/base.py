@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from extsmith.model.spec import ConfigSettings, Spec
     from extsmith.pipeline.job import Job
-    from extsmith.pipeline.plan import PlannedPackage
+    from extsmith.pipeline.packages import PreparedPackage
     from extsmith.pipeline.wheel.backend import Attempt
     from extsmith.probe.packages import Installed
 
@@ -32,7 +32,7 @@ class Lock:
         """Before a source is obtained."""
         return spec
 
-    def for_package(self, job: Job, item: PlannedPackage) -> Job:
+    def for_package(self, job: Job, item: PreparedPackage) -> Job:
         """Once it is obtained, and before it is mended."""
         return job
 

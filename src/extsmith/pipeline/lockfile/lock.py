@@ -32,7 +32,7 @@ from extsmith.pipeline.lockfile.recorder import LockRecorder
 from extsmith.pipeline.lockfile.repeater import Repeater, settings_for
 from extsmith.pipeline.lockfile.sources import origin_of, pinned
 from extsmith.pipeline.lockfile.trees import Pristine
-from extsmith.pipeline.plan import PlannedPackage
+from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.wheel.backend import Attempt
 from extsmith.probe.packages import Installed, applying
 
@@ -114,10 +114,9 @@ class FileLock(Lock):
         self._requested.setdefault(spec.location, spec.revision)
         return pinned(spec, self._file.packages, self._path)
 
-    def for_package(self, job: Job, item: PlannedPackage) -> Job:
+    def for_package(self, job: Job, item: PreparedPackage) -> Job:
         name, source, spec = canonicalize_name(item.name), item.source, item.source.spec
-        assert source.top and source.project
-        if not (item.project and item.project.name):  # or its name would be this machine's path
+        if not item.project.name:  # or its name would be this machine's path
             name = canonicalize_name(spec.name or _file_name(spec))
         pristine = Pristine(source.top, None if spec.editable else item.folder / "pristine", source.origin)
         self._pristine[item.folder] = name, pristine
@@ -156,7 +155,6 @@ class FileLock(Lock):
         return bool(self._locked)
 
     def settle(self, attempt: Attempt) -> Attempt:
-        assert attempt.source.top
         name, pristine = self._pristine[attempt.folder]
         if name in self._locked:
             try:

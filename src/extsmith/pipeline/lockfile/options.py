@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +25,7 @@ def _variables(attempt: Attempt) -> dict[str, str]:
     of_wrappers, read = attempt.wrappers.variables(1) if attempt.wrappers else {}, attempt.project.variables
     return {
         name: value
-        for name, value in sorted(os.environ.items())
+        for name, value in sorted(attempt.job.settings.environ.items())
         if name not in of_wrappers
         and not _OF_THE_MACHINE.fullmatch(name)
         and (is_option(name, read) or (name in read and _is_kept(name, value)))
@@ -73,13 +72,13 @@ def _check_hidden(package: LockedPackage, option: Option, lock: Path, progress: 
 
 
 def _check_variables(package: LockedPackage, attempt: Attempt, lock: Path) -> None:
-    here, progress = _variables(attempt), attempt.job.progress
-    if missing := [name for name in package.variables_without_values if name not in os.environ]:
+    here, progress, environ = _variables(attempt), attempt.job.progress, attempt.job.settings.environ
+    if missing := [name for name in package.variables_without_values if name not in environ]:
         why = f"it does not hold the value of {', '.join(missing)}, with which {package.name} was built"
         commands = tuple(f"export {name}=VALUE" for name in missing if name.isidentifier())
         raise cannot_repeat(lock, why, Fix("Set each one, to nothing if the build can do without", commands))
-    for name in sorted({*here, *package.variables, *package.variables_without_values} & os.environ.keys()):
-        now, then = os.environ[name], package.variables.get(name)
+    for name in sorted({*here, *package.variables, *package.variables_without_values} & environ.keys()):
+        now, then = environ[name], package.variables.get(name)
         if name in package.variables_without_values:
             _check_hidden(package, Option(name, now), lock, progress)
         elif then is None and _may_differ(name, now):
@@ -114,7 +113,8 @@ def supplied_options(package: LockedPackage, attempt: Attempt, lock: Path) -> Su
     also_mask([*package.variables.items(), *settings])  # an earlier release kept more values
     _check_variables(package, attempt, lock)
     _check_config_settings(package, attempt, lock)
-    variables = tuple((name, value) for name, value in package.variables.items() if name not in os.environ)
+    environ = attempt.job.settings.environ
+    variables = tuple((name, value) for name, value in package.variables.items() if name not in environ)
     if any(re.search(r"[=\0]|^$", name) or "\0" in value for name, value in variables):
         raise not_valid(lock, "a variable cannot be set")
     for name in filter(names_a_secret, [*package.variables, *dict(settings)]):

@@ -25,7 +25,6 @@ from extsmith.report.masking import mask_address
 
 
 def origin_of(source: Source, tree: str, lock: Path, requested: str | None) -> Origin:
-    assert source.top and source.project
     spec, details = source.spec, source.direct_url or {}
     location, commit, version = (
         mask_address(spec.location),

@@ -5,25 +5,21 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-
-from packaging.requirements import Requirement
 
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError, ExtsmithError
 from extsmith.model.needs import Needs
 from extsmith.model.notes import Switch
-from extsmith.model.spec import ConfigSettings
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.notes.programs import programs_folder
+from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.watch import explained, run_logged
 from extsmith.pipeline.wheel.verify import UnpackedWheel
-from extsmith.probe.packages import applying
 from extsmith.probe.python import plain_shell
-from extsmith.project.notes import Noted, is_on, noted_source
+from extsmith.project.notes import Noted, is_on
 from extsmith.project.reader import Project
 from extsmith.system.processes import Command
 from extsmith.toolchain.archs import with_gpu_needs
@@ -40,34 +36,7 @@ _USUAL_REASON = r"(?i).*(\bskip(ping|ped)? |\[warning\]|^warning:).*"
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
-@dataclass(frozen=True)
-class NotedBuild:
-    job: Job
-    project: Project  # with what the notes add to its needs
-    noted: Noted
-    config_settings: ConfigSettings
-
-    @property
-    def requirements(self) -> list[Requirement]:
-        """What it needs at run time and does not declare."""
-        return applying(self.noted.note.requires, self.job.machine.python)
-
-    def variables(self) -> AbstractContextManager[None]:
-        return _noted_variables(self.job, self.noted)
-
-    def check_asked_for(self, product: UnpackedWheel) -> None:
-        _check_asked_for(self.job, product, self.project, self.noted, self.config_settings)
-
-    def self_test(self, product: UnpackedWheel, python: Path, *, with_dependencies: bool) -> None:
-        _self_test(self.job, product, self.noted, python, with_dependencies=with_dependencies)
-
-
-def noted_build(job: Job, project: Project, folder: Path, config_settings: ConfigSettings = ()) -> NotedBuild:
-    noted = noted_source(folder, project.name, job.settings, config_settings)
-    return NotedBuild(job, _with_notes(job, project, noted), noted, config_settings)
-
-
-def _with_notes(job: Job, project: Project, noted: Noted) -> Project:
+def with_notes(job: Job, project: Project, noted: Noted) -> Project:
     needs = noted.added_to(project.needs)
     if noted.without_kernels and needs.cuda_toolkit and not _toolkit_is_wanted(job, needs):
         needs = replace(needs, cuda_toolkit=False)
@@ -86,30 +55,21 @@ def _toolkit_is_wanted(job: Job, needs: Needs) -> bool:
     return True
 
 
-@contextmanager
-def _noted_variables(job: Job, noted: Noted) -> Iterator[None]:
-    """In this process's own variables, from which a build's variables and its cache key are both made."""
-    variables = noted.variables
+def noted_variables(job: Job, noted: Noted) -> dict[str, str]:
+    """The variables that the notes ask for and the user has not set, and a PATH with the programs they name."""
+    environ = job.settings.environ
+    variables = {name: value for name, value in noted.note.variables if name not in environ}
     for name, value in variables.items():
         job.progress.note(f"setting {name}={value}, as the notes on {noted.note.name} say")
     if folder := programs_folder(job, noted.programs, noted.note.name):
-        variables["PATH"] = os.pathsep.join([*os.get_exec_path(), str(folder)])
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, earlier in before.items():
-            del os.environ[name]
-            os.environ.update({} if earlier is None else {name: earlier})
+        variables["PATH"] = os.pathsep.join([*os.get_exec_path(environ), str(folder)])
+    return variables
 
 
-def _evident_switches(project: Project) -> list[Switch]:
+def _evident_switches(project: Project, environ: Mapping[str, str]) -> list[Switch]:
     """For a project without notes: variables that its build reads, and that by their names ask for an op."""
     names = [name for name in project.variables if _ASKS.search(name) and _FOR_AN_OP.search(name)]
-    return [
-        Switch(variable=name) for name in names if not _AGAINST.search(name) and os.environ.get(name) == "1"
-    ]
+    return [Switch(variable=name) for name in names if not _AGAINST.search(name) and environ.get(name) == "1"]
 
 
 def _reasons(log: Path | None, pattern: str | None) -> list[str]:
@@ -120,17 +80,16 @@ def _reasons(log: Path | None, pattern: str | None) -> list[str]:
         return list(dict.fromkeys(match[0].strip() for match in found if match))
 
 
-def _check_asked_for(
-    job: Job, product: UnpackedWheel, project: Project, noted: Noted, config_settings: ConfigSettings
-) -> None:
+def check_requested_ops(job: Job, product: UnpackedWheel, package: PreparedPackage) -> None:
     """An op that was asked for and skipped is a failure."""
+    project, noted, environ = package.project, package.noted, job.settings.environ
     name, built = product.wheel.name, [library.path.name.split(".")[0] for library in product.libraries]
-    asked = noted.asked if noted.note.switches else _evident_switches(project) * project.is_extension
+    asked = noted.asked if noted.note.switches else _evident_switches(project, environ) * project.is_extension
     for switch in asked:
         if fnmatch.filter(built, switch.library or "*"):
             continue
-        by_option = is_on(switch, {}, config_settings)
-        how = switch.option if by_option else f"{switch.variable}={os.environ.get(switch.variable or '')}"
+        by_option = is_on(switch, {}, package.config_settings)
+        how = switch.option if by_option else f"{switch.variable}={environ.get(switch.variable or '')}"
         op = (switch.library or "").strip("*")
         reasons = _reasons(product.log, noted.note.skipped or _USUAL_REASON)
         raise BlockedError(
@@ -148,7 +107,7 @@ def _check_asked_for(
         job.progress.note(f"{name} compiles at first use: start your program with `extsmith run --`")
 
 
-def _self_test(
+def run_self_test(
     job: Job, product: UnpackedWheel, noted: Noted, python: Path, *, with_dependencies: bool
 ) -> None:
     """That of a project that compiles at first use takes minutes, and is left to `doctor --test`."""
@@ -158,7 +117,9 @@ def _self_test(
     job.progress.stage(f"running the self-test of {name}")
     log = job.new_log(f"{name}-selftest")
     command: Command = [python, "-c", _RUN_IN_SITE, product.site, code]
-    if run_logged(command, log, job.progress, variables=plain_shell(), cwd=product.site.parent):
+    if run_logged(
+        command, log, job.progress, variables=plain_shell(job.settings.environ), cwd=product.site.parent
+    ):
         log.unlink()
         job.progress.note(f"{name} passed its self-test")
         return

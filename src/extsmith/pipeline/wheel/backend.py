@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,12 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from extsmith.binary.wheel import Wheel
 from extsmith.compile.events import FOLDER_VARIABLE
 from extsmith.compile.recording import CachingOptions
 from extsmith.compile.rejections import RejectionOptions
 from extsmith.compile.slots import Slots
+from extsmith.fetch.archives import unpack
 from extsmith.fetch.sources import Source
 from extsmith.fetch.switches import OLD_OPTIONS, words_of
 from extsmith.model.environment import Torch
@@ -24,6 +27,8 @@ from extsmith.model.explanation import ExplainedError
 from extsmith.model.spec import ConfigSettings
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.layer import Layer
+from extsmith.pipeline.packages import PreparedPackage
+from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.watch import Tally, explained, run_logged
 from extsmith.pipeline.wheel.gpus import GpuView, without_gpu_compilers
 from extsmith.pipeline.wheel.in_copy import copy_variables, move_cmake_folders
@@ -66,6 +71,21 @@ class Attempt:
         return Layer(self.job, (self.lasting_folder or self.folder) / "layer", self.staging)
 
 
+def attempt_for(job: Job, package: PreparedPackage, policy: RetryPolicy, staging: Layer) -> Attempt:
+    return Attempt(
+        job=job,
+        source=package.source,
+        project=package.project,
+        wrappers=policy.wrappers,
+        folder=package.folder,
+        staging=staging,
+        config_settings=package.config_settings,
+        jobs=policy.options.jobs,
+        build_requirements=policy.options.build_requirements,
+        variables=policy.options.variables,
+    )
+
+
 def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
     """The wheel, and the number of files compiled."""
     backend = _Backend(attempt, log)
@@ -76,6 +96,17 @@ def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
     if attempt.lasting_folder:
         remove(backend.layer.folder)
     return backend.output / name, backend.tally.compiled
+
+
+def unpack_as_site(wheel: Wheel, folder: Path) -> Path:
+    """Unpacks the wheel below `folder`, laid out as in site-packages."""
+    site = folder / "site"
+    remove(site)
+    unpack(wheel.path, site)
+    for inner in (*site.glob("*.data/purelib"), *site.glob("*.data/platlib")):
+        shutil.copytree(inner, site, dirs_exist_ok=True)
+        remove(inner)
+    return site
 
 
 def requirements_given(attempt: Attempt) -> list[str]:
@@ -157,9 +188,8 @@ class _Backend:
         job.progress.stage(f"{stage} {project.name or attempt.source.spec}")
         request = {"backend": project.backend, "backend_path": project.backend_path, "hook": hook}
         write_json(file, request | {"arguments": [*arguments, _config(attempt.config_settings)]})
-        assert job.machine.python.executable
         self.layer.link_scripts()
-        command = [job.machine.python.executable, GUEST / "backend.py", file]
+        command = [job.python, GUEST / "backend.py", file]
         ran = run_logged(
             command, log, job.progress, variables=self.variables, cwd=attempt.source.project, tally=self.tally
         )
@@ -202,12 +232,12 @@ def _requirements(lines: list[str], job: Job) -> list[Requirement]:
 
 def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> dict[str, str]:
     job, wrappers = attempt.job, attempt.wrappers
-    assert job.machine.python.executable
-    variables = {**os.environ, **(wrappers.variables(attempt.jobs) if wrappers else {})}
+    environ = job.settings.environ
+    variables = environ | (wrappers.variables(attempt.jobs, environ) if wrappers else {})
     of_wrappers = list(map(str, wrappers.path_entries)) if wrappers else []
     others = [entry for entry in os.get_exec_path(variables) if entry not in of_wrappers]
     python = job.machine.python
-    if (beside := str(job.machine.python.executable.parent)) not in others:  # as activating it would
+    if (beside := str(job.python.parent)) not in others:  # as activating it would
         others.insert(0, beside)
     if gpus.is_hidden:
         others = without_gpu_compilers(others, state)
@@ -217,7 +247,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         "prefix": python.prefix,
         "layer_sites": layer.sites,
         "target_sites": python.site_dirs,
-        "may_byte_compile": not os.environ.get("PYTHONDONTWRITEBYTECODE"),
+        "may_byte_compile": not environ.get("PYTHONDONTWRITEBYTECODE"),
         "gpus": gpus.hook_settings,
         "python_headers": wrappers and wrappers.toolchain.python_headers,
         "top": attempt.source.top,
@@ -225,7 +255,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
     }
     variables |= {
         "PATH": os.pathsep.join(path),
-        "PYTHONPATH": os.pathsep.join(filter(None, (str(layer.hook_folder), os.environ.get("PYTHONPATH")))),
+        "PYTHONPATH": os.pathsep.join(filter(None, (str(layer.hook_folder), environ.get("PYTHONPATH")))),
         FOLDER_VARIABLE: str(state),
         "EXTSMITH_HOOK": json.dumps(hook, default=str),
         "CCACHE_DISABLE": "1",  # a project's own ccache would answer before the shims, and knows fewer inputs

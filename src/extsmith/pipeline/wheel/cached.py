@@ -77,8 +77,11 @@ class _PathMapper:
         )
         own = canonicalize_name(wheel.name)
         packages = sorted(name for name in infos if canonicalize_name(name.partition("-")[0]) != own)
-        names = os.environ if "*" in record["variables"] else record["variables"]
-        values = {name: os.environ.get(name) for name in names}
+        environ = self.attempt.job.settings.environ
+        values = {
+            name: environ.get(name)
+            for name in (environ if "*" in record["variables"] else record["variables"])
+        }
         digest = digest_of([values, packages, record["compares_times"] and self._times()])
         # Without the key another user cannot take this wheel, so it is used only where there is something to hide.
         are_harmless = all(value is None or is_harmless(name, value) for name, value in values.items())

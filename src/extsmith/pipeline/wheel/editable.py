@@ -16,8 +16,11 @@ from extsmith.binary.elf import BuiltLibrary, is_library_name, read_library
 from extsmith.compile.in_place import is_copy_of_linked
 from extsmith.guest.in_place import FOLDER_VARIABLE, JOURNAL_VARIABLE, NOT_IMPORTED
 from extsmith.guest.journal import Journal
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.packages import SourcePackage
 from extsmith.project.scripts import files_below
 from extsmith.system.changes import Transaction, all_or_nothing
+from extsmith.system.files import digest_of, remove
 
 
 def _libraries(project: Path) -> dict[Path, tuple[int, int]]:
@@ -31,10 +34,16 @@ def _libraries(project: Path) -> dict[Path, tuple[int, int]]:
 
 
 @dataclass(frozen=True)
-class InPlace:
+class InPlaceBuild:
     project: Path
+    lasting_folder: Path  # in the cache, for what the next build of this project reuses
     before: dict[Path, tuple[int, int]]
     change: Transaction
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """These tell the build's Pythons and its linker where the journal is."""
+        return {FOLDER_VARIABLE: os.path.realpath(self.project), JOURNAL_VARIABLE: str(self.change.journal)}
 
     def built(self) -> list[BuiltLibrary]:
         """Call it when nothing of the build is writing."""
@@ -53,14 +62,15 @@ class InPlace:
 
 
 @contextmanager
-def building_in_place(project: Path, journal: Path) -> Iterator[InPlace]:
-    """The journal is a folder in the cache, and the caller is its only writer."""
-    variables = {FOLDER_VARIABLE: os.path.realpath(project), JOURNAL_VARIABLE: str(journal)}
-    with all_or_nothing(journal) as change:
-        journal.mkdir(mode=0o700)
-        os.environ.update(variables)
-        try:
-            yield InPlace(project, _libraries(project), change)
-        finally:
-            for name in variables:
-                del os.environ[name]
+def building_in_place(job: Job, package: SourcePackage) -> Iterator[InPlaceBuild]:
+    project = package.source.project
+    lasting = job.cache.use("editable", digest_of([project, job.machine.python.prefix]))
+    with job.cache.writing(
+        lasting, lambda: job.progress.stage(f"waiting for another build of {package.name}")
+    ):
+        if job.settings.rebuild:
+            remove(lasting)
+        journal = job.cache.use("editable", f"{lasting.name}-before")
+        with all_or_nothing(journal) as change:
+            journal.mkdir(mode=0o700)
+            yield InPlaceBuild(project, lasting, _libraries(project), change)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
 from collections.abc import Mapping
@@ -29,7 +28,9 @@ _GPU_ERROR = re.compile(rf"^(?=.*{_GPU_WORDS})(?=.*{_ERROR_WORDS})", re.IGNORECA
 
 
 def _has_gpu_tools(job: Job) -> bool:
-    return bool(job.machine.gpus or job.machine.toolkits or job.machine.hips or os.getenv("FORCE_CUDA"))
+    return bool(
+        job.machine.gpus or job.machine.toolkits or job.machine.hips or job.settings.environ.get("FORCE_CUDA")
+    )
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class GpuView:
     def _overridden(self) -> str | None:
         """The user's list of targets, if --arch names others."""
         toolchain = self._toolchain
-        typed = os.environ.get(list_variable(toolchain)) if toolchain else None
+        typed = self.job.settings.environ.get(list_variable(toolchain)) if toolchain else None
         if not toolchain or not typed or not self.job.settings.arch_demanded:
             return None
         return None if gpu_variables.names_the_targets(typed, toolchain) else list_variable(toolchain)
@@ -96,7 +97,9 @@ class GpuView:
     @property
     def _lacks_a_list(self) -> bool:
         toolchain = self._toolchain
-        return bool(toolchain and (self._overridden or not os.environ.get(list_variable(toolchain))))
+        return bool(
+            toolchain and (self._overridden or not self.job.settings.environ.get(list_variable(toolchain)))
+        )
 
     @property
     def _variables(self) -> dict[str, str]:
@@ -107,7 +110,7 @@ class GpuView:
         if not toolchain:
             return {}
         variables = gpu_variables.cmake_variables(toolchain)
-        if self._is_forced and "FORCE_CUDA" not in os.environ:
+        if self._is_forced and "FORCE_CUDA" not in self.job.settings.environ:
             variables["FORCE_CUDA"] = "1"
         # A posed GPU cannot say 9.0a. For ROCm, torch has no other way to learn of GPUs that are not here.
         for_amd = toolchain.gfx and gpu_variables.is_for_other_gpus(toolchain, self.job.machine)

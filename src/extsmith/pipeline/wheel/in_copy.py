@@ -19,7 +19,7 @@ _SPACES = (b" ", b"\\ ", b"$ ")  # as CMake, make and ninja write one
 
 def paths_of(source: Source) -> CopyPaths | None:
     """None for a source that is not a copy of a local folder."""
-    if not source.copy_root or not source.project:
+    if not source.copy_root:
         return None
     return CopyPaths(str(source.copy_root), str(Path("/", source.project.relative_to(source.copy_root))))
 

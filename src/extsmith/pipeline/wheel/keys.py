@@ -36,11 +36,14 @@ def matches(name: str, kind: str) -> bool:
 
 def _variables(attempt: Attempt) -> dict[str, str]:
     """All but those that only describe the shell, since a compiler does not tell which it reads."""
-    variables = {name: value for name, value in os.environ.items() if not matches(name, "incidental")}
+    environ = attempt.job.settings.environ
+    variables = {name: value for name, value in environ.items() if not matches(name, "incidental")}
     # Activating another environment changes PATH and nothing about the build.
     target = attempt.job.machine.python.prefix
     entries = [
-        e for e in os.get_exec_path() if Path(e).parent != target and not os.path.exists(f"{e}/../pyvenv.cfg")
+        e
+        for e in os.get_exec_path(environ)
+        if Path(e).parent != target and not os.path.exists(f"{e}/../pyvenv.cfg")
     ]
     return variables | {"PATH": os.pathsep.join(entries)}
 
@@ -68,7 +71,6 @@ def _processor() -> str | None:
 
 def wheel_key(attempt: Attempt) -> str:
     source, machine, settings = attempt.source, attempt.job.machine, attempt.job.settings
-    assert source.top and source.project
     toolchain, python = attempt.wrappers.toolchain if attempt.wrappers else None, machine.python
     return digest_of(
         {

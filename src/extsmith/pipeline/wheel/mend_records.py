@@ -81,7 +81,6 @@ def tell_recorded_mends(job: Job, dist_info: Path) -> None:
 def with_advice(attempt: Attempt, failure: ExplainedError) -> ExplainedError:
     """Where mending was not allowed, says that it would help."""
     source, cause = attempt.source, failure.causes[0]
-    assert source.top
     forbidden = attempt.job.settings.no_mend
     if (
         not attempt.wrappers

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from extsmith.binary.wheel import read_wheel
 from extsmith.compile.rejections import RejectionOptions, RejectionReport, reports_in
-from extsmith.fetch.sources import Source
 from extsmith.mend.observed import RejectedCompile, compiles_of, needs_mending, texts_read
 from extsmith.mend.plan import plan_for_compiles, plan_mends
 from extsmith.mend.result import Mending
@@ -52,15 +51,14 @@ def _end_of(log: Path | None) -> str:
 class Mender:
     """Each `retry_…` method says whether `attempt` is now another try, with its tree made ready."""
 
-    def __init__(self, attempt: Attempt, fresh_copy: Callable[[], Source]) -> None:
-        self._fresh_copy = fresh_copy
+    def __init__(self, attempt: Attempt, reset_copy: Callable[[], None]) -> None:
+        self._reset_copy = reset_copy
         self._output = ""  # of the failures so far
         self.start(attempt)
 
     def start(self, attempt: Attempt) -> None:
         """With a tree as it came. What other tools rejected is forgotten, since these may accept it."""
         job, source = attempt.job, attempt.source
-        assert source.top
         self._given, self._top = attempt, source.top
         self._target = (
             MendTarget.of(job.machine, attempt.wrappers.toolchain) if attempt.wrappers else MendTarget()
@@ -128,11 +126,10 @@ class Mender:
     def _retry(self, *, must: bool) -> bool:
         """With more mends if any are called for. If not, and it `must`, with the same ones to the end."""
         reports, project = self._observed(), self._given.source.project
-        assert project
         if not reports and not self._is_new(self._needed()):
             return False
         texts = texts_read(reports, self._top)
-        self._fresh_copy()
+        self._reset_copy()
         if reports:
             self._compiles += compiles_of(reports, texts, self._top)
             self._cxx = plan_for_compiles(self._top, self._target, project, self._compiles)
@@ -148,7 +145,7 @@ class Mender:
 
     def repeat(self, *variables: tuple[str, str]) -> None:
         """Sets up the last try again, in a fresh copy."""
-        self._fresh_copy()
+        self._reset_copy()
         self._apply(self.mending, keep_going=False)
         self.attempt = replace(self.attempt, variables=(*self.attempt.variables, *variables))
 
@@ -175,7 +172,7 @@ class Mender:
         if self._libraries_unmended is None or not self.mending.files.keys() & self._cxx.files.keys():
             return False
         self._cxx, self._mends_cxx, self._libraries_unmended = Mending(), False, None
-        self._fresh_copy()
+        self._reset_copy()
         self._apply(self._needed(), keep_going=False)
         return True
 

@@ -133,11 +133,7 @@ class Observed:
                 self.inputs.add_file("/etc/ld.so.cache")
             return
         project = self._attempt.source.project
-        if (
-            project
-            and _checkout_of(Path(folder)) == _checkout_of(project)
-            and re.fullmatch(knowledge["git"], line)
-        ):
+        if _checkout_of(Path(folder)) == _checkout_of(project) and re.fullmatch(knowledge["git"], line):
             return
         if not (is_hooked and self._reports_for_itself(caller, program, words, is_python_hooked)):
             self.inputs.unsure = f"it runs {name}"
@@ -157,7 +153,7 @@ class Observed:
     ) -> bool:
         if os.path.basename(program) == "ninja":  # torch's files and extsmith's run nothing but compilers
             return caller in ("torch", "_extsmith_parallel")
-        if program == str(self._attempt.job.machine.python.executable):
+        if program == str(self._attempt.job.python):
             return is_python_hooked and not any(re.fullmatch(r"-\w*[ESI]\w*", word) for word in words[1:])
         name = os.path.basename(program)
         wrappers = self._attempt.wrappers

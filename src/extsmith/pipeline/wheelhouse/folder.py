@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from extsmith.binary.labels import build_tag, torch_flavour
 from extsmith.binary.wheel import build_tag_of, copy_with_build_tag, read_wheel
+from extsmith.fetch.sources import Source
 from extsmith.model.errors import UsageError
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.options import for_a_wheel, listed, options_in_force
@@ -32,7 +33,7 @@ _FLAVOUR = re.compile(r"_(torch[\d.]+_[a-z\d.]+)")
 def deliver(job: Job, built: Built, output: Path) -> Path:
     """A wheel that was given, or that holds no compiled code, keeps its name."""
     wheel, torch, source = built.wheel, job.torch, built.source
-    if not (source.project and built.product.libraries and wheel.build_record and torch.version):
+    if not (isinstance(source, Source) and built.product.libraries and wheel.build_record and torch.version):
         with replacing(output / wheel.path.name) as partial:
             shutil.copyfile(wheel.path, partial)
         return output / wheel.path.name

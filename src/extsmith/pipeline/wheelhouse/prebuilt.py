@@ -1,88 +1,56 @@
-"""Takes a wheel from a wheelhouse or an index in place of a build, when it is sure to do as well."""
+"""The published wheels that one command has inspected, taken, or found not to import."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from extsmith.binary.elf import BuiltLibrary
 from extsmith.binary.facts import Subject
-from extsmith.binary.labels import label_of_file
 from extsmith.binary.loader import Loader
 from extsmith.binary.reader import BinaryReader
-from extsmith.binary.wheel import read_wheel
 from extsmith.diagnose.binary import BinaryVerdict, judge
-from extsmith.diagnose.binary.advice import meets_pin, some
-from extsmith.diagnose.binary.choosing import closeness, label_objection, lacking_archs, with_driver_assumed
+from extsmith.diagnose.binary.choosing import with_driver_assumed
 from extsmith.diagnose.binary.gpus import Target, gpus_of
-from extsmith.fetch import archives
-from extsmith.fetch.sources import Source, SourceFetcher
-from extsmith.knowledge.secrets import checked_options
-from extsmith.model.cause import Cause, Evidence, Fix
+from extsmith.model.cause import Cause
 from extsmith.model.errors import ExtsmithError
 from extsmith.model.explanation import ExplainedError
-from extsmith.model.spec import ConfigSettings, Spec
-from extsmith.model.version import below, find_version
 from extsmith.pipeline.job import Job
-from extsmith.pipeline.notes.noted import noted_build
-from extsmith.pipeline.options import further, lacking, options_in_force, tuned_to_a_processor
 from extsmith.pipeline.wheel.verify import UnpackedWheel
-from extsmith.probe.packages import applying
-from extsmith.project.reader import Project, read_project
-from extsmith.report.masking import mask_address
-from extsmith.system.files import remove
-from extsmith.toolchain.archs import cpu_switch
 
 if TYPE_CHECKING:
-    from extsmith.fetch.index import Offer, Release
-
-_MAX_RELEASES = 40
-_MAX_REASONS = 4
+    from extsmith.fetch.index import Offer
 
 
-class MisfitError(Exception):
-    """A wheel that was taken failed its real import. Planning again will pass over it."""
+class PrebuiltImportError(Exception):
+    """A wheel that was taken failed its real import. The next plan leaves it out."""
 
 
 @dataclass(frozen=True)
-class _Refusal:
-    offer: Offer
-    cause: Cause
-    pin: str | None = None  # on torch
-
-
-@dataclass(frozen=True)
-class Taken:
+class TakenWheel:
     offer: Offer
     verdict: BinaryVerdict
     needs_absent_driver: bool
 
 
-@dataclass(frozen=True)
-class _Fitting:
-    file: Path
-    taken: Taken
-    further: list[str]  # the options that it was built with and that were not given
-    warning: str | None
+class PrebuiltWheels:
+    def __init__(self, job: Job, *, builds_named: bool) -> None:
+        """With `builds_named`, as in `extsmith build`, a package named on the command line is always built."""
+        self.job, self.builds_named = job, builds_named
+        self.taken: dict[Path, TakenWheel] = {}
+        self.failed: dict[str, Cause] = {}  # by URL
+        self._files = ExitStack()
 
-
-@dataclass
-class Prebuilt:
-    job: Job
-    config_settings: ConfigSettings
-    files: ExitStack
-    builds_named: bool = False  # as `build` does
-    taken: dict[Path, Taken] = field(default_factory=dict)
-    _failed: dict[str, Cause] = field(default_factory=dict)  # by URL
+    def close(self) -> None:
+        self._files.close()
 
     @cached_property
     def _reader(self) -> BinaryReader:
-        return BinaryReader(self.files.enter_context(Loader(self.job.machine)))
+        return BinaryReader(self._files.enter_context(Loader(self.job.machine)))
 
     @cached_property
     def _targets(self) -> tuple[Target, ...]:
@@ -90,26 +58,14 @@ class Prebuilt:
         targets = (*settings.named_gpus, *(() if settings.arch_demanded else gpus_of(self.job.machine)))
         return tuple(dict.fromkeys(each for each in targets if isinstance(each, str) == for_amd))
 
-    def choose(self, fetcher: SourceFetcher, spec: Spec, folder: Path) -> Source | None:
-        """None leaves the entry to a build, or to pip if it has nothing to do with torch."""
-        if spec.kind != "index" or (self.builds_named and not spec.listed):
-            return None
-        return _WheelChoice(self, fetcher, spec, folder).make()
-
-    def url_of(self, wheel: Path | None) -> str | None:
-        return mask_address(self.taken[wheel].offer.url.partition("#")[0]) if wheel in self.taken else None
-
     def examine(self, file: Path) -> tuple[BinaryVerdict, bool]:
         """Also whether it needs NVIDIA's driver on a machine that, like a Docker build, has none."""
         found = self._reader.read_wheel(file)
         subject = found if self.job.machine.driver else with_driver_assumed(found)
         return judge(subject, self.job.machine, self._targets, self.job.settings.python), subject != found
 
-    def failure_of(self, offer: Offer) -> Cause | None:
-        return self._failed.get(offer.url)
-
-    def try_wheel(self, product: UnpackedWheel, verify: Callable[[UnpackedWheel], None]) -> None:
-        """The real import has the last word."""
+    def verify(self, product: UnpackedWheel, try_import: Callable[[UnpackedWheel], None]) -> None:
+        """Reports what inspection found, and then lets a real import decide."""
         taken = self.taken.get(product.wheel.path)
         verdict = taken.verdict if taken else self.examine(product.wheel.path)[0]
         if verdict.loads and verdict.causes and (self.job.settings.arch_demanded or self.job.machine.gpus):
@@ -123,246 +79,18 @@ class Prebuilt:
             return
         unused = {product.site / name for name in verdict.unused}
         try:
-            verify(replace(product, libraries=_without(product, unused, verdict.subject)))
+            try_import(replace(product, libraries=_libraries_to_load(product, unused, verdict.subject)))
         except ExplainedError as failure:
             if not taken:
                 raise
             first = failure.causes[0]
-            self._failed[taken.offer.url] = replace(first, summary=f"importing it fails: {first.summary}")
-            raise MisfitError from None
+            self.failed[taken.offer.url] = replace(first, summary=f"importing it fails: {first.summary}")
+            raise PrebuiltImportError from None
 
 
-def _without(product: UnpackedWheel, unused: set[Path], subject: Subject) -> list[BuiltLibrary]:
-    """Those that others load are tried along with those."""
+def _libraries_to_load(product: UnpackedWheel, unused: set[Path], subject: Subject) -> list[BuiltLibrary]:
+    """A library that another one loads is tried as part of that one."""
     if not unused:
         return product.libraries
     tops = {product.site / binary.name for binary in subject.binaries if binary.loading} - unused
     return [library for library in product.libraries if library.path in tops]
-
-
-class _NotOursError(Exception):
-    """The package has nothing to do with torch."""
-
-
-class _WheelChoice:
-    """Of one entry."""
-
-    def __init__(self, prebuilt: Prebuilt, fetcher: SourceFetcher, spec: Spec, folder: Path) -> None:
-        self.prebuilt, self.job, self.index = prebuilt, prebuilt.job, fetcher.index
-        self.spec, self.folder = spec, folder
-        self.config_settings = spec.config_settings or (() if spec.listed else prebuilt.config_settings)
-        self.refusals: list[_Refusal] = []
-        self._projects: dict[str | None, Project | None] = {None: None}
-
-    def make(self) -> Source | None:
-        releases = self.index.releases(self.spec)[:_MAX_RELEASES]
-        newest, buildable = releases[0], next((each for each in releases if each.source), None)
-        if newest.is_pure:
-            self._consider_pure(newest)
-            return None
-        if newest.source and not newest.wheels and not self.job.pip.is_on("prefer-binary"):
-            self._mention_older(releases)
-            return None
-        try:
-            for release in releases:
-                if release.is_pure or self._is_hopeless():
-                    break
-                if source := self._best_of(release, buildable):
-                    return source
-                if release.source and not self.job.pip.is_on("prefer-binary"):
-                    break
-        except _NotOursError:
-            return None
-        self._give_up(newest, buildable)
-        return None
-
-    def _project(self, release: Release | None) -> Project | None:
-        """Its source, read for what it can be asked to build."""
-        url = release.source if release else None
-        if url and url not in self._projects:
-            top = archives.unpack(self.index.download(url), self.folder / "read")
-            self._projects[url] = noted_build(self.job, read_project(top), top, self.config_settings).project
-            remove(self.folder / "read")
-        return self._projects[url]
-
-    def _torch_project(self, release: Release | None) -> Project | None:
-        if (
-            not release
-            or not release.source
-            or not archives.may_need_torch(self.index.download(release.source))
-        ):
-            return None
-        project = self._project(release)
-        return project if project and project.needs_torch else None
-
-    def _consider_pure(self, release: Release) -> None:
-        """It is pip's, unless its source compiles something that was asked for."""
-        with suppress(ExtsmithError):
-            project = self._torch_project(release) if self.config_settings or not self.spec.listed else None
-            given = options_in_force(
-                self.job.settings, self.config_settings, project.variables if project else ()
-            )
-            if project and project.is_extension and (options := lacking({}, given)):
-                self.job.progress.note(f"not taking {release.wheels[0].name}: it may lack {some(options)}")
-                self.index.forget(release.wheels)
-
-    def _mention_older(self, releases: list[Release]) -> None:
-        torch = self.job.torch
-        for release in releases:
-            labels = (label_of_file(offer.name) for offer in release.wheels)
-            if any(label.torch and not label_objection(label, torch) for label in labels):
-                self.job.progress.note(
-                    f"building {releases[0].version}, the newest. There is a wheel of "
-                    f"{release.name}=={release.version} for this torch: name that version to take it"
-                )
-                return
-
-    def _is_hopeless(self) -> bool:
-        """Once a release pins this torch or an earlier one, those before it will not be for this one."""
-        pin, torch = self.refusals[-1].pin if self.refusals else None, self.job.torch.version
-        pinned = find_version(pin) if pin and pin.startswith("==") else None
-        return bool(pinned and torch and below(pinned, torch))
-
-    def _best_of(self, release: Release, buildable: Release | None) -> Source | None:
-        offers = sorted(release.wheels, key=lambda offer: closeness(offer.name, self.job.torch))
-        fitting: list[_Fitting] = []
-        for offer in offers:
-            try:
-                outcome = self._consider(offer, release, buildable)
-            except ExtsmithError as error:
-                outcome = _Refusal(offer, error.causes[0])
-            if isinstance(outcome, _Refusal):
-                self.refusals.append(outcome)
-                continue
-            fitting.append(outcome)
-            if not outcome.further:
-                break
-        return self._take(min(fitting, key=lambda each: len(each.further))) if fitting else None
-
-    def _take(self, wheel: _Fitting) -> Source:
-        progress, offer = self.job.progress, wheel.taken.offer
-        if wheel.warning:
-            progress.warn(wheel.warning)
-        if wheel.further:
-            progress.note(f"{wheel.file.name} was built with {some(wheel.further)}")
-        progress.note(f"taking {offer.name} from {offer.place}: it fits {self.job.torch}")
-        self.prebuilt.taken[wheel.file] = wheel.taken
-        return Source(spec=self.spec, wheel=wheel.file)
-
-    def _consider(self, offer: Offer, release: Release, buildable: Release | None) -> _Fitting | _Refusal:
-        job, label = self.job, label_of_file(offer.name)
-        if cause := self.prebuilt.failure_of(offer) or label_objection(label, job.torch):
-            return _Refusal(offer, cause)
-        if not offer.is_local and not label.torch and (refusal := self._before_fetching(offer, release)):
-            return refusal
-        forced = [
-            f"--{name} asks for a build"
-            for name in ("lock", "rebuild", "audit")
-            if getattr(job.settings, name)
-        ]
-        if forced and buildable and (label.torch or self._torch_project(buildable)):
-            return _Refusal(offer, Cause("extension-not-built", forced[0]))
-        job.progress.stage(f"inspecting {offer.name}")
-        file = self.index.download(offer.url)
-        verdict, needs_driver = self.prebuilt.examine(file)
-        subject = verdict.subject
-        if not (
-            subject.uses_torch
-            or label.torch
-            or self.refusals
-            or (not self.spec.listed and self._torch_project(release))
-        ):
-            raise _NotOursError
-        archives.check_hashes(file, self.spec.hashes)
-        if not verdict.fits:
-            return _Refusal(offer, (*verdict.causes, *verdict.doubts)[0], subject.torch_pin)
-        record = read_wheel(file).build_record or {}
-        given = self._given_options(record, buildable)
-        lacks = forced[0] if forced and buildable else self._may_lack(record, given, subject, buildable)
-        # With no source, a published wheel is all there is, and the option may be meant for another package.
-        is_demanded = job.settings.arch_demanded or (label.torch and not cpu_switch(job.settings))
-        if lacks and (buildable or is_demanded):
-            return _Refusal(offer, Cause("extension-not-built", lacks))
-        warning = lacks and f"{release.name} has no source to build, and of its wheel: {lacks}"
-        extra = further(checked_options(record.get("options")) or {}, given)
-        return _Fitting(file, Taken(offer, verdict, needs_driver), extra, warning)
-
-    def _before_fetching(self, offer: Offer, release: Release) -> _Refusal | None:
-        """Its source or its metadata may tell enough, and are far smaller."""
-        has_torch_source = not self.spec.listed and release.source and self._torch_project(release)
-        if release.source and not self.spec.listed and not has_torch_source and not self.refusals:
-            raise _NotOursError
-        if not offer.metadata:
-            return None
-        text = self.index.download(offer.metadata).read_text(errors="replace")
-        if "torch" not in text.lower() and not has_torch_source and not self.refusals:
-            raise _NotOursError
-        stated = [
-            line.partition(":")[2]
-            for line in text.partition("\n\n")[0].splitlines()
-            if line.startswith("Requires-Dist:")
-        ]
-        for pin in (
-            str(each.specifier)
-            for each in applying(stated, self.job.machine.python)
-            if each.name.lower() == "torch"
-        ):
-            if not meets_pin(self.job.torch, pin):
-                summary = f"it asks for torch{pin}, and this is {self.job.torch.full_version}"
-                return _Refusal(offer, Cause("requirement-conflict", summary), pin)
-        return None
-
-    def _given_options(self, record: dict[str, Any], buildable: Release | None) -> dict[str, Any]:
-        reads = record.get("reads")
-        if checked_options(record.get("options")) is None or not isinstance(reads, list):
-            project = self._project(buildable)
-            reads = list(project.variables) if project else []
-        given = options_in_force(self.job.settings, self.config_settings, map(str, reads))
-        given["no_mend"] &= bool(record)  # only extsmith mends
-        return given
-
-    def _may_lack(
-        self, record: dict[str, Any], given: dict[str, Any], subject: Subject, buildable: Release | None
-    ) -> str | None:
-        """What a build here would give that this wheel may not have."""
-        job, own = self.job, checked_options(record.get("options"))
-        if options := lacking(own or {}, given):
-            return f"it {'is not known to be built with' if own is not None else 'may lack'} {some(options)}"
-        if tuned := tuned_to_a_processor(own or {}):
-            return f"it was built with {some(tuned)}, for the processor of the machine that built it"
-        if switch := cpu_switch(job.settings):
-            return f"it has GPU code, against {switch}" if subject.gpu_code else None
-        if subject.gpu_code:
-            archs = lacking_archs(subject.gpu_code, job.settings.arch)
-            return f"it has no code for {some(archs)}" if archs else None
-        as_it_would_be_built = (
-            own is not None and subject.label.variant == job.torch.variant and not record.get("cpu_only")
-        )
-        if job.torch.variant == "cpu" or as_it_would_be_built:
-            return None
-        project = self._project(buildable)
-        asked = job.settings.arch_demanded or os.environ.get("FORCE_CUDA") == "1"
-        has_kernels = project.needs.gpu_code if project else asked or record.get("has_kernels")
-        return "it has no GPU code" if has_kernels else None
-
-    def _give_up(self, newest: Release, buildable: Release | None) -> None:
-        """Says why, and clears the way for a build if there can be one."""
-        reasons = [f"{each.offer.name}: {each.cause.summary}" for each in self.refusals]
-        # A source from before the project compiled anything is no substitute for its wheels.
-        older = self._project(buildable) if buildable is not newest else None
-        if buildable and (buildable is newest or (older and older.is_extension)):
-            for reason in reasons[:_MAX_REASONS]:
-                self.job.progress.note(f"not taking {reason}")
-            if len(reasons) > _MAX_REASONS:
-                self.job.progress.note(f"nor {len(reasons) - _MAX_REASONS} more wheels of {newest.name}")
-            self.index.forget(offer for each in self.index.releases(self.spec) for offer in each.wheels)
-            return
-        # The one that came closest is the one that was worth fetching.
-        nearest = min(self.refusals, key=lambda each: each.cause.code == "requirement-conflict")
-        ordered = dict.fromkeys([f"{nearest.offer.name}: {nearest.cause.summary}", *reasons])
-        summary = f"no wheel of {self.spec} fits {self.job.torch}, and it has no source release to build"
-        fix = Fix("build it from its repository", ("extsmith install git+URL",))
-        proof = tuple(Evidence(text) for text in list(ordered)[:_MAX_REASONS])
-        raise ExtsmithError(
-            Cause(nearest.cause.code, summary, evidence=proof, fixes=(fix, *nearest.cause.fixes[1:]))
-        )

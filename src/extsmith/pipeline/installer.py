@@ -1,0 +1,64 @@
+"""Installs verified wheels and their dependencies into the target environment, all or nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from extsmith.pipeline.builder import BuildResult
+from extsmith.pipeline.dependencies import unmet
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.pip import check_installable, journal_of, run_pip
+from extsmith.pipeline.plan import pip_line, requirement_of
+from extsmith.pipeline.records import Built, record_install
+from extsmith.probe.packages import applying
+from extsmith.system.changes import all_or_nothing, take_back_unfinished
+from extsmith.system.files import file_digest
+
+
+def check_target(job: Job) -> None:
+    """Rolls back an interrupted install. This comes first, since what is installed decides what is built."""
+    check_installable(job)
+    journal = journal_of(job.machine.python)
+    if journal.exists() and not job.settings.dry_run and take_back_unfinished(journal, _on_wait(job)):
+        job.progress.note("rolled back an earlier install that was interrupted")
+
+
+def install_wheels(job: Job, result: BuildResult, work: Path, *, no_deps: bool) -> None:
+    with_dependencies = [] if no_deps else result.built
+    with all_or_nothing(journal_of(job.machine.python), _on_wait(job)) as change:
+        wanted = [requirement_of(spec) for spec in result.for_pip]
+        for built in with_dependencies:
+            wanted += applying(built.wheel.requirements, job.machine.python, built.source.spec.extras)
+        missing = unmet(job, wanted, no_deps=no_deps)
+        for spec in result.for_pip:
+            if not spec.listed and requirement_of(spec) not in missing:
+                job.progress.note(f"{spec} is installed already")
+        if missing or result.built:
+            job.progress.stage("installing")
+        if missing:
+            # One call, so that pip resolves and downloads everything before it changes anything.
+            lines = [line for built in with_dependencies for line in _requirement_lines(job, built, result)]
+            lines += map(pip_line, result.for_pip)
+            run_pip(job, job.python, ["install", *["--no-deps"] * no_deps], lines, work, change)
+        if result.built:
+            # pip skips a wheel whose version is installed already, though that copy may be the broken one.
+            wheels = [built.wheel.path.absolute().as_uri() for built in result.built]
+            run_pip(job, job.python, ["install", "--no-deps", "--force-reinstall"], wheels, work, change)
+        for built in result.built:
+            record_install(job, built, change, no_deps=no_deps)
+
+
+def _on_wait(job: Job) -> Callable[[], None]:
+    return lambda: job.progress.stage(f"waiting for another install into {job.machine.python.prefix}")
+
+
+def _requirement_lines(job: Job, built: Built, result: BuildResult) -> list[str]:
+    """Extras are spelt out: given `name[extra] @ file`, pip still looks on the index for a plain `name`."""
+    wheel, target = built.wheel, job.machine.python
+    line = f"{wheel.name} @ {wheel.path.absolute().as_uri()}"
+    if result.requires_hashes:  # then the user has listed everything that the extras need
+        return [f"{line} --hash=sha256:{file_digest(wheel.path)}"]
+    always = applying(wheel.requirements, target)
+    with_extras = applying(wheel.requirements, target, built.source.spec.extras)
+    return [line, *(str(requirement) for requirement in with_extras if requirement not in always)]

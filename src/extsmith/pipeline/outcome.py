@@ -1,0 +1,72 @@
+"""Collects what `install` or `build` did, or would do, for the report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+from extsmith.fetch.sources import Source, WheelFile
+from extsmith.model.outcome import Outcome, PackageResult
+from extsmith.model.spec import Spec
+from extsmith.pipeline.builder import BuildResult
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.packages import InstallPlan, PreparedPackage, WheelPackage
+from extsmith.pipeline.records import Built
+from extsmith.pipeline.wheel.mend_records import recorded_mends
+from extsmith.report.masking import mask_address
+
+
+def outcome_of(job: Job, result: BuildResult, paths: Sequence[Path] = ()) -> Outcome:
+    """`paths` are where `build` has put the wheels."""
+    packages = [_result_of(job, built, path) for built, path in zip_longest(result.built, paths)]
+    return _outcome(job, packages, result.for_pip)
+
+
+def dry_run_outcome(job: Job, plan: InstallPlan, packages: list[PreparedPackage | WheelPackage]) -> Outcome:
+    results = []
+    for package in packages:
+        toolchain = None
+        if isinstance(package, PreparedPackage) and package.project.needs.compiles:
+            toolchain = job.selector.preview(job.with_gpu_needs(package.project.needs))
+        spec, prebuilt = str(package.source.spec), _prebuilt_url(package.source)
+        results.append(PackageResult(name=package.name, spec=spec, toolchain=toolchain, prebuilt=prebuilt))
+    return _outcome(job, results, plan.for_pip)
+
+
+def _prebuilt_url(source: Source | WheelFile) -> str | None:
+    url = source.prebuilt_url if isinstance(source, WheelFile) else None
+    return url and mask_address(url.partition("#")[0])
+
+
+def _result_of(job: Job, built: Built, path: Path | None) -> PackageResult:
+    product, wheel = built.product, built.wheel
+    mends, patch = recorded_mends(job.cache, product.site / wheel.dist_info)
+    return PackageResult(
+        name=wheel.name,
+        spec=str(built.source.spec),
+        version=wheel.version,
+        wheel=path,
+        built_for=wheel.build_record,
+        libraries=tuple(library.path.name for library in product.libraries),
+        gpu_code=tuple(product.gpu_code.names),
+        files_compiled=product.compiled,
+        log=product.log,
+        mends=mends,
+        patch=patch,
+        prebuilt=_prebuilt_url(built.source),
+    )
+
+
+def _outcome(job: Job, packages: list[PackageResult], for_pip: list[Spec]) -> Outcome:
+    remote_counts = job.team.counts() if job.team else {}  # first, since it may add a warning
+    return Outcome(
+        team=remote_counts,
+        machine=job.machine,
+        packages=tuple(packages),
+        left_to_pip=tuple(map(str, for_pip)),
+        notes=tuple(job.progress.notes),
+        warnings=tuple(job.progress.warnings),
+        seconds=job.progress.elapsed,
+        dry_run=job.settings.dry_run,
+    )
