@@ -12,9 +12,10 @@ from itertools import pairwise
 
 from extsmith.knowledge.patterns import Text, fold
 from extsmith.logs.escaped import unescaped
-from extsmith.logs.languages import decode, in_english
+from extsmith.logs.languages import in_english
 from extsmith.logs.sift import Piece
 from extsmith.model.cause import Evidence
+from extsmith.system.text import detect_encoding
 
 _ESCAPES = re.compile(
     r"(?:\x1b|␛|\^\[|\\x1b|\\033|\ufffd)\[[0-9;?]{0,30}[A-Za-z]|\x1b\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)?"
@@ -111,8 +112,18 @@ def lay_out(pieces: list[Piece]) -> Page:
     return Page(" ".join(english), starts, numbers, lines, fenced)
 
 
+def _decode(data: bytes) -> str:
+    """One log often mixes lines in Python's UTF-8 with lines in the compiler's code page."""
+    lines = data.replace(b"\0", b"").split(b"\n")
+    not_utf8 = dict.fromkeys(line for line in lines if line.decode(errors="ignore").encode() != line)
+    # An excerpt may start or end in the middle of a character, which would rule out the right encoding.
+    sample = [line for line in not_utf8 if line not in (lines[0], lines[-1])] or not_utf8
+    encoding = detect_encoding(b"\n".join(sample)) if sample else "utf_8"
+    return "\n".join(line.decode(encoding if line in not_utf8 else "utf_8", "replace") for line in lines)
+
+
 def _numbered(first: int, data: bytes) -> list[tuple[int, str]]:
-    text = _ESCAPES.sub("", unescaped(decode(data)))
+    text = _ESCAPES.sub("", unescaped(_decode(data)))
     if len(_SECONDS.findall(text)) > max(2, text.count("\n") * 0.8):
         text = _SECONDS.sub("", text)
     if "&" in text:

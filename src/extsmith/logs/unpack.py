@@ -11,12 +11,12 @@ from itertools import chain
 from typing import IO, Any, cast
 
 from extsmith.model.errors import UsageError
+from extsmith.system.text import detect_encoding
 
 LARGEST = 2 * 2**30
 BLOCK = 2**20
 _LARGEST_NOTEBOOK = 32 * BLOCK  # a larger one is read as plain text, to bound the memory
 _CAPTURE = "give the text that the build printed: pip install -v ... > build.log 2>&1"
-_WIDE = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _CONTROL = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
 
 
@@ -29,9 +29,10 @@ def blocks(stream: IO[bytes]) -> Iterator[bytes]:
     packed = cast(Any, stream).peek(2)[:2] == b"\x1f\x8b"
     raw = _limited(_gunzip(stream) if packed else iter(partial(stream.read, BLOCK), b""))
     first = next(raw, b"")
-    encoding = _wide_encoding(first)
+    # The search for errors works on bytes, so UTF-16 and UTF-32, which have NUL bytes, are converted first.
+    encoding = detect_encoding(first[:8192]) if b"\0" in first[:256] else "utf_8"
     whole: Iterable[bytes] = chain([first], raw)
-    if encoding:
+    if encoding.startswith(("utf_16", "utf_32")):
         whole = (text.encode() for text in codecs.iterdecode(whole, encoding, "replace"))
     elif _is_binary(first[:8192]):
         raise UsageError("this is a binary file, not a log", _CAPTURE)
@@ -86,14 +87,6 @@ def _measure(stream: IO[bytes]) -> None:
                 if count == 32 and projected > LARGEST and (declared > LARGEST or projected > 4 * LARGEST):
                     raise too_large()
     stream.seek(0)
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _WIDE.items():
-        if start.startswith(mark):
-            return encoding
-    found = re.match(rb"(?:[\t-~]\0){8}|(\0[\t-~]){8}", start)
-    return ("utf-16-be" if found[1] else "utf-16-le") if found else None
 
 
 def _is_binary(start: bytes) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 from contextlib import suppress
 from functools import cache
@@ -13,24 +12,16 @@ from extsmith.knowledge.notes import parse_notes
 from extsmith.model.errors import UsageError
 from extsmith.model.notes import Notes
 from extsmith.system.settings import Settings
+from extsmith.system.text import decode_text
 
 MAX_BYTES = 1 << 20
-
-
-def _decoded(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
 
 
 @cache
 def _parsed(data: bytes) -> Notes:
     if len(data) > MAX_BYTES:
         raise ValueError("the file is larger than 1 MB")
-    return parse_notes(_decoded(data).replace("\r\n", "\n").replace("\r", "\n"))
+    return parse_notes(decode_text(data).replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def read_notes(file: Path) -> Notes:
@@ -51,5 +42,5 @@ def load_notes(settings: Settings) -> Notes:
     with suppress(RuntimeError):  # a container's user may have no home
         files += filter(os.path.exists, [platformdirs.user_config_path("extsmith") / "notes.toml"])
     files += [Path(os.path.expanduser(settings.notes))] if settings.notes else []
-    each = list(map(read_notes, files))
-    return Notes(sum((notes.projects for notes in each), ()), sum((notes.programs for notes in each), ()))
+    parsed = list(map(read_notes, files))
+    return Notes(sum((notes.projects for notes in parsed), ()), sum((notes.programs for notes in parsed), ()))
