@@ -1,17 +1,20 @@
 """Every row of the data does what it says."""
 
+import ast
 import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 import extsmith
-from extsmith.diagnose.logs.questions import QUESTIONS
+from extsmith.diagnose.logs.questions import QUESTIONS, linking, missing
 from extsmith.knowledge.causes import advice, meanings
 from extsmith.knowledge.files import table
 from extsmith.knowledge.patterns import Text, compiled, fold, literals, matches
 from extsmith.knowledge.signatures import RANKS, signatures
 from extsmith.logs.reader import read_text
+from extsmith.model.cause import FixKind
 
 ROWS = [pytest.param(number, row, id=f"{number}-{row.code}") for number, row in enumerate(signatures())]
 
@@ -45,10 +48,44 @@ def test_rows_name_only_what_exists():
         assert {*row.traits, *row.not_traits} <= table("facts")["traits"].keys()
 
 
-def test_the_judge_names_only_what_exists():
-    source = "".join(path.read_text() for path in (Path(extsmith.__file__).parent / "diagnose").rglob("*.py"))
-    assert set(re.findall(r'case\.has\("([^"]+)"', source)) <= table("facts")["traits"].keys()
-    assert set(re.findall(r'belongs\(\w+, "([^"]+)"', source)) <= table("libraries")["families"].keys()
+def string_arguments(function, position):
+    """The string literals that the package passes to a function or method of this name."""
+    for path in Path(extsmith.__file__).parent.rglob("*.py"):
+        source = path.read_text(encoding="utf-8")
+        for node in ast.walk(ast.parse(source)) if f"{function}(" in source else ():
+            if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == function:
+                for argument in node.args[position : position + 1]:
+                    is_choice = isinstance(argument, ast.IfExp)
+                    for value in (argument.body, argument.orelse) if is_choice else (argument,):
+                        if isinstance(value, ast.Constant):
+                            yield value.value
+
+
+@pytest.mark.parametrize(
+    ("function", "position", "defined"),
+    [
+        ("has", 0, table("facts")["traits"]),
+        ("belongs", 1, table("libraries")["families"]),
+        ("Finding", 0, meanings()),
+        ("Cause", 0, meanings()),
+        ("BlockedError", 0, meanings()),
+    ],
+    ids=["traits", "families", "codes of findings", "codes of causes", "codes of errors"],
+)
+def test_names_in_the_code_are_defined_in_the_data(function, position, defined):
+    used = set(string_arguments(function, position))
+    assert used, f"no call of {function} was found: was it renamed?"
+    assert used - defined.keys() == set()
+
+
+@pytest.mark.parametrize("rows", [missing._PROGRAMS, missing._PACKAGES, linking._LIBRARIES, linking._SYMBOLS])
+def test_the_tables_of_classifiers_use_defined_families_and_codes(rows):
+    assert rows.keys() <= table("libraries")["families"].keys()
+    assert {code for code, _ in rows.values()} <= meanings().keys()
+
+
+def test_fixes_have_known_kinds():
+    assert {fix.kind for code in meanings() for fix in advice(code)} == {None, *get_args(FixKind)}
 
 
 def test_every_pattern_compiles_and_has_no_bare_alternative():

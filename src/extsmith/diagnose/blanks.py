@@ -58,8 +58,7 @@ def _compiler(finding: Finding, case: DiagnosisContext, needs: Needs) -> dict[st
         choice += 1 if finding.code == "compiler-too-old" and choice < high else -1
     if choice < _OLDEST_GCC_SERVED:
         return {"old_gcc": _span("gcc", fitting)}
-    by_cuda = fitting.highest and "CUDA" in fitting.highest.reason
-    why = f" ({fitting.highest.reason})" if fitting.highest and by_cuda else ""
+    why = f" ({fitting.highest.reason})" if fitting.highest and fitting.highest.origin == "cuda" else ""
     return {"gcc": str(choice), "gcc_range": (_span("gcc", fitting) or f"gcc {choice}") + why}
 
 

@@ -66,7 +66,7 @@ def _applicable(
             and not useless
         ):
             groups.add(option.group or summary)
-            yield Fix(summary, tuple(filter(None, commands)))
+            yield Fix(summary, tuple(filter(None, commands)), option.kind)
 
 
 def fixes_for(finding: Finding, row: Signature | None, case: DiagnosisContext) -> tuple[Fix, ...]:

@@ -6,16 +6,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from extsmith.knowledge import versions
 from extsmith.model.environment import Toolkit, Torch
 from extsmith.model.needs import Needs
 from extsmith.model.version import Version, below, dotted
 
+BoundOrigin = Literal["source", "torch", "cuda", "standard", "arch"]
+
 
 class Bound(NamedTuple):
     version: Version
+    origin: BoundOrigin  # what requires it
     reason: str  # a whole clause: "torch 2.4.1 needs gcc 9 or later"
 
 
@@ -42,6 +45,9 @@ class Limits:
     def broken_by(self, version: Version) -> Bound | None:
         return self.too_old(version) or self.too_new(version)
 
+    def is_set_by(self, origin: BoundOrigin) -> bool:
+        return any(bound and bound.origin == origin for bound in (self.lowest, self.highest))
+
     @property
     def conflict(self) -> str | None:
         """The two requirements that no version meets at once."""
@@ -61,7 +67,7 @@ def standard_needed(torch: Torch | None, needs: Needs) -> int | None:
 def source_bounds(tool: str, needs: Needs, label: str | None = None) -> tuple[list[Bound], list[Bound]]:
     def bounds(pairs: tuple[tuple[str, Version], ...], side: str) -> list[Bound]:
         return [
-            Bound(limit, f"the source needs {label or tool} {dotted(limit)} or {side}")
+            Bound(limit, "source", f"the source needs {label or tool} {dotted(limit)} or {side}")
             for name, limit in pairs
             if name == tool
         ]
@@ -73,26 +79,28 @@ def compiler_limits(family: str, torch: Torch | None, toolkit: Toolkit | None, n
     """For the family "gcc" or "clang"."""
     lower, upper = source_bounds(family, needs)
 
-    def require(oldest: Version | None, who: str, why: str = "") -> None:
+    def require(oldest: Version | None, origin: BoundOrigin, why: str = "") -> None:
         if oldest:
-            lower.append(Bound(oldest, f"{who} needs {family} {dotted(oldest)} or later{why}"))
+            who = torch if origin == "torch" else "the source"
+            lower.append(Bound(oldest, origin, f"{who} needs {family} {dotted(oldest)} or later{why}"))
 
     if torch and torch.version:
         release = versions.torch_release(torch.version)
-        require(release.oldest_gcc if family == "gcc" else release.oldest_clang, str(torch))
+        require(release.oldest_gcc if family == "gcc" else release.oldest_clang, "torch")
         passed = torch.passed_standard or release.passed_standard
-        require(versions.first_with_standard(family, passed), str(torch), f" for -std=c++{passed}")
+        require(versions.first_with_standard(family, passed), "torch", f" for -std=c++{passed}")
     if needs.standard:
         first = versions.first_with_standard(family, needs.standard)
-        require(first, "the source", f" for C++{needs.standard}")
+        require(first, "source", f" for C++{needs.standard}")
     if toolkit and toolkit.version:
         cuda = f"CUDA {dotted(toolkit.version[:2])}"
         newest = newest_host_compiler(family, toolkit)
         if newest:
-            upper.append(Bound((newest,), f"{cuda} accepts {family} up to {newest}"))
+            upper.append(Bound((newest,), "cuda", f"{cuda} accepts {family} up to {newest}"))
         if family == "gcc" and torch and torch.version:
             for newest, why in versions.gcc_clashes(torch.version, toolkit.version):
-                upper.append(Bound((newest,), f"{torch} with {cuda} needs gcc {newest} or earlier: {why}"))
+                reason = f"{torch} with {cuda} needs gcc {newest} or earlier: {why}"
+                upper.append(Bound((newest,), "cuda", reason))
     return Limits.tightest(lower, upper)
 
 
@@ -108,19 +116,19 @@ def toolkit_limits(torch: Torch | None, needs: Needs) -> Limits:
     lower, upper = source_bounds("cuda", needs, "CUDA")
     releases = versions.cuda_releases()
     if torch and torch.cuda:
-        same_major = Bound(torch.cuda[:1], f"{torch} needs a CUDA {torch.cuda[0]} toolkit")
+        same_major = Bound(torch.cuda[:1], "torch", f"{torch} needs a CUDA {torch.cuda[0]} toolkit")
         lower.append(same_major)
         upper.append(same_major)
     standard = standard_needed(torch, needs)
     first = versions.first_cuda_with_standard(standard) if standard else None
     if first and first != releases[0].version:
-        lower.append(Bound(first, f"C++{standard} needs CUDA {dotted(first)} or later"))
+        lower.append(Bound(first, "standard", f"C++{standard} needs CUDA {dotted(first)} or later"))
     for arch in needs.archs:
         name, knowing = f"architecture {replace(arch, ptx=False)}", versions.cudas_for(arch)
         if knowing and knowing[0] != releases[0].version:
-            lower.append(Bound(knowing[0], f"{name} needs CUDA {dotted(knowing[0])} or later"))
+            lower.append(Bound(knowing[0], "arch", f"{name} needs CUDA {dotted(knowing[0])} or later"))
         if knowing and knowing[-1] != releases[-1].version:
-            upper.append(Bound(knowing[-1], f"{name} was dropped after CUDA {dotted(knowing[-1])}"))
+            upper.append(Bound(knowing[-1], "arch", f"{name} was dropped after CUDA {dotted(knowing[-1])}"))
     return Limits.tightest(lower, upper)
 
 
@@ -133,6 +141,8 @@ def cmake_limits(needs: Needs, torch: Torch | None = None, toolkit: Toolkit | No
     if standard and (first := versions.first_cmake_with_standard(standard, nvcc=bool(toolkit))):
         compiler = "nvcc" if toolkit else "the compiler"
         lower.append(
-            Bound(first, f"asking {compiler} for C++{standard} needs CMake {dotted(first)} or later")
+            Bound(
+                first, "standard", f"asking {compiler} for C++{standard} needs CMake {dotted(first)} or later"
+            )
         )
     return Limits.tightest(lower, upper)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from extsmith.knowledge.files import table
+from extsmith.model.cause import FixKind
 
 
 class FixTemplate(NamedTuple):
@@ -13,6 +14,7 @@ class FixTemplate(NamedTuple):
 
     say: str
     run: Sequence[str] = ()
+    kind: FixKind | None = None
     on: Sequence[str] = ("linux", "macos", "windows")
     group: str | None = None  # only the first that applies in a group is shown
     automatic: bool = False  # what `extsmith install` does by itself

@@ -8,6 +8,8 @@ from typing import Literal
 from extsmith.model.version import Version
 
 Confidence = Literal["high", "medium", "low"]
+# Lets a command drop or replace a general fix when it has a more specific one.
+FixKind = Literal["older-environment", "other-revision", "edit-source", "mend"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Evidence:
 class Fix:
     summary: str
     commands: tuple[str, ...] = ()
+    kind: FixKind | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

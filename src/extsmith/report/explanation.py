@@ -67,9 +67,11 @@ def _proof(evidence: Evidence) -> str:
     return f"  line {evidence.line}  " + _LONG_PATH.sub(r"...\1", mask_secrets(evidence.text))
 
 
-def _paragraphs(cause: Cause, rows: Iterable[tuple[str, str]] = ()) -> list[list[str]]:
+def _paragraphs(
+    cause: Cause, rows: Iterable[tuple[str, str]] = (), *, level: str = "error"
+) -> list[list[str]]:
     return [
-        [f"error[{cause.code}]: {headline(cause)}"],
+        [f"{level}[{cause.code}]: {headline(cause)}"],
         [_proof(evidence) for evidence in cause.evidence],
         [line for label, text in rows for line in labelled(label, text)],
         fix_lines(cause.fixes),
@@ -80,9 +82,8 @@ def _joined(paragraphs: Iterable[list[str]]) -> str:
     return safe_to_show("\n\n".join("\n".join(lines) for lines in paragraphs if lines))
 
 
-def render_causes(causes: Sequence[Cause]) -> str:
-    """Each one in full."""
-    return _joined(lines for cause in causes for lines in _paragraphs(cause))
+def render_causes(causes: Sequence[Cause], *, level: str = "error") -> str:
+    return _joined(lines for cause in causes for lines in _paragraphs(cause, level=level))
 
 
 def render(explanation: Explanation) -> str:

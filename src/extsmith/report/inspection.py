@@ -152,7 +152,7 @@ def _section(verdict: BinaryVerdict, verbose: bool) -> str:
     ]
     lines += _details(verdict) if verbose else ()
     warnings = (
-        "warning" + render_causes([replace(cause, confidence="high")]).removeprefix("error")
+        render_causes([replace(cause, confidence="high")], level="warning")
         for cause in (*verdict.doubts, *verdict.warnings)
     )
     return "\n\n".join(filter(None, ("\n".join(lines), render_causes(verdict.causes), *warnings)))

@@ -29,7 +29,8 @@ def to_compiler(
     if bound := fitting.too_old(compiler.version):
         return Cause("compiler-too-old", bound.reason)
     if bound := fitting.too_new(compiler.version):
-        return Cause(f"compiler-too-new-for-{'cuda' if 'CUDA' in bound.reason else 'source'}", bound.reason)
+        code = "compiler-too-new-for-cuda" if bound.origin == "cuda" else "compiler-too-new-for-source"
+        return Cause(code, bound.reason)
     if compiler.name == "clang" and compiler.libstdcxx_release:
         of_headers = limits.compiler_limits("gcc", machine.torch, None, needs)
         if bound := of_headers.too_old((compiler.libstdcxx_release,)):
