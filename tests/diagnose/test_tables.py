@@ -48,9 +48,9 @@ def test_rows_name_only_what_exists():
         assert {*row.traits, *row.not_traits} <= table("facts")["traits"].keys()
 
 
-def string_arguments(function, position):
-    """The string literals that the package passes to a function or method of this name."""
-    for path in Path(extsmith.__file__).parent.rglob("*.py"):
+def string_arguments(package, function, position):
+    """The string literals that a package passes to a function or method of this name."""
+    for path in Path(extsmith.__file__).parent.joinpath(package).rglob("*.py"):
         source = path.read_text(encoding="utf-8")
         for node in ast.walk(ast.parse(source)) if f"{function}(" in source else ():
             if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == function:
@@ -62,18 +62,18 @@ def string_arguments(function, position):
 
 
 @pytest.mark.parametrize(
-    ("function", "position", "defined"),
+    ("package", "function", "position", "defined"),
     [
-        ("has", 0, table("facts")["traits"]),
-        ("belongs", 1, table("libraries")["families"]),
-        ("Finding", 0, meanings()),
-        ("Cause", 0, meanings()),
-        ("BlockedError", 0, meanings()),
+        ("diagnose", "has", 0, table("facts")["traits"]),
+        (".", "belongs", 1, table("libraries")["families"]),
+        (".", "Finding", 0, meanings()),
+        (".", "Cause", 0, meanings()),
+        (".", "BlockedError", 0, meanings()),
     ],
     ids=["traits", "families", "codes of findings", "codes of causes", "codes of errors"],
 )
-def test_names_in_the_code_are_defined_in_the_data(function, position, defined):
-    used = set(string_arguments(function, position))
+def test_names_in_the_code_are_defined_in_the_data(package, function, position, defined):
+    used = set(string_arguments(package, function, position))
     assert used, f"no call of {function} was found: was it renamed?"
     assert used - defined.keys() == set()
 

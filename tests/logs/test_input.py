@@ -102,6 +102,25 @@ def test_translated(text, encoding, code, explain_bytes):
     assert (cause.code, cause.evidence[0].text) == (code, text)
 
 
+CHINESE_ERROR = "ImportError: DLL load failed while importing _C: 找不到指定的程序。"
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16", "utf-16-le", "utf-8-sig"])
+def test_a_log_from_chinese_windows(encoding, explain_bytes):
+    cause = explain_bytes(f"正在生成代码\r\n{CHINESE_ERROR}\r\n".encode(encoding)).causes[0]
+    assert (cause.code, cause.evidence[0].text) == ("torch-abi-mismatch", CHINESE_ERROR)
+
+
+def test_utf8_lines_mixed_with_a_code_page_and_cut_inside_a_character(explain_bytes):
+    log = "Downloading ━━━ 45%\n".encode() + f"{CHINESE_ERROR}\n正在生成代码".encode("gbk")[:-1]
+    assert explain_bytes(log).causes[0].evidence[0].text == CHINESE_ERROR
+
+
+def test_powershell_appends_utf16_to_a_utf8_log(explain_bytes):
+    log = b"Collecting quill\r\n" * 20 + LOGS["out-of-memory"].encode("utf-16-le")
+    assert first_code(explain_bytes(log)) == "out-of-memory"
+
+
 @pytest.mark.parametrize("line_break", ["\n", " "])
 def test_an_error_in_the_middle_of_a_long_log(line_break):
     filler = "[1/2] c++ -O2 -c a.cpp -o a.o\na.cpp:1:1: warning: unused\n" * 40_000

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 # With every encoding allowed, charset-normalizer reads a short Chinese message as Korean (cp949),
-# and curly quotes as cp850 or a Mac encoding.
-_ENCODINGS = [
-    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
-    *("cp1252", "gb18030", "cp950", "cp932", "cp1251", "cp866"),
-]
+# and curly quotes as cp850, a Mac encoding or UTF-16.
+_CODE_PAGES = ["cp1252", "gb18030", "cp950", "cp932", "cp1251", "cp866"]
 
 
 def detect_encoding(data: bytes) -> str:
+    """For data that is not plain UTF-8."""
     from charset_normalizer import from_bytes
 
+    candidates = _UNICODE if b"\0" in data else _CODE_PAGES
     # By default it rejects text with many symbols, and compiler output is such text.
-    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    match = from_bytes(data, cp_isolation=candidates, threshold=float("inf")).best()
     return match.encoding if match else "utf_8"
 
 
