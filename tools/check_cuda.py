@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from comparing import Comparison, report
+from comparison import Comparison, report
 from index_sources import cache_folder, conda_packages, unpack_conda, unpack_wheel, wheel_for, wheels
 
 from extsmith.knowledge import versions
@@ -69,18 +69,20 @@ def with_programs(folder: Path) -> Iterator[Package]:
         for package in _wheels(project, folder / "programs", r"/bin/(nvcc|ptxas)$", last_updates=True):
             without_nvcc |= set() if package.find("bin/nvcc") else {package.version[:2]}
             yield package
-    records = {version(str(each.version))[:2]: each for each in conda_packages("cuda-nvcc-tools", folder)}
+    records = {
+        version(str(record.version))[:2]: record for record in conda_packages("cuda-nvcc-tools", folder)
+    }
     for release, record in records.items():
         if release in without_nvcc:
             yield Package("cuda-nvcc-tools", version(str(record.version)), unpack_conda(record, folder))
 
 
 def accepted_compilers(header: Path) -> dict[str, list[int]]:
-    """Asks the preprocessor which versions get past the header's #error lines, by posing as each."""
+    """Asks the preprocessor which versions get past the header's #error lines, by defining each one's macros."""
     lines = []
     for family, poses in _POSES.items():
         for number, pose in poses.items():
-            macros = dict(each.split("=") for each in f"{pose} __CUDACC__=1 __x86_64__=1".split())
+            macros = dict(macro.split("=") for macro in f"{pose} __CUDACC__=1 __x86_64__=1".split())
             lines += [f"#define {name} {value}" for name, value in macros.items()]
             lines += [f"#error posing as {family} {number}", f'#include "{header}"']
             lines += [f"#undef {name}" for name in (*macros, "__HOST_CONFIG_H__")]
@@ -141,7 +143,7 @@ def compare(package: Package, *, is_last_update: bool = True) -> Iterator[Compar
 
 def compare_all(found: list[Package]) -> list[Comparison]:
     last = {(package.name, package.version[:2]): package for package in found}.values()
-    return [each for package in found for each in compare(package, is_last_update=package in last)]
+    return [result for package in found for result in compare(package, is_last_update=package in last)]
 
 
 def packages(folder: Path) -> list[Package]:

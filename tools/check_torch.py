@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import unearth
-from comparing import Comparison, report
+from comparison import Comparison, report
 from index_sources import cache_folder, conda_packages, unpack_conda, unpack_wheel, wheel_for
 from index_torch import minor_releases
 

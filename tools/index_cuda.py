@@ -25,7 +25,7 @@ from extsmith.knowledge.lifetimes import COMPONENT, MACROS
 from extsmith.model.version import Version, dotted
 from extsmith.model.version import version as parse_version
 
-# By project name, less "nvidia-" and "-cu12". Where two ship a header, the later one is named.
+# By project name, without "nvidia-" and "-cu12". Where two ship a header, the later one is named.
 _COMPONENTS = {
     "cuda-profiler-api": "profiler-api",
     "cuda-nvrtc": "nvrtc",
@@ -137,7 +137,7 @@ def main() -> None:
     components: dict[str, str] = {}
     previous: Toolkit = {}
     for version, pinned in toolkits(folder).items():
-        # A part that a release does not pin is not thereby removed.
+        # A component that a release does not pin still exists in it.
         previous = toolkit = previous | pinned
         code: Tree = {}
         paths: set[str] = set()

@@ -124,7 +124,7 @@ class _Parser:
             depth += (token == "<") - (token == ">")
 
     def _head(self, scope: str) -> tuple[list[str], str]:
-        """The tokens up to the next ; { or }, less attributes and what is in brackets."""
+        """The tokens up to the next ; { or }, without attributes and what is in brackets."""
         head: list[str] = []
         tokens = self.tokens
         while self.at < len(tokens):

@@ -149,7 +149,7 @@ def main() -> None:
             if major >= first_gcc:
                 files = _preprocessed(compiler, root, headers, standard)
                 releases[year] = _release(files, root, headers)
-                # The first answer is the least blurred by overloads that later standards add elsewhere.
+                # Keep the first result: later standards add overloads in other headers.
                 homes = _homes(files, root, headers) | homes
         nameless = set(headers).difference(*(release.headers for release in releases.values()))
         for year, release in releases.items():

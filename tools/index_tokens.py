@@ -126,7 +126,7 @@ def read_header(content: bytes) -> Header:
 
 
 def macros_reached(words: Iterable[str], macros: Mapping[str, Macro]) -> dict[str, Macro]:
-    """The macros that expanding `words` can use, but for those whose names are pasted together."""
+    """The macros that expanding `words` can use, except those whose names are pasted together."""
     reached: dict[str, Macro] = {}
     pending = list(macros.keys() & words)
     while pending:

@@ -24,26 +24,28 @@ _MAX_EXAMPLES = 3
 _SYSTEMS = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
 
 
-def _blanked(template: str) -> str:
-    return re.sub(r"\{(\w+)\}", lambda blank: blank[1].upper(), template)
+def _with_capital_placeholders(template: str) -> str:
+    return re.sub(r"\{(\w+)\}", lambda placeholder: placeholder[1].upper(), template)
 
 
 def _prose(text: str) -> str:
     """Escapes <header>, which would be read as HTML. MkDocs does not accept a backslash for this."""
-    return re.sub(r"`[^`]*`|<", lambda found: "&lt;" if found[0] == "<" else found[0], _blanked(text))
+    return re.sub(
+        r"`[^`]*`|<", lambda found: "&lt;" if found[0] == "<" else found[0], _with_capital_placeholders(text)
+    )
 
 
 def _fix(option: FixTemplate) -> str:
     systems = (
         f"({', '.join(_SYSTEMS[name] for name in option.on)}) " if len(option.on) < len(_SYSTEMS) else ""
     )
-    commands = ", then ".join(f"`{_blanked(command)}`" for command in option.run)
-    return f"- {systems}{_prose(option.say)}{': ' * bool(commands)}{commands}"
+    commands = ", then ".join(f"`{_with_capital_placeholders(command)}`" for command in option.run)
+    return f"- {systems}{_prose(option.summary)}{': ' * bool(commands)}{commands}"
 
 
 def _section(code: str, meaning: str) -> Iterator[str]:
     rows = [row for row in signatures() if row.code == code]
-    own = [FixTemplate(say=row.fix, run=row.run) for row in rows if row.fix]
+    own = [FixTemplate(summary=row.fix, run=row.run) for row in rows if row.fix]
     yield f"## {code}\n\n{meaning}.\n"
     if rows:
         yield "\n".join(["Examples:\n\n```text", *(row.example for row in rows[:_MAX_EXAMPLES]), "```\n"])

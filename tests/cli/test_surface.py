@@ -13,7 +13,7 @@ from support import write_files
 
 import extsmith
 from extsmith.cli.main import main
-from extsmith.cli.parser import COMMANDS, command_parser, module_of, parse
+from extsmith.cli.parser import COMMANDS, command_module, command_parser, parse
 from extsmith.system.settings import Settings
 
 ROOT = Path(__file__).parents[2]
@@ -112,7 +112,7 @@ def test_help_explains_every_argument_and_its_examples_parse(command, capsys):
         assert action.help and (
             action.help == SUPPRESS or all(name in shown for name in action.option_strings)
         )
-    examples = re.findall(r"extsmith ([^#|>)\n]+)", module_of(command).EXAMPLES)
+    examples = re.findall(r"extsmith ([^#|>)\n]+)", command_module(command).EXAMPLES)
     assert len(examples) > 1
     for words in map(shlex.split, examples):
         assert words[0] == command and parse(words)

@@ -68,6 +68,11 @@ def test_a_missing_name_of_the_standard_library(command, code):
     assert first_code(explain(pip_log(error, command))) == code
 
 
+def test_a_misspelt_name_gets_the_compilers_suggestion():
+    error = "ops.cpp:4:6: error: ‘class at::Tensor’ has no member named ‘szie’; did you mean ‘size’?"
+    assert explain(error).causes[0].summary == "at::Tensor has no member szie; did you mean size?"
+
+
 def test_an_old_cmake_is_why_nvcc_gets_too_low_a_standard():
     log = '-- using CMake 3.16.3\nBuilding CUDA object a.cu.o\na.cu(8): error: "auto" is not allowed here'
     assert explain(log).causes[0].remedy == Remedy(at_least=(("cmake", (3, 18)),))
@@ -107,11 +112,11 @@ def test_probes_and_warnings_are_not_causes(line):
         "A module that was compiled using NumPy 1.x cannot be run in NumPy 2.0.1 as it may crash.",
     ],
 )
-def test_a_passing_complaint_does_not_outrank_a_later_error(line):
+def test_a_harmless_message_does_not_outrank_a_later_error(line):
     assert first_code(explain(f"{line}\n{pip_log(no_header('THC/THC.h'))}")) == "torch-too-new"
 
 
-def test_an_error_that_the_build_lived_through_is_no_cause():
+def test_an_error_that_did_not_stop_the_build_is_not_a_cause():
     assert explain(pip_log("sh: 1: git: not found", ending="succeeded")).causes == ()
 
 
@@ -120,7 +125,7 @@ def test_an_import_can_fail_after_a_successful_build():
     assert first_code(explain(log)) == "shared-library-not-found"
 
 
-def test_a_release_newer_than_the_tables_is_said_to_be():
+def test_a_release_newer_than_the_tables_gets_a_note():
     notes = explain(pip_log(no_header("libaio.h"), "/usr/local/cuda-19.0/bin/nvcc")).notes
     assert notes[0].startswith("CUDA 19.0 is newer than extsmith's tables")
 
@@ -228,11 +233,11 @@ def test_a_flag_that_a_message_recommends_was_not_passed():
         "CMake Warning at Find.cmake:9 (message):\n  ccache: command not found\n-- Configuring done",
     ],
 )
-def test_what_the_build_lived_through_is_no_cause(survived):
+def test_a_failed_optional_step_is_not_a_cause(survived):
     assert first_code(explain(f"{survived}\n{pip_log(no_header('THC/THC.h'))}")) == "torch-too-new"
 
 
-def test_an_openmp_symbol_is_judged_by_where_it_was_expected():
+def test_an_openmp_symbol_is_classified_by_where_it_was_expected():
     error = (
         "ImportError: dlopen(/Users/ada/quill/_C.so, 2): Symbol not found: ___kmpc_barrier\n  Expected in: "
     )
@@ -250,7 +255,7 @@ def test_an_openmp_symbol_is_judged_by_where_it_was_expected():
         ("'PyThreadState' {aka 'struct _ts'}", "recursion_depth", "3.11"),
     ],
 )
-def test_a_member_of_pythons_api_is_dated_by_its_struct(struct, member, gone):
+def test_a_member_of_pythons_api_is_looked_up_with_its_struct(struct, member, gone):
     log = f"ops.c:90:21: error: {struct} has no member named '{member}'"
     assert diagnose(read_text(log)).causes[0].summary.endswith(f"in Python {gone}")
 

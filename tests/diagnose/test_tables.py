@@ -8,7 +8,7 @@ from typing import get_args
 import pytest
 
 import extsmith
-from extsmith.diagnose.logs.questions import QUESTIONS, linking, missing
+from extsmith.diagnose.logs.classifiers import CLASSIFIERS, linking, not_found
 from extsmith.knowledge.causes import advice, meanings
 from extsmith.knowledge.files import table
 from extsmith.knowledge.patterns import Text, compiled, fold, literals, matches
@@ -23,7 +23,7 @@ def every_pattern():
     facts = table("facts")
     for row in signatures():
         yield from (*row.match, *row.near, *row.not_near)
-    for section in ("facts", "traits", "origins", "course"):
+    for section in ("facts", "traits", "origins", "timeline"):
         for patterns in facts[section].values():
             yield from patterns
     yield from (*facts["wrappers"], *facts["tries"])
@@ -32,19 +32,19 @@ def every_pattern():
 
 
 @pytest.mark.parametrize(("number", "row"), ROWS)
-def test_a_row_explains_its_example(number, row):
+def test_a_signature_explains_its_example(number, row):
     assert number in [symptom.signature for symptom in read_text(row.example).symptoms]
     cause = extsmith.explain(row.example).causes[0]
     assert cause.code == row.code
     assert cause.evidence and cause.fixes
-    if row.say:
-        assert re.fullmatch(re.sub(r"\\\{\w+\\\}", "[^?]+", re.escape(row.say)), cause.summary)
+    if row.summary:
+        assert re.fullmatch(re.sub(r"\\\{\w+\\\}", "[^?]+", re.escape(row.summary)), cause.summary)
 
 
-def test_rows_name_only_what_exists():
+def test_signatures_use_defined_ranks_classifiers_and_traits():
     for row in signatures():
         assert row.rank in RANKS
-        assert row.ask in QUESTIONS if row.ask else row.say
+        assert row.classifier in CLASSIFIERS if row.classifier else row.summary
         assert {*row.traits, *row.not_traits} <= table("facts")["traits"].keys()
 
 
@@ -78,7 +78,9 @@ def test_names_in_the_code_are_defined_in_the_data(package, function, position, 
     assert used - defined.keys() == set()
 
 
-@pytest.mark.parametrize("rows", [missing._PROGRAMS, missing._PACKAGES, linking._LIBRARIES, linking._SYMBOLS])
+@pytest.mark.parametrize(
+    "rows", [not_found._PROGRAMS, not_found._PACKAGES, linking._LIBRARIES, linking._SYMBOLS]
+)
 def test_the_tables_of_classifiers_use_defined_families_and_codes(rows):
     assert rows.keys() <= table("libraries")["families"].keys()
     assert {code for code, _ in rows.values()} <= meanings().keys()
@@ -96,7 +98,7 @@ def test_every_pattern_compiles_and_has_no_bare_alternative():
 
 def test_no_pattern_is_skipped_where_it_would_match():
     texts = [Text(fold(row.example)) for row in signatures()]
-    texts.append(Text(" ".join(text.folded for text in texts)))  # a long one is sifted in another way
+    texts.append(Text(" ".join(text.folded for text in texts)))  # a long one is searched in another way
     for pattern in every_pattern():
         for text in texts:
             assert not compiled(pattern).search(text.folded) or any(matches(pattern, text)), pattern

@@ -4,6 +4,7 @@ import gzip
 import itertools
 
 import pytest
+from extsmith.logs.excerpts import select_excerpts
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from logs.pasting import AS_FILES, AS_TEXT
@@ -14,7 +15,6 @@ from extsmith.diagnose.logs import diagnose
 from extsmith.knowledge.signatures import signatures
 from extsmith.logs import unpack
 from extsmith.logs.reader import read_file
-from extsmith.logs.sift import sift
 from extsmith.model.errors import UsageError
 from extsmith.report.documents import explanation_document
 from extsmith.report.explanation import render
@@ -46,12 +46,12 @@ def explain_bytes(tmp_path):
 
 
 @pytest.mark.parametrize("change", AS_TEXT)
-def test_pasted(change):
+def test_a_pasted_log_has_the_same_cause(change):
     assert [first_code(explain(AS_TEXT[change](log))) for log in LOGS.values()] == list(LOGS)
 
 
 @pytest.mark.parametrize("change", AS_FILES)
-def test_saved(change, explain_bytes):
+def test_a_saved_log_has_the_same_cause(change, explain_bytes):
     assert [first_code(explain_bytes(AS_FILES[change](log))) for log in LOGS.values()] == list(LOGS)
 
 
@@ -141,13 +141,15 @@ def test_the_first_error_among_many_distinct_warnings_and_later_errors():
 
 
 @settings(SEEDED, max_examples=25)
-@given(st.integers(-3000, 3000), st.sampled_from([unpack.BLOCK, unpack.BLOCK - 160_000, 160_000]))
-def test_sifting_keeps_an_error_whole_at_any_edge(shift, edge):
+@given(st.integers(-3000, 3000), st.sampled_from([unpack.BLOCK_BYTES, unpack.BLOCK_BYTES - 160_000, 160_000]))
+def test_excerpts_keep_an_error_whole_at_any_block_boundary(shift, edge):
     line = b"a.cpp:1:1: error: something rare\n"
-    data = b"x" * (edge + shift - 1) + b"\n" + line + b"y\n" * unpack.BLOCK
-    pieces = sift(data[at : at + unpack.BLOCK] for at in range(0, len(data), unpack.BLOCK))
-    assert [first + text[: text.index(line)].count(b"\n") for first, text in pieces if line in text] == [2]
-    assert sum(len(text) for _, text in pieces) < 500_000
+    data = b"x" * (edge + shift - 1) + b"\n" + line + b"y\n" * unpack.BLOCK_BYTES
+    excerpts = select_excerpts(
+        data[at : at + unpack.BLOCK_BYTES] for at in range(0, len(data), unpack.BLOCK_BYTES)
+    )
+    assert [first + text[: text.index(line)].count(b"\n") for first, text in excerpts if line in text] == [2]
+    assert sum(len(text) for _, text in excerpts) < 500_000
 
 
 @pytest.mark.parametrize(
@@ -159,16 +161,16 @@ def test_sifting_keeps_an_error_whole_at_any_edge(shift, edge):
         (b"\x1f\x8bnot really gzip", "damaged"),
     ],
 )
-def test_what_is_no_log_is_refused(data, message, explain_bytes):
+def test_a_file_that_is_not_a_log_is_refused(data, message, explain_bytes):
     with pytest.raises(UsageError, match=message):
         explain_bytes(data)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_log_over_the_limit_is_refused(pack, explain_bytes, monkeypatch):
-    monkeypatch.setattr(unpack, "LARGEST", 3 * unpack.BLOCK)
+    monkeypatch.setattr(unpack, "MAX_LOG_BYTES", 3 * unpack.BLOCK_BYTES)
     with pytest.raises(UsageError, match="over 2 GB"):
-        explain_bytes(pack(b"a line\n" * unpack.BLOCK))
+        explain_bytes(pack(b"a line\n" * unpack.BLOCK_BYTES))
 
 
 def test_a_gzip_file_that_was_cut_off_is_read(explain_bytes):

@@ -1,1 +1,1 @@
-"""One small file a command, no logic."""
+"""The command line: one small module for each command's options. The work is done in commands/."""

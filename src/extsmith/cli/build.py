@@ -2,7 +2,7 @@ import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from extsmith.cli.options import add_group, add_source_options, add_toolchain_options, listed
+from extsmith.cli.options import add_group, add_source_options, add_toolchain_options, repeatable
 
 USAGE = "[OPTIONS] SPEC..."
 EXAMPLES = """
@@ -15,9 +15,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_source_options(parser)
     target = add_group(parser, "what to build for", "arch", "cpu-only")
     target.add_argument(
-        "--python", **listed("PATH"), help="an interpreter, environment or version; repeatable"
+        "--python", **repeatable("PATH"), help="an interpreter, environment or version; repeatable"
     )
-    target.add_argument("--torch", **listed("VERSION"), help="a release, such as 2.4.1; repeatable")
+    target.add_argument("--torch", **repeatable("VERSION"), help="a release, such as 2.4.1; repeatable")
     parser.add_argument(
         "-o", "--output", default="dist", metavar="DIR", help="where the wheels go (default: dist)"
     )
@@ -33,23 +33,23 @@ def _split(values: list[str]) -> list[str]:
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.cli.request import request_of, with_something_named
+    from extsmith.cli.request import make_request, with_locked_specs
     from extsmith.pipeline.install import run_build
-    from extsmith.report.builds import show_outcome, show_series
+    from extsmith.report.builds import show_batch, show_build_result
     from extsmith.system.settings import load_settings
 
     pythons, torches = _split(arguments.python), _split(arguments.torch)
     settings = load_settings(vars(arguments) | {"python": pythons[0] if pythons else None})
     output = Path(arguments.output).absolute()
-    request = request_of(arguments, output=output)
+    request = make_request(arguments, output=output)
     if arguments.write_index and not (request.specs or request.requirement_files or settings.lock or torches):
         from extsmith.commands.matrix import index_only
 
-        return show_series(index_only(output, settings), as_json=settings.json)
-    request = with_something_named(request, settings, "build")
+        return show_batch(index_only(output, settings), as_json=settings.json)
+    request = with_locked_specs(request, settings, "build")
     if len(pythons) > 1 or torches or arguments.write_index:
         from extsmith.commands.matrix import build_matrix
 
-        return show_series(build_matrix(request, settings, pythons, torches), as_json=settings.json)
-    show_outcome(run_build(request, settings), as_json=settings.json)
+        return show_batch(build_matrix(request, settings, pythons, torches), as_json=settings.json)
+    show_build_result(run_build(request, settings), as_json=settings.json)
     return 0

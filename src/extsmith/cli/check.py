@@ -21,11 +21,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         parser,
         "how it would be built",
         *("config-settings", "no-deps", "no-mend"),
-        no_deps="do not hold the project to the torch that it asks for",
-        no_mend="count what `install` would mend as blocking",
+        no_deps="ignore the torch version that the project requires",
+        no_mend="treat problems that `install` would patch as blocking",
     )
     add_index_options(parser, "offline")
-    add_group(parser, "output", "json", "verbose", "quiet", verbose="show every problem and place")
+    add_group(parser, "output", "json", "verbose", "quiet", verbose="show every problem and location")
     accept_shared_options(parser)
 
 

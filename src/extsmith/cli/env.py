@@ -9,14 +9,14 @@ EXAMPLES = """
 """
 
 
-_OTHER_NAMES = {"sh": "bash", "zsh": "bash", "dockerfile": "docker", "github-actions": "github"}
+_FORMAT_ALIASES = {"sh": "bash", "zsh": "bash", "dockerfile": "docker", "github-actions": "github"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         "--shell",
-        type=lambda name: _OTHER_NAMES.get(name.lower(), name.lower()),
+        type=lambda name: _FORMAT_ALIASES.get(name.lower(), name.lower()),
         choices=("bash", "fish", "docker", "github"),
         default="bash",
         help="for bash, sh and zsh (the default), fish, a Dockerfile, or $GITHUB_ENV",
@@ -35,10 +35,12 @@ def run(arguments: Namespace) -> int:
 
     settings = load_settings(vars(arguments))
     if (settings.shared_cache or settings.workers) and not settings.quiet:
-        show_problem("note: the shared cache and the workers serve `extsmith run`, not a shell's own builds")
+        show_problem(
+            "note: the shared cache and the workers are used only by `extsmith run`, not by builds in this shell"
+        )
     settings = replace(settings, shared_cache=None, workers=None)  # their servers end with the command
     if settings.dry_run:
         show_preview(*preview(settings), as_json=settings.json)
     else:
-        show_variables(*toolchain_variables(settings), as_json=settings.json, form=arguments.format)
+        show_variables(*toolchain_variables(settings), as_json=settings.json, output_format=arguments.format)
     return 0

@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "log", metavar="LOG", help="a log, a pasted thread or a notebook; - reads standard input"
     )
-    parser.add_argument("--here", action="store_true", help="add this machine's facts")
+    parser.add_argument("--here", action="store_true", help="also use this machine's versions and tools")
     parser.add_argument("--python", metavar="PATH", help="the environment that --here describes")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print one JSON object")

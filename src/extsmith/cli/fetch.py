@@ -16,11 +16,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.cli.request import request_of
+    from extsmith.cli.request import make_request
     from extsmith.commands.fetch import fetch
     from extsmith.report.fetched import show_fetched
     from extsmith.system.settings import load_settings
 
     settings = load_settings(vars(arguments))
-    show_fetched(fetch(request_of(arguments), settings), as_json=settings.json)
+    show_fetched(fetch(make_request(arguments), settings), as_json=settings.json)
     return 0

@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "subjects", nargs="*", metavar="WHAT", help="a wheel, shared library, folder or installed package"
     )
     add_group(parser, "what to check against", "python", "arch")
-    add_group(parser, "output", "json", "verbose", verbose="list each library, and all that it lacks")
+    add_group(parser, "output", "json", "verbose", verbose="list each library and everything that is missing")
     accept_shared_options(parser)
 
 

@@ -1,11 +1,11 @@
 from argparse import ArgumentParser, Namespace
 
-from extsmith.cli.options import add_source_options, add_target_options, add_toolchain_options, listed
+from extsmith.cli.options import add_source_options, add_target_options, add_toolchain_options, repeatable
 
 USAGE = "[OPTIONS] SPEC..."
 EXAMPLES = """
   extsmith install torch-scatter
-  extsmith install --arch 8.6,9.0 -r requirements.txt    # with no GPU at hand
+  extsmith install --arch 8.6,9.0 -r requirements.txt    # on a machine with no GPU
   extsmith install --fit ./old-project                   # the last commit that fits
   extsmith install --repair                              # after changing torch
 """
@@ -13,28 +13,28 @@ EXAMPLES = """
 
 def add_arguments(parser: ArgumentParser) -> None:
     sources = add_source_options(parser)
-    sources.add_argument("-e", "--editable", **listed("DIR"), help="install a folder in place")
+    sources.add_argument("-e", "--editable", **repeatable("DIR"), help="install a folder in editable mode")
     sources.add_argument(
         "--repair",
         action="store_true",
-        help="build again the installed extensions that no longer fit, or those named",
+        help="rebuild the installed extensions that no longer work, or those named",
     )
     add_target_options(parser)
     add_toolchain_options(parser)
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.cli.request import request_of, with_something_named
+    from extsmith.cli.request import make_request, with_locked_specs
     from extsmith.pipeline.install import run_build
-    from extsmith.report.builds import show_outcome, show_series
+    from extsmith.report.builds import show_batch, show_build_result
     from extsmith.system.settings import load_settings
 
-    settings, request = load_settings(vars(arguments)), request_of(arguments, editables=arguments.editable)
+    settings, request = load_settings(vars(arguments)), make_request(arguments, editables=arguments.editable)
     if arguments.repair:
         from extsmith.commands.repair import repair
 
-        return show_series(repair(request, settings), as_json=settings.json)
-    show_outcome(
-        run_build(with_something_named(request, settings, "install"), settings), as_json=settings.json
+        return show_batch(repair(request, settings), as_json=settings.json)
+    show_build_result(
+        run_build(with_locked_specs(request, settings, "install"), settings), as_json=settings.json
     )
     return 0

@@ -11,18 +11,18 @@ import sys
 
 def _prepare_process() -> None:
     from extsmith.probe.leftovers import forget_earlier_wrappers
-    from extsmith.report.audience import forbid_prompts_in_notebook
+    from extsmith.report.interactive import disable_prompts_in_notebook
 
     for ending in ("SIGTERM", "SIGHUP"):  # as exceptions, so that compilers are stopped and folders removed
         if hasattr(signal, ending) and signal.getsignal(getattr(signal, ending)) == signal.SIG_DFL:
             signal.signal(getattr(signal, ending), lambda number, _: sys.exit(128 + number))
     forget_earlier_wrappers(os.environ)
-    forbid_prompts_in_notebook()
+    disable_prompts_in_notebook()
 
 
 def _run(words: list[str]) -> int:
     from extsmith.cli.options import json_is_set
-    from extsmith.cli.parser import module_of, parse
+    from extsmith.cli.parser import command_module, parse
     from extsmith.model.errors import ExtsmithError
 
     as_json = "--json" in words[: words.index("--") if "--" in words else None]  # until they are parsed
@@ -30,7 +30,7 @@ def _run(words: list[str]) -> int:
         arguments = parse(words)
         as_json = getattr(arguments, "json", False)
         _prepare_process()
-        status: int = module_of(words[0]).run(arguments)
+        status: int = command_module(words[0]).run(arguments)
         return status
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains at exit

@@ -10,28 +10,28 @@ from types import ModuleType
 
 from extsmith import __version__
 
-TYPE_CHECKING = False  # `extsmith --help` does without typing
+TYPE_CHECKING = False  # so that `extsmith --help` does not import typing
 if TYPE_CHECKING:
     from typing import NoReturn
 
 # Each is a module here with USAGE, EXAMPLES, add_arguments(parser) and run(arguments), imported only when used.
 COMMANDS = {
     "install": "Build, verify and install extensions",
-    "build": "Build and verify extensions, and leave their wheels in a folder",
+    "build": "Build and verify extensions, and save their wheels in a folder",
     "fetch": "Download what a later offline build will need",
-    "explain": "Name the root cause of a failed build or import from its log",
-    "check": "Say what will stop a source from building, without compiling",
-    "port": "Print the patch that fits a source tree to this torch",
-    "inspect": "Say whether a built extension will load and run here",
-    "doctor": "Say whether this machine can build for this torch",
+    "explain": "Find the root cause of a failed build or import in its log",
+    "check": "Find what will stop a project from building, without compiling",
+    "port": "Print a patch that ports a source tree to this torch",
+    "inspect": "Check whether a built extension will load and run here",
+    "doctor": "Check whether this machine can build for this torch",
     "run": "Run a command with a working toolchain",
     "env": "Print the variables that select a working toolchain",
-    "cache": "Show, prune, clear or warm what extsmith has stored",
+    "cache": "Show, prune, clear or warm extsmith's cache",
     "completion": "Print the completion script for bash, zsh or fish",
     "schema": "Print the JSON Schema of what --json prints",
 }
 ON_EVERY_SYSTEM = ("explain", "check", "completion", "schema")
-_ENDING = """\
+_EPILOG = """\
 start with:
   extsmith install torch-scatter    in the environment that has torch
   extsmith explain build.log        when another tool's build has failed
@@ -40,23 +40,25 @@ start with:
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        _refuse(message, f"usage: {self.usage}. See {self.prog} --help")
+        _usage_error(message, f"usage: {self.usage}. See {self.prog} --help")
 
 
-def _refuse(summary: str, hint: str) -> NoReturn:
+def _usage_error(summary: str, hint: str) -> NoReturn:
     from extsmith.model.errors import UsageError
 
     raise UsageError(summary, hint)
 
 
-def _refuse_unknown(summary: str, word: str, known: Iterable[str], program: str) -> NoReturn:
+def _unknown_word_error(summary: str, word: str, known: Iterable[str], program: str) -> NoReturn:
     from difflib import get_close_matches
 
     close = get_close_matches(word, list(known), n=1, cutoff=0.7)
-    _refuse(summary, (f"Did you mean {close[0]}? " if close else "") + f"See {program} --help for the usage")
+    _usage_error(
+        summary, (f"Did you mean {close[0]}? " if close else "") + f"See {program} --help for the usage"
+    )
 
 
-def _refuse_off_linux(command: str) -> NoReturn:
+def _linux_only_error(command: str) -> NoReturn:
     from extsmith.model.cause import Cause, Fix
     from extsmith.model.errors import UnsupportedError
 
@@ -65,12 +67,12 @@ def _refuse_off_linux(command: str) -> NoReturn:
     raise UnsupportedError(Cause("platform-unsupported", summary, fixes=(fix,)))
 
 
-def module_of(command: str) -> ModuleType:
+def command_module(command: str) -> ModuleType:
     return import_module(f"extsmith.cli.{command}")
 
 
-def _fill(parser: ArgumentParser, command: str) -> ArgumentParser:
-    module = module_of(command)
+def _configure(parser: ArgumentParser, command: str) -> ArgumentParser:
+    module = command_module(command)
     parser.usage = f"extsmith {command} {module.USAGE}"
     parser.description = COMMANDS[command] + "."
     parser.epilog = "examples:" + module.EXAMPLES.rstrip()
@@ -80,36 +82,36 @@ def _fill(parser: ArgumentParser, command: str) -> ArgumentParser:
 
 
 def command_parser(command: str) -> ArgumentParser:
-    return _fill(_Parser(prog=f"extsmith {command}", allow_abbrev=False), command)
+    return _configure(_Parser(prog=f"extsmith {command}", allow_abbrev=False), command)
 
 
 def overview(*, with_options: bool = False) -> ArgumentParser:
     parser = ArgumentParser(
         prog="extsmith",
         description="Makes PyTorch C++, CUDA and ROCm extensions build.",
-        epilog=_ENDING,
+        epilog=_EPILOG,
         formatter_class=RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"extsmith {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command, summary in COMMANDS.items():
-        listed = commands.add_parser(command, help=summary)
+        subparser = commands.add_parser(command, help=summary)
         if with_options:
-            _fill(listed, command)
+            _configure(subparser, command)
     return parser
 
 
 def parse(words: list[str]) -> Namespace:
-    """The arguments of the command that the first word names."""
+    """Parses the arguments of the command that the first word names."""
     command, *rest = words
     if command.startswith("-"):
-        _refuse(
+        _usage_error(
             f"{command} comes before any command", "usage: extsmith COMMAND [OPTIONS]. See extsmith --help"
         )
     if command not in COMMANDS:
-        _refuse_unknown(f"there is no command {command}", command, COMMANDS, "extsmith")
+        _unknown_word_error(f"there is no command {command}", command, COMMANDS, "extsmith")
     if sys.platform != "linux" and command not in ON_EVERY_SYSTEM and rest not in (["-h"], ["--help"]):
-        _refuse_off_linux(command)
+        _linux_only_error(command)
     parser = command_parser(command)
     options = parser._option_string_actions  # argparse lists them nowhere else
     if "--config-settings" in options:
@@ -120,7 +122,7 @@ def parse(words: list[str]) -> Namespace:
     in_order = command == "run" or "--" in rest
     arguments, left = (parser.parse_known_args if in_order else parser.parse_known_intermixed_args)(rest)
     if option := next((word.partition("=")[0] for word in left if word.startswith("-")), None):
-        _refuse_unknown(f"`{parser.prog}` has no option {option}", option, options, parser.prog)
+        _unknown_word_error(f"`{parser.prog}` has no option {option}", option, options, parser.prog)
     if left:
         parser.error(f"too many arguments: {' '.join(left)}")
     return arguments

@@ -11,8 +11,10 @@ EXAMPLES = """
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="the project's source")
-    parser.add_argument("--write", action="store_true", help="change the files, and print no patch")
-    parser.add_argument("--deprecated", action="store_true", help="also mend what this torch only warns of")
+    parser.add_argument("--write", action="store_true", help="edit the files instead of printing a patch")
+    parser.add_argument(
+        "--deprecated", action="store_true", help="also patch calls that this torch has only deprecated"
+    )
     add_group(parser, "what to port to", "python", "torch", "cuda", "arch")
     add_group(
         parser,
@@ -37,4 +39,4 @@ def run(arguments: Namespace) -> int:
     write = arguments.write and not settings.dry_run
     result = port(arguments.folder, machine, settings, write=write, deprecated=arguments.deprecated)
     show_port(result, as_json=settings.json, quiet=settings.quiet)
-    return 1 if any(each.blocking for each in result.remaining) else 0
+    return 1 if any(problem.blocking for problem in result.remaining) else 0

@@ -16,7 +16,7 @@ from extsmith.pipeline.install import InstallRequest
 from extsmith.system.settings import Settings
 
 
-def request_of(
+def make_request(
     arguments: Namespace, *, editables: Sequence[str] = (), output: Path | None = None
 ) -> InstallRequest:
     return InstallRequest(
@@ -29,8 +29,8 @@ def request_of(
     )
 
 
-def with_something_named(request: InstallRequest, settings: Settings, command: str) -> InstallRequest:
-    """A lock names what the command line does not."""
+def with_locked_specs(request: InstallRequest, settings: Settings, command: str) -> InstallRequest:
+    """If the command line names no package, takes the packages from the lock file."""
     if request.specs or request.requirement_files:
         return request
     if not settings.lock:

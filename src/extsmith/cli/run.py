@@ -4,7 +4,7 @@ from extsmith.cli.options import add_target_options, add_toolchain_options
 
 USAGE = "[OPTIONS] -- COMMAND..."
 EXAMPLES = """
-  extsmith run -- python train.py    # torch's load and load_inline are extsmith's
+  extsmith run -- python train.py    # load and load_inline use extsmith
   extsmith run --arch 8.6 -- make    # the exit status is make's
 """
 
@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from extsmith.commands.run import preview, run_command
     from extsmith.model.errors import UsageError
-    from extsmith.report.shell import show_ending, show_preview
+    from extsmith.report.shell import show_preview, show_run_result
     from extsmith.system.settings import load_settings
 
     settings = load_settings(vars(arguments))
@@ -29,5 +29,5 @@ def run(arguments: Namespace) -> int:
         show_preview(*preview(settings), as_json=settings.json)
         return 0
     machine, status, failure = run_command(command, settings)
-    show_ending(machine, status, failure, as_json=settings.json)
+    show_run_result(machine, status, failure, as_json=settings.json)
     return status

@@ -1,10 +1,9 @@
-"""Pure functions from what the four readers found to ranked Causes.
+"""Rules that turn facts into ranked causes with fixes. No I/O.
 
-    machine   objections, to_targets   whether a tool, or a list of GPU targets, can serve
-    source    problems_of              what stands between a source tree and its build
-    logs      diagnose                 why a build or an import failed
-    binary    judge                    whether a built extension will load and run
+    machine   whether a tool or a list of GPU targets can be used
+    source    what will stop a source tree from building
+    logs      why a build or an import failed
+    binary    whether a built extension will load and run
 
-Each is named after its reader, and none imports another. The files beside them are what they share:
-the limits on versions, and the way from a Finding to its fixes.
+These rule sets do not import each other. They share the modules beside them: version limits, findings and fixes.
 """

@@ -1,4 +1,4 @@
-"""What the judge knows about a build, and one thing that it concludes."""
+"""The input of a diagnosis rule (DiagnosisContext) and its output (Finding)."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Finding:
     summary: str
     confidence: Confidence = "high"
     rank: str | None = None  # where it differs from its signature's
-    values: Mapping[str, str] = field(default_factory=dict)  # for the blanks in the fixes
+    values: Mapping[str, str] = field(default_factory=dict)  # for the placeholders in the fixes
     at_least: Mapping[str, Version] = field(default_factory=dict)
     at_most: Mapping[str, Version] = field(default_factory=dict)
     requires: Sequence[str] = ()
@@ -69,5 +69,5 @@ class Finding:
 
 def not_installed(what: str, library: SystemLibrary) -> Finding:
     values = {"library": library.name, "apt": library.apt, "conda": library.conda, "brew": library.brew}
-    summary = f"{what} is not found: {library.name}'s development files are absent"
+    summary = f"{what} is not found: {library.name}'s development files are not installed"
     return Finding("system-library-missing", summary, values=values)

@@ -1,4 +1,4 @@
-"""Words the fixes of a finding for the log's platform, and says which part `install` can carry out."""
+"""Builds a finding's fixes for the log's platform, and the remedy that `install` can apply automatically."""
 
 from __future__ import annotations
 
@@ -6,36 +6,36 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 
-from extsmith.diagnose.blanks import blanks
 from extsmith.diagnose.finding import DiagnosisContext, Finding
+from extsmith.diagnose.placeholders import placeholder_values
 from extsmith.knowledge.causes import FixTemplate, advice
 from extsmith.knowledge.signatures import Signature
 from extsmith.model.cause import Fix, Remedy
 
-BLANK = re.compile(r"\{([a-z_]+)\}")
+PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 _WORD = re.compile(r"\w[\w.+-]*", re.ASCII)
-_OUR_OWN = ("arch_list",)  # put together by the judge from digits, and quoted in its template
-_INERT_IN_QUOTES = re.compile(r"[\w./][\w .+:;/\\@#=<>,\[\]~-]*", re.ASCII)  # for cmd and PowerShell alike
+_TRUSTED = ("arch_list",)  # built by extsmith from digits, and quoted in its template
+_SAFE_IN_QUOTES = re.compile(r"[\w./][\w .+:;/\\@#=<>,\[\]~-]*", re.ASCII)  # for cmd and PowerShell alike
 _EXPORT = re.compile(r"export (\w+)=(.*)")
-_MOST = 4
+_MAX_FIXES = 4
 
 
 def fill(template: str, values: Mapping[str, str]) -> str | None:
-    if all(name in values for name in BLANK.findall(template)):
-        return BLANK.sub(lambda found: values[found[1]], template)
+    if all(name in values for name in PLACEHOLDER.findall(template)):
+        return PLACEHOLDER.sub(lambda found: values[found[1]], template)
     return None
 
 
 def _command(template: str, values: Mapping[str, str], system: str) -> str | None:
     """A value from the log enters a command only as a plain word, or quoted as a whole argument."""
-    safe = {name: value for name, value in values.items() if _WORD.fullmatch(value) or name in _OUR_OWN}
-    for name in BLANK.findall(template):
+    safe = {name: value for name, value in values.items() if _WORD.fullmatch(value) or name in _TRUSTED}
+    for name in PLACEHOLDER.findall(template):
         value = values.get(name, "")
         if name in safe or not value or f" {{{name}}} " not in f"{template} ":
             continue
         if system != "windows" and value.isprintable():
             safe[name] = shlex.quote(value)
-        elif _INERT_IN_QUOTES.fullmatch(value):
+        elif _SAFE_IN_QUOTES.fullmatch(value):
             safe[name] = value if value == "." else f'"{value}"'
     command = fill(template, safe)
     if not command or system != "windows":
@@ -47,34 +47,34 @@ def _command(template: str, values: Mapping[str, str], system: str) -> str | Non
 
 
 def _applicable(
-    options: list[FixTemplate], values: Mapping[str, str], case: DiagnosisContext
+    templates: list[FixTemplate], values: Mapping[str, str], context: DiagnosisContext
 ) -> Iterator[Fix]:
     groups = set()
-    for option in options:
-        if option.toolchain and not (case.spec or case.has("packaged")):
-            option = option._replace(run=['eval "$(extsmith env)"  # then run your command again'])
-        summary = fill(option.say, values)
-        commands = [_command(command, values, case.system) for command in option.run]
+    for template in templates:
+        if template.toolchain and not (context.spec or context.has("packaged")):
+            template = template._replace(run=['eval "$(extsmith env)"  # then run your command again'])
+        summary = fill(template.summary, values)
+        commands = [_command(command, values, context.system) for command in template.run]
         # `install` has just run, or cannot run on this platform.
-        useless = option.automatic and (case.built_here or case.system != "linux")
-        useless |= (option.after_failure and case.from_source) or option.unless in values
+        useless = template.automatic and (context.built_here or context.system != "linux")
+        useless |= (template.after_failure and context.from_source) or template.unless in values
         if (
             summary
             and all(commands)
-            and case.system in option.on
-            and option.group not in groups
+            and context.system in template.on
+            and template.group not in groups
             and not useless
         ):
-            groups.add(option.group or summary)
-            yield Fix(summary, tuple(filter(None, commands)), option.kind)
+            groups.add(template.group or summary)
+            yield Fix(summary, tuple(filter(None, commands)), template.kind)
 
 
-def fixes_for(finding: Finding, row: Signature | None, case: DiagnosisContext) -> tuple[Fix, ...]:
-    values = blanks(finding, case)
-    own = [FixTemplate(say=row.fix, run=row.run)] if row and row.fix else []
-    specific = list(_applicable(own, values, case))
-    usual = [option for option in advice(finding.code) if not (specific and option.general)]
-    return (*specific, *_applicable(usual, values, case))[:_MOST]
+def fixes_for(finding: Finding, signature: Signature | None, context: DiagnosisContext) -> tuple[Fix, ...]:
+    values = placeholder_values(finding, context)
+    own = [FixTemplate(summary=signature.fix, run=signature.run)] if signature and signature.fix else []
+    specific = list(_applicable(own, values, context))
+    usual = [template for template in advice(finding.code) if not (specific and template.general)]
+    return (*specific, *_applicable(usual, values, context))[:_MAX_FIXES]
 
 
 def _is_provisioned(finding: Finding) -> bool:

@@ -1,6 +1,6 @@
 """Which versions of each tool fit a torch, a toolkit and a source together.
 
-`install` chooses its toolchain by these limits, and `explain` words its fixes from them.
+`install` selects its toolchain by these limits, and `explain` names them in its fixes.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ class Bound(NamedTuple):
 
 @dataclass(frozen=True)
 class Limits:
-    """Both ends are inclusive: a highest of 11 admits 11.4."""
+    """Both ends are inclusive: a highest of 11 allows 11.4."""
 
     lowest: Bound | None = None
     highest: Bound | None = None
@@ -105,7 +105,7 @@ def compiler_limits(family: str, torch: Torch | None, toolkit: Toolkit | None, n
 
 
 def newest_host_compiler(family: str, toolkit: Toolkit) -> int | None:
-    """The toolkit's own header is the true limit; the table serves where it was not read."""
+    """The limit in the toolkit's own header if that was read, otherwise the one in cuda.toml."""
     known = versions.cuda_release(toolkit.version) if toolkit.version else None
     if family == "gcc":
         return toolkit.newest_gcc or (known.newest_gcc if known else None)
@@ -124,11 +124,13 @@ def toolkit_limits(torch: Torch | None, needs: Needs) -> Limits:
     if first and first != releases[0].version:
         lower.append(Bound(first, "standard", f"C++{standard} needs CUDA {dotted(first)} or later"))
     for arch in needs.archs:
-        name, knowing = f"architecture {replace(arch, ptx=False)}", versions.cudas_for(arch)
-        if knowing and knowing[0] != releases[0].version:
-            lower.append(Bound(knowing[0], "arch", f"{name} needs CUDA {dotted(knowing[0])} or later"))
-        if knowing and knowing[-1] != releases[-1].version:
-            upper.append(Bound(knowing[-1], "arch", f"{name} was dropped after CUDA {dotted(knowing[-1])}"))
+        name, supporting = f"architecture {replace(arch, ptx=False)}", versions.cudas_for(arch)
+        if supporting and supporting[0] != releases[0].version:
+            lower.append(Bound(supporting[0], "arch", f"{name} needs CUDA {dotted(supporting[0])} or later"))
+        if supporting and supporting[-1] != releases[-1].version:
+            upper.append(
+                Bound(supporting[-1], "arch", f"{name} was dropped after CUDA {dotted(supporting[-1])}")
+            )
     return Limits.tightest(lower, upper)
 
 

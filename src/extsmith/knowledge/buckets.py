@@ -1,4 +1,4 @@
-"""A read-only table of text on disk, of which one look-up inflates only a few kilobytes.
+"""A compressed, read-only table of text on disk. One look-up decompresses only a few kilobytes.
 
 The file is a line that names its source, the number of buckets, their offsets, and the buckets:
 each the deflated lines "key<TAB>value" of the keys that hash to it.

@@ -1,4 +1,4 @@
-"""The root-cause codes, with the usual ways out of each."""
+"""The root-cause codes, with the usual fixes for each."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ from extsmith.model.cause import FixKind
 
 
 class FixTemplate(NamedTuple):
-    """A fix with {blanks}. It is left out where a blank is unknown."""
+    """A fix with {placeholders}. It is not shown if the value of a placeholder is unknown."""
 
-    say: str
+    summary: str
     run: Sequence[str] = ()
     kind: FixKind | None = None
     on: Sequence[str] = ("linux", "macos", "windows")
     group: str | None = None  # only the first that applies in a group is shown
     automatic: bool = False  # what `extsmith install` does by itself
-    toolchain: bool = False  # ... and so does `extsmith env`, for builds that are not pip's
-    after_failure: bool = False  # points to `check` or `--fit`, and so is not for their own output
-    unless: str | None = None  # a blank that, where it is known, rules it out
+    toolchain: bool = False  # `extsmith env` does it too, for builds that do not use pip
+    after_failure: bool = False  # recommends `check` or `--fit`, so these two do not show it
+    unless: str | None = None  # not shown if this placeholder has a value
     general: bool = False  # left out where the signature has a fix of its own
 
 

@@ -26,5 +26,7 @@ def with_history(
             if indexed:
                 before = tuple((release, release >= when) for release in older)
                 return replace(indexed, added=when, history=before + indexed.history)
-            return Lifetime(None, when, history=tuple((each, each < when) for each in (*older, *releases)))
+            return Lifetime(
+                None, when, history=tuple((release, release < when) for release in (*older, *releases))
+            )
     return indexed

@@ -1,4 +1,4 @@
-"""The features of CUDA that have no HIP form."""
+"""The features of CUDA that have no HIP equivalent."""
 
 from __future__ import annotations
 
@@ -24,4 +24,6 @@ class Feature:
 @cache
 def without_hip_form(kind: Literal["header", "name"], text: str) -> Feature | None:
     features = (Feature(**row) for row in table("hip")["feature"])
-    return next((each for each in features if re.fullmatch(getattr(each, f"{kind}s") or "(?!)", text)), None)
+    return next(
+        (feature for feature in features if re.fullmatch(getattr(feature, f"{kind}s") or "(?!)", text)), None
+    )

@@ -15,7 +15,7 @@ class SystemLibrary(NamedTuple):
     apt: str = ""
     conda: str = ""
     brew: str = ""
-    vendored: bool = False  # projects usually carry it in their own tree
+    vendored: bool = False  # projects usually include a copy in their source tree
 
 
 def libraries() -> list[SystemLibrary]:
@@ -34,13 +34,13 @@ def library_named(name: str) -> SystemLibrary | None:
     """By the name given to the linker or to CMake's find_package."""
     for library in libraries():
         names = f"{library.name} {library.links}".lower().split()
-        if any(re.fullmatch(rf"(lib)?{re.escape(one)}([-_.\d].*)?", name.lower()) for one in names):
+        if any(re.fullmatch(rf"(lib)?{re.escape(known)}([-_.\d].*)?", name.lower()) for known in names):
             return library
     return None
 
 
 def belongs(name: str, family: str) -> bool:
-    """Whether a header, library, program or name is of a family listed under [families]."""
+    """Whether a header, library, program or name matches a pattern under [families] in libraries.toml."""
     return re.fullmatch(table("libraries")["families"][family], name, re.VERBOSE) is not None
 
 
@@ -56,9 +56,13 @@ def distribution_of(module: str) -> tuple[str, bool] | None:
 def python_that_removed(name: str) -> str | None:
     """For a module of the standard library or a name of the C API."""
     return next(
-        (v for v, names in table("libraries")["python_removed"].items() if name in names.split()), None
+        (release for release, names in table("libraries")["python_removed"].items() if name in names.split()),
+        None,
     )
 
 
 def python_that_added(name: str) -> str | None:
-    return next((v for v, names in table("libraries")["python_added"].items() if name in names.split()), None)
+    return next(
+        (release for release, names in table("libraries")["python_added"].items() if name in names.split()),
+        None,
+    )

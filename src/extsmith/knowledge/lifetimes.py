@@ -131,7 +131,7 @@ def _qualified(scope: str, name: str) -> str:
 
 
 def _without_arguments(name: str) -> str:
-    """Makes "ArrayRef::size" of "ArrayRef<long>::size() const", which is how a demangler prints it."""
+    """Turns a demangled name such as "ArrayRef<long>::size() const" into "ArrayRef::size"."""
     kept = []
     depth = 0
     for part in re.split(r"([<>(\[])", name):

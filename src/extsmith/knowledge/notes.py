@@ -96,14 +96,14 @@ def _cache_pattern(value: object) -> str:
 
 def _fields(value: object, readers: Mapping[str, _Reader], required: str | None = None) -> dict[str, Any]:
     fields = {}
-    for written, each in _table(value).items():
+    for written, entry in _table(value).items():
         key = written.replace("-", "_")
         if key not in readers:
             close = difflib.get_close_matches(key, readers, n=1)
             hint = f"did you mean {close[0]}?" if close else f"there are {', '.join(readers)}"
             raise ValueError(f"there is no key {written!r}; {hint}")
         try:
-            fields[key] = readers[key](each)
+            fields[key] = readers[key](entry)
         except ValueError as error:
             raise ValueError(f"{written}: {error}") from None
     if required and required not in fields:
@@ -164,7 +164,7 @@ def _program(value: object) -> ProgramNote:
 
 
 def _toml(text: str) -> dict[str, Any]:
-    """An error quotes its line, since the fault may be a character that looks like a space."""
+    """An error quotes its line, since the cause may be a character that looks like a space."""
     try:
         return parse_toml(text)
     except ValueError as error:
@@ -174,7 +174,7 @@ def _toml(text: str) -> dict[str, Any]:
 
 
 def parse_notes(text: str) -> Notes:
-    """Raises ValueError, with the place of the fault."""
+    """Raises ValueError, with the location of the error."""
     document = _toml(text)
     if str(stated := document.pop("format", NOTES_FORMAT)) != str(NOTES_FORMAT):
         raise ValueError(f"it is in format {stated!r}, and this release reads format {NOTES_FORMAT}")

@@ -8,9 +8,9 @@ A pattern sees the log as one line in lower case, with every kind of quote as ' 
     {name}      captures a word or path
     {name#}     captures a version
     * and +     stop at 300 repeats, which keeps the time linear
-    error> X    is X in the message of an error, be it a compiler's, CMake's or an exception
+    error> X    is X in the message of an error, from a compiler, CMake or a Python exception
 
-`|` may stand only inside a group: a pattern whose literal text is absent is skipped without being compiled.
+`|` is allowed only inside a group: a pattern whose literal text is absent is skipped without being compiled.
 """
 
 from __future__ import annotations
@@ -20,14 +20,14 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 
 IN_AN_ERROR = "error> "
-_LONG = 4000  # characters
+_LONG_TEXT = 4000  # characters
 
 _FOLD = str.maketrans(
     'ABCDEFGHIJKLMNOPQRSTUVWXYZ\\"`‘’“”„«»',
     "abcdefghijklmnopqrstuvwxyz/'''''''''",
 )
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]])+\]|\(\?P?[:<]|\{[a-z_]+#?\}|\.\.\.?|\+\+|:(?= |$)|[ *+A-Z]")
-_SPELLED = {
+_REGEX_FOR = {
     " ": " ?",
     ":": " ?:",
     "...": ".{0,300}?",
@@ -48,7 +48,7 @@ def fold(text: str) -> str:
     return text.translate(_FOLD)
 
 
-def _triples(text: str) -> Iterator[tuple[int, int, int]]:
+def _trigrams(text: str) -> Iterator[tuple[int, int, int]]:
     plain = text.encode("ascii", "ignore")  # which bounds the number of distinct ones
     return zip(plain, plain[1:], plain[2:], strict=False)
 
@@ -58,36 +58,36 @@ class Text:
         self.folded = folded
 
     @cached_property
-    def squeezed(self) -> str:
+    def without_spaces(self) -> str:
         return self.folded.replace(" ", "")
 
     @cached_property
-    def _triples(self) -> frozenset[tuple[int, int, int]]:
-        return frozenset(_triples(self.squeezed))
+    def _trigrams(self) -> frozenset[tuple[int, int, int]]:
+        return frozenset(_trigrams(self.without_spaces))
 
-    def holds(self, literal: str) -> bool:
-        """Spaces aside. A thousand scans of a long text cost more than listing its triples of letters once."""
-        if len(self.squeezed) > _LONG and not self._triples.issuperset(_triples(literal)):
+    def contains(self, literal: str) -> bool:
+        """Ignores spaces. Listing the trigrams of a long text once is faster than scanning it for every pattern."""
+        if len(self.without_spaces) > _LONG_TEXT and not self._trigrams.issuperset(_trigrams(literal)):
             return False
-        return literal in self.squeezed
+        return literal in self.without_spaces
 
 
-def _spell(found: re.Match[str]) -> str:
+def _to_regex(found: re.Match[str]) -> str:
     token = found[0]
     if token[0] == "{":
         body = r"\d{1,9}(?:\.\d{1,9}){0,3}" if "#" in token else "[^ ']{1,400}"
         return f"(?P<{token.strip('{#}')}>{body})"
-    return _SPELLED.get(token) or (token.lower() if len(token) == 1 else token)
+    return _REGEX_FOR.get(token) or (token.lower() if len(token) == 1 else token)
 
 
 @cache
 def compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(_TOKEN.sub(_spell, pattern.removeprefix(IN_AN_ERROR)))
+    return re.compile(_TOKEN.sub(_to_regex, pattern.removeprefix(IN_AN_ERROR)))
 
 
 @cache
 def literals(pattern: str) -> tuple[str, ...]:
-    """Text without spaces that every match holds."""
+    """Text without spaces that every match contains."""
     rest, nested = _NOT_LITERAL.sub("\0", pattern.removeprefix(IN_AN_ERROR)), 1
     while nested and "(" in rest:
         rest, nested = _GROUP.subn("\0", rest)
@@ -118,9 +118,9 @@ def _choices(pattern: str) -> list[list[str]]:
 def _may_match(pattern: str, text: Text) -> bool:
     """Far cheaper than compiling it, which would take most of the time of a usual log."""
     opening = _OPENING.match(pattern.removeprefix(IN_AN_ERROR))
-    if opening and not text.holds(opening[0].replace(" ", "")):  # most fail here, before they are taken apart
+    if opening and not text.contains(opening[0].replace(" ", "")):  # most fail here, before they are parsed
         return False
-    if not all(map(text.holds, literals(pattern))):
+    if not all(map(text.contains, literals(pattern))):
         return False
     return all(any(_may_match(option, text) for option in group) for group in _choices(pattern))
 
@@ -130,6 +130,6 @@ def matches(pattern: str, text: Text) -> Iterator[re.Match[str]]:
 
 
 def first_match(patterns: Iterable[str], text: Text | str) -> re.Match[str] | None:
-    """Of the first pattern that matches."""
+    """The first match of the first pattern that matches."""
     whole = Text(text) if isinstance(text, str) else text
     return next((found for pattern in patterns for found in matches(pattern, whole)), None)

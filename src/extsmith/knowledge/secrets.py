@@ -1,4 +1,4 @@
-"""Tells the values that are known to be harmless from those that may be secrets, by data/secrets.toml."""
+"""Decides which values are known to be harmless and which may be secrets, using data/secrets.toml."""
 
 from __future__ import annotations
 
@@ -10,30 +10,30 @@ from typing import Any
 
 from extsmith.knowledge.files import table
 
-_LONGEST_HARMLESS = 4000
+_MAX_HARMLESS_LENGTH = 4000
 _MAX_NESTING = 50
 _PATH_OPTION = re.compile(r"-(?:I|L|B|isystem)(/.*)")
-_PASSES_ON = re.compile(r"(?:-W[lap],|-X[a-z]+=)(.+)")
+_FORWARDING_OPTION = re.compile(r"(?:-W[lap],|-X[a-z]+=)(.+)")
 
 
-def _is_among(name: str, patterns: Iterable[str]) -> bool:
+def _matches_any(name: str, patterns: Iterable[str]) -> bool:
     plain = re.sub(r"[\W_]+", "_", name).strip("_").upper()
     return any(fnmatch.fnmatchcase(plain, pattern) for pattern in patterns)
 
 
 def names_a_secret(name: str) -> bool:
-    return _is_among(name, table("secrets")["secret_names"])
+    return _matches_any(name, table("secrets")["secret_names"])
 
 
 def describes_the_machine(name: str) -> bool:
     """Such as USER or CXX."""
     patterns = table("secrets")["descriptive_names"] + table("variables")["incidental"]
     patterns += table("wheelhouses")["not_options"]
-    return _is_among(name, patterns) and not names_a_secret(name)
+    return _matches_any(name, patterns) and not names_a_secret(name)
 
 
 def is_existing_path(value: str) -> bool:
-    """Or a list of them."""
+    """Also true for a list of existing paths."""
     paths = [path for path in re.split(f"[;{os.pathsep}]", value) if path]
     return bool(paths) and all(os.path.isabs(path) and os.path.exists(path) for path in paths)
 
@@ -46,7 +46,7 @@ def is_harmless_argument(word: str) -> bool:
         return True
     if path := _PATH_OPTION.fullmatch(word):
         return is_existing_path(path[1])
-    if passed := _PASSES_ON.fullmatch(word):
+    if passed := _FORWARDING_OPTION.fullmatch(word):
         return all(map(is_harmless_argument, passed[1].split(",")))
     if not word.startswith("-"):
         return is_harmless("", word)
@@ -58,12 +58,12 @@ def is_harmless_argument(word: str) -> bool:
 
 def is_harmless(name: str, value: str) -> bool:
     """`name` is that of a variable or the key of a config setting."""
-    if names_a_secret(name) or len(value) > _LONGEST_HARMLESS:
+    if names_a_secret(name) or len(value) > _MAX_HARMLESS_LENGTH:
         return False
     if value.lstrip().startswith("-"):
         return all(map(is_harmless_argument, value.split()))
     rows = table("secrets")["harmless"]
-    fits = any(re.fullmatch(row["value"], value) and _is_among(name, row["names"]) for row in rows)
+    fits = any(re.fullmatch(row["value"], value) and _matches_any(name, row["names"]) for row in rows)
     return fits or is_existing_path(value)
 
 

@@ -1,4 +1,4 @@
-"""The wordings of failures. docs/explain.md describes a row."""
+"""Signatures: the log messages that extsmith recognises. docs/internals/extending.md describes the keys."""
 
 from __future__ import annotations
 
@@ -10,7 +10,17 @@ from extsmith.knowledge.files import table
 from extsmith.model.cause import Confidence
 
 # Where two rows match one diagnostic, the earlier one wins.
-_FILES = ("machine", "toolchain", "gpu", "cmake", "python", "loading", "source", "general", "wording")
+_FILES = (
+    "machine",
+    "toolchain",
+    "gpu",
+    "cmake",
+    "python",
+    "loading",
+    "source",
+    "general",
+    "project_messages",
+)
 
 RANKS = ("overriding", "error", "vague", "consequence", "warning")
 
@@ -19,9 +29,9 @@ RANKS = ("overriding", "error", "vague", "consequence", "warning")
 class Signature:
     match: Sequence[str]
     example: str
-    code: str  # with `ask`, the code that the example gets
-    say: str = ""
-    ask: str | None = None  # the question that the judge answers from the captures and the facts
+    code: str  # with `classifier`, the code that the example gets
+    summary: str = ""
+    classifier: str | None = None  # a key of diagnose.logs.classifiers.CLASSIFIERS
     confidence: Confidence = "high"
     rank: str = "error"
     # Conditions
@@ -30,7 +40,7 @@ class Signature:
     not_near: Sequence[str] = ()
     traits: Sequence[str] = ()
     not_traits: Sequence[str] = ()
-    # What would mend it
+    # What fixes it
     values: Mapping[str, str] = field(default_factory=dict)  # as if captured
     at_least: Mapping[str, str] = field(default_factory=dict)
     at_most: Mapping[str, str] = field(default_factory=dict)
@@ -42,4 +52,4 @@ class Signature:
 
 @cache
 def signatures() -> tuple[Signature, ...]:
-    return tuple(Signature(**row) for name in _FILES for row in table(f"signatures/{name}")["sign"])
+    return tuple(Signature(**row) for name in _FILES for row in table(f"signatures/{name}")["signature"])

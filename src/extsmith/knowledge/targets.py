@@ -1,6 +1,6 @@
 """Reads a list of GPU targets, as --arch, TORCH_CUDA_ARCH_LIST and PYTORCH_ROCM_ARCH hold it.
 
-A name that the tables lack passes if it may be newer than they are: an installed compiler gets to say.
+A name that is not in the tables is accepted if it may be newer than they are. The installed compiler decides later.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def read_gfx(value: object) -> tuple[str, ...]:
     """The AMD targets in the list. Raises ValueError for one that cannot exist."""
     targets = [word.lower() for word in words_of(value) if is_for_amd(word)]
     for target in targets:
-        newest = max(capability_of(each)[0] for each in table("rocm")["targets"].split())
+        newest = max(capability_of(known)[0] for known in table("rocm")["targets"].split())
         may_be_new = _OLDEST_GROWING["amd"] <= capability_of(target)[0] <= newest + _GENERATIONS_AHEAD
         if not is_gfx(target) or not (is_known_gfx(target) or may_be_new):
             raise ValueError(
@@ -49,7 +49,7 @@ def read_gfx(value: object) -> tuple[str, ...]:
 
 
 def read_archs(value: object) -> tuple[Arch, ...]:
-    """The NVIDIA architectures in the list. Raises ValueError for a word that is neither maker's."""
+    """The NVIDIA architectures in the list. Raises ValueError for a word that is not an NVIDIA or AMD target."""
     found: dict[Arch, bool] = {}
     for word in words_of(value):
         for arch in () if is_for_amd(word) or means_this_machine(word) else _archs_named(word):

@@ -34,7 +34,7 @@ class TorchWheels(NamedTuple):
     pythons: tuple[Version, ...]
     cudas: tuple[Version, ...]  # oldest first
     default_cuda: Version  # of the wheel that a plain `pip install` takes
-    cxx11_abi: bool  # of that wheel
+    cxx11_abi: bool  # of the default wheel
 
 
 def _versions(text: str) -> tuple[Version, ...]:
@@ -64,7 +64,7 @@ def cuda_releases() -> tuple[CudaRelease, ...]:
 
 
 def cuda_release(cuda: Version) -> CudaRelease | None:
-    """None for a release that the table does not hold."""
+    """None for a release that is not in the table."""
     return next((release for release in cuda_releases() if release.version == cuda[:2]), None)
 
 
@@ -85,11 +85,15 @@ def has_suffix(cuda: Version, arch: Arch) -> bool:
 def cudas_for(arch: Arch) -> list[Version]:
     """The releases that compile for it, oldest first."""
     plain = Arch(*arch.capability)
-    return [one.version for one in cuda_releases() if plain in one.archs and has_suffix(one.version, arch)]
+    return [
+        release.version
+        for release in cuda_releases()
+        if plain in release.archs and has_suffix(release.version, arch)
+    ]
 
 
 def first_cuda_with_standard(standard: int) -> Version | None:
-    return next((one.version for one in cuda_releases() if one.standard >= standard), None)
+    return next((release.version for release in cuda_releases() if release.standard >= standard), None)
 
 
 def nvcc_takes_md(cuda: Version) -> bool:
@@ -121,7 +125,7 @@ def all_torch_wheels() -> tuple[TorchWheels, ...]:
 
 
 def torch_wheels(torch: Version) -> TorchWheels | None:
-    """None for a release that the table does not hold."""
+    """None for a release that is not in the table."""
     return next((wheels for wheels in all_torch_wheels() if wheels.version[:2] == torch[:2]), None)
 
 

@@ -1,1 +1,1 @@
-"""Reads a log into diagnostics, and into what it reveals of machine and source."""
+"""Parses a log into diagnostics, symptoms and facts about the machine and the build."""

@@ -7,24 +7,24 @@ from pathlib import Path
 from typing import IO
 
 from extsmith.logs import unpack
+from extsmith.logs.cleanup import CleanLog, clean_up
 from extsmith.logs.diagnostics import find_diagnostics
+from extsmith.logs.excerpts import select_excerpts
 from extsmith.logs.facts import find_build, find_environment, find_traits
-from extsmith.logs.outcome import find_course, harmless_notices, is_wrapper, quote, real_errors
-from extsmith.logs.page import Page, lay_out
-from extsmith.logs.sift import sift
+from extsmith.logs.outcome import error_evidence, find_timeline, harmless_notices, is_wrapper, real_errors
 from extsmith.logs.symptoms import find_symptoms
 from extsmith.model.errors import UsageError
 from extsmith.model.reading import LogReading
 
 
 def read_text(text: str) -> LogReading:
-    return _read(_page(unpack.from_notebook(unpack.text_blocks(text))))
+    return _read(_clean_log(unpack.from_notebook(unpack.text_blocks(text))))
 
 
 def read_file(path: Path, *, allow_empty: bool = True) -> LogReading:
     """Raises UsageError for a file that is missing, binary or too large."""
     try:
-        if path.stat().st_size > unpack.LARGEST:
+        if path.stat().st_size > unpack.MAX_LOG_BYTES:
             raise unpack.too_large()
         with path.open("rb") as stream:
             return read_stream(stream, allow_empty=allow_empty)
@@ -34,33 +34,33 @@ def read_file(path: Path, *, allow_empty: bool = True) -> LogReading:
 
 
 def read_stream(stream: IO[bytes], *, allow_empty: bool = True) -> LogReading:
-    page = _page(unpack.blocks(stream))
-    if not page.lines and not allow_empty:
+    log = _clean_log(unpack.blocks(stream))
+    if not log.lines and not allow_empty:
         raise UsageError("the log is empty", "capture both streams: pip install -v ... > build.log 2>&1")
-    return _read(page)
+    return _read(log)
 
 
-def _page(blocks: Iterable[bytes]) -> Page:
-    return lay_out(sift(blocks))
+def _clean_log(blocks: Iterable[bytes]) -> CleanLog:
+    return clean_up(select_excerpts(blocks))
 
 
-def _read(page: Page) -> LogReading:
-    if not page.lines:
+def _read(log: CleanLog) -> LogReading:
+    if not log.lines:
         return LogReading()
-    traits = find_traits(page)
-    diagnostics = find_diagnostics(page)
-    course = find_course(page)
-    symptoms = find_symptoms(page, diagnostics, traits)
-    errors = real_errors(page, diagnostics, course)
-    failed = bool(errors) or any(not course.survived(offset) for offset in course.failed)
-    resumed = bool(course.succeeded) and any(offset > course.succeeded[-1] for offset in course.started)
+    traits = find_traits(log)
+    diagnostics = find_diagnostics(log)
+    timeline = find_timeline(log)
+    symptoms = find_symptoms(log, diagnostics, traits)
+    errors = real_errors(log, diagnostics, timeline)
+    failed = bool(errors) or any(not timeline.survived(offset) for offset in timeline.failed)
+    resumed = bool(timeline.succeeded) and any(offset > timeline.succeeded[-1] for offset in timeline.started)
     return LogReading(
-        symptoms=tuple(symptom for symptom in symptoms if not course.survived(symptom.span[0])),
-        survived=tuple(symptom for symptom in symptoms if course.survived(symptom.span[0])),
-        environment=find_environment(page, traits),
-        build=find_build(page, traits, next((error.start for error in errors if error.file), None)),
-        outcome="failed" if failed else "succeeded" if course.succeeded and not resumed else "unknown",
-        first_error=quote(page, errors[0]) if errors else None,
-        only_wrappers=bool(errors) and is_wrapper(page, errors[0]),
-        harmless=harmless_notices(page),
+        symptoms=tuple(symptom for symptom in symptoms if not timeline.survived(symptom.span[0])),
+        survived=tuple(symptom for symptom in symptoms if timeline.survived(symptom.span[0])),
+        environment=find_environment(log, traits),
+        build=find_build(log, traits, next((error.start for error in errors if error.file), None)),
+        outcome="failed" if failed else "succeeded" if timeline.succeeded and not resumed else "unknown",
+        first_error=error_evidence(log, errors[0]) if errors else None,
+        only_wrappers=bool(errors) and is_wrapper(log, errors[0]),
+        harmless=harmless_notices(log),
     )

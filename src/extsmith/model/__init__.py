@@ -1,1 +1,1 @@
-"""The nouns, as frozen dataclasses with no I/O. Unknown is None, never a guess."""
+"""The shared data types: frozen dataclasses with no I/O. An unknown value is None, never a guess."""

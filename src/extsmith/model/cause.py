@@ -1,4 +1,4 @@
-"""Why something fails, the proof, and the way out."""
+"""Why something fails, with evidence and fixes."""
 
 from __future__ import annotations
 
@@ -28,16 +28,16 @@ class Fix:
 
 @dataclass(frozen=True, kw_only=True)
 class Remedy:
-    """The part of a fix that `install` can carry out by itself before it tries again."""
+    """The part of a fix that `install` can apply automatically before it retries."""
 
     at_least: tuple[tuple[str, Version], ...] = ()  # tools as in Needs: "gcc", "cuda", "cmake"
     at_most: tuple[tuple[str, Version], ...] = ()
     standard: int | None = None
     build_tools: frozenset[str] = frozenset()
-    build_requirements: tuple[str, ...] = ()  # for the throw-away layer: "numpy", "setuptools<81"
+    build_requirements: tuple[str, ...] = ()  # for the temporary build environment: "numpy", "setuptools<81"
     variables: tuple[tuple[str, str], ...] = ()
     libraries: tuple[str, ...] = ()  # names of rows in libraries.toml that conda-forge has
-    files: tuple[str, ...] = ()  # absent from the tree, as the source or the log spells them
+    files: tuple[str, ...] = ()  # missing from the source tree, as named in the source or the log
     fewer_jobs: bool = False
 
 

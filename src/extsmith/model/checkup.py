@@ -13,12 +13,12 @@ from extsmith.model.toolchain import Toolchain
 
 @dataclass(frozen=True, kw_only=True)
 class ProjectCheckup:
-    """Of an installed project that has notes."""
+    """The status of an installed project that has notes."""
 
     name: str
     version: str
     first_use: bool
-    toolchain: Toolchain | None = None  # that `run` would give it
+    toolchain: Toolchain | None = None  # the one that `run` would use for it
     remarks: tuple[str, ...] = ()
     tested: bool | None = None
 
@@ -32,7 +32,7 @@ class Checkup:
     toolchain: Toolchain | None = None
     objections: tuple[tuple[Program, str], ...] = ()
     projects: tuple[ProjectCheckup, ...] = ()
-    connections: tuple[dict[str, Any], ...] = ()  # to a team's cache and workers: name, address, ok, detail
+    connections: tuple[dict[str, Any], ...] = ()  # to the shared cache and workers: name, address, ok, detail
     notes: tuple[str, ...] = ()
     causes: tuple[Cause, ...] = ()
     tested: str | None = None  # what --test showed

@@ -1,4 +1,4 @@
-"""What a machine has. A probe fills nearly every field; a log fills the few that it reveals."""
+"""What a machine has. Probing fills nearly every field; a log gives only a few."""
 
 from __future__ import annotations
 

@@ -37,5 +37,5 @@ class BlockedError(ExtsmithError):
     def __init__(
         self, code: str, summary: str, *fixes: Fix, evidence: tuple[str, ...] = (), log: Path | None = None
     ) -> None:
-        proof = tuple(Evidence(text) for text in evidence)
-        super().__init__(Cause(code, summary, evidence=proof, fixes=fixes), log=log)
+        lines = tuple(Evidence(text) for text in evidence)
+        super().__init__(Cause(code, summary, evidence=lines, fixes=fixes), log=log)

@@ -1,4 +1,4 @@
-"""The whole answer about one log."""
+"""The result of `explain` for one log."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `fetch` has put in the cache."""
+"""The result of `fetch`: what it downloaded to the cache."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""AMD GPU targets, which stay text: a processor and any features, as in gfx90a:xnack-."""
+"""AMD GPU targets, kept as strings: a processor and any features, as in gfx90a:xnack-."""
 
 from __future__ import annotations
 
@@ -31,6 +31,6 @@ def gfx_named(major: int, minor: int, stepping: int) -> str:
 
 
 def capability_of(target: str) -> tuple[int, int]:
-    """What a ROCm torch's get_device_capability answers: (9, 0) for gfx90a."""
+    """What get_device_capability returns in a ROCm torch: (9, 0) for gfx90a."""
     found = re.match(r"gfx(\d{1,2})(?:(\d)[0-9a-f]$|-(\d)?)", processor_of(target))
     return (int(found[1]), int(found[2] or found[3] or 0)) if found else (9, 0)

@@ -1,4 +1,4 @@
-"""Facts that only a project knows about its own build. docs/notes.md describes each field."""
+"""Facts that only a project knows about its own build. docs/reference/notes.md describes each field."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Note:
 
 @dataclass(frozen=True, kw_only=True)
 class ProgramNote:
-    """Where a program that is no part of a toolchain can be had."""
+    """Where to find or download a program that is not part of a toolchain."""
 
     name: str
     package: str | None = None  # a conda-forge spec

@@ -25,7 +25,7 @@ class PackageResult:
     log: Path | None = None
     mends: tuple[dict[str, Any], ...] = ()
     patch: Path | None = None
-    prebuilt: str | None = None  # the URL of a wheel that was taken in place of a build
+    prebuilt: str | None = None  # the URL of a wheel that was used instead of building
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class Outcome:
     seconds: float
     dry_run: bool
     team: dict[str, Any] = field(default_factory=dict)  # counts from the shared cache and the workers
-    indexes: tuple[Path, ...] = ()  # that were written
+    indexes: tuple[Path, ...] = ()  # the package indexes that were written
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,5 +56,5 @@ class BatchOutcome:
     parts: tuple[BatchEntry, ...]
     seconds: float
     dry_run: bool
-    machine: Environment | None = None  # if all are for one
+    machine: Environment | None = None  # set if all builds are for the same environment
     indexes: tuple[Path, ...] = ()

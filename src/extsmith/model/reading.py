@@ -1,4 +1,4 @@
-"""What a log says, before any judgement."""
+"""What was parsed from a log, before diagnosis."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from extsmith.model.arch import Arch
 from extsmith.model.cause import Evidence
 from extsmith.model.environment import Environment
 
-Outcome = Literal["succeeded", "failed", "unknown"]
+BuildStatus = Literal["succeeded", "failed", "unknown"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +23,7 @@ class Symptom:
     values: Mapping[str, str] = field(default_factory=dict)  # what the pattern captured
     file: str = ""  # the source or header that the compiler was reading, in lower case
     origin: str | None = None  # whose file that is: "torch", "cuda", "std", "project", ...
-    by_nvcc: bool = False  # worded by nvcc's own front end
+    by_nvcc: bool = False  # reported by nvcc's own front end
     before: str = ""  # the text around it, folded as patterns see it
     after: str = ""
     doubtful: bool = False  # in prose, in a handled exception, or perhaps part of a warning
@@ -47,7 +47,7 @@ class LogReading:
     survived: tuple[Symptom, ...] = ()  # followed by a success, so harmless unless the command failed
     environment: Environment = field(default_factory=Environment)
     build: Build = Build()
-    outcome: Outcome = "unknown"
+    outcome: BuildStatus = "unknown"
     first_error: Evidence | None = None
     only_wrappers: bool = False  # every error merely reports that a step failed
     harmless: tuple[str, ...] = ()  # what only looks like an error, and why

@@ -16,9 +16,9 @@ class Download:
     part: str
     version: str = ""
     label: str
-    specs: tuple[str, ...] = ()  # in place of the table's
+    specs: tuple[str, ...] = ()  # instead of the specs in downloads.toml
     without: tuple[str, ...] = ()  # packages of the solution that are not installed
-    optional: bool = False  # the build goes on if it cannot be had
+    optional: bool = False  # the build continues if it cannot be downloaded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +27,10 @@ class Toolchain:
 
     compiler: Compiler
     toolkit: Toolkit | None = None
-    hip: Hip | None = None  # in the toolkit's place, for a ROCm torch
+    hip: Hip | None = None  # instead of `toolkit`, for a ROCm torch
     tools: tuple[Program, ...] = ()
     archs: tuple[Arch, ...] = ()
-    gfx: tuple[str, ...] = ()  # in the place of `archs`
+    gfx: tuple[str, ...] = ()  # instead of `archs`, for a ROCm torch
     arch_source: ArchSource = "option"
     standard: int | None = None  # the lowest that a file using torch may be compiled with
     static_libstdcxx: bool = False  # the compiler's library is newer than the one that Python loads
@@ -47,7 +47,7 @@ class Toolchain:
 
     @property
     def targets(self) -> tuple[Arch | str, ...]:
-        """The GPUs that are built for, of either maker."""
+        """The NVIDIA and AMD targets to build for."""
         return (*self.archs, *self.gfx)
 
     @property

@@ -16,7 +16,7 @@ def find_version(text: str) -> Version | None:
 
 
 def version(text: str) -> Version:
-    """Like `find_version`, for text that must hold one."""
+    """Like `find_version`, but raises ValueError if there is none."""
     found = find_version(text)
     if found is None:
         raise ValueError(f"no version in {text!r}")

@@ -31,7 +31,7 @@ def _line(package: PackageResult, outcome: Outcome) -> str:
 
 
 def _package_document(package: PackageResult) -> dict[str, Any]:
-    """The record of a wheel from an earlier release may hold secrets."""
+    """Masks the options, because a wheel built by an earlier release may have secrets in its record."""
     record = package.built_for
     if record and "options" in record:
         record = record | {"options": without_secrets(checked_options(record["options"]) or {})}
@@ -41,7 +41,7 @@ def _package_document(package: PackageResult) -> dict[str, Any]:
 def _outcome_document(outcome: Outcome) -> dict[str, Any]:
     kept = ("left_to_pip", "notes", "warnings", "dry_run", "team", "indexes")
     return {
-        "packages": [_package_document(each) for each in outcome.packages],
+        "packages": [_package_document(package) for package in outcome.packages],
         **{key: getattr(outcome, key) for key in kept},
         "seconds": round(outcome.seconds, 2),
     }
@@ -68,57 +68,59 @@ def _show_lines(lines: list[str], result: Outcome | BatchOutcome) -> None:
     show_result("\n".join(lines or ["nothing to do"]) + ending)
 
 
-def show_outcome(outcome: Outcome, *, as_json: bool) -> None:
+def show_build_result(outcome: Outcome, *, as_json: bool) -> None:
     if as_json:
         show_json(common_keys(outcome.machine) | _outcome_document(outcome))
     else:
         _show_lines(_lines(outcome), outcome)
 
 
-def _part_document(part: BatchEntry) -> dict[str, Any]:
-    status = "done" if part.outcome else "failed" if part.error else "skipped"
-    causes = [cause_document(cause) for cause in part.error.causes] if part.error else []
+def _entry_document(entry: BatchEntry) -> dict[str, Any]:
+    status = "done" if entry.outcome else "failed" if entry.error else "skipped"
+    causes = [cause_document(cause) for cause in entry.error.causes] if entry.error else []
     document = {
-        "title": part.title,
+        "title": entry.title,
         "status": status,
-        "reason": part.skipped,
-        "log": part.error and part.error.log,
+        "reason": entry.skipped,
+        "log": entry.error and entry.error.log,
         "causes": causes,
     }
-    if not part.outcome:
+    if not entry.outcome:
         return document | {"packages": []}
     return document | {
-        "environment": environment_document(part.outcome.machine),
-        **_outcome_document(part.outcome),
+        "environment": environment_document(entry.outcome.machine),
+        **_outcome_document(entry.outcome),
     }
 
 
-def _series_document(series: BatchOutcome) -> dict[str, Any]:
-    parts = list(map(_part_document, series.parts))
-    machine = series.machine or next((part.outcome.machine for part in series.parts if part.outcome), None)
+def _batch_document(batch: BatchOutcome) -> dict[str, Any]:
+    parts = list(map(_entry_document, batch.parts))
+    machine = batch.machine or next((entry.outcome.machine for entry in batch.parts if entry.outcome), None)
     joined = ("causes", "packages", "left_to_pip", "notes", "warnings")
     return {
         **common_keys(machine),
-        **{key: [each for part in parts for each in part.get(key, ())] for key in joined},
+        **{key: [item for entry in parts for item in entry.get(key, ())] for key in joined},
         "builds": parts,
-        "indexes": series.indexes,
-        "dry_run": series.dry_run,
-        "seconds": round(series.seconds, 2),
+        "indexes": batch.indexes,
+        "dry_run": batch.dry_run,
+        "seconds": round(batch.seconds, 2),
     }
 
 
-def show_series(series: BatchOutcome, *, as_json: bool) -> int:
+def show_batch(batch: BatchOutcome, *, as_json: bool) -> int:
     """Returns the exit status."""
-    errors = [part.error for part in series.parts if part.error]
+    errors = [entry.error for entry in batch.parts if entry.error]
     if as_json:
-        show_json(_series_document(series))
+        show_json(_batch_document(batch))
     else:
         lines = []
-        for part in series.parts:
-            if part.error:
-                show_problem(f"\n{part.title}:")
-                show_failure(part.error, as_json=False)
-            told = _lines(part.outcome) if part.outcome else [part.skipped or f"failed: {part.error}"]
-            lines += [line if part.outcome and series.machine else f"{part.title}: {line}" for line in told]
-        _show_lines(lines, series)
+        for entry in batch.parts:
+            if entry.error:
+                show_problem(f"\n{entry.title}:")
+                show_failure(entry.error, as_json=False)
+            messages = _lines(entry.outcome) if entry.outcome else [entry.skipped or f"failed: {entry.error}"]
+            lines += [
+                line if entry.outcome and batch.machine else f"{entry.title}: {line}" for line in messages
+            ]
+        _show_lines(lines, batch)
     return min((error.exit_status for error in errors), default=0)

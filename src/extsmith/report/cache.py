@@ -14,15 +14,15 @@ def _megabytes(size: int) -> str:
 
 
 def show_usage(folder: Path, usage: dict[str, Usage], *, as_json: bool) -> None:
-    total = sum(each.size for each in usage.values())
+    total = sum(area_usage.size for area_usage in usage.values())
     if as_json:
-        areas = {area: vars(each) for area, each in usage.items()}
+        areas = {area: vars(area_usage) for area, area_usage in usage.items()}
         show_json({**common_keys(), "folder": folder, "size": total, "areas": areas})
         return
     width = max(map(len, AREAS))
     rows = [
-        f"  {area:<{width}}{each.entries:>5} {_megabytes(each.size):>12}  {AREAS[area]}"
-        for area, each in usage.items()
+        f"  {area:<{width}}{area_usage.entries:>5} {_megabytes(area_usage.size):>12}  {AREAS[area]}"
+        for area, area_usage in usage.items()
     ]
     show_result("\n".join([f"{folder}: {_megabytes(total)}", *rows]))
 

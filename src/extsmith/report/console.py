@@ -9,9 +9,9 @@ from typing import Any, TextIO
 
 from extsmith.report.masking import mask_address, mask_secrets
 
-# Control and direction characters in a log, path or package name must not drive the terminal.
+# Control and direction characters in a log, path or package name must not control the terminal.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-# Programs act on the values of these JSON keys, so a variable that happens to be the same must not change them.
+# Programs use the values of these JSON keys, so they are not masked even if a variable has the same value.
 _IDENTIFIERS = frozenset({
     "address", "archs", "built_for", "code", "confidence", "environment", "file", "gpu_code", "here", "indexes",
     "kind", "left_to_pip", "libraries", "name", "path", "prebuilt", "revision", "rule", "spec", "status", "symbol",
@@ -38,7 +38,7 @@ def show_result(text: str) -> None:
 
 
 def show_code(text: str) -> None:
-    """A script, patch or path, which works only as it is."""
+    """Prints a script, patch or path without masking, which would break it."""
     write(sys.stdout, printable(text) + "\n")
 
 
@@ -50,7 +50,7 @@ def _masked(value: Any, *, is_identifier: bool) -> Any:
     if isinstance(value, dict):
         return {k: _masked(v, is_identifier=is_identifier or k in _IDENTIFIERS) for k, v in value.items()}
     if isinstance(value, list | tuple):
-        return [_masked(each, is_identifier=is_identifier) for each in value]
+        return [_masked(item, is_identifier=is_identifier) for item in value]
     if not isinstance(value, str):
         return value
     if is_identifier:
@@ -59,7 +59,7 @@ def _masked(value: Any, *, is_identifier: bool) -> Any:
 
 
 def show_json(document: dict[str, Any], *, code: tuple[str, ...] = ()) -> None:
-    """`code` are the keys whose values work only as they are."""
+    """The values of the keys in `code` are not masked."""
     masked = _masked(
         {key: None if key in code else value for key, value in document.items()}, is_identifier=False
     )

@@ -27,7 +27,7 @@ def _groups(machine: Environment) -> dict[str, tuple[Program, ...]]:
 
 
 def _shadowed_by(program: Program, group: tuple[Program, ...]) -> Program | None:
-    """The one that a plain build runs in its place."""
+    """The program that comes before it on PATH, and that a build without extsmith would run."""
     first = group[0]
     is_reachable = first.origin == "PATH" or (first.origin or "").isupper()
     return first if program is not first and is_reachable and program.origin == "PATH" else None
@@ -104,7 +104,8 @@ def _document(checkup: Checkup) -> dict[str, Any]:
         "toolchain": toolchain_document(checkup.toolchain),
         "cache": {"folder": checkup.cache, "free": checkup.cache_free},
         "projects": [
-            {**vars(each), "toolchain": toolchain_document(each.toolchain)} for each in checkup.projects
+            {**vars(project), "toolchain": toolchain_document(project.toolchain)}
+            for project in checkup.projects
         ],
         "connections": checkup.connections,
         "notes": checkup.notes,
@@ -124,12 +125,15 @@ def show_checkup(checkup: Checkup, *, as_json: bool) -> None:
         for row in _program_rows(label, group, checkup)
     ]
     rows += [row for project in checkup.projects for row in _project_rows(project)]
-    rows += [(each["name"], f"  {each['address']}: {each['detail']}") for each in checkup.connections]
+    rows += [
+        (connection["name"], f"  {connection['address']}: {connection['detail']}")
+        for connection in checkup.connections
+    ]
     lines = [f"{label:<13}{text}" for label, text in rows] + [""]
     lines += [
-        f"warning: the {each['name']} cannot be used, so builds will do without"
-        for each in checkup.connections
-        if not each["ok"]
+        f"warning: the {connection['name']} cannot be used, so builds will run without it"
+        for connection in checkup.connections
+        if not connection["ok"]
     ]
     lines += [f"note: {note}" for note in checkup.notes]
     if checkup.causes:

@@ -26,8 +26,12 @@ def cause_document(cause: Cause) -> dict[str, Any]:
         "confidence": cause.confidence,
         "summary": cause.summary,
         "evidence": [
-            {"line": one.line, "text": one.text, **({"file": one.file} if one.file else {})}
-            for one in cause.evidence
+            {
+                "line": evidence.line,
+                "text": evidence.text,
+                **({"file": evidence.file} if evidence.file else {}),
+            }
+            for evidence in cause.evidence
         ],
         "fixes": list(map(fix_document, cause.fixes)),
     }
@@ -38,7 +42,7 @@ def version_text(version: Version | None) -> str | None:
 
 
 def environment_document(environment: Environment) -> dict[str, Any]:
-    """Of each kind of tool, the one that a build uses. Unknown is null."""
+    """Lists the first tool of each kind, which is the one that a build uses. Unknown values are null."""
     torch, cmakes = environment.torch, environment.tools_named("cmake")
     toolkit = environment.toolkits[0].version if environment.toolkits else None
     return {
@@ -75,7 +79,7 @@ def toolchain_document(toolchain: Toolchain | None) -> dict[str, Any] | None:
 
 
 def common_keys(environment: Environment | None = None, causes: Iterable[Cause] = ()) -> dict[str, Any]:
-    """What every command's object starts with."""
+    """The keys that every command's JSON object has."""
     return {
         "schema": _FORMAT,
         "causes": list(map(cause_document, causes)),

@@ -1,4 +1,4 @@
-"""An explanation as one screen of plain text: cause, proof, way out."""
+"""Renders an explanation as one screen of plain text: cause, evidence and fix."""
 
 from __future__ import annotations
 
@@ -43,8 +43,8 @@ def describe(environment: Environment, build: Build | None = None) -> str:
     return ", ".join(filter(None, parts))
 
 
-def findings(explanation: Explanation) -> list[tuple[str, str]]:
-    """The labelled lines between the proof and the fix."""
+def context_rows(explanation: Explanation) -> list[tuple[str, str]]:
+    """The labelled lines between the evidence and the fix."""
     rows = [
         ("this build", describe(explanation.environment, explanation.build)),
         ("this machine", describe(explanation.here) if explanation.here else ""),
@@ -59,7 +59,7 @@ def headline(cause: Cause) -> str:
     return cause.summary + ("" if cause.code == "inconclusive" else doubt)
 
 
-def _proof(evidence: Evidence) -> str:
+def _evidence_line(evidence: Evidence) -> str:
     if evidence.file:
         return source_line(evidence)
     if not evidence.line:
@@ -72,7 +72,7 @@ def _paragraphs(
 ) -> list[list[str]]:
     return [
         [f"{level}[{cause.code}]: {headline(cause)}"],
-        [_proof(evidence) for evidence in cause.evidence],
+        [_evidence_line(evidence) for evidence in cause.evidence],
         [line for label, text in rows for line in labelled(label, text)],
         fix_lines(cause.fixes),
     ]
@@ -88,9 +88,9 @@ def render_causes(causes: Sequence[Cause], *, level: str = "error") -> str:
 
 def render(explanation: Explanation) -> str:
     """The root cause in full, and a line for each other."""
-    rows = findings(explanation)
+    rows = context_rows(explanation)
     if not explanation.causes:
         return _joined([[NO_CAUSE], [line for row in rows for line in labelled(*row)]])
     root, *others = explanation.causes
-    also = [line for one in others for line in labelled("also", f"[{one.code}] {headline(one)}")]
+    also = [line for other in others for line in labelled("also", f"[{other.code}] {headline(other)}")]
     return _joined([*_paragraphs(root, rows), also])

@@ -51,11 +51,11 @@ def _from_os_error(error: OSError) -> ExtsmithError:
     return ExtsmithError(Cause(code, summary, fixes=fixes))
 
 
-def _with_a_place(cause: Cause) -> Cause:
-    """Builds run in the cache, so a full disk is most often that one."""
+def _with_cache_fix(cause: Cause) -> Cause:
+    """Builds run in the cache, so the full disk is usually the cache's."""
     if cause.code != "disk-full":
         return cause
-    others = (fix for fix in cause.fixes if not any(each.startswith(MOVING) for each in fix.commands))
+    others = (fix for fix in cause.fixes if not any(command.startswith(MOVING) for command in fix.commands))
     return replace(
         cause, fixes=(_move_cache(f"If the full disk holds the cache, {_cache()}, move it"), *others)
     )
@@ -64,7 +64,7 @@ def _with_a_place(cause: Cause) -> Cause:
 def show_failure(error: ExtsmithError | OSError, *, as_json: bool, **more_keys: object) -> int:
     """Returns the exit status."""
     failure = _from_os_error(error) if isinstance(error, OSError) else error
-    causes = tuple(map(_with_a_place, failure.causes))
+    causes = tuple(map(_with_cache_fix, failure.causes))
     explained = replace(failure.explanation, causes=causes) if isinstance(failure, ExplainedError) else None
     if as_json:
         document = explanation_document(explained or Explanation(causes))

@@ -16,7 +16,10 @@ def show_fetched(fetched: Fetched, *, as_json: bool) -> None:
     rows = [
         ("sources", ", ".join(fetched.sources)),
         ("wheels", ", ".join(fetched.wheels)),
-        *(("tools", text) for text in dict.fromkeys(each.with_downloads for each in fetched.toolchains)),
+        *(
+            ("tools", text)
+            for text in dict.fromkeys(toolchain.with_downloads for toolchain in fetched.toolchains)
+        ),
     ]
     heading = (
         f"would fetch into {fetched.cache}" if fetched.dry_run else f"ready for --offline, in {fetched.cache}"

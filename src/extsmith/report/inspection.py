@@ -51,9 +51,11 @@ def _library_document(binary: Binary, verdict: BinaryVerdict) -> dict[str, Any]:
         "ptx": [f"compute_{arch.code}" for arch in sorted(code.ptx)],
         "gfx": sorted(code.gfx),
         "compression": sorted({entry.compression for entry in code.entries if entry.compression}),
-        "missing_libraries": list(dict.fromkeys(each.name for each in loading.libraries)),
-        "missing_versions": list(dict.fromkeys(each.name for each in loading.versions)),
-        "undefined_symbols": [{"symbol": each.name, "demangled": readable(each)} for each in loading.symbols],
+        "missing_libraries": list(dict.fromkeys(library.name for library in loading.libraries)),
+        "missing_versions": list(dict.fromkeys(version.name for version in loading.versions)),
+        "undefined_symbols": [
+            {"symbol": symbol.name, "demangled": readable(symbol)} for symbol in loading.symbols
+        ],
     }
 
 
@@ -85,16 +87,24 @@ def _document(inspection: Inspection) -> dict[str, Any]:
         return replace(cause, summary=f"{_title(verdict.subject)}: {cause.summary}")
 
     verdicts = inspection.verdicts
-    warnings = [named(each, one).summary for each in verdicts for one in (*each.doubts, *each.warnings)]
+    warnings = [
+        named(verdict, cause).summary
+        for verdict in verdicts
+        for cause in (*verdict.doubts, *verdict.warnings)
+    ]
     return {
-        **common_keys(inspection.machine, (named(each, cause) for each in verdicts for cause in each.causes)),
+        **common_keys(
+            inspection.machine, (named(verdict, cause) for verdict in verdicts for cause in verdict.causes)
+        ),
         "packages": list(map(_package_document, verdicts)),
         "warnings": [*_torch_warnings(inspection), *warnings],
     }
 
 
 def _answer(verdict: BinaryVerdict) -> str:
-    gpus = ", ".join(f"sm_{each.code}" if isinstance(each, Arch) else each for each in verdict.targets)
+    gpus = ", ".join(
+        f"sm_{target.code}" if isinstance(target, Arch) else target for target in verdict.targets
+    )
     if not verdict.loads:
         return "will not load"
     if not verdict.subject.binaries:
@@ -113,19 +123,19 @@ def _answer(verdict: BinaryVerdict) -> str:
 
 def _built_for(subject: Subject) -> str:
     binaries, label = subject.binaries, subject.label
-    abis = {each.cxx11_abi for each in binaries if each.torch_api == "C++"} - {None}
+    abis = {binary.cxx11_abi for binary in binaries if binary.torch_api == "C++"} - {None}
     facts = [
         f"torch {dotted(label.torch)}" if label.torch else subject.torch_pin and f"torch{subject.torch_pin}"
     ]
     facts += (
         ["torch's stable ABI"]
-        if {each.torch_api for each in binaries} - {None, "linked"} == {"stable"}
+        if {binary.torch_api for binary in binaries} - {None, "linked"} == {"stable"}
         else []
     )
     facts += [f"the {'C++11' if abi else 'pre-C++11'} ABI" for abi in abis]
-    facts += dict.fromkeys(each.python for each in binaries)
+    facts += dict.fromkeys(binary.python for binary in binaries)
     for name, field in (("CUDA ", "cuda"), ("ROCm ", "rocm"), ("glibc ", "glibc"), ("GLIBCXX_", "glibcxx")):
-        newest = max(filter(None, (getattr(each, field) for each in binaries)), default=None)
+        newest = max(filter(None, (getattr(binary, field) for binary in binaries)), default=None)
         facts.append(newest and name + dotted(newest))
     return ", ".join(filter(None, facts))
 
@@ -135,9 +145,9 @@ def _details(verdict: BinaryVerdict) -> Iterator[str]:
         loading = binary.loading or Loading()
         state = "a dependency" if not binary.loading else "loads" if loading.ok else "does not load"
         yield f"  {binary.name}: {', '.join((state, *binary.library.gpu_code.names))}"
-        yield from (f"    not found: {each.name}" for each in loading.libraries)
-        yield from (f"    no version: {each.name} in {each.library}" for each in loading.versions)
-        yield from (f"    undefined: {readable(each)}" for each in loading.symbols)
+        yield from (f"    not found: {library.name}" for library in loading.libraries)
+        yield from (f"    no version: {version.name} in {version.library}" for version in loading.versions)
+        yield from (f"    undefined: {readable(symbol)}" for symbol in loading.symbols)
 
 
 def _section(verdict: BinaryVerdict, verbose: bool) -> str:

@@ -7,12 +7,12 @@ import re
 from extsmith.model.cause import Cause
 from extsmith.model.explanation import Explanation
 from extsmith.report.console import printable
-from extsmith.report.explanation import NO_CAUSE, findings, headline
+from extsmith.report.explanation import NO_CAUSE, context_rows, headline
 from extsmith.report.masking import mask
 
 
 def _prose(text: str) -> str:
-    """A word that holds markup, a link or a mention goes into a code span, where none takes effect."""
+    """Puts words with markup, links or @mentions in code spans, so that they stay plain text."""
 
     def span(found: re.Match[str]) -> str:
         return "`" + found[0] + "`" if re.search(r"[][*_<>#@|~&$\\]|:\w|://|www\.", found[0]) else found[0]
@@ -27,8 +27,8 @@ def _block(lines: list[str], language: str) -> list[str]:
 
 
 def _section(cause: Cause, rows: list[tuple[str, str]]) -> list[str]:
-    proof = [f"line {one.line}: {one.text}" if one.line else one.text for one in cause.evidence]
-    parts = [f"### `{cause.code}`: {_prose(headline(cause))}", *_block(proof, "text"), _list(rows)]
+    evidence_lines = [f"line {item.line}: {item.text}" if item.line else item.text for item in cause.evidence]
+    parts = [f"### `{cause.code}`: {_prose(headline(cause))}", *_block(evidence_lines, "text"), _list(rows)]
     for number, fix in enumerate(cause.fixes):
         parts += [
             f"**{'Or' if number else 'Fix'}:** {_prose(fix.summary)}",
@@ -42,10 +42,13 @@ def _list(rows: list[tuple[str, str]]) -> str:
 
 
 def render_markdown(explanation: Explanation) -> str:
-    rows = findings(explanation)
+    rows = context_rows(explanation)
     if explanation.causes:
         root, *others = explanation.causes
-        parts = [*_section(root, rows), _list([("also", f"{one.code}: {headline(one)}") for one in others])]
+        parts = [
+            *_section(root, rows),
+            _list([("also", f"{other.code}: {headline(other)}") for other in others]),
+        ]
     else:
         parts = [f"### {NO_CAUSE.capitalize()}", _list(rows)]
     return printable("\n\n".join(filter(None, parts)))

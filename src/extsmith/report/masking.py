@@ -21,8 +21,8 @@ _HOME_FOLDERS = (
     r"(?i)\b[a-z]:[\\/]+(?:Users|Documents and Settings)[\\/]+(?:[^\\/:'\"]{1,60}(?=[\\/])|[^\\/\s'\"]+)",
     r"(?:/mnt/[a-z])?/(?:home\d?|[Uu]sers)/[^/\s'\":]+|(?<![\w.])/root\b",
 )
-# Secrets that show by their form, in a log from any machine. Group 1 stays.
-_EVIDENT = (
+# Secrets that can be recognised by their format, in a log from any machine. Group 1 is kept.
+_SECRET_PATTERNS = (
     r"()(?:\b(?:gh[pousr]_|github_pat_|glpat-|hf_|pypi-|sk-|xox[a-z]-)[\w-]{16,}|\bA[KS]IA[A-Z0-9]{16}\b)",
     r"()(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+",
     r"(?i)(\b(?:bearer|authorization: (?:basic|token)) )[\w.~+=-]+",
@@ -30,12 +30,12 @@ _EVIDENT = (
     r"(?!=|['\"]?(?-i:VALUE\b|\$\{))\\?['\"]?[^\s&'\"]+",
     r"(?i)(--(?:token|password|api-key) )\S+",
 )
-# Spares the usual text the compiling of the patterns above.
-_MAY_BE_EVIDENT = re.compile(r"=|[\w-]{19}|eyj|bearer|authoriz|--")
+# A quick test, so that most text does not need the patterns above to be compiled.
+_MAY_HAVE_SECRET = re.compile(r"=|[\w-]{19}|eyj|bearer|authoriz|--")
 # A shorter value would be found by chance all over a text.
-_SHORTEST = 4
-_SHORTEST_OF_ANY_VARIABLE = 6
-_SHORTEST_TOKEN = 8
+_MIN_LENGTH = 4
+_MIN_VARIABLE_LENGTH = 6
+_MIN_TOKEN_LENGTH = 8
 _LONG = 12  # from here on, a value is masked even inside a word
 
 _from_files: set[tuple[str, str]] = set()
@@ -52,13 +52,13 @@ class _Value(NamedTuple):
 
 
 def also_mask(pairs: Iterable[tuple[str, str]] = (), *, addresses: Iterable[str] = ()) -> None:
-    """For names and values, and addresses, from a file. Variables and the command line are found anyway."""
+    """Registers values and URLs that were read from a file. Variables and arguments are always masked."""
     _from_files.update(pairs)
     _addresses_from_files.update(addresses)
 
 
 def _credentials_in(text: str) -> Iterator[_Value]:
-    """A tool may quote one apart from its address. A user's name is no secret if there is a password."""
+    """A tool may print a password or token without its URL. If there is a password, the user name is not secret."""
     for start, stop in credential_spans(text):
         whole = text[start:stop]
         password = whole.partition(":")[2] if text.startswith("@", stop) else ""
@@ -67,7 +67,7 @@ def _credentials_in(text: str) -> Iterator[_Value]:
             forms = [password, unquote(password), before_a_delimiter]
         else:  # a token, or just a name or parameter that is common in other text
             token = whole.removesuffix(":x-oauth-basic").removesuffix(":")
-            forms = [token, unquote(token)] if len(token) >= _SHORTEST_TOKEN else []
+            forms = [token, unquote(token)] if len(token) >= _MIN_TOKEN_LENGTH else []
         yield from (_Value(form.strip(), "credential") for form in forms)
 
 
@@ -87,7 +87,7 @@ def _parts_of(name: str, value: str, kind: str) -> Iterator[_Value]:
 def _values(
     variables: tuple[tuple[str, str], ...], words: tuple[str, ...], others: frozenset[tuple[str, str]]
 ) -> list[_Value]:
-    """The longest first, since one may hold another."""
+    """The longest first, since one may contain another."""
     option = "--config-settings="
     given = (word.removeprefix(option) for word in as_config_settings(list(words)) if word.startswith(option))
     settings = [*others, *(text.partition("=")[::2] for text in given)]
@@ -96,7 +96,9 @@ def _values(
         *(part for name, value in settings for part in _parts_of(name, value, "setting")),
         *(part for word in words for part in _credentials_in(word)),
     }
-    return sorted((each for each in found if len(each.text) >= _SHORTEST), key=lambda v: (-len(v.text), v))
+    return sorted(
+        (value for value in found if len(value.text) >= _MIN_LENGTH), key=lambda v: (-len(v.text), v)
+    )
 
 
 def _is_surely_secret(value: _Value) -> bool:
@@ -107,7 +109,7 @@ def _is_surely_secret(value: _Value) -> bool:
 def _may_be_secret(value: _Value) -> bool:
     if _is_surely_secret(value):
         return True
-    if len(value.text) < _SHORTEST_OF_ANY_VARIABLE or secrets.names_a_secret(value.name):
+    if len(value.text) < _MIN_VARIABLE_LENGTH or secrets.names_a_secret(value.name):
         return False
     is_an_argument = value.whole in takewhile(
         lambda word: word != "--", sys.argv[1:]
@@ -128,7 +130,7 @@ def _given_values() -> list[_Value]:
 
 
 def _is_in_a_path(found: re.Match[str]) -> bool:
-    """The name of a file that exists is no secret, and the reader needs it."""
+    """The name of an existing file is not secret, and the reader needs it."""
     before = re.split(r"[\s'\"=,;:(]", found.string[max(found.start() - 1000, 0) : found.start()])[-1]
     after = re.split(r"[\s'\"=,;:)/]", found.string[found.end() : found.end() + 255])[0]
     path = re.sub(r"^-[IL]", "", before) + found[0] + after
@@ -152,18 +154,18 @@ def _without(value: _Value, text: str) -> str:
 
 
 def mask_secrets(text: str) -> str:
-    """A variable's value that is not known to be harmless becomes ${NAME}, and an evident secret becomes ***."""
+    """A variable's value that is not known to be harmless becomes ${NAME}, and a secret becomes ***."""
     for value in _given_values():
         if value.text.split()[0][:_LONG] in text and _may_be_secret(value):
             text = _without(value, text)
     text = with_masked_credentials(text)
-    for pattern in _EVIDENT if _MAY_BE_EVIDENT.search(text.lower()) else ():
+    for pattern in _SECRET_PATTERNS if _MAY_HAVE_SECRET.search(text.lower()) else ():
         text = _replace(pattern, rf"\1{MASK}", text)
     return text
 
 
 def mask(text: str) -> str:
-    """For pasting in public: home folders go too."""
+    """Masks home folders as well as secrets, for text that is pasted in public."""
     text = mask_secrets(text)
     for pattern in _HOME_FOLDERS:
         text = re.sub(pattern, "~", text)
@@ -171,7 +173,7 @@ def mask(text: str) -> str:
 
 
 def mask_address(address: str, *, keep_user_info_mark: bool = False) -> str:
-    """For a record or a program, which needs the rest as it is. A path may hold a token from a variable too."""
+    """Masks only the credentials of a URL, including a token from a variable in its path."""
     if address.startswith(("/", "file:")) or os.path.exists(address):
         return address
     for value in _given_values() if "://" in address else ():
@@ -181,7 +183,7 @@ def mask_address(address: str, *, keep_user_info_mark: bool = False) -> str:
 
 
 def mask_log(log: Path) -> None:
-    """In its own place, which needs no more room on the disk. One that was removed is fine."""
+    """Rewrites the file in place, which needs no extra disk space. A missing file is ignored."""
     with suppress(OSError):
         text = log.read_bytes().decode(errors="surrogateescape")
         if (masked := mask_secrets(text)) != text:

@@ -9,8 +9,8 @@ import threading
 import time
 from pathlib import Path
 
-from extsmith.report.audience import can_be_asked, in_notebook
 from extsmith.report.console import safe_to_show, write
+from extsmith.report.interactive import in_notebook, is_interactive
 from extsmith.report.masking import mask_log
 
 _CLEAR_LINE = "\r\x1b[K"
@@ -27,7 +27,7 @@ class Progress:
     """Use it as a context manager, which keeps the live line ticking and clears it at the end."""
 
     def __init__(self, *, quiet: bool = False, verbose: bool = False, silent: bool = False) -> None:
-        """`quiet` leaves only warnings, and `silent` only collects those too."""
+        """`quiet` prints only warnings. `silent` prints nothing, but still collects notes and warnings."""
         self.quiet = quiet or silent
         self._silent = silent
         self.verbose = verbose
@@ -94,8 +94,8 @@ class Progress:
             write(sys.stderr, safe_to_show(output.replace("\r", "")))
 
     def confirm(self, question: str) -> bool:
-        """Yes, where there is nobody to ask."""
-        if not can_be_asked():
+        """Returns True without asking if the session is not interactive."""
+        if not is_interactive():
             return True
         with self._lock:
             write(sys.stderr, f"{_CLEAR_LINE if self._live else ''}{safe_to_show(question)} [Y/n] ")

@@ -15,7 +15,7 @@ def _names_in(part: object) -> list[str]:
 
 
 def schema_of(command: str | None) -> dict[str, Any]:
-    """Of one command's answers and failures, with only the definitions that they use. None is for all."""
+    """The schema of one command's results and failures, with only the definitions used. None means all commands."""
     whole: dict[str, Any] = json.loads(_FILE.read_text(encoding="utf-8"))
     if not command:
         return whole

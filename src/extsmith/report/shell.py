@@ -10,30 +10,30 @@ from extsmith.model.explanation import ExplainedError
 from extsmith.model.toolchain import Toolchain
 from extsmith.report.console import show_code, show_json, show_result
 from extsmith.report.documents import common_keys, toolchain_document
-from extsmith.report.forms import FORMS
+from extsmith.report.env_formats import FORMATS
 
 
 def show_variables(
     machine: Environment,
     variables: dict[str, str],
-    in_front: list[str],
+    path_prefix: list[str],
     toolchain: Toolchain,
     *,
     as_json: bool,
-    form: str,
+    output_format: str,
 ) -> None:
-    """`in_front` is what the toolchain adds to PATH."""
+    """`path_prefix` is what the toolchain adds to PATH."""
     if as_json:
         show_json(
             {**common_keys(machine), "variables": variables, "toolchain": toolchain_document(toolchain)},
             code=("variables",),
         )
         return
-    show_code("\n".join(FORMS[form](variables, in_front, sys.stdout.encoding or "utf-8")))
-    if form == "github" and (file := os.environ.get("GITHUB_PATH")):
+    show_code("\n".join(FORMATS[output_format](variables, path_prefix, sys.stdout.encoding or "utf-8")))
+    if output_format == "github" and (file := os.environ.get("GITHUB_PATH")):
         # The runner puts these in front of any PATH that a step sets, the last line first.
         with open(file, "ab") as stream:
-            stream.writelines(os.fsencode(f"{entry}\n") for entry in reversed(in_front))
+            stream.writelines(os.fsencode(f"{entry}\n") for entry in reversed(path_prefix))
 
 
 def show_preview(machine: Environment, toolchain: Toolchain, *, as_json: bool) -> None:
@@ -43,7 +43,9 @@ def show_preview(machine: Environment, toolchain: Toolchain, *, as_json: bool) -
         show_result(f"# would use {toolchain.with_downloads}")
 
 
-def show_ending(machine: Environment, status: int, failure: ExplainedError | None, *, as_json: bool) -> None:
+def show_run_result(
+    machine: Environment, status: int, failure: ExplainedError | None, *, as_json: bool
+) -> None:
     if failure:
         from extsmith.report.failure import show_failure
 

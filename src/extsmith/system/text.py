@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_32"]  # only Windows omits the byte order mark
 # With every encoding allowed, charset-normalizer reads a short Chinese message as Korean (cp949),
 # and curly quotes as cp850, a Mac encoding or UTF-16.
 _CODE_PAGES = ["cp1252", "gb18030", "cp950", "cp932", "cp1251", "cp866"]

@@ -1,4 +1,4 @@
-"""Puts together what the log reveals and what this machine has."""
+"""Combines the facts in a log with the facts of this machine."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ from extsmith.model.version import below, dotted
 _T = TypeVar("_T")
 
 
-def _filled(primary: _T, other: Any) -> _T:
-    """`primary`, with what it does not know taken from `other`."""
+def _fill_missing(primary: _T, other: Any) -> _T:
+    """A copy of `primary` whose unknown fields are taken from `other`."""
     known: Any = primary
     gaps = {
-        one.name: getattr(other, one.name) for one in fields(known) if getattr(known, one.name) in (None, ())
+        field.name: getattr(other, field.name)
+        for field in fields(known)
+        if getattr(known, field.name) in (None, ())
     }
     filled: _T = replace(known, **gaps)
     return filled
@@ -27,12 +29,16 @@ def _filled(primary: _T, other: Any) -> _T:
 
 def _merged(primary: Environment, other: Environment) -> Environment:
     torch = (
-        _filled(primary.torch, other.torch) if primary.torch and other.torch else primary.torch or other.torch
+        _fill_missing(primary.torch, other.torch)
+        if primary.torch and other.torch
+        else primary.torch or other.torch
     )
-    return replace(_filled(primary, other), torch=torch, python=_filled(primary.python, other.python))
+    return replace(
+        _fill_missing(primary, other), torch=torch, python=_fill_missing(primary.python, other.python)
+    )
 
 
-def open_case(
+def make_context(
     reading: LogReading, here: Environment | None, built_here: bool, spec: str | None
 ) -> DiagnosisContext:
     environment = reading.environment
@@ -48,26 +54,26 @@ def open_case(
 
 
 def _could_be_from(log: Environment, here: Environment) -> bool:
-    pythons = {one.python.version[:2] for one in (log, here) if one.python.version}
+    pythons = {environment.python.version[:2] for environment in (log, here) if environment.python.version}
     return len(pythons) < 2 and log.system in (None, here.system)
 
 
 def caveats(
-    case: DiagnosisContext, reading: LogReading, here: Environment | None, causes: tuple[Cause, ...]
+    context: DiagnosisContext, reading: LogReading, here: Environment | None, causes: tuple[Cause, ...]
 ) -> tuple[str, ...]:
     notes = []
     newest = {
-        "torch": (case.torch, versions.newest_known_torch()),
-        "CUDA": (case.cuda, versions.cuda_releases()[-1].version),
+        "torch": (context.torch, versions.newest_known_torch()),
+        "CUDA": (context.cuda, versions.cuda_releases()[-1].version),
     }
     for name, (used, last) in newest.items():
         if used and below(last, used):
             notes.append(
                 f"{name} {dotted(used)} is newer than extsmith's tables, which end at {dotted(last)}"
             )
-    if here and not case.built_here and not _could_be_from(reading.environment, here):
+    if here and not context.built_here and not _could_be_from(reading.environment, here):
         notes.append("the log is from another system or Python, so this machine's facts were not used")
     commands = [command for cause in causes[:1] for fix in cause.fixes for command in fix.commands]
-    if not case.spec and any(" . " in f"{command} " for command in commands):
-        notes.append("the log does not say what was installed, so . stands for its folder, name or git URL")
+    if not context.spec and any(" . " in f"{command} " for command in commands):
+        notes.append("the log does not say what was installed, so replace . with its folder, name or git URL")
     return tuple(notes)

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
-from extsmith.diagnose.fixes import BLANK, fill, fixes_for, remedy_for
-from extsmith.diagnose.logs.context import caveats, open_case
-from extsmith.diagnose.logs.questions import QUESTIONS
+from extsmith.diagnose.fixes import PLACEHOLDER, fill, fixes_for, remedy_for
+from extsmith.diagnose.logs.classifiers import CLASSIFIERS
+from extsmith.diagnose.logs.context import caveats, make_context
 from extsmith.knowledge.signatures import RANKS, Signature, signatures
 from extsmith.model.cause import Cause, Evidence
 from extsmith.model.environment import Environment
@@ -22,12 +22,12 @@ _MAX_CAUSES, _MAX_EVIDENCE, _MAX_RULED_OUT = 3, 2, 3
 
 class _RankedFinding(NamedTuple):
     symptom: Symptom
-    row: Signature
+    signature: Signature
     finding: Finding
 
     @property
     def rank(self) -> int:
-        rank = self.finding.rank or self.row.rank
+        rank = self.finding.rank or self.signature.rank
         return RANKS.index("error" if rank == "overriding" and self.symptom.doubtful else rank)
 
     def is_about(self, other: Symptom) -> bool:
@@ -38,72 +38,80 @@ def diagnose(
     reading: LogReading, here: Environment | None = None, *, built_here: bool = False, spec: str | None = None
 ) -> Explanation:
     """`here` is this machine. With `built_here` it is the one that ran the build, and the build failed."""
-    case = open_case(reading, here, built_here, spec)
-    verdicts = _ranked(reading.symptoms, case) or (_ranked(reading.survived, case) if built_here else [])
+    context = make_context(reading, here, built_here, spec)
+    ranked = _ranked(reading.symptoms, context) or (_ranked(reading.survived, context) if built_here else [])
     if reading.outcome == "succeeded" and not built_here:
-        verdicts = [verdict for verdict in verdicts if verdict.rank < RANKS.index("warning")]
-    causes = _causes(verdicts, case)
+        ranked = [entry for entry in ranked if entry.rank < RANKS.index("warning")]
+    causes = _causes(ranked, context)
     if not causes and (built_here or reading.outcome != "succeeded"):
-        causes = (_inconclusive(reading, case),)
-    ruled_out = [verdicts[0].finding.ruled_out] if verdicts else []
+        causes = (_inconclusive(reading, context),)
+    ruled_out = [ranked[0].finding.ruled_out] if ranked else []
     return Explanation(
         causes,
-        case.environment if built_here else reading.environment,
+        context.environment if built_here else reading.environment,
         reading.build,
         ruled_out=tuple(filter(None, [*ruled_out, *reading.harmless]))[:_MAX_RULED_OUT],
-        notes=caveats(case, reading, here, causes),
+        notes=caveats(context, reading, here, causes),
         here=None if built_here else here,
     )
 
 
-def _ranked(symptoms: Iterable[Symptom], case: DiagnosisContext) -> list[_RankedFinding]:
-    """The first real error comes before its consequences. Of two rows for one message, the earlier counts."""
-    verdicts: list[_RankedFinding] = []
+def _ranked(symptoms: Iterable[Symptom], context: DiagnosisContext) -> list[_RankedFinding]:
+    """The first real error comes before its consequences. If two signatures match a message, the earlier wins."""
+    ranked: list[_RankedFinding] = []
     for symptom in symptoms:
-        row = signatures()[symptom.signature]
-        if any(earlier.is_about(symptom) and earlier.rank <= RANKS.index(row.rank) for earlier in verdicts):
+        signature = signatures()[symptom.signature]
+        if any(
+            earlier.is_about(symptom) and earlier.rank <= RANKS.index(signature.rank) for earlier in ranked
+        ):
             continue
-        finding = QUESTIONS[row.ask](symptom, case) if row.ask else _as_written(symptom, row)
+        finding = (
+            CLASSIFIERS[signature.classifier](symptom, context)
+            if signature.classifier
+            else _from_signature(symptom, signature)
+        )
         if finding:
             doubted = symptom.doubtful and finding.confidence == "high"
-            verdicts.append(
-                _RankedFinding(symptom, row, replace(finding, confidence="medium") if doubted else finding)
+            ranked.append(
+                _RankedFinding(
+                    symptom, signature, replace(finding, confidence="medium") if doubted else finding
+                )
             )
-    return sorted(verdicts, key=lambda one: (one.rank, one.symptom.doubtful, one.symptom.span[0]))
+    return sorted(ranked, key=lambda entry: (entry.rank, entry.symptom.doubtful, entry.symptom.span[0]))
 
 
-def _as_written(symptom: Symptom, row: Signature) -> Finding:
+def _from_signature(symptom: Symptom, signature: Signature) -> Finding:
     def bounds(templates: Mapping[str, str]) -> dict[str, Version]:
         found = {tool: find_version(fill(text, symptom.values) or "") for tool, text in templates.items()}
         return {tool: version for tool, version in found.items() if version}
 
     return Finding(
-        row.code,
-        BLANK.sub(lambda blank: symptom.values.get(blank[1], "?"), row.say),
-        row.confidence,
+        signature.code,
+        PLACEHOLDER.sub(lambda placeholder: symptom.values.get(placeholder[1], "?"), signature.summary),
+        signature.confidence,
         values=symptom.values,
-        at_least=bounds(row.at_least),
-        at_most=bounds(row.at_most),
-        requires=row.requires,
-        variables=row.variables,
+        at_least=bounds(signature.at_least),
+        at_most=bounds(signature.at_most),
+        requires=signature.requires,
+        variables=signature.variables,
     )
 
 
-def _causes(verdicts: list[_RankedFinding], case: DiagnosisContext) -> tuple[Cause, ...]:
-    """After the root cause, only what is sure by itself: the rest usually follows from the root."""
+def _causes(ranked: list[_RankedFinding], context: DiagnosisContext) -> tuple[Cause, ...]:
+    """The root cause, then only high-confidence errors: the others are usually its consequences."""
     causes: dict[str, Cause] = {}
-    for verdict in verdicts:
-        finding = verdict.finding
-        independent = verdict.rank <= RANKS.index("error") and finding.confidence == "high"
+    for entry in ranked:
+        finding = entry.finding
+        independent = entry.rank <= RANKS.index("error") and finding.confidence == "high"
         if finding.code in causes or (causes and not independent):
             continue
-        alike = (one.symptom.evidence for one in verdicts if one.finding.code == finding.code)
+        alike = (other.symptom.evidence for other in ranked if other.finding.code == finding.code)
         causes[finding.code] = Cause(
             finding.code,
             finding.summary,
             finding.confidence,
             _distinct(alike),
-            fixes_for(finding, verdict.row, case),
+            fixes_for(finding, entry.signature, context),
             remedy_for(finding),
         )
     return tuple(causes.values())[:_MAX_CAUSES]
@@ -111,25 +119,27 @@ def _causes(verdicts: list[_RankedFinding], case: DiagnosisContext) -> tuple[Cau
 
 def _distinct(evidence: Iterable[Evidence]) -> tuple[Evidence, ...]:
     kept: list[Evidence] = []
-    for one in evidence:
-        if not any(one.line == other.line or one.text[-50:] == other.text[-50:] for other in kept):
-            kept.append(one)
+    for candidate in evidence:
+        if not any(
+            candidate.line == other.line or candidate.text[-50:] == other.text[-50:] for other in kept
+        ):
+            kept.append(candidate)
     return tuple(kept[:_MAX_EVIDENCE])
 
 
-def _inconclusive(reading: LogReading, case: DiagnosisContext) -> Cause:
+def _inconclusive(reading: LogReading, context: DiagnosisContext) -> Cause:
     error = reading.first_error
     if error and not reading.only_wrappers:
         finding = Finding(
-            "inconclusive", "the first error is not one that extsmith knows", values={"unknown": "error"}
+            "inconclusive", "extsmith does not recognise the first error", values={"unknown": "error"}
         )
-    elif reading.outcome == "failed" or case.built_here:
+    elif reading.outcome == "failed" or context.built_here:
         finding = Finding("inconclusive", "the log shows that something failed, but not the error itself")
     else:
         finding = Finding("inconclusive", "the text shows neither an error nor the end of a build")
-    if not case.built_here:
-        script = "script" if case.has("jit") and not case.has("packaged") else ""
+    if not context.built_here:
+        script = "script" if context.has("jit") and not context.has("packaged") else ""
         finding = replace(finding, values={**finding.values, "log": "build.log", "script": script})
     return Cause(
-        finding.code, finding.summary, "low", (error,) if error else (), fixes_for(finding, None, case)
+        finding.code, finding.summary, "low", (error,) if error else (), fixes_for(finding, None, context)
     )

@@ -1,4 +1,4 @@
-"""Can this tool serve in the build, and can these GPU targets be built for?"""
+"""Checks whether a tool can be used in a build, and whether the requested GPU targets can be built."""
 
 from extsmith.diagnose.machine import objections
 from extsmith.diagnose.machine.targets import Asked, beyond_torch, to_targets, unknown_target

@@ -1,4 +1,4 @@
-"""Why a tool cannot serve in a build. None means that it can."""
+"""Each function returns the reason why a tool cannot be used in a build, or None if it can."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from extsmith.model.version import below, dotted
 
 
 def known_archs(toolkit: Toolkit) -> tuple[Arch, ...]:
-    """As the toolkit lists them, or else the table."""
+    """From the toolkit itself if known, otherwise from cuda.toml."""
     release = versions.cuda_release(toolkit.version) if toolkit.version else None
     return toolkit.archs or (release.archs if release else ())
 
@@ -25,10 +25,10 @@ def to_compiler(
 ) -> Cause | None:
     if compiler.problem or not compiler.version:
         return Cause("compiler-missing", compiler.problem or "its version is unknown")
-    fitting = limits.compiler_limits(compiler.name, machine.torch, toolkit, needs)
-    if bound := fitting.too_old(compiler.version):
+    allowed = limits.compiler_limits(compiler.name, machine.torch, toolkit, needs)
+    if bound := allowed.too_old(compiler.version):
         return Cause("compiler-too-old", bound.reason)
-    if bound := fitting.too_new(compiler.version):
+    if bound := allowed.too_new(compiler.version):
         code = "compiler-too-new-for-cuda" if bound.origin == "cuda" else "compiler-too-new-for-source"
         return Cause(code, bound.reason)
     if compiler.name == "clang" and compiler.libstdcxx_release:
@@ -57,10 +57,10 @@ def to_toolkit(toolkit: Toolkit, machine: Environment, needs: Needs) -> Cause | 
             toolkit.version, arch
         ):
             return Cause("arch-unknown-to-toolchain", f"it cannot compile for architecture {arch}")
-    fitting = limits.toolkit_limits(torch, replace(needs, archs=()))
-    if bound := fitting.too_old(toolkit.version):
+    allowed = limits.toolkit_limits(torch, replace(needs, archs=()))
+    if bound := allowed.too_old(toolkit.version):
         return Cause("cuda-too-old", bound.reason)
-    if bound := fitting.too_new(toolkit.version):
+    if bound := allowed.too_new(toolkit.version):
         return Cause("cuda-too-new", bound.reason)
     return None
 
@@ -80,9 +80,9 @@ def to_hip(hip: Hip, machine: Environment, gfx: tuple[str, ...] = ()) -> Cause |
 def to_tool(tool: Program, toolkit: Toolkit | None, machine: Environment, needs: Needs) -> Cause | None:
     if tool.problem or not tool.version:
         return Cause("build-tool-missing", tool.problem or "its version is unknown")
-    fitting = limits.cmake_limits(needs, machine.torch, toolkit) if tool.name == "cmake" else limits.Limits()
-    if bound := fitting.too_old(tool.version):
+    allowed = limits.cmake_limits(needs, machine.torch, toolkit) if tool.name == "cmake" else limits.Limits()
+    if bound := allowed.too_old(tool.version):
         return Cause("cmake-too-old", bound.reason)
-    if bound := fitting.too_new(tool.version):
+    if bound := allowed.too_new(tool.version):
         return Cause("cmake-too-new", bound.reason)
     return None

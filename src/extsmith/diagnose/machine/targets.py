@@ -1,4 +1,4 @@
-"""Whether the GPU targets that were asked for exist, and suit this torch."""
+"""Checks that the requested GPU targets exist, and that this torch supports them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from extsmith.model.needs import Needs
 
 _PLATFORMS = {"cuda": "CUDA", "rocm": "ROCm"}
 _EXAMPLES = {"cuda": "8.6", "rocm": "gfx90a"}
-_ASK_THE_GPU = {"cuda": "nvidia-smi --query-gpu=compute_cap --format=csv", "rocm": "rocminfo | grep gfx"}
+_QUERY_COMMANDS = {"cuda": "nvidia-smi --query-gpu=compute_cap --format=csv", "rocm": "rocminfo | grep gfx"}
 
 
 @dataclass(frozen=True)
@@ -24,31 +24,37 @@ class Asked:
     where: str  # "--arch", or a variable's name
     archs: tuple[Arch, ...] = ()
     gfx: tuple[str, ...] = ()
-    strays: tuple[str, ...] = ()  # what a variable holds that is not for its own maker
+    strays: tuple[str, ...] = ()  # entries of a variable that are for another GPU vendor
 
 
-def _correction(asked: Asked, variant: str, machine: Environment) -> Fix:
+def _correction(requested: Asked, variant: str, machine: Environment) -> Fix:
     here = [str(target) for gpu in machine.gpus if (target := gpu.arch if variant == "cuda" else gpu.gfx)]
-    without = "leave it out" if asked.where.startswith("-") else "unset it"
-    advice = f"Correct {asked.where}, or {without}"
+    without = "leave it out" if requested.where.startswith("-") else "unset it"
+    advice = f"Correct {requested.where}, or {without}"
     if here:
         return Fix(f"{advice}: this machine's GPU is {here[0]}")
     return Fix(
-        f"{advice}. It takes names like {_EXAMPLES[variant]}, as `{_ASK_THE_GPU[variant]}` prints them"
+        f"{advice}. It takes names like {_EXAMPLES[variant]}, as `{_QUERY_COMMANDS[variant]}` prints them"
     )
 
 
-def _unknown(asked: Asked, maker: str, machine: Environment) -> list[str]:
-    """To the tables and to every compiler here."""
-    if maker == "rocm":
+def _unknown(requested: Asked, vendor: str, machine: Environment) -> list[str]:
+    """The targets that neither the tables nor any installed compiler know."""
+    if vendor == "rocm":
         offered = {target for hip in machine.hips for target in hip.targets or ()}
-        return [each for each in asked.gfx if not is_known_gfx(each) and processor_of(each) not in offered]
+        return [
+            target
+            for target in requested.gfx
+            if not is_known_gfx(target) and processor_of(target) not in offered
+        ]
     listed = {arch for toolkit in machine.toolkits for arch in toolkit.archs or ()}
-    return [str(a) for a in asked.archs if not versions.cudas_for(a) and Arch(*a.capability) not in listed]
+    return [
+        str(a) for a in requested.archs if not versions.cudas_for(a) and Arch(*a.capability) not in listed
+    ]
 
 
 def beyond_torch(archs: tuple[Arch, ...], machine: Environment) -> dict[Arch, str]:
-    """Those that no toolkit of torch's CUDA compiles for, each with the reason."""
+    """The architectures that no toolkit of torch's CUDA major version supports, each with the reason."""
     torch = machine.torch
     if not torch or not torch.cuda or torch.cuda[0] > versions.cuda_releases()[-1].version[0]:
         return {}
@@ -58,30 +64,30 @@ def beyond_torch(archs: tuple[Arch, ...], machine: Environment) -> dict[Arch, st
     return {arch: conflict for arch, conflict in conflicts.items() if conflict}
 
 
-def _beyond_rocm(asked: Asked, machine: Environment) -> Cause | None:
-    """ROCm is never downloaded, so the installs that suit torch are all there is."""
+def _unsupported_by_rocm(requested: Asked, machine: Environment) -> Cause | None:
+    """ROCm is never downloaded, so only the installed versions that match torch count."""
     usable = [hip for hip in machine.hips if not to_hip(hip, machine)]
-    for target in asked.gfx if usable else ():
+    for target in requested.gfx if usable else ():
         if all(to_hip(hip, machine, (target,)) for hip in usable):
             fixes = (
-                Fix(f"Take {target} out of {asked.where}, unless you need that GPU"),
+                Fix(f"Take {target} out of {requested.where}, unless you need that GPU"),
                 Fix("For that GPU, install a ROCm that has it, and a torch built for that ROCm"),
             )
             return Cause("rocm-toolkit-problem", f"{usable[0]} cannot compile for {target}", fixes=fixes)
     return None
 
 
-def _for_another_maker(asked: Asked, torch: Torch, machine: Environment) -> Cause:
+def _wrong_gpu_vendor(requested: Asked, torch: Torch, machine: Environment) -> Cause:
     variant = torch.variant or ""
-    platform = _PLATFORMS["rocm" if asked.gfx and not asked.archs else "cuda"]
-    named = ", ".join(map(str, asked.archs or asked.gfx))
+    platform = _PLATFORMS["rocm" if requested.gfx and not requested.archs else "cuda"]
+    named = ", ".join(map(str, requested.archs or requested.gfx))
     fixes = [
-        _correction(asked, variant, machine)
+        _correction(requested, variant, machine)
         if variant in _PLATFORMS
-        else Fix(f"To build for the CPU alone, leave {asked.where} out"),
+        else Fix(f"To build for the CPU alone, leave {requested.where} out"),
         Fix(f"To build for {named}, install a {platform} build of torch first"),
     ]
-    summary = f"{asked.where} asks for {named}, but {torch} is not built for {platform}"
+    summary = f"{requested.where} asks for {named}, but {torch} is not built for {platform}"
     return Cause("torch-without-gpu-support", summary, fixes=tuple(fixes))
 
 
@@ -89,34 +95,36 @@ def _variant(machine: Environment) -> str | None:
     return machine.torch.variant if machine.torch and machine.torch.variant in _PLATFORMS else None
 
 
-def unknown_target(asked: Asked, machine: Environment) -> Cause | None:
-    for maker, platform in _PLATFORMS.items():
-        if unknown := _unknown(asked, maker, machine):
-            what = f"no {platform} target that extsmith or a compiler here knows"
-            fix = _correction(asked, _variant(machine) or maker, machine)
+def unknown_target(requested: Asked, machine: Environment) -> Cause | None:
+    for vendor, platform in _PLATFORMS.items():
+        if unknown := _unknown(requested, vendor, machine):
+            what = f"not a {platform} target that extsmith or an installed compiler knows"
+            fix = _correction(requested, _variant(machine) or vendor, machine)
             return Cause(
-                "setting-malformed", f"{asked.where} names {unknown[0]}, which is {what}", fixes=(fix,)
+                "setting-malformed", f"{requested.where} names {unknown[0]}, which is {what}", fixes=(fix,)
             )
     return None
 
 
-def to_targets(asked: Asked, machine: Environment) -> Cause | None:
-    """A list with targets of both makers, as in a shared pyproject.toml, serves either torch."""
+def to_targets(requested: Asked, machine: Environment) -> Cause | None:
+    """A list may mix NVIDIA and AMD targets, as in a shared pyproject.toml. Only those for this torch count."""
     torch, variant = machine.torch, _variant(machine)
-    has_its_own = variant and {"cuda": asked.archs, "rocm": asked.gfx}[variant]
-    if has_its_own:
-        asked = replace(asked, gfx=()) if variant == "cuda" else replace(asked, archs=())
-    if cause := unknown_target(asked, machine):
+    has_matching_targets = variant and {"cuda": requested.archs, "rocm": requested.gfx}[variant]
+    if has_matching_targets:
+        requested = replace(requested, gfx=()) if variant == "cuda" else replace(requested, archs=())
+    if cause := unknown_target(requested, machine):
         return cause
-    if variant and asked.strays and not has_its_own:
-        summary = f"{asked.where} names {asked.strays[0]}, which is no {_PLATFORMS[variant]} target"
-        return Cause("setting-malformed", summary, fixes=(_correction(asked, variant, machine),))
-    if torch and not has_its_own and (asked.archs or asked.gfx):
-        return _for_another_maker(asked, torch, machine)
-    for arch, conflict in beyond_torch(asked.archs, machine).items():
+    if variant and requested.strays and not has_matching_targets:
+        summary = (
+            f"{requested.where} names {requested.strays[0]}, which is not a {_PLATFORMS[variant]} target"
+        )
+        return Cause("setting-malformed", summary, fixes=(_correction(requested, variant, machine),))
+    if torch and not has_matching_targets and (requested.archs or requested.gfx):
+        return _wrong_gpu_vendor(requested, torch, machine)
+    for arch, conflict in beyond_torch(requested.archs, machine).items():
         fixes = (
-            Fix(f"Take {arch} out of {asked.where}, unless you need that GPU"),
+            Fix(f"Take {arch} out of {requested.where}, unless you need that GPU"),
             Fix("For that GPU, install a torch that is built for a CUDA release that has it"),
         )
         return Cause("arch-unknown-to-toolchain", conflict, fixes=fixes)
-    return _beyond_rocm(asked, machine)
+    return _unsupported_by_rocm(requested, machine)

@@ -7,11 +7,11 @@ from extsmith.model.reading import Symptom
 from extsmith.model.version import below, dotted, find_version
 
 
-def torch_out_of_range(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def torch_out_of_range(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     oldest, newest, found = (
         find_version(symptom.values.get(name, "")) for name in ("oldest", "newest", "found")
     )
-    found = found or case.torch
+    found = found or context.torch
     if not (oldest and newest and found):
         return None
     if below(found, oldest):

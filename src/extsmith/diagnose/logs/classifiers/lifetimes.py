@@ -11,14 +11,20 @@ from extsmith.model.cause import Confidence
 from extsmith.model.version import Version, below, dotted
 
 
-def out_of_its_time(
-    library: Literal["torch", "cuda"], what: str, lifetime: Lifetime, case: DiagnosisContext
+def version_mismatch(
+    library: Literal["torch", "cuda"], what: str, lifetime: Lifetime, context: DiagnosisContext
 ) -> Finding | None:
-    """None where the release in use has it, or where every release that may be in use has."""
-    used = case.torch if library == "torch" else case.cuda
-    if library == "torch" and used and lifetime.removed and lifetime.present_in(used) and not case.built_here:
-        used = None  # a thread names many versions, and the compiler has shown that this one is not in use
-    lacking = [release for release in _candidates(library, used, case) if not lifetime.present_in(release)]
+    """None if the release in use has it, or if all releases that may be in use have it."""
+    used = context.torch if library == "torch" else context.cuda
+    if (
+        library == "torch"
+        and used
+        and lifetime.removed
+        and lifetime.present_in(used)
+        and not context.built_here
+    ):
+        used = None  # a pasted thread names many versions, and the error rules this one out
+    lacking = [release for release in _candidates(library, used, context) if not lifetime.present_in(release)]
     added, removed = lifetime.added, lifetime.removed
     too_new = removed and any(not below(release, removed) for release in lacking)
     too_old = added and any(below(release, added) for release in lacking)
@@ -35,10 +41,10 @@ def out_of_its_time(
     return None
 
 
-def _candidates(library: str, used: Version | None, case: DiagnosisContext) -> list[Version]:
-    """Without a version in the log, its Python still tells which torch releases there were wheels of."""
+def _candidates(library: str, used: Version | None, context: DiagnosisContext) -> list[Version]:
+    """If the log has no torch version, its Python version still limits the possible releases."""
     if used:
         return [used]
-    python = case.environment.python.version
+    python = context.environment.python.version
     published = versions.torch_wheels_for(python) if library == "torch" and python and len(python) > 1 else []
     return [wheels.version for wheels in published] or [(0,), (999,)]

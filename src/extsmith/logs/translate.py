@@ -1,4 +1,4 @@
-"""Reads code pages, and puts translated messages of compilers and systems back into English."""
+"""Translates localised messages of compilers and operating systems back into English."""
 
 from __future__ import annotations
 
@@ -11,14 +11,18 @@ from extsmith.knowledge.files import table
 @cache
 def _phrases() -> dict[str, str]:
     """Longest first."""
-    pairs = [(one, english) for english, all_ in table("translations")["phrases"].items() for one in all_]
+    pairs = [
+        (phrase, english)
+        for english, phrases in table("translations")["phrases"].items()
+        for phrase in phrases
+    ]
     return dict(sorted(pairs, key=lambda pair: -len(pair[0])))
 
 
-def in_english(text: str) -> str:
+def to_english(text: str) -> str:
     """Keeps the line breaks."""
     for row in table("translations")["sentences"]:
-        if row["sign"] in text:
+        if row["contains"] in text:
             text = re.sub(row["match"], row["english"], text)
     for phrase, english in _phrases().items():
         if phrase in text:

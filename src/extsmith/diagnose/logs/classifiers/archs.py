@@ -13,12 +13,12 @@ from extsmith.model.version import dotted
 _SPELLINGS = {"torch": r"\d\d?\.\d[af]?(\+PTX)?", "nvcc": r"(sm|compute|lto)_\d{2,3}[af]?"}
 
 
-def _respelled(text: str) -> str:
+def _corrected_arch_list(text: str) -> str:
     words = re.findall(r"(?<!\d)(\d\d?)\.?(\d)(?!\d)", text)
     return ";".join(f"{major}.{minor}" for major, minor in words[:12]) or "8.0;8.6"
 
 
-def refused_arch(symptom: Symptom, case: DiagnosisContext) -> Finding:
+def refused_arch(symptom: Symptom, context: DiagnosisContext) -> Finding:
     text, tool = symptom.values.get("arch", ""), symptom.values["tool"]
     if tool == "nvcc" and re.fullmatch("(sm|compute)_0?", text):
         return Finding("arch-undetected", "the build found no GPU, and passed nvcc an empty architecture")
@@ -28,24 +28,26 @@ def refused_arch(symptom: Symptom, case: DiagnosisContext) -> Finding:
         )
     arch = Arch.parse(text) if re.fullmatch(_SPELLINGS[tool], text) else None
     if arch is None:
-        summary = f"{text or 'an empty word'} is not an architecture as {tool} spells them"
-        return Finding("setting-malformed", summary, values={"arch_list": _respelled(text)})
+        summary = f"{text or 'an empty value'} is not a valid architecture name for {tool}"
+        return Finding("setting-malformed", summary, values={"arch_list": _corrected_arch_list(text)})
     releases = versions.cuda_releases()
-    knowing = versions.cudas_for(arch)
+    supporting = versions.cudas_for(arch)
     code = "arch-unknown-to-toolchain"
     if tool == "torch":
         return Finding(code, f"this torch does not know the architecture {text}", values={"refuser": "torch"})
     name = f"sm_{arch.code}"
-    if not knowing:
+    if not supporting:
         return Finding(
             code,
             f"no CUDA from {dotted(releases[0].version)} to {dotted(releases[-1].version)} knows {name}",
         )
-    if knowing[-1] != releases[-1].version and not (case.cuda and case.cuda[:2] <= knowing[-1]):
+    if supporting[-1] != releases[-1].version and not (context.cuda and context.cuda[:2] <= supporting[-1]):
         return Finding(
             code,
-            f"{name} was dropped after CUDA {dotted(knowing[-1])}",
+            f"{name} was dropped after CUDA {dotted(supporting[-1])}",
             values={"dropped": str(arch)},
-            at_most={"cuda": knowing[-1]},
+            at_most={"cuda": supporting[-1]},
         )
-    return Finding(code, f"{name} needs CUDA {dotted(knowing[0])} or later", at_least={"cuda": knowing[0]})
+    return Finding(
+        code, f"{name} needs CUDA {dotted(supporting[0])} or later", at_least={"cuda": supporting[0]}
+    )

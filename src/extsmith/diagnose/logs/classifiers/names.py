@@ -1,4 +1,4 @@
-"""The compiler does not know a name. Whose is it, and since or until when?"""
+"""A C++ name is not declared. The cause depends on its library, and on the releases that have it."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import re
 from dataclasses import replace
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
-from extsmith.diagnose.logs.questions.answers import first_answer
-from extsmith.diagnose.logs.questions.lifetimes import out_of_its_time
-from extsmith.diagnose.logs.questions.standards import missing_from_library
+from extsmith.diagnose.logs.classifiers.base import first_finding
+from extsmith.diagnose.logs.classifiers.lifetimes import version_mismatch
+from extsmith.diagnose.logs.classifiers.standards import missing_from_library
 from extsmith.knowledge import api
 from extsmith.knowledge.libraries import belongs, python_that_added, python_that_removed
 from extsmith.model.reading import Symptom
@@ -22,15 +22,16 @@ def _name(symptom: Symptom) -> str:
     return re.sub(r"::(__cxx11|__1|__4|_V_\w+|CUB_\w+|THRUST_\w+)\b", "", qualified).removeprefix("::")
 
 
-def _of_the_system_headers(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def _in_system_headers(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     if symptom.origin == "std" and symptom.by_nvcc:
         return Finding(
-            "compiler-too-new-for-cuda", f"nvcc does not know {_name(symptom)}, in the host's own headers"
+            "compiler-too-new-for-cuda",
+            f"nvcc does not know {_name(symptom)}, which the host compiler's headers use",
         )
     return None
 
 
-def _of_python(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def _check_python(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     name = _name(symptom)
     last = name.rpartition("::")[2]
     struct = re.sub(r"^_PyErr_StackItem", "_err_stackitem", name)
@@ -39,13 +40,13 @@ def _of_python(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
         return Finding("python-version-unsupported", summary, values={"gone_in": removed})
     if added := python_that_added(last):
         return Finding(
-            "python-version-unsupported", f"{last} came with Python {added}", values={"new_in": added}
+            "python-version-unsupported", f"{last} was added in Python {added}", values={"new_in": added}
         )
     if belongs(name, "numpy-name"):
         return Finding(
             "numpy-abi-mismatch", f"this NumPy's C API has no {name}", "medium", requires=["numpy<2"]
         )
-    if belongs(name, "python-name") and case.has("limited-api"):
+    if belongs(name, "python-name") and context.has("limited-api"):
         return Finding("source-error", f"the build defines Py_LIMITED_API, which hides {name}", "medium")
     if belongs(name, "python-name"):
         return Finding("python-version-unsupported", f"this Python's C API has no {name}", "medium")
@@ -55,7 +56,7 @@ def _of_python(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
 def _not_included(symptom: Symptom, code: str, header: str | None, at_most: dict[str, Version]) -> Finding:
     return Finding(
         code,
-        f"the source uses {_name(symptom)} without its header, which only older releases included by the way",
+        f"the source uses {_name(symptom)} without its header, which only older releases included indirectly",
         "medium",
         values={"include": header or ""},
         at_most=at_most,
@@ -63,14 +64,14 @@ def _not_included(symptom: Symptom, code: str, header: str | None, at_most: dict
     )
 
 
-def _of_the_standard_library(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def _check_standard_library(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     name = _name(symptom)
     bare, newer = name.removeprefix("std::"), "compiler-too-new-for-source"
     if belongs(bare, "retired-std-name"):
-        return Finding(newer, f"{name} is gone from newer C++ standards and libraries", "medium")
+        return Finding(newer, f"{name} was removed from newer C++ standards and libraries", "medium")
     if belongs(bare, "gcc-5-name"):
         return Finding("compiler-too-old", f"{name} is not in the C++ library before gcc 5", "medium")
-    if belongs(bare, "limits-name") and symptom.by_nvcc and not (case.cuda and below(case.cuda, (12,))):
+    if belongs(bare, "limits-name") and symptom.by_nvcc and not (context.cuda and below(context.cuda, (12,))):
         return _not_included(symptom, "cuda-too-new", "cfloat", {})
     if belongs(bare, "cstdint-name"):
         return _not_included(symptom, newer, "cstdint", {"gcc": (12,)})
@@ -79,57 +80,65 @@ def _of_the_standard_library(symptom: Symptom, case: DiagnosisContext) -> Findin
     feature = api.std_name(name) if name.startswith("std::") else None
     if not feature:
         return None
-    finding = missing_from_library(name, feature, case)
+    finding = missing_from_library(name, feature, context)
     hinted = "did you forget" in symptom.after[:400] or "probably fixable" in symptom.after[:400]
     if finding and not (hinted and finding.code == "compiler-too-old"):
         return finding
-    if case.gcc and below(case.gcc, (6,)):
-        return Finding("compiler-too-old", f"the C++ library of gcc {case.gcc[0]} has no {name}", "medium")
+    if context.gcc and below(context.gcc, (6,)):
+        return Finding("compiler-too-old", f"the C++ library of gcc {context.gcc[0]} has no {name}", "medium")
     return _not_included(
-        symptom, newer, feature.header, {"gcc": (10,)} if case.gcc and case.gcc >= (11,) else {}
+        symptom, newer, feature.header, {"gcc": (10,)} if context.gcc and context.gcc >= (11,) else {}
     )
 
 
-def _of_torch(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def _check_torch(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     name = _name(symptom)
     if not belongs(name, "torch-name") or symptom.origin == "torch":
         return None
     lifetime = api.torch_name(name)
-    if lifetime and (finding := out_of_its_time("torch", name, lifetime, case)):
+    if lifetime and (finding := version_mismatch("torch", name, lifetime, context)):
         # Without a version, a name that is merely not included looks like one that is too new.
-        return finding if case.torch or lifetime.removed else replace(finding, confidence="medium")
-    if lifetime and lifetime.cuda_only and case.has("cpu-torch"):
+        return finding if context.torch or lifetime.removed else replace(finding, confidence="medium")
+    if lifetime and lifetime.cuda_only and context.has("cpu-torch"):
         return Finding("torch-without-gpu-support", f"{name} is only in a torch built for a GPU", "medium")
-    if case.has("ancient-torch") and not name.startswith("TH"):
+    if context.has("ancient-torch") and not name.startswith("TH"):
         summary = f"this torch is 1.0 or older, and has no {name} yet"
         return Finding("torch-too-old", summary, "medium", at_least={"torch": (1, 1)})
     if lifetime:
-        summary = f"torch has {name}, but not in the headers that this source includes, as it may once have"
+        summary = f"torch has {name}, but this source does not include its header; it may have moved"
         return Finding("torch-too-new", summary, "low", "vague")
     if name.startswith("TH"):
         return Finding(
             "torch-too-new",
-            f"{name} is of the TH library, which torch has removed",
+            f"{name} is part of the TH library, which torch has removed",
             at_most={"torch": (1, 10)},
         )
+    if suggestion := re.search(r"did you mean ['‘\"]([\w:]+)", symptom.evidence.text):
+        scope, _, member = name.rpartition("::")
+        problem = f"{scope} has no member {member}" if scope else f"torch has no {name}"
+        return Finding("source-error", f"{problem}; did you mean {suggestion[1]}?", "low", "vague")
     newest = dotted(api.indexed_range("torch")[1])
     if "did you mean" in symptom.after[:160] or api.torch_name(name.rpartition("::")[2]) is None:
         return Finding("source-error", f"no torch release up to {newest} has {name}", "low", "vague")
-    return Finding("torch-too-new", f"torch has no {name}; the name lives in another scope", "low", "vague")
+    return Finding(
+        "torch-too-new", f"torch has no {name}; the name exists in another namespace or class", "low", "vague"
+    )
 
 
-def _of_rocm(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def _check_rocm(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     name = _name(symptom)
-    if not case.has("rocm"):
+    if not context.has("rocm"):
         return None
     if symptom.origin in ("torch", "rocm") or belongs(name, "rocm-name"):
         return Finding("rocm-toolkit-problem", f"this ROCm release has no {name}", "medium")
     if belongs(name, "cuda-name") or belongs(name, "arch-gated-name"):
-        return Finding("rocm-source-unsupported", f"{name} is CUDA's, and this HIP has no translation of it")
+        return Finding(
+            "rocm-source-unsupported", f"{name} is specific to CUDA, and this HIP has no equivalent"
+        )
     return None
 
 
-def _of_cuda(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def _check_cuda(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     name = _name(symptom)
     if not belongs(name, "cuda-name") and not belongs(name, "arch-gated-name"):
         return None
@@ -141,7 +150,7 @@ def _of_cuda(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
         return Finding(
             "cuda-too-new", f"CUDA 13 has {name} only with a version suffix", at_most={"cuda": (12, 9)}
         )
-    if symptom.origin == "cuda" or (symptom.origin == "torch" and name.startswith("cu") and not case.cuda):
+    if symptom.origin == "cuda" or (symptom.origin == "torch" and name.startswith("cu") and not context.cuda):
         return Finding(
             "cuda-toolkit-incomplete",
             f"the CUDA headers in use lack {name}: two releases may be mixed",
@@ -149,13 +158,15 @@ def _of_cuda(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
         )
     lifetime = api.cuda_name(name if "::" in name else f"::{name}")
     gated = belongs(name, "arch-gated-name")
-    finding = out_of_its_time("cuda", name, lifetime, case) if lifetime else None
-    if finding and (case.cuda or not gated):
+    finding = version_mismatch("cuda", name, lifetime, context) if lifetime else None
+    if finding and (context.cuda or not gated):
         return (
-            finding if case.cuda or finding.code == "cuda-too-new" else replace(finding, confidence="medium")
+            finding
+            if context.cuda or finding.code == "cuda-too-new"
+            else replace(finding, confidence="medium")
         )
-    archs = case.build.archs
-    if gated and archs and min(archs).major >= 8 and (not case.cuda or below(case.cuda, (12,))):
+    archs = context.build.archs
+    if gated and archs and min(archs).major >= 8 and (not context.cuda or below(context.cuda, (12,))):
         return Finding("cuda-too-old", f"every architecture built has {name}, so this CUDA lacks it", "low")
     if gated:
         return Finding(
@@ -163,38 +174,38 @@ def _of_cuda(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
             f"{name} does not exist on one of the architectures being built",
             "medium",
         )
-    if case.cuda and below(case.cuda, api.indexed_range("cuda")[0]):
-        return Finding("cuda-too-old", f"CUDA {dotted(case.cuda)} has no {name}", "low", "vague")
+    if context.cuda and below(context.cuda, api.indexed_range("cuda")[0]):
+        return Finding("cuda-too-old", f"CUDA {dotted(context.cuda)} has no {name}", "low", "vague")
     if name.startswith(("cooperative_groups::", "cg::", "cuda::")):
         return Finding("cuda-too-old", f"this CUDA has no {name}, or its header is not included", "low")
     if name.startswith(("thrust::", "cub::")):
-        summary = f"this CUDA's Thrust and CUB have no {name}, or no longer include its header by the way"
+        summary = f"this CUDA's Thrust and CUB have no {name}, or no longer include its header indirectly"
         return Finding("cuda-too-new", summary, "medium")
     return None
 
 
-def _of_the_platform(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def _check_platform(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     name = _name(symptom)
-    if case.system == "windows" and belongs(name, "posix-name"):
+    if context.system == "windows" and belongs(name, "posix-name"):
         flag = "/D_USE_MATH_DEFINES" if name.startswith("M_") else ""
         flag = "/permissive-" if name in ("and", "or", "not") else flag
         summary = f"the source uses {name}, which " + (f"MSVC has only with {flag}" if flag else "MSVC lacks")
         return Finding("platform-unsupported", summary, values={"msvc_flag": flag[1:]})
-    if case.environment.processor == "aarch64" and belongs(name, "x86-name"):
+    if context.environment.processor == "aarch64" and belongs(name, "x86-name"):
         return Finding("platform-unsupported", f"the source uses {name}, which only x86 has")
     if name.startswith(("_mm", "__m128", "__m256", "__m512")):
         return Finding("compiler-too-old", f"the compiler does not have the intrinsic {name}", "low")
     return None
 
 
-missing_name = first_answer(
+missing_name = first_finding(
     (
-        _of_the_system_headers,
-        _of_python,
-        _of_the_platform,
-        _of_the_standard_library,
-        _of_torch,
-        _of_rocm,
-        _of_cuda,
+        _in_system_headers,
+        _check_python,
+        _check_platform,
+        _check_standard_library,
+        _check_torch,
+        _check_rocm,
+        _check_cuda,
     )
 )

@@ -1,4 +1,4 @@
-"""Undoes what terminals, CI and pasting did to a log, and lays it out as one line for the patterns."""
+"""Removes colours, line prefixes and wrapping from a log, and joins it into one line for pattern matching."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from functools import cached_property
 from itertools import pairwise
 
 from extsmith.knowledge.patterns import Text, fold
-from extsmith.logs.escaped import unescaped
-from extsmith.logs.languages import in_english
-from extsmith.logs.sift import Piece
+from extsmith.logs.escaped import unescape
+from extsmith.logs.excerpts import Excerpt
+from extsmith.logs.translate import to_english
 from extsmith.model.cause import Evidence
 from extsmith.system.text import detect_encoding
 
@@ -36,80 +36,86 @@ _PREFIX = re.compile(
     re.VERBOSE,
 )
 _SECONDS = re.compile(r"^\d{1,5}\.\d{1,3}(?: |$)", re.MULTILINE)  # as Docker repeats a failed step
-_LOCATED = re.compile(r" *\S{1,300}(?::\d+:\d+|\(\d+\)): (?:warning|note|error|fatal)")
+_DIAGNOSTIC_START = re.compile(r" *\S{1,300}(?::\d+:\d+|\(\d+\)): (?:warning|note|error|fatal)")
 _AFTER_AN_ERROR = re.compile(r" +\d+ \| |\s*compilation terminated")
 _CONSOLE_WIDTHS = {79, 80, 119, 120}
-_LONGEST_EVIDENCE = 320
+_MAX_EVIDENCE_LENGTH = 320
 
 
 @dataclass(frozen=True)
-class Page:
-    flat: str  # the lines in English, with single spaces
-    starts: list[int]  # of each line in `flat`
-    numbers: list[int]
-    lines: list[str]  # as written, less colours and prefixes
-    fenced: list[bool]
+class CleanLog:
+    flat: str  # all lines, translated to English and joined with single spaces
+    line_starts: list[int]  # of each line in `flat`
+    line_numbers: list[int]
+    lines: list[str]  # untranslated, without colours and prefixes
+    in_code_blocks: list[bool]
 
     @cached_property
     def text(self) -> Text:
         return Text(fold(self.flat))
 
     def index(self, offset: int) -> int:
-        return max(0, bisect_right(self.starts, offset) - 1)
+        return max(0, bisect_right(self.line_starts, offset) - 1)
 
     def line_span(self, offset: int) -> tuple[int, int]:
         at = self.index(offset)
-        return self.starts[at], self.starts[at + 1] if at + 1 < len(self.starts) else len(self.flat)
+        return self.line_starts[at], self.line_starts[at + 1] if at + 1 < len(self.line_starts) else len(
+            self.flat
+        )
 
     def evidence(self, start: int, end: int) -> Evidence:
-        """The line at `start`, or the part that matters where the match is in a long line or on several."""
+        """The line at `start`. For a long line, or a match over several lines, only the text around the match."""
         at = self.index(start)
         line_start, line_end = self.line_span(start)
-        if end <= line_end and len(self.lines[at]) <= _LONGEST_EVIDENCE:
-            return Evidence(self.lines[at], self.numbers[at])
+        if end <= line_end and len(self.lines[at]) <= _MAX_EVIDENCE_LENGTH:
+            return Evidence(self.lines[at], self.line_numbers[at])
         first = line_start if start - line_start < 60 else start
         last = min(self.line_span(end - 1)[1], max(end + 60, first + 200))
         text = self.flat[first:last].strip()
-        if self.flat[last : last + 1].strip() and last not in self.starts:
+        if self.flat[last : last + 1].strip() and last not in self.line_starts:
             text = f"{self.flat[first:end]}{self.flat[end:last].rpartition(' ')[0]} ...".lstrip()
-        if len(text) > _LONGEST_EVIDENCE:
+        if len(text) > _MAX_EVIDENCE_LENGTH:
             text = f"{text[:150]} ... {text[-160:]}"
-        return Evidence(text, self.numbers[at])
+        return Evidence(text, self.line_numbers[at])
 
 
-def lay_out(pieces: list[Piece]) -> Page:
-    numbered = [pair for first, data in pieces for pair in _numbered(first, data)]
-    distinct = {line: _unprefixed(line) for _, line in numbered}
+def clean_up(excerpts: list[Excerpt]) -> CleanLog:
+    numbered = [pair for first, data in excerpts for pair in _numbered_lines(first, data)]
+    distinct = {line: _without_prefix(line) for _, line in numbered}
     # A terminal wraps after the prefixes were added, and a quoted paste before.
     widths, inner_widths = _wrap_widths(distinct), _wrap_widths(line.strip() for line in distinct.values())
-    numbers: list[int] = []
+    line_numbers: list[int] = []
     parts: list[list[str]] = []
-    fenced: list[bool] = []
-    inside = glue = wrapped_outside = False
+    in_code_blocks: list[bool] = []
+    in_code_block = join_next = wrapped_outside = False
     for number, raw in numbered:
         line = distinct[raw]
         if line.lstrip().startswith(("```", "~~~")) and len(line) < 24 and line.count("~") < 4:
-            inside, glue = not inside, False
+            in_code_block, join_next = not in_code_block, False
             continue
-        glue = glue and not _AFTER_AN_ERROR.match(line)
-        if glue and line.strip() and not (_LOCATED.match(line) and _LOCATED.match(parts[-1][-1])):
+        join_next = join_next and not _AFTER_AN_ERROR.match(line)
+        if (
+            join_next
+            and line.strip()
+            and not (_DIAGNOSTIC_START.match(line) and _DIAGNOSTIC_START.match(parts[-1][-1]))
+        ):
             parts[-1].append(line if wrapped_outside else line.lstrip())
         elif line.strip():
-            numbers.append(number)
+            line_numbers.append(number)
             parts.append([line])
-            fenced.append(inside)
+            in_code_blocks.append(in_code_block)
         wrapped_outside = len(raw) in widths
-        glue = (
+        join_next = (
             bool(line.strip())
             and not line.endswith("):")
             and (wrapped_outside or len(line.strip()) in inner_widths)
         )
     lines = [" ".join("".join(part).split()) for part in parts]
-    english = [" ".join(line.split()) for line in in_english("\n".join(lines)).split("\n")]
-    starts = [0]
+    english = [" ".join(line.split()) for line in to_english("\n".join(lines)).split("\n")]
+    line_starts = [0]
     for line in english[:-1]:
-        starts.append(starts[-1] + len(line) + 1)
-    return Page(" ".join(english), starts, numbers, lines, fenced)
+        line_starts.append(line_starts[-1] + len(line) + 1)
+    return CleanLog(" ".join(english), line_starts, line_numbers, lines, in_code_blocks)
 
 
 def _decode(data: bytes) -> str:
@@ -122,8 +128,8 @@ def _decode(data: bytes) -> str:
     return "\n".join(line.decode(encoding if line in not_utf8 else "utf_8", "replace") for line in lines)
 
 
-def _numbered(first: int, data: bytes) -> list[tuple[int, str]]:
-    text = _ESCAPES.sub("", unescaped(_decode(data)))
+def _numbered_lines(first: int, data: bytes) -> list[tuple[int, str]]:
+    text = _ESCAPES.sub("", unescape(_decode(data)))
     if len(_SECONDS.findall(text)) > max(2, text.count("\n") * 0.8):
         text = _SECONDS.sub("", text)
     if "&" in text:
@@ -136,7 +142,7 @@ def _numbered(first: int, data: bytes) -> list[tuple[int, str]]:
     return [(number, part) for number, row in rows for part in row.strip("\r").split("\r")]
 
 
-def _unprefixed(line: str) -> str:
+def _without_prefix(line: str) -> str:
     found = _PREFIX.match(line)
     return line[found.end() :] if found else line
 
@@ -148,9 +154,9 @@ def _wrap_widths(lines: Iterable[str]) -> set[int]:
     longest = max(counts, default=0)
     widths = {longest} if 40 <= longest <= 300 and (counts[longest] > 1 or longest % 10 == 0) else set()
     for width, count in counts.items():
-        longer = sum(counts[width + more] for more in range(1, 30)) if 40 <= width <= 300 else count * 9
+        longer = sum(counts[width + extra] for extra in range(1, 30)) if 40 <= width <= 300 else count * 9
         if (count >= 3 and count > 2 * longer) or (width in _CONSOLE_WIDTHS and not longer):
             widths.add(width)
     alike = (pair for pair in pairwise(distinct) if len(pair[0]) == len(pair[1]) and len(pair[0]) in widths)
-    whole = Counter(len(pair[0]) for pair in alike if all(map(_LOCATED.match, pair)))
-    return {width for width in widths if whole[width] < 5}  # a run of like warnings is not a wrapped line
+    whole = Counter(len(pair[0]) for pair in alike if all(map(_DIAGNOSTIC_START.match, pair)))
+    return {width for width in widths if whole[width] < 5}  # similar warnings have equal lengths too

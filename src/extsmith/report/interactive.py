@@ -1,20 +1,23 @@
-"""Whether somebody is there to answer. A notebook gives `!command` a terminal that nobody can type into."""
+"""Detects whether the user can answer a prompt. A notebook gives `!command` a terminal that nobody can type into."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-_OF_NOTEBOOKS = ("JPY_PARENT_PID", "JPY_SESSION_NAME")
-# What ipykernel sets for its children, whoever started it: Colab and VS Code do without Jupyter's launcher.
-_OF_IPYKERNEL = {"TERM": "xterm-color", "PAGER": "cat", "GIT_PAGER": "cat"}
+_JUPYTER_VARIABLES = ("JPY_PARENT_PID", "JPY_SESSION_NAME")
+# What ipykernel sets for its children, whoever started it: Colab and VS Code do not use Jupyter's launcher.
+_IPYKERNEL_VARIABLES = {"TERM": "xterm-color", "PAGER": "cat", "GIT_PAGER": "cat"}
 
 
 def in_notebook() -> bool:
-    return any(os.environ.get(name) for name in _OF_NOTEBOOKS) or _OF_IPYKERNEL.items() <= os.environ.items()
+    return (
+        any(os.environ.get(name) for name in _JUPYTER_VARIABLES)
+        or _IPYKERNEL_VARIABLES.items() <= os.environ.items()
+    )
 
 
-def can_be_asked() -> bool:
+def is_interactive() -> bool:
     if in_notebook():
         return False
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
@@ -27,7 +30,7 @@ def can_be_asked() -> bool:
         return True
 
 
-def forbid_prompts_in_notebook() -> None:
+def disable_prompts_in_notebook() -> None:
     """For this process and all that it starts: git, ssh, pip, and the command of `run`."""
     if not in_notebook():
         return

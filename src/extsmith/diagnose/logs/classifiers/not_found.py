@@ -17,30 +17,30 @@ _PROGRAMS = {
     "compiler": ("compiler-missing", "the compiler {} is not installed or not on PATH"),
     "nvcc": (
         "cuda-toolkit-missing",
-        "there is no {}: no CUDA toolkit is installed, or CUDA_HOME points elsewhere",
+        "{} is not found: no CUDA toolkit is installed, or CUDA_HOME points elsewhere",
     ),
     "cuda-program": ("cuda-toolkit-incomplete", "the CUDA toolkit lacks {}"),
     "rocm-program": ("rocm-toolkit-problem", "ROCm's {} is not installed or not on PATH"),
     "build-program": ("build-tool-missing", "{} is not installed or not on PATH"),
-    "gpu-program": ("arch-undetected", "the build asks {} for the GPU, and there is none here"),
+    "gpu-program": ("arch-undetected", "the build runs {} to detect the GPU, but it is not installed"),
 }
 _PACKAGES = {
-    "cuda-package": ("cuda-toolkit-missing", "CMake finds no CUDA toolkit"),
-    "rocm-package": ("rocm-toolkit-problem", "CMake does not find ROCm's {}"),
+    "cuda-package": ("cuda-toolkit-missing", "CMake cannot find a CUDA toolkit"),
+    "rocm-package": ("rocm-toolkit-problem", "CMake cannot find ROCm's {}"),
     "torch-package": (
         "torch-missing-in-build",
-        "CMake does not find torch: it is absent, or not on CMAKE_PREFIX_PATH",
+        "CMake cannot find torch: it is not installed, or not on CMAKE_PREFIX_PATH",
     ),
-    "python-package": ("python-headers-missing", "CMake does not find Python's development files"),
-    "packaging-package": ("packaging-tool-problem", "CMake does not find the build requirement {}"),
-    "build-program": ("build-tool-missing", "CMake does not find {}"),
+    "python-package": ("python-headers-missing", "CMake cannot find Python's development files"),
+    "packaging-package": ("packaging-tool-problem", "CMake cannot find the build requirement {}"),
+    "build-program": ("build-tool-missing", "CMake cannot find {}"),
 }
 
 
-def is_vendored(path: str, case: DiagnosisContext) -> bool:
+def is_vendored(path: str, context: DiagnosisContext) -> bool:
     """Whether the path, or an include folder of the project's own, says that it belongs in the tree."""
     library = re.sub(r"[^a-z]", "", path.lstrip("./").split("/")[0].split(".")[0].lower())
-    folders = (folder.replace("\\", "/") for folder in case.build.include_dirs)
+    folders = (folder.replace("\\", "/") for folder in context.build.include_dirs)
     return bool(_VENDOR_FOLDER.search(path)) or any(
         len(library) > 2
         and library in re.sub(r"[^a-z]", "", "".join(folder.lower().split("/")[-3:]))
@@ -49,17 +49,17 @@ def is_vendored(path: str, case: DiagnosisContext) -> bool:
     )
 
 
-def third_party(what: str, library: SystemLibrary | None, case: DiagnosisContext) -> Finding:
-    vendored = is_vendored(what, case)
+def third_party(what: str, library: SystemLibrary | None, context: DiagnosisContext) -> Finding:
+    vendored = is_vendored(what, context)
     if not library or vendored or library.vendored:
-        summary = f"{what} is vendored source, and absent: a submodule is empty, or the archive lacks it"
+        summary = f"{what} is missing from the vendored source: a submodule is empty, or the archive lacks it"
         return Finding(
             "submodule-missing", summary, "high" if vendored else "medium", values={"absent": what}
         )
     return not_installed(what, library)
 
 
-def missing_program(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def missing_program(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     path = re.sub(r"[\\/]+", "/", symptom.values["program"])
     name = path.rpartition("/")[2].lower().removesuffix(".exe")
     family = next((family for family in _PROGRAMS if belongs(name, family)), None)
@@ -68,39 +68,41 @@ def missing_program(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
     if re.search(r"(?<!^[A-Za-z]):|[;'\"]|\$[\w{]|^[~ ]| /bin/|/bin(/nvcc)?/bin/", path):
         return Finding(
             "setting-malformed",
-            f"{path} is no path: the variable it came from must name one folder",
+            f"{path} is not a valid path: the variable it came from must name one folder",
             "medium",
         )
     code, summary = _PROGRAMS["rocm-program" if "rocm" in path.lower() else family]
     finding = Finding(code, summary.format(path), values={"tool": "make" if name == "gmake" else name})
-    # Scripts try these in passing, and carry on without them.
-    in_passing = belongs(name, "optional-program") and "error" not in symptom.evidence.text.lower()
-    if not in_passing or "/" in path:
+    # Build scripts often try these programs, and continue without them.
+    is_optional = belongs(name, "optional-program") and "error" not in symptom.evidence.text.lower()
+    if not is_optional or "/" in path:
         return finding
-    went_on = (
-        case.has("compile-failed") and "failed: " not in symptom.before and "***" not in symptom.after[:200]
+    build_continued = (
+        context.has("compile-failed")
+        and "failed: " not in symptom.before
+        and "***" not in symptom.after[:200]
     )
-    return None if went_on else replace(finding, confidence="medium", rank="warning")
+    return None if build_continued else replace(finding, confidence="medium", rank="warning")
 
 
-def missing_file(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def missing_file(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     path = re.sub(r"[\\/]+", "/", symptom.values["path"])
     if re.search(r"\.(o|obj|d)$", path):
         return None  # the compile that should have made it failed
-    if case.has("split-path"):
+    if context.has("split-path"):
         return Finding("path-problem", f"a space splits an unquoted path, so {path} is not found")
     if belongs(path.rpartition("/")[2], "cuda-library-file"):
-        return Finding("cuda-toolkit-incomplete", f"CUDA's {path} is absent", "medium")
-    if case.has("rocm") and re.search(r"/rocm[^/]*/", path):
-        return Finding("rocm-toolkit-problem", f"ROCm's {path} is absent", "medium")
-    from_an_earlier_run = (case.has("cmake") and re.search("/pip-build-env-|/builds-v0/", path)) or (
+        return Finding("cuda-toolkit-incomplete", f"CUDA's {path} is missing", "medium")
+    if context.has("rocm") and re.search(r"/rocm[^/]*/", path):
+        return Finding("rocm-toolkit-problem", f"ROCm's {path} is missing", "medium")
+    from_an_earlier_run = (context.has("cmake") and re.search("/pip-build-env-|/builds-v0/", path)) or (
         "needed by" in symptom.after[:600] and re.search(r"/torch/include/|^/usr/.*\.h$", path)
     )
     if from_an_earlier_run or re.search(r"\.(so|a|lib|dylib)[.\d]*$", path):
-        return Finding("stale-build-state", f"the build files name {path}, which is gone", "low")
+        return Finding("stale-build-state", f"the build files refer to {path}, which no longer exists", "low")
     if _VENDOR_FOLDER.search(path):
         return Finding(
-            "submodule-missing", f"{path} belongs to vendored source that is absent", values={"absent": path}
+            "submodule-missing", f"{path} belongs to vendored source that is missing", values={"absent": path}
         )
     if re.search(
         r"(?i)\.(cpp|cc|cxx|c|cuh?|h|hpp|pyx|cmake|hip|py|in)$|(requirements|readme|version|cmakelists)[^/]*$",
@@ -108,7 +110,7 @@ def missing_file(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
     ):
         return Finding(
             "submodule-missing",
-            f"{path} should be in the source tree, and is not",
+            f"{path} is missing from the source tree",
             "medium",
             "vague",
             values={"absent": path},
@@ -116,9 +118,9 @@ def missing_file(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
     return None
 
 
-def missing_package(symptom: Symptom, case: DiagnosisContext) -> Finding:
+def missing_package(symptom: Symptom, context: DiagnosisContext) -> Finding:
     name = symptom.values["package"].rstrip(".,:")
-    if name.lower().startswith("openmp") and case.system == "macos":
+    if name.lower().startswith("openmp") and context.system == "macos":
         return Finding("compiler-wrong-kind", "Apple's clang comes without OpenMP", "medium")
     for family, (code, summary) in _PACKAGES.items():
         if belongs(name.lower(), family):
@@ -128,4 +130,4 @@ def missing_package(symptom: Symptom, case: DiagnosisContext) -> Finding:
     library = library_named(name)
     if library and not library.vendored:
         return not_installed(name, library)
-    return Finding("system-library-missing", f"the build does not find {name}", "medium")
+    return Finding("system-library-missing", f"the build cannot find {name}", "medium")

@@ -1,4 +1,4 @@
-"""Variables as each shell or tool reads them. A value stays text in all of them."""
+"""Formats variables for each shell or tool, quoted so that no value is run as code."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Variables = dict[str, str]
 
 
 def _is_plain(character: str, encoding: str) -> bool:
-    """Whether it gets to the reader as it is."""
+    """Whether the character can be printed without escaping."""
     written = character.encode(encoding, "ignore")
     return printable(character) == character and written == os.fsencode(character)
 
@@ -30,17 +30,17 @@ def _quoted(value: str, encoding: str, text: Callable[[str], str], byte: Callabl
     return "".join(words) + (text(run) if run or not words else "")
 
 
-def _for_sh(variables: Variables, in_front: list[str], encoding: str) -> list[str]:
+def _for_sh(variables: Variables, path_prefix: list[str], encoding: str) -> list[str]:
     def quoted(value: str) -> str:
         return _quoted(value, encoding, shlex.quote, lambda byte: f"\"$(printf '\\{byte:03o}')\"")
 
-    # The PATH of the moment comes after, so that the lines can be saved to a file.
+    # $PATH is appended when the lines run, so that the lines can be saved to a file.
     values = {name: quoted(value) for name, value in variables.items()}
-    values["PATH"] = quoted(os.pathsep.join(in_front)) + ':"$PATH"'
+    values["PATH"] = quoted(os.pathsep.join(path_prefix)) + ':"$PATH"'
     return [f"export {name}={value}" for name, value in values.items()]
 
 
-def _for_fish(variables: Variables, in_front: list[str], encoding: str) -> list[str]:
+def _for_fish(variables: Variables, path_prefix: list[str], encoding: str) -> list[str]:
     def text(run: str) -> str:
         return "'" + re.sub(r"[\\']", r"\\\g<0>", run).replace("\n", "'\\n'") + "'"
 
@@ -49,7 +49,7 @@ def _for_fish(variables: Variables, in_front: list[str], encoding: str) -> list[
 
     # With the semicolons, `eval (...)` works too: it joins the lines.
     values = {name: quoted(value) for name, value in variables.items()}
-    values["PATH"] = " ".join([*map(quoted, in_front), "$PATH"])
+    values["PATH"] = " ".join([*map(quoted, path_prefix), "$PATH"])
     return [f"set -gx {name} {value};" for name, value in values.items()]
 
 
@@ -59,8 +59,8 @@ def _check_writable(variables: Variables, encoding: str, reader: str, *, lines: 
             raise UsageError(f"{name} would hold the character {odd!a}, which {reader} cannot be given")
 
 
-def _for_docker(variables: Variables, in_front: list[str], encoding: str) -> list[str]:
-    variables = variables | {"PATH": os.pathsep.join(in_front)}
+def _for_docker(variables: Variables, path_prefix: list[str], encoding: str) -> list[str]:
+    variables = variables | {"PATH": os.pathsep.join(path_prefix)}
     _check_writable(variables, encoding, "a Dockerfile", lines=False)
     values = {name: re.sub(r'[\\"$]', r"\\\g<0>", value) for name, value in variables.items()}
     values["PATH"] += ":${PATH}"
@@ -70,9 +70,9 @@ def _for_docker(variables: Variables, in_front: list[str], encoding: str) -> lis
     return [heading, *(f'ENV {name}="{value}"' for name, value in values.items())]
 
 
-def _for_github(variables: Variables, in_front: list[str], encoding: str) -> list[str]:
+def _for_github(variables: Variables, path_prefix: list[str], encoding: str) -> list[str]:
     _check_writable(variables, encoding, "GitHub Actions", lines=True)
-    _check_writable({"PATH": "".join(in_front)}, encoding, "GitHub Actions", lines=False)
+    _check_writable({"PATH": "".join(path_prefix)}, encoding, "GitHub Actions", lines=False)
     lines = []
     for name, value in variables.items():
         end = "END"
@@ -82,4 +82,4 @@ def _for_github(variables: Variables, in_front: list[str], encoding: str) -> lis
     return lines
 
 
-FORMS = {"bash": _for_sh, "fish": _for_fish, "docker": _for_docker, "github": _for_github}
+FORMATS = {"bash": _for_sh, "fish": _for_fish, "docker": _for_docker, "github": _for_github}

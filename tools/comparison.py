@@ -14,7 +14,7 @@ class Comparison(NamedTuple):
 
 def report(comparisons: Sequence[Comparison]) -> int:
     """Returns the exit status."""
-    wrong = [each for each in comparisons if each.listed != each.real]
+    wrong = [comparison for comparison in comparisons if comparison.listed != comparison.real]
     for what, listed, real in wrong:
         print(f"{what}: extsmith has {listed}, the package {real}")
     print(f"{len(comparisons)} values compared, {len(wrong)} differ")

@@ -1,4 +1,4 @@
-"""The linker or the loader misses a library, a symbol or a symbol version."""
+"""The linker or the loader cannot find a library, a symbol or a symbol version."""
 
 from __future__ import annotations
 
@@ -13,15 +13,21 @@ from extsmith.model.reading import Symptom
 from extsmith.model.version import below, dotted, find_version
 
 _LIBRARIES = {
-    "python-library": ("python-headers-missing", "Python's import library {} is absent"),
+    "python-library": ("python-headers-missing", "Python's import library {} is missing"),
     "torch-gpu-library": (
         "torch-without-gpu-support",
         "{} ships only with a torch built for this kind of GPU",
     ),
     "old-torch-library": ("torch-too-new", "torch no longer ships the library {}"),
     "torch-library": ("source-error", "the build does not pass torch's library folder, so {} is not found"),
-    "cuda-library": ("cuda-toolkit-incomplete", "CUDA's library {} is absent or off the linker's path"),
-    "rocm-library": ("rocm-toolkit-problem", "ROCm's library {} is absent or off the linker's path"),
+    "cuda-library": (
+        "cuda-toolkit-incomplete",
+        "CUDA's library {} is not installed, or not on the linker's path",
+    ),
+    "rocm-library": (
+        "rocm-toolkit-problem",
+        "ROCm's library {} is not installed, or not on the linker's path",
+    ),
     "compiler-library": ("compiler-missing", "the compiler is installed without its library {}"),
 }
 _SYMBOLS = {
@@ -36,16 +42,25 @@ _SYMBOLS = {
 }
 
 
-def missing_library(symptom: Symptom, case: DiagnosisContext) -> Finding:
+def missing_library(symptom: Symptom, context: DiagnosisContext) -> Finding:
     file = re.split(r"[\\/]", symptom.values["library"].rstrip(":"))[-1]
     name = re.sub(r"^:?lib|\.(lib|so|a|dylib)[.\d]*$", "", file).lower()
-    if case.system == "windows" and name in ("m", "pthread", "dl", "rt", "stdc++", "gomp", "aio", "cufile"):
+    if context.system == "windows" and name in (
+        "m",
+        "pthread",
+        "dl",
+        "rt",
+        "stdc++",
+        "gomp",
+        "aio",
+        "cufile",
+    ):
         return Finding("platform-unsupported", f"the build links {name}, which Windows lacks", "medium")
-    if case.system == "macos" and name in ("gomp", "omp", "stdc++"):
+    if context.system == "macos" and name in ("gomp", "omp", "stdc++"):
         return Finding("compiler-wrong-kind", f"the build links {name}, which Apple's clang lacks", "medium")
-    if name == "nvtoolsext" and case.cuda and not below(case.cuda, (12, 9)):
+    if name == "nvtoolsext" and context.cuda and not below(context.cuda, (12, 9)):
         return Finding("cuda-too-new", "CUDA 12.9 removed the library nvToolsExt", at_most={"cuda": (12, 8)})
-    if belongs(name, "torch-library") and case.has("torch-folder-linked"):
+    if belongs(name, "torch-library") and context.has("torch-folder-linked"):
         return Finding("torch-install-damaged", f"torch's library folder lacks {file}", "medium")
     for family, (code, summary) in _LIBRARIES.items():
         if belongs(name, family):
@@ -53,17 +68,17 @@ def missing_library(symptom: Symptom, case: DiagnosisContext) -> Finding:
     library = library_named(name)
     if library and not library.vendored:
         return not_installed(file, library)
-    return Finding("system-library-missing", f"the linker does not find the library {file}", "medium")
+    return Finding("system-library-missing", f"the linker cannot find the library {file}", "medium")
 
 
-def _of_torch(symbol: Symbol, case: DiagnosisContext) -> Finding:
+def _check_torch(symbol: Symbol, context: DiagnosisContext) -> Finding:
     shown = symbol.readable if len(symbol.readable) < 90 else symbol.name
     lifetime = api.torch_name(symbol.name)
-    torch = case.environment.torch
+    torch = context.environment.torch
     theirs = torch.cxx11_abi if torch else None
-    if theirs is None and case.torch and case.torch >= (2, 7):
-        theirs = True  # every wheel since
-    if case.has("cpu-torch") and re.search(r"::(cuda|hip)::", symbol.name):
+    if theirs is None and context.torch and context.torch >= (2, 7):
+        theirs = True  # all wheels from 2.7 on use the C++11 ABI
+    if context.has("cpu-torch") and re.search(r"::(cuda|hip)::", symbol.name):
         return Finding(
             "torch-without-gpu-support", f"the binary needs {shown}, and this torch is a CPU build"
         )
@@ -71,15 +86,15 @@ def _of_torch(symbol: Symbol, case: DiagnosisContext) -> Finding:
     if (
         lifetime
         and (lifetime.removed or lifetime.added)
-        and case.torch
-        and lifetime.present_in(case.torch) is False
+        and context.torch
+        and lifetime.present_in(context.torch) is False
     ):
         span = (
             f"before {dotted(lifetime.removed)}"
             if lifetime.removed
             else f"{dotted(lifetime.added or ())} or later"
         )
-        why = f"torch {span}, and this is {dotted(case.torch)}"
+        why = f"torch {span}, and this is {dotted(context.torch)}"
     elif symbol.cxx11_abi is not None and theirs != symbol.cxx11_abi:
         flag = f"_GLIBCXX_USE_CXX11_ABI={int(symbol.cxx11_abi)}"
         why = f"the other C++ ABI ({flag})" + (", or another torch release" if theirs is None else "")
@@ -88,12 +103,12 @@ def _of_torch(symbol: Symbol, case: DiagnosisContext) -> Finding:
     return Finding("torch-abi-mismatch", f"the binary was built for {why}: this torch has no {shown}")
 
 
-def _of_a_cuda_library(name: str, needer: str) -> Finding:
-    if "/torch/lib/lib" in needer:
-        summary = f"torch loads a library of NVIDIA's that is not the one it was built with: it lacks {name}"
+def _check_cuda_library(name: str, binary_path: str) -> Finding:
+    if "/torch/lib/lib" in binary_path:
+        summary = f"torch loads an NVIDIA library that is not the one it was built with: it lacks {name}"
         return Finding("torch-install-damaged", summary, "medium", values={"shadowed": "NVIDIA's libraries"})
-    if re.search(r"(?:^|/)lib(?:cu|nv|nccl)", needer):
-        summary = f"CUDA's libraries are of two releases: none has {name}"
+    if re.search(r"(?:^|/)lib(?:cu|nv|nccl)", binary_path):
+        summary = f"CUDA's libraries are from two different releases: none has {name}"
         return Finding(
             "cuda-toolkit-incomplete", summary, "medium", values={"shadowed": "NVIDIA's libraries"}
         )
@@ -105,21 +120,21 @@ def _of_a_cuda_library(name: str, needer: str) -> Finding:
     return Finding("source-error", summary, "low", values={"unlinked": library})
 
 
-def undefined_symbol(symptom: Symptom, case: DiagnosisContext) -> Finding:
+def undefined_symbol(symptom: Symptom, context: DiagnosisContext) -> Finding:
     symbol = read_symbol(symptom.values["symbol"])
-    name = symbol.name.removeprefix("_") if case.system == "macos" else symbol.name
-    needer = symptom.before[-200:].rstrip(": ").rpartition(" ")[2]
+    name = symbol.name.removeprefix("_") if context.system == "macos" else symbol.name
+    binary_path = symptom.before[-200:].rstrip(": ").rpartition(" ")[2]
     if belongs(name, "cuda-library-symbol"):
-        return _of_a_cuda_library(name, needer)
-    if "/torch/lib/lib" in needer or "/torch/_c." in needer:
+        return _check_cuda_library(name, binary_path)
+    if "/torch/lib/lib" in binary_path or "/torch/_c." in binary_path:
         if belongs(name, "torch-symbol") or not any(belongs(name, family) for family in _SYMBOLS):
             return Finding(
                 "torch-install-damaged",
-                f"torch's own libraries do not fit together: none has {name}",
+                f"torch's own libraries do not match each other: none has {name}",
                 "medium",
             )
     elif belongs(name, "torch-symbol"):
-        finding = _of_torch(symbol, case)
+        finding = _check_torch(symbol, context)
         # At link time, a library that the build forgot to name looks the same.
         return (
             replace(finding, confidence="medium")
@@ -145,7 +160,7 @@ def undefined_symbol(symptom: Symptom, case: DiagnosisContext) -> Finding:
     return Finding("source-error", summary, "low", "vague")
 
 
-def missing_symbol_version(symptom: Symptom, case: DiagnosisContext) -> Finding:
+def missing_symbol_version(symptom: Symptom, context: DiagnosisContext) -> Finding:
     tag = symptom.values["tag"]
     needed = find_version(tag)
     library = "glibc" if tag.startswith("GLIBC_") else "libstdc++"

@@ -1,4 +1,4 @@
-"""A compile error that no signature knows. The versions in use and the file it is in still say much."""
+"""Guesses the cause of a compile error that no signature matches, from the versions and the file."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from extsmith.diagnose import limits
 from extsmith.diagnose.finding import DiagnosisContext, Finding
-from extsmith.diagnose.logs.questions.answers import first_answer
-from extsmith.diagnose.logs.questions.standards import needs_standard
+from extsmith.diagnose.logs.classifiers.base import first_finding
+from extsmith.diagnose.logs.classifiers.standards import needs_standard
 from extsmith.knowledge import versions
 from extsmith.model.needs import Needs
 from extsmith.model.reading import Symptom
@@ -17,38 +17,45 @@ from extsmith.model.version import below
 _IN_LIBRARIES = ("torch", "std", "cuda", "pybind11")
 
 
-def _versions_do_not_fit(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
-    compiler = case.compiler
+def _versions_do_not_fit(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
+    compiler = context.compiler
     if not (compiler and compiler.version and compiler.name in ("gcc", "clang")):
         return None
-    fitting = limits.compiler_limits(compiler.name, case.environment.torch, case.toolkit, Needs())
+    fitting = limits.compiler_limits(compiler.name, context.environment.torch, context.toolkit, Needs())
     if symptom.origin in _IN_LIBRARIES and (bound := fitting.too_old(compiler.version)):
         return Finding("compiler-too-old", f"{bound.reason}; this is {compiler}", "medium", "error")
     if symptom.origin in _IN_LIBRARIES and symptom.by_nvcc and (bound := fitting.too_new(compiler.version)):
         return Finding("compiler-too-new-for-cuda", f"{bound.reason}; this is {compiler}", "medium", "error")
     if compiler.name == "gcc" and compiler.version < (6 if symptom.origin == "project" else 8,):
         return Finding(
-            "compiler-too-old", f"{compiler} is too old for most C++ of today", "low", at_least={"gcc": (9,)}
+            "compiler-too-old",
+            f"{compiler} is too old for most current C++ code",
+            "low",
+            at_least={"gcc": (9,)},
         )
     return None
 
 
-def _standard_is_low(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
-    passed = case.build.standard
-    if case.has("warned-of-standard") and passed and passed < 20:
-        return replace(needs_standard("the source", 17 if passed < 17 else 20, case), confidence="low")
-    if symptom.origin == "torch" and not passed and case.has("clang") and case.has("plain-compile"):
-        return replace(needs_standard("torch", 17, case), confidence="low")  # Apple's clang defaults to C++98
-    if symptom.origin != "torch" or not (passed or case.has("std-flag-ignored")):
+def _standard_is_low(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
+    passed = context.build.standard
+    if context.has("warned-of-standard") and passed and passed < 20:
+        return replace(needs_standard("the source", 17 if passed < 17 else 20, context), confidence="low")
+    if symptom.origin == "torch" and not passed and context.has("clang") and context.has("plain-compile"):
+        return replace(
+            needs_standard("torch", 17, context), confidence="low"
+        )  # Apple's clang defaults to C++98
+    if symptom.origin != "torch" or not (passed or context.has("std-flag-ignored")):
         return None
-    needed = limits.standard_needed(case.environment.torch, Needs()) or (17 if passed == 14 else 14)
-    if case.has("std-flag-ignored") or (passed and passed < needed):
-        return replace(needs_standard("torch", needed, case), confidence="medium" if case.torch else "low")
+    needed = limits.standard_needed(context.environment.torch, Needs()) or (17 if passed == 14 else 14)
+    if context.has("std-flag-ignored") or (passed and passed < needed):
+        return replace(
+            needs_standard("torch", needed, context), confidence="medium" if context.torch else "low"
+        )
     return None
 
 
-def _on_rocm(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
-    if not case.has("rocm"):
+def _on_rocm(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
+    if not context.has("rocm"):
         return None
     if symptom.origin in ("rocm", "torch", "std"):
         return Finding(
@@ -65,20 +72,20 @@ def _on_rocm(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
     return None
 
 
-def _toolkit_is_older(case: DiagnosisContext) -> bool:
-    wheels = versions.torch_wheels(case.torch) if case.torch else None
-    return bool(case.cuda and below(case.cuda, wheels.cudas[0] if wheels and wheels.cudas else (10,)))
+def _toolkit_is_older(context: DiagnosisContext) -> bool:
+    wheels = versions.torch_wheels(context.torch) if context.torch else None
+    return bool(context.cuda and below(context.cuda, wheels.cudas[0] if wheels and wheels.cudas else (10,)))
 
 
-def _misfits_torch(message: str) -> bool:
-    """Whether the function or type that refuses the source is torch's."""
+def _is_torch_api_mismatch(message: str) -> bool:
+    """Whether the error is about a call to a torch function, or a conversion to a torch type."""
     if not re.search(r"no (matching|instance|suitable)|too (few|many) arg|convert|conversion", message):
         return False
     callee = r"'(at|c10|torch)::[\w:]+[('] ?(?!to )|(function|call to) '(at|c10|torch)::"
     return bool(re.search(callee, message[:110]) or re.search(r" to '(const )?torch::jit::", message))
 
 
-def _by_its_file(symptom: Symptom, case: DiagnosisContext) -> Finding:
+def _by_its_file(symptom: Symptom, context: DiagnosisContext) -> Finding:
     message = symptom.after[:260].partition(" note: ")[0]
     if (
         symptom.origin == "std"
@@ -92,18 +99,20 @@ def _by_its_file(symptom: Symptom, case: DiagnosisContext) -> Finding:
         return Finding(
             "cuda-toolkit-incomplete", "CUDA's own headers do not compile: two releases may be mixed", "low"
         )
-    if symptom.origin in ("torch", "pybind11") and symptom.by_nvcc and _toolkit_is_older(case):
+    if symptom.origin in ("torch", "pybind11") and symptom.by_nvcc and _toolkit_is_older(context):
         return Finding("cuda-too-old", "this nvcc is too old to parse torch's headers", "low")
-    if symptom.origin in ("torch", "pybind11") and case.system == "windows":
+    if symptom.origin in ("torch", "pybind11") and context.system == "windows":
         return Finding(
             "platform-unsupported", "torch's headers do not compile here with MSVC and nvcc", "low"
         )
     if symptom.origin in ("torch", "pybind11") and "required from here" not in symptom.before:
-        code = "compiler-too-new-for-source" if case.gcc and case.gcc >= (13,) else "compiler-too-old"
-        code = "compiler-too-new-for-cuda" if symptom.by_nvcc or case.has("nvcc-failed") else code
+        code = "compiler-too-new-for-source" if context.gcc and context.gcc >= (13,) else "compiler-too-old"
+        code = "compiler-too-new-for-cuda" if symptom.by_nvcc or context.has("nvcc-failed") else code
         return Finding(code, "this compiler does not accept torch's own headers", "low")
-    if _misfits_torch(message):
-        return Finding("torch-too-new", "a call does not fit this torch's API, which may have changed", "low")
+    if _is_torch_api_mismatch(message):
+        return Finding(
+            "torch-too-new", "a call does not match this torch's API, which may have changed", "low"
+        )
     return Finding(
         "source-error",
         "the project's own source does not compile, and no version explains it",
@@ -111,4 +120,4 @@ def _by_its_file(symptom: Symptom, case: DiagnosisContext) -> Finding:
     )
 
 
-compile_error = first_answer((_versions_do_not_fit, _standard_is_low, _on_rocm, _by_its_file))
+compile_error = first_finding((_versions_do_not_fit, _standard_is_low, _on_rocm, _by_its_file))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
-from extsmith.diagnose.logs.questions.answers import first_answer
+from extsmith.diagnose.logs.classifiers.base import first_finding
 from extsmith.knowledge.libraries import belongs, distribution_of, python_that_added, python_that_removed
 from extsmith.model.reading import Symptom
 
@@ -12,12 +12,12 @@ def _module(symptom: Symptom) -> str:
     return ".".join(filter(None, (symptom.values.get("parent"), symptom.values["module"]))).rstrip(".")
 
 
-def _of_torch(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def _check_torch(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     module = _module(symptom)
     if module == "torch":
         why = (
             "build isolation hides it"
-            if case.has("isolated")
+            if context.has("isolated")
             else "it is not installed, or build isolation hides it"
         )
         return Finding("torch-missing-in-build", f"the build cannot import torch: {why}")
@@ -26,11 +26,13 @@ def _of_torch(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
     if belongs(module, "retired-torch-module"):
         return Finding("torch-too-new", f"torch has removed {module}")
     if belongs(module, "core-torch-module") or "-packages/torch/" in symptom.before.rpartition("file '")[2]:
-        return Finding("torch-install-damaged", f"{module} is absent, though every torch has it", "medium")
+        return Finding(
+            "torch-install-damaged", f"{module} is missing, although every torch release has it", "medium"
+        )
     return Finding("torch-too-old", f"this torch does not have {module}", "medium")
 
 
-def _of_python(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def _check_python(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     module = _module(symptom)
     top = module.partition(".")[0]
     if module == "numpy.distutils" or (top == "distutils" and module != top):
@@ -46,16 +48,16 @@ def _of_python(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
         return Finding("python-version-unsupported", summary, values={"gone_in": removed}, requires=requires)
     if added := python_that_added(module):
         return Finding(
-            "python-version-unsupported", f"{module} came with Python {added}", values={"new_in": added}
+            "python-version-unsupported", f"{module} was added in Python {added}", values={"new_in": added}
         )
     return None
 
 
-def _of_a_known_package(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def _check_known_package(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     module = _module(symptom)
     top = module.partition(".")[0]
     if top in ("ninja", "cmake"):
-        summary = f"{top}'s launcher or package is broken or hidden: its Python module is absent"
+        summary = f"{top}'s launcher or package is broken or hidden: its Python module is missing"
         return Finding("build-tool-missing", summary, values={"tool": top}, requires=[top])
     known = distribution_of(top)
     if not known or (not known[1] and ("._" in module or module.endswith(("_cuda", "_cpu")))):
@@ -63,7 +65,7 @@ def _of_a_known_package(symptom: Symptom, case: DiagnosisContext) -> Finding | N
     requirement, packaging = known
     code = "packaging-tool-problem" if packaging else "python-dependency-missing"
     if module != top:
-        return Finding(code, f"the installed {top} has no {module}, so it is of another version", "medium")
+        return Finding(code, f"the installed {top} has no {module}, so it is the wrong version", "medium")
     return Finding(
         code,
         f"the Python module {top} is not installed",
@@ -72,11 +74,11 @@ def _of_a_known_package(symptom: Symptom, case: DiagnosisContext) -> Finding | N
     )
 
 
-def _of_the_project(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
+def _check_project(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     module = _module(symptom)
-    if case.has("compile-failed") or "_import_module_from_library" in symptom.before:
+    if context.has("compile-failed") or "_import_module_from_library" in symptom.before:
         return None  # it is what the failed build should have made
-    if belongs(module, "compiled-module") or ("." in module and not case.has("building")):
+    if belongs(module, "compiled-module") or ("." in module and not context.has("building")):
         summary = f"the compiled module {module} was not built, or a source folder hides the installed one"
         return Finding(
             "extension-not-built",
@@ -89,4 +91,4 @@ def _of_the_project(symptom: Symptom, case: DiagnosisContext) -> Finding | None:
     )
 
 
-missing_module = first_answer((_of_torch, _of_python, _of_a_known_package, _of_the_project))
+missing_module = first_finding((_check_torch, _check_python, _check_known_package, _check_project))
