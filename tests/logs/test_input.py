@@ -4,7 +4,6 @@ import gzip
 import itertools
 
 import pytest
-from extsmith.logs.excerpts import select_excerpts
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from logs.pasting import AS_FILES, AS_TEXT
@@ -14,6 +13,7 @@ from extsmith import explain
 from extsmith.diagnose.logs import diagnose
 from extsmith.knowledge.signatures import signatures
 from extsmith.logs import unpack
+from extsmith.logs.excerpts import select_excerpts
 from extsmith.logs.reader import read_file
 from extsmith.model.errors import UsageError
 from extsmith.report.documents import explanation_document
