@@ -106,7 +106,7 @@ def test_every_command_answers_by_its_schema(target, tmp_path, log):
 
 
 def test_the_manual_names_every_key_of_every_answer():
-    page, whole = (Path(__file__).parents[2] / "docs/json.md").read_text(), schema_of(None)
+    page, whole = (Path(__file__).parents[2] / "docs/reference/json.md").read_text(), schema_of(None)
     answers = [
         each["properties"] for each in whole["$defs"].values() if "schema" in each.get("properties", ())
     ]

@@ -17,7 +17,9 @@ from extsmith.cli.parser import COMMANDS, command_module, command_parser, parse
 from extsmith.system.settings import Settings
 
 ROOT = Path(__file__).parents[2]
-CONFIGURATION, API = ((ROOT / "docs" / name).read_text() for name in ("configuration.md", "api.md"))
+REFERENCE = ROOT / "docs/reference"
+CONFIGURATION = (REFERENCE / "commands.md").read_text() + (REFERENCE / "settings.md").read_text()
+API = (REFERENCE / "python.md").read_text()
 
 SHARED = "--python --arch -j --jobs -y --yes --dry-run --offline --json -v --verbose -q --quiet"
 TOOLS = "--cpu-only --strict --managed-tools --lock --notes --plain --audit --no-object-cache --shared-cache --workers"

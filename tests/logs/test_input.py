@@ -83,6 +83,11 @@ def test_cut_off_at_either_end():
             "cp1252",
             "torch-abi-mismatch",
         ),
+        (
+            "ImportError: DLL load failed: La proce\u0301dure spe\u0301cifie\u0301e est introuvable.",
+            "utf-8",
+            "torch-abi-mismatch",
+        ),
         ("ImportError: DLL load failed: Не найдена указанная процедура.", "cp1251", "torch-abi-mismatch"),
         (
             "a.cpp:9:3: Fehler: »AT_CHECK« wurde in diesem Gültigkeitsbereich nicht definiert",

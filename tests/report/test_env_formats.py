@@ -18,6 +18,12 @@ ODD = {
 }
 
 
+@pytest.fixture
+def store(shared_cache):
+    """Where fish is downloaded to."""
+    return shared_cache.parent / "servers"
+
+
 def reading(shell, store):
     """A command that takes the lines from its standard input, and prints its variables."""
     if shell == "fish":
@@ -41,7 +47,7 @@ def test_values_stay_text_in_real_shells(shell, encoding, store, tmp_path):
 
 
 def test_a_dockerfile_escapes_the_three_characters_that_count_in_double_quotes():
-    lines = FORMATS["docker"]({"A": 'x "y" $z \\ `w`', "PATH": "/kit:/usr/bin"}, ["/k$t"], "utf-8")
+    lines = FORMATS["docker"]({"A": 'x "y" $z \\ `w`', "PATH": "/tools:/usr/bin"}, ["/k$t"], "utf-8")
     assert lines[1:] == ['ENV A="x \\"y\\" \\$z \\\\ `w`"', 'ENV PATH="/k\\$t:${PATH}"']
     with pytest.raises(UsageError, match="A would hold the character"):
         FORMATS["docker"]({"A": "one\nRUN two"}, [], "utf-8")
@@ -52,7 +58,7 @@ def test_github_gets_lines_under_a_delimiter_that_they_do_not_hold():
     assert lines == [f"A={TEXT}", "B<<END_", "one\nEND\nC=3", "END_"]
 
 
-def test_the_command_gives_the_same_variables_in_each_form(store, tmp_path):
+def test_the_command_gives_the_same_variables_in_each_format(store, tmp_path):
     def env(*options, **variables):
         return extsmith("env", "--cpu-only", "--python", sys.executable, *options, **variables).stdout
 

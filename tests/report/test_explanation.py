@@ -46,9 +46,9 @@ error[compiler-too-old]: the host compiler has no <filesystem>, so it is gcc 7 o
 
   this build  Linux, Python 3.9, nvcc 11.8, C++17, sm_75
   not the cause  the C++ standard: -std=c++17 is already passed
-  not the cause  git's complaint: the build goes on without git
+  not the cause  git's error: the build continues without git
 
-  fix  use gcc 8 to 11 (CUDA 11.8 accepts gcc up to 11). This fetches one without root:
+  fix  use gcc 8 to 11 (CUDA 11.8 accepts gcc up to 11). This downloads one without root:
        extsmith install 'git+https://example.org/ada/quill#subdirectory=torch'
   or   install gcc 11 yourself, and build with it:
        conda install -c conda-forge gxx=11

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from functools import cache
 
 from extsmith.knowledge.files import table
@@ -21,6 +22,7 @@ def _phrases() -> dict[str, str]:
 
 def to_english(text: str) -> str:
     """Keeps the line breaks."""
+    text = unicodedata.normalize("NFC", text)  # macOS may store accents as separate characters
     for row in table("translations")["sentences"]:
         if row["contains"] in text:
             text = re.sub(row["match"], row["english"], text)
