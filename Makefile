@@ -8,8 +8,9 @@ HEADERS := $(wildcard $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.ge
 TESTS := $(if $(HEADERS),.venv,.envs/tests)
 COMPILER := $(if $(shell command -v g++),,.envs/compiler/.ready)
 PYTEST := $(if $(COMPILER),PATH="$$PATH:$(CURDIR)/.envs/compiler/bin" )$(TESTS)/bin/pytest
+QUICK := tests/logs tests/diagnose tests/report tests/docs/test_pages.py
 
-.PHONY: demo test test-real lint
+.PHONY: demo test test-quick test-real lint docs
 .SECONDARY:
 
 # Builds a small real extension from PyPI, and calls it.
@@ -21,7 +22,11 @@ demo: .venv/.extsmith .venv/.torch
 test: $(TESTS)/.dev $(TESTS)/.torch $(COMPILER)
 	$(PYTEST) -n 2 --dist worksteal $(ONLY)
 
-# Real packages against several torches: about an hour on 2 cores. docs/architecture.md says what it needs.
+# The tests that need no compiler and no network: under a minute.
+test-quick: .venv/.dev .venv/.torch
+	$(BIN)/pytest -n 2 --dist worksteal $(QUICK)
+
+# Real packages against several torches: hours on 2 cores. CONTRIBUTING.md says what it needs.
 test-real: $(TESTS)/.dev $(TESTS)/.torch $(COMPILER)
 	$(PYTEST) -m real -v $(ONLY)
 
@@ -30,6 +35,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds the manual into site/, and fails on a broken link.
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict --quiet
 
 .venv/bin/pip:
 	$(PYTHON) tools/make_venv.py .venv

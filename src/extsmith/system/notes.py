@@ -21,7 +21,8 @@ MAX_BYTES = 1 << 20
 def _parsed(data: bytes) -> Notes:
     if len(data) > MAX_BYTES:
         raise ValueError("the file is larger than 1 MB")
-    return parse_notes(decode_text(data).replace("\r\n", "\n").replace("\r", "\n"))
+    text = decode_text(data, ["latin_1"])  # a file this short does not show its code page
+    return parse_notes(text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def read_notes(file: Path) -> Notes:
