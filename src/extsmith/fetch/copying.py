@@ -131,7 +131,7 @@ class _Copier:
         allowance, self.bulk = _Allowance(40_000, 512 << 20), _Allowance(200, 128 << 20)
         for folder in top.parents:
             self._copy_named(folder, names, allowance)
-        checkout = next((each for each in (top, *top.parents) if os.path.lexists(each / ".git")), top)
+        checkout = next((folder for folder in (top, *top.parents) if os.path.lexists(folder / ".git")), top)
         near = [folder for folder in top.parents if folder.is_relative_to(checkout.parent)]
         near += sorted(self.opened.difference(top.parents))
         # Hidden entries beside a checkout, as in a home folder, are private and no part of a build.
@@ -148,7 +148,9 @@ class _Copier:
     def _candidates(self, folder: Path) -> list[Path]:
         there = {*os.listdir(in_copy(self.root, folder)), ".git"}
         others = (
-            folder / each.name for each in _entries(folder) if not (each.name in there or each.is_symlink())
+            folder / entry.name
+            for entry in _entries(folder)
+            if not (entry.name in there or entry.is_symlink())
         )
         return [path for path in others if not _is_the_systems(path)]
 
@@ -191,7 +193,9 @@ class _Copier:
     def copy_repositories(self, top: Path) -> None:
         self.checkouts += [folder for folder in self.opened if os.path.lexists(folder / ".git")]
         for checkout in [
-            each for each in self.checkouts if not each.is_relative_to(top) and is_refused(each)
+            checkout
+            for checkout in self.checkouts
+            if not checkout.is_relative_to(top) and is_refused(checkout)
         ]:
             in_copy(self.root, checkout / ".git").mkdir()
             self.checkouts.remove(checkout)
@@ -202,9 +206,9 @@ class _Copier:
             else:
                 repositories.add(checkout / ".git")
         for repository in (
-            each
-            for each in sorted(repositories)
-            if each.name == ".git" or repositories.isdisjoint(each.parents)
+            path
+            for path in sorted(repositories)
+            if path.name == ".git" or repositories.isdisjoint(path.parents)
         ):
             self._open_way_to(repository)
             copy_repository(repository, self.root)
@@ -213,7 +217,7 @@ class _Copier:
         """Last, so that nothing is written through a link."""
         for folder in sorted(self.opened):
             there = set(os.listdir(in_copy(self.root, folder)))
-            for entry in (each for each in _entries(folder) if each.name not in there):
+            for entry in (entry for entry in _entries(folder) if entry.name not in there):
                 if entry.is_symlink():
                     self.users_links.append(folder / entry.name)
                 else:

@@ -44,14 +44,16 @@ def top_of(project: Path) -> Path:
 
 def _reaches_upward(project: Path) -> bool:
     scripts = [project / name for name in ("setup.py", "CMakeLists.txt", "Makefile", "pyproject.toml")]
-    if any(_REACHES_UPWARD.search(each.read_text(errors="replace")) for each in scripts if each.is_file()):
+    if any(
+        _REACHES_UPWARD.search(script.read_text(errors="replace")) for script in scripts if script.is_file()
+    ):
         return True
     files = (Path(folder, name) for folder, _, names in os.walk(project) for name in names)
     for file in itertools.islice(files, _FILES_BEHIND_A_LINK):
         if file.suffix in _INCLUDERS and file.is_file() and os.access(file, os.R_OK):
             with file.open("rb") as stream:
                 steps = _UPWARD_INCLUDE.findall(stream.read(1 << 16))
-            if any(each.count(b"..") >= len(file.relative_to(project).parts) for each in steps):
+            if any(prefix.count(b"..") >= len(file.relative_to(project).parts) for prefix in steps):
                 return True
     return False
 

@@ -93,7 +93,7 @@ def empty_below(top: Path) -> Iterator[Submodule]:
         is_generated = os.path.basename(folder) == "node_modules" or is_cmake_output(folder)
         children[:] = [] if is_generated else sorted(name for name in children if name != ".git")
         if ".gitmodules" in names:
-            yield from (each for each in declared_in(Path(folder)) if is_empty(each.folder))
+            yield from (submodule for submodule in declared_in(Path(folder)) if is_empty(submodule.folder))
 
 
 def pin_of(submodule: Submodule) -> str | None:
@@ -149,9 +149,9 @@ def enclosing_checkout(folder: Path) -> Path | None:
 def address_for_empty(project: Path) -> tuple[str, str] | None:
     """The repository and pinned commit of a project whose own folder is a submodule that was never filled."""
     checkout = enclosing_checkout(project) if is_empty(project) else None
-    for each in declared_in(checkout) if checkout else ():
-        if each.folder == project and (pin := pin_of(each)):
-            return address_of(each, remote_of(each.declared_in) or str(checkout)), pin
+    for submodule in declared_in(checkout) if checkout else ():
+        if submodule.folder == project and (pin := pin_of(submodule)):
+            return address_of(submodule, remote_of(submodule.declared_in) or str(checkout)), pin
     return None
 
 
@@ -164,8 +164,14 @@ class Filler:
 
     def fill_pinned(self, checkout: Path, url: str | None, depth: int = 0) -> list[Restored]:
         """All the empty submodules of a checkout in the private copy."""
-        pins = ((each, pin_of(each)) for each in declared_in(checkout) if is_empty(each.folder))
-        return [done for each, pin in pins if pin for done in self.fill(each, url, pin, depth=depth)]
+        pins = (
+            (submodule, pin_of(submodule))
+            for submodule in declared_in(checkout)
+            if is_empty(submodule.folder)
+        )
+        return [
+            done for submodule, pin in pins if pin for done in self.fill(submodule, url, pin, depth=depth)
+        ]
 
     def fill(
         self,

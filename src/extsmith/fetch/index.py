@@ -78,7 +78,7 @@ class Release:
     @property
     def may_be_for_another_torch(self) -> bool:
         """Whether it has a compiled wheel in a folder, or one whose name hints at a torch or CUDA."""
-        hinted = (each.is_local or _HINT.search(each.name.partition("-")[2]) for each in self.wheels)
+        hinted = (wheel.is_local or _HINT.search(wheel.name.partition("-")[2]) for wheel in self.wheels)
         return not self.is_pure and any(hinted)
 
 
@@ -104,9 +104,10 @@ class PackageIndex:
             self._found[key] = self._find(Requirement(spec.location), spec.hashes)
         found = self._found[key]
         left = (
-            replace(each, wheels=tuple(w for w in each.wheels if w not in self._forgotten)) for each in found
+            replace(release, wheels=tuple(w for w in release.wheels if w not in self._forgotten))
+            for release in found
         )
-        return [each for each in left if each.source or each.wheels] or found
+        return [release for release in left if release.source or release.wheels] or found
 
     def forget(self, wheels: Iterable[Offer]) -> None:
         """So that the source is built."""
@@ -213,7 +214,7 @@ def _releases(name: str, files: list[dict[str, Any]]) -> list[Release]:
 
 
 def _hash_matches(file: Path, url: str) -> bool:
-    stated = (each.partition(":") for each in hashes_in_url(url))
+    stated = (hash_.partition(":") for hash_ in hashes_in_url(url))
     return all(file_digest(file, algorithm) == digest.lower() for algorithm, _, digest in stated)
 
 

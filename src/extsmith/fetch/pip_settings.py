@@ -85,7 +85,7 @@ class PipSettings:
         options, variables = list(self.given), self.variables
         if _RESET in options:
             last = max(at for at, option in enumerate(options) if option == _RESET)
-            options = [each for at, each in enumerate(options) if at > last or each[0] != _RESET[0]]
+            options = [option for at, option in enumerate(options) if at > last or option[0] != _RESET[0]]
             variables["PIP_EXTRA_INDEX_URL"] = EMPTY_LIST
         if is_made_by_uv(self.python.prefix):
             from extsmith.fetch.uv_settings import UvSettings
@@ -121,7 +121,7 @@ class PipSettings:
             read = self.process.ask("read", files=paths, offline=self.offline, more_options=old_options)
         except PipError as error:
             raise self._failure(error) from None
-        limits = [RequirementLine.from_pip(each) for each in read["entries"] if each["constraint"]]
+        limits = [RequirementLine.from_pip(entry) for entry in read["entries"] if entry["constraint"]]
         limits += map(RequirementLine, self._uv.constraints if self._uv else ())
         constraints: dict[str, list[RequirementLine]] = {}
         for entry in limits:
@@ -134,7 +134,7 @@ class PipSettings:
             options=tuple(map(tuple, read["after"]["options"])),
             constraints=constraints,
             requirements=tuple(
-                RequirementLine.from_pip(each) for each in read["entries"] if not each["constraint"]
+                RequirementLine.from_pip(entry) for entry in read["entries"] if not entry["constraint"]
             ),
         )
         return self._reading
@@ -146,7 +146,7 @@ class PipSettings:
             default, extras = (_values(self.given[:split], name) for name in ("index-url", "extra-index-url"))
             listed = _values(self.given[split:], "extra-index-url")
             if rules := uv.rules(default[-1] if default else None, extras, listed):
-                indexes = [each for each in indexes if each not in (*extras, *listed)]
+                indexes = [url for url in indexes if url not in (*extras, *listed)]
             # Where uv would turn to PyPI, pip's indexes are used, since they are often a mirror of it.
             if rules and (default or uv.names_default_index):
                 indexes, links = [], _values(self.given, "find-links")

@@ -75,7 +75,9 @@ def merged(specs: Iterable[Spec]) -> Spec:
     result, *others = specs
     for spec in others:
         extras = tuple(sorted({*result.extras, *spec.extras}))
-        hashes = tuple(each for each in result.hashes if each in spec.hashes) or result.hashes or spec.hashes
+        hashes = (
+            tuple(hash_ for hash_ in result.hashes if hash_ in spec.hashes) or result.hashes or spec.hashes
+        )
         if result.hashes and spec.hashes and not set(hashes) & set(spec.hashes):
             raise UsageError(f"the hashes given for {result} in two places have none in common")
         settings, listed = result.config_settings or spec.config_settings, result.listed and spec.listed

@@ -57,7 +57,7 @@ class IndexSearch:
     def identity(self) -> str:
         """The same for the same remote indexes, whatever the credentials. A cutoff counts by its day."""
         rules = self.rules
-        places = [*self.indexes, *self.links, *(f"{each.url} {each.pinned}" for each in rules.indexes)]
+        places = [*self.indexes, *self.links, *(f"{index.url} {index.pinned}" for index in rules.indexes)]
         remote = [public_address(place) for place in places if not is_local(place)]
         return digest_of([remote, rules.strategy, rules.cutoff and rules.cutoff // _SECONDS["d"]])
 

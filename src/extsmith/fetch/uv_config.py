@@ -54,7 +54,7 @@ def _check(table: Table) -> None:
         if not isinstance(table.get(key, kind()), kind):
             raise ValueError(f"{key} has to be {_WORDS[kind]}")
     if not all(
-        isinstance(each, dict) and isinstance(each.get("url"), str) for each in table.get("index", ())
+        isinstance(index, dict) and isinstance(index.get("url"), str) for index in table.get("index", ())
     ):
         raise ValueError("each [[index]] needs a url")
     if "pip" in table:
@@ -69,7 +69,9 @@ def project_files(start: Path) -> list[Path]:
         workspace, root = (settings_in(found[1]) or {}).get("workspace", {}), found[1].parent
 
         def is_among(key: str) -> bool:
-            return any(found[0].parent in root.glob(each) for each in workspace.get(key, ()) if each != ".")
+            return any(
+                found[0].parent in root.glob(pattern) for pattern in workspace.get(key, ()) if pattern != "."
+            )
 
         if is_among("members") and not is_among("exclude"):
             return found

@@ -72,19 +72,21 @@ class UvSettings:
         others = [*_variable("index").split(), *(extras or _variable("extra-index-url").split())]
         found += map(self._named, others)
         found += [self._named(text, default=True) for text in filter(None, [_variable("index-url")])]
-        found += [{**each, "url": _absolute(each["url"], folder)} for folder, each in self._values("index")]
+        found += [
+            {**index, "url": _absolute(index["url"], folder)} for folder, index in self._values("index")
+        ]
         found += [{"url": _absolute(url, folder)} for folder, url in self._values("extra-index-url")]
         found += [{"url": _absolute(url, at), "default": True} for at, url in self._values("index-url")]
-        first = {each.get("name"): each for each in reversed(found)}
-        return [each for each in found if not each.get("name") or first[each["name"]] is each]
+        first = {index.get("name"): index for index in reversed(found)}
+        return [index for index in found if not index.get("name") or first[index["name"]] is index]
 
     def _pinned(self) -> Iterator[UvIndex]:
         if uv_config.is_set("UV_NO_SOURCES") or self._value("no-sources") is True:
             return
-        defined = [(folder, each) for folder, table in self._projects for each in table.get("index", ())]
-        known = [{**each, "url": _absolute(each["url"], folder)} for folder, each in defined]
+        defined = [(folder, index) for folder, table in self._projects for index in table.get("index", ())]
+        known = [{**index, "url": _absolute(index["url"], folder)} for folder, index in defined]
         known = [*map(self._named, _variable("index").split()), *known]
-        by_name = {each["name"]: each for each in reversed(known) if each.get("name")}
+        by_name = {index["name"]: index for index in reversed(known) if index.get("name")}
         for _, table in self._projects:
             for name, sources in table.get("sources", {}).items():
                 for source in sources if isinstance(sources, list) else [sources]:
@@ -97,7 +99,7 @@ class UvSettings:
 
     @property
     def names_default_index(self) -> bool:
-        return any(each.get("default") for each in self._indexes(None, ()))
+        return any(index.get("default") for index in self._indexes(None, ()))
 
     @property
     def no_index(self) -> bool:
@@ -105,8 +107,8 @@ class UvSettings:
 
     @property
     def links(self) -> list[str]:
-        given = [_absolute(each, Path.cwd()) for each in _variable("find-links").split(",") if each]
-        return given + [_absolute(each, folder) for folder, each in self._values("find-links")]
+        given = [_absolute(link, Path.cwd()) for link in _variable("find-links").split(",") if link]
+        return given + [_absolute(link, folder) for folder, link in self._values("find-links")]
 
     @property
     def constraints(self) -> list[str]:
@@ -141,14 +143,16 @@ class UvSettings:
             only_final=self._value("prerelease") == "disallow",
             cutoff=_cutoff(self._value("exclude-newer")),
             cutoffs={
-                canonicalize_name(k): _cutoff(v) for _, each in by_package[::-1] for k, v in each.items()
+                canonicalize_name(k): _cutoff(v)
+                for _, cutoffs in by_package[::-1]
+                for k, v in cutoffs.items()
             },
         )
         if rules == Rules() and not strategy and not self._indexes(None, ()):
             return None
         tables = self._indexes(default, extras)
-        ordered = [each for each in tables if not each.get("default")] + [{"url": url} for url in listed]
-        ordered += [each for each in tables if each.get("default")][:1]
+        ordered = [table for table in tables if not table.get("default")] + [{"url": url} for url in listed]
+        ordered += [table for table in tables if table.get("default")][:1]
         return replace(rules, strategy=strategy or _STRATEGIES[0], indexes=(*pinned, *map(_index, ordered)))
 
 

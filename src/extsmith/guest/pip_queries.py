@@ -111,11 +111,11 @@ class Queries:
 
         pip_rules.rules.update(search["rules"])
         finder = pip_rules.with_locations(self.finder, search["indexes"], search["links"])
-        self.session.auth.index_urls = [each["url"] for each in search["rules"]["indexes"]] + search[
+        self.session.auth.index_urls = [index["url"] for index in search["rules"]["indexes"]] + search[
             "indexes"
         ]
         allowed: Dict[str, List[str]] = {}
-        for algorithm, _, digest in (each.partition(":") for each in hashes):
+        for algorithm, _, digest in (hash_.partition(":") for hash_ in hashes):
             allowed.setdefault(algorithm, []).append(digest)
         key, start = json.dumps([name, search]), len(pip_rules.answers)
         if key not in self._listings:
@@ -127,23 +127,27 @@ class Queries:
         evaluator = finder.make_candidate_evaluator(name, wanted, Hashes(allowed))
         fitting = evaluator.get_applicable_candidates(everything)[::-1]
         # PEP 592: a yanked file serves only an exact pin that nothing else meets.
-        is_pinned = any(each.operator in ("==", "===") and "*" not in each.version for each in wanted)
-        unyanked = [each for each in fitting if not each.link.is_yanked]
+        is_pinned = any(clause.operator in ("==", "===") and "*" not in clause.version for clause in wanted)
+        unyanked = [candidate for candidate in fitting if not candidate.link.is_yanked]
         files = [
             {
-                "version": str(each.version),
-                "name": each.link.filename,
-                "url": _hashed_url(each.link),
-                "metadata": each.link.metadata_link() and _hashed_url(each.link.metadata_link()),
+                "version": str(candidate.version),
+                "name": candidate.link.filename,
+                "url": _hashed_url(candidate.link),
+                "metadata": candidate.link.metadata_link() and _hashed_url(candidate.link.metadata_link()),
             }
-            for each in (unyanked or (fitting if is_pinned else []))
+            for candidate in (unyanked or (fitting if is_pinned else []))
         ]
-        versions = sorted({each.version for each in everything if not each.link.is_yanked}, reverse=True)
+        versions = sorted(
+            {candidate.version for candidate in everything if not candidate.link.is_yanked}, reverse=True
+        )
         return {
             "files": files,
             "versions": list(map(str, versions)),
             "is_listed": any(status == 200 and url not in search["links"] for url, status, _ in answers),
-            "failures": [each for each in answers if each[1] not in (404, 410) and not 200 <= each[1] < 400],
+            "failures": [
+                answer for answer in answers if answer[1] not in (404, 410) and not 200 <= answer[1] < 400
+            ],
         }
 
     def download(self, url: str, file: str) -> None:

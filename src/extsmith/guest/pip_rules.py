@@ -97,7 +97,11 @@ def _uploaded_before(candidates: List[Any], cutoff: Optional[float]) -> List[Any
             return False
         return calendar.timegm(stated) < (cutoff or 0)
 
-    return [each for each in candidates if cutoff is None or each.link.is_file or is_early(each.link)]
+    return [
+        candidate
+        for candidate in candidates
+        if cutoff is None or candidate.link.is_file or is_early(candidate.link)
+    ]
 
 
 def _in_index_order(finder: Any, name: str, search: Any) -> List[Any]:
@@ -121,7 +125,7 @@ def _in_index_order(finder: Any, name: str, search: Any) -> List[Any]:
             return []  # an index that is down may have the name, so no other stands in for it
         has_name = bool(listed) or (200 in statuses and not (index and index["flat"]))
         cutoff = index["cutoff"] if index and index["has_own_cutoff"] else rules["cutoff"]
-        versions = {each.version for each in found}
+        versions = {candidate.version for candidate in found}
         for candidate in _uploaded_before(listed, rules["cutoffs"].get(name, cutoff)):
             if candidate.version not in versions:
                 found.append(candidate)
@@ -145,7 +149,11 @@ def install() -> None:
         known = vars(finder).setdefault("_in_index_order", {})  # pip's resolver asks many times
         if name not in known:
             known[name] = _in_index_order(finder, name, search)
-        return [each for each in known[name] if not (rules["only_final"] and each.version.is_prerelease)]
+        return [
+            candidate
+            for candidate in known[name]
+            if not (rules["only_final"] and candidate.version.is_prerelease)
+        ]
 
     def ranked(evaluator: Any, candidate: Any) -> Any:
         rank = _ranks.get(candidate.link.url, 0) if rules["strategy"] == "unsafe-first-match" else 0

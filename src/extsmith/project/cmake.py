@@ -1,4 +1,4 @@
-"""Reads which sources a CMake project compiles. A condition that is not plain is unknown."""
+"""Reads which sources a CMake project compiles. Only simple conditions are evaluated; others are unknown."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ _TOKEN = re.compile(
     r'#\[(=*)\[.*?\]\1\]|#[^\n]*|"(?:[^"\\]|\\.)*"|\[(=*)\[.*?\]\2\]|[()]|(?:[^\s()"#\\]|\\.)+', re.DOTALL
 )
 _REFERENCE = re.compile(r"\$(ENV)?\{([^${}]*)\}")
-_UNKNOWN = "\0"  # within a value
-_DOUBT = "\1"  # before an item of a list that may be absent
+_UNKNOWN = "\0"  # marks an unknown part of a value
+_UNCERTAIN = "\1"  # marks a list item that may be absent
 _FALSE = re.compile(r"|0|OFF|NO|FALSE|N|IGNORE|.*NOTFOUND", re.IGNORECASE)
 _TRUE = re.compile(r"[1-9]\d*|ON|YES|TRUE|Y", re.IGNORECASE)
 _TARGETS = re.compile(r"(\w*add_library|\w+_add_module|target_sources)")
@@ -30,7 +30,7 @@ _GENERATES = (
 )
 _SKIPPED_BLOCKS = ("function", "macro")
 _MAX_FILES = 300
-_LONGEST_VALUE = 200_000
+_MAX_VALUE_LENGTH = 200_000
 
 
 @dataclass(frozen=True)
@@ -96,34 +96,31 @@ class _CMakeReader:
             return
         self._read.add(path)
         names["CMAKE_CURRENT_LIST_DIR"] = joined(TOP, posixpath.dirname(path))
-        live: bool | None = True
-        blocks: list[tuple[bool | None, bool | None]] = []  # outside it, and of the branches still to come
+        is_active: bool | None = True
+        # For each open block: whether the code around it is active, and whether its later branches may be.
+        blocks: list[tuple[bool | None, bool | None]] = []
         for command in _commands(self.tree.text(path), path):
             name = command.name
             if name in ("if", "foreach", "while", *_SKIPPED_BLOCKS):
-                test = (
-                    self._condition(command.words, names)
-                    if name == "if"
-                    else None
-                    if name not in _SKIPPED_BLOCKS
-                    else False
-                )
-                blocks.append((live, _both(live, _negated(test))))
-                live = _both(live, test)
+                test = False if name in _SKIPPED_BLOCKS else None
+                if name == "if":
+                    test = self._condition(command.words, names)
+                blocks.append((is_active, _both(is_active, _negated(test))))
+                is_active = _both(is_active, test)
                 names |= {command.words[0]: _UNKNOWN} if name == "foreach" and command.words else {}
             elif name in ("elseif", "else") and blocks:
                 outside, rest = blocks.pop()
                 test = self._condition(command.words, names) if name == "elseif" else True
                 blocks.append((outside, _both(rest, _negated(test))))
-                live = _both(rest, test)
+                is_active = _both(rest, test)
             elif name in ("endif", "endforeach", "endwhile", "endfunction", "endmacro") and blocks:
-                live = blocks.pop()[0]
-            elif name == "return" and live is not False:
-                if live:
+                is_active = blocks.pop()[0]
+            elif name == "return" and is_active is not False:
+                if is_active:
                     return
                 sure = False
-            elif live is not False:
-                self._run(command, folder, names, bool(live), sure and bool(live))
+            elif is_active is not False:
+                self._run(command, folder, names, bool(is_active), sure and bool(is_active))
             self.generates |= name in _GENERATES or name.startswith("fetchcontent")
 
     def _expanded(self, words: list[str], names: Mapping[str, str]) -> list[str]:
@@ -135,18 +132,22 @@ class _CMakeReader:
         for word in words:
             for _ in range(3):
                 word = (
-                    _REFERENCE.sub(value, word) if len(word) * word.count("$") < _LONGEST_VALUE else _UNKNOWN
+                    _REFERENCE.sub(value, word)
+                    if len(word) * word.count("$") < _MAX_VALUE_LENGTH
+                    else _UNKNOWN
                 )
-            items += word.strip('"').split(";") if len(word) < _LONGEST_VALUE else [_UNKNOWN]
+            items += word.strip('"').split(";") if len(word) < _MAX_VALUE_LENGTH else [_UNKNOWN]
         return [item for item in items if item]
 
     def _condition(self, words: list[str], names: Mapping[str, str]) -> bool | None:
-        for joint in ("OR", "AND"):
-            if joint in words and "(" not in words and not {"OR", "AND"} <= set(words):
-                at = words.index(joint)
+        for operator in ("OR", "AND"):
+            if operator in words and "(" not in words and not {"OR", "AND"} <= set(words):
+                at = words.index(operator)
                 left, right = self._condition(words[:at], names), self._condition(words[at + 1 :], names)
                 return (
-                    _both(left, right) if joint == "AND" else _negated(_both(_negated(left), _negated(right)))
+                    _both(left, right)
+                    if operator == "AND"
+                    else _negated(_both(_negated(left), _negated(right)))
                 )
         if len(words) == 2 and words[0] == "NOT":
             return _negated(self._condition(words[1:], names))
@@ -156,14 +157,14 @@ class _CMakeReader:
         return True if _TRUE.fullmatch(value or "") else False if _FALSE.fullmatch(value or "") else None
 
     def _path(self, item: str, folder: str) -> str | None:
-        whole = joined(TOP, folder, item.lstrip(_DOUBT))
+        whole = joined(TOP, folder, item.lstrip(_UNCERTAIN))
         known = _UNKNOWN not in item and "$" not in item and f"{whole}/".startswith(f"{TOP}/")
         return whole[len(TOP) + 1 :] if known else None
 
     def _run(
         self, command: _CMakeCommand, folder: str, names: dict[str, str], certain: bool, sure: bool
     ) -> None:
-        """`certain` is of this file's own conditions, and `sure` of the whole build."""
+        """`certain`: the command runs whenever this file does. `sure`: it runs in every build."""
         name, place = command.name, command.place
         first, *rest = words = self._expanded(command.words, names) or [""]
         self.flags += [Mention(word, place, False) for word in words if re.search(r"(sm|compute)_\d", word)]
@@ -187,9 +188,7 @@ class _CMakeReader:
             elif not self.generates:
                 self.absent.append(Mention(joined(path, "CMakeLists.txt"), place, sure))
         elif name == "include" and (path := self._path(first, folder)) and self.tree.kind(path) == "file":
-            self._file(path, folder, names, sure and certain) if certain else self._file(
-                path, folder, dict(names), False
-            )
+            self._file(path, folder, names if certain else dict(names), sure and certain)
             names["CMAKE_CURRENT_LIST_DIR"] = joined(TOP, posixpath.dirname(place.file))
         else:
             builds = (
@@ -200,7 +199,7 @@ class _CMakeReader:
             ):
                 if word.endswith(SOURCE_SUFFIXES) and (path := self._path(word, folder)):
                     was_sure = self.sources.get(path, (place, False))[1]
-                    self.sources[path] = (place, was_sure or (builds and word[0] != _DOUBT))
+                    self.sources[path] = (place, was_sure or (builds and word[0] != _UNCERTAIN))
             # Any other command may set the variables that it is given.
             names |= {
                 word: _UNKNOWN
@@ -211,8 +210,8 @@ class _CMakeReader:
     def _set(
         self, command: str, first: str, rest: list[str], folder: str, names: dict[str, str], certain: bool
     ) -> None:
-        def doubted(items: list[str]) -> list[str]:
-            return [_DOUBT + item.lstrip(_DOUBT) for item in items if item]
+        def uncertain(items: list[str]) -> list[str]:
+            return [_UNCERTAIN + item.lstrip(_UNCERTAIN) for item in items if item]
 
         if command == "option" or (command == "set" and "CACHE" in rest and "FORCE" not in rest):
             default = (rest[1:2] or ["OFF"]) if command == "option" else rest[: rest.index("CACHE")]
@@ -226,24 +225,24 @@ class _CMakeReader:
             self.generates = True
             return
         elif command == "list" and first in ("APPEND", "PREPEND"):
-            items, certain = [*old, *(items if certain else doubted(items))], True
+            items, certain = [*old, *(items if certain else uncertain(items))], True
         elif command == "list" and first == "REMOVE_ITEM" and certain and _UNKNOWN not in "".join(items):
-            items = [item for item in old if item.lstrip(_DOUBT) not in items]
+            items = [item for item in old if item.lstrip(_UNCERTAIN) not in items]
         elif command == "list":
-            items = old if first in ("REMOVE_DUPLICATES", "SORT", "LENGTH", "FIND", "GET") else doubted(old)
+            items = old if first in ("REMOVE_DUPLICATES", "SORT", "LENGTH", "FIND", "GET") else uncertain(old)
         kept = (
             items
             if certain
             else [
                 *(item for item in old if item in items),
-                *doubted([each for each in (*old, *items) if (each in old) != (each in items)]),
+                *uncertain([item for item in (*old, *items) if (item in old) != (item in items)]),
             ]
         )
         names[variable] = ";".join(filter(None, dict.fromkeys(kept)))
 
     def _globbed(self, patterns: list[str], folder: str, *, deep: bool) -> list[str]:
         found = []
-        for pattern in filter(None, (self._path(each, folder) for each in patterns if not each.isupper())):
+        for pattern in filter(None, (self._path(glob, folder) for glob in patterns if not glob.isupper())):
             base, last = posixpath.split(pattern)
             below = fnmatch.filter(self.tree.files(), posixpath.join(base, "*"))
             found += [
@@ -266,7 +265,7 @@ def _both(left: bool | None, right: bool | None) -> bool | None:
 def read_cmake(
     tree: SourceTree, folder: str, config: BuildConfig, given: Mapping[str, str | None], *, sure: bool
 ) -> Recipe:
-    """`given` holds the variables that the driver defines, with None for a value that is unknown."""
+    """`given` holds the variables that the caller of CMake defines, with None for a value that is unknown."""
     reader = _CMakeReader(tree, config, given)
     reader.enter(folder, {}, sure)
     folders = tuple(dict.fromkeys(reader.include_dirs))

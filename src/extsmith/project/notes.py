@@ -62,7 +62,7 @@ class Noted:
 
 
 def _union(*groups: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(each for group in groups for each in group))
+    return tuple(dict.fromkeys(name for group in groups for name in group))
 
 
 def _latest(earlier: _T | None, later: _T | None) -> _T | None:
@@ -70,8 +70,11 @@ def _latest(earlier: _T | None, later: _T | None) -> _T | None:
 
 
 def _merged(earlier: Note, later: Note) -> Note:
-    switches = {each.variable or each.option: each for each in earlier.switches + later.switches}
-    requires = {re.split(r"[^\w.-]", each)[0].lower(): each for each in earlier.requires + later.requires}
+    switches = {switch.variable or switch.option: switch for switch in earlier.switches + later.switches}
+    requires = {
+        re.split(r"[^\w.-]", requirement)[0].lower(): requirement
+        for requirement in earlier.requires + later.requires
+    }
     return replace(
         later,
         first_use=_latest(earlier.first_use, later.first_use),
@@ -132,4 +135,4 @@ def noted_source(
     if not note:
         return Noted(Note(name=name or ""))
     variables = {**dict(note.variables), **settings.environ}
-    return Noted(note, tuple(each for each in note.switches if is_on(each, variables, config_settings)))
+    return Noted(note, tuple(switch for switch in note.switches if is_on(switch, variables, config_settings)))

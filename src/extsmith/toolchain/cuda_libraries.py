@@ -23,7 +23,7 @@ def _through_torch(includes: Iterable[str], folder: Path) -> set[str]:
     while waiting:
         name = waiting.pop()
         files = (folder / name, folder / "THC" / name) if _FOR_THE_GPU.search(name) else ()
-        for file in (each for each in files if each.is_relative_to(folder) and ".." not in each.parts):
+        for file in (path for path in files if path.is_relative_to(folder) and ".." not in path.parts):
             try:
                 found = set(_INCLUDE.findall(file.read_text(errors="replace"))) - seen
             except (OSError, ValueError):

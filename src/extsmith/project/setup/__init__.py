@@ -1,1 +1,1 @@
-"""Works out what a setup.py would do, by interpreting it over a model of Python that can touch nothing."""
+"""Works out what a setup.py would do, without running it: an interpreter with no side effects evaluates it."""

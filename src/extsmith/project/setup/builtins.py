@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from extsmith.project.setup.operations import applied, text
+from extsmith.project.setup.operations import apply, text
 from extsmith.project.setup.values import (
     MAX_ITEMS,
     UNKNOWN,
@@ -35,7 +35,7 @@ def _any(items: Any, wanted: bool) -> Any:
 def _sized(value: Any) -> Any:
     if isinstance(value, list | tuple | dict) and not any(isinstance(item, Maybe) for item in value):
         return len(value)
-    return applied(len, [value])
+    return apply(len, [value])
 
 
 def _set(items: Any = ()) -> Any:
@@ -46,7 +46,7 @@ def _set(items: Any = ()) -> Any:
 
 
 def _dict(given: Any = (), **named: Any) -> Any:
-    known = given if isinstance(given, dict) else applied(dict, [given])
+    known = given if isinstance(given, dict) else apply(dict, [given])
     return {**(known if isinstance(known, dict) else {Maybe(UNKNOWN): UNKNOWN}), **named}
 
 
@@ -70,8 +70,8 @@ def _truth_value(value: Any = False) -> Any:
 def builtins(call: Call) -> dict[str, Any]:
     def mapped(function: Any, items: Any) -> list[Any]:
         return [
-            Maybe(call(function, each.value)) if isinstance(each, Maybe) else call(function, each)
-            for each in items_of(items)
+            Maybe(call(function, item.value)) if isinstance(item, Maybe) else call(function, item)
+            for item in items_of(items)
         ]
 
     def filtered(function: Any, items: Any) -> list[Any]:
@@ -83,18 +83,18 @@ def builtins(call: Call) -> dict[str, Any]:
         return kept
 
     def in_order(items: Any, **options: Any) -> Any:
-        result = UNKNOWN if "key" in options else applied(sorted, [items_of(items)], options)
+        result = UNKNOWN if "key" in options else apply(sorted, [items_of(items)], options)
         return result if isinstance(result, list) else items_of(items)
 
     def is_instance(value: Any, kind: Any) -> Any:
         kinds = [
-            types.get(each)
-            for each in (kind if isinstance(kind, tuple) else (kind,))
-            if isinstance(each, Native)
+            types.get(option)
+            for option in (kind if isinstance(kind, tuple) else (kind,))
+            if isinstance(option, Native)
         ]
         if isinstance(value, Unknown) or not kinds or None in kinds:
             return UNKNOWN
-        return any(each and isinstance(value, each) for each in kinds)
+        return any(python_type and isinstance(value, python_type) for python_type in kinds)
 
     lenient: dict[str, Callable[..., Any]] = {
         "str": text,

@@ -9,37 +9,37 @@ from dataclasses import dataclass
 
 
 @dataclass
-class Stretch:
-    """A function, a loop or a `try`, which the real run may have left early."""
+class Region:
+    """A function, a loop or a `try`, which the real run may have exited early."""
 
     catches: bool = False
-    may_have_left: bool = False
+    may_have_exited: bool = False
 
 
 class ControlFlow:
     def __init__(self) -> None:
         self.where = ("setup.py", 1)
         self.call: ast.Call | None = None
-        self._stretches: list[Stretch] = []
+        self._regions: list[Region] = []
 
     @property
-    def in_doubt(self) -> bool:
-        return any(stretch.may_have_left for stretch in self._stretches)
+    def is_uncertain(self) -> bool:
+        return any(region.may_have_exited for region in self._regions)
 
     @contextmanager
-    def within(self, stretch: Stretch) -> Iterator[Stretch]:
-        self._stretches.append(stretch)
+    def within(self, region: Region) -> Iterator[Region]:
+        self._regions.append(region)
         try:
-            yield stretch
+            yield region
         finally:
-            self._stretches.pop()
+            self._regions.pop()
 
     @contextmanager
-    def doubting(self, doubt: bool = True) -> Iterator[None]:
-        with self.within(Stretch(may_have_left=doubt)):
+    def uncertain(self, is_uncertain: bool = True) -> Iterator[None]:
+        with self.within(Region(may_have_exited=is_uncertain)):
             yield
 
-    def risk(self) -> None:
-        """Something happened that may raise. Outside a `try` that would end the build, and so does not count."""
-        for stretch in self._stretches:
-            stretch.may_have_left |= stretch.catches
+    def may_raise(self) -> None:
+        """Records an operation that may raise. It matters only within a `try`: elsewhere the build would end."""
+        for region in self._regions:
+            region.may_have_exited |= region.catches

@@ -1,4 +1,4 @@
-"""The files as a script sees them: the tree under a made-up root, and a record of what it would write."""
+"""The files as a script sees them: the source tree under a placeholder root, and a record of what it would write."""
 
 from __future__ import annotations
 
@@ -30,11 +30,11 @@ TOP = "/<tree>/top"
 CUDA_HOME = "/<cuda>"
 TORCH_HOME = "/<torch>"
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
-_DEEPEST = 30
+_MAX_FOLDER_DEPTH = 30
 
 
-class Walked(list[Any]):
-    """What os.walk gives. A loop over it may strike folders out, which are then not entered."""
+class WalkResult(list[Any]):
+    """The result of os.walk. A loop may remove folders from it, which are then skipped."""
 
     def rows(self) -> Iterator[Any]:
         entered: dict[str, tuple[list[Any], bool]] = {}
@@ -47,10 +47,10 @@ class Walked(list[Any]):
                 yield row if sure else Maybe(row)
 
 
-class Disk:
-    def __init__(self, tree: SourceTree, project: str, course: ControlFlow) -> None:
+class VirtualDisk:
+    def __init__(self, tree: SourceTree, project: str, flow: ControlFlow) -> None:
         self.tree = tree
-        self.course = course
+        self.flow = flow
         self.folder: str | None = joined(TOP, project)  # the current one; None once it is unknown
         self.written: set[str] = set()
         self.writes_more = False
@@ -61,10 +61,10 @@ class Disk:
     def absolute(self, path: Any) -> str:
         if self.folder is None and not str(path).startswith("/"):
             raise ValueError
-        return joined(self.folder or "/", _spelt(path))
+        return joined(self.folder or "/", _path_text(path))
 
     def inside(self, path: Any) -> str | None:
-        """As a path of the tree, if it is known to be one."""
+        """The path relative to the source tree, or None if it is unknown or outside."""
         if not isinstance(path, str | PurePosixPath) or (
             self.folder is None and not str(path).startswith("/")
         ):
@@ -74,7 +74,7 @@ class Disk:
 
     def may_appear(self, path: str) -> bool:
         return self.writes_more or any(
-            f"{path}/".startswith(f"{each}/") or each.startswith(f"{path}/") for each in self.written
+            f"{path}/".startswith(f"{written}/") or written.startswith(f"{path}/") for written in self.written
         )
 
     def is_a(self, path: Any, *kinds: str) -> Any:
@@ -87,7 +87,7 @@ class Disk:
         return UNKNOWN if inside in self.written or (unsettled and not kind) else kind in kinds
 
     def write(self, *paths: Any) -> None:
-        for path in (option for each in paths for option in options_of(each)):
+        for path in (option for argument in paths for option in options_of(argument)):
             inside = self.inside(path)
             if inside is not None:
                 self.written.add(inside)
@@ -103,7 +103,7 @@ class Disk:
             )
         inside = self.inside(file)
         if inside is not None and self.is_a(file, "file", "folder") is False:
-            raise Raised("FileNotFoundError", Mention(inside, SourceLocation(*self.course.where), True))
+            raise Raised("FileNotFoundError", Mention(inside, SourceLocation(*self.flow.where), True))
         if inside is None or self.is_a(file, "file") is not True:
             return UNKNOWN
         content = self.tree.text(inside)
@@ -122,10 +122,10 @@ class Disk:
         return self._with_more(list(self.tree.names(inside)), inside)
 
     def scanned(self, folder: Any = ".") -> Any:
-        """An instance, since scripts use it in `with`."""
+        """os.scandir. It returns an object, since scripts use it in `with`."""
 
         def entry(name: str) -> Instance:
-            path = posixpath.join(_spelt(folder), name)
+            path = posixpath.join(_path_text(folder), name)
             asks = {"is_file": "file", "is_dir": "folder"}
             tests = {ask: Native(partial(self.is_a, path, kind)) for ask, kind in asks.items()}
             return Instance("entry", {"name": name, "path": path, **tests})
@@ -137,12 +137,12 @@ class Disk:
         inside = self.inside(top)
         if inside is None:
             return UNKNOWN
-        found = Walked()
+        found = WalkResult()
         for below in self._folders(inside, "", hidden=True):
             names = self.tree.names(joined(inside, below))
             folders = [name for name in names if self.tree.kind(joined(inside, below, name)) == "folder"]
             row = (
-                posixpath.join(_spelt(top), below) if below else _spelt(top),
+                posixpath.join(_path_text(top), below) if below else _path_text(top),
                 folders,
                 [n for n in names if n not in folders],
             )
@@ -150,7 +150,7 @@ class Disk:
         return found
 
     def _folders(self, base: str, below: str, *, hidden: bool) -> Iterator[str]:
-        if self.tree.kind(joined(base, below)) == "folder" and below.count("/") < _DEEPEST:
+        if self.tree.kind(joined(base, below)) == "folder" and below.count("/") < _MAX_FOLDER_DEPTH:
             yield below
             for name in self.tree.names(joined(base, below)):
                 if (hidden or name[0] != ".") and self.tree.kind(
@@ -159,7 +159,7 @@ class Disk:
                     yield from self._folders(base, posixpath.join(below, name), hidden=hidden)
 
     def glob(self, pathname: Any, *, recursive: bool = False) -> Any:
-        parts = _spelt(pathname).split("/")
+        parts = _path_text(pathname).split("/")
         fixed = next((at for at, part in enumerate(parts) if re.search(r"[*?\[]", part)), len(parts) - 1)
         prefix = "/".join(parts[:fixed])
         base = self.inside(prefix or ".")
@@ -168,7 +168,7 @@ class Disk:
         found = [""]
         for number, part in enumerate(parts[fixed:], fixed + 1):
             if part == "**" and recursive:
-                found = [each for below in found for each in self._folders(base, below, hidden=False)]
+                found = [folder for below in found for folder in self._folders(base, below, hidden=False)]
                 if number < len(parts):
                     continue
             found = [
@@ -177,14 +177,14 @@ class Disk:
                 for name in self.tree.names(joined(base, below))
                 if fnmatch.fnmatchcase(name, part) and (name[0] != "." or part[:1] == ".")
             ]
-        return self._with_more([posixpath.join(prefix, each) for each in found], base)
+        return self._with_more([posixpath.join(prefix, match) for match in found], base)
 
     def path_method(self, path: PurePosixPath, name: str) -> Native | None:
         def as_paths(found: Any, base: PurePosixPath) -> Any:
             return (
                 found
                 if isinstance(found, Unknown)
-                else [base / each if is_known(each) else maybe(each) for each in found]
+                else [base / item if is_known(item) else maybe(item) for item in found]
             )
 
         def read_text(*_: Any, **__: Any) -> Any:
@@ -219,11 +219,11 @@ class Disk:
             self.write(path)
 
     def change_folder(self, path: Any) -> None:
-        known = self.inside(path) is not None and not self.course.in_doubt
+        known = self.inside(path) is not None and not self.flow.is_uncertain
         self.folder = self.absolute(path) if known else None
 
 
-def _spelt(path: Any) -> str:
+def _path_text(path: Any) -> str:
     if not isinstance(path, str | PurePosixPath):
         raise TypeError
     return str(path)

@@ -14,20 +14,21 @@ from typing import Any
 
 from extsmith.project.setup import operations
 from extsmith.project.setup.builtins import builtins
+from extsmith.project.setup.external import ExternalModules
 from extsmith.project.setup.members import member
 from extsmith.project.setup.state import InterpreterState
 from extsmith.project.setup.values import (
     UNKNOWN,
     Class,
-    GaveUp,
+    External,
     Instance,
     Maybe,
     Native,
     OneOf,
-    Outside,
     Raised,
     Scope,
     ScriptFunction,
+    TooComplexError,
     Unknown,
     either,
     items_of,
@@ -37,23 +38,23 @@ from extsmith.project.setup.values import (
 )
 
 _MAX_STEPS = 400_000
-_OF_A_VENDORS_TORCH = re.compile(r"torch\.(is_)?(mlu|npu|musa)(_available)?")
+_VENDOR_TORCH_ATTRIBUTE = re.compile(r"torch\.(is_)?(mlu|npu|musa)(_available)?")
 
 
 class Expressions(ABC):
-    def __init__(self, world: InterpreterState) -> None:
-        self.world = world
-        self.course = world.course
+    def __init__(self, state: InterpreterState) -> None:
+        self.state = state
+        self.flow = state.flow
         self._steps = 0
-        world.call = self.call
+        self.external = ExternalModules(state, self.call)
         self._builtins = builtins(lambda function, *arguments: self.call(function, list(arguments), {}))
         self._builtins |= {
             "getattr": Native(self._getattr, strict=False),
             "hasattr": Native(self._hasattr, strict=False),
             "setattr": Native(self.set_attribute, strict=False),
-            "open": world.outside("io.open"),
-            "exit": world.outside("sys.exit"),
-            "quit": world.outside("sys.exit"),
+            "open": self.external.lookup("io.open"),
+            "exit": self.external.lookup("sys.exit"),
+            "quit": self.external.lookup("sys.exit"),
         }
 
     @abstractmethod
@@ -65,19 +66,19 @@ class Expressions(ABC):
     def step(self) -> None:
         self._steps += 1
         if self._steps > _MAX_STEPS:
-            raise GaveUp
+            raise TooComplexError
 
     def value(self, node: ast.expr, scope: Scope) -> Any:
         self.step()
         method = getattr(self, f"_{type(node).__name__.lower()}", None)
         return method(node, scope) if method else UNKNOWN
 
-    def _doubtful(self, compute: Callable[[], Any]) -> Any:
-        with self.course.doubting():
+    def _uncertainly(self, compute: Callable[[], Any]) -> Any:
+        with self.flow.uncertain():
             try:
                 return compute()
             except Raised:
-                self.course.risk()
+                self.flow.may_raise()
                 return UNKNOWN
 
     def _constant(self, node: ast.Constant, _: Scope) -> Any:
@@ -87,7 +88,7 @@ class Expressions(ABC):
         holder: Scope | None = scope
         while holder and node.id not in holder.names:
             holder = holder.parent
-        return holder.names[node.id] if holder else self._builtins.get(node.id) or Outside(node.id)
+        return holder.names[node.id] if holder else self._builtins.get(node.id) or External(node.id)
 
     def _elements(self, nodes: list[ast.expr], scope: Scope) -> list[Any]:
         found = []
@@ -118,7 +119,7 @@ class Expressions(ABC):
         return made
 
     def _joinedstr(self, node: ast.JoinedStr, scope: Scope) -> Any:
-        return operations.concatenated([self.value(part, scope) for part in node.values])
+        return operations.concatenate([self.value(part, scope) for part in node.values])
 
     def _formattedvalue(self, node: ast.FormattedValue, scope: Scope) -> Any:
         value = self.value(node.value, scope)
@@ -132,9 +133,7 @@ class Expressions(ABC):
         if isinstance(node.op, ast.Not):
             return UNKNOWN if truth(operand) is None else not truth(operand)
         return (
-            operations.applied(lambda number: -number, [operand])
-            if isinstance(node.op, ast.USub)
-            else UNKNOWN
+            operations.apply(lambda number: -number, [operand]) if isinstance(node.op, ast.USub) else UNKNOWN
         )
 
     def _boolop(self, node: ast.BoolOp, scope: Scope, start: int = 0) -> Any:
@@ -144,19 +143,19 @@ class Expressions(ABC):
             return first
         if truth(first) is not None:
             return self._boolop(node, scope, start + 1)
-        rest = self._doubtful(lambda: self._boolop(node, scope, start + 1))
-        stopping = [each for each in options_of(first) if truth(each) is not (not stops_at)]
+        rest = self._uncertainly(lambda: self._boolop(node, scope, start + 1))
+        stopping = [option for option in options_of(first) if truth(option) is not (not stops_at)]
         if not stops_at:
-            stopping = [False if isinstance(each, Unknown) else each for each in stopping]
+            stopping = [False if isinstance(option, Unknown) else option for option in stopping]
         return True if stops_at and rest is True else either(*stopping, rest)
 
     def _compare(self, node: ast.Compare, scope: Scope) -> Any:
         left, answers = self.value(node.left, scope), []
         for sign, other in zip(node.ops, node.comparators, strict=True):
             right = self.value(other, scope)
-            if right is self.world.argv and isinstance(left, str):
-                self.world.options.add(left)
-            answers.append(truth(operations.compared(sign, left, right)))
+            if right is self.state.argv and isinstance(left, str):
+                self.state.options.add(left)
+            answers.append(truth(operations.compare(sign, left, right)))
             left = right
         return False if False in answers else UNKNOWN if None in answers else True
 
@@ -164,7 +163,7 @@ class Expressions(ABC):
         test = truth(self.value(node.test, scope))
         if test is not None:
             return self.value(node.body if test else node.orelse, scope)
-        return self._doubtful(lambda: either(self.value(node.body, scope), self.value(node.orelse, scope)))
+        return self._uncertainly(lambda: either(self.value(node.body, scope), self.value(node.orelse, scope)))
 
     def _namedexpr(self, node: ast.NamedExpr, scope: Scope) -> Any:
         value = self.value(node.value, scope)
@@ -173,11 +172,11 @@ class Expressions(ABC):
 
     def _slice(self, node: ast.Slice, scope: Scope) -> Any:
         parts = [part and self.value(part, scope) for part in (node.lower, node.upper, node.step)]
-        return operations.applied(slice, parts)
+        return operations.apply(slice, parts)
 
     def _subscript(self, node: ast.Subscript, scope: Scope) -> Any:
         container, key = self.value(node.value, scope), self.value(node.slice, scope)
-        if container is self.world.environ and operations.compared(ast.In(), key, container) is False:
+        if container is self.state.environ and operations.compare(ast.In(), key, container) is False:
             raise Raised("KeyError", f"the variable {key} is not set")
         return operations.item_at(container, key)
 
@@ -192,7 +191,7 @@ class Expressions(ABC):
             node, scope, {name.arg: self.value(default, scope) for name, default in pairs if default}
         )
 
-    def _rounds(self, loops: list[ast.comprehension], scope: Scope, sure: bool) -> Iterator[bool]:
+    def _iterations(self, loops: list[ast.comprehension], scope: Scope, sure: bool) -> Iterator[bool]:
         if not loops:
             yield sure
             return
@@ -201,7 +200,7 @@ class Expressions(ABC):
             self.assign(loops[0].target, item.value if isinstance(item, Maybe) else item, scope)
             passes = {truth(self.value(condition, scope)) for condition in loops[0].ifs}
             if False not in passes:
-                yield from self._rounds(
+                yield from self._iterations(
                     loops[1:], scope, sure and None not in passes and not isinstance(item, Maybe)
                 )
 
@@ -210,8 +209,8 @@ class Expressions(ABC):
         return [
             self.value(node.elt, inner)
             if sure
-            else maybe(self._doubtful(lambda: self.value(node.elt, inner)))
-            for sure in self._rounds(node.generators, inner, True)
+            else maybe(self._uncertainly(lambda: self.value(node.elt, inner)))
+            for sure in self._iterations(node.generators, inner, True)
         ]
 
     _generatorexp = _listcomp
@@ -222,7 +221,7 @@ class Expressions(ABC):
     def _dictcomp(self, node: ast.DictComp, scope: Scope) -> Any:
         made: dict[Any, Any] = {}
         inner = Scope(scope.file, scope)
-        for sure in self._rounds(node.generators, inner, True):
+        for sure in self._iterations(node.generators, inner, True):
             operations.store(made, self.value(node.key, inner), self.value(node.value, inner), not sure)
         return made
 
@@ -239,8 +238,8 @@ class Expressions(ABC):
     def attribute(self, value: Any, name: str) -> Any:
         if isinstance(value, OneOf):
             return either(*(self.attribute(option, name) for option in value.options))
-        if isinstance(value, Outside):
-            return self.world.outside(f"{value.name}.{name}")
+        if isinstance(value, External):
+            return self.external.lookup(f"{value.name}.{name}")
         if isinstance(value, Scope | Instance | Native) and name in value.names:
             return value.names[name]
         if isinstance(value, Instance | Class):
@@ -248,35 +247,39 @@ class Expressions(ABC):
             if found is UNKNOWN and name == "with_options":  # of torch's BuildExtension
                 return Native(lambda **_: value, strict=False)
             return self._bound(found, value) if isinstance(found, ScriptFunction) else found
-        if isinstance(value, PurePosixPath) and (method := self.world.disk.path_method(value, name)):
+        if isinstance(value, PurePosixPath) and (method := self.state.disk.path_method(value, name)):
             return method
-        return member(value, name, lambda: self.course.in_doubt)
+        return member(value, name, lambda: self.flow.is_uncertain)
 
     def _bound(self, function: ScriptFunction, holder: Instance | Class) -> Any:
-        decorators = {ast.unparse(each) for each in getattr(function.node, "decorator_list", ())}
+        decorators = {ast.unparse(decorator) for decorator in getattr(function.node, "decorator_list", ())}
         if "classmethod" in decorators:
             return replace(function, bound=(holder if isinstance(holder, Class) else holder.kind,))
         if "staticmethod" in decorators or isinstance(holder, Class):
             return function
         method = replace(function, bound=(holder,))
-        return self.call(method, [], {}) if any(each.endswith("property") for each in decorators) else method
+        return (
+            self.call(method, [], {})
+            if any(decorator.endswith("property") for decorator in decorators)
+            else method
+        )
 
     def set_attribute(self, holder: Any, name: Any, value: Any) -> None:
-        for each in options_of(holder):
-            if isinstance(each, Instance | Scope | Class):
-                unsure = self.course.in_doubt or each is not holder
-                for key in [name] if isinstance(name, str) else list(each.names):
-                    known = key is name and not (unsure and key in each.names)
-                    each.names[key] = value if known else either(each.names[key], value)
-            elif isinstance(each, Outside) and isinstance(name, str):
-                self.world.replace(f"{each.name}.{name}", UNKNOWN if self.course.in_doubt else value)
+        for target in options_of(holder):
+            if isinstance(target, Instance | Scope | Class):
+                unsure = self.flow.is_uncertain or target is not holder
+                for key in [name] if isinstance(name, str) else list(target.names):
+                    known = key is name and not (unsure and key in target.names)
+                    target.names[key] = value if known else either(target.names[key], value)
+            elif isinstance(target, External) and isinstance(name, str):
+                self.external.replace(f"{target.name}.{name}", UNKNOWN if self.flow.is_uncertain else value)
 
     def _getattr(self, holder: Any, name: Any, *_: Any) -> Any:
         return self.attribute(holder, name) if isinstance(name, str) else UNKNOWN
 
     def _hasattr(self, holder: Any, name: Any) -> Any:
         found = self._getattr(holder, name)
-        if isinstance(found, Outside) and _OF_A_VENDORS_TORCH.fullmatch(found.name):
+        if isinstance(found, External) and _VENDOR_TORCH_ATTRIBUTE.fullmatch(found.name):
             return False
         return UNKNOWN if isinstance(found, Unknown) else True
 
@@ -295,33 +298,36 @@ class Expressions(ABC):
 
     @contextmanager
     def _at(self, node: ast.Call, scope: Scope) -> Iterator[None]:
-        course, before = self.course, self.course.call
-        course.where, course.call = (scope.file, node.lineno), node
+        flow, before = self.flow, self.flow.call
+        flow.where, flow.call = (scope.file, node.lineno), node
         try:
             yield
         finally:
-            course.call = before
+            flow.call = before
 
     def call(self, function: Any, arguments: list[Any], named: dict[str, Any]) -> Any:
         if isinstance(function, OneOf):
             return either(
-                *(self._doubtful(partial(self.call, each, arguments, named)) for each in function.options)
+                *(
+                    self._uncertainly(partial(self.call, option, arguments, named))
+                    for option in function.options
+                )
             )
         if isinstance(function, ScriptFunction):
             return self.run_function(function, [*function.bound, *arguments], named)
         if isinstance(function, Class):
             return self._instance(function, arguments, named)
         if not isinstance(function, Native):
-            return self.world.call_unknown(function, arguments, named)
+            return self.external.call_unknown(function, arguments, named)
         if function.strict:
-            result = operations.applied(function.run, arguments, named)
+            result = operations.apply(function.run, arguments, named)
         else:
             try:
                 result = function.run(*arguments, **named)
             except (TypeError, ValueError, AttributeError, LookupError):
                 result = UNKNOWN
         if result is UNKNOWN:
-            self.course.risk()
+            self.flow.may_raise()
         return result
 
     def _instance(self, kind: Class, arguments: list[Any], named: dict[str, Any]) -> Instance:
@@ -330,16 +336,16 @@ class Expressions(ABC):
             self.run_function(initialiser, [made, *arguments], named)
         else:
             fields = [
-                each.target.id
-                for each in kind.node.body
-                if isinstance(each, ast.AnnAssign) and isinstance(each.target, ast.Name)
+                statement.target.id
+                for statement in kind.node.body
+                if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name)
             ]
             made.names |= dict(zip(fields, arguments, strict=False)) | named
         return made
 
 
 def _spread(mapping: Any) -> dict[str, Any]:
-    """The keywords of **mapping. "**" stands for those that are unknown."""
+    """The keywords of **mapping. The key "**" means that there are unknown ones too."""
     named: dict[str, Any] = {}
     for option in options_of(mapping):
         for key, value in option.items() if isinstance(option, dict) else [(UNKNOWN, UNKNOWN)]:
@@ -355,4 +361,4 @@ def _inherited(kind: Any, name: str, depth: int = 0) -> Any:
     if name in kind.names:
         return kind.names[name]
     found = (_inherited(base, name, depth + 1) for base in kind.bases)
-    return next((each for each in found if each is not UNKNOWN), UNKNOWN)
+    return next((value for value in found if value is not UNKNOWN), UNKNOWN)

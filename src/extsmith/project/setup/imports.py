@@ -1,4 +1,4 @@
-"""Runs the project's own modules as a script imports them, once each."""
+"""Handles import statements. Each of the project's own modules is interpreted once."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from extsmith.project.setup.disk import TOP
+from extsmith.project.setup.external import ExternalModules
 from extsmith.project.setup.state import InterpreterState
 from extsmith.project.setup.values import UNKNOWN, Scope
 from extsmith.project.tree import joined
@@ -19,7 +20,7 @@ _MAX_SCRIPT_BYTES = 400_000
 
 
 @lru_cache(maxsize=64)
-def parsed(source: str) -> ast.Module | None:
+def parse_script(source: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -31,19 +32,21 @@ def parsed(source: str) -> ast.Module | None:
 class Imports:
     def __init__(
         self,
-        world: InterpreterState,
+        state: InterpreterState,
+        external: ExternalModules,
         run: Callable[[ast.Module, Scope], None],
         attribute: Callable[[Any, str], Any],
     ) -> None:
-        self._world = world
+        self._state = state
+        self._external = external
         self._run = run
         self._attribute = attribute
         self._modules: dict[str, Scope] = {}
 
     def run_file(self, path: str, name: str) -> None:
-        """It does nothing with a file that this Python cannot parse."""
-        source = self._world.scripts[path] = self._world.disk.tree.text(path)
-        if module := parsed(source):
+        """Skips a file that this Python cannot parse."""
+        source = self._state.scripts[path] = self._state.disk.tree.text(path)
+        if module := parse_script(source):
             self._modules[path] = Scope(path, names={"__name__": name, "__file__": f"{TOP}/{path}"})
             self._run(module, self._modules[path])
 
@@ -60,28 +63,28 @@ class Imports:
         module = self._module(node.module or "", node.level, scope)
         for alias in node.names:
             if alias.name == "*":
-                scope.names |= self._world.everything_in(module)
+                scope.names |= self._external.public_names(module)
             elif isinstance(module, Scope) and alias.name not in module.names:
                 inner = self._module(f"{node.module or ''}.{alias.name}".lstrip("."), node.level, scope)
                 scope.names[alias.asname or alias.name] = inner if isinstance(inner, Scope) else UNKNOWN
             else:
-                scope.names[alias.asname or alias.name] = self._world.imported(
+                scope.names[alias.asname or alias.name] = self._external.imported(
                     self._attribute(module, alias.name)
                 )
 
     def _module(self, name: str, level: int, importer: Scope) -> Any:
-        tree, parts = self._world.disk.tree, [part for part in name.split(".") if part]
+        tree, parts = self._state.disk.tree, [part for part in name.split(".") if part]
         beside = joined(posixpath.dirname(importer.file), *[".."] * (level - 1))
-        for base in [beside] if level else self._world.import_folders(name):
+        for base in [beside] if level else self._external.import_folders(name):
             stem = joined(base, *parts)
             for path in (joined(stem, "__init__.py"), f"{stem}.py"):
                 if tree.kind(path) == "file":
                     return self._local_module(path, name)
-        return self._world.import_outside(name) if not level else UNKNOWN
+        return self._external.import_module(name) if not level else UNKNOWN
 
     def _local_module(self, path: str, name: str) -> Any:
         if path not in self._modules and len(self._modules) < _MAX_MODULES:
             self.run_file(path, name)
         if path not in self._modules:
-            self._world.disk.writes_more = True
+            self._state.disk.writes_more = True
         return self._modules.get(path, UNKNOWN)

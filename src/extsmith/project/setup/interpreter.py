@@ -1,4 +1,4 @@
-"""Runs the statements of a script over the model. Where a condition is unknown it takes both ways, in doubt."""
+"""Interprets statements. If a condition is unknown, it evaluates both branches and marks the results uncertain."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 from extsmith.project.setup import operations
-from extsmith.project.setup.control_flow import Stretch
-from extsmith.project.setup.disk import Walked
+from extsmith.project.setup.control_flow import Region
+from extsmith.project.setup.disk import WalkResult
 from extsmith.project.setup.expressions import Expressions
 from extsmith.project.setup.imports import Imports
 from extsmith.project.setup.state import InterpreterState
@@ -19,8 +19,8 @@ from extsmith.project.setup.values import (
     Break,
     Class,
     Continue,
-    Flow,
     Instance,
+    Jump,
     Maybe,
     Native,
     Raised,
@@ -34,84 +34,90 @@ from extsmith.project.setup.values import (
     truth,
 )
 
-_DEEPEST_CALL = 25
-_MAX_ROUNDS = 2000
+_MAX_CALL_DEPTH = 25
+_MAX_ITERATIONS = 2000
 _HARMLESS_DECORATORS = ("cache", "staticmethod", "classmethod", "property")
 _BASES = {"FileNotFoundError": ("OSError", "IOError", "EnvironmentError"), "KeyError": ("LookupError",)}
 
 
 @lru_cache(maxsize=1024)
 def _is_generator(node: ast.AST) -> bool:
-    return any(isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(node))
+    return any(isinstance(child, ast.Yield | ast.YieldFrom) for child in ast.walk(node))
 
 
 @dataclass
 class _Frame:
-    stretch: Stretch = field(default_factory=Stretch)
+    region: Region = field(default_factory=Region)
     results: list[Any] = field(default_factory=list)  # of the returns that may have been taken
-    loops: list[tuple[Stretch, Stretch]] = field(default_factory=list)  # the whole loop, and one round
+    loops: list[tuple[Region, Region]] = field(default_factory=list)  # the whole loop, and one iteration
 
 
 class Interpreter(Expressions):
-    def __init__(self, world: InterpreterState) -> None:
-        super().__init__(world)
+    def __init__(self, state: InterpreterState) -> None:
+        super().__init__(state)
         self._frames: list[_Frame] = []
-        self.imports = Imports(world, self._run_module, self.attribute)
+        self.imports = Imports(state, self.external, self._run_module, self.attribute)
         self._builtins["exec"] = Native(self._exec, strict=False)
 
     def _exec(self, source: Any, *namespaces: Any) -> None:
-        """Scripts read their version this way. What it sets is unknown."""
+        """Scripts use exec() to read their version. The names that it sets are unknown."""
         for namespace in namespaces:
             operations.store(namespace, UNKNOWN, UNKNOWN, True)
-        self.course.risk()
+        self.flow.may_raise()
 
     def _block(self, body: list[ast.stmt], scope: Scope) -> None:
         for node in body:
-            self.course.where = (scope.file, node.lineno)
+            self.flow.where = (scope.file, node.lineno)
             method = getattr(self, f"_run_{type(node).__name__.lower()}", self._run_other)
             try:
                 method(node, scope)
             except Raised as raised:
-                raised.where = raised.where or self.course.where
+                raised.where = raised.where or self.flow.where
                 raise
 
     def _run_other(self, node: ast.stmt, scope: Scope) -> None:
-        """Such as `match`: any of its blocks may run."""
+        """For other statements, such as `match`. Any of their blocks may run."""
         blocks: list[list[ast.stmt]] = [case.body for case in getattr(node, "cases", ())]
         if blocks:
-            self._fork(scope, *(self._later(block, scope) for block in blocks), lambda: None)
+            self._fork(scope, *(self._deferred(block, scope) for block in blocks), lambda: None)
 
-    def _later(self, body: list[ast.stmt], scope: Scope) -> Callable[[], None]:
+    def _deferred(self, body: list[ast.stmt], scope: Scope) -> Callable[[], None]:
         return lambda: self._block(body, scope)
 
-    def _fork(self, scope: Scope, *ways: Callable[[], None]) -> None:
+    def _fork(self, scope: Scope, *branches: Callable[[], None]) -> None:
+        """Evaluates every branch, and merges the variables that they set."""
         before, frame = scope.names, self._frames[-1]
-        states: list[dict[str, Any]] = []
-        flows: list[Flow] = []
-        for way in ways:
+        outcomes: list[dict[str, Any]] = []
+        jumps: list[Jump] = []
+        for branch in branches:
             scope.names = dict(before)
             try:
-                with self.course.doubting():
-                    way()
-                states.append(scope.names)
+                with self.flow.uncertain():
+                    branch()
+                outcomes.append(scope.names)
             except Raised:
-                self.course.risk()
-            except Flow as flow:
-                flows.append(flow)
-                states += [] if isinstance(flow, Return) else [scope.names]
+                self.flow.may_raise()
+            except Jump as jump:
+                jumps.append(jump)
+                outcomes += [] if isinstance(jump, Return) else [scope.names]
         scope.names = before
         changed = {
-            name for state in states for name, value in state.items() if before.get(name, state) is not value
+            name
+            for names in outcomes
+            for name, value in names.items()
+            if before.get(name, names) is not value
         }
-        before.update({name: either(*(state[name] for state in states if name in state)) for name in changed})
-        for taken in flows:
+        before.update(
+            {name: either(*(names[name] for names in outcomes if name in names)) for name in changed}
+        )
+        for taken in jumps:
             if isinstance(taken, Return):
                 frame.results.append(taken.value)
-                frame.stretch.may_have_left = True
+                frame.region.may_have_exited = True
             elif frame.loops:
-                frame.loops[-1][isinstance(taken, Continue)].may_have_left = True
-        if not states and flows:
-            raise flows[0]
+                frame.loops[-1][isinstance(taken, Continue)].may_have_exited = True
+        if not outcomes and jumps:
+            raise jumps[0]
 
     def _run_expr(self, node: ast.Expr, scope: Scope) -> None:
         self.value(node.value, scope)
@@ -141,9 +147,10 @@ class Interpreter(Expressions):
                 and (holder is scope or target.id not in holder.names)
             ):
                 holder = holder.parent
-            # A fork keeps the ways apart within its own scope. Nothing does after an early `break`, or outside it.
-            left = any(stretch.may_have_left for loop in self._frames[-1].loops for stretch in loop)
-            weak = target.id in holder.names and (left if holder is scope else self.course.in_doubt)
+            # _fork() merges branches only within one scope. In an outer scope, or after a possible `break`,
+            # the old value may survive.
+            left = any(region.may_have_exited for loop in self._frames[-1].loops for region in loop)
+            weak = target.id in holder.names and (left if holder is scope else self.flow.is_uncertain)
             holder.names[target.id] = either(holder.names[target.id], value) if weak else value
         elif isinstance(target, ast.Tuple | ast.List):
             items = items_of(value)
@@ -156,7 +163,10 @@ class Interpreter(Expressions):
             self.set_attribute(self.value(target.value, scope), target.attr, value)
         elif isinstance(target, ast.Subscript):
             operations.store(
-                self.value(target.value, scope), self.value(target.slice, scope), value, self.course.in_doubt
+                self.value(target.value, scope),
+                self.value(target.slice, scope),
+                value,
+                self.flow.is_uncertain,
             )
 
     def _run_delete(self, node: ast.Delete, scope: Scope) -> None:
@@ -176,33 +186,35 @@ class Interpreter(Expressions):
     def _run_if(self, node: ast.If, scope: Scope) -> None:
         test = truth(self.value(node.test, scope))
         if test is None:
-            self._fork(scope, self._later(node.body, scope), self._later(node.orelse, scope))
+            self._fork(scope, self._deferred(node.body, scope), self._deferred(node.orelse, scope))
         else:
             self._block(node.body if test else node.orelse, scope)
 
-    def _loop(self, node: ast.For | ast.While, scope: Scope, rounds: Any) -> None:
-        """`rounds` gives, for each, what starts it and whether it surely runs."""
-        loops, whole = self._frames[-1].loops, Stretch()
-        with self.course.within(whole):
-            for begin, sure in rounds:
+    def _loop(self, node: ast.For | ast.While, scope: Scope, iterations: Any) -> None:
+        """`iterations` yields a function that starts each iteration, and whether that one is certain to run."""
+        loops, whole = self._frames[-1].loops, Region()
+        with self.flow.within(whole):
+            for begin, sure in iterations:
 
-                def once(begin: Callable[[], None] = begin) -> None:
+                def iterate(begin: Callable[[], None] = begin) -> None:
                     begin()
                     self._block(node.body, scope)
 
                 self.step()
-                loops.append((whole, Stretch()))
+                loops.append((whole, Region()))
                 try:
-                    with self.course.within(loops[-1][1]):
-                        once() if sure and not whole.may_have_left else self._fork(scope, once, lambda: None)
+                    with self.flow.within(loops[-1][1]):
+                        iterate() if sure and not whole.may_have_exited else self._fork(
+                            scope, iterate, lambda: None
+                        )
                 except Break:
                     return
                 except Continue:
                     pass
                 finally:
                     loops.pop()
-        if whole.may_have_left:
-            self._fork(scope, self._later(node.orelse, scope), lambda: None)
+        if whole.may_have_exited:
+            self._fork(scope, self._deferred(node.orelse, scope), lambda: None)
         else:
             self._block(node.orelse, scope)
 
@@ -211,24 +223,24 @@ class Interpreter(Expressions):
             return lambda: self.assign(node.target, item.value if isinstance(item, Maybe) else item, scope)
 
         given = self.value(node.iter, scope)
-        items = given.rows() if isinstance(given, Walked) else items_of(given)
+        items = given.rows() if isinstance(given, WalkResult) else items_of(given)
         self._loop(node, scope, ((binding(item), not isinstance(item, Maybe)) for item in items))
 
     def _run_while(self, node: ast.While, scope: Scope) -> None:
-        def rounds() -> Any:
-            for _ in range(_MAX_ROUNDS):
+        def iterations() -> Any:
+            for _ in range(_MAX_ITERATIONS):
                 test = truth(self.value(node.test, scope))
                 if test is False:
                     return
-                in_doubt = self.course.in_doubt
+                is_uncertain = self.flow.is_uncertain
                 yield (lambda: None), bool(test)
-                if test is None or self.course.in_doubt != in_doubt:
+                if test is None or self.flow.is_uncertain != is_uncertain:
                     break
-            for each in ast.walk(node):  # further rounds may change these again
-                if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
-                    scope.names[each.id] = UNKNOWN
+            for child in ast.walk(node):  # further iterations may change these again
+                if isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
+                    scope.names[child.id] = UNKNOWN
 
-        self._loop(node, scope, rounds())
+        self._loop(node, scope, iterations())
 
     def _run_break(self, *_: object) -> None:
         raise Break
@@ -251,7 +263,7 @@ class Interpreter(Expressions):
             message = self.value(node.msg, scope) if node.msg else f"assert {ast.unparse(node.test)}"
             raise Raised("AssertionError", message, (scope.file, node.lineno))
         if test is None:
-            self.course.risk()
+            self.flow.may_raise()
 
     def _run_with(self, node: ast.With, scope: Scope) -> None:
         for item in node.items:
@@ -263,41 +275,44 @@ class Interpreter(Expressions):
         self._run_try(ast.Try(node.body, handlers, [], []), scope)
 
     def _run_try(self, node: ast.Try, scope: Scope) -> None:
-        surviving = [each for each in node.handlers if not _ends_the_script(each.body)]
-        before, flow = dict(scope.names), None
-        with self.course.within(Stretch(catches=bool(surviving))) as stretch:
+        surviving = [handler for handler in node.handlers if not _ends_the_script(handler.body)]
+        before, jump = dict(scope.names), None
+        with self.flow.within(Region(catches=bool(surviving))) as region:
             try:
                 self._block(node.body, scope)
                 self._block(node.orelse, scope)
-            except Flow as leaving:
-                flow = leaving
+            except Jump as leaving:
+                jump = leaving
 
         def handling(handler: ast.ExceptHandler) -> Callable[[], None]:
             def handle() -> None:
-                for name in before if stretch.may_have_left else ():
+                for name in before if region.may_have_exited else ():
                     scope.names[name] = either(before[name], scope.names.get(name, UNKNOWN))
                 scope.names[handler.name or "<error>"] = UNKNOWN
                 self._block(handler.body, scope)
 
             return handle
 
-        def go_on() -> None:
-            if flow:
-                raise flow
+        def resume() -> None:
+            if jump:
+                raise jump
 
-        catching = next((h for h in node.handlers if isinstance(flow, Raised) and _catches(h, flow)), None)
-        ways = [handling(catching) if catching else go_on]
-        ways += [handling(each) for each in surviving if stretch.may_have_left and each is not catching]
+        catching = next((h for h in node.handlers if isinstance(jump, Raised) and _catches(h, jump)), None)
+        branches = [handling(catching) if catching else resume]
+        branches += [
+            handling(handler) for handler in surviving if region.may_have_exited and handler is not catching
+        ]
         try:
-            self._fork(scope, *ways) if len(ways) > 1 else ways[0]()
-        except Flow:
+            self._fork(scope, *branches) if len(branches) > 1 else branches[0]()
+        except Jump:
             self._block(node.finalbody, scope)
             raise
         self._block(node.finalbody, scope)
 
     def _run_functiondef(self, node: ast.FunctionDef, scope: Scope) -> None:
         plain = all(
-            any(word in ast.unparse(each) for word in _HARMLESS_DECORATORS) for each in node.decorator_list
+            any(word in ast.unparse(decorator) for word in _HARMLESS_DECORATORS)
+            for decorator in node.decorator_list
         )
         function = self._lambda(node, scope)
         scope.names[node.name] = function if plain else either(function, UNKNOWN)
@@ -311,7 +326,7 @@ class Interpreter(Expressions):
         scope.names[node.name] = Class(node, [self.value(base, scope) for base in node.bases], inner.names)
 
     def run_function(self, function: ScriptFunction, arguments: list[Any], named: dict[str, Any]) -> Any:
-        if len(self._frames) > _DEEPEST_CALL:
+        if len(self._frames) > _MAX_CALL_DEPTH:
             return UNKNOWN
         node, frame = function.node, _Frame()
         scope = Scope(function.scope.file, function.scope, _parameters(function, arguments, named))
@@ -320,7 +335,7 @@ class Interpreter(Expressions):
         yielded = scope.names.setdefault("<yielded>", []) if _is_generator(function.node) else None
         self._frames.append(frame)
         try:
-            with self.course.within(frame.stretch):
+            with self.flow.within(frame.region):
                 self._block(node.body, scope)
             frame.results.append(None)
         except Return as returned:
@@ -328,7 +343,7 @@ class Interpreter(Expressions):
         except Raised:
             if not frame.results:
                 raise
-            self.course.risk()
+            self.flow.may_raise()
         finally:
             self._frames.pop()
         return either(*frame.results) if yielded is None else yielded
@@ -348,8 +363,8 @@ class Interpreter(Expressions):
 
 def _parameters(function: ScriptFunction, arguments: list[Any], named: dict[str, Any]) -> dict[str, Any]:
     signature = function.node.args
-    positional = [each.arg for each in (*signature.posonlyargs, *signature.args)]
-    every = [*positional, *(each.arg for each in signature.kwonlyargs)]
+    positional = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
+    every = [*positional, *(parameter.arg for parameter in signature.kwonlyargs)]
     names = dict.fromkeys(every, UNKNOWN) | ({} if "**" in named else function.defaults)
     names |= dict(zip(positional, arguments, strict=False)) | {k: v for k, v in named.items() if k in every}
     if signature.vararg:
@@ -372,7 +387,7 @@ def _ends_the_script(body: list[ast.stmt]) -> bool:
 
 
 def _catches(handler: ast.ExceptHandler, raised: Raised) -> bool:
-    """It errs towards yes, since the classes between the two are not known."""
+    """True when unsure, since the hierarchy of exception classes is not known."""
     caught = ast.unparse(handler.type) if handler.type else "BaseException"
     if raised.kind == "SystemExit":
         return "BaseException" in caught or "SystemExit" in caught

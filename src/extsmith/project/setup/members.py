@@ -1,4 +1,4 @@
-"""The methods and attributes of Python's own objects, which may hold what is unknown."""
+"""The methods and attributes of built-in types, whose items may be unknown."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ from typing import Any
 
 from packaging.version import Version
 
-from extsmith.project.setup.operations import WIDE_FIELD, applied, contains, entry, item_at, store, text
+from extsmith.project.setup.operations import WIDE_FIELD, apply, contains, entry, item_at, store, text
 from extsmith.project.setup.values import (
     MAX_ITEMS,
     UNKNOWN,
-    GaveUp,
     Maybe,
     Native,
+    TooComplexError,
     Unknown,
     is_known,
     items_of,
     maybe,
 )
 
-# What may be asked of Python's own objects. None of it reaches outside the object.
+# The attributes that a script may use. None has a side effect.
 _PURE: dict[type, str] = {
     str: "lower upper strip lstrip rstrip split rsplit splitlines startswith endswith replace join find rfind index count"
     " isdigit isalpha isnumeric isspace partition rpartition removeprefix removesuffix title capitalize casefold",
@@ -41,37 +41,38 @@ class VersionInfo(tuple[int, ...]):
 
 def _formatted(template: str, *arguments: Any, **named: Any) -> Any:
     values = [
-        text(each) if not isinstance(each, int | float) else each for each in (*arguments, *named.values())
+        text(argument) if not isinstance(argument, int | float) else argument
+        for argument in (*arguments, *named.values())
     ]
     if WIDE_FIELD.search(template) or re.search(r"\{[^}:]*[.\[]", template):
         return UNKNOWN
     count = len(arguments)
-    result = applied(
-        lambda *each: template.format(*each[:count], **dict(zip(named, each[count:], strict=True))), values
+    result = apply(
+        lambda *known: template.format(*known[:count], **dict(zip(named, known[count:], strict=True))), values
     )
     return Unknown(template.partition("{")[0]) if result is UNKNOWN else result
 
 
-def _list_method(items: list[Any], name: str, doubt: Callable[[], bool]) -> Callable[..., Any] | None:
+def _list_method(items: list[Any], name: str, uncertain: Callable[[], bool]) -> Callable[..., Any] | None:
     def extend(more: Any) -> None:
         if len(items) > MAX_ITEMS:
-            raise GaveUp
-        items.extend(map(maybe, items_of(more)) if doubt() else items_of(more))
+            raise TooComplexError
+        items.extend(map(maybe, items_of(more)) if uncertain() else items_of(more))
 
     def remove(item: Any) -> None:
-        if item in items and not doubt():
+        if item in items and not uncertain():
             items.remove(item)
         else:
-            items[:] = [maybe(each) if each == item or not is_known(item) else each for each in items]
+            items[:] = [maybe(other) if other == item or not is_known(item) else other for other in items]
 
     def pop(*position: Any) -> Any:
-        if not doubt() and is_known([items, position]):
-            return applied(items.pop, position)
+        if not uncertain() and is_known([items, position]):
+            return apply(items.pop, position)
         remove(UNKNOWN)
         return UNKNOWN
 
     def insert(position: Any, item: Any) -> None:
-        items.insert(position if isinstance(position, int) else 0, maybe(item) if doubt() else item)
+        items.insert(position if isinstance(position, int) else 0, maybe(item) if uncertain() else item)
 
     methods: dict[str, Callable[..., Any]] = {
         "append": lambda item: extend([item]),
@@ -79,7 +80,7 @@ def _list_method(items: list[Any], name: str, doubt: Callable[[], bool]) -> Call
         "insert": insert,
         "remove": remove,
         "pop": pop,
-        "clear": lambda: remove(UNKNOWN) if doubt() else items.clear(),
+        "clear": lambda: remove(UNKNOWN) if uncertain() else items.clear(),
         "copy": lambda: list(items),
         "sort": lambda **_: None,
         "reverse": items.reverse,
@@ -87,7 +88,9 @@ def _list_method(items: list[Any], name: str, doubt: Callable[[], bool]) -> Call
     return methods.get(name)
 
 
-def _dict_method(mapping: dict[Any, Any], name: str, doubt: Callable[[], bool]) -> Callable[..., Any] | None:
+def _dict_method(
+    mapping: dict[Any, Any], name: str, uncertain: Callable[[], bool]
+) -> Callable[..., Any] | None:
     def pairs(pick: Callable[[Any, Any], Any]) -> list[Any]:
         return [Maybe(pick(k.value, v)) if isinstance(k, Maybe) else pick(k, v) for k, v in mapping.items()]
 
@@ -98,18 +101,18 @@ def _dict_method(mapping: dict[Any, Any], name: str, doubt: Callable[[], bool]) 
                 mapping,
                 key.value if isinstance(key, Maybe) else key,
                 value,
-                doubt() or isinstance(key, Maybe),
+                uncertain() or isinstance(key, Maybe),
             )
 
     def setdefault(key: Any, default: Any = None) -> Any:
-        store(mapping, key, entry(mapping, key, default), doubt())
+        store(mapping, key, entry(mapping, key, default), uncertain())
         return item_at(mapping, key)
 
     def pop(key: Any, default: Any = UNKNOWN) -> Any:
         value = entry(mapping, key, default)
         if contains(mapping, key) is True:
             removed = mapping.pop(key)
-            mapping.update({Maybe(key): removed} if doubt() else {})
+            mapping.update({Maybe(key): removed} if uncertain() else {})
         return value
 
     methods: dict[str, Callable[..., Any]] = {
@@ -125,17 +128,17 @@ def _dict_method(mapping: dict[Any, Any], name: str, doubt: Callable[[], bool]) 
     return methods.get(name)
 
 
-def _set_method(members: set[Any], name: str, doubt: Callable[[], bool]) -> Callable[..., Any] | None:
+def _set_method(members: set[Any], name: str, uncertain: Callable[[], bool]) -> Callable[..., Any] | None:
     def update(more: Any) -> None:
         members.update(
-            each if isinstance(each, str | int | PurePosixPath) and not doubt() else maybe(each)
-            for each in items_of(more)
+            item if isinstance(item, str | int | PurePosixPath) and not uncertain() else maybe(item)
+            for item in items_of(more)
         )
 
     def discard(item: Any) -> None:
-        going = [each for each in members if each == item or not is_known(item)]
+        going = [other for other in members if other == item or not is_known(item)]
         members.difference_update(going)
-        members.update(map(maybe, going) if doubt() or not is_known(item) else ())
+        members.update(map(maybe, going) if uncertain() or not is_known(item) else ())
 
     methods: dict[str, Callable[..., Any]] = {
         "add": lambda item: update([item]),
@@ -146,21 +149,20 @@ def _set_method(members: set[Any], name: str, doubt: Callable[[], bool]) -> Call
     return methods.get(name)
 
 
-def member(value: Any, name: str, doubt: Callable[[], bool]) -> Any:
-    """An attribute of one of Python's own objects."""
+def member(value: Any, name: str, uncertain: Callable[[], bool]) -> Any:
     method = None
     if isinstance(value, list):
-        method = _list_method(value, name, doubt)
+        method = _list_method(value, name, uncertain)
     elif isinstance(value, dict):
-        method = _dict_method(value, name, doubt)
+        method = _dict_method(value, name, uncertain)
     elif isinstance(value, set):
-        method = _set_method(value, name, doubt)
+        method = _set_method(value, name, uncertain)
     elif isinstance(value, str) and name == "format":
         return Native(lambda *arguments, **named: _formatted(value, *arguments, **named), strict=False)
     elif isinstance(value, str) and name in ("decode", "encode"):
         return Native(lambda *_, **__: value)
     elif isinstance(value, str) and name in ("replace", "join"):
-        return Native(lambda *arguments: _grown(value, name, arguments))
+        return Native(lambda *arguments: _bounded_string_call(value, name, arguments))
     elif isinstance(value, VersionInfo) and name in ("major", "minor"):
         return value[name == "minor"]
     elif isinstance(value, PurePosixPath) and name == "parents":
@@ -173,8 +175,8 @@ def member(value: Any, name: str, doubt: Callable[[], bool]) -> Any:
     return UNKNOWN if not is_known(value) else Native(found) if callable(found) else found
 
 
-def _grown(value: str, method: str, arguments: tuple[Any, ...]) -> Any:
-    """Both can make a string as long as the product of two others."""
+def _bounded_string_call(value: str, method: str, arguments: tuple[Any, ...]) -> Any:
+    """replace() and join() can return a string whose length is the product of two lengths."""
     pieces = (
         value.count(arguments[0]) * len(arguments[1])
         if method == "replace"

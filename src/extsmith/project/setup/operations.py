@@ -15,10 +15,10 @@ from packaging.version import Version
 from extsmith.project.setup.values import (
     MAX_ITEMS,
     UNKNOWN,
-    Flow,
-    GaveUp,
+    Jump,
     Maybe,
     OneOf,
+    TooComplexError,
     Unknown,
     either,
     is_known,
@@ -54,10 +54,10 @@ class TorchVersion(str):
     """torch.__version__, which from 1.10 on compares as a version does."""
 
 
-def applied(
+def apply(
     function: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any] | None = None
 ) -> Any:
-    """A failure is unknown: it may be the model's own."""
+    """Calls a function with every combination of alternatives. An error gives UNKNOWN: the model may be at fault."""
     choices = [options_of(argument) for argument in arguments]
     combinations = list(itertools.islice(itertools.product(*choices), _MAX_COMBINATIONS + 1))
     if len(combinations) > _MAX_COMBINATIONS or not is_known(combinations) or not is_known(options):
@@ -66,9 +66,9 @@ def applied(
     for combination in combinations:
         try:
             results.append(bounded(function(*combination, **options or {})))
-        except GaveUp:
+        except TooComplexError:
             raise
-        except Flow:
+        except Jump:
             if len(combinations) == 1:
                 raise
             return UNKNOWN
@@ -83,15 +83,15 @@ def bounded(value: Any) -> Any:
 
 
 def text(value: Any) -> Any:
-    """As str() gives it."""
+    """The result of str()."""
     if isinstance(value, Unknown) and not isinstance(value, OneOf):
         return Unknown(value.prefix)
     printable = (str, int, float, PurePosixPath, Version, type(None))
-    return applied(lambda each: str(each) if isinstance(each, printable) else UNKNOWN, [value])
+    return apply(lambda option: str(option) if isinstance(option, printable) else UNKNOWN, [value])
 
 
-def concatenated(parts: Sequence[Any]) -> Any:
-    whole = applied(lambda *each: "".join(each), parts)
+def concatenate(parts: Sequence[Any]) -> Any:
+    whole = apply(lambda *strings: "".join(strings), parts)
     if whole is not UNKNOWN:
         return whole
     known = list(itertools.takewhile(lambda part: isinstance(part, str), parts))
@@ -105,7 +105,7 @@ def arithmetic(sign: ast.operator, left: Any, right: Any) -> Any:
         if any(isinstance(side, list) for side in sides):
             return bounded(items_of(left) + items_of(right))
         if any(isinstance(side, str) or (isinstance(side, Unknown) and side.prefix) for side in sides):
-            return concatenated([left, right])
+            return concatenate([left, right])
     if isinstance(sign, ast.Mult) and not all(isinstance(side, int | float) for side in sides):
         size = 1
         for side in sides:
@@ -115,10 +115,10 @@ def arithmetic(sign: ast.operator, left: Any, right: Any) -> Any:
         if size > MAX_ITEMS:
             return UNKNOWN
     if isinstance(sign, ast.Mod) and any(
-        isinstance(each, str) and WIDE_FIELD.search(each) for each in options_of(left)
+        isinstance(option, str) and WIDE_FIELD.search(option) for option in options_of(left)
     ):
         return UNKNOWN
-    result = applied(_ARITHMETIC[type(sign)], [left, right]) if type(sign) in _ARITHMETIC else UNKNOWN
+    result = apply(_ARITHMETIC[type(sign)], [left, right]) if type(sign) in _ARITHMETIC else UNKNOWN
     return Unknown(left.partition("%")[0]) if result is UNKNOWN and isinstance(left, str) else result
 
 
@@ -129,10 +129,14 @@ def contains(container: Any, item: Any) -> Any:
         return item in container if isinstance(item, str) else UNKNOWN
     if not isinstance(container, list | tuple | set | dict):
         return UNKNOWN
-    if applied(lambda: item in container, []) is True:
+    if apply(lambda: item in container, []) is True:
         return True
-    doubtful = (each.value if isinstance(each, Maybe) else each for each in container if not is_known(each))
-    return UNKNOWN if any(not is_known(each) or each == item for each in doubtful) else False
+    uncertain = (
+        element.value if isinstance(element, Maybe) else element
+        for element in container
+        if not is_known(element)
+    )
+    return UNKNOWN if any(not is_known(element) or element == item for element in uncertain) else False
 
 
 def _is(left: Any, right: Any) -> Any:
@@ -149,9 +153,9 @@ def _ordered(sign: ast.cmpop, left: Any, right: Any) -> Any:
     return _ORDER[type(sign)](left, right)
 
 
-def compared(sign: ast.cmpop, left: Any, right: Any) -> Any:
+def compare(sign: ast.cmpop, left: Any, right: Any) -> Any:
     if type(sign) in _ORDER:
-        return applied(lambda a, b: _ordered(sign, a, b), [left, right])
+        return apply(lambda a, b: _ordered(sign, a, b), [left, right])
     is_membership = isinstance(sign, ast.In | ast.NotIn)
     pairs = itertools.product(options_of(left), options_of(right))
     answer = truth(either(*(contains(b, a) if is_membership else _is(a, b) for a, b in pairs)))
@@ -164,7 +168,7 @@ def entry(mapping: dict[Any, Any], key: Any, default: Any) -> Any:
     open_ended = [
         value
         for other, value in mapping.items()
-        if isinstance(other, Maybe) and compared(ast.Eq(), other.value, key) is not False
+        if isinstance(other, Maybe) and compare(ast.Eq(), other.value, key) is not False
     ]
     return either(default, *open_ended) if is_known(key) else UNKNOWN
 
@@ -175,25 +179,25 @@ def item_at(container: Any, key: Any) -> Any:
     if isinstance(container, dict):
         if isinstance(key, OneOf):
             return either(*(item_at(container, option) for option in key.options))
-        # Were the key absent the script would fail, so only the entries that may be there count.
+        # The script would fail on a missing key, so only the entries that may exist count.
         present = [option for option in options_of(entry(container, key, Maybe)) if option is not Maybe]
         return either(*present) if present else UNKNOWN
     if isinstance(container, list | tuple) and not any(isinstance(item, Maybe) for item in container):
-        return applied(container.__getitem__, [key])
+        return apply(container.__getitem__, [key])
     if isinstance(container, list) and key == slice(None):
         return list(container)
-    return applied(operator.getitem, [container, key])
+    return apply(operator.getitem, [container, key])
 
 
-def store(container: Any, key: Any, value: Any, doubt: bool) -> None:
-    for each in options_of(container):
-        unsure = doubt or isinstance(container, OneOf)
-        if isinstance(each, dict):
-            if contains(each, key) is True:
-                each[key] = either(each[key], value) if unsure else value
+def store(container: Any, key: Any, value: Any, is_uncertain: bool) -> None:
+    for target in options_of(container):
+        unsure = is_uncertain or isinstance(container, OneOf)
+        if isinstance(target, dict):
+            if contains(target, key) is True:
+                target[key] = either(target[key], value) if unsure else value
             else:
-                each[key if isinstance(key, str | int) and not unsure else Maybe(key)] = value
-        elif isinstance(each, list) and (
-            unsure or not is_known(each) or applied(each.__setitem__, [key, value]) is UNKNOWN
+                target[key if isinstance(key, str | int) and not unsure else Maybe(key)] = value
+        elif isinstance(target, list) and (
+            unsure or not is_known(target) or apply(target.__setitem__, [key, value]) is UNKNOWN
         ):
-            each[:] = [*map(maybe, each), Maybe(value)]
+            target[:] = [*map(maybe, target), Maybe(value)]

@@ -20,11 +20,11 @@ from extsmith.project.setup.state import InterpreterState
 from extsmith.project.setup.values import (
     UNKNOWN,
     Class,
-    Flow,
-    GaveUp,
     Instance,
+    Jump,
     Raised,
     ScriptFunction,
+    TooComplexError,
     Unknown,
     leaves,
     options_of,
@@ -42,42 +42,46 @@ _CONFIGURED_FLAGS = re.compile(r"^\[build[_-]ext\][^[]*?^(define|undef|include[_
 
 
 @dataclass(frozen=True)
-class Script:
+class SetupResult:
     recipe: Recipe
-    text: str  # of every file that was interpreted
+    text: str  # the source of every file that was interpreted
     may_run_cmake: bool
     is_complete: bool  # every extension and each of its sources is known
 
 
 class _ExtensionReader:
     def __init__(self, tree: SourceTree, project: str, config: BuildConfig) -> None:
-        self.world = InterpreterState(tree, project, config)
-        self.interpreter = Interpreter(self.world)
+        self.state = InterpreterState(tree, project, config)
+        self.interpreter = Interpreter(self.state)
         self.flags: dict[str, Mention] = {}
         self.is_complete = True
         self.builds_as_usual = True
         self.command_changes_flags = bool(_CONFIGURED_FLAGS.search(tree.text(joined(project, "setup.cfg"))))
 
-    def read(self) -> Script:
-        world, disk = self.world, self.world.disk
+    def read(self) -> SetupResult:
+        state, disk = self.state, self.state.disk
         stopped = self._interpret()
-        for call in world.setups:
+        for call in state.setups:
             self._follow_commands(call.keywords.get("cmdclass"))
             options = call.keywords.get("options")
             self.command_changes_flags |= isinstance(options, dict) and "build_ext" in options
         chosen = self._extensions()
         units = [unit for extension, sure in chosen for unit in self._units(extension, sure)]
-        text = "\n".join(world.scripts.values())
+        text = "\n".join(state.scripts.values())
         is_absence = stopped and isinstance(stopped.message, Mention)
         recipe = Recipe(
             units=tuple(units),
-            extensions=tuple(dict.fromkeys(_shown(each.names["name"]) for each, _ in chosen)),
+            extensions=tuple(
+                dict.fromkeys(_extension_name(extension.names["name"]) for extension, _ in chosen)
+            ),
             gpu_extensions=tuple(
                 Mention(
-                    _shown(each.names["name"]), self._with_text(each.names["<place>"]), each.names["<sure>"]
+                    _extension_name(extension.names["name"]),
+                    self._with_text(extension.names["<place>"]),
+                    extension.names["<sure>"],
                 )
-                for each in world.extensions
-                if each.kind == "CUDAExtension"
+                for extension in state.extensions
+                if extension.kind == "CUDAExtension"
             ),
             flags=tuple(self.flags.values()),
             refusal=self._refusal(stopped) if stopped and not is_absence else None,
@@ -90,44 +94,46 @@ class _ExtensionReader:
             fetches_submodules=disk.fetches_submodules,
             requirements=tuple(self._keyword("install_requires")),
             python_requires=next(self._keyword("python_requires"), None),
-            variables=frozenset(world.environ.asked),
-            options=frozenset(each for each in world.options if each.startswith("-")),
+            variables=frozenset(state.environ.asked),
+            options=frozenset(option for option in state.options if option.startswith("-")),
             unknown_options=self._unknown_options(text),
-            asks_torch_version=world.asks_torch_version,
+            asks_torch_version=state.asks_torch_version,
         )
         runs_cmake = any(
-            re.search(r"\bcmake3?\b(?!\W+--version)", command, re.IGNORECASE) for command in world.commands
+            re.search(r"\bcmake3?\b(?!\W+--version)", command, re.IGNORECASE) for command in state.commands
         )
         may_run_cmake = runs_cmake or (not units and re.search(r"cmake|skbuild", text, re.IGNORECASE))
-        return Script(recipe, text, bool(may_run_cmake), self.is_complete and bool(world.setups or stopped))
+        return SetupResult(
+            recipe, text, bool(may_run_cmake), self.is_complete and bool(state.setups or stopped)
+        )
 
     def _interpret(self) -> Raised | None:
-        """What surely stops the script before it calls setup()."""
+        """Returns the exception that is certain to stop the script before it calls setup(), if any."""
         try:
-            self.interpreter.imports.run_file(joined(self.world.project, "setup.py"), "__main__")
+            self.interpreter.imports.run_file(joined(self.state.project, "setup.py"), "__main__")
         except Raised as raised:
             succeeds = raised.kind == "SystemExit" and raised.message in (0, None)
-            return None if self.world.setups or succeeds else raised
-        except (GaveUp, RecursionError, Flow):
-            self.is_complete, self.world.disk.writes_more = False, True
+            return None if self.state.setups or succeeds else raised
+        except (TooComplexError, RecursionError, Jump):
+            self.is_complete, self.state.disk.writes_more = False, True
         return None
 
     def _refusal(self, raised: Raised) -> Mention:
         message = raised.message.prefix if isinstance(raised.message, Unknown) else raised.message
-        said = " ".join(message.split())[:300] if isinstance(message, str) else ""
+        summary = " ".join(message.split())[:300] if isinstance(message, str) else ""
         return Mention(
-            said or raised.kind,
-            self._with_text(SourceLocation(*raised.where or self.world.course.where)),
+            summary or raised.kind,
+            self._with_text(SourceLocation(*raised.where or self.state.flow.where)),
             True,
         )
 
     def _with_text(self, place: SourceLocation) -> SourceLocation:
-        lines = self.world.scripts.get(place.file, "").split("\n")
+        lines = self.state.scripts.get(place.file, "").split("\n")
         return replace(place, text="".join(lines[(place.line or 1) - 1 :][:1]).strip()[:160])
 
     def _place_of(self, word: str, near: SourceLocation) -> SourceLocation:
-        """The nearest line that spells it out, or else the call that it ends up in."""
-        lines = self.world.scripts.get(near.file, "").split("\n")
+        """The nearest line that contains the word, or else the call that receives it."""
+        lines = self.state.scripts.get(near.file, "").split("\n")
         having = [
             at for at, line in enumerate(lines, 1) if word in line and not line.lstrip().startswith("#")
         ]
@@ -135,7 +141,7 @@ class _ExtensionReader:
         return self._with_text(replace(near, line=line))
 
     def _keyword(self, name: str) -> Iterator[Mention]:
-        for call in self.world.setups:
+        for call in self.state.setups:
             for value, sure in leaves(call.keywords.get(name), call.sure):
                 if isinstance(value, str):
                     yield Mention(value.strip(), self._place_of(name, call.place), sure)
@@ -144,14 +150,14 @@ class _ExtensionReader:
         """A project's own build commands may generate sources, change flags, or skip the compile."""
         for name in _COMMANDS_BEFORE_LINKING if table is not None else ():
             given = [
-                self.interpreter.call(self.interpreter.attribute(each, "get"), [name], {})
-                for each in options_of(table)
+                self.interpreter.call(self.interpreter.attribute(option, "get"), [name], {})
+                for option in options_of(table)
             ]
-            for command in (option for each in given for option in options_of(each)):
+            for command in (option for value in given for option in options_of(value)):
                 if isinstance(command, Class):
                     self._follow_command(command, name == "build_ext")
                 elif name == "build_ext" and command is UNKNOWN:
-                    self.builds_as_usual, self.world.disk.writes_more = False, True
+                    self.builds_as_usual, self.state.disk.writes_more = False, True
 
     def _follow_command(self, command: Class, compiles: bool, depth: int = 0) -> None:
         for base in command.bases if depth < 10 else ():
@@ -168,46 +174,46 @@ class _ExtensionReader:
         for name in _STEPS:
             method = command.names.get(name)
             if isinstance(method, ScriptFunction):
-                self.builds_as_usual &= not compiles or _always_calls_up(method, name)
-                with self.world.course.doubting(), suppress(Flow):
+                self.builds_as_usual &= not compiles or _always_calls_super(method, name)
+                with self.state.flow.uncertain(), suppress(Jump):
                     try:
                         self.interpreter.run_function(method, [Instance(command), UNKNOWN], {})
-                    except (GaveUp, RecursionError):
-                        self.world.disk.writes_more = True
+                    except (TooComplexError, RecursionError):
+                        self.state.disk.writes_more = True
 
     def _extensions(self) -> list[tuple[Instance, bool]]:
         found: dict[Instance, bool] = {}
-        for call in self.world.setups:
+        for call in self.state.setups:
             listed = call.keywords.get("ext_modules", call.keywords.get("**"))
             for extension, sure in leaves(listed, call.sure and self.builds_as_usual):
-                if extension in self.world.extensions:
+                if extension in self.state.extensions:
                     found[extension] = found.get(extension, False) or (
                         sure and truth(extension.names.get("optional")) is False
                     )
                 else:
                     self.is_complete = False
-        if not self.is_complete or not self.world.setups:
-            found = dict.fromkeys(self.world.extensions, False) | found
+        if not self.is_complete or not self.state.setups:
+            found = dict.fromkeys(self.state.extensions, False) | found
         return list(found.items())
 
     def _units(self, extension: Instance, built: bool) -> Iterator[TranslationUnit]:
         place, flags = extension.names["<place>"], {}
         for source, sure in leaves(extension.names["sources"], built):
-            path = self.world.disk.inside(source)
+            path = self.state.disk.inside(source)
             if path is None or not path.endswith(SOURCE_SUFFIXES):
                 self.is_complete &= path is not None
                 continue
             compiler = "nvcc" if path.endswith((".cu", ".hip")) else "cxx"
             if compiler not in flags:
                 flags[compiler] = flags_of(
-                    self.world, extension, compiler, may_change=self.command_changes_flags
+                    self.state, extension, compiler, may_change=self.command_changes_flags
                 )
                 self._note_targets(flags[compiler], place, built)
             given = flags[compiler]
-            exists = self.world.disk.tree.kind(path)
+            exists = self.state.disk.tree.kind(path)
             yield TranslationUnit(
                 path=path,
-                sure=sure and not (exists and given.forces_a_header),
+                sure=sure and not (exists and given.forces_include),
                 named_at=place if exists else self._place_of(posixpath.basename(path), place),
                 include_dirs=tuple(dict.fromkeys(given.include_dirs)),
                 macros=tuple((name, *rest) for name, rest in given.macros.items()),
@@ -221,8 +227,8 @@ class _ExtensionReader:
                 self.flags[word] = Mention(word, self._place_of(word, near), sure and built)
 
     def _unknown_options(self, text: str) -> tuple[str, ...]:
-        given = switches_in(self.world.config.config_settings)
-        calls: list[SetupCall] = self.world.setups
+        given = switches_in(self.state.config.config_settings)
+        calls: list[SetupCall] = self.state.setups
         if not calls or not all(word.startswith("-") for word in given) or "user_options" in text:
             return ()
         left = (word for word in given if word.startswith("--") and all(word in call.argv for call in calls))
@@ -233,7 +239,7 @@ class _ExtensionReader:
         )
 
 
-def _shown(name: Any) -> str:
+def _extension_name(name: Any) -> str:
     return name if isinstance(name, str) else "an extension"
 
 
@@ -242,7 +248,7 @@ def _may_return(node: ast.AST) -> bool:
     return isinstance(node, ast.Return) or any(map(_may_return, inner))
 
 
-def _always_calls_up(method: ScriptFunction, name: str) -> bool:
+def _always_calls_super(method: ScriptFunction, name: str) -> bool:
     for statement in method.node.body if isinstance(method.node, ast.FunctionDef) else ():
         if isinstance(statement, ast.Expr | ast.Return | ast.Assign) and f".{name}(" in ast.unparse(
             statement
@@ -253,5 +259,5 @@ def _always_calls_up(method: ScriptFunction, name: str) -> bool:
     return False
 
 
-def read_setup(tree: SourceTree, project: str, config: BuildConfig) -> Script:
+def read_setup(tree: SourceTree, project: str, config: BuildConfig) -> SetupResult:
     return _ExtensionReader(tree, project, config).read()

@@ -12,7 +12,7 @@ _MAX_OPTIONS = 8
 
 
 class Unknown:
-    """`prefix` is how it starts, if it is a string that was partly known."""
+    """A value that cannot be determined. For a partly known string, `prefix` is its known start."""
 
     def __init__(self, prefix: str = "") -> None:
         self.prefix = prefix
@@ -27,8 +27,8 @@ class OneOf(Unknown):
         self.options = options
 
 
-class Outside(Unknown):
-    """Something of a module that is not the project's, by its dotted name."""
+class External(Unknown):
+    """A module from outside the project, or an attribute of one, identified by its dotted name."""
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -74,37 +74,37 @@ class Instance:
 
 @dataclass(eq=False)
 class Native:
-    """A modelled function. A strict one is not called with anything unknown, and its result is then unknown."""
+    """A modelled function. A strict one is called only with known arguments; otherwise its result is unknown."""
 
     run: Callable[..., Any]
     strict: bool = True
     names: dict[str, Any] = field(default_factory=dict)  # its attributes, where it is a class
 
 
-class Flow(Exception):
-    """Control leaves a block."""
+class Jump(Exception):
+    """A return, break, continue or raise that leaves a block."""
 
 
-class Return(Flow):
+class Return(Jump):
     def __init__(self, value: Any) -> None:
         self.value = value
 
 
-class Break(Flow):
+class Break(Jump):
     pass
 
 
-class Continue(Flow):
+class Continue(Jump):
     pass
 
 
-class Raised(Flow):
+class Raised(Jump):
     def __init__(self, kind: str, message: Any = "", where: tuple[str, int] | None = None) -> None:
         self.kind, self.message, self.where = kind, message, where
 
 
-class GaveUp(Exception):
-    """The script runs too long to follow."""
+class TooComplexError(Exception):
+    """The script exceeds a limit on steps or size."""
 
 
 def options_of(value: Any) -> list[Any]:
@@ -113,7 +113,7 @@ def options_of(value: Any) -> list[Any]:
 
 def either(*values: Any) -> Any:
     options: list[Any] = []
-    for value in (option for each in values for option in options_of(each)):
+    for value in (option for given in values for option in options_of(given)):
         simple = isinstance(value, str | int | float)
         if not any(
             value is other or (simple and type(other) is type(value) and other == value) for other in options
@@ -152,14 +152,14 @@ def maybe(item: Any) -> Maybe:
 
 
 def items_of(value: Any) -> list[Any]:
-    """What a loop would meet. Maybe(UNKNOWN) stands for any number of unknown items."""
+    """The items that a loop would iterate over. Maybe(UNKNOWN) stands for any number of unknown items."""
     if isinstance(value, OneOf):
         lists = [items_of(option) for option in value.options if option is not None]
         firsts = (
             [item for item in lists[0] if isinstance(item, str)] if len(lists) == len(value.options) else []
         )
         common = [item for item in firsts if all(item in other for other in lists)]
-        return [*common, *(maybe(item) for each in lists for item in each if item not in common)]
+        return [*common, *(maybe(item) for items in lists for item in items if item not in common)]
     if isinstance(value, Instance) and "lines" in value.names:
         return items_of(value.names["lines"])
     if isinstance(value, set):
@@ -172,7 +172,7 @@ def leaves(value: Any, sure: bool = True, depth: int = 0) -> Iterable[tuple[Any,
     if isinstance(value, Maybe):
         yield from leaves(value.value, False, depth)
     elif depth < 6 and isinstance(value, OneOf | list | tuple | set):
-        lists = not isinstance(value, OneOf) or all(isinstance(each, list) for each in value.options)
+        lists = not isinstance(value, OneOf) or all(isinstance(option, list) for option in value.options)
         for item in items_of(value) if lists else map(maybe, options_of(value)):
             yield from leaves(item, sure, depth + 1)
     elif value is not None:

@@ -1,1 +1,1 @@
-"""Models of the modules that build scripts import. Each gives its values by their dotted names."""
+"""Models of the modules that build scripts import. Each file maps dotted names to values."""

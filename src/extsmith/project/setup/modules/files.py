@@ -1,4 +1,4 @@
-"""os, glob, pathlib and shutil, over a disk that can only be read."""
+"""Models of os, glob, pathlib and shutil. Writes are recorded and never performed."""
 
 from __future__ import annotations
 
@@ -6,29 +6,23 @@ import fnmatch
 import posixpath
 from collections.abc import Callable
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from extsmith.cxx.surroundings import torch_has_header
 from extsmith.project.setup import operations
 from extsmith.project.setup.disk import CUDA_HOME, TORCH_HOME
-from extsmith.project.setup.values import (
-    UNKNOWN,
-    Native,
-    Unknown,
-)
-
-if TYPE_CHECKING:
-    from extsmith.project.setup.state import InterpreterState
+from extsmith.project.setup.state import InterpreterState
+from extsmith.project.setup.values import UNKNOWN, Native, Unknown
 
 
-def of_files(world: InterpreterState) -> dict[str, Any]:
-    disk = world.disk
+def file_functions(state: InterpreterState) -> dict[str, Any]:
+    disk = state.disk
 
     def copy(_: Any, target: Any, *__: Any, **___: Any) -> None:
         disk.write(target)
 
     def join(*parts: Any) -> Any:
-        path = operations.applied(posixpath.join, parts)
+        path = operations.apply(posixpath.join, parts)
         return Unknown(f"{parts[0]}/") if path is UNKNOWN and isinstance(parts[0], str) else path
 
     strict: dict[str, Callable[..., Any]] = {
@@ -40,9 +34,9 @@ def of_files(world: InterpreterState) -> dict[str, Any]:
         "os.path.relpath": lambda path, start=".": posixpath.relpath(
             disk.absolute(path), disk.absolute(start)
         ),
-        "os.path.exists": lambda path: _exists(world, path, "file", "folder"),
-        "os.path.isfile": lambda path: _exists(world, path, "file"),
-        "os.path.isdir": lambda path: _exists(world, path, "folder"),
+        "os.path.exists": lambda path: _exists(state, path, "file", "folder"),
+        "os.path.isfile": lambda path: _exists(state, path, "file"),
+        "os.path.isdir": lambda path: _exists(state, path, "folder"),
         "os.fspath": lambda path: str(PurePosixPath(path)),
         "os.getcwd": lambda: disk.absolute("."),
         "os.listdir": disk.listed,
@@ -53,7 +47,7 @@ def of_files(world: InterpreterState) -> dict[str, Any]:
         "os.scandir": disk.scanned,
         "os.path.expanduser": lambda path: UNKNOWN if str(path).startswith("~") else path,
         "shutil.which": lambda name: (
-            f"{CUDA_HOME}/bin/nvcc" if name == "nvcc" and world.config.cuda else UNKNOWN
+            f"{CUDA_HOME}/bin/nvcc" if name == "nvcc" and state.config.cuda else UNKNOWN
         ),
     }
     lenient: dict[str, Callable[..., Any]] = {
@@ -89,10 +83,10 @@ def of_files(world: InterpreterState) -> dict[str, Any]:
     }
 
 
-def _exists(world: InterpreterState, path: Any, *kinds: str) -> Any:
+def _exists(state: InterpreterState, path: Any, *kinds: str) -> Any:
     """Scripts look for one of torch's headers to tell which torch it is."""
-    header = world.disk.absolute(path).removeprefix(f"{TORCH_HOME}/include/")
+    header = state.disk.absolute(path).removeprefix(f"{TORCH_HOME}/include/")
     if header.startswith("/") or "." not in posixpath.basename(header):
-        return world.disk.is_a(path, *kinds)
-    present = torch_has_header(world.config, header)
+        return state.disk.is_a(path, *kinds)
+    present = torch_has_header(state.config, header)
     return UNKNOWN if present is None else present and "file" in kinds

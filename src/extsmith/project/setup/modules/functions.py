@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import itertools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from extsmith.project.setup import operations
 from extsmith.project.setup.disk import TOP
+from extsmith.project.setup.state import InterpreterState
 from extsmith.project.setup.values import (
     MAX_ITEMS,
     UNKNOWN,
@@ -20,15 +22,14 @@ from extsmith.project.setup.values import (
     maybe,
 )
 
-if TYPE_CHECKING:
-    from extsmith.project.setup.state import InterpreterState
+Caller = Callable[[Any, list[Any], dict[str, Any]], Any]  # calls a function of the script
 
 
 def _product(*lists: Any) -> list[Any]:
     rows = itertools.islice(itertools.product(*map(items_of, lists)), MAX_ITEMS)
     return [
-        Maybe(tuple(each.value if isinstance(each, Maybe) else each for each in row))
-        if any(isinstance(each, Maybe) for each in row)
+        Maybe(tuple(item.value if isinstance(item, Maybe) else item for item in row))
+        if any(isinstance(item, Maybe) for item in row)
         else row
         for row in rows
     ]
@@ -36,8 +37,8 @@ def _product(*lists: Any) -> list[Any]:
 
 def _chained(lists: Any) -> Any:
     found: list[Any] = []
-    for each in items_of(lists):
-        found += map(maybe, items_of(each.value)) if isinstance(each, Maybe) else items_of(each)
+    for inner in items_of(lists):
+        found += map(maybe, items_of(inner.value)) if isinstance(inner, Maybe) else items_of(inner)
         if len(found) > MAX_ITEMS:
             return UNKNOWN
     return found
@@ -49,24 +50,22 @@ def _file_of(thing: Any) -> Any:
     return thing.names["filename"] if isinstance(thing, Instance) and thing.kind == "frame" else UNKNOWN
 
 
-def of_functions(world: InterpreterState) -> dict[str, Any]:
+def functional_tools(state: InterpreterState, call: Caller) -> dict[str, Any]:
     def partial(function: Any, *first: Any, **fixed: Any) -> Native:
-        return Native(
-            lambda *rest, **named: world.call(function, [*first, *rest], fixed | named), strict=False
-        )
+        return Native(lambda *rest, **named: call(function, [*first, *rest], fixed | named), strict=False)
 
     def reduce(function: Any, items: Any, *start: Any) -> Any:
         total, *rest = (*start, *items_of(items))
         if isinstance(total, Maybe):
             return UNKNOWN
         for item in rest:
-            with world.course.doubting(isinstance(item, Maybe)):
-                grown = world.call(function, [total, item.value if isinstance(item, Maybe) else item], {})
+            with state.flow.uncertain(isinstance(item, Maybe)):
+                grown = call(function, [total, item.value if isinstance(item, Maybe) else item], {})
             total = either(total, grown) if isinstance(item, Maybe) else grown
         return total
 
     def frame() -> Instance:
-        file = f"{TOP}/{world.course.where[0]}"
+        file = f"{TOP}/{state.flow.where[0]}"
         return Instance("frame", {"filename": file, "f_code": Instance("code", {"co_filename": file})})
 
     add = Native(lambda left, right: operations.arithmetic(ast.Add(), left, right), strict=False)

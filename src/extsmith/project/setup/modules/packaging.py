@@ -1,24 +1,15 @@
-"""setuptools and its kin, which record the extensions and the call of setup()."""
+"""Models of setuptools and related packages. They record the extensions and the calls of setup()."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from packaging.version import Version
 
 from extsmith.model.source_scan import SourceLocation
-from extsmith.project.setup.values import (
-    UNKNOWN,
-    Instance,
-    Maybe,
-    Native,
-    items_of,
-)
-
-if TYPE_CHECKING:
-    from extsmith.project.setup.state import InterpreterState
+from extsmith.project.setup.state import InterpreterState, SetupCall
+from extsmith.project.setup.values import UNKNOWN, Instance, Maybe, Native, items_of
 
 _EXTENSIONS = {
     "setuptools.Extension": "Extension",
@@ -37,41 +28,33 @@ _EXTENSION_LISTS = (
 )
 
 
-@dataclass(frozen=True)
-class SetupCall:
-    keywords: dict[str, Any]
-    place: SourceLocation
-    sure: bool
-    argv: list[Any]
-
-
-def of_packaging(world: InterpreterState) -> dict[str, Any]:
+def packaging_functions(state: InterpreterState) -> dict[str, Any]:
     def extension(kind: str) -> Native:
         def make(name: Any = UNKNOWN, sources: Any = UNKNOWN, *more: Any, **named: Any) -> Instance:
-            if kind == "CUDAExtension" and not world.config.cuda:
-                world.course.risk()  # torch raises without a toolkit, and some scripts then turn to the CPU
+            if kind == "CUDAExtension" and not state.config.cuda:
+                state.flow.may_raise()  # torch raises without a toolkit, and some scripts then build for the CPU
             lists = {key: [Maybe(UNKNOWN)] if "**" in named else [] for key in _EXTENSION_LISTS}
             given = dict(zip(_EXTENSION_LISTS, more[:3], strict=False)) | {
                 k: v for k, v in named.items() if v is not None
             }
-            origin = {"<place>": SourceLocation(*world.course.where), "<sure>": not world.course.in_doubt}
-            world.extensions.append(
+            origin = {"<place>": SourceLocation(*state.flow.where), "<sure>": not state.flow.is_uncertain}
+            state.extensions.append(
                 Instance(kind, {**lists, **given, **origin, "name": name, "sources": sources})
             )
-            return world.extensions[-1]
+            return state.extensions[-1]
 
         return Native(make, strict=False)
 
     def setup(**keywords: Any) -> None:
-        world.course.risk()
-        world.setups.append(
+        state.flow.may_raise()
+        state.setups.append(
             SetupCall(
-                keywords, SourceLocation(*world.course.where), not world.course.in_doubt, list(world.argv)
+                keywords, SourceLocation(*state.flow.where), not state.flow.is_uncertain, list(state.argv)
             )
         )
 
     def cythonize(modules: Any, *_: Any, **__: Any) -> Any:
-        world.disk.writes_more = True
+        state.disk.writes_more = True
         return items_of(modules)
 
     return {

@@ -1,30 +1,23 @@
-"""The torch of the build."""
+"""A model of the torch that the build runs with."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from extsmith.model.version import dotted
 from extsmith.project.setup import operations
 from extsmith.project.setup.disk import CUDA_HOME, TORCH_HOME
-from extsmith.project.setup.values import (
-    UNKNOWN,
-    Native,
-    Outside,
-    Unknown,
-)
-
-if TYPE_CHECKING:
-    from extsmith.project.setup.state import InterpreterState
+from extsmith.project.setup.state import InterpreterState
+from extsmith.project.setup.values import UNKNOWN, External, Native, Unknown
 
 
-def of_torch(world: InterpreterState) -> dict[str, Any]:
-    config, torch = world.config, world.config.torch
+def torch_attributes(state: InterpreterState) -> dict[str, Any]:
+    config, torch = state.config, state.config.torch
     release = torch.full_version or dotted((*(torch.version or ()), 0, 0)[:3])
     version = operations.TorchVersion(release) if (torch.version or ()) >= (1, 10) else release
     has_gpu = UNKNOWN if config.rocm else bool(config.cuda)
     rocm = UNKNOWN if config.rocm else None
-    gpus = list(dict.fromkeys(arch.capability for arch in world.archs))
+    gpus = list(dict.fromkeys(arch.capability for arch in state.archs))
 
     def capability(device: Any = 0) -> Any:
         known = gpus and (isinstance(device, int) or device is None or len(gpus) == 1)
@@ -47,7 +40,7 @@ def of_torch(world: InterpreterState) -> dict[str, Any]:
         f"{helpers}.CUDA_HOME": CUDA_HOME if config.cuda else rocm,
         f"{helpers}.ROCM_HOME": Unknown("/") if config.rocm else None,
         f"{helpers}.BuildExtension.with_options": Native(
-            lambda **_: Outside(f"{helpers}.BuildExtension"), strict=False
+            lambda **_: External(f"{helpers}.BuildExtension"), strict=False
         ),
         "torch.has_cuda": torch.variant in ("cuda", "rocm"),
         "torch.backends.mps.is_available": Native(lambda: config.system == "macos" and UNKNOWN),
