@@ -17,7 +17,7 @@ from extsmith.cxx.surroundings import is_of_the_system, library_of
 from extsmith.cxx.walk import MAYBE, SURE, UNLIKELY, Walk
 from extsmith.knowledge import api, hip
 from extsmith.model.source_scan import Library, Mention, Recipe, SourceLocation, Use
-from extsmith.project.setup.disk import SOURCE_SUFFIXES
+from extsmith.project.scripts import SOURCE_SUFFIXES
 
 _MAX_PLACES = 40
 _FILES_FOR_A_GLANCE = 40  # at a name that this torch has, and so bears only on the range

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from extsmith.model.source_scan import BuildConfig, Mention, Recipe, SourceLocation, TranslationUnit
-from extsmith.project.setup.disk import SOURCE_SUFFIXES, TOP
+from extsmith.project.scripts import GPU_SUFFIXES, SOURCE_SUFFIXES
+from extsmith.project.setup.disk import TOP
 from extsmith.project.tree import SourceTree, joined
 
 _TOKEN = re.compile(
@@ -276,7 +277,7 @@ def read_cmake(
             path=path, sure=certain, named_at=place, include_dirs=folders, more_dirs=True, more_macros=True
         )
         for path, (place, certain) in reader.sources.items()
-        if certain or has_gpu or not path.endswith((".cu", ".hip"))
+        if certain or has_gpu or not path.endswith(GPU_SUFFIXES)
     )
     return Recipe(
         units=tuple(units),

@@ -7,24 +7,29 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from extsmith.knowledge.files import parse_toml
+from extsmith.model.errors import UsageError
 from extsmith.model.source_scan import BuildConfig, Mention, Recipe, SourceLocation, TranslationUnit
 from extsmith.project.cmake import read_cmake
-from extsmith.project.scripts import ASIDE
-from extsmith.project.setup.disk import SOURCE_SUFFIXES
+from extsmith.project.pyproject import Pyproject, parse_pyproject, value_at
+from extsmith.project.scripts import GPU_SUFFIXES, SECONDARY_FOLDERS, SOURCE_SUFFIXES
 from extsmith.project.setup.recipe import read_setup
+from extsmith.project.setup.state import ANY_BUILD
 from extsmith.project.tree import SourceTree, joined
 
 _DEFINE = re.compile(r"-D\s*(\w+)(?::\w+)?=(\S*)")
 
 
-def _at(document: Any, *keys: str) -> Any:
-    for key in keys:
-        document = document.get(key) if isinstance(document, dict) else None
-    return document
+def _pyproject_in(tree: SourceTree, project: str) -> Pyproject:
+    """An invalid file counts as empty, since the tree may be an old revision. `read_project` reports it."""
+    try:
+        return parse_pyproject(tree.text(joined(project, "pyproject.toml")))
+    except UsageError:
+        return Pyproject()
 
 
-def _declared(recipe: Recipe, document: Any, path: str, text: str) -> Recipe:
+def _with_requirements(recipe: Recipe, pyproject: Pyproject, path: str) -> Recipe:
+    text = pyproject.text
+
     def mention(value: str, sure: bool = True) -> Mention:
         before = text.partition(value)[0]
         line = before.count("\n") + 1 if value in text else None
@@ -32,17 +37,13 @@ def _declared(recipe: Recipe, document: Any, path: str, text: str) -> Recipe:
             value, SourceLocation(path, line, text.split("\n")[line - 1].strip()[:160] if line else ""), sure
         )
 
-    def listed(*keys: str) -> list[str]:
-        found = _at(document, *keys)
-        return [each for each in found if isinstance(each, str)] if isinstance(found, list) else []
-
-    python = _at(document, "project", "requires-python")
+    python = pyproject.get("project", "requires-python")
     # With a [project] table, setuptools takes from setup.py only what the table calls dynamic.
-    ignored = _at(document, "project") and "dependencies" not in listed("project", "dynamic")
+    ignored = pyproject.get("project") and "dependencies" not in pyproject.strings("project", "dynamic")
     requirements = (
-        *(replace(each, sure=each.sure and not ignored) for each in recipe.requirements),
-        *map(mention, listed("project", "dependencies")),
-        *(mention(each, sure=False) for each in listed("build-system", "requires")),
+        *(replace(entry, sure=entry.sure and not ignored) for entry in recipe.requirements),
+        *map(mention, pyproject.strings("project", "dependencies")),
+        *(mention(line, sure=False) for line in pyproject.strings("build-system", "requires")),
     )
     return replace(
         recipe,
@@ -52,15 +53,15 @@ def _declared(recipe: Recipe, document: Any, path: str, text: str) -> Recipe:
 
 
 def _cmake_defines(config: BuildConfig, script: str, table: Any) -> dict[str, str | None]:
-    """Those that a script passes depend on the script, and so are unknown."""
+    """The variables that CMake is given. Those that the script mentions have an unknown value, None."""
     given: dict[str, str | None] = dict.fromkeys(
         re.findall(r"\b[A-Z][A-Z0-9_]{2,}\b|(?<=-D)\w+", f"{script} {table or ''}")
     )
-    plain = _at(table, "cmake", "define")
+    plain = value_at(table, "cmake", "define")
     for name, value in plain.items() if isinstance(plain, dict) and "overrides" not in table else ():
         given[name] = str(value) if isinstance(value, str | bool | int) else None
     words = [config.variables.get(name, "") for name in ("CMAKE_ARGS", "SKBUILD_CMAKE_ARGS")]
-    words += [f"-D{each}" for each in config.variables.get("SKBUILD_CMAKE_DEFINE", "").split(";")]
+    words += [f"-D{define}" for define in config.variables.get("SKBUILD_CMAKE_DEFINE", "").split(";")]
     for key, value in config.config_settings:
         words.append(f"-D{key.rpartition('.')[2]}={value}" if "cmake.define." in key else value)
     return given | dict(_DEFINE.findall(" ".join(words).replace(";", " ")))
@@ -79,7 +80,7 @@ def _merged(first: Recipe, second: Recipe) -> Recipe:
     )
 
 
-def _doubted(recipe: Recipe) -> Recipe:
+def _made_uncertain(recipe: Recipe) -> Recipe:
     return replace(
         recipe,
         units=tuple(replace(unit, sure=False) for unit in recipe.units),
@@ -91,38 +92,46 @@ def _doubted(recipe: Recipe) -> Recipe:
     )
 
 
-def _guessed(
+def _guessed_units(
     tree: SourceTree, project: str, config: BuildConfig, known: set[str]
 ) -> tuple[TranslationUnit, ...]:
     prefix = f"{project}/" if project else ""
-    suffixes = tuple(
-        each for each in SOURCE_SUFFIXES if config.cuda or config.rocm or each not in (".cu", ".hip")
-    )
+    has_gpu = config.cuda or config.rocm
     return tuple(
         TranslationUnit(
             path=path, sure=False, named_at=SourceLocation(path), more_dirs=True, more_macros=True
         )
         for path in tree.files()
-        if path.endswith(suffixes)
+        if path.endswith(SOURCE_SUFFIXES)
+        and (has_gpu or not path.endswith(GPU_SUFFIXES))
         and path.startswith(prefix)
         and path not in known
-        and not any(map(ASIDE.fullmatch, posixpath.dirname(path[len(prefix) :]).split("/")))
+        and not any(map(SECONDARY_FOLDERS.fullmatch, posixpath.dirname(path[len(prefix) :]).split("/")))
     )
+
+
+def compiles_gpu_code(tree: SourceTree, project: str) -> bool | None:
+    """True if every build compiles a GPU source, False if none does, and None if that is not certain."""
+    pyproject = _pyproject_in(tree, project)
+    if not pyproject.backend.startswith("setuptools") or not tree.kind(joined(project, "setup.py")):
+        return None  # CMake's functions, packages and options are not evaluated
+    script = read_setup(tree, project, ANY_BUILD)
+    gpu_units = [unit for unit in script.recipe.units if unit.path.endswith(GPU_SUFFIXES)]
+    if any(unit.sure for unit in gpu_units):
+        return True
+    settings = pyproject.text + tree.text(joined(project, "setup.cfg"))
+    may_compile_more = not script.compiles_only_units or re.search(r"cmdclass|ext-modules", settings)
+    return None if gpu_units or may_compile_more else False
 
 
 def read_recipe(tree: SourceTree, project: str, config: BuildConfig) -> Recipe:
     """`project` is the folder with setup.py or pyproject.toml."""
-    path = joined(project, "pyproject.toml")
-    text = tree.text(path)
-    try:
-        document = parse_toml(text)
-    except ValueError:
-        document = {}
-    backend = str(_at(document, "build-system", "build-backend") or "setuptools")
+    pyproject = _pyproject_in(tree, project)
+    backend = pyproject.backend
     recipe, is_complete = Recipe(), False
     if backend.startswith("scikit_build_core.build"):
-        table = _at(document, "tool", "scikit-build")
-        folder = joined(project, str(_at(table, "cmake", "source-dir") or "."))
+        table = pyproject.get("tool", "scikit-build")
+        folder = joined(project, str(value_at(table, "cmake", "source-dir") or "."))
         all_targets = "targets" not in str(table) and not any(
             "target" in key for key, _ in config.config_settings
         )
@@ -132,10 +141,10 @@ def read_recipe(tree: SourceTree, project: str, config: BuildConfig) -> Recipe:
         script = read_setup(tree, project, config)
         recipe, is_complete = script.recipe, script.is_complete
         if not backend.startswith("setuptools"):
-            recipe, is_complete = _doubted(recipe), False
+            recipe, is_complete = _made_uncertain(recipe), False
         lists = (
             sorted(
-                tree.named("CMakeLists.txt"), key=lambda each: (not each.startswith(project), each.count("/"))
+                tree.named("CMakeLists.txt"), key=lambda path: (not path.startswith(project), path.count("/"))
             )
             if script.may_run_cmake
             else []
@@ -146,6 +155,6 @@ def read_recipe(tree: SourceTree, project: str, config: BuildConfig) -> Recipe:
     # Sources behind a switch that is off are not built. Where there is no switch, they may be built at first use.
     has_switches = recipe.options or recipe.refusal or recipe.absent_inputs
     if not is_complete or not (recipe.units or has_switches):
-        more = _guessed(tree, project, config, {unit.path for unit in recipe.units})
+        more = _guessed_units(tree, project, config, {unit.path for unit in recipe.units})
         recipe = replace(recipe, units=recipe.units + more, guessed=bool(more))
-    return _declared(recipe, document, path, text)
+    return _with_requirements(recipe, pyproject, joined(project, "pyproject.toml"))

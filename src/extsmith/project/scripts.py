@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-# Code in these is not the project's own extension.
-ASIDE = re.compile(
+GPU_SUFFIXES = (".cu", ".hip")
+SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", *GPU_SUFFIXES)
+# Code in these folders is not the project's own extension.
+SECONDARY_FOLDERS = re.compile(
     r"\..*|third[_-]?party|3rd_?party|extern(al)?s?|vendor(ed)?|deps|dependencies|submodules"
     r"|tests?|examples?|samples?|docs?|benchmarks?|tutorials?|build|dist|node_modules|site-packages",
     re.IGNORECASE,
@@ -28,17 +30,17 @@ def text_of(file: Path) -> str:
 
 
 def _without_comments(text: str) -> str:
-    """For Python, CMake and make alike. Only whole lines go, since # may stand in a string."""
+    """For Python, CMake and make. Only whole lines are removed, since a string may contain #."""
     return re.sub(r"^[ \t]*#.*", "", text, flags=re.MULTILINE)
 
 
-def files_below(top: Path, skipped_folders: re.Pattern[str] = ASIDE) -> Iterator[Path]:
+def files_below(top: Path, skipped_folders: re.Pattern[str] = SECONDARY_FOLDERS) -> Iterator[Path]:
     for folder, children, names in os.walk(top):
         children[:] = sorted(name for name in children if not skipped_folders.fullmatch(name))
         if "pyvenv.cfg" in names:
             children.clear()
         if "CMakeCache.txt" in names and "CMakeLists.txt" not in names and folder != str(top):
-            children.clear()  # CMake's own trial sources say nothing of the project
+            children.clear()  # a CMake build folder, whose test sources are not the project's
             continue
         yield from (Path(folder, name) for name in sorted(names))
 
@@ -73,8 +75,8 @@ def _python_scripts(project: Path) -> tuple[str, frozenset[str]]:
         texts[file] = _without_comments(text_of(file))
         for parent, members, modules in _IMPORT.findall(texts[file]):
             listed = [entry.split()[0] for entry in (members or modules).split(",") if entry.strip()]
-            joint = "" if parent.endswith(".") else "."
-            for name in [parent, *(parent + joint + member for member in listed)] if parent else listed:
+            separator = "" if parent.endswith(".") else "."
+            for name in [parent, *(parent + separator + member for member in listed)] if parent else listed:
                 if local := _module_file(name, file, project):
                     waiting.append(local)
                 elif (first := name.partition(".")[0]) and not _module_file(first, file, project):

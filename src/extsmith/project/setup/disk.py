@@ -29,7 +29,6 @@ from extsmith.project.tree import SourceTree, joined
 TOP = "/<tree>/top"
 CUDA_HOME = "/<cuda>"
 TORCH_HOME = "/<torch>"
-SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
 _MAX_FOLDER_DEPTH = 30
 
 

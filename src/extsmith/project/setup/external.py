@@ -13,7 +13,18 @@ from extsmith.project.setup.modules.packaging import packaging_functions
 from extsmith.project.setup.modules.standard import standard_library
 from extsmith.project.setup.modules.torch import torch_attributes
 from extsmith.project.setup.state import InterpreterState
-from extsmith.project.setup.values import UNKNOWN, External, Maybe, Scope, Unknown, items_of, leaves
+from extsmith.project.setup.values import (
+    UNKNOWN,
+    External,
+    Instance,
+    Maybe,
+    Scope,
+    ScriptFunction,
+    Unknown,
+    items_of,
+    leaves,
+    options_of,
+)
 
 _ALIASES = {
     "posixpath": "os.path",
@@ -132,6 +143,11 @@ class ExternalModules:
             or {"write_to", "version_file"} & set(named)
         ):
             self._state.disk.writes_more = True
+        self._state.may_have_unseen_changes |= name in ("eval", "globals", "locals", "vars") or any(
+            isinstance(option, list | dict | Instance | ScriptFunction)
+            for argument in (*arguments, *named.values())
+            for option in options_of(argument)
+        )
         if callee.endswith(".spawn"):
             self._state.run(*arguments[:1])
         if re.search(r"parse_(known_)?args$", callee):

@@ -63,6 +63,7 @@ class Interpreter(Expressions):
         """Scripts use exec() to read their version. The names that it sets are unknown."""
         for namespace in namespaces:
             operations.store(namespace, UNKNOWN, UNKNOWN, True)
+        self.state.may_have_unseen_changes = True
         self.flow.may_raise()
 
     def _block(self, body: list[ast.stmt], scope: Scope) -> None:

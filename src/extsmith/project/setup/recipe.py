@@ -12,7 +12,7 @@ from typing import Any
 
 from extsmith.fetch.switches import switches_in
 from extsmith.model.source_scan import BuildConfig, Mention, Recipe, SourceLocation, TranslationUnit
-from extsmith.project.setup.disk import SOURCE_SUFFIXES
+from extsmith.project.scripts import GPU_SUFFIXES, SOURCE_SUFFIXES
 from extsmith.project.setup.flags import Flags, flags_of
 from extsmith.project.setup.interpreter import Interpreter
 from extsmith.project.setup.modules.packaging import SetupCall
@@ -20,6 +20,7 @@ from extsmith.project.setup.state import InterpreterState
 from extsmith.project.setup.values import (
     UNKNOWN,
     Class,
+    External,
     Instance,
     Jump,
     Raised,
@@ -38,6 +39,7 @@ _SETUPTOOLS_OPTIONS = re.compile(
     r"--(verbose|quiet|dry-run|no-user-cfg|b?dist-dir|plat-name|keep-temp|skip-build|relative|owner|group|universal"
     r"|compression|python-tag|build-number|py-limited-api|dist-info-dir|command-packages)\b"
 )
+_KEYWORDS_THAT_COMPILE = {"libraries", "distclass", "**"}  # of setup(); "**" means unknown ones
 _CONFIGURED_FLAGS = re.compile(r"^\[build[_-]ext\][^[]*?^(define|undef|include[_-]dirs)\s*[=:]", re.MULTILINE)
 
 
@@ -47,6 +49,7 @@ class SetupResult:
     text: str  # the source of every file that was interpreted
     may_run_cmake: bool
     is_complete: bool  # every extension and each of its sources is known
+    compiles_only_units: bool  # it is complete, and no custom command or subprocess may compile more
 
 
 class _ExtensionReader:
@@ -103,8 +106,17 @@ class _ExtensionReader:
             re.search(r"\bcmake3?\b(?!\W+--version)", command, re.IGNORECASE) for command in state.commands
         )
         may_run_cmake = runs_cmake or (not units and re.search(r"cmake|skbuild", text, re.IGNORECASE))
+        is_complete = self.is_complete and bool(state.setups or stopped)
+        has_side_effects = disk.writes_more or disk.fetches_submodules or state.may_have_unseen_changes
         return SetupResult(
-            recipe, text, bool(may_run_cmake), self.is_complete and bool(state.setups or stopped)
+            recipe=recipe,
+            text=text,
+            may_run_cmake=bool(may_run_cmake),
+            is_complete=is_complete,
+            compiles_only_units=bool(units)
+            and is_complete
+            and not has_side_effects
+            and all(map(_uses_standard_commands, state.setups)),
         )
 
     def _interpret(self) -> Raised | None:
@@ -203,7 +215,7 @@ class _ExtensionReader:
             if path is None or not path.endswith(SOURCE_SUFFIXES):
                 self.is_complete &= path is not None
                 continue
-            compiler = "nvcc" if path.endswith((".cu", ".hip")) else "cxx"
+            compiler = "nvcc" if path.endswith(GPU_SUFFIXES) else "cxx"
             if compiler not in flags:
                 flags[compiler] = flags_of(
                     self.state, extension, compiler, may_change=self.command_changes_flags
@@ -241,6 +253,18 @@ class _ExtensionReader:
 
 def _extension_name(name: Any) -> str:
     return name if isinstance(name, str) else "an extension"
+
+
+def _uses_standard_commands(call: SetupCall) -> bool:
+    commands = call.keywords.get("cmdclass", {})
+    return (
+        _KEYWORDS_THAT_COMPILE.isdisjoint(call.keywords)
+        and isinstance(commands, dict)
+        and all(
+            isinstance(command, External) and command.name == "torch.utils.cpp_extension.BuildExtension"
+            for command in commands.values()
+        )
+    )
 
 
 def _may_return(node: ast.AST) -> bool:

@@ -9,13 +9,16 @@ from typing import Any
 
 from extsmith.fetch.switches import switches_in
 from extsmith.knowledge import versions
+from extsmith.model.environment import Torch
 from extsmith.model.source_scan import BuildConfig, SourceLocation
 from extsmith.model.version import dotted
 from extsmith.project.setup.control_flow import ControlFlow
 from extsmith.project.setup.disk import CUDA_HOME, VirtualDisk
-from extsmith.project.setup.values import UNKNOWN, Instance, Unknown, leaves
+from extsmith.project.setup.values import UNKNOWN, Instance, Maybe, Unknown, leaves
 from extsmith.project.tree import SourceTree
 
+# With this configuration, torch, the toolkit, the environment variables and the command line are all unknown.
+ANY_BUILD = BuildConfig(torch=Torch())
 _READ_ONLY_COMMAND = re.compile(
     r"git\W+(-C\W+\S+\W+)?(rev-|describe|log|status|diff|config|branch|tag|show)|\W(-V|--?version|-dump\w+|--list-gpu-\w+|-print-\w+)\b"
     r"|^(\S*/)?nvcc\s*$|nvidia-smi|rocminfo|rocm_agent|hipconfig|pkg-config"
@@ -69,7 +72,7 @@ class InterpreterState:
             "bdist_wheel",
             "--dist-dir",
             "/<dist>",
-            *switches_in(config.config_settings),
+            *([Maybe(UNKNOWN)] if config is ANY_BUILD else switches_in(config.config_settings)),
         ]
         release = versions.cuda_release(config.cuda) if config.cuda else None
         self.archs = config.archs or [
@@ -82,13 +85,18 @@ class InterpreterState:
         self.extensions: list[Instance] = []
         self.setups: list[SetupCall] = []
         self.asks_torch_version = False
+        self.may_have_unseen_changes = (
+            False  # code that was not interpreted had access to the script's objects
+        )
         self.import_path: list[Any] = [self.disk.folder]
 
     def _environ(self) -> _Environ:
         config = self.config
         environ = _Environ({**config.variables, **dict.fromkeys(_SET_BY_THE_BUILD, UNKNOWN)})
         environ.asked = set()
-        if config.cuda:
+        if config is ANY_BUILD:
+            environ[Maybe(UNKNOWN)] = UNKNOWN
+        elif config.cuda:
             archs = ";".join(map(str, self.archs)) or UNKNOWN
             environ |= {
                 "CUDA_HOME": CUDA_HOME,
