@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import errno
 import lzma
 import os
 import re
-import shutil
 import stat
-import tarfile
+import sys
 import time
 import zipfile
 import zlib
-from contextlib import suppress
-from pathlib import Path, PurePath, PurePosixPath
+from collections.abc import Iterable
+from pathlib import Path, PurePath
 
 from extsmith.model.errors import UsageError
 from extsmith.system.files import file_digest
 
+if sys.version_info >= (3, 14):
+    import tarfile
+else:  # Python 3.14's tarfile. Before 3.10.12 and 3.11.4, as in Debian 12, the standard one has no filters
+    from backports.zstd import tarfile
+
 MAX_UNPACKED_BYTES = 20 << 30
 _BUILD_FILE = re.compile(r"(\./)?([^/]+/){0,2}(setup\.(py|cfg)|pyproject\.toml|CMakeLists\.txt|PKG-INFO)")
 _MAX_SCRIPT_BYTES = 1 << 20
-_LONGEST_PATH = 4000
-_MAX_LINKS_IN_A_PATH = 40  # as in Linux
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError)
-_CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)  # of one member with another
+_MAX_LINK_BYTES = 4000
+_DAMAGE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, EOFError, OverflowError, zlib.error, lzma.LZMAError)
+_CLASH_ERRORS = (FileExistsError, IsADirectoryError, NotADirectoryError)  # between two members
 
 
 def check_hashes(archive: Path, hashes: tuple[str, ...]) -> None:
@@ -42,111 +46,106 @@ def _refused(archive: Path, why: str) -> UsageError:
     return UsageError(f"{archive.name} is refused: {why}")
 
 
-def _check_members(archive: Path, members: list[tuple[str, int]], links: dict[str, str]) -> None:
-    linked = set(map(PurePosixPath, links))
-    for name, _ in members:
-        path = PurePosixPath(name)
-        if PurePath(name).anchor or ".." in PurePath(name).parts:  # as this system reads it
-            raise _refused(archive, f"{name!r} would land outside its folder")
-        if linked and not linked.isdisjoint(path.parents):
-            raise _refused(archive, f"{name!r} would be written through a link")
-    if sum(size for _, size in members) > MAX_UNPACKED_BYTES:
+def _check_size(archive: Path, sizes: Iterable[int]) -> None:
+    if sum(sizes) > MAX_UNPACKED_BYTES:
         raise _refused(archive, f"it unpacks to over {MAX_UNPACKED_BYTES >> 30} GB")
 
 
+def _check_name(archive: Path, name: str) -> None:
+    if PurePath(name).anchor or ".." in PurePath(name).parts:
+        raise _refused(archive, f"{name!r} would be written outside its folder")
+
+
 def _make_links(archive: Path, folder: Path, links: dict[str, str]) -> None:
-    """Last, so that nothing is written through one, and judged together, since one may lead through another."""
+    """Makes symbolic links last, so that nothing is written through one.
+
+    tarfile's filter is not enough for them: it checks each link when it is made, and a later one can redirect it.
+    """
+    paths = set(map(PurePath, links))
     for name, target in links.items():
-        if os.path.lexists(folder / name) or not target or "\0" in target:
-            raise _refused(archive, f"the link {name!r} has no target, or the name of another member")
+        _check_name(archive, name)
+        if os.path.lexists(folder / name) or not paths.isdisjoint(PurePath(name).parents):
+            raise _refused(archive, f"the link {name!r} overlaps another member")
+        if not target or "\0" in target:
+            raise _refused(archive, f"the link {name!r} has no valid target")
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if os.name != "nt":  # there, a link takes a privilege, and only `check` reads the tree
+        if os.name != "nt":  # Windows needs a privilege for links, and only `check` reads the tree there
             (folder / name).symlink_to(target)
-    for name, target in links.items():
-        if not _stays_inside(folder, PurePosixPath(name)):
-            for each in links:
-                (folder / each).unlink()
-            raise _refused(archive, f"the link {name!r} leads outside its folder, to {target!r}")
+    if escaping := next((name for name in links if not _resolves_inside(folder / name, folder)), None):
+        for name in links:
+            (folder / name).unlink(missing_ok=True)
+        raise _refused(archive, f"the link {escaping!r} leads outside its folder, to {links[escaping]!r}")
 
 
-def _stays_inside(folder: Path, link: PurePosixPath) -> bool:
-    """Step by step: realpath stops following links, with no error, once a path grows too long."""
-    reached: list[str] = []
-    ahead, followed = list(link.parts), 0
-    while ahead and followed <= _MAX_LINKS_IN_A_PATH:
-        step = ahead.pop(0)
-        path = folder.joinpath(*reached, step)
-        if step.startswith("/") or (step == ".." and not reached) or len(os.fsencode(path)) > _LONGEST_PATH:
+def _resolves_inside(link: Path, folder: Path) -> bool:
+    try:
+        os.path.realpath(link, strict=True)
+    except OSError as error:
+        if (
+            error.errno == errno.ENAMETOOLONG
+        ):  # without `strict`, realpath silently stops following links here
             return False
-        if step == "..":
-            reached.pop()
-        elif os.path.islink(path):
-            ahead[:0], followed = PurePosixPath(os.readlink(path)).parts, followed + 1
-        else:
-            reached.append(step)
-    return True  # a loop leads nowhere
+    except RecursionError:
+        return False
+    return Path(os.path.realpath(link)).is_relative_to(os.path.realpath(folder))
 
 
 def _unzip(archive: Path, folder: Path) -> None:
     with zipfile.ZipFile(archive) as zipped:
         members = zipped.infolist()
-        links = {
-            each.filename: os.fsdecode(zipped.read(each))
-            for each in members
-            if stat.S_ISLNK(each.external_attr >> 16) and each.file_size < _LONGEST_PATH
-        }
-        _check_members(archive, [(each.filename, each.file_size) for each in members], links)
-        for member in (each for each in members if each.filename not in links):
+        _check_size(archive, (member.file_size for member in members))
+        links = {}
+        for member in members:
+            _check_name(archive, member.filename)
+            if stat.S_ISLNK(member.external_attr >> 16) and member.file_size < _MAX_LINK_BYTES:
+                links[member.filename] = os.fsdecode(zipped.read(member))
+                continue
             path = Path(zipped.extract(member, folder))
             if member.external_attr >> 16 & 0o111:
                 path.chmod(0o755)
-            if path.name == ".gitmodules":  # its date says which revisions go with this source
+            if path.name == ".gitmodules":  # its date selects the revisions of unpinned submodules
                 made = time.mktime((*member.date_time, 0, 0, -1))
                 os.utime(path, (made, made))
         _make_links(archive, folder, links)
 
 
+def _tar_filter(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    """tarfile's `data` filter, with pip's file modes. Symbolic links are left for `_make_links`."""
+    if member.issym():
+        return None
+    if member.name.startswith("/"):  # the filter would only remove the slash
+        raise tarfile.OutsideDestinationError(member, member.name)
+    safe = tarfile.data_filter(member, folder)
+    if safe.islnk() and not os.path.isfile(os.path.join(folder, safe.linkname)):
+        raise tarfile.FilterError(f"{member.name!r} is a hard link to no file of the archive")
+    if safe.islnk() and os.path.exists(os.path.join(folder, safe.name)):
+        return None  # GNU tar stores a file that is listed twice as a hard link to itself
+    return safe.replace(mode=0o755 if member.mode & 0o111 else 0o644, deep=False) if safe.isfile() else safe
+
+
 def _untar(archive: Path, folder: Path) -> None:
-    """Member by member, since the Pythons of some distributions lack tarfile's own filters."""
     with tarfile.open(archive) as tar:
-        links = {each.name: each.linkname for each in tar if each.issym()}
-        _check_members(archive, [(each.name, each.size) for each in tar], links)
-        written: set[PurePosixPath] = set()
-        for member in (each for each in tar if not each.issym()):
-            path = folder / member.name
-            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
-            if member.isfile():
-                _write(tar, member, path)
-                written.add(PurePosixPath(member.name))
-            elif member.islnk() and PurePosixPath(member.linkname) in written:
-                if not path.exists():
-                    os.link(folder / member.linkname, path)
-            elif not member.isdir():
-                raise _refused(
-                    archive, f"{member.name!r} is a device, a pipe or a hard link to no file of its own"
-                )
-        _make_links(archive, folder, links)
-
-
-def _write(tar: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:
-    content = tar.extractfile(member)
-    assert content
-    with path.open("wb") as file:
-        shutil.copyfileobj(content, file)
-    path.chmod(0o755 if member.mode & 0o111 else 0o644)
-    with suppress(OverflowError):
-        os.utime(path, (member.mtime, member.mtime))
+        _check_size(archive, (member.size for member in tar))
+        try:
+            tar.extractall(folder, filter=_tar_filter)
+        except tarfile.OutsideDestinationError as error:
+            raise _refused(archive, f"{error.tarinfo.name!r} would be written outside its folder") from None
+        except tarfile.FilterError as error:
+            raise _refused(archive, str(error)) from None
+        _make_links(archive, folder, {member.name: member.linkname for member in tar if member.issym()})
 
 
 def may_need_torch(archive: Path) -> bool:
-    """False if no build file so much as names it. Unpacking NumPy to learn that takes ten times as long."""
+    """False if no build file mentions torch. For NumPy, this is ten times as fast as unpacking the archive."""
     try:
         with tarfile.open(archive) as tar:
             files = (
-                tar.extractfile(each) for each in tar if each.isfile() and _BUILD_FILE.fullmatch(each.name)
+                tar.extractfile(member)
+                for member in tar
+                if member.isfile() and _BUILD_FILE.fullmatch(member.name)
             )
             return any(b"torch" in file.read(_MAX_SCRIPT_BYTES).lower() for file in files if file)
-    except _DAMAGE:
+    except _DAMAGE_ERRORS:
         return True  # a zip file, or damage that unpacking will report
 
 
@@ -155,7 +154,7 @@ def unpack(archive: Path, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     try:
         (_unzip if zipfile.is_zipfile(archive) else _untar)(archive, folder)
-    except _DAMAGE + _CLASHES as error:
+    except _DAMAGE_ERRORS + _CLASH_ERRORS as error:
         why = str(error).partition("\n")[0].rstrip(":")
         raise UsageError(f"{archive.name} is damaged or is not an archive: {why}") from None
     inside = [path for path in folder.iterdir() if path.name != "__MACOSX"]
