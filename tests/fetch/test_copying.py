@@ -98,7 +98,20 @@ def test_data_sets_are_linked_and_still_count(home, copy):
     assert tree_digest(copy(project)) != digest
 
 
-def test_a_copy_is_named_by_what_a_build_may_use(home, copy):
+@pytest.mark.parametrize(("folder", "count"), [("data", 100_001), ("../data", 300)])
+def test_os_walk_finds_every_file_of_a_large_data_folder(home, copy, folder, count):
+    project = write_files(home / "project", {"setup.py": f"os.walk('{folder}')"})
+    (project / folder / "images").mkdir(parents=True)
+    for number in range(count):
+        os.mknod(f"{project}/{folder}/images/{number}.png")
+
+    def walked(top):
+        return sorted(name for _, _, names in os.walk(top / folder) for name in names)
+
+    assert walked(copy(project)) == walked(project)
+
+
+def test_the_digest_of_a_copy_covers_what_a_build_may_use(home, copy):
     project = write_files(home / "project", {"a.cpp": "1", "env/pyvenv.cfg": "", "../shared/a.h": "1"})
     (project / "link.cpp").symlink_to(project / "a.cpp")
     (project / "shared").symlink_to("../shared")

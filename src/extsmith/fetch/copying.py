@@ -62,6 +62,11 @@ def _is_the_systems(path: Path) -> bool:
     return len(path.parts) == 2 and path.name in table("copying")["system_folders"]
 
 
+def _is_recreated(folder: Path) -> bool:
+    """True however many files it holds: os.walk, rglob and find would skip a link to the whole folder."""
+    return not is_environment(folder) and not _is_the_systems(folder) and os.access(folder, os.R_OK | os.X_OK)
+
+
 def _names_in_scripts(project: Path) -> set[str]:
     names: set[str] = set()
     for entry in _entries(project):
@@ -75,7 +80,6 @@ class _Copier:
     def __init__(self, root: Path, ours: set[Path], left_out: set[Path]) -> None:
         self.root, self.ours, self.left_out = root, ours, left_out
         self.bulk = _Allowance(5000, 256 << 20)  # for data and big files, which are linked beyond it
-        self.file_links = _Allowance(100_000, 0)  # in the project's own folders of data
         self.opened: set[Path] = set()  # real folders whose entries are linked unless they are copied
         self.checkouts: list[Path] = []
         self.users_links: list[Path] = []
@@ -99,7 +103,7 @@ class _Copier:
             self.checkouts.append(path.parent)
         elif path.is_symlink():
             self.users_links.append(path)
-        elif path.is_dir() and self._is_to_copy(path):
+        elif path.is_dir() and _is_recreated(path):
             self.copy_tree(path)
         elif path.is_file() and self._has_room_for(path):
             copy_file(path, in_copy(self.root, path))
@@ -110,14 +114,6 @@ class _Copier:
         in_copy(self.root, path).symlink_to(path)
         self.different.append(path)
 
-    def _is_to_copy(self, folder: Path) -> bool:
-        if is_environment(folder) or _is_the_systems(folder) or not os.access(folder, os.R_OK | os.X_OK):
-            return False
-        names = os.listdir(folder)
-        if len(names) <= self.bulk.entries or not all(map(is_data, names)):
-            return True
-        return self.file_links.take(len(names), 0)  # os.walk would not enter a link to the whole folder
-
     def _has_room_for(self, file: Path) -> bool:
         size = file.stat().st_size
         is_bulk = is_data(file.name) or (size >= BIG_FILE_BYTES and not _LINKER_OUTPUT.fullmatch(file.name))
@@ -126,7 +122,6 @@ class _Copier:
     def copy_surroundings(self, top: Path, names: set[str]) -> None:
         """The scripts' words decide only what is copied first. What is not copied is still there, as a link."""
         self.opened.update(top.parents)
-        self.file_links = _Allowance(0, 0)
         names = names.union(*(Path(os.readlink(link)).parts for link in self.users_links))
         allowance, self.bulk = _Allowance(40_000, 512 << 20), _Allowance(200, 128 << 20)
         for folder in top.parents:

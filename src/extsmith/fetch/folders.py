@@ -108,9 +108,10 @@ def _behind_link(link: Path, *, is_users: bool) -> object:
             return file_digest(file)
         return status.st_size, status.st_mtime_ns, is_users and status.st_ctime_ns
 
-    if is_environment(link):
+    is_folder = os.path.isdir(link)
+    if is_folder and is_environment(link):
         return None
-    files = itertools.islice(_walk(link), _FILES_BEHIND_A_LINK) if os.path.isdir(link) else [link]
+    files = itertools.islice(_walk(link), _FILES_BEHIND_A_LINK) if is_folder else [link]
     return [(file.name, state(file)) for file in files if os.path.isfile(file)]
 
 
