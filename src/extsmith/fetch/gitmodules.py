@@ -20,6 +20,22 @@ _SECTION = re.compile(r'\s*\[\s*(?:submodule\s+"((?:[^"\\]|\\.)*)"|[^\]]*)\s*\]'
 _ENTRY = re.compile(r'\s*([A-Za-z][\w-]*)\s*=((?:"[^"]*"|[^"#;])*)')
 
 
+@dataclass(frozen=True)
+class GitmodulesSection:
+    name: str
+    line: int
+    header: str  # the text of that line
+    settings: dict[str, str]
+
+    @property
+    def path(self) -> str:
+        return self.settings.get("path", "")
+
+    @property
+    def url(self) -> str | None:
+        return self.settings.get("url")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Submodule:
     name: str
@@ -59,31 +75,37 @@ def is_inside(path: Path, top: Path) -> bool:
     return bool(parts) and ".git" not in map(str.lower, parts)
 
 
+def parse_gitmodules(text: str) -> list[GitmodulesSection]:
+    """Does not call `git config`, since `check` works without git and reports line numbers."""
+    sections: dict[str, GitmodulesSection] = {}
+    settings: dict[str, str] = {}
+    for number, line in enumerate(text.removeprefix("\ufeff").replace("\0", "").split("\n"), 1):
+        if header := _SECTION.match(line):
+            section = GitmodulesSection(header[1], number, line.strip(), {})
+            settings = sections.setdefault(header[1], section).settings if header[1] else {}
+            line = line[header.end() :]
+        if entry := _ENTRY.match(line):
+            settings[entry[1].lower()] = entry[2].strip().replace('"', "")
+    return list(sections.values())
+
+
 def declared_in(folder: Path) -> list[Submodule]:
-    """Read without git, which an archive's user may not have. Those set to `update = none` are left out."""
+    """The submodules in the folder's .gitmodules, except those set to `update = none`."""
     try:
-        text = os.fsdecode((folder / ".gitmodules").read_bytes()).removeprefix("\ufeff")
+        text = os.fsdecode((folder / ".gitmodules").read_bytes())
     except OSError:
         return []
-    sections: dict[str, dict[str, str]] = {}
-    entries: dict[str, str] = {}
-    for line in text.replace("\0", "").splitlines():
-        if section := _SECTION.match(line):
-            entries = sections.setdefault(section[1], {}) if section[1] else {}
-            line = line[section.end() :]
-        if entry := _ENTRY.match(line):
-            entries[entry[1].lower()] = entry[2].strip().replace('"', "")
     return [
         Submodule(
-            name=name,
-            folder=Path(os.path.normpath(folder / entries["path"])),
-            url=entries["url"],
-            branch=entries.get("branch") if entries.get("branch") != "." else None,
+            name=section.name,
+            folder=Path(os.path.normpath(folder / section.path)),
+            url=section.url,
+            branch=section.settings.get("branch") if section.settings.get("branch") != "." else None,
             declared_in=folder,
         )
-        for name, entries in sections.items()
-        if entries.get("path") and entries.get("url") and entries.get("update") != "none"
-        if is_inside(folder / entries["path"], folder)
+        for section in parse_gitmodules(text)
+        if section.path and section.url and section.settings.get("update") != "none"
+        if is_inside(folder / section.path, folder)
     ]
 
 
