@@ -1,8 +1,8 @@
 """Makes the private copy in which a user's folder is built.
 
 The copy of /a/b is ROOT/a/b. ROOT and ROOT/a are real folders, in which everything else is copied or linked, so a
-relative path leads to the same content as in the user's folder. A build can write through a link, so links are kept
-for what would take too long to copy.
+relative path leads to the same content as in the user's folder. A build can write through a link, so links are used
+only for what would take too long to copy.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from extsmith.fetch.folders import BIG_FILE_BYTES, copy_file, in_copy, is_data, is_environment
-from extsmith.fetch.repositories import copy_repository, git_folders, hide_differences, is_refused
+from extsmith.fetch.repositories import copy_repository, git_folders, hide_differences, is_untrusted
 from extsmith.knowledge.files import table
 
-# In the project's build/. setuptools makes them anew, and would reuse stale objects from them.
+# In the project's build/. setuptools recreates them, and would reuse stale objects from them.
 _SETUPTOOLS_LEFTOVERS = ("temp.*-*", "lib.*-*", "bdist.*-*")
 _LINKER_OUTPUT = re.compile(r".*\.(a|o|so(\.\d+)*)")  # builds rewrite these, however big
 _SCRIPT = re.compile(r".*\.(py|toml|cfg|sh|cmake|mk)|CMakeLists\.txt|(GNU)?[Mm]akefile")
@@ -28,7 +28,7 @@ _SIZE_CLASSES = (10, 100, 1000)  # entries
 
 
 @dataclass
-class _Allowance:
+class _Budget:
     entries: int
     size: int
 
@@ -42,11 +42,11 @@ class _Allowance:
 def copy_with_surroundings(top: Path, project: Path, root: Path, cache: Path) -> Path:
     """Returns the copy of `top`."""
     leftovers = {path for pattern in _SETUPTOOLS_LEFTOVERS for path in project.glob(f"build/{pattern}/")}
-    copier = _Copier(root, ours={cache, root}, left_out={cache, root, *leftovers})
+    copier = _Copier(root, own_folders={cache, root}, excluded={cache, root, *leftovers})
     copier.copy_tree(top, keep=project)
     copier.copy_surroundings(top, _names_in_scripts(project))
     copier.copy_repositories(top)
-    copier.link_the_rest()
+    copier.link_remaining()
     return in_copy(root, top)
 
 
@@ -58,13 +58,15 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
         return []
 
 
-def _is_the_systems(path: Path) -> bool:
+def _is_system_folder(path: Path) -> bool:
     return len(path.parts) == 2 and path.name in table("copying")["system_folders"]
 
 
 def _is_recreated(folder: Path) -> bool:
     """True however many files it holds: os.walk, rglob and find would skip a link to the whole folder."""
-    return not is_environment(folder) and not _is_the_systems(folder) and os.access(folder, os.R_OK | os.X_OK)
+    return (
+        not is_environment(folder) and not _is_system_folder(folder) and os.access(folder, os.R_OK | os.X_OK)
+    )
 
 
 def _names_in_scripts(project: Path) -> set[str]:
@@ -77,16 +79,18 @@ def _names_in_scripts(project: Path) -> set[str]:
 
 
 class _Copier:
-    def __init__(self, root: Path, ours: set[Path], left_out: set[Path]) -> None:
-        self.root, self.ours, self.left_out = root, ours, left_out
-        self.bulk = _Allowance(5000, 256 << 20)  # for data and big files, which are linked beyond it
+    def __init__(self, root: Path, own_folders: set[Path], excluded: set[Path]) -> None:
+        self.root, self.own_folders, self.excluded = root, own_folders, excluded
+        self.bulk = _Budget(5000, 256 << 20)  # for data and big files, which are linked beyond it
         self.opened: set[Path] = set()  # real folders whose entries are linked unless they are copied
         self.checkouts: list[Path] = []
-        self.users_links: list[Path] = []
-        self.different: list[Path] = []  # linked or left out
+        self.user_links: list[Path] = []
+        self.different: list[
+            Path
+        ] = []  # paths that are linked or excluded, which git would report as changed
 
     def copy_tree(self, folder: Path, keep: Path | None = None) -> None:
-        """`keep` and the folders above it are copied whatever they look like."""
+        """`keep` and the folders above it are always copied, never linked."""
         in_copy(self.root, folder).mkdir(parents=True, exist_ok=True)
         for entry in _entries(folder):
             path = folder / entry.name
@@ -97,12 +101,12 @@ class _Copier:
                     self._copy(path)
 
     def _copy(self, path: Path) -> None:
-        if path in self.left_out:
+        if path in self.excluded:
             self.different.append(path)
         elif path.name == ".git":
             self.checkouts.append(path.parent)
         elif path.is_symlink():
-            self.users_links.append(path)
+            self.user_links.append(path)
         elif path.is_dir() and _is_recreated(path):
             self.copy_tree(path)
         elif path.is_file() and self._has_room_for(path):
@@ -120,12 +124,12 @@ class _Copier:
         return os.access(file, os.R_OK) and (not is_bulk or self.bulk.take(1, size))
 
     def copy_surroundings(self, top: Path, names: set[str]) -> None:
-        """The scripts' words decide only what is copied first. What is not copied is still there, as a link."""
+        """Copies what lies above and beside `top`, starting with what the scripts name. The rest is linked later."""
         self.opened.update(top.parents)
-        names = names.union(*(Path(os.readlink(link)).parts for link in self.users_links))
-        allowance, self.bulk = _Allowance(40_000, 512 << 20), _Allowance(200, 128 << 20)
+        names = names.union(*(Path(os.readlink(link)).parts for link in self.user_links))
+        budget, self.bulk = _Budget(40_000, 512 << 20), _Budget(200, 128 << 20)
         for folder in top.parents:
-            self._copy_named(folder, names, allowance)
+            self._copy_named(folder, names, budget)
         checkout = next((folder for folder in (top, *top.parents) if os.path.lexists(folder / ".git")), top)
         near = [folder for folder in top.parents if folder.is_relative_to(checkout.parent)]
         near += sorted(self.opened.difference(top.parents))
@@ -136,93 +140,87 @@ class _Copier:
             for path in self._candidates(folder)
             if folder != checkout.parent or not path.name.startswith(".")
         ]
-        allowance, self.bulk = _Allowance(4000, 32 << 20), _Allowance(100, 4 << 20)
+        budget, self.bulk = _Budget(4000, 32 << 20), _Budget(100, 4 << 20)
         for limit in _SIZE_CLASSES:
-            waiting = [path for path in waiting if not self._copy_if_small(path, limit, allowance)]
+            waiting = [path for path in waiting if not self._copy_if_small(path, limit, budget)]
 
     def _candidates(self, folder: Path) -> list[Path]:
-        there = {*os.listdir(in_copy(self.root, folder)), ".git"}
+        present = {*os.listdir(in_copy(self.root, folder)), ".git"}
         others = (
             folder / entry.name
             for entry in _entries(folder)
-            if not (entry.name in there or entry.is_symlink())
+            if not (entry.name in present or entry.is_symlink())
         )
-        return [path for path in others if not _is_the_systems(path)]
+        return [path for path in others if not _is_system_folder(path)]
 
-    def _copy_named(self, folder: Path, names: set[str], allowance: _Allowance) -> None:
+    def _copy_named(self, folder: Path, names: set[str], budget: _Budget) -> None:
         for path in self._candidates(folder):
-            if path.name not in names or self._copy_if_small(path, allowance.entries // 2, allowance):
+            if path.name not in names or self._copy_if_small(path, budget.entries // 2, budget):
                 continue
-            if allowance.entries > 0 and 0 < len(_entries(path)) <= _MAX_ENTRIES_TO_LINK:
+            if budget.entries > 0 and 0 < len(_entries(path)) <= _MAX_ENTRIES_TO_LINK:
                 in_copy(self.root, path).mkdir()
                 self.opened.add(path)
-                self._copy_named(path, names, allowance)
+                self._copy_named(path, names, budget)
 
-    def _copy_if_small(self, path: Path, limit: int, allowance: _Allowance) -> bool:
-        """Whether it is dealt with. Looking is charged too, so the work is bounded however much is there."""
-        if allowance.entries <= 0:
+    def _copy_if_small(self, path: Path, limit: int, budget: _Budget) -> bool:
+        """Returns whether the path is done. Scanning counts against the budget too, which bounds the time."""
+        if budget.entries <= 0:
             return False
-        if path in self.ours or is_environment(path):
+        if path in self.own_folders or is_environment(path):
             return True
         entries, size, waiting = 0, 0, [path]
         while waiting and entries + len(waiting) <= limit:
-            entries, each = entries + 1, waiting.pop()
+            entries, current = entries + 1, waiting.pop()
             with suppress(OSError):
-                if each.is_symlink() or each in self.ours:
+                if current.is_symlink() or current in self.own_folders:
                     continue
-                if each.name == ".git":
+                if current.name == ".git":
                     entries += 50
-                elif each.is_file():
-                    size += 0 if is_data(each.name) else min(each.stat().st_size, BIG_FILE_BYTES)
-                elif not is_environment(each):
-                    with os.scandir(each) as inside:
+                elif current.is_file():
+                    size += 0 if is_data(current.name) else min(current.stat().st_size, BIG_FILE_BYTES)
+                elif not is_environment(current):
+                    with os.scandir(current) as inside:
                         waiting += (Path(entry) for entry, _ in zip(inside, range(limit), strict=False))
-        allowance.entries -= entries
-        if waiting or size > allowance.size:
+        budget.entries -= entries
+        if waiting or size > budget.size:
             return False
-        allowance.size -= size
+        budget.size -= size
         with suppress(FileNotFoundError, PermissionError):
             self._copy(path)
         return True
 
     def copy_repositories(self, top: Path) -> None:
         self.checkouts += [folder for folder in self.opened if os.path.lexists(folder / ".git")]
-        for checkout in [
-            checkout
-            for checkout in self.checkouts
-            if not checkout.is_relative_to(top) and is_refused(checkout)
-        ]:
+        outer = [checkout for checkout in self.checkouts if not checkout.is_relative_to(top)]
+        for checkout in filter(is_untrusted, outer):
             in_copy(self.root, checkout / ".git").mkdir()
             self.checkouts.remove(checkout)
         repositories = {folder for checkout in self.checkouts for folder in git_folders(checkout)}
         for checkout in self.checkouts:
             if (checkout / ".git").is_symlink():
-                self.users_links.append(checkout / ".git")
+                self.user_links.append(checkout / ".git")
             else:
                 repositories.add(checkout / ".git")
-        for repository in (
-            path
-            for path in sorted(repositories)
-            if path.name == ".git" or repositories.isdisjoint(path.parents)
-        ):
-            self._open_way_to(repository)
-            copy_repository(repository, self.root)
+        for repository in sorted(repositories):
+            if repository.name == ".git" or repositories.isdisjoint(repository.parents):
+                self._create_parents(repository)
+                copy_repository(repository, self.root)
 
-    def link_the_rest(self) -> None:
-        """Last, so that nothing is written through a link."""
+    def link_remaining(self) -> None:
+        """Runs last, so that nothing is written through a link."""
         for folder in sorted(self.opened):
-            there = set(os.listdir(in_copy(self.root, folder)))
-            for entry in (entry for entry in _entries(folder) if entry.name not in there):
+            present = set(os.listdir(in_copy(self.root, folder)))
+            for entry in (entry for entry in _entries(folder) if entry.name not in present):
                 if entry.is_symlink():
-                    self.users_links.append(folder / entry.name)
+                    self.user_links.append(folder / entry.name)
                 else:
                     self._link(folder / entry.name)
-        for link in dict.fromkeys(self.users_links):
+        for link in dict.fromkeys(self.user_links):
             with suppress(FileNotFoundError, FileExistsError):  # it is gone, or was part of a repository
                 self._copy_link(link)
         hide_differences(self.checkouts, self.different, self.root)
 
-    def _open_way_to(self, path: Path) -> None:
+    def _create_parents(self, path: Path) -> None:
         for folder in reversed(path.parents):
             copied = in_copy(self.root, folder)
             if copied.is_symlink():

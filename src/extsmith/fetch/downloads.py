@@ -1,4 +1,4 @@
-"""What was downloaded earlier, for when there is no network."""
+"""Lists earlier downloads, for offline use."""
 
 from __future__ import annotations
 
@@ -8,24 +8,24 @@ from pathlib import Path
 from extsmith.guest.jit.manifest import is_damaged
 from extsmith.system.cache import Cache
 
-_OF_REPOSITORIES = ("git-", "clone-")
+_REPOSITORY_PREFIXES = ("git-", "clone-")
 _ORIGIN = ".from-"
 
 
 def note_origin(entry: Path, origin: str) -> None:
-    """`origin` names the indexes that offered the file, so that it never stands in for those of other indexes."""
+    """Records which indexes offered the file, so that it is not mistaken for another index's file."""
     with suppress(OSError):  # a cache may be read-only
         (entry / f"{_ORIGIN}{origin}").touch()
 
 
 def whole_downloads(cache: Cache, origin: str | None = None) -> list[Path]:
-    """Folders of archives and wheels. With `origin`, less those that are known to be from elsewhere."""
+    """Folders of archives and wheels. With `origin`, those known to come from other indexes are left out."""
 
-    def serves(folder: Path) -> bool:
+    def is_usable(folder: Path) -> bool:
         return not origin or (folder / f"{_ORIGIN}{origin}").exists() or not any(folder.glob(f"{_ORIGIN}*"))
 
     names = (entry.name for entry in cache.entries("downloads"))
     folders = (
-        cache.root / "downloads" / name for name in names if not name.startswith((".", *_OF_REPOSITORIES))
+        cache.root / "downloads" / name for name in names if not name.startswith((".", *_REPOSITORY_PREFIXES))
     )
-    return [folder for folder in folders if folder.is_dir() and serves(folder) and not is_damaged(folder)]
+    return [folder for folder in folders if folder.is_dir() and is_usable(folder) and not is_damaged(folder)]

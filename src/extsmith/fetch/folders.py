@@ -1,4 +1,4 @@
-"""Finds the source tree that a project's folder belongs to, and names a tree by its content."""
+"""Finds the source tree that a project's folder belongs to, and computes a tree's digest."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from extsmith.knowledge.files import table
 from extsmith.system.files import file_digest
 
 BIG_FILE_BYTES = 64 << 20
-_FILES_BEHIND_A_LINK = 20_000
+_MAX_FILES_SCANNED = 20_000
 _REACHES_UPWARD = re.compile(
     r"""\.\./|["']\.\.["']|pardir|\.parent\.parent|\.parents\[[1-9]|dirname\(\s*[\w.]*dirname|dirname\([A-Z_]+\)"""
 )
 _UPWARD_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*"((?:\.\./)+)')
-_INCLUDERS = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh")
-_SIGNS_OF_A_TOP = (".git", ".gitmodules", "LICENSE*", "CMakeLists.txt")
+_CXX_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh")
+_TOP_MARKERS = (".git", ".gitmodules", "LICENSE*", "CMakeLists.txt")
 
 
 def top_of(project: Path) -> Path:
@@ -35,7 +35,7 @@ def top_of(project: Path) -> Path:
     for parent in list(project.parents)[:4]:
         if parent == Path(os.path.expanduser("~")) or len(parent.parts) <= 2:
             break
-        if any(any(parent.glob(sign)) for sign in _SIGNS_OF_A_TOP):
+        if any(any(parent.glob(marker)) for marker in _TOP_MARKERS):
             top = parent
         if (parent / ".git").exists():
             break
@@ -49,8 +49,8 @@ def _reaches_upward(project: Path) -> bool:
     ):
         return True
     files = (Path(folder, name) for folder, _, names in os.walk(project) for name in names)
-    for file in itertools.islice(files, _FILES_BEHIND_A_LINK):
-        if file.suffix in _INCLUDERS and file.is_file() and os.access(file, os.R_OK):
+    for file in itertools.islice(files, _MAX_FILES_SCANNED):
+        if file.suffix in _CXX_SUFFIXES and file.is_file() and os.access(file, os.R_OK):
             with file.open("rb") as stream:
                 steps = _UPWARD_INCLUDE.findall(stream.read(1 << 16))
             if any(prefix.count(b"..") >= len(file.relative_to(project).parts) for prefix in steps):
@@ -59,7 +59,7 @@ def _reaches_upward(project: Path) -> bool:
 
 
 def checkout_of(project: Path) -> Path | None:
-    """The top of the git checkout that tracks it."""
+    """The top of the git checkout that tracks the project."""
     tracked = says(project, "ls-files", "--", "setup.py", "pyproject.toml")
     top = says(project, "rev-parse", "--show-toplevel") if tracked else None
     return Path(top) if top and project.is_relative_to(top) else None
@@ -70,7 +70,7 @@ def in_copy(root: Path, path: Path) -> Path:
 
 
 def copy_file(file: Path, copied: Path) -> None:
-    """With its date, which make and git go by, and writable."""
+    """Keeps the modification time, which make and git rely on, and makes the copy writable."""
     status = file.stat()
     shutil.copyfile(file, copied)
     copied.chmod(status.st_mode & 0o777 | 0o600)
@@ -78,7 +78,7 @@ def copy_file(file: Path, copied: Path) -> None:
 
 
 def is_environment(folder: str | Path) -> bool:
-    return any(os.path.exists(os.path.join(folder, sign)) for sign in ("pyvenv.cfg", "conda-meta"))
+    return any(os.path.exists(os.path.join(folder, marker)) for marker in ("pyvenv.cfg", "conda-meta"))
 
 
 def is_cmake_output(folder: str | Path) -> bool:
@@ -92,15 +92,15 @@ def is_data(name: str) -> bool:
 
 
 def _walk(top: Path) -> Iterator[Path]:
-    """In a fixed order, less what changes by itself."""
+    """In a fixed order, without .git and tools' caches."""
     skipped = (".git", *table("copying")["tool_caches"])
     for folder, children, names in os.walk(top):
         children[:] = sorted(name for name in children if name not in skipped)
         yield from (Path(folder, name) for name in (*children, *sorted(names)) if name != ".git")
 
 
-def _behind_link(link: Path, *, is_users: bool) -> object:
-    """Bulky files count by their dates. Only the user's own have a lasting ctime, which no tool can set back."""
+def _link_target_state(link: Path, *, is_users: bool) -> object:
+    """Large and data files are identified by size and times. Only the user's own files have a stable ctime."""
 
     def state(file: Path) -> object:
         status = file.stat()
@@ -111,7 +111,7 @@ def _behind_link(link: Path, *, is_users: bool) -> object:
     is_folder = os.path.isdir(link)
     if is_folder and is_environment(link):
         return None
-    files = itertools.islice(_walk(link), _FILES_BEHIND_A_LINK) if is_folder else [link]
+    files = itertools.islice(_walk(link), _MAX_FILES_SCANNED) if is_folder else [link]
     return [(file.name, state(file)) for file in files if os.path.isfile(file)]
 
 
@@ -120,8 +120,11 @@ def tree_digest(top: Path, *, behind_links: bool = True) -> str:
     for path in _walk(top):
         if path.is_symlink():
             target = os.readlink(path)
-            is_enough = not behind_links or Path(os.path.realpath(path)).is_relative_to(real_top)
-            content: object = (target, is_enough or _behind_link(path, is_users=os.path.isabs(target)))
+            ignores_target = not behind_links or Path(os.path.realpath(path)).is_relative_to(real_top)
+            content: object = (
+                target,
+                ignores_target or _link_target_state(path, is_users=os.path.isabs(target)),
+            )
         else:
             content = None if path.is_dir() else (file_digest(path), os.access(path, os.X_OK))
         digest.update(ascii((str(path.relative_to(top)), content)).encode())

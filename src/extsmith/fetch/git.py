@@ -16,36 +16,36 @@ from extsmith.model.spec import without_credentials
 from extsmith.system.processes import PROBE_SECONDS, Answer, ask
 from extsmith.system.room import says_disk_is_full
 
-# Inside a git hook these would turn every command on the user's repository.
-_OF_ANOTHER_REPOSITORY = (
+# Inside a git hook these would point every command at the user's repository.
+_REPOSITORY_VARIABLES = (
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",
     "GIT_COMMON_DIR",
     "GIT_OBJECT_DIRECTORY",
 )
-_GIVE_UP_WHEN_STALLED = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "120"}
+_STALL_TIMEOUT = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "120"}
 
 
-def can_ask() -> bool:
+def can_prompt() -> bool:
     return bool(sys.stdin and sys.stdin.isatty())
 
 
 @functools.cache
 def _probed(program: str | None) -> Answer:
-    """A clone may take any time, so this is where a git that hangs is found out."""
+    """Detects a git that hangs. A clone has no timeout, so it could not."""
     return ask([program or "git", "--version"], timeout=3 * PROBE_SECONDS)
 
 
 def git(
     folder: Path, *arguments: str | Path, offline: bool = False, timeout: float | None = None, stdin: str = ""
 ) -> Answer:
-    """Offline, only addresses on this machine work, those that the user's `insteadOf` leads there included."""
+    """With `offline`, only local addresses work, including those that `insteadOf` rewrites to local ones."""
     if (probed := _probed(shutil.which("git"))).status is None:
         return replace(probed, errors=f"git does not work: {probed.errors}")
-    variables = {k: v for k, v in os.environ.items() if k not in _OF_ANOTHER_REPOSITORY}
-    variables = _GIVE_UP_WHEN_STALLED | variables | {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0"}
-    if not can_ask():
+    variables = {k: v for k, v in os.environ.items() if k not in _REPOSITORY_VARIABLES}
+    variables = _STALL_TIMEOUT | variables | {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0"}
+    if not can_prompt():
         variables.setdefault("GIT_TERMINAL_PROMPT", "0")
     if offline:
         variables["GIT_ALLOW_PROTOCOL"] = "file"

@@ -47,7 +47,7 @@ class Submodule:
 
 @dataclass(frozen=True, kw_only=True)
 class Restored:
-    """What was put into the private copy, or could not be."""
+    """A file or folder that was restored in the private copy, or could not be."""
 
     path: str  # below the top of the tree
     source: str  # an address, or the name of an archive
@@ -69,7 +69,7 @@ def is_empty(folder: Path) -> bool:
 
 
 def is_inside(path: Path, top: Path) -> bool:
-    """With links followed: a private copy has links to the user's own files."""
+    """Follows links, since a private copy has links to the user's own files."""
     real, real_top = Path(os.path.realpath(path)), Path(os.path.realpath(top))
     parts = real.relative_to(real_top).parts if real.is_relative_to(real_top) else ()
     return bool(parts) and ".git" not in map(str.lower, parts)
@@ -110,7 +110,7 @@ def declared_in(folder: Path) -> list[Submodule]:
 
 
 def empty_below(top: Path) -> Iterator[Submodule]:
-    """Also those of submodules and vendored copies that are there."""
+    """The empty submodules, including those declared by nested submodules and vendored copies."""
     for folder, children, names in os.walk(top):
         is_generated = os.path.basename(folder) == "node_modules" or is_cmake_output(folder)
         children[:] = [] if is_generated else sorted(name for name in children if name != ".git")
@@ -152,7 +152,7 @@ def address_of(submodule: Submodule, parent_url: str | None) -> str:
     return base + url
 
 
-def _at_hand(name: str, parent: Path, commit: str) -> MirroredCommit | None:
+def _local_commit(name: str, parent: Path, commit: str) -> MirroredCommit | None:
     """A submodule that was once checked out has left its repository in the parent's."""
     folders = (
         says(parent, "rev-parse", "--git-dir", "--git-common-dir") if (parent / ".git").exists() else None
@@ -185,7 +185,7 @@ class Filler:
     origin: Path | None = None  # the user's folder that `top` is a copy of
 
     def fill_pinned(self, checkout: Path, url: str | None, depth: int = 0) -> list[Restored]:
-        """All the empty submodules of a checkout in the private copy."""
+        """Fills the empty submodules of a checkout in the private copy."""
         pins = (
             (submodule, pin_of(submodule))
             for submodule in declared_in(checkout)
@@ -205,7 +205,7 @@ class Filler:
         until: float | None = None,
         depth: int = 0,
     ) -> list[Restored]:
-        """One, and those nested in it. With no pin it is taken as it stood at the time `until`."""
+        """Fills a submodule and those nested in it. Without a pin, it takes the last commit before `until`."""
         into, url = into or submodule.folder, submodule.url
         path = into.relative_to(self.top).as_posix()
         try:
@@ -217,9 +217,8 @@ class Filler:
             commit, choice = self._write(submodule, url, pin, into, until)
         except UnavailableError as error:
             return [Restored(path=path, source=without_credentials(url), problem=str(error))]
-        if pin and submodule.declared_in.is_relative_to(
-            self.top
-        ):  # or `git submodule status` says it is absent
+        if pin and submodule.declared_in.is_relative_to(self.top):
+            # Without this, `git submodule status` reports it as not initialised.
             git(submodule.declared_in, "config", "--", f"submodule.{submodule.name}.url", url)
         done = Restored(path=path, source=without_credentials(url), revision=commit, choice=choice)
         return [done, *self.fill_pinned(into, url, depth + 1)]
@@ -238,9 +237,9 @@ class Filler:
         parents = [submodule.declared_in]
         if self.origin and parents[0].is_relative_to(self.top):
             parents.append(self.origin / parents[0].relative_to(self.top))
-        for at_hand in filter(None, (_at_hand(submodule.name, parent, pin) for parent in parents)):
+        for local in filter(None, (_local_commit(submodule.name, parent, pin) for parent in parents)):
             with suppress(UnavailableError):
-                at_hand.write_to(into, url)
+                local.write_to(into, url)
                 return pin, choice
         self.mirrors.pinned(url, pin).write_to(into, url)
         return pin, choice

@@ -25,8 +25,8 @@ from extsmith.model.spec import Spec, without_credentials
 from extsmith.system.cache import Cache
 from extsmith.system.files import digest_of, file_digest, replacing
 
-_HINT = re.compile(r"torch|pt\d|cu\d|rocm|\+cpu")
-_REFUSALS = (401, 403)
+_TORCH_HINT = re.compile(r"torch|pt\d|cu\d|rocm|\+cpu")
+_ACCESS_DENIED = (401, 403)
 _ACCESS_FIX = Fix(
     "Check the user name and token in the index's URL, ~/.netrc or the keyring. "
     "PyTorch's indexes also answer 403 for a name that they lack"
@@ -39,7 +39,7 @@ class Offer:
 
     name: str  # of the file
     url: str
-    metadata: str | None  # its URL, where the index serves it apart (PEP 658)
+    metadata: str | None  # its URL, where the index serves it separately (PEP 658)
 
     @property
     def is_local(self) -> bool:
@@ -78,7 +78,7 @@ class Release:
     @property
     def may_be_for_another_torch(self) -> bool:
         """Whether it has a compiled wheel in a folder, or one whose name hints at a torch or CUDA."""
-        hinted = (wheel.is_local or _HINT.search(wheel.name.partition("-")[2]) for wheel in self.wheels)
+        hinted = (wheel.is_local or _TORCH_HINT.search(wheel.name.partition("-")[2]) for wheel in self.wheels)
         return not self.is_pure and any(hinted)
 
 
@@ -92,11 +92,11 @@ class PackageIndex:
         self._forgotten: set[Offer] = set()
 
     def find(self, spec: Spec) -> Release:
-        """The one that pip would take."""
+        """The release that pip would choose."""
         return self.releases(spec)[0]
 
     def releases(self, spec: Spec) -> list[Release]:
-        """In pip's order of preference, and never none."""
+        """In pip's order of preference. Raises if there is none."""
         limited = self.pip.constrained(spec)
         spec = limited if limited.kind == "index" else spec
         key = spec.location, spec.hashes
@@ -110,7 +110,7 @@ class PackageIndex:
         return [release for release in left if release.source or release.wheels] or found
 
     def forget(self, wheels: Iterable[Offer]) -> None:
-        """So that the source is built."""
+        """Excludes these wheels from later results, so that the source is built."""
         self._forgotten.update(list(wheels))
 
     def _ask(self, requirement: Requirement, hashes: tuple[str, ...], search: IndexSearch) -> Any:
@@ -123,7 +123,7 @@ class PackageIndex:
             raise BlockedError("network-failure", f"cannot look up {name}: {error}", NETWORK_FIX) from None
 
     def _ask_offline(self, requirement: Requirement, hashes: tuple[str, ...]) -> Any:
-        """With --offline, a download from other indexes serves if there is none from these."""
+        """With --offline, a download from other indexes is used if there is none from these."""
         search = self.pip.reading.search
         for origin in [search.identity] + [None] * self.pip.offline_by_choice:
             kept = [entry.as_uri() for entry in whole_downloads(self.cache, origin)]
@@ -139,15 +139,15 @@ class PackageIndex:
             self._offered.update(file["url"] for file in answer["files"])
             return _releases(requirement.name, answer["files"])
         failures = tuple(public_address(f"{url}: {reason}") for url, _, reason in answer["failures"])
-        if any(status not in _REFUSALS for _, status, _ in answer["failures"]):
+        if any(status not in _ACCESS_DENIED for _, status, _ in answer["failures"]):
             self.pip.offline, self.pip.unreachable = True, failures
             return self._find(requirement, hashes)
         if failures and not answer["versions"]:
             summary = f"access was refused by the package index while looking for {requirement.name}"
             raise BlockedError("network-failure", summary, _ACCESS_FIX, evidence=failures)
-        raise self._nothing_fits(requirement, answer, failures)
+        raise self._no_match_error(requirement, answer, failures)
 
-    def _nothing_fits(self, requirement: Requirement, answer: Any, failures: tuple[str, ...]) -> UsageError:
+    def _no_match_error(self, requirement: Requirement, answer: Any, failures: tuple[str, ...]) -> UsageError:
         name, versions = requirement.name, answer["versions"]
         if not versions and not answer["is_listed"]:
             hint = f"Check the spelling and pip's index settings. For a folder, write ./{name}"
@@ -162,7 +162,7 @@ class PackageIndex:
         return UsageError(summary, ". Not searched: ".join([hint, *failures]))
 
     def download(self, url: str) -> Path:
-        """A file whose hash the URL states is fetched once. Any other is fetched again, where it can be."""
+        """A file whose hash the URL states is fetched once. Any other is fetched again unless offline."""
         if url.startswith("file:"):
             file = path_in_url(url)
             if file.parent.parent == self.cache.root / "downloads":
@@ -172,8 +172,8 @@ class PackageIndex:
         name = PurePosixPath(unquote(urlsplit(url).path)).name
         file = entry / (name if name.strip(".") else "download")
         with self.cache.writing(entry):
-            serves = (hashes_in_url(url) or self.pip.offline) and file.is_file() and not is_damaged(entry)
-            if not serves or not _hash_matches(file, url):
+            is_cached = (hashes_in_url(url) or self.pip.offline) and file.is_file() and not is_damaged(entry)
+            if not is_cached or not _hash_matches(file, url):
                 if self.pip.offline:
                     raise self.pip.not_on_this_machine(public_address(url.partition("#")[0]))
                 with replacing(entry) as partial:

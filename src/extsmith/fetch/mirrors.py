@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from extsmith.fetch.git import (
     branch_of,
-    can_ask,
+    can_prompt,
     check_out,
     clone,
     commit_of,
@@ -31,13 +31,13 @@ if TYPE_CHECKING:
     from extsmith.system.cache import Cache
 
 _FORMAT = 1
-_SECONDS_TO_ANSWER = 30
+_TIMEOUT_SECONDS = 30
 _DAY = 24 * 3600
 _NOT_HTTPS = re.compile(r"(?:(?:ssh|git)://(?:[^@/]+@)?([^/:]+)(?::\d+)?/|[\w.-]+@([^/:]+):/?)(.+)")
 
 
 class UnavailableError(Exception):
-    """Its text is a clause that says why."""
+    """A commit cannot be fetched. The message is a clause that gives the reason."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class MirroredCommit:
     id: str
 
     def write_to(self, folder: Path, url: str) -> None:
-        """As a repository of its own, which a build script's `git submodule update` then leaves alone."""
+        """Checks it out as a separate repository, which a build script's `git submodule update` then leaves alone."""
         folder.mkdir(parents=True, exist_ok=True)
         steps = (
             ["init", "--quiet", "--template="],
@@ -66,17 +66,17 @@ class Mirrors:
         self.cache = cache
         self.offline = offline
         self._listed: dict[str, tuple[str, dict[str, str]] | str] = {}
-        self._silent_hosts: set[str] = set()
+        self._unresponsive_hosts: set[str] = set()
 
     def clone(self, url: str, revision: str | None, folder: Path) -> str:
-        """A clone with its history, and its commit. Offline, the one made last time serves."""
+        """Clones with history, and returns the commit. Offline, it uses the last cached clone."""
         if is_on_this_machine(url):
             return clone(url, revision, folder, offline=self.offline)
         entry = self.cache.use(
             "downloads", f"clone-{digest_of([_FORMAT, without_credentials(url), revision])}"
         )
         with self.cache.writing(entry):
-            if self.offline and entry.exists() and _is_sound(entry):
+            if self.offline and entry.exists() and _is_intact(entry):
                 shutil.copytree(entry, folder / ".git")
                 branch = branch_of(folder)
                 check_out(folder, "HEAD", offline=True)
@@ -94,25 +94,25 @@ class Mirrors:
                     "remote.origin.url",
                     public_address(url),
                 )
-                for name in ("logs", "FETCH_HEAD"):  # they name the address too
+                for name in ("logs", "FETCH_HEAD"):  # they contain the address too
                     remove(partial / name)
                 write_manifest(partial)
             return commit
 
     def pinned(self, url: str, commit: str) -> MirroredCommit:
         with self._mirror(url) as mirror:
-            if not commit_of(mirror, _kept(commit)):
+            if not commit_of(mirror, _kept_ref(commit)):
                 self._fetch(mirror, self._list(url)[0], commit)
             return MirroredCommit(mirror, commit)
 
     def newest(self, url: str, branch: str | None, until: float | None) -> tuple[MirroredCommit, bool]:
-        """The branch as it stood at a time, and whether it has moved on since."""
+        """The branch's last commit before `until`, and whether it has later ones."""
         with self._mirror(url) as mirror:
-            memory = f"refs/chosen/{digest_of([branch, until and until // _DAY])}"
+            chosen_ref = f"refs/chosen/{digest_of([branch, until and until // _DAY])}"
             try:
                 address, refs = self._list(url)
             except UnavailableError:
-                if earlier := commit_of(mirror, memory):
+                if earlier := commit_of(mirror, chosen_ref):
                     return MirroredCommit(mirror, earlier), False
                 raise
             names = [f"refs/heads/{branch}", f"refs/tags/{branch}^{{}}", f"refs/tags/{branch}"]
@@ -122,9 +122,9 @@ class Mirrors:
             self._fetch(mirror, address, tip)
             commit = tip
             if until and int(says(mirror, "log", "-1", "--format=%ct", tip) or 0) > until + _DAY:
-                commit = self._as_of(mirror, address, tip, until) or tip
+                commit = self._commit_at_time(mirror, address, tip, until) or tip
                 self._fetch(mirror, address, commit)
-            git(mirror, "update-ref", memory, commit)
+            git(mirror, "update-ref", chosen_ref, commit)
             return MirroredCommit(mirror, commit), commit != tip
 
     def tagged(self, url: str, version: str) -> tuple[MirroredCommit, str] | None:
@@ -141,7 +141,7 @@ class Mirrors:
             if not tags:
                 return None
             tag = min(tags, key=len)
-            if not commit_of(mirror, _kept(tags[tag])):
+            if not commit_of(mirror, _kept_ref(tags[tag])):
                 self._fetch(mirror, self._list(url)[0], tags[tag])
             git(mirror, "update-ref", f"refs/tags/{tag}", tags[tag])
             return MirroredCommit(mirror, tags[tag]), tag
@@ -152,7 +152,7 @@ class Mirrors:
             raise UnavailableError("there is no git on PATH")
         entry = self.cache.use("downloads", f"git-{digest_of([_FORMAT, without_credentials(url)])}")
         with self.cache.writing(entry):
-            if not entry.exists() or not _is_sound(entry):
+            if not entry.exists() or not _is_intact(entry):
                 with replacing(entry) as partial:
                     if not (
                         made := git(entry.parent, "init", "--quiet", "--bare", "--template=", partial)
@@ -160,42 +160,42 @@ class Mirrors:
                         raise UnavailableError(made.complaint)
             for lock in entry.rglob("*.lock"):  # of a fetch that was killed
                 lock.unlink()
-            before = _files_of(entry)
+            before = _file_times(entry)
             try:
                 yield entry
             finally:
-                remove(entry / "FETCH_HEAD")  # it names the address
-                if _files_of(entry) != before or not (entry / MANIFEST).exists():
+                remove(entry / "FETCH_HEAD")  # it contains the address
+                if _file_times(entry) != before or not (entry / MANIFEST).exists():
                     write_manifest(entry)
 
     def _list(self, url: str) -> tuple[str, dict[str, str]]:
-        """The form of the address that answers, and its refs."""
+        """The form of the address that works, and its refs."""
         if url not in self._listed:
-            self._listed[url] = self._ask(url)
+            self._listed[url] = self._ls_remote(url)
         listed = self._listed[url]
         if isinstance(listed, str):
             raise UnavailableError(listed)
         return listed
 
-    def _ask(self, url: str) -> tuple[str, dict[str, str]] | str:
+    def _ls_remote(self, url: str) -> tuple[str, dict[str, str]] | str:
         # Authors write the address that they push to, for which most users have no key.
         other = _NOT_HTTPS.fullmatch(url)
-        complaints = []
+        errors = []
         for address in [url, *([f"https://{other[1] or other[2]}/{other[3]}"] if other else [])]:
             host = re.sub(r"(?<=[^/:])[/:](?!/).*", "", address)
-            if host in self._silent_hosts:
-                complaints.append("its host gives no answer")
+            if host in self._unresponsive_hosts:
+                errors.append("its host gives no answer")
                 continue
-            patience = None if is_on_this_machine(address) else _SECONDS_TO_ANSWER * (4 if can_ask() else 1)
+            timeout = None if is_on_this_machine(address) else _TIMEOUT_SECONDS * (4 if can_prompt() else 1)
             command = ["ls-remote", "--", address, "HEAD", "refs/heads/*", "refs/tags/*"]
-            answer = git(self.cache.root, *command, offline=self.offline, timeout=patience)
+            answer = git(self.cache.root, *command, offline=self.offline, timeout=timeout)
             if answer.ok:
                 return address, {name: commit for commit, name in map(str.split, answer.output.splitlines())}
-            self._silent_hosts |= {host} if answer.status is None else set()
-            complaints.append(without_credentials(answer.complaint))
+            self._unresponsive_hosts |= {host} if answer.status is None else set()
+            errors.append(without_credentials(answer.complaint))
         if self.offline and not is_on_this_machine(url):
             return "it is not in the cache, and cannot be fetched offline"
-        return complaints[0]
+        return errors[0]
 
     def _fetch(self, mirror: Path, address: str, commit: str) -> None:
         why = ""
@@ -206,17 +206,17 @@ class Mirrors:
             why = f"it has no commit {commit[:8]}" if done.ok else without_credentials(done.complaint)
             return bool(commit_of(mirror, commit))
 
-        # Some servers hand out only whole branches.
+        # Some servers serve only whole branches.
         everything = ["--", address, "+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*"]
         if not (
-            commit_of(mirror, _kept(commit))
+            commit_of(mirror, _kept_ref(commit))
             or fetch("--depth=1", "--", address, commit)
             or fetch(*["--unshallow"] * (mirror / "shallow").exists(), *everything)
         ):
             raise UnavailableError(why)
-        git(mirror, "update-ref", _kept(commit), commit)
+        git(mirror, "update-ref", _kept_ref(commit), commit)
 
-    def _as_of(self, mirror: Path, address: str, tip: str, until: float) -> str | None:
+    def _commit_at_time(self, mirror: Path, address: str, tip: str, until: float) -> str | None:
         history = mirror / "history"
         remove(history)
         try:
@@ -227,14 +227,14 @@ class Mirrors:
             remove(history)
 
 
-def _is_sound(repository: Path) -> bool:
-    """git takes far longer to say so, and is asked where a fetch was killed or there is no seal."""
+def _is_intact(repository: Path) -> bool:
+    """`git fsck` is slow, so it runs only if the checksum manifest is missing or does not match."""
     return is_whole(repository) or git(repository.parent, "--git-dir", repository, "fsck", "--no-dangling").ok
 
 
-def _files_of(repository: Path) -> set[tuple[Path, int]]:
+def _file_times(repository: Path) -> set[tuple[Path, int]]:
     return {(file, file.stat().st_mtime_ns) for file in repository.rglob("*") if file.is_file()}
 
 
-def _kept(commit: str) -> str:
+def _kept_ref(commit: str) -> str:
     return f"refs/kept/{commit}"

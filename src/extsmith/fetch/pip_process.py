@@ -45,7 +45,7 @@ def _own_pip() -> Path:
 
 
 def pips_for(python: Python) -> Iterator[tuple[Path, bool]]:
-    """The target's own, extsmith's, then ensurepip's: where each is imported from, and whether we know its internals."""
+    """Yields the target's pip, extsmith's, then ensurepip's: its import path, and whether its version is supported."""
 
     def is_known(file: Path) -> bool:
         return OLDEST <= (find_version(file.name) or ()) < TOO_NEW
@@ -88,7 +88,7 @@ class PipProcess:
             started(command, env=variables, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
         )
         self._close = weakref.finalize(self, _close, self._process, stack)
-        atexit.register(self._close)  # before the guard of child processes is dismissed
+        atexit.register(self._close)  # before the cleanup watchdog stops
         prefix = python.prefix and str(python.prefix)
         self.configured: dict[str, str] = self.ask("start", arguments=arguments, prefix=prefix)
 
@@ -100,15 +100,15 @@ class PipProcess:
             with suppress(BrokenPipeError, ValueError):  # it has ended
                 process.stdin.write(json.dumps([method, arguments]).encode() + b"\n")
                 process.stdin.flush()
-                for line in process.stdout:  # pip's own output is passed over
+                for line in process.stdout:  # skips pip's own output
                     if line.startswith(_REPLY):
                         break
         except BaseException:
             process.kill()
             self._close()
             raise
-        last_words = {"error": ["pip", line.decode(errors="replace")]}
-        reply = json.loads(line.removeprefix(_REPLY)) if line.startswith(_REPLY) else last_words
+        crash = {"error": ["pip", line.decode(errors="replace")]}
+        reply = json.loads(line.removeprefix(_REPLY)) if line.startswith(_REPLY) else crash
         if "os_error" in reply:
             raise OSError(*reply["os_error"])
         if "error" not in reply:

@@ -28,7 +28,7 @@ NETWORK_FIX = Fix(
     "Check the connection and pip's index, proxy and certificate settings, or install from a local archive"
 )
 Option = tuple[str, str]
-# Stands for `-i` in a requirements file, which unlike `-i` on the command line drops the extra indexes.
+# Represents `-i` in a requirements file, which unlike `-i` on the command line drops the extra indexes.
 _RESET: Option = ("extra-index-url", "")
 _SWITCHES = ("no-index", "pre")
 EMPTY_LIST = " "  # in a variable of pip's, which ignores one that is empty
@@ -39,8 +39,8 @@ def _values(options: Iterable[Option], name: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class PipReading:
-    """What pip made of it all."""
+class PipConfiguration:
+    """The settings as pip has combined them."""
 
     search: IndexSearch
     switches: tuple[str, ...]  # those that are on
@@ -51,7 +51,7 @@ class PipReading:
 
 @dataclass
 class PipSettings:
-    """pip is started at the first question, so `given` has to be complete by then."""
+    """pip is started at the first query, so `given` has to be complete by then."""
 
     python: Python
     offline: bool = False
@@ -60,17 +60,17 @@ class PipSettings:
     unreachable: tuple[str, ...] = ()  # what failed, if that is why the rest of the command is offline
     obtained: set[str] = field(default_factory=set)  # the packages that extsmith makes the wheels of
     _process: PipProcess | None = None
-    _reading: PipReading | None = None
+    _reading: PipConfiguration | None = None
     _uv: UvSettings | None = None
 
     @property
     def offline_by_choice(self) -> bool:
-        """An index that is down says nothing about other servers."""
+        """False if it is offline only because an index is down, since other servers may still work."""
         return self.offline and not self.unreachable
 
     @property
     def variables(self) -> dict[str, str]:
-        """Those to run pip with."""
+        """The environment variables for pip."""
         variables = dict(os.environ)
         trusted = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
         if trusted and is_made_by_uv(self.python.prefix):  # uv reads these, and pip before 24.2 does not
@@ -100,11 +100,11 @@ class PipSettings:
         return self._process
 
     @property
-    def reading(self) -> PipReading:
+    def reading(self) -> PipConfiguration:
         return self._reading or self._read(())
 
     def specs_with(self, named: Sequence[Spec], files: Sequence[str]) -> list[Spec]:
-        """Those named, and the entries of these requirements files. It comes before any other question."""
+        """The named specs and the entries of the requirements files. Call it before any other query."""
         assert not self._reading
         if not self._process:
             self._start(
@@ -113,7 +113,7 @@ class PipSettings:
         listed = (entry.spec(self.python) for entry in self._read(files).requirements)
         return [*named, *filter(None, listed)]
 
-    def _read(self, files: Sequence[str]) -> PipReading:
+    def _read(self, files: Sequence[str]) -> PipConfiguration:
         from extsmith.fetch.requirements import RequirementLine
 
         try:
@@ -126,10 +126,10 @@ class PipSettings:
         constraints: dict[str, list[RequirementLine]] = {}
         for entry in limits:
             constraints.setdefault(entry.name, []).append(entry)
-        of_the_command = len(self.given)
+        command_line_count = len(self.given)
         self.given += _changes(read["before"], read["after"])
-        self._reading = PipReading(
-            search=self._search(read["after"], of_the_command),
+        self._reading = PipConfiguration(
+            search=self._search(read["after"], command_line_count),
             switches=tuple(read["after"]["switches"]),
             options=tuple(map(tuple, read["after"]["options"])),
             constraints=constraints,
@@ -139,10 +139,12 @@ class PipSettings:
         )
         return self._reading
 
-    def _search(self, state: dict[str, Any], of_the_command: int) -> IndexSearch:
+    def _search(self, state: dict[str, Any], command_line_count: int) -> IndexSearch:
         indexes, links, uv, rules = state["indexes"], state["links"], self._uv, None
         if uv:
-            split = self.given.index(_RESET) if _RESET in self.given[:of_the_command] else of_the_command
+            split = (
+                self.given.index(_RESET) if _RESET in self.given[:command_line_count] else command_line_count
+            )
             default, extras = (_values(self.given[:split], name) for name in ("index-url", "extra-index-url"))
             listed = _values(self.given[split:], "extra-index-url")
             if rules := uv.rules(default[-1] if default else None, extras, listed):
@@ -182,7 +184,7 @@ class PipSettings:
         return merged([spec, *filter(None, (entry.spec(self.python) for entry in entries))])
 
     def add_constraint(self, requirement: str) -> bool:
-        """Whether it is new."""
+        """Returns whether the constraint is new."""
         from extsmith.fetch.requirements import RequirementLine
 
         entry = RequirementLine(requirement)

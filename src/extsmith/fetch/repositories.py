@@ -1,4 +1,4 @@
-"""Gives a private copy git repositories of its own, which answer as the user's do (see gitrepository-layout(5))."""
+"""Copies git repositories into a private copy, so that git gives the same output there (gitrepository-layout(5))."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ _ABSOLUTE_PATH = {
 }
 # A copied file has the size and date that the index records, but another inode.
 _FOR_COPIED_FILES = b"\n[core]\n\tcheckStat = minimal\n\ttrustctime = false\n\tfsmonitor =\n"
-_QUIETLY = ("-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}")
+_WITHOUT_HOOKS = ("-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}")
 
 
 def git_folders(checkout: Path) -> list[Path]:
-    """Its own, and the one that a worktree shares with others."""
+    """The checkout's git folder and, for a worktree, the common one."""
     folder, found = checkout / ".git", []
     with suppress(OSError):
         if folder.is_file():
@@ -37,7 +37,7 @@ def git_folders(checkout: Path) -> list[Path]:
     return found
 
 
-def is_refused(checkout: Path) -> bool:
+def is_untrusted(checkout: Path) -> bool:
     """git does not trust another user's repository, and would trust a copy of it."""
     return (checkout / ".git").lstat().st_uid != os.geteuid() and not git(
         checkout, "rev-parse", "--git-dir"
@@ -45,13 +45,13 @@ def is_refused(checkout: Path) -> bool:
 
 
 def copy_repository(path: Path, root: Path) -> None:
-    """Of a .git folder or file. Links are followed, and objects are borrowed, since git never changes one."""
+    """Copies a .git folder or file, following links. Objects never change, so they are shared as alternates."""
     copied = in_copy(root, path)
     if not os.access(path, os.R_OK):
         return
     if copied.is_symlink():
         copied.unlink()
-    with suppress(FileNotFoundError):  # another git is at work
+    with suppress(FileNotFoundError):  # another git process has removed it
         if path.is_file():
             _copy_file(path, copied, root)
         elif path.name == "objects" and copied.exists():
@@ -62,10 +62,12 @@ def copy_repository(path: Path, root: Path) -> None:
             for name in ("info", "pack"):
                 (copied / name).mkdir(parents=True)
             (copied / "info/alternates").write_bytes(os.fsencode(f"{path.resolve()}\n"))
-        elif path.is_dir() and path.parts[-2:] != ("lfs", "objects"):  # Git LFS borrows where git does
+        elif path.is_dir() and path.parts[-2:] != ("lfs", "objects"):  # Git LFS follows the alternates too
             copied.mkdir(exist_ok=True)
             for child in path.iterdir():
-                if child.suffix != ".lock" and not os.path.lexists(child / ".git"):  # a bare one's worktree
+                if child.suffix != ".lock" and not os.path.lexists(
+                    child / ".git"
+                ):  # a worktree inside a bare repository
                     copy_repository(child, root)
 
 
@@ -83,7 +85,7 @@ def _copy_file(file: Path, copied: Path, root: Path) -> None:
 
 
 def hide_differences(checkouts: Iterable[Path], different: Iterable[Path], root: Path) -> None:
-    """Keeps what the copy links to or leaves out from making a checkout dirty, which would change its version."""
+    """Hides linked and excluded paths from git. A dirty checkout would change the version of some projects."""
     names: dict[Path, set[str]] = {checkout: set() for checkout in checkouts}
     for path in different:
         if checkout := next((folder for folder in path.parents if folder in names), None):
@@ -102,16 +104,18 @@ def _hide(checkout: Path, paths: set[str], root: Path) -> None:
     copied, shared = in_copy(root, checkout), in_copy(root, git_folders(checkout)[-1])
     if not shared.is_dir() or shared.is_symlink():
         return
-    status = git(checkout, *_QUIETLY, "status", "--porcelain", "-z", "--no-renames").output.split("\0")
+    status = git(checkout, *_WITHOUT_HOOKS, "status", "--porcelain", "-z", "--no-renames").output.split("\0")
     edited = {line[3:] for line in status if line[1:2] not in " ?"}
-    tracked = git(copied, *_QUIETLY, "ls-files", "-z").output.split("\0")
+    tracked = git(copied, *_WITHOUT_HOOKS, "ls-files", "-z").output.split("\0")
     clean = [name for name in tracked if name not in edited and not paths.isdisjoint(_with_parents(name))]
-    clean = [name for name in clean if "\ufffd" not in name]  # one that is not UTF-8 would fail them all
-    git(copied, *_QUIETLY, "update-index", "--assume-unchanged", "-z", "--stdin", stdin="\0".join(clean))
+    clean = [name for name in clean if "\ufffd" not in name]  # a non-UTF-8 name would fail the command
+    git(
+        copied, *_WITHOUT_HOOKS, "update-index", "--assume-unchanged", "-z", "--stdin", stdin="\0".join(clean)
+    )
     untracked = {line[3:].rstrip("/") for line in status if line.startswith("??")}
     holding_untracked = {folder for name in untracked for folder in _with_parents(name)}
-    quiet = (name for name in paths - holding_untracked if untracked.isdisjoint(_with_parents(name)))
-    patterns = "".join("\n/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", name) for name in quiet if "\n" not in name)
+    ignored = (name for name in paths - holding_untracked if untracked.isdisjoint(_with_parents(name)))
+    patterns = "".join("\n/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", name) for name in ignored if "\n" not in name)
     (shared / "info").mkdir(exist_ok=True)
     with (shared / "info/exclude").open("ab") as file:
         file.write(os.fsencode(patterns + "\n"))

@@ -30,7 +30,7 @@ def config_setting(text: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class RequirementLine:
-    """A line of a file. It is parsed only if it is needed, since pip passes over the others."""
+    """A line of a file. It is parsed only if it is needed, since pip ignores the others."""
 
     text: str
     place: str = ""  # "FILE, line N: "
@@ -71,7 +71,7 @@ class RequirementLine:
 
 
 def merged(specs: Iterable[Spec]) -> Spec:
-    """What meets all these entries for one package. A folder or URL serves for an entry that only names it."""
+    """Combines the entries for one package. A folder or URL satisfies an entry that has only the name."""
     result, *others = specs
     for spec in others:
         extras = tuple(sorted({*result.extras, *spec.extras}))

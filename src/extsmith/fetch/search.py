@@ -32,7 +32,7 @@ class UvIndex:
 
 @dataclass(frozen=True)
 class Rules:
-    """What pip has no option for. Files uploaded at or after a cutoff, in seconds since 1970, are left out."""
+    """Search rules that pip has no option for. Files uploaded at or after a cutoff, in seconds since 1970, are left out."""
 
     strategy: str | None = None  # uv's index-strategy; None searches as pip does
     indexes: tuple[UvIndex, ...] = ()  # searched in this order, before pip's
@@ -50,7 +50,7 @@ class IndexSearch:
 
     @property
     def urls(self) -> tuple[str, ...]:
-        """Of all the indexes."""
+        """The URLs of all indexes."""
         return (*(index.url for index in self.rules.indexes), *self.indexes)
 
     @property

@@ -112,7 +112,7 @@ def _from_url(text: str, url: str) -> Spec:
     options = {key: values[0] for key, values in parse_qs(fragment).items()}
     try:
         parts = urlsplit(address)
-        _ = parts.scheme.endswith(("http", "https")) and parts.port  # which checks it
+        _ = parts.scheme.endswith(("http", "https")) and parts.port  # reading the port validates it
     except ValueError:  # whose message may quote the password
         hint = "Its host or port is wrong, or its password needs %-encoding"
         raise UsageError(f"{_shown(url)} is not a URL", hint) from None

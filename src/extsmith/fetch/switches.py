@@ -16,20 +16,20 @@ _SETTING_OPTIONS = ("-C", "--config-settings", "--config-setting")
 
 
 def as_config_settings(arguments: list[str]) -> list[str]:
-    """Spells pip's ways to pass a switch so that argparse, which takes a leading dash for an option, reads them."""
-    spelt: list[str] = []
+    """Rewrites pip's options as --config-settings=VALUE, since argparse rejects a separate value that starts with a dash."""
+    rewritten: list[str] = []
     words = iter(arguments)
     for word in words:
         name, equals, value = word.partition("=")
         if word == "--":
-            return [*spelt, word, *words]
+            return [*rewritten, word, *words]
         if name in OLD_OPTIONS and (given := value if equals else next(words, None)) is not None:
-            spelt.append(f"--config-settings={OLD_OPTIONS[name]}={given}")
+            rewritten.append(f"--config-settings={OLD_OPTIONS[name]}={given}")
         elif word in _SETTING_OPTIONS and (given := next(words, None)) is not None:
-            spelt.append(f"--config-settings={given}")
+            rewritten.append(f"--config-settings={given}")
         else:
-            spelt.append(word)
-    return spelt
+            rewritten.append(word)
+    return rewritten
 
 
 def words_of(value: str) -> list[str]:

@@ -94,7 +94,7 @@ def _candidates() -> Iterator[list[Path]]:
 
 
 def configs() -> list[Config]:
-    """The one that has the last word comes first."""
+    """In order of precedence, highest first."""
     if named := os.environ.get("UV_CONFIG_FILE"):
         file = Path(os.path.expanduser(named)).absolute()
         if not os.path.isfile(file):

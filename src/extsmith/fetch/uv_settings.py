@@ -42,7 +42,7 @@ class UvSettings:
         """`projects` are the folders being installed, whose [tool.uv.sources] count like the current project's."""
         self._python = python
         configs = uv_config.configs()
-        # [pip] is for `uv pip`, and beats the top level.
+        # [pip] is for `uv pip`, and overrides the top level.
         self._tables = [(file.parent, table.get("pip", {})) for file, table in configs]
         self._tables += [(file.parent, table) for file, table in configs]
         files = [file for folder in (Path.cwd(), *projects) for file in uv_config.project_files(folder)]
@@ -112,7 +112,7 @@ class UvSettings:
 
     @property
     def constraints(self) -> list[str]:
-        """Lines, not files."""
+        """Requirement lines, not the names of files."""
         return [line for _, table in self._projects for line in table.get("constraint-dependencies", ())]
 
     @property

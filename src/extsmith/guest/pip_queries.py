@@ -23,7 +23,7 @@ _DOWNLOAD_ATTEMPTS = 3  # for a body that breaks off; pip retries everything els
 
 
 class QueryError(Exception):
-    """Its arguments are a kind, which obtain/pip_process.py knows, and a message."""
+    """Its arguments are a kind, which fetch/pip_process.py knows, and a message."""
 
 
 def _hashed_url(link: Any) -> str:
@@ -111,9 +111,8 @@ class Queries:
 
         pip_rules.rules.update(search["rules"])
         finder = pip_rules.with_locations(self.finder, search["indexes"], search["links"])
-        self.session.auth.index_urls = [index["url"] for index in search["rules"]["indexes"]] + search[
-            "indexes"
-        ]
+        uv_indexes = [index["url"] for index in search["rules"]["indexes"]]
+        self.session.auth.index_urls = uv_indexes + search["indexes"]
         allowed: Dict[str, List[str]] = {}
         for algorithm, _, digest in (hash_.partition(":") for hash_ in hashes):
             allowed.setdefault(algorithm, []).append(digest)
@@ -126,7 +125,7 @@ class Queries:
         (everything, answers), wanted = self._listings[key], SpecifierSet(specifier)
         evaluator = finder.make_candidate_evaluator(name, wanted, Hashes(allowed))
         fitting = evaluator.get_applicable_candidates(everything)[::-1]
-        # PEP 592: a yanked file serves only an exact pin that nothing else meets.
+        # PEP 592: a yanked file is used only for an exact pin that nothing else meets.
         is_pinned = any(clause.operator in ("==", "===") and "*" not in clause.version for clause in wanted)
         unyanked = [candidate for candidate in fitting if not candidate.link.is_yanked]
         files = [

@@ -2,7 +2,7 @@
 
 As a program, it runs pip that way. The variable below holds pip's location and the rules as JSON, so that they also
 reach the pip that fills an isolated build environment. It uses pip's internals, of the releases that
-obtain/pip_process.py names.
+fetch/pip_process.py names.
 """
 
 import calendar
@@ -18,7 +18,7 @@ from typing import Any, Dict, List, Optional, Sequence
 VARIABLE = "EXTSMITH_PIP_RULES"
 _NOT_THERE, _REFUSED = [404], [401, 403]
 
-rules: Dict[str, Any] = {}  # the fields of Rules, in obtain/search.py
+rules: Dict[str, Any] = {}  # the fields of Rules, in fetch/search.py
 # Every request so far: its URL, its status (0 if there was no answer), and the reason.
 answers: List[List[Any]] = []
 _upload_times: Dict[str, Optional[str]] = {}
@@ -122,7 +122,7 @@ def _in_index_order(finder: Any, name: str, search: Any) -> List[Any]:
         ignored = _NOT_THERE + (index["ignored_statuses"] if index else _REFUSED)
         errors = {status for status in statuses if status not in ignored and not 200 <= status < 400}
         if index and errors - set(_REFUSED):
-            return []  # an index that is down may have the name, so no other stands in for it
+            return []  # an index that is down may have the name, so no other index is used
         has_name = bool(listed) or (200 in statuses and not (index and index["flat"]))
         cutoff = index["cutoff"] if index and index["has_own_cutoff"] else rules["cutoff"]
         versions = {candidate.version for candidate in found}

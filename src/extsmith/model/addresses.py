@@ -37,7 +37,7 @@ _PLACEHOLDER = re.compile(r"\*+|(USER|PASSWORD|KEY|SECRET|TOKEN|HOST|PORT|[:\[\]
 
 
 def _is_ssh_user(text: str, found: re.Match[str]) -> bool:
-    """It is no secret, and it is needed."""
+    """An SSH user name is not secret, and the address needs it."""
     return found[1] == "git" or (text.endswith("ssh", 0, found.start()) and ":" not in found[1])
 
 
@@ -53,7 +53,7 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def credential_spans(text: str) -> list[tuple[int, int]]:
-    """For every address in a text."""
+    """The positions of the credentials of every address in a text."""
     return sorted(span for span in _spans(text) if not _PLACEHOLDER.fullmatch(text, *span))
 
 

@@ -1,4 +1,4 @@
-"""What a piece of code needs."""
+"""The tools and versions that building a piece of code needs."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from extsmith.model.version import Version
 
 @dataclass(frozen=True, kw_only=True)
 class Needs:
-    compiles: bool | None = None  # it holds C, C++ or CUDA source
+    compiles: bool | None = None  # it has C, C++ or CUDA source
     uses_torch: bool | None = None  # ... that is built against torch
     cuda_toolkit: bool | None = None  # its build can use CUDA's headers or nvcc
-    gpu_code: bool | None = None  # it holds kernels
+    gpu_code: bool | None = None  # it has kernels that its build may compile
     standard: int | None = None  # the C++ standard that it asks for
     archs: tuple[Arch, ...] = ()
     arch_source: ArchSource = "option"

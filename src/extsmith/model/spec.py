@@ -12,7 +12,7 @@ ConfigSettings = tuple[tuple[str, str], ...]
 
 
 def without_credentials(text: str) -> str:
-    """Without user info alone, so that it still names the same file. To store or show it, use `public_address`."""
+    """Removes only the user info, so the URL still names the same file. To store or show it, use `public_address`."""
     return re.sub(r"(?<!ssh)://[^/\s]*@", "://", text)
 
 

@@ -19,7 +19,7 @@ from extsmith.system.processes import started
 
 _FOLDER, _SUBMODULE, _LINK = b"40000", b"160000", b"120000"
 _MAX_LINKS = 8
-_Entry = tuple[bytes, bytes]  # mode and object
+_TreeEntry = tuple[bytes, bytes]  # mode and object id
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Objects:
             self._answers.read(min(MAX_FILE_BYTES, size + 1 - done))
         return None
 
-    def _entries(self, name: bytes) -> dict[str, _Entry]:
+    def _entries(self, name: bytes) -> dict[str, _TreeEntry]:
         rows = re.findall(rb"(?s)(\d+) ([^\0]+)\0(.{%d})" % len(name), self.content(name) or b"")
         return {file.decode(errors="surrogateescape"): (mode, inner) for mode, file, inner in rows}
 
@@ -110,9 +110,9 @@ class GitTree(SourceTree):
 
     def __init__(self, objects: Objects, commit: HistoryCommit) -> None:
         self._objects = objects
-        self._found: dict[str, _Entry | None] = {"": (_FOLDER, bytes.fromhex(commit.tree))}
+        self._found: dict[str, _TreeEntry | None] = {"": (_FOLDER, bytes.fromhex(commit.tree))}
 
-    def _entry(self, path: str, links: int = 0) -> _Entry | None:
+    def _entry(self, path: str, links: int = 0) -> _TreeEntry | None:
         if path not in self._found:
             folder, name = posixpath.split(path)
             parent = None if is_outside(path) else self._entry(folder, links)

@@ -39,7 +39,7 @@ class Noted:
 
     @property
     def variables(self) -> dict[str, str]:
-        """Those that the user has not set."""
+        """The note's variables that the user has not set."""
         return {name: value for name, value in self.note.variables if name not in os.environ}
 
     @property
@@ -71,10 +71,7 @@ def _latest(earlier: _T | None, later: _T | None) -> _T | None:
 
 def _merged(earlier: Note, later: Note) -> Note:
     switches = {switch.variable or switch.option: switch for switch in earlier.switches + later.switches}
-    requires = {
-        re.split(r"[^\w.-]", requirement)[0].lower(): requirement
-        for requirement in earlier.requires + later.requires
-    }
+    requires = {re.split(r"[^\w.-]", line)[0].lower(): line for line in earlier.requires + later.requires}
     return replace(
         later,
         first_use=_latest(earlier.first_use, later.first_use),
@@ -129,7 +126,7 @@ def is_on(switch: Switch, variables: Mapping[str, str], config_settings: ConfigS
 def noted_source(
     project: Path, name: str | None, settings: Settings, config_settings: ConfigSettings = ()
 ) -> Noted:
-    """For a source that is about to be built or checked. A project without notes has an empty one."""
+    """The note for a source that is about to be built or checked. It is empty if the project has none."""
     notes = load_notes(settings)
     note = note_on(notes, name, stated_version(project, name)) if name else None
     if not note:

@@ -12,17 +12,17 @@ from extsmith.model.needs import Needs
 from extsmith.probe.cuda import TORCH_LIBRARY_HEADERS, libraries_missing_from
 
 _INCLUDE = re.compile(r"""^\s*#\s*include\s*[<"]([^>"\n]+)""", re.MULTILINE)
-# No other header of torch's leads to one of them.
-_FOR_THE_GPU = re.compile(r"cuda|cudnn|THC|gpu", re.IGNORECASE)
+# Only torch headers with such names include a maths library's header.
+_GPU_HEADER = re.compile(r"cuda|cudnn|THC|gpu", re.IGNORECASE)
 
 
-def _through_torch(includes: Iterable[str], folder: Path) -> set[str]:
-    """With what torch's headers include in turn."""
+def _with_torch_includes(includes: Iterable[str], folder: Path) -> set[str]:
+    """Adds the headers that torch's headers include in turn."""
     seen = set(includes)
     waiting = list(seen)
     while waiting:
         name = waiting.pop()
-        files = (folder / name, folder / "THC" / name) if _FOR_THE_GPU.search(name) else ()
+        files = (folder / name, folder / "THC" / name) if _GPU_HEADER.search(name) else ()
         for file in (path for path in files if path.is_relative_to(folder) and ".." not in path.parts):
             try:
                 found = set(_INCLUDE.findall(file.read_text(errors="replace"))) - seen
@@ -40,7 +40,7 @@ def libraries_wanted(needs: Needs, torch: Torch | None) -> tuple[str, ...]:
     known, headers = table("cuda_archives"), set(TORCH_LIBRARY_HEADERS)
     rows = known["libraries"]
     if needs.includes is not None:
-        headers = _through_torch(needs.includes, torch.root / "include")
+        headers = _with_torch_includes(needs.includes, torch.root / "include")
         if "cmake" in needs.build_tools and needs.uses_torch:
             headers |= {rows[name]["header"] for name in known["of_torchs_cmake_files"]}
     return tuple(
