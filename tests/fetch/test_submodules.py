@@ -13,8 +13,8 @@ from extsmith.fetch.gitmodules import Submodule, address_of, declared_in
 from extsmith.fetch.pip_settings import PipSettings
 from extsmith.fetch.sources import SourceFetcher
 from extsmith.fetch.specs import parse_spec
-from extsmith.fetch.submodules import Restorer
 from extsmith.model.environment import Python
+from extsmith.pipeline.restore.restorer import Restorer
 from extsmith.project.reader import read_project
 from extsmith.system.cache import Cache
 
@@ -42,7 +42,7 @@ def restore(tmp_path, hub, index):
         python = Python(version=sys.version_info[:3])
         fetcher = SourceFetcher(PipSettings(python, offline=offline), python, cache)
         source = fetcher.fetch(parse_spec(str(spec)), work / "source")
-        restorer = Restorer(fetcher, source, read_project(source.project, source.top), work / "twins")
+        restorer = Restorer(fetcher, source, read_project(source.project, source.top), work / "alternates")
         done = [*source.restored, *restorer.submodules(), *restorer.files(files)]
         cache.close()
         return source.project, "\n".join([*map(str, done), *restorer.problems])
@@ -245,7 +245,9 @@ def test_gitmodules_is_read_as_git_reads_it(tmp_path):
     by_git = git(tmp_path, "config", "--file", "plain", "--get-regexp", "^submodule").splitlines()
     for encoding in ("utf-8-sig", "latin-1"):
         (tmp_path / ".gitmodules").write_bytes(text.replace("\n", "\r\n").encode(encoding))
-        read = [(each.name, each.folder.relative_to(tmp_path), each.url) for each in declared_in(tmp_path)]
+        read = [
+            (found.name, found.folder.relative_to(tmp_path), found.url) for found in declared_in(tmp_path)
+        ]
         assert by_git == [
             line for n, p, u in read for line in (f"submodule.{n}.path {p}", f"submodule.{n}.url {u}")
         ]

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from extsmith.fetch import archives, folders, git
 from extsmith.fetch.copying import copy_with_surroundings
-from extsmith.fetch.gitmodules import Filler, Restored, address_for_empty
+from extsmith.fetch.gitmodules import Restored, address_for_empty
 from extsmith.fetch.mirrors import Mirrors
 from extsmith.fetch.pip_settings import PipSettings, is_local
+from extsmith.fetch.submodules import SubmoduleFiller
 from extsmith.model.environment import Python
 from extsmith.model.errors import UsageError
 from extsmith.model.spec import Spec, without_credentials
@@ -35,7 +36,7 @@ class Source:
     direct_url: dict[str, Any] | None = None  # PEP 610; None for a release from an index
     has_published_wheel: bool = False
     origin: Path | None = None  # the user's folder, of which `top` is a copy
-    copy_root: Path | None = None  # a path below it, less this prefix, is the user's own
+    copy_root: Path | None = None  # removing this prefix from a path gives the user's own path
     restored: tuple[Restored, ...] = ()
 
     @property
@@ -103,7 +104,7 @@ class SourceFetcher:
 
     def _clone(self, spec: Spec, folder: Path) -> Source:
         commit = self.mirrors.clone(spec.location, spec.revision, folder)
-        filler = Filler(self.mirrors, folder, is_local=git.is_on_this_machine(spec.location))
+        filler = SubmoduleFiller(self.mirrors, folder, is_local=git.is_on_this_machine(spec.location))
         restored = tuple(filler.fill_pinned(folder, spec.location))
         source = replace(_tree(spec, folder, folder / (spec.subdirectory or "")), restored=restored)
         return at_commit(source, commit)
@@ -151,7 +152,7 @@ def is_project(folder: Path) -> bool:
 
 
 def projects_below(top: Path) -> list[Path]:
-    """The first few, the shallowest first, from `top`."""
+    """The first few project folders, shallowest first and relative to `top`."""
     patterns = [f"{depth}/{name}" for depth in ("*", "*/*", "*/*/*") for name in _PROJECT_FILES]
     below = (file.parent.relative_to(top) for pattern in patterns for file in sorted(top.glob(pattern)))
     return list(dict.fromkeys(below))[:_MAX_HINTS]
@@ -162,8 +163,8 @@ def _tree(spec: Spec, top: Path, project: Path) -> Source:
         return Source(spec=spec, top=top, project=project)
     is_folder = spec.kind == "folder"
     meant = [
-        os.path.join(spec.text, each) if is_folder else f"#subdirectory={each}"
-        for each in projects_below(top)
+        os.path.join(spec.text, folder) if is_folder else f"#subdirectory={folder}"
+        for folder in projects_below(top)
     ]
     hint = f"Did you mean {' or '.join(meant)}?" if meant else None
     if is_folder and not hint:
@@ -173,7 +174,7 @@ def _tree(spec: Spec, top: Path, project: Path) -> Source:
 
 
 def at_commit(source: Source, commit: str) -> Source:
-    """With its origin written down, for a git source."""
+    """Records a git source's URL and commit in `direct_url`."""
     spec = source.spec
     vcs = {"vcs": "git", "commit_id": commit} | (
         {"requested_revision": spec.revision} if spec.revision else {}

@@ -11,13 +11,13 @@ from extsmith.fetch.git import branch_of, stay_on
 from extsmith.fetch.gitmodules import Restored
 from extsmith.fetch.revisions import other_commit, other_release
 from extsmith.fetch.sources import Source, SourceFetcher
-from extsmith.fetch.submodules import Restorer
 from extsmith.knowledge.libraries import SystemLibrary
 from extsmith.model.cause import Cause, Remedy
 from extsmith.pipeline.analysis.gate import analyse, missing_files, missing_libraries, report_problems
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.notes.noted import with_notes
 from extsmith.pipeline.packages import PreparedPackage, SourcePackage, WheelPackage
+from extsmith.pipeline.restore.restorer import Restorer
 from extsmith.project.notes import noted_source
 from extsmith.project.reader import read_project
 from extsmith.system.files import remove

@@ -31,7 +31,7 @@ _MAX_GUESSES = 3
 
 
 @dataclass(frozen=True)
-class Identity:
+class ReleaseIdentity:
     """Guesses, the most likely first. Anything fetched with them must be compared with the tree."""
 
     names: tuple[str, ...]
@@ -64,12 +64,12 @@ def repository_at(url: str) -> str | None:
     return found[0] if found else url if url.rstrip("/").endswith(".git") else None
 
 
-def read_identity(project: Path, top: Path, name: str | None) -> Identity:
+def read_identity(project: Path, top: Path, name: str | None) -> ReleaseIdentity:
     texts = [text_of(project / file) for file in _METADATA_FILES]
     texts[0] = texts[0].partition("\n\n")[0]  # the README follows
     names = [name] if name else _NAME.findall(texts[-1])
     versions = filter(_is_version, _versions(project, top, texts))
     addresses = (repository_at(url) for text in texts for url in _ADDRESS.findall(text))
-    return Identity(
+    return ReleaseIdentity(
         *(tuple(dict.fromkeys(filter(None, found)))[:_MAX_GUESSES] for found in (names, versions, addresses))
     )

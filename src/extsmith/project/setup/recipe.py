@@ -15,8 +15,7 @@ from extsmith.model.source_scan import BuildConfig, Mention, Recipe, SourceLocat
 from extsmith.project.scripts import GPU_SUFFIXES, SOURCE_SUFFIXES
 from extsmith.project.setup.flags import Flags, flags_of
 from extsmith.project.setup.interpreter import Interpreter
-from extsmith.project.setup.modules.packaging import SetupCall
-from extsmith.project.setup.state import InterpreterState
+from extsmith.project.setup.state import InterpreterState, SetupCall
 from extsmith.project.setup.values import (
     UNKNOWN,
     Class,

@@ -1,4 +1,4 @@
-"""Finds the same release in another form, which may hold what this one lacks: its sdist, or its repository."""
+"""Finds a release's sdist or repository, which may have files that the given source lacks."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ from pathlib import Path
 
 from extsmith.fetch.archives import unpack
 from extsmith.fetch.git import is_on_this_machine
-from extsmith.fetch.gitmodules import Filler, Restored, is_inside
+from extsmith.fetch.gitmodules import Restored, is_inside
 from extsmith.fetch.mirrors import UnavailableError
 from extsmith.fetch.sources import Source, SourceFetcher
 from extsmith.fetch.specs import parse_spec
+from extsmith.fetch.submodules import SubmoduleFiller
 from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.spec import without_credentials
-from extsmith.project.release import Identity, read_identity, repository_at
+from extsmith.project.release import ReleaseIdentity, read_identity, repository_at
 from extsmith.project.scripts import files_below, text_of
 from extsmith.system.files import remove
 
@@ -34,7 +35,7 @@ class AlternateSource:
     revision: str
     choice: str = ""
 
-    def give(self, path: str, project: Path, top: Path) -> Restored | None:
+    def copy_into(self, path: str, project: Path, top: Path) -> Restored | None:
         """Copies a file or folder that lies below the project. Nothing that is there is replaced."""
         given = self.project / path
         files = [given] if given.is_file() else list(files_below(given, re.compile(r"\.git")))
@@ -58,8 +59,8 @@ def made_at(file: Path) -> float | None:
     return seconds if seconds > _EARLIEST_DATE and seconds not in _FIXED_DATES else None
 
 
-def _is_the_same(project: Path, other: Path) -> bool:
-    """A name on an index may be somebody else's. The user's own edits must not hide a match."""
+def _has_same_code(project: Path, other: Path) -> bool:
+    """The name on an index may be another project's. Half the files must match, which allows for local edits."""
     ours = [file for file in files_below(project) if _CODE.fullmatch(file.name) and text_of(file).strip()]
     same = sum(text_of(file) == text_of(other / file.relative_to(project)) for file in ours)
     theirs = sum(1 for file in files_below(other) if _CODE.fullmatch(file.name) and text_of(file).strip())
@@ -68,7 +69,7 @@ def _is_the_same(project: Path, other: Path) -> bool:
 
 @dataclass
 class AlternateSources:
-    """Each is fetched when it is first asked for."""
+    """Each source is fetched on first use."""
 
     fetcher: SourceFetcher
     source: Source
@@ -77,7 +78,7 @@ class AlternateSources:
     problems: list[str] = field(default_factory=list)
 
     @cached_property
-    def identity(self) -> Identity:
+    def identity(self) -> ReleaseIdentity:
         return read_identity(self.source.project, self.source.top, self.name)
 
     @cached_property
@@ -122,7 +123,7 @@ class AlternateSources:
             return None
         if not top or not archive:
             self.problems.append(f"the index has no sdist of {name} {version}")
-        elif not _is_the_same(self.source.project, top):
+        elif not _has_same_code(self.source.project, top):
             self.problems.append(f"the index's {archive.name} is other code")
         else:
             return AlternateSource(top, archive.name, version, ", the sdist of the same release")
@@ -132,7 +133,9 @@ class AlternateSources:
         mirrors, folder, shown = self.fetcher.mirrors, self.folder / "repository", without_credentials(url)
         remove(folder)
         try:
-            tagged = next(filter(None, (mirrors.tagged(url, each) for each in self.identity.versions)), None)
+            tagged = next(
+                filter(None, (mirrors.tagged(url, version) for version in self.identity.versions)), None
+            )
             script = next(file for file in sorted(self.source.project.iterdir()) if file.is_file())
             commit = tagged[0] if tagged else mirrors.newest(url, None, made_at(script))[0]
             commit.write_to(folder, url)
@@ -143,11 +146,11 @@ class AlternateSources:
             f"{depth}{name}" for depth in ("", "*/", "*/*/") for name in ("setup.py", "pyproject.toml")
         )
         projects = (file.parent for pattern in scripts for file in sorted(folder.glob(pattern)))
-        project = next((each for each in projects if _is_the_same(self.source.project, each)), None)
+        project = next((other for other in projects if _has_same_code(self.source.project, other)), None)
         if not project:
             self.problems.append(f"{shown} holds other code")
             return None
-        filled = Filler(mirrors, folder, self.source.is_local).fill_pinned(folder, url)
-        self.problems += [str(each) for each in filled if each.problem]
+        filled = SubmoduleFiller(mirrors, folder, self.source.is_local).fill_pinned(folder, url)
+        self.problems += [str(restored) for restored in filled if restored.problem]
         which = f"its tag {tagged[1]}" if tagged else "the nearest in date, since no tag names this release"
         return AlternateSource(project, shown, commit.id, f" at commit {commit.id[:12]}, {which}")
