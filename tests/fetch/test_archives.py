@@ -79,6 +79,13 @@ def test_links_that_stay_inside_are_links(tmp_path, suffix):
     assert (top / "py/include/a.h").read_text() == "text" and os.readlink(top / "gone") == "nothing"
 
 
+def test_a_link_that_escapes_at_the_end_of_a_long_chain_is_refused(tmp_path):
+    chain = [(f"p/{number}", str(number + 1)) for number in range(1500)]
+
+    with pytest.raises(UsageError, match="is refused"):
+        unpack(archive_of(tmp_path / "a.tar", [*chain, ("p/1500", "../..")]), tmp_path / "folder")
+
+
 def test_a_tar_archive_unpacks_as_with_pip(tmp_path):
     with tarfile.open(tmp_path / "a.tar", "w") as archive:
         for name, mode in {

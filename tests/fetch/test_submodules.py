@@ -160,7 +160,7 @@ def test_an_archive_is_filled_from_its_own_release(tmp_path, pinned, index, rest
 
 
 @pytest.mark.parametrize("url", [f"{HOST}team/table", "git@code.example:team/table"])
-def test_a_strangers_package_of_that_name_is_passed_over(tmp_path, hub, pinned, index, restore, url):
+def test_an_unrelated_package_of_the_same_name_is_ignored(tmp_path, hub, pinned, index, restore, url):
     files = {"setup.py": "other", "module.cpp": "other", "third_party/table/table.h": "a stranger's"}
     index.add_source(write_files(tmp_path / "other", files), "sample")
 
@@ -170,7 +170,7 @@ def test_a_strangers_package_of_that_name_is_passed_over(tmp_path, hub, pinned, 
     assert f"at commit {git(hub / 'team/table', 'rev-parse', 'HEAD')[:12]}, the newest" in said
 
 
-def test_an_old_archive_gets_the_revision_of_its_day(tmp_path, hub, restore, monkeypatch):
+def test_an_old_archive_gets_the_revision_from_its_date(tmp_path, hub, restore, monkeypatch):
     year = 365 * 24 * 3600
     for age in (3, 2, 0):
         monkeypatch.setenv("GIT_COMMITTER_DATE", f"{int(time.time()) - age * year} +0000")

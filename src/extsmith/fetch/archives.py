@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import lzma
 import os
 import re
@@ -61,7 +60,8 @@ def _make_links(archive: Path, folder: Path, links: dict[str, str]) -> None:
 
     tarfile's filter is not enough for them: it checks each link when it is made, and a later one can redirect it.
     """
-    paths = set(map(PurePath, links))
+    # Made by their real paths, so that none is too long for realpath, which would silently not follow it.
+    folder, paths = folder.resolve(), set(map(PurePath, links))
     for name, target in links.items():
         _check_name(archive, name)
         if os.path.lexists(folder / name) or not paths.isdisjoint(PurePath(name).parents):
@@ -79,15 +79,9 @@ def _make_links(archive: Path, folder: Path, links: dict[str, str]) -> None:
 
 def _resolves_inside(link: Path, folder: Path) -> bool:
     try:
-        os.path.realpath(link, strict=True)
-    except OSError as error:
-        if (
-            error.errno == errno.ENAMETOOLONG
-        ):  # without `strict`, realpath silently stops following links here
-            return False
-    except RecursionError:
+        return Path(os.path.realpath(link)).is_relative_to(folder)
+    except RecursionError:  # a chain of about a thousand links
         return False
-    return Path(os.path.realpath(link)).is_relative_to(os.path.realpath(folder))
 
 
 def _unzip(archive: Path, folder: Path) -> None:
