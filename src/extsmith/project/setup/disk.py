@@ -55,7 +55,6 @@ class VirtualDisk:
         self.writes_more = False
         self.edits_sources = False
         self.fetches_submodules = False
-        self.absent: list[Mention] = []
 
     def absolute(self, path: Any) -> str:
         if self.folder is None and not str(path).startswith("/"):

@@ -56,7 +56,6 @@ class ScriptFunction:
     scope: Scope
     defaults: dict[str, Any]
     bound: tuple[Any, ...] = ()
-    owner: Class | None = None
 
 
 @dataclass(eq=False)
