@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import base64
-import csv
-import hashlib
-import io
 import json
 import lzma
 import re
-import shutil
 import zipfile
 import zlib
 from contextlib import suppress
@@ -127,45 +123,31 @@ def record_row(file: Path, top: Path) -> tuple[str, str, str]:
 
 def write_wheel(tree: Path, dist_info: str, path: Path) -> None:
     """Packs an unpacked wheel, with a new RECORD."""
-    record = f"{dist_info}/RECORD"
-    files = [file for file in tree.rglob("*") if file.is_file() and file != tree / record]
+    from extsmith.binary.wheel_writer import FAST_COMPRESSION, writing_wheel
+
+    files = [file for file in tree.rglob("*") if file.is_file() and file != tree / dist_info / "RECORD"]
     files.sort(key=lambda file: (file.is_relative_to(tree / dist_info), file))
-    rows = io.StringIO()
-    csv.writer(rows, lineterminator="\n").writerows([*(record_row(f, tree) for f in files), (record, "", "")])
-    with zipfile.ZipFile(
-        path, "w", zipfile.ZIP_DEFLATED, compresslevel=3, strict_timestamps=False
-    ) as archive:
+    with writing_wheel(path, dist_info, FAST_COMPRESSION) as new:
         for file in files:
-            archive.write(file, file.relative_to(tree))
-        archive.writestr(record, rows.getvalue())
+            member = zipfile.ZipInfo.from_file(file, file.relative_to(tree), strict_timestamps=False)
+            new.writestr(member, file.read_bytes())
 
 
 def copy_with_build_tag(wheel: Wheel, tag: str, record: dict[str, Any], path: Path) -> None:
     """Copies a wheel, with the tag in its WHEEL file and `record` as its build record."""
-    about, listing = f"{wheel.dist_info}/WHEEL", f"{wheel.dist_info}/RECORD"
-    with zipfile.ZipFile(wheel.path) as old, zipfile.ZipFile(path, "w") as new:
-        lines = [line for line in old.read(about).splitlines() if line and not line.startswith(b"Build:")]
+    from extsmith.binary.wheel_writer import writing_wheel
+
+    wheel_file = f"{wheel.dist_info}/WHEEL"
+    with zipfile.ZipFile(wheel.path) as old, writing_wheel(path, wheel.dist_info) as new:
+        lines = [
+            line for line in old.read(wheel_file).splitlines() if line and not line.startswith(b"Build:")
+        ]
         changed = {
-            about: b"\n".join([*lines, f"Build: {tag}\n".encode()]),
+            wheel_file: b"\n".join([*lines, f"Build: {tag}\n".encode()]),
             f"{wheel.dist_info}/{BUILD_RECORD}": (json.dumps(record, indent=2) + "\n").encode(),
         }
-        for member in (each for each in old.infolist() if each.filename not in (*changed, listing)):
-            copy = zipfile.ZipInfo(member.filename, member.date_time)
-            copy.external_attr, copy.file_size = member.external_attr, member.file_size
-            copy.compress_type = zipfile.ZIP_DEFLATED
-            with old.open(member) as packed, new.open(copy, "w") as repacked:
-                shutil.copyfileobj(packed, repacked, 1 << 20)
-        rows = [
-            row
-            for row in csv.reader(old.read(listing).decode().splitlines())
-            if row and row[0] not in changed
-        ]
+        for member in old.infolist():
+            if not member.is_dir() and member.filename not in (*changed, new.record_path):
+                new.writestr(member, old.read(member))
         for name, data in changed.items():
-            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
-            rows.insert(-1, [name, f"sha256={digest}", str(len(data))])
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(rows)
-        for name, data in {**changed, listing: text.getvalue().encode()}.items():
-            member = zipfile.ZipInfo(name, old.getinfo(about).date_time)
-            member.external_attr = 0o644 << 16
-            new.writestr(member, data, zipfile.ZIP_DEFLATED)
+            new.writestr(name, data)

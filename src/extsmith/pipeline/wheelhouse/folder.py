@@ -54,8 +54,7 @@ def deliver(job: Job, built: Built, output: Path) -> Path:
         tag = own + tag.removeprefix("0")
     name, version, *rest = wheel.path.name.split("-")
     path = output / "-".join([name, version, tag, *rest[-3:]])
-    with replacing(path) as partial:
-        copy_with_build_tag(wheel, tag, record, partial)
+    copy_with_build_tag(wheel, tag, record, path)
     return path
 
 
