@@ -11,7 +11,7 @@ from binary_support import C10, IN_EVERY_TORCH, SUFFIX, TORCH_LIB, holding, in_p
 from elftools.elf.elffile import ELFFile
 from gpu_code import bundle, compressed_bundle, container
 
-from extsmith.binary.image import Image, Import
+from extsmith.binary.dynamic import DynamicElf
 from extsmith.binary.labels import Label, build_tag, label_of_file
 from extsmith.binary.loader import Loader
 from extsmith.binary.reader import BinaryReader
@@ -41,17 +41,15 @@ def reader():
 
 
 def test_symbols_are_those_that_pyelftools_reads():
-    with (TORCH_LIB / "libc10.so").open("rb") as file, Image(TORCH_LIB / "libc10.so") as image:
+    with (TORCH_LIB / "libc10.so").open("rb") as file, DynamicElf(TORCH_LIB / "libc10.so") as image:
         symbols = list(ELFFile(file).get_section_by_name(".dynsym").iter_symbols())[1:]
         undefined = {each.name for each in symbols if each["st_shndx"] == "SHN_UNDEF"}
         weak = {each.name for each in symbols if each["st_info"]["bind"] == "STB_WEAK"}
         defined = {each.name for each in symbols if each["st_info"]["bind"] != "STB_LOCAL"} - undefined
 
         assert {each.name for each in image.imports} == undefined - weak
-        assert len(defined) > 500 and all(image.defines(Import(name)) for name in defined)
-        assert not any(
-            image.defines(Import(name)) for name in (*undefined, *(f"{each}x_" for each in defined))
-        )
+        assert len(defined) > 500 and all(image.defines(name) for name in defined)
+        assert not any(image.defines(name) for name in (*undefined, *(f"{each}x_" for each in defined)))
 
 
 def test_every_truncation_is_called_one(sample, reader, tmp_path):

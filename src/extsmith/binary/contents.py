@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from extsmith.binary.dynamic import DynamicElf
 from extsmith.binary.facts import BadFile, Binary, Loading, Subject
 from extsmith.binary.habits import Habits
-from extsmith.binary.image import ForeignError, Image, Import, UnreadableFileError
+from extsmith.binary.image import ForeignError, UnreadableFileError
 from extsmith.binary.loader import Loader
 from extsmith.binary.search import Overlay
 from extsmith.binary.traits import read_binary
@@ -37,10 +38,10 @@ def _read_all(contents: PackageLibraries) -> tuple[list[Binary], list[BadFile]]:
     binaries, bad_files = [], []
     for name, file in sorted(contents.libraries.items()):
         try:
-            with Image(file) as image:
-                if image.processor.endswith(" GPU") and len(contents.libraries) > 1:
+            with DynamicElf(file) as elf:
+                if elf.processor.endswith(" GPU") and len(contents.libraries) > 1:
                     continue  # kernels, which the package hands to the driver
-                binaries += [] if image.is_program else [read_binary(image, name)]
+                binaries += [] if elf.is_program else [read_binary(elf, name)]
         except UnreadableFileError as error:
             if not (file.is_file() and _is_other_data(name, file)) or len(contents.libraries) == 1:
                 bad_files.append(BadFile(name, str(error), isinstance(error, ForeignError)))
@@ -61,8 +62,8 @@ def _is_passed_over(binary: Binary, binaries: list[Binary], abi: str | None) -> 
 
 def _defines_any(path: Path, names: list[str]) -> bool:
     try:
-        with Image(path) as image:
-            return any(image.defines(Import(name)) for name in names)
+        with DynamicElf(path) as elf:
+            return any(elf.defines(name) for name in names)
     except (UnreadableFileError, OSError):
         return False
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from extsmith.binary.fatbin import GpuCode, read_fatbin
-from extsmith.binary.image import Image, Import, UnreadableFileError
+from extsmith.binary.image import UnreadableFileError
 from extsmith.binary.offload import read_gfx_targets
+
+if TYPE_CHECKING:
+    from extsmith.binary.dynamic import DynamicElf
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,23 +29,25 @@ class BuiltLibrary:
 
 
 def read_library(path: Path) -> BuiltLibrary | None:
-    """None for a file that is not a whole ELF shared library."""
+    """None for a file that is not a complete ELF shared library."""
+    from extsmith.binary.dynamic import DynamicElf  # pyelftools is slow to import
+
     try:
-        with Image(path) as image:
-            return None if image.is_program else describe(image)
+        with DynamicElf(path) as elf:
+            return None if elf.is_program else describe(elf)
     except UnreadableFileError:
         return None
 
 
-def describe(image: Image) -> BuiltLibrary:
-    nvidia, amd = (image.sections.get(name, (0, 0)) for name in (".nv_fatbin", ".hip_fatbin"))
+def describe(elf: DynamicElf) -> BuiltLibrary:
+    nvidia, amd = (elf.sections.get(name, (0, 0)) for name in (".nv_fatbin", ".hip_fatbin"))
     return BuiltLibrary(
-        path=image.path,
-        soname=image.soname,
-        needed=image.needed,
-        search_path=tuple(filter(None, image.runpath or image.rpath)),
-        is_python_module=image.defines(Import(f"PyInit_{image.path.name.split('.')[0]}")),
-        gpu_code=GpuCode(read_fatbin(image.read, *nvidia), read_gfx_targets(image.read, *amd)),
+        path=elf.path,
+        soname=elf.soname,
+        needed=elf.needed,
+        search_path=tuple(filter(None, elf.runpath or elf.rpath)),
+        is_python_module=elf.defines(f"PyInit_{elf.path.name.split('.')[0]}"),
+        gpu_code=GpuCode(read_fatbin(elf.read, *nvidia), read_gfx_targets(elf.read, *amd)),
     )
 
 

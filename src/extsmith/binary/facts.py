@@ -37,7 +37,6 @@ class MissingVersion:
 class MissingSymbol:
     name: str
     needer: str
-    readable: str | None = None
     expected_in: str | None = None  # the library that its version belongs to
     unlinked: str | None = None  # a library in the process that defines it, but is not linked
 

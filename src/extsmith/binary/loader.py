@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from extsmith.binary.demangle import demangled
+from extsmith.binary.dynamic import DynamicElf
 from extsmith.binary.facts import (
     DRIVER_LIBRARIES,
     BadFile,
@@ -22,19 +22,18 @@ from extsmith.binary.facts import (
     MissingSymbol,
     MissingVersion,
 )
-from extsmith.binary.image import ForeignError, Image, UnreadableFileError, gnu_hash
+from extsmith.binary.image import ForeignError, UnreadableFileError
 from extsmith.binary.search import Overlay, Places, expanded
 from extsmith.knowledge.libraries import belongs
 from extsmith.model.environment import Environment, Torch
 from extsmith.model.version import find_version
 
 _NVIDIA_PATTERN = r'"(lib[\w-]+\.so)\.\*\[0-9\]"'  # as torch/__init__.py writes it
-_MAX_DEMANGLED = 200
 
 
 @dataclass(eq=False)
 class _Loaded:
-    image: Image
+    elf: DynamicElf
     origin: Path
     parent: _Loaded | None
     of_system: bool = False
@@ -62,35 +61,35 @@ class _Process:
 
     def load(self, path: Path, *, globally: bool = False) -> _Loaded:
         first = len(self.new)
-        top = self._add(self.files.enter_context(Image(path)), self.python)
+        top = self._add(self.files.enter_context(DynamicElf(path)), self.python)
         while first < len(self.new):  # breadth first, which decides who gets to find a name
             needer, first = self.new[first], first + 1
-            for name in needer.image.needed:
+            for name in needer.elf.needed:
                 if found := self.known.get(name) or self._find(name, needer):
                     needer.dependencies[name] = self.known[name] = found
         if globally:
             self.everywhere += [each for each in top.scope() if each not in self.everywhere]
         return top
 
-    def _add(self, image: Image, parent: _Loaded | None, of_system: bool = False) -> _Loaded:
-        if image.identity not in self.known:
-            path = self.overlay.pretended(image.path) if self.overlay else image.path
-            loaded = _Loaded(image, path.absolute().parent, parent, of_system)
-            self.known.setdefault(image.soname, loaded)
-            self.known[image.identity] = loaded
+    def _add(self, elf: DynamicElf, parent: _Loaded | None, of_system: bool = False) -> _Loaded:
+        if elf.identity not in self.known:
+            path = self.overlay.pretended(elf.path) if self.overlay else elf.path
+            loaded = _Loaded(elf, path.absolute().parent, parent, of_system)
+            self.known.setdefault(elf.soname, loaded)
+            self.known[elf.identity] = loaded
             self.new.append(loaded)
-        return self.known[image.identity]
+        return self.known[elf.identity]
 
     def _candidates(self, name: str, needer: _Loaded) -> Iterator[tuple[Path, bool]]:
         if "/" in name:
             yield expanded([name], needer.origin)[0], False
             return
         folders: list[Path] = []
-        ancestor = needer if needer.image.runpath is None else None
+        ancestor = needer if needer.elf.runpath is None else None
         while ancestor:
-            folders += expanded(ancestor.image.rpath, ancestor.origin)
+            folders += expanded(ancestor.elf.rpath, ancestor.origin)
             ancestor = ancestor.parent
-        folders += [*self.places.from_variable, *expanded(needer.image.runpath or (), needer.origin)]
+        folders += [*self.places.from_variable, *expanded(needer.elf.runpath or (), needer.origin)]
         yield from ((folder / name, False) for folder in folders)
         yield from ((path, True) for path in self.places.in_system(name))
         yield from ((folder / name, False) for folder in self.last_resort)
@@ -101,9 +100,9 @@ class _Process:
             if not path or not os.path.isfile(path):
                 continue
             try:
-                image = self.files.enter_context(Image(path))
-                if image.processor == needer.image.processor:
-                    return self._add(image, needer, of_system)
+                elf = self.files.enter_context(DynamicElf(path))
+                if elf.processor == needer.elf.processor:
+                    return self._add(elf, needer, of_system)
             except (ForeignError, PermissionError):
                 continue
             except UnreadableFileError as error:
@@ -155,7 +154,7 @@ class Loader:
 
     @property
     def loaded_by_torch(self) -> list[Path]:
-        return [each.image.path for each in self._start.new]
+        return [each.elf.path for each in self._start.new]
 
     def import_of_torch(self) -> Loading:
         """Which takes a second or two, and so is not checked for every extension."""
@@ -187,7 +186,7 @@ class Loader:
         libraries = [
             MissingLibrary(
                 name=name,
-                needer=needer.image.path.name,
+                needer=needer.elf.path.name,
                 elsewhere=next(iter(process.places.elsewhere(Path(name).name, needer.origin)), None),
             )
             for name, needer in process.missing
@@ -215,44 +214,44 @@ class Loader:
 
     def _missing_symbols(self, needer: _Loaded, scope: list[_Loaded], told: set[str]) -> list[MissingSymbol]:
         found: list[MissingSymbol] = []
-        files = {version: file for file, version in needer.image.needed_versions}
-        for symbol in needer.image.imports:
-            hashed = gnu_hash(os.fsencode(symbol.name))
-            if symbol.version in told or any(each.image.defines(symbol, hashed) for each in scope):
+        files = {version: file for file, version in needer.elf.needed_versions}
+        for symbol in needer.elf.imports:
+            if symbol.version in told or any(each.elf.defines(symbol.name, symbol.version) for each in scope):
                 continue
             if not self._start.python and symbol.name.startswith(("Py", "_Py")):
                 continue  # the interpreter is behind a wrapper script
-            others = (each.image for each in self._start.new if each not in scope)
+            others = (each.elf for each in self._start.new if each not in scope)
             found.append(
                 MissingSymbol(
                     name=symbol.name,
-                    needer=needer.image.path.name,
-                    readable=demangled(symbol.name) if len(found) < _MAX_DEMANGLED else None,
+                    needer=needer.elf.path.name,
                     expected_in=files.get(symbol.version or ""),
-                    unlinked=next((each.path.name for each in others if each.defines(symbol, hashed)), None),
+                    unlinked=next(
+                        (each.path.name for each in others if each.defines(symbol.name, symbol.version)), None
+                    ),
                 )
             )
         return found
 
 
 def _missing_versions(needer: _Loaded, places: Places) -> Iterator[MissingVersion]:
-    for file, name in needer.image.needed_versions:
+    for file, name in needer.elf.needed_versions:
         provider = needer.dependencies.get(file)
-        offered = set(provider.image.defined_versions.values()) if provider else None
+        offered = set(provider.elf.defined_versions.values()) if provider else None
         if not provider or not offered or name in offered:  # one with no versions at all only draws a warning
             continue
         alike = [each for each in offered if re.sub(r"[\d.]+$", "", each) == re.sub(r"[\d.]+$", "", name)]
         copies = [*places.elsewhere(file), *filter(os.path.isfile, places.in_system(file))]
         yield MissingVersion(
             name=name,
-            needer=needer.image.path.name,
-            library=Path(os.path.normpath(provider.image.path)),
+            needer=needer.elf.path.name,
+            library=Path(os.path.normpath(provider.elf.path)),
             newest=max(alike, key=lambda each: find_version(each.rpartition("_")[2]) or (), default=None),
             elsewhere=next((copy for copy in copies if _offers(copy, name)), None),
         )
 
 
 def _offers(path: Path, version: str) -> bool:
-    with suppress(UnreadableFileError, OSError), Image(path) as image:
-        return version in image.defined_versions.values()
+    with suppress(UnreadableFileError, OSError), DynamicElf(path) as elf:
+        return version in elf.defined_versions.values()
     return False

@@ -19,10 +19,11 @@ from packaging.utils import canonicalize_name
 
 from extsmith.binary import installed as listing
 from extsmith.binary.contents import PackageLibraries, read_contents
+from extsmith.binary.dynamic import DynamicElf
 from extsmith.binary.elf import is_library_name
 from extsmith.binary.facts import BadFile, Subject
 from extsmith.binary.habits import Habits
-from extsmith.binary.image import ForeignError, Image, UnreadableFileError
+from extsmith.binary.image import ForeignError, UnreadableFileError
 from extsmith.binary.labels import (
     BUILD_RECORD,
     INSTALL_RECORD,
@@ -76,8 +77,8 @@ def _sources(files: Iterable[Path]) -> Iterator[bytes]:
 
 def _calls_torch(file: Path) -> bool | None:
     """None for a file that cannot be read."""
-    with suppress(UnreadableFileError, OSError), Image(file) as image:
-        return bool(torch_api(image))
+    with suppress(UnreadableFileError, OSError), DynamicElf(file) as elf:
+        return bool(torch_api(elf))
     return None
 
 
@@ -166,8 +167,8 @@ class BinaryReader:
 
     def _library(self, path: Path) -> Subject:
         try:
-            with Image(path) as image:
-                if image.is_program:
+            with DynamicElf(path) as elf:
+                if elf.is_program:
                     raise UnreadableFileError("is a program, not a shared library")
         except UnreadableFileError as error:
             code = "platform-unsupported" if isinstance(error, ForeignError) else "bad-input"
@@ -193,8 +194,8 @@ class BinaryReader:
         """Only what its import loads: the rest is for features that may never be used."""
         binaries = []
         for path in (path for path in self.loader.loaded_by_torch if path.parent in (root, root / "lib")):
-            with Image(path) as image:
-                binary = read_binary(image, os.path.relpath(path, root.parent))
+            with DynamicElf(path) as elf:
+                binary = read_binary(elf, os.path.relpath(path, root.parent))
             binaries.append(
                 replace(binary, loading=self.loader.import_of_torch()) if path.parent == root else binary
             )

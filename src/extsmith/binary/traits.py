@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 
+from extsmith.binary.demangle import string_abi
+from extsmith.binary.dynamic import DynamicElf
 from extsmith.binary.elf import BuiltLibrary, describe
 from extsmith.binary.facts import Binary, TorchApi
-from extsmith.binary.image import Image
 from extsmith.binary.offload import find_pattern
 from extsmith.model.version import Version, find_version
 
@@ -15,26 +15,16 @@ TORCH_LIBRARY = re.compile(r"lib(c10|torch|caffe2)(_(cpu|cuda|hip|xpu|python|gpu
 TORCH_CPP_SYMBOL = re.compile(
     r"_Z(T[ISV]|GV|T[HW])?N?K?[RO]?(2at|3c10|4c10d|5torch|6caffe2)\d|THP[A-Z]|_Z\d+THP"
 )
-_NEW_STRING = re.compile(r"7__cxx1112basic_string|B5cxx11")
-_OLD_STRING = re.compile(r"_ZNK?Ss|_Z.*(?:RK|[PRO]|E)Ss")
 _PYBIND_CHECK = re.compile(rb"module was compiled for Python %s")
 
 
-def string_abi(symbols: Iterable[str]) -> bool | None:
-    """Whether these take the C++11 std::string. None if they mention neither kind."""
-    symbols = list(symbols)
-    if any(_NEW_STRING.search(name) for name in symbols):
-        return True
-    return False if any(_OLD_STRING.match(name) for name in symbols) else None
-
-
-def torch_api(image: Image) -> TorchApi | None:
-    names = [symbol.name for symbol in image.imports]
+def torch_api(elf: DynamicElf) -> TorchApi | None:
+    names = [symbol.name for symbol in elf.imports]
     if any(map(TORCH_CPP_SYMBOL.match, names)):
         return "C++"
     if any(name.startswith("aoti_torch_") for name in names):
         return "stable"
-    return "linked" if any(map(TORCH_LIBRARY.fullmatch, image.needed)) else None
+    return "linked" if any(map(TORCH_LIBRARY.fullmatch, elf.needed)) else None
 
 
 def _runtime(library: BuiltLibrary, stem: str) -> Version | None:
@@ -44,37 +34,35 @@ def _runtime(library: BuiltLibrary, stem: str) -> Version | None:
     return version and version[: 1 if version >= (11,) or stem != "libcudart" else 2]
 
 
-def _newest(image: Image, prefix: str) -> Version | None:
-    names = (name for _, name in image.needed_versions if name.startswith(prefix))
+def _newest(elf: DynamicElf, prefix: str) -> Version | None:
+    names = (name for _, name in elf.needed_versions if name.startswith(prefix))
     return max(filter(None, map(find_version, names)), default=None)
 
 
-def _python(image: Image, library: BuiltLibrary) -> str | None:
+def _python(elf: DynamicElf, library: BuiltLibrary) -> str | None:
     if not library.is_python_module:
         return None
-    if suffix := re.search(r"\.((?:cpython|pypy|graalpy|abi3)[^.]*)\.so$", image.path.name):
+    if suffix := re.search(r"\.((?:cpython|pypy|graalpy|abi3)[^.]*)\.so$", elf.path.name):
         return suffix[1]
     # The name does not say, but pybind11 compiles in the version that it will insist on.
-    message = find_pattern(image.read, _PYBIND_CHECK, *image.sections.get(".rodata", (0, 0)))
-    near = (
-        set(re.findall(rb"\0(3)\.(\d\d?)(?=\0)", image.read(max(message - 256, 0), 512))) if message else ()
-    )
+    message = find_pattern(elf.read, _PYBIND_CHECK, *elf.sections.get(".rodata", (0, 0)))
+    near = set(re.findall(rb"\0(3)\.(\d\d?)(?=\0)", elf.read(max(message - 256, 0), 512))) if message else ()
     return next((f"cpython-{b''.join(version).decode()}" for version in near if len(near) == 1), None)
 
 
-def read_binary(image: Image, name: str) -> Binary:
-    library, symbols = describe(image), [symbol.name for symbol in image.imports]
+def read_binary(elf: DynamicElf, name: str) -> Binary:
+    library, symbols = describe(elf), [symbol.name for symbol in elf.imports]
     with_torch = string_abi(filter(TORCH_CPP_SYMBOL.match, symbols))
     return Binary(
         name=name,
         library=library,
-        processor=image.processor,
+        processor=elf.processor,
         loading=None,
-        torch_api=torch_api(image),
+        torch_api=torch_api(elf),
         cxx11_abi=string_abi(symbols) if with_torch is None else with_torch,
         cuda=_runtime(library, "libcudart"),
         rocm=_runtime(library, "libamdhip64"),
-        python=_python(image, library),
-        glibc=_newest(image, "GLIBC_"),
-        glibcxx=_newest(image, "GLIBCXX_"),
+        python=_python(elf, library),
+        glibc=_newest(elf, "GLIBC_"),
+        glibcxx=_newest(elf, "GLIBCXX_"),
     )

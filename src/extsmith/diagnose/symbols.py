@@ -1,10 +1,11 @@
-"""Reads mangled C++ symbols, with no binutils."""
+"""Reads the C++ symbols that linkers and loaders name in their errors."""
 
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
+
+from extsmith.binary.demangle import demangled, string_abi
 
 _ITANIUM_START = re.compile(r"_ZT[ISV]N?|_Z(?:GV|TH|TW)?N?K?")
 
@@ -28,13 +29,19 @@ def read_symbol(text: str) -> Symbol:
         abi = True if "cxx11" in text else False if "std::string" in text else None
         return Symbol((found[1] or found[2]) if found else text, text, abi)
     name = _leading_name(mangled)
-    readable = _demangled(mangled) or name or mangled
-    abi = True if "cxx11" in mangled else False if re.search(r"std::string\b", readable) else None
+    readable = demangled(mangled) or name or mangled
+    abi = (
+        True
+        if "cxx11" in mangled
+        else False
+        if re.search(r"std::string\b", readable)
+        else string_abi([mangled])
+    )
     return Symbol(name, readable, abi)
 
 
 def _leading_name(mangled: str) -> str:
-    """Works on a symbol that was cut short, which a full demangler refuses."""
+    """The qualified name. Unlike the demangler, this also works on a truncated symbol."""
     start = _ITANIUM_START.match(mangled)
     rest = mangled[start.end() if start else 0 :]
     parts = []
@@ -45,18 +52,3 @@ def _leading_name(mangled: str) -> str:
         parts.append(rest[found.end() : end])
         rest = rest[end:] if "N" in mangled[:6] else ""
     return "::".join(parts)
-
-
-def _demangled(mangled: str) -> str | None:
-    from itanium_demangler import parse  # type: ignore[import-untyped]
-
-    with suppress(Exception):  # it raises many kinds on what it does not support
-        if tree := parse(mangled):
-            text = re.sub(r"(\w+)::\{[a-z ]*ctor\}", r"\1::\1", str(tree))
-            text = re.sub(
-                r"(<[^()]*>)( const)?\(.*", r"\1", text
-            )  # it takes a template's result for an argument
-            return re.sub(
-                r"basic_string<char, std::char_traits<char>, std::allocator<char> ?>", "string", text
-            )
-    return None

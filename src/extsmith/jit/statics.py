@@ -9,65 +9,51 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import struct
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from extsmith.binary.image import Image
+from extsmith.binary.image import SHT_DYNSYM, SHT_NOBITS, STB_GNU_UNIQUE, STB_WEAK, ElfSymbol, Image
 from extsmith.system.files import file_digest
 
-_SYMBOL = struct.Struct("<IB3xQQ")  # name, binding and type, address, size
-_INFO_AT = 4
-_UNIQUE, _WEAK, _THREAD_LOCAL = 10, 2, 6
-_GUARD = "_ZGV"  # in place of _Z, names the flag that says whether a variable has been initialised
-# These must stay one, for torch's own libraries too. Before the namespace come the marks of guards and locals.
-_OF_A_LIBRARY = re.compile(
+_ST_INFO_OFFSET = 4
+_STT_TLS = 6
+_GUARD_PREFIX = "_ZGV"  # replaces _Z in the name of the flag that says whether a variable is initialised
+# These must stay shared with torch's own libraries. The prefixes of guard variables and locals come first.
+_LIBRARY_VARIABLE = re.compile(
     rb"_Z(GV|GR|T[HW])?Z*N?[rVKRO]*(S[tabsiod]|3c10|4c10d|2at|5torch|6caffe2|8pybind11|9__gnu_cxx|3fmt|6thrust|3cub|4cuda)"
 )
 
 
-class _StaticVariable(NamedTuple):
-    name: str
-    binding_at: int  # in the file
-    value_at: int | None
-    size: int
-
-
-def _unique_variables(image: Image) -> Iterator[_StaticVariable]:
-    """The user's own."""
-    tables = [image.sections.get(name, (0, 0)) for name in (".dynsym", ".dynstr")]
-    symbols, names = (image.read(start, end - start) for start, end in tables)
-    for number, (at, info, address, size) in enumerate(_SYMBOL.iter_unpack(symbols)):
-        if info >> 4 == _UNIQUE and not _OF_A_LIBRARY.match(name := names[at : names.index(0, at)]):
-            value_at = None if info & 0xF == _THREAD_LOCAL else image.offset_of(address)
-            yield _StaticVariable(
-                os.fsdecode(name), tables[0][0] + number * _SYMBOL.size + _INFO_AT, value_at, size
-            )
+def _users_unique_variables(file: Image) -> Iterator[ElfSymbol]:
+    for symbol in file.global_symbols(SHT_DYNSYM):
+        if symbol.binding == STB_GNU_UNIQUE and not _LIBRARY_VARIABLE.match(symbol.name):
+            yield symbol
 
 
 def shared_statics(library: Path) -> dict[str, str]:
-    """By name, a digest of each one's initial value."""
-    digests, of_library = {}, file_digest(library)
-    with Image(library) as image:
-        start, end = image.sections.get(".data.rel.ro", (0, 0))
-        for name, _, at, size in _unique_variables(image):
-            if at is None:
-                digests[name] = f"{size} bytes"
-            elif start <= at < end:  # constant pointers, which lead into this library
-                digests[name] = of_library
+    """A digest of each variable's initial value, by name."""
+    digests, library_digest = {}, file_digest(library)
+    with Image(library) as file:
+        pointers = range(*file.sections.get(".data.rel.ro", (0, 0)))
+        for symbol in _users_unique_variables(file):
+            name, section = os.fsdecode(symbol.name), file.section_headers[symbol.section_index]
+            offset = section.offset + symbol.address - section.address
+            if symbol.type == _STT_TLS or section.type == SHT_NOBITS or not symbol.section_index:
+                digests[name] = f"{symbol.size} bytes"
+            elif offset in pointers:  # constant pointers into this library
+                digests[name] = library_digest
             else:
-                digests[name] = hashlib.sha256(image.read(at, size)).hexdigest()
+                digests[name] = hashlib.sha256(file.read(offset, symbol.size)).hexdigest()
     return digests
 
 
 def keep_statics_to_itself(library: Path, names: Collection[str]) -> None:
-    """As -fno-gnu-unique does, but only for these, and with no compile."""
-    wanted = {*names, *(_GUARD + name.removeprefix("_Z") for name in names)}
-    wanted |= {f"{_GUARD}{len(name)}{name}" for name in names}  # those at global scope are not mangled
-    with Image(library) as image:
-        places = [each.binding_at for each in _unique_variables(image) if each.name in wanted]
+    """Does what -fno-gnu-unique does, but only for these variables, and without compiling."""
+    wanted = {*names, *(_GUARD_PREFIX + name.removeprefix("_Z") for name in names)}
+    wanted |= {f"{_GUARD_PREFIX}{len(name)}{name}" for name in names}  # names at global scope are not mangled
     content = bytearray(library.read_bytes())
-    for place in places:
-        content[place] = _WEAK << 4 | content[place] & 0xF
+    with Image(library) as file:
+        for symbol in _users_unique_variables(file):
+            if os.fsdecode(symbol.name) in wanted:
+                content[symbol.entry_offset + _ST_INFO_OFFSET] = STB_WEAK << 4 | symbol.type
     library.write_bytes(content)

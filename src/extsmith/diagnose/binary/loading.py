@@ -6,9 +6,11 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
+from extsmith.binary.demangle import string_abi
 from extsmith.binary.facts import DRIVER_LIBRARIES, Binary, MissingLibrary, MissingSymbol, MissingVersion
-from extsmith.binary.traits import TORCH_CPP_SYMBOL, TORCH_LIBRARY, string_abi
+from extsmith.binary.traits import TORCH_CPP_SYMBOL, TORCH_LIBRARY
 from extsmith.diagnose.binary.advice import BinaryFixes, some
+from extsmith.diagnose.symbols import read_symbol
 from extsmith.knowledge import versions
 from extsmith.knowledge.libraries import belongs, library_named
 from extsmith.model.cause import Cause, Evidence, Fix
@@ -142,11 +144,7 @@ def old_libraries(advice: BinaryFixes, lacking: Sequence[MissingVersion]) -> Ite
 
 
 def readable(symbol: MissingSymbol) -> str:
-    if symbol.readable or not symbol.name.startswith("_Z"):
-        return symbol.readable or symbol.name
-    from extsmith.diagnose.symbols import read_symbol  # slow to import, and seldom needed
-
-    return read_symbol(symbol.name).readable
+    return read_symbol(symbol.name).readable if symbol.name.startswith("_Z") else symbol.name
 
 
 def _symbol_kind(symbol: MissingSymbol) -> str:

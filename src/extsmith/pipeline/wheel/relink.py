@@ -13,7 +13,6 @@ from functools import cached_property
 from pathlib import Path
 
 from extsmith.binary.elf import BuiltLibrary, read_library
-from extsmith.binary.image import Image
 from extsmith.compile.paths import CopyPaths
 from extsmith.knowledge.files import table
 from extsmith.model.cause import Fix
@@ -56,8 +55,10 @@ def _set_search_path(library: BuiltLibrary, search_path: str, added: set[str]) -
 
     But it comes before LD_LIBRARY_PATH, and a folder that only this shell's variables named may hold a stub.
     """
-    with Image(library.path) as image:
-        wants_rpath = image.runpath is None and (image.rpath or not library.is_python_module)
+    from extsmith.binary.dynamic import DynamicElf  # pyelftools is slow to import
+
+    with DynamicElf(library.path) as elf:
+        wants_rpath = elf.runpath is None and (elf.rpath or not library.is_python_module)
     is_from_variables = any(str(folder.resolve()) in added for folder in _folders_of_variables())
     kind = ["--force-rpath"] if wants_rpath and not is_from_variables else []
     _patchelf(library.path, *([*kind, "--set-rpath", search_path] if search_path else ["--remove-rpath"]))
