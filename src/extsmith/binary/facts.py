@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import reduce
 from pathlib import Path
 from typing import Literal
 
@@ -62,6 +61,11 @@ class Loading:
     def ok(self) -> bool:
         return not (self.libraries or self.versions or self.symbols or self.bad_files)
 
+    @property
+    def missing_names(self) -> list[str]:
+        """Of libraries, versions and symbols, as the loader's error messages spell them."""
+        return [item.name for items in (self.libraries, self.versions, self.symbols) for item in items]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Binary:
@@ -102,4 +106,4 @@ class Subject:
 
     @property
     def gpu_code(self) -> GpuCode:
-        return reduce(GpuCode.__or__, (binary.library.gpu_code for binary in self.binaries), GpuCode())
+        return GpuCode.union(binary.library.gpu_code for binary in self.binaries)

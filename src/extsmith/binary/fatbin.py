@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from extsmith.binary.offload import Read, find_pattern
@@ -42,8 +43,12 @@ class GpuCode:
     def __bool__(self) -> bool:
         return bool(self.files or self.gfx)
 
-    def __or__(self, other: GpuCode) -> GpuCode:
-        return GpuCode(self.files | other.files, self.gfx | other.gfx)
+    @staticmethod
+    def union(codes: Iterable[GpuCode]) -> GpuCode:
+        total = GpuCode()
+        for code in codes:
+            total = GpuCode(total.files | code.files, total.gfx | code.gfx)
+        return total
 
     @property
     def entries(self) -> frozenset[FatbinEntry]:

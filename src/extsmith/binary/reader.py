@@ -35,7 +35,7 @@ from extsmith.binary.labels import (
 from extsmith.binary.loader import Loader
 from extsmith.binary.search import Overlay
 from extsmith.binary.traits import read_binary, torch_api
-from extsmith.binary.wheel import ZIP_DAMAGE, read_wheel, refused_tags
+from extsmith.binary.wheel import ZIP_DAMAGE, Wheel, read_wheel, refused_tags
 from extsmith.fetch.archives import MAX_UNPACKED_BYTES
 from extsmith.model.errors import UsageError
 from extsmith.probe.packages import Installed, applying
@@ -226,34 +226,40 @@ class BinaryReader:
 
     def read_wheel(self, path: Path) -> Subject:
         wheel = read_wheel(path)
+        try:
+            with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory(prefix="extsmith-") as folder:
+                libraries = _extract_libraries(archive, Path(folder), path.name)
+                sources = [
+                    member
+                    for member in archive.infolist()
+                    if member.filename.endswith(".py") and member.file_size < _MAX_SOURCE_BYTES
+                ]
+                return self._wheel(wheel, Path(folder), libraries, Habits(lambda: map(archive.read, sources)))
+        except ZIP_DAMAGE as error:
+            raise UsageError(f"{path.name} is damaged: {error}", "Fetch or build it again") from None
+
+    def read_unpacked_wheel(self, wheel: Wheel, site: Path, libraries: Iterable[Path]) -> Subject:
+        """The libraries of an editable install are outside `site`."""
+        by_name = {
+            str(file.relative_to(site) if file.is_relative_to(site) else file): file for file in libraries
+        }
+        return self._wheel(wheel, site, by_name, Habits(lambda: _sources(listing.files_below(site))))
+
+    def _wheel(self, wheel: Wheel, folder: Path, libraries: dict[str, Path], habits: Habits) -> Subject:
         subject = Subject(
             kind="wheel",
             name=wheel.name,
             version=wheel.version,
-            path=path,
-            label=label_of_file(path.name),
+            path=wheel.path,
+            label=label_of_file(wheel.path.name),
             refused_tags=refused_tags(wheel, self.python),
             origin=listing.origin_of(wheel.name, wheel.version, None),
         )
-        present, home = self._installed.folder(wheel.name), self.python.install_dir
-        assert home
-        try:
-            with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory(prefix="extsmith-") as folder:
-                sources = [
-                    m
-                    for m in archive.infolist()
-                    if m.filename.endswith(".py") and m.file_size < _MAX_SOURCE_BYTES
-                ]
-                contents = PackageLibraries(
-                    _extract_libraries(archive, Path(folder), path.name),
-                    Habits(lambda: map(archive.read, sources)),
-                    Overlay(
-                        Path(folder), home, frozenset(listing.files_of(present, ".so") if present else ())
-                    ),
-                )
-                return self._with_metadata(subject, contents, wheel.metadata, wheel.build_record)
-        except ZIP_DAMAGE as error:
-            raise UsageError(f"{path.name} is damaged: {error}", "Fetch or build it again") from None
+        assert self.python.install_dir
+        installed = self._installed.folder(wheel.name)
+        replaced = frozenset(listing.files_of(installed, ".so") if installed else ())
+        contents = PackageLibraries(libraries, habits, Overlay(folder, self.python.install_dir, replaced))
+        return self._with_metadata(subject, contents, wheel.metadata, wheel.build_record)
 
     def _with_metadata(
         self,

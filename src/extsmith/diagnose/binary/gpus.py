@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from extsmith.binary.elf import BuiltLibrary
 from extsmith.binary.facts import Binary
-from extsmith.binary.fatbin import FatbinEntry
+from extsmith.binary.fatbin import FatbinEntry, GpuCode
 from extsmith.diagnose.binary.advice import BinaryFixes, some
 from extsmith.knowledge import versions
 from extsmith.knowledge.files import table
@@ -44,14 +45,32 @@ def _holdings(binaries: Sequence[Binary]) -> tuple[Evidence, ...]:
     )
 
 
-def _is_fast_path(binary: Binary, target: Target) -> bool:
-    """Packages choose at run time whether to use a library for later GPUs, or for particular ones."""
-    if re.search(r"sm_?\d\d|gfx\d", binary.library.path.name):
+def _is_specialised(library: BuiltLibrary, target: Target) -> bool:
+    """Whether it is only for newer or particular GPUs. A package chooses such a library at run time."""
+    if re.search(r"sm_?\d\d|gfx\d", library.path.name):
         return True
-    archs = [entry.arch for entry in binary.library.gpu_code.entries]
+    archs = [entry.arch for entry in library.gpu_code.entries]
     return isinstance(target, Arch) and all(
         arch.suffix or arch.capability > target.capability for arch in archs
     )
+
+
+def libraries_without_code(libraries: Sequence[BuiltLibrary], target: Target) -> list[BuiltLibrary]:
+    """Of libraries that have GPU code, those that keep the package from running on this GPU."""
+    without = [library for library in libraries if not library.gpu_code.runs_on(target)]
+    if len(without) == len(libraries):
+        return without
+    return [library for library in without if not _is_specialised(library, target)]
+
+
+def kernels_without_code(library: BuiltLibrary, target: Target) -> GpuCode:
+    """The part of a library's GPU code that does not run on this GPU."""
+    code = library.gpu_code
+    if not code.runs_on(target):
+        return code
+    if isinstance(target, str):
+        return GpuCode()
+    return GpuCode(frozenset(file for file in code.files if not any(entry.runs_on(target) for entry in file)))
 
 
 def _newer_driver(cuda: Version) -> Fix:
@@ -62,26 +81,16 @@ def _newer_driver(cuda: Version) -> Fix:
 def _for_target(
     advice: BinaryFixes, binaries: Sequence[Binary], target: Target, rebuild: Fix
 ) -> Iterator[Cause]:
-    without = [each for each in binaries if not each.library.gpu_code.runs_on(target)]
-    stale = (
-        without
-        if len(without) == len(binaries)
-        else [one for one in without if not _is_fast_path(one, target)]
-    )
-    if stale:
+    libraries = libraries_without_code([binary.library for binary in binaries], target)
+    if stale := [binary for binary in binaries if binary.library in libraries]:
         has = some((name for each in stale for name in each.library.gpu_code.names), 8)
         gpu = next((gpu.name for gpu in advice.machine.gpus if target in (gpu.arch, gpu.gfx)), None)
         summary = (
             f"it has GPU code for {has}, and none of that runs on {_named(target)}" + f" ({gpu})" * bool(gpu)
         )
         yield Cause("arch-not-built", summary, evidence=_holdings(stale), fixes=(rebuild,))
-        return
-    files = [(each, file) for each in binaries for file in each.library.gpu_code.files]
-    partly = [
-        each for each, file in files if isinstance(target, Arch) and not any(e.runs_on(target) for e in file)
-    ]
-    if partly or without:
-        summary = f"some kernels in {some(each.name for each in (*without, *partly))} have no code for {_named(target)}"
+    elif partial := [binary.name for binary in binaries if kernels_without_code(binary.library, target)]:
+        summary = f"some kernels in {some(partial)} have no code for {_named(target)}"
         yield Cause("arch-not-built", f"{summary}, and will fail if they are called", "low", fixes=(rebuild,))
 
 

@@ -6,9 +6,8 @@ import os
 import re
 import shlex
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.utils import canonicalize_name
 
@@ -29,6 +28,9 @@ from extsmith.system.files import read_json, write_json
 from extsmith.toolchain.gpu_variables import CUDA_LIST, ROCM_LIST
 from extsmith.toolchain.wrappers import Wrappers
 
+if TYPE_CHECKING:
+    from extsmith.diagnose.binary import BinaryVerdict
+
 _ABOUT_THE_GPU = re.compile(r"cuda|gpu|nvidia|\bhip\b|rocm|compute capability", re.IGNORECASE)
 
 
@@ -48,31 +50,37 @@ class UnpackedWheel:
 
     @property
     def gpu_code(self) -> GpuCode:
-        return reduce(GpuCode.__or__, (library.gpu_code for library in self.libraries), GpuCode())
+        return GpuCode.union(library.gpu_code for library in self.libraries)
 
 
-def _check_coverage(job: Job, product: UnpackedWheel, toolchain: Toolchain) -> None:
-    """A GPU that --arch names, or that is in this machine, must be served. A longer list is only a wish."""
-    name, code, wanted = product.wheel.name, product.gpu_code, toolchain.targets
-    lacking = [target for target in wanted if not code.runs_on(target)]
-    here = {gpu.arch.capability if gpu.arch else gpu.gfx for gpu in job.machine.gpus}
-    is_here = any((processor_of(t) if isinstance(t, str) else t.capability) in here for t in lacking)
-    serves_here = any(code.runs_on(target) for gpu in job.machine.gpus if (target := gpu.arch or gpu.gfx))
-    serves_none = len(lacking) == len(wanted) and not serves_here and toolchain.arch_source != "default"
-    if lacking:
-        summary = f"{name} was built for {', '.join(code.names)}, which does not run on "
-        summary += ", ".join(map(str, lacking))
-        if job.settings.arch_demanded or serves_none or (is_here and not serves_here):
+def _check_gpu_coverage(job: Job, product: UnpackedWheel, toolchain: Toolchain) -> None:
+    """Missing code is an error for a GPU that --arch names or that this machine has, and otherwise a warning."""
+    from extsmith.diagnose.binary.gpus import gpus_of, kernels_without_code, libraries_without_code
+
+    name, code = product.wheel.name, product.gpu_code
+    libraries = [library for library in product.libraries if library.gpu_code]
+    lacking = {target: libraries_without_code(libraries, target) for target in toolchain.targets}
+    if unsupported := [target for target in lacking if lacking[target]]:
+        built = GpuCode.union(library.gpu_code for target in unsupported for library in lacking[target])
+        summary = f"{name} was built for {', '.join(built.names)}, which does not run on "
+        summary += ", ".join(map(str, unsupported))
+        # pip would install it, so it is refused only if no library at all runs on a required GPU.
+        absent = [target for target in unsupported if not code.runs_on(target)]
+        local = {gpu.arch.capability if gpu.arch else gpu.gfx for gpu in job.machine.gpus}
+        is_local = any((processor_of(t) if isinstance(t, str) else t.capability) in local for t in absent)
+        is_all = len(absent) == len(lacking) and toolchain.arch_source != "default"
+        runs_here = any(map(code.runs_on, gpus_of(job.machine)))
+        if absent and (job.settings.arch_demanded or ((is_local or is_all) and not runs_here)):
             fix = Fix(
                 "The project's kernels are not for that GPU. See its instructions, or name others with --arch"
             )
             raise BlockedError("arch-not-built", summary, fix, log=product.log)
         job.progress.warn(summary)
-    for arch in (arch for arch in toolchain.archs if arch not in lacking):
-        others = frozenset(file for file in code.files if not any(entry.runs_on(arch) for entry in file))
-        if others:
-            built = ", ".join(GpuCode(others).names)
-            job.progress.warn(f"part of {name}'s GPU code is only for {built}, and does not run on {arch}")
+    for arch in toolchain.archs:
+        part = GpuCode.union(kernels_without_code(library, arch) for library in libraries)
+        if part.files and arch not in unsupported:
+            names = ", ".join(part.names)
+            job.progress.warn(f"part of {name}'s GPU code is only for {names}, and does not run on {arch}")
 
 
 def check_gpu_code(job: Job, product: UnpackedWheel, switches: tuple[str, ...]) -> None:
@@ -81,7 +89,7 @@ def check_gpu_code(job: Job, product: UnpackedWheel, switches: tuple[str, ...]) 
         return
     toolchain, name = product.wrappers.toolchain, product.wheel.name
     if product.gpu_code:
-        _check_coverage(job, product, toolchain)
+        _check_gpu_coverage(job, product, toolchain)
         return
     ships_kernels = any(file.endswith((".cu", ".hip")) for file in product.wheel.files)
     if ships_kernels and not (product.libraries and job.settings.arch_demanded):
@@ -155,13 +163,45 @@ def _is_for_another_python(job: Job, library: BuiltLibrary) -> bool:
     return bool(tag and not f"{job.machine.python.abi}-".startswith(f"{tag[1]}-"))
 
 
-def _is_optional(job: Job, library: BuiltLibrary, failure: dict[str, Any]) -> bool:
-    """A package may ship a backend for hardware that is not here. If it needs that one, its import fails too."""
-    absent = re.search(r"(\S+): cannot open shared object file", failure["text"])
-    if not absent or library.is_python_module or library.links_torch:
+def _inspect(job: Job, product: UnpackedWheel, error_text: str) -> BinaryVerdict:
+    """What `inspect` says of a wheel that has failed to load."""
+    from extsmith.binary.facts import DRIVER_LIBRARIES  # only a failure pays for importing these
+    from extsmith.binary.loader import Loader
+    from extsmith.binary.reader import BinaryReader
+    from extsmith.diagnose.binary import judge
+    from extsmith.diagnose.binary.choosing import with_driver_assumed
+
+    with Loader(job.machine) as loader:
+        files = (library.path for library in product.libraries)
+        subject = BinaryReader(loader).read_unpacked_wheel(product.wheel, product.site, files)
+    if not any(name in error_text for name in DRIVER_LIBRARIES):  # a stub was loaded in its place
+        subject = with_driver_assumed(subject)
+    return judge(subject, job.machine, python_option=job.settings.python)
+
+
+def _is_optional(job: Job, library: BuiltLibrary, error_text: str, verdict: BinaryVerdict) -> bool:
+    """A package may ship a backend for hardware that is not here. If it needs that backend, its import fails too."""
+    absent = re.search(r"(\S+): cannot open shared object file", error_text)
+    unused = [binary.library.path for binary in verdict.subject.binaries if binary.name in verdict.unused]
+    is_backend = absent and not library.is_python_module and not library.links_torch
+    if not is_backend and library.path not in unused:
         return False
-    job.progress.warn(f"{library.path.name} cannot be loaded here, since {absent[1]} is missing")
+    reason = f"{absent[1]} is missing" if absent else "something that it needs is missing"
+    job.progress.warn(f"{library.path.name} cannot be loaded here, since {reason}")
     return True
+
+
+def _with_inspected_cause(
+    failure: ExplainedError, product: UnpackedWheel, error_text: str, verdict: BinaryVerdict
+) -> ExplainedError:
+    """Names the cause as `inspect` does, if the real error confirms it. A crash or a Python error does not."""
+    results = (binary.loading for binary in verdict.subject.binaries if binary.loading)
+    if verdict.loads or not any(name in error_text for result in results for name in result.missing_names):
+        return failure
+    cause = replace(verdict.causes[0], summary=f"{product.wheel.name}: {verdict.causes[0].summary}")
+    if product.wrappers:  # it was built just now, so inspect's advice to build it here would not help
+        cause = replace(cause, fixes=failure.causes[0].fixes, remedy=failure.causes[0].remedy)
+    return ExplainedError(replace(failure.explanation, causes=(cause,)), log=failure.log)
 
 
 def check_loading(job: Job, product: UnpackedWheel, python: Path, *, with_dependencies: bool) -> None:
@@ -199,20 +239,26 @@ def _check_loading(
     else:
         raise explained(job, log, toolchain, product.spec)
     results = read_json(file) or {}
-    failures = [
-        failure
+    errors = {
+        library: failure["text"]
         for library, failure in zip(product.libraries, results["libraries"], strict=True)
-        if failure and not _is_optional(job, library, failure)
+        if failure
+    }
+    verdict = _inspect(job, product, "\n".join(errors.values())) if errors else None
+    fatal = [
+        text for library, text in errors.items() if verdict and not _is_optional(job, library, text, verdict)
     ]
     for package, failure in zip(packages, results["packages"], strict=True):
-        if failure and not _is_excused(job, product, package, failure, with_dependencies):
-            failures.append(failure)
-        elif failure:
+        if failure and _is_environment_problem(job, product, package, failure, with_dependencies):
             product.import_errors.append(failure["text"])
-    if failures:
+        elif failure:
+            fatal.append(failure["text"])
+    if fatal:
+        text = "\n".join(fatal) + "\n"
         with log.open("a", errors="backslashreplace") as output:
-            output.writelines(failure["text"] + "\n" for failure in failures)
-        raise explained(job, log, toolchain, product.spec)
+            output.write(text)
+        error = explained(job, log, toolchain, product.spec)
+        raise _with_inspected_cause(error, product, text, verdict) if verdict else error
     log.unlink()
 
 
@@ -235,7 +281,7 @@ def _how_to_get(
     return f"{needs}, {why}. {caution}Run: {shlex.join(['extsmith', 'install', *names, *python])}"
 
 
-def _is_excused(
+def _is_environment_problem(
     job: Job, product: UnpackedWheel, package: str, failure: dict[str, Any], with_dependencies: bool
 ) -> bool:
     """Whether an import fails for a lack of this machine's, not the build's. If so, the user is told."""
