@@ -68,7 +68,7 @@ def test_nvidia_code(code, gpu, cause):
     found = verdict(gpu, binary("ops.so", code))
 
     assert found.loads and found.runs == (cause is None)
-    assert [each.code for each in found.causes] == [cause] * bool(cause)
+    assert [cause.code for cause in found.causes] == [cause] * bool(cause)
     assert not cause or found.causes[0].fixes[0].commands == (f"extsmith install --arch {gpu} ops",)
 
 
@@ -90,7 +90,7 @@ def test_amd_code(target, gpu, runs):
 @pytest.mark.parametrize("method", ["zlib", "zstd"])
 @pytest.mark.parametrize("version", [1, 2, 3])
 def test_every_bundle_of_a_section_is_read(version, method):
-    first, last = (compressed_bundle(bundle(each), version, method) for each in ("gfx942", "gfx1100"))
+    first, last = (compressed_bundle(bundle(target), version, method) for target in ("gfx942", "gfx1100"))
     section = first.ljust(4096, b"\0") + bundle("gfx906", "gfx90a:xnack-") + last
 
     assert read_gfx_targets(*reading(section)) == {"gfx942", "gfx906", "gfx90a:xnack-", "gfx1100"}

@@ -4,10 +4,22 @@ import os
 import random
 import struct
 import sys
+import time
 import zipfile
 
 import pytest
-from binary_support import C10, IN_EVERY_TORCH, SUFFIX, TORCH_LIB, holding, in_process, library, module, wheel
+from binary_support import (
+    C10,
+    IN_EVERY_TORCH,
+    SUFFIX,
+    TORCH_LIB,
+    holding,
+    in_process,
+    library,
+    module,
+    unzip,
+    wheel,
+)
 from elftools.elf.elffile import ELFFile
 from gpu_code import bundle, compressed_bundle, container
 
@@ -15,6 +27,7 @@ from extsmith.binary.dynamic import DynamicElf
 from extsmith.binary.labels import Label, build_tag, label_of_file
 from extsmith.binary.loader import Loader
 from extsmith.binary.reader import BinaryReader
+from extsmith.binary.wheel import copy_with_build_tag, read_wheel, write_wheel
 from extsmith.commands.inspect import probe_runtime
 from extsmith.diagnose.binary import judge
 from extsmith.model.errors import UsageError
@@ -41,22 +54,22 @@ def reader():
 
 
 def test_symbols_are_those_that_pyelftools_reads():
-    with (TORCH_LIB / "libc10.so").open("rb") as file, DynamicElf(TORCH_LIB / "libc10.so") as image:
+    with (TORCH_LIB / "libc10.so").open("rb") as file, DynamicElf(TORCH_LIB / "libc10.so") as elf:
         symbols = list(ELFFile(file).get_section_by_name(".dynsym").iter_symbols())[1:]
-        undefined = {each.name for each in symbols if each["st_shndx"] == "SHN_UNDEF"}
-        weak = {each.name for each in symbols if each["st_info"]["bind"] == "STB_WEAK"}
-        defined = {each.name for each in symbols if each["st_info"]["bind"] != "STB_LOCAL"} - undefined
+        undefined = {symbol.name for symbol in symbols if symbol["st_shndx"] == "SHN_UNDEF"}
+        weak = {symbol.name for symbol in symbols if symbol["st_info"]["bind"] == "STB_WEAK"}
+        defined = {symbol.name for symbol in symbols if symbol["st_info"]["bind"] != "STB_LOCAL"} - undefined
 
-        assert {each.name for each in image.imports} == undefined - weak
-        assert len(defined) > 500 and all(image.defines(name) for name in defined)
-        assert not any(image.defines(name) for name in (*undefined, *(f"{each}x_" for each in defined)))
+        assert {symbol.name for symbol in elf.imports} == undefined - weak
+        assert len(defined) > 500 and all(elf.defines(name) for name in defined)
+        assert not any(elf.defines(name) for name in (*undefined, *(f"{name}x_" for name in defined)))
 
 
-def test_every_truncation_is_called_one(sample, reader, tmp_path):
-    chance = random.Random(7)
+def test_a_truncated_file_is_reported_as_cut_short(sample, reader, tmp_path):
+    rng = random.Random(7)
     for whole in (sample, wheel(tmp_path / "whole", {f"sample/{sample.name}": sample})):
         data = whole.read_bytes()
-        for length in (2, 4, 63, 64, len(data) - 1, *(chance.randrange(2, len(data)) for _ in range(100))):
+        for length in (2, 4, 63, 64, len(data) - 1, *(rng.randrange(2, len(data)) for _ in range(100))):
             (tmp_path / whole.name).write_bytes(data[:length])
             with pytest.raises(UsageError, match="cut short") as raised:
                 reader.read(str(tmp_path / whole.name))
@@ -64,14 +77,14 @@ def test_every_truncation_is_called_one(sample, reader, tmp_path):
 
 
 def test_damage_gives_a_verdict_or_a_message_and_never_a_crash(sample, reader, tmp_path):
-    chance, outcomes = random.Random(11), set()
+    rng, outcomes = random.Random(11), set()
     extremes = (b"\0" * 8, b"\xff" * 8, b"\xff\xff\xff\x7f", b"\x01")
     descriptors = len(os.listdir("/proc/self/fd"))
     for whole, rounds in ((sample, 500), (wheel(tmp_path / "whole", {f"sample/{sample.name}": sample}), 120)):
         for _ in range(rounds):
             data = bytearray(whole.read_bytes())
-            for _ in range(chance.randint(1, 4)):
-                patch, at = chance.choice([*extremes, chance.randbytes(2)]), chance.randrange(len(data) - 8)
+            for _ in range(rng.randint(1, 4)):
+                patch, at = rng.choice([*extremes, rng.randbytes(2)]), rng.randrange(len(data) - 8)
                 data[at : at + len(patch)] = patch
             (tmp_path / whole.name).write_bytes(data)
             try:
@@ -86,7 +99,7 @@ def test_damage_gives_a_verdict_or_a_message_and_never_a_crash(sample, reader, t
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "saying"),
+    ("name", "content", "message"),
     [
         ("ops.so", b"", "is empty"),
         ("ops.pyd", b"MZ\x90\0" + bytes(200), "Windows"),
@@ -99,9 +112,9 @@ def test_damage_gives_a_verdict_or_a_message_and_never_a_crash(sample, reader, t
         ("ops-1.0-py3-none-any.whl", b"<html>", "not a wheel"),
     ],
 )
-def test_a_foreign_file_is_named_for_what_it_is(reader, tmp_path, name, content, saying):
+def test_a_foreign_file_is_named_for_what_it_is(reader, tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
-    with pytest.raises(UsageError, match=saying):
+    with pytest.raises(UsageError, match=message):
         reader.read(str(tmp_path / name))
 
 
@@ -118,8 +131,8 @@ def test_other_things_that_are_not_libraries(sample, reader, tmp_path, capsys):
         "/bin/sh": "a program",
         "no-such-package": "is not installed",
     }
-    for path, saying in refused.items():
-        with pytest.raises(UsageError, match=saying):
+    for path, message in refused.items():
+        with pytest.raises(UsageError, match=message):
             reader.read(str(path))
     assert in_process(capsys, "inspect", "/bin/sh", status=2)["causes"][0]["code"] == "bad-input"
 
@@ -149,5 +162,20 @@ def test_another_processor_is_a_cause(sample, reader, tmp_path):
         ),
     ],
 )
-def test_labels_as_publishers_spell_them(middle, label):
+def test_torch_version_is_read_from_published_wheel_names(middle, label):
     assert label_of_file(f"torch_cpu9-{middle}-cp311-cp311-linux_x86_64.whl") == label
+
+
+def test_a_written_wheel_keeps_file_modes_and_is_reproducible(tmp_path, monkeypatch):
+    unzip(wheel(tmp_path, {"sample/tool": "#!/bin/sh"}), tmp_path / "tree")
+    (tmp_path / "tree/sample/tool").chmod(0o755)
+    contents = []
+    for now in (1e9, 2e9):
+        monkeypatch.setattr(time, "time", lambda now=now: now)
+        write_wheel(tmp_path / "tree", "sample-1.0.dist-info", tmp_path / "plain.whl")
+        copy_with_build_tag(read_wheel(tmp_path / "plain.whl"), "0_cpu", {}, tmp_path / "tagged.whl")
+        contents.append((tmp_path / "tagged.whl").read_bytes())
+
+    assert contents[0] == contents[1]
+    with zipfile.ZipFile(tmp_path / "tagged.whl") as archive:
+        assert archive.getinfo("sample/tool").external_attr >> 16 & 0o777 == 0o755

@@ -1,4 +1,4 @@
-"""inspect against the real dynamic loader, which has the last word on each case."""
+"""inspect against the real dynamic loader, which decides each case."""
 
 import json
 import shutil
@@ -42,12 +42,12 @@ def versioned(path, script, source=HELPER):
 def library_cases(top):
     """Each library, with the cause and a piece of its summary if it should not load."""
 
-    def case(name, source, *flags, code=None, saying=""):
-        return library(top / f"{name}.so", source, *flags), code, saying
+    def case(name, source, *flags, code=None, message=""):
+        return library(top / f"{name}.so", source, *flags), code, message
 
     beside = helper(top / "deps/libhelper.so.1")
     middle = helper(top / "deps/libmiddle.so.1", calling("helper"), beside)
-    needy = helper(top / "deps/libneedy.so.1", calling(IN_NO_TORCH), *C10)
+    dependent = helper(top / "deps/libneedy.so.1", calling(IN_NO_TORCH), *C10)
     classic = helper(top / "deps/libclassic.so.1", HELPER, "-Wl,--hash-style=sysv")
     runpath, rpath = (
         "-Wl,--enable-new-dtags,-rpath,$ORIGIN/deps",
@@ -62,13 +62,13 @@ def library_cases(top):
     missing, abi, old = "shared-library-not-found", "torch-abi-mismatch", "runtime-library-too-old"
     return [
         case("fits", calling(IN_EVERY_TORCH), *C10),
-        case("other_torch", calling(IN_NO_TORCH), *C10, code=abi, saying="another torch"),
-        case("other_abi", calling(WITH_OLD_STRING), *C10, code=abi, saying="_GLIBCXX_USE_CXX11_ABI=0"),
+        case("other_torch", calling(IN_NO_TORCH), *C10, code=abi, message="another torch"),
+        case("other_abi", calling(WITH_OLD_STRING), *C10, code=abi, message="_GLIBCXX_USE_CXX11_ABI=0"),
         case("stable_too_new", calling("aoti_torch_from_the_future"), *C10, code=abi),
         case("weak", calling(IN_NO_TORCH, weak=True), *C10),
         case("through_libtorch", calling(IN_EVERY_TORCH), "-L", TORCH_LIB, "-ltorch"),
-        case("unlinked", calling(IN_EVERY_TORCH), code="source-error", saying="from libc10.so"),
-        case("left_out", calling("_Z6kernelPf"), code="source-error", saying="nothing defines kernel"),
+        case("unlinked", calling(IN_EVERY_TORCH), code="source-error", message="from libc10.so"),
+        case("left_out", calling("_Z6kernelPf"), code="source-error", message="nothing defines kernel"),
         case("python", calling("PyList_New")),
         case("old_python", calling("PyString_FromString"), code="python-version-unsupported"),
         case(
@@ -83,27 +83,27 @@ def library_cases(top):
             calling("helper"),
             helper(top / "link/libcudart.so.9.2"),
             code=missing,
-            saying="libcudart",
+            message="libcudart",
         ),
-        case("no_path", calling("helper"), beside, code=missing, saying="libhelper.so.1"),
+        case("no_path", calling("helper"), beside, code=missing, message="libhelper.so.1"),
         case("runpath", calling("helper"), beside, runpath),
         case("rpath_is_inherited", calling("use"), middle, rpath, f"-Wl,-rpath-link,{beside.parent}"),
-        case("runpath_is_not", calling("helper"), middle, runpath, code=missing, saying="libhelper.so.1"),
-        case("in_a_dependency", HELPER, needy, runpath, code=abi),
+        case("runpath_is_not", calling("helper"), middle, runpath, code=missing, message="libhelper.so.1"),
+        case("in_a_dependency", HELPER, dependent, runpath, code=abi),
         case("classic_hash", calling("helper"), classic, runpath),
         case("classic_hash_lacks", calling("other"), classic, runpath, code="source-error"),
-        case("new_libstdcxx", calling("helper"), cxx, code=old, saying="GLIBCXX_3.4.99"),
-        case("new_glibc", calling("helper"), glibc, code=old, saying="GLIBC_2.99"),
-        case("other_version", calling("helper"), moved, runpath, code=old, saying="libv.so.1"),
-        case("cut_dependency", calling("helper"), cut, runpath, code="bad-input", saying="cut short"),
+        case("new_libstdcxx", calling("helper"), cxx, code=old, message="GLIBCXX_3.4.99"),
+        case("new_glibc", calling("helper"), glibc, code=old, message="GLIBC_2.99"),
+        case("other_version", calling("helper"), moved, runpath, code=old, message="libv.so.1"),
+        case("cut_dependency", calling("helper"), cut, runpath, code="bad-input", message="cut short"),
     ]
 
 
 def assert_agreement(cases, verdicts, answers):
-    for (path, code, saying), verdict, answer in zip(cases, verdicts, answers, strict=True):
+    for (path, code, message), verdict, answer in zip(cases, verdicts, answers, strict=True):
         assert verdict.loads == (answer == "loads") == (code is None), (path.name, answer, verdict.causes)
         if code:
-            assert verdict.causes[0].code == code and saying in verdict.causes[0].summary, path.name
+            assert verdict.causes[0].code == code and message in verdict.causes[0].summary, path.name
             assert all(any(fix.commands for fix in cause.fixes) for cause in verdict.causes), path.name
 
 
@@ -118,7 +118,7 @@ def package_cases(top):
         "good": library(top / "good.so", module("_C", IN_EVERY_TORCH), *C10),
         "on_base": library(top / "on_base.so", module("_C", "helper"), base),
         "finds_base": library(
-            top / "finds_base.so", module("_C", "helper"), base, "-Wl,-rpath,$ORIGIN/../kit.libs"
+            top / "finds_base.so", module("_C", "helper"), base, "-Wl,-rpath,$ORIGIN/../pkg.libs"
         ),
         "unlinked": library(top / "unlinked.so", module("_C", "helper")),
         "extra": library(top / "extra.so", calling("helper"), absent),
@@ -128,9 +128,9 @@ def package_cases(top):
     load = "import ctypes, os\ndef load(name, mode=0): ctypes.CDLL(os.path.join(__path__[0], name), mode)\n"
     usual, missing = "from . import _C\n", "shared-library-not-found"
 
-    def case(name, start, members, code=None, saying="", others=None):
+    def case(name, start, members, code=None, message="", others=None):
         members = {f"{name}/{member}": files.get(file, file) for member, file in members.items()}
-        return wheel(top, {f"{name}/__init__.py": start, **members, **(others or {})}, name), code, saying
+        return wheel(top, {f"{name}/__init__.py": start, **members, **(others or {})}, name), code, message
 
     return [
         case("plain", usual, {own: "good"}),
@@ -143,7 +143,7 @@ def package_cases(top):
             "Python 2.7",
         ),
         case("both", usual, {own: "good", "_C.cpython-27-x86_64-linux-gnu.so": "on_base"}),
-        case("bundles", usual, {own: "finds_base"}, others={"kit.libs/libbase.so": base}),
+        case("bundles", usual, {own: "finds_base"}, others={"pkg.libs/libbase.so": base}),
         case("preloads", load + "load('libbase.so')\n" + usual, {own: "on_base", "libbase.so": base}),
         case("forgets", usual, {own: "on_base", "libbase.so": base}, missing, "libbase.so"),
         case(
@@ -192,13 +192,13 @@ def test_each_verdict_agrees_with_a_real_load(tmp_path):
 
 
 def test_the_library_path_is_followed_and_offered(tmp_path, monkeypatch, capsys):
-    needy = library(tmp_path / "needy.so", calling("helper"), helper(tmp_path / "libhelper.so.1"))
+    dependent = library(tmp_path / "dependent.so", calling("helper"), helper(tmp_path / "libhelper.so.1"))
 
-    (cause,) = in_process(capsys, "inspect", needy, status=1)["causes"]
+    (cause,) = in_process(capsys, "inspect", dependent, status=1)["causes"]
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
 
     assert cause["fixes"][0]["commands"][0].startswith(f"export LD_LIBRARY_PATH={tmp_path}$")
-    assert in_process(capsys, "inspect", needy)["packages"][0]["loads"]
+    assert in_process(capsys, "inspect", dependent)["packages"][0]["loads"]
 
 
 def test_with_no_argument_every_extension_is_checked_and_nothing_is_run(target, tmp_path):
@@ -219,7 +219,7 @@ def test_with_no_argument_every_extension_is_checked_and_nothing_is_run(target, 
     report = target.extsmith("inspect", "--json", status=1).json
     text = target.extsmith("inspect", "old_module", status=1).stdout
 
-    loads = {each["name"]: each["loads"] for each in report["packages"]}
+    loads = {package["name"]: package["loads"] for package in report["packages"]}
     assert loads == {"good": True, "old": False, "inplace": False, "loose": True}
     assert report["schema"] == 1 and report["environment"]["torch"]
     assert [cause["fixes"][0]["commands"] for cause in report["causes"]] == [
@@ -231,27 +231,33 @@ def test_with_no_argument_every_extension_is_checked_and_nothing_is_run(target, 
     assert not (tmp_path / "ran").exists()
 
 
-def test_what_a_wheel_says_of_itself_counts(tmp_path):
+def test_wheel_tags_and_metadata_are_checked(tmp_path):
     files = {"sample/ops.so": library(tmp_path / "ops.so", calling(IN_EVERY_TORCH), *C10)}
     machine = TAG.rpartition("-linux_")[2]
-    stoppers = {
+    unsupported_tags = {
         f"cp36-cp36m-linux_{machine}": "python-version-unsupported",
         f"cp399-abi3-linux_{machine}": "python-version-unsupported",
         f"{PYTHON_TAG}-{PYTHON_TAG}-win_amd64": "platform-unsupported",
         f"{PYTHON_TAG}-{PYTHON_TAG}-musllinux_1_2_{machine}": "platform-unsupported",
         f"{PYTHON_TAG}-{PYTHON_TAG}-manylinux_2_99_{machine}": "runtime-library-too-old",
     }
-    doubted = [
+    mismatched = [
         wheel(tmp_path, files, version="1.0+cu12torch1.9cxx11abiFALSE"),
         wheel(tmp_path, files, version="2.0", record={"torch": "1.9.0+cpu"}),
         wheel(tmp_path, files, version="3.0", requires=["torch==1.9.0"]),
     ]
     fitting = wheel(tmp_path, files, tag=f"cp37-abi3-manylinux2014_{machine}", requires=["torch>=1.9"])
 
-    *verdicts, fits = verdicts_on([*(wheel(tmp_path, files, tag=tag) for tag in stoppers), *doubted, fitting])
+    *verdicts, fits = verdicts_on(
+        [*(wheel(tmp_path, files, tag=tag) for tag in unsupported_tags), *mismatched, fitting]
+    )
 
-    assert [each.causes[0].code for each in verdicts[: len(stoppers)]] == list(stoppers.values())
-    assert all(each.loads and "1.9" in each.doubts[0].summary for each in verdicts[len(stoppers) :])
+    assert [verdict.causes[0].code for verdict in verdicts[: len(unsupported_tags)]] == list(
+        unsupported_tags.values()
+    )
+    assert all(
+        verdict.loads and "1.9" in verdict.doubts[0].summary for verdict in verdicts[len(unsupported_tags) :]
+    )
     assert fits.fits
 
 
@@ -263,7 +269,7 @@ def test_torch_itself_with_and_without_a_library_that_hides_its_own(tmp_path, mo
     assert sound.fits and hidden.causes[0].code == "torch-install-damaged"
 
 
-def test_a_python_without_torch_is_told_so(tmp_path):
+def test_a_python_without_torch_is_reported(tmp_path):
     bare = Target(tmp_path / "bare", packages=())
     ops = library(tmp_path / "ops.so", calling(IN_EVERY_TORCH), *C10)
 

@@ -1,4 +1,4 @@
-"""Reads what a shared library needs and holds."""
+"""Reads a shared library's dependencies, search path and GPU code."""
 
 from __future__ import annotations
 
@@ -34,12 +34,12 @@ def read_library(path: Path) -> BuiltLibrary | None:
 
     try:
         with DynamicElf(path) as elf:
-            return None if elf.is_program else describe(elf)
+            return None if elf.is_program else describe_library(elf)
     except UnreadableFileError:
         return None
 
 
-def describe(elf: DynamicElf) -> BuiltLibrary:
+def describe_library(elf: DynamicElf) -> BuiltLibrary:
     nvidia, amd = (elf.sections.get(name, (0, 0)) for name in (".nv_fatbin", ".hip_fatbin"))
     return BuiltLibrary(
         path=elf.path,

@@ -1,4 +1,4 @@
-"""What reading a wheel, library or installed package yields, for the judge."""
+"""What is known about a wheel, library or installed package after reading it. diagnose.binary checks it."""
 
 from __future__ import annotations
 
@@ -13,29 +13,29 @@ from extsmith.model.version import Version
 
 DRIVER_LIBRARIES = ("libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1")
 
-TorchApi = Literal["C++", "stable", "linked"]  # the last links torch, and calls nothing in it
+TorchApi = Literal["C++", "stable", "linked"]  # "linked": it links torch, but calls nothing in it
 
 
 @dataclass(frozen=True, kw_only=True)
 class MissingLibrary:
     name: str
-    needer: str
-    elsewhere: Path | None = None  # a copy that the loader does not look at
+    needed_by: str
+    elsewhere: Path | None = None  # a copy outside the loader's search path
 
 
 @dataclass(frozen=True, kw_only=True)
 class MissingVersion:
     name: str  # such as GLIBCXX_3.4.32
-    needer: str
+    needed_by: str
     library: Path  # the one that would be loaded
-    newest: str | None  # of that kind, in it
+    newest: str | None  # the newest version with that prefix in that library
     elsewhere: Path | None = None  # a copy that has it
 
 
 @dataclass(frozen=True, kw_only=True)
 class MissingSymbol:
     name: str
-    needer: str
+    needed_by: str
     expected_in: str | None = None  # the library that its version belongs to
     unlinked: str | None = None  # a library in the process that defines it, but is not linked
 
@@ -43,19 +43,21 @@ class MissingSymbol:
 @dataclass(frozen=True)
 class BadFile:
     name: str
-    problem: str  # follows the name
+    problem: str  # continues a sentence that starts with the name: "is empty"
     foreign: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Loading:
-    """What the dynamic loader would stop at."""
+    """The errors that the dynamic loader would report."""
 
     libraries: tuple[MissingLibrary, ...] = ()
     versions: tuple[MissingVersion, ...] = ()
     symbols: tuple[MissingSymbol, ...] = ()
     bad_files: tuple[BadFile, ...] = ()
-    taken_as_loaded: tuple[str, ...] = ()  # libraries that the package's Python code is trusted to load first
+    assumed_preloads: tuple[
+        str, ...
+    ] = ()  # libraries that the package's Python code is assumed to load first
 
     @property
     def ok(self) -> bool:
@@ -72,7 +74,7 @@ class Binary:
     name: str  # its path in the package
     library: BuiltLibrary
     processor: str
-    loading: Loading | None  # None for one that only others in the package load
+    loading: Loading | None  # None if only other libraries of the package load it
     torch_api: TorchApi | None
     cxx11_abi: bool | None
     cuda: Version | None  # of the runtime that it links
@@ -80,7 +82,7 @@ class Binary:
     python: str | None  # such as cpython-311-x86_64-linux-gnu, abi3 or cpython-311
     glibc: Version | None
     glibcxx: Version | None
-    guarded: bool = False  # it fails, and the package loads it only on demand or inside a `try`
+    failure_tolerated: bool = False  # it fails, and the package loads it only on demand or inside a `try`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,9 +96,9 @@ class Subject:
     label: Label = field(default_factory=Label)
     torch_pin: str | None = None  # from its requirements: "==2.4.1"
     requires_python: str | None = None
-    refused_tags: tuple[str, ...] = ()  # a wheel's, if this Python takes none of them
+    refused_tags: tuple[str, ...] = ()  # a wheel's tags, if this Python supports none of them
     absent_requirements: tuple[str, ...] = ()
-    origin: tuple[str, ...] = ()  # the arguments of `install` that bring it again
+    origin: tuple[str, ...] = ()  # the arguments of `install` that install it again
     is_torch: bool = False
     recorded: bool = False  # extsmith installed it, and can repair it
 

@@ -1,6 +1,6 @@
 """Reads which architectures a .nv_fatbin section holds code for.
 
-The section is a row of containers, one for each source file. Each has a header and then entries, and an entry's
+The section is a sequence of containers, one for each source file. Each has a header and then entries, and an entry's
 header is never compressed, even when its code is. NVIDIA does not document this; tests compare with cuobjdump.
 """
 
@@ -37,7 +37,7 @@ class FatbinEntry:
 
 @dataclass(frozen=True)
 class GpuCode:
-    files: frozenset[frozenset[FatbinEntry]] = frozenset()  # NVIDIA code, as the source files were compiled
+    files: frozenset[frozenset[FatbinEntry]] = frozenset()  # NVIDIA code, one set for each source file
     gfx: frozenset[str] = frozenset()  # AMD targets, such as gfx90a or gfx90a:xnack-
 
     def __bool__(self) -> bool:

@@ -12,15 +12,19 @@ from urllib.parse import unquote, urlsplit
 
 from extsmith.system.files import read_json
 
-# In a project's folder, these hold other copies of its libraries, or other people's.
-_ASIDE = re.compile(r"\..*|_?(sk)?build|dist|node_modules|site-packages|third[_-]?party|__pycache__")
+# In a project's folder, these hold build copies of its libraries, or third-party ones.
+_SKIPPED_FOLDERS = re.compile(
+    r"\..*|_?(sk)?build|dist|node_modules|site-packages|third[_-]?party|__pycache__"
+)
 
 
 def files_below(top: Path, *, in_project: bool = False) -> Iterator[Path]:
     for folder, children, names in os.walk(top):
         if in_project and "pyvenv.cfg" in names:
             children.clear()
-        children[:] = sorted(name for name in children if not (in_project and _ASIDE.fullmatch(name)))
+        children[:] = sorted(
+            name for name in children if not (in_project and _SKIPPED_FOLDERS.fullmatch(name))
+        )
         yield from (Path(folder, name) for name in sorted(names))
 
 
@@ -36,7 +40,7 @@ def _local_path(url: str) -> str | None:
 
 
 def project_folder(info: Path) -> Path | None:
-    """Of an editable install."""
+    """The project folder of an editable install."""
     direct = read_json(info / "direct_url.json") or {}
     editable = isinstance(direct.get("dir_info"), dict) and direct["dir_info"].get("editable")
     path = _local_path(str(direct.get("url"))) if editable else None
@@ -48,11 +52,13 @@ def top_level_names(info: Path) -> set[str]:
     return {*listed, *_lines(info / "top_level.txt")} - {""}
 
 
-def files_of(info: Path, having: str) -> list[Path]:
-    """Those with `having` in their names. `info` is a .dist-info or .egg-info folder."""
+def files_of(info: Path, substring: str) -> list[Path]:
+    """The files with `substring` in their names. `info` is a .dist-info or .egg-info folder."""
     site, project = info.parent, project_folder(info)
     if record := _lines(info / "RECORD"):
-        rows = csv.reader(line.replace("\0", "") for line in record if having in line and len(line) < 10000)
+        rows = csv.reader(
+            line.replace("\0", "") for line in record if substring in line and len(line) < 10000
+        )
         files = [site / row[0] for row in rows if row]
     elif listed := _lines(info / "installed-files.txt"):
         files = [Path(os.path.normpath(info / line)) for line in listed]
@@ -60,11 +66,11 @@ def files_of(info: Path, having: str) -> list[Path]:
         names = [name for name in _lines(info / "top_level.txt") if name.isidentifier()]
         files = [file for name in names for file in (*files_below(site / name), *site.glob(f"{name}.*"))]
     files += files_below(project, in_project=True) if project else ()
-    return [file for file in files if having in file.name]
+    return [file for file in files if substring in file.name]
 
 
 def origin_of(name: str, version: str | None, direct: dict[str, Any] | None) -> tuple[str, ...]:
-    """The arguments of `install` that bring the same source again. `direct` is as in direct_url.json."""
+    """The arguments of `install` that install the same source again. `direct` is as in direct_url.json."""
     direct = direct or {}
     url, vcs, folder = str(direct.get("url", "")), direct.get("vcs_info"), direct.get("dir_info")
     inside = f"#subdirectory={direct['subdirectory']}" if direct.get("subdirectory") else ""
@@ -72,5 +78,5 @@ def origin_of(name: str, version: str | None, direct: dict[str, Any] | None) -> 
         return (f"git+{url}@{vcs.get('commit_id')}{inside}",)
     if not url or url.endswith(".whl"):
         return (f"{name}=={version.partition('+')[0]}" if version else name,)
-    editable = isinstance(folder, dict) and folder.get("editable")
-    return (*["-e"] * bool(editable), url + inside if inside else _local_path(url) or url)
+    location = url + inside if inside else _local_path(url) or url
+    return ("-e", location) if isinstance(folder, dict) and folder.get("editable") else (location,)

@@ -1,4 +1,4 @@
-"""What a wheel says it was built for: in extsmith's record, or in its name as publishers spell that."""
+"""Reads and writes which torch a wheel was built for: in extsmith's build record, or in the wheel's name."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ BUILD_RECORD = "extsmith-build.json"
 INSTALL_RECORD = "extsmith-install.json"
 
 _DOTTED_TORCH = re.compile(r"(?:torch|pt)(\d\.\d{1,2}(?:\.\d{1,2})?)")  # cu12torch2.4cxx11abiFALSE
-_RUN_ON_TORCH = re.compile(r"(?<![a-z])pt(\d)(\d{1,2})(?![\d.])")  # pt24cu121, pt113cpu
+_COMPACT_TORCH = re.compile(r"(?<![a-z])pt(\d)(\d{1,2})(?![\d.])")  # pt24cu121, pt113cpu
 _CUDA = re.compile(r"cu(?:(1\d|[89])(\d)?)(?!\d)")
 _MAX_TARGETS_LENGTH = 100  # a file name has 255 bytes
 
@@ -29,10 +29,10 @@ class Label:
 def label_of_name(text: str) -> Label:
     """`text` is a local version or a build tag."""
     text = text.lower()
-    spelt, run_on, cuda = _DOTTED_TORCH.search(text), _RUN_ON_TORCH.search(text), _CUDA.search(text)
+    with_dots, compact, cuda = _DOTTED_TORCH.search(text), _COMPACT_TORCH.search(text), _CUDA.search(text)
     abi = re.search(r"cxx11abi(true|false|1|0)", text)
     return Label(
-        torch=find_version(spelt[1] if spelt else ".".join(run_on.groups()) if run_on else ""),
+        torch=find_version(with_dots[1] if with_dots else ".".join(compact.groups()) if compact else ""),
         variant="cuda" if cuda else next((word for word in ("rocm", "cpu") if word in text), None),
         cuda=tuple(int(part) for part in cuda.groups() if part) if cuda else None,
         cxx11_abi=abi[1] in ("true", "1") if abi else None,

@@ -1,7 +1,7 @@
 """Reads which AMD targets a .hip_fatbin section holds code for ("Clang Offload Bundler" in clang's manual).
 
-The section is a row of bundles, one for each source file. A bundle lists its targets first, so of a compressed
-one only the beginning is unpacked.
+The section is a sequence of bundles, one for each source file. A bundle lists its targets first, so only the
+beginning of a compressed one is unpacked.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from extsmith.binary.image import UnreadableFileError
 
 Read = Callable[[int, int], bytes]  # takes an offset and a size
 
-_PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
-_START = re.compile(_PLAIN + rb"|CCOB[\x01-\x09]\0[\0\x01]\0")
+_BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
+_START = re.compile(_BUNDLE_MAGIC + rb"|CCOB[\x01-\x09]\0[\0\x01]\0")
 _ENTRY = struct.Struct("<QQQ")  # offset, size, length of the name that follows
 # By version: the layout of the whole size, the unpacked size and a hash. The first has no whole size.
 _SIZES = {1: struct.Struct("<IQ"), 2: struct.Struct("<IIQ"), 3: struct.Struct("<QQQ")}
@@ -28,7 +28,7 @@ _BLOCK = 1 << 16
 
 
 def find_pattern(read: Read, pattern: re.Pattern[bytes], start: int, end: int) -> int | None:
-    """For a pattern of up to 64 bytes, which is usually near."""
+    """Finds a pattern of up to 64 bytes. It is usually near `start`, so the first reads are small."""
     size = 1 << 9
     while start < end:
         if found := pattern.search(read(start, min(size + 64, end - start))):
@@ -37,12 +37,12 @@ def find_pattern(read: Read, pattern: re.Pattern[bytes], start: int, end: int) -
     return None
 
 
-def _listed(bundle: bytes) -> tuple[set[str], int]:
+def _read_target_list(bundle: bytes) -> tuple[set[str], int]:
     """The targets, and the bundle's length."""
-    targets, position, length = set(), len(_PLAIN) + 8, 0
-    if not bundle.startswith(_PLAIN):
+    targets, position, length = set(), len(_BUNDLE_MAGIC) + 8, 0
+    if not bundle.startswith(_BUNDLE_MAGIC):
         raise ValueError("no list of targets")
-    for _ in range(struct.unpack_from("<Q", bundle, len(_PLAIN))[0]):
+    for _ in range(struct.unpack_from("<Q", bundle, len(_BUNDLE_MAGIC))[0]):
         offset, size, name_length = _ENTRY.unpack_from(bundle, position)
         position += _ENTRY.size + name_length
         target = _TARGET.search(bundle[position - name_length : position].decode("ascii"))
@@ -60,7 +60,7 @@ def _zstd() -> Any:
     return zstd
 
 
-def _unpacked(read: Read, start: int, end: int) -> tuple[bytes, int]:
+def _unpack_beginning(read: Read, start: int, end: int) -> tuple[bytes, int]:
     """The beginning of a compressed bundle, and where to look for the next."""
     version, method = struct.unpack("<4xHH", read(start, 8))
     if version not in _SIZES:
@@ -87,15 +87,15 @@ def _unpacked(read: Read, start: int, end: int) -> tuple[bytes, int]:
 
 
 def read_gfx_targets(read: Read, start: int, end: int) -> frozenset[str]:
-    """Each with its features, if it was built for some: gfx90a:xnack-."""
+    """A target includes its features, if it has any: gfx90a:xnack-."""
     found: set[str] = set()
     while (position := find_pattern(read, _START, start, end)) is not None:
         try:
             if read(position, 4) == b"CCOB":
-                beginning, start = _unpacked(read, position, end)
-                targets, _ = _listed(beginning)
+                beginning, start = _unpack_beginning(read, position, end)
+                targets, _ = _read_target_list(beginning)
             else:
-                targets, length = _listed(read(position, _LIST_BYTES))
+                targets, length = _read_target_list(read(position, _LIST_BYTES))
                 start = position + length
         except (ValueError, OverflowError, struct.error):
             raise UnreadableFileError("is damaged: its AMD code cannot be read") from None

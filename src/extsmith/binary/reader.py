@@ -1,4 +1,4 @@
-"""Reads a wheel, a library, a folder or an installed package into a Subject."""
+"""Reads the argument of `inspect`: a wheel, a library, a folder or an installed package."""
 
 from __future__ import annotations
 
@@ -17,12 +17,11 @@ from pathlib import Path, PurePosixPath
 
 from packaging.utils import canonicalize_name
 
-from extsmith.binary import installed as listing
-from extsmith.binary.contents import PackageLibraries, read_contents
+from extsmith.binary import installed
+from extsmith.binary.build_info import read_binary, torch_api
 from extsmith.binary.dynamic import DynamicElf
 from extsmith.binary.elf import is_library_name
 from extsmith.binary.facts import BadFile, Subject
-from extsmith.binary.habits import Habits
 from extsmith.binary.image import ForeignError, UnreadableFileError
 from extsmith.binary.labels import (
     BUILD_RECORD,
@@ -32,9 +31,10 @@ from extsmith.binary.labels import (
     label_of_name,
     label_of_record,
 )
+from extsmith.binary.load_patterns import LoadPatterns
 from extsmith.binary.loader import Loader
+from extsmith.binary.package import PackageLibraries, read_contents
 from extsmith.binary.search import Overlay
-from extsmith.binary.traits import read_binary, torch_api
 from extsmith.binary.wheel import ZIP_DAMAGE, Wheel, read_wheel, refused_tags
 from extsmith.fetch.archives import MAX_UNPACKED_BYTES
 from extsmith.model.errors import UsageError
@@ -43,7 +43,7 @@ from extsmith.system.files import read_json
 
 _IN_SITE = re.compile(r"[^/]+\.data/(purelib|platlib)/")
 _MAX_SOURCE_BYTES = 1 << 20
-_WHAT_IT_TAKES = "inspect takes a Linux wheel or shared library, or the name of an installed package"
+_USAGE_HINT = "inspect takes a Linux wheel or shared library, or the name of an installed package"
 
 
 def _is_wheel(file: Path) -> bool:
@@ -55,17 +55,16 @@ def _is_wheel(file: Path) -> bool:
     return False
 
 
-def _lost_in_place(info: Path, files: list[Path]) -> tuple[BadFile, ...]:
+def _missing_editable_files(info: Path, files: list[Path]) -> tuple[BadFile, ...]:
     """No RECORD lists what an editable install builds in its project, and `git clean` removes it."""
-    project, record = listing.project_folder(info), read_json(info / INSTALL_RECORD)
+    project, record = installed.project_folder(info), read_json(info / INSTALL_RECORD)
     if not project or not record:
         return ()
     if not project.is_dir():
         return (BadFile(str(project), "is gone, and this is an editable install of it"),)
-    had_libraries = bool(record.get("libraries"))
-    return (BadFile(str(project), "no longer holds the libraries that were built in it"),) * (
-        had_libraries and not files
-    )
+    if record.get("libraries") and not files:
+        return (BadFile(str(project), "no longer holds the libraries that were built in it"),)
+    return ()
 
 
 def _sources(files: Iterable[Path]) -> Iterator[bytes]:
@@ -98,13 +97,13 @@ class BinaryReader:
         return [info for info in infos if self._installed.folder(info.stem.partition("-")[0]) == info]
 
     def read(self, text: str) -> Subject:
-        """A plain word is the name of a package, and only failing that a folder."""
+        """A plain word is taken as a package name first, and then as a folder."""
         path, is_name = Path(os.path.expanduser(text)), bool(re.fullmatch(r"\w[\w.-]*", text))
-        if is_name and not os.path.isfile(path) and (subject := self._named(text)):
+        if is_name and not os.path.isfile(path) and (subject := self._by_name(text)):
             return subject
         if not text or "://" in text:
-            summary = "inspect fetches nothing, so it takes no URL" if text else "an argument is empty"
-            raise UsageError(summary, _WHAT_IT_TAKES)
+            summary = "inspect does not download, so it takes no URL" if text else "an argument is empty"
+            raise UsageError(summary, _USAGE_HINT)
         try:
             if os.path.isdir(path):
                 top = Path(os.path.abspath(path))
@@ -116,9 +115,9 @@ class BinaryReader:
         if is_name and not (is_library_name(text) or text.endswith(".whl")):
             hint = "Name another environment with --python, or give the path of a wheel or library"
             raise UsageError(f"{text} is not installed for {self.python.executable}", hint)
-        raise UsageError(f"there is no file {text}", _WHAT_IT_TAKES)
+        raise UsageError(f"there is no file {text}", _USAGE_HINT)
 
-    def read_each(self, text: str) -> list[Subject]:
+    def read_all(self, text: str) -> list[Subject]:
         """A folder's libraries are one package, and each wheel in it is another."""
         tree, wheels = self.read(text), []
         for file in sorted(tree.path.glob("*.whl")) if tree.kind == "folder" else ():
@@ -130,12 +129,12 @@ class BinaryReader:
         return [tree, *wheels] if tree.binaries or tree.bad_files or not wheels else wheels
 
     def extensions(self) -> list[Subject]:
-        """Every package with a library that calls torch, but torch itself."""
+        """Every package with a library that calls torch, except torch itself."""
         subjects, owned = [], {"torch", "functorch"}
         for info in self._distributions:
-            owned |= listing.top_level_names(info)
+            owned |= installed.top_level_names(info)
             calls = map(
-                _calls_torch, filter(lambda file: is_library_name(file.name), listing.files_of(info, ".so"))
+                _calls_torch, filter(lambda file: is_library_name(file.name), installed.files_of(info, ".so"))
             )
             if info != self._installed.folder("torch") and ((info / INSTALL_RECORD).exists() or any(calls)):
                 subjects.append(self._distribution(info))
@@ -143,14 +142,14 @@ class BinaryReader:
             path for site in self.python.site_dirs if site.is_dir() for path in sorted(site.iterdir())
         ):
             if (name := path.name.partition(".")[0]).isidentifier() and name not in owned:
-                files = listing.files_below(path) if path.is_dir() else [path]
+                files = installed.files_below(path) if path.is_dir() else [path]
                 if any(_calls_torch(file) for file in files if is_library_name(file.name)):
                     subjects.append(self._tree(path, name))
         return [subject for subject in subjects if subject.binaries or subject.bad_files]
 
-    def _named(self, name: str) -> Subject | None:
+    def _by_name(self, name: str) -> Subject | None:
         top = name.partition(".")[0]
-        owners = (info for info in self._distributions if top in listing.top_level_names(info))
+        owners = (info for info in self._distributions if top in installed.top_level_names(info))
         if not (info := self._installed.folder(name)) and top != name:  # a module within a package
             return self._on_import_path(name)
         return (
@@ -173,56 +172,60 @@ class BinaryReader:
         except UnreadableFileError as error:
             code = "platform-unsupported" if isinstance(error, ForeignError) else "bad-input"
             is_damaged = re.match("is (cut|damaged|empty)", str(error))
-            hint = "Fetch or build it again" if is_damaged else _WHAT_IT_TAKES
+            hint = "Fetch or build it again" if is_damaged else _USAGE_HINT
             raise UsageError(f"{path.name} {error}", hint, code=code) from None
         subject = Subject(kind="library", name=path.name, path=path)
-        subject = read_contents(subject, PackageLibraries({path.name: path}, Habits(list)), self.loader)
+        subject = read_contents(subject, PackageLibraries({path.name: path}, LoadPatterns(list)), self.loader)
         for bad in (bad for bad in subject.bad_files if not bad.foreign):
             raise UsageError(f"{bad.name} {bad.problem}", "Fetch or build it again")
         return subject
 
     def _tree(self, top: Path, name: str) -> Subject:
-        is_project = any((top / each).exists() for each in ("setup.py", "pyproject.toml"))
-        files = list(listing.files_below(top, in_project=is_project)) if top.is_dir() else [top]
+        is_project = any((top / file).exists() for file in ("setup.py", "pyproject.toml"))
+        files = list(installed.files_below(top, in_project=is_project)) if top.is_dir() else [top]
         libraries = {str(file.relative_to(top.parent)): file for file in files if is_library_name(file.name)}
-        subject = Subject(kind="folder", name=name, path=top, origin=(str(top),) * is_project)
+        subject = Subject(kind="folder", name=name, path=top, origin=(str(top),) if is_project else ())
         return read_contents(
-            subject, PackageLibraries(libraries, Habits(lambda: _sources(files))), self.loader
+            subject, PackageLibraries(libraries, LoadPatterns(lambda: _sources(files))), self.loader
         )
 
     def _torch(self, subject: Subject, root: Path) -> Subject:
-        """Only what its import loads: the rest is for features that may never be used."""
+        """Only the libraries that `import torch` loads. The others are for optional features."""
         binaries = []
         for path in (path for path in self.loader.loaded_by_torch if path.parent in (root, root / "lib")):
             with DynamicElf(path) as elf:
                 binary = read_binary(elf, os.path.relpath(path, root.parent))
             binaries.append(
-                replace(binary, loading=self.loader.import_of_torch()) if path.parent == root else binary
+                replace(binary, loading=self.loader.check_torch()) if path.parent == root else binary
             )
         return replace(subject, binaries=tuple(binaries), is_torch=True)
 
     def _distribution(self, info: Path) -> Subject:
-        stated = next((file for file in (info / "METADATA", info / "PKG-INFO", info) if file.is_file()), None)
-        metadata = HeaderParser().parsestr(stated.read_text("utf-8", "replace") if stated else "")
+        metadata_file = next(
+            (file for file in (info / "METADATA", info / "PKG-INFO", info) if file.is_file()), None
+        )
+        metadata = HeaderParser().parsestr(
+            metadata_file.read_text("utf-8", "replace") if metadata_file else ""
+        )
         name, version = metadata["Name"] or info.stem.partition("-")[0], metadata["Version"]
-        top = listing.project_folder(info) or info.parent
-        files = [file for file in listing.files_of(info, ".so") if is_library_name(file.name)]
+        top = installed.project_folder(info) or info.parent
+        files = [file for file in installed.files_of(info, ".so") if is_library_name(file.name)]
         subject = Subject(
             kind="installed",
             name=name,
             version=version,
             path=info,
-            origin=listing.origin_of(name, version, read_json(info / "direct_url.json")),
+            origin=installed.origin_of(name, version, read_json(info / "direct_url.json")),
             recorded=(info / INSTALL_RECORD).is_file(),
         )
         if info == self._installed.folder("torch") and (torch := self.loader.machine.torch) and torch.root:
             return self._torch(subject, torch.root)
         contents = PackageLibraries(
             {os.path.relpath(file, top if file.is_relative_to(top) else info.parent): file for file in files},
-            Habits(lambda: _sources(listing.files_of(info, ".py"))),
+            LoadPatterns(lambda: _sources(installed.files_of(info, ".py"))),
         )
         subject = self._with_metadata(subject, contents, metadata, read_json(info / BUILD_RECORD))
-        return replace(subject, bad_files=(*subject.bad_files, *_lost_in_place(info, files)))
+        return replace(subject, bad_files=(*subject.bad_files, *_missing_editable_files(info, files)))
 
     def read_wheel(self, path: Path) -> Subject:
         wheel = read_wheel(path)
@@ -234,7 +237,9 @@ class BinaryReader:
                     for member in archive.infolist()
                     if member.filename.endswith(".py") and member.file_size < _MAX_SOURCE_BYTES
                 ]
-                return self._wheel(wheel, Path(folder), libraries, Habits(lambda: map(archive.read, sources)))
+                return self._wheel(
+                    wheel, Path(folder), libraries, LoadPatterns(lambda: map(archive.read, sources))
+                )
         except ZIP_DAMAGE as error:
             raise UsageError(f"{path.name} is damaged: {error}", "Fetch or build it again") from None
 
@@ -243,9 +248,11 @@ class BinaryReader:
         by_name = {
             str(file.relative_to(site) if file.is_relative_to(site) else file): file for file in libraries
         }
-        return self._wheel(wheel, site, by_name, Habits(lambda: _sources(listing.files_below(site))))
+        return self._wheel(wheel, site, by_name, LoadPatterns(lambda: _sources(installed.files_below(site))))
 
-    def _wheel(self, wheel: Wheel, folder: Path, libraries: dict[str, Path], habits: Habits) -> Subject:
+    def _wheel(
+        self, wheel: Wheel, folder: Path, libraries: dict[str, Path], load_patterns: LoadPatterns
+    ) -> Subject:
         subject = Subject(
             kind="wheel",
             name=wheel.name,
@@ -253,12 +260,14 @@ class BinaryReader:
             path=wheel.path,
             label=label_of_file(wheel.path.name),
             refused_tags=refused_tags(wheel, self.python),
-            origin=listing.origin_of(wheel.name, wheel.version, None),
+            origin=installed.origin_of(wheel.name, wheel.version, None),
         )
         assert self.python.install_dir
-        installed = self._installed.folder(wheel.name)
-        replaced = frozenset(listing.files_of(installed, ".so") if installed else ())
-        contents = PackageLibraries(libraries, habits, Overlay(folder, self.python.install_dir, replaced))
+        current = self._installed.folder(wheel.name)
+        replaced = frozenset(installed.files_of(current, ".so") if current else ())
+        contents = PackageLibraries(
+            libraries, load_patterns, Overlay(folder, self.python.install_dir, replaced)
+        )
         return self._with_metadata(subject, contents, wheel.metadata, wheel.build_record)
 
     def _with_metadata(
@@ -269,37 +278,42 @@ class BinaryReader:
         record: dict[str, object] | None,
     ) -> Subject:
         requirements = applying(map(str, metadata.get_all("Requires-Dist", [])), self.python)
-        pins = [str(each.specifier) for each in requirements if canonicalize_name(each.name) == "torch"]
-        others = [each.name for each in requirements if canonicalize_name(each.name) != "torch"]
+        pins = [
+            str(requirement.specifier)
+            for requirement in requirements
+            if canonicalize_name(requirement.name) == "torch"
+        ]
+        others = [
+            requirement.name for requirement in requirements if canonicalize_name(requirement.name) != "torch"
+        ]
         infos = list(filter(None, map(self._installed.folder, others)))
         local = (subject.version or "").partition("+")[2]
+        from_name = label_of_name(local) if subject.label == Label() else subject.label
         subject = replace(
             subject,
-            label=label_of_record(record)
-            if record
-            else label_of_name(local)
-            if subject.label == Label()
-            else subject.label,
+            label=label_of_record(record) if record else from_name,
             torch_pin=",".join(filter(None, pins)) or None,
             requires_python=metadata["Requires-Python"] and str(metadata["Requires-Python"]),
             absent_requirements=tuple(name for name in others if not self._installed.folder(name)),
         )
         contents = replace(
             contents,
-            of_dependencies=lambda: [file for info in infos for file in listing.files_of(info, ".so")],
+            dependency_libraries=lambda: [file for info in infos for file in installed.files_of(info, ".so")],
         )
         return read_contents(subject, contents, self.loader)
 
 
 def _extract_libraries(archive: zipfile.ZipFile, folder: Path, wheel_name: str) -> dict[str, Path]:
-    members = [each for each in archive.infolist() if is_library_name(each.filename.rpartition("/")[2])]
+    members = [member for member in archive.infolist() if is_library_name(member.filename.rpartition("/")[2])]
     if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
         raise UsageError(f"{wheel_name} is refused: it unpacks to over {MAX_UNPACKED_BYTES >> 30} GB")
     files = {}
     for member in members:
         name = _IN_SITE.sub("", member.filename, count=1)
         if name.startswith("/") or ".." in PurePosixPath(name).parts:
-            raise UsageError(f"{wheel_name} is refused: {member.filename!r} would land outside its folder")
+            raise UsageError(
+                f"{wheel_name} is refused: {member.filename!r} would be unpacked outside its folder"
+            )
         files[name] = folder / name
         files[name].parent.mkdir(parents=True, exist_ok=True)
         with archive.open(member) as packed, files[name].open("wb") as unpacked:

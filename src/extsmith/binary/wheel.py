@@ -1,4 +1,4 @@
-"""Reads and writes wheels ("Binary distribution format" on packaging.python.org)."""
+"""Reads, packs and copies wheels ("Binary distribution format" on packaging.python.org)."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Wheel:
     dist_info: str
     files: tuple[str, ...]
     metadata: Message = field(default_factory=Message, compare=False)
-    stated_tags: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
     build_record: dict[str, Any] | None = field(default=None, compare=False)
 
 
@@ -60,16 +60,16 @@ def read_wheel(path: Path) -> Wheel:
             files = tuple(archive.namelist())
             found = [name for name in files if name.endswith(".dist-info/METADATA") and name.count("/") == 1]
             info = found[0].split("/")[0] if found else ""
-            stated, about, record = (
+            declared, wheel_file, record = (
                 _small_member(archive, f"{info}/{n}") for n in ("METADATA", "WHEEL", BUILD_RECORD)
             )
     except ZIP_DAMAGE as error:
         with path.open("rb") as file:
-            has_lost_its_end = file.read(2) == b"PK" and not zipfile.is_zipfile(path)
-        why = "cut short: the list of its files is missing" if has_lost_its_end else None
+            is_truncated = file.read(2) == b"PK" and not zipfile.is_zipfile(path)
+        why = "cut short: the list of its files is missing" if is_truncated else None
         summary = f"{path.name} is damaged or is not a wheel: {f'it is {why}' if why else error}"
         raise UsageError(summary, "Fetch or build it again") from None
-    metadata = BytesHeaderParser().parsebytes(stated)
+    metadata = BytesHeaderParser().parsebytes(declared)
     if not metadata["Name"] or not metadata["Version"]:
         raise UsageError(f"{path.name} is not a wheel: it has no metadata")
     return Wheel(
@@ -80,12 +80,12 @@ def read_wheel(path: Path) -> Wheel:
         info,
         files,
         metadata,
-        tuple(str(tag).strip() for tag in BytesHeaderParser().parsebytes(about).get_all("Tag", [])),
-        _document(record),
+        tuple(str(tag).strip() for tag in BytesHeaderParser().parsebytes(wheel_file).get_all("Tag", [])),
+        _json_object(record),
     )
 
 
-def _document(text: bytes) -> dict[str, Any] | None:
+def _json_object(text: bytes) -> dict[str, Any] | None:
     with suppress(ValueError, RecursionError):
         document = json.loads(text)
         return document if isinstance(document, dict) else None
@@ -98,22 +98,22 @@ def build_tag_of(file_name: str) -> str:
 
 
 def refused_tags(wheel: Wheel, python: Python) -> tuple[str, ...]:
-    """The wheel's tags, if an installer for this Python takes none of them. The file's name decides, as for pip."""
+    """The wheel's tags, if this Python supports none of them. The file's name decides, as for pip."""
     from packaging import tags
 
     in_name = re.search(r"-((?:py|cp|pp)\w[\w.]*-[\w.]+-[\w.]+)\.whl$", wheel.path.name)
-    stated = (in_name[1],) if in_name else tuple(tag for tag in wheel.stated_tags if tag.count("-") == 2)
+    declared = (in_name[1],) if in_name else tuple(tag for tag in wheel.tags if tag.count("-") == 2)
     abi = re.match(r"cpython-(\w+)", python.abi or "")
     if not abi or not python.version:
         return ()
     version, platforms = python.version[:2], list(tags.platform_tags())
-    taken = {
+    supported = {
         *tags.cpython_tags(version, [f"cp{abi[1]}"], platforms),
         *tags.compatible_tags(version, f"cp{version[0]}{version[1]}", platforms),
     }
     with suppress(ValueError):
-        return () if any(taken & tags.parse_tag(tag) for tag in stated) else stated
-    return stated
+        return () if any(supported & tags.parse_tag(tag) for tag in declared) else declared
+    return declared
 
 
 def record_row(file: Path, top: Path) -> tuple[str, str, str]:

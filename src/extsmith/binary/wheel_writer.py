@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipInfo
 
-from wheel.wheelfile import WheelFile
+from wheel.wheelfile import WheelFile  # type: ignore[import-untyped]
 
 from extsmith.system.files import partial_prefix
 
 FAST_COMPRESSION = 3
 
 
-class _ReproducibleWheelFile(WheelFile):
+class _ReproducibleWheelFile(WheelFile):  # type: ignore[misc]
     """Gives generated members, such as RECORD, a fixed date. WheelFile itself also ignores `compresslevel`."""
 
-    def writestr(self, member: str | ZipInfo, data: Any) -> None:  # type: ignore[override]
+    def writestr(self, member: str | ZipInfo, data: Any) -> None:
         if isinstance(member, str):
             copy = ZipInfo(member)
             copy.external_attr = (stat.S_IFREG | 0o644) << 16

@@ -1,4 +1,4 @@
-"""`inspect`, from top to bottom."""
+"""The `inspect` command."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from extsmith.system.settings import Settings
 
 
 def probe_runtime(settings: Settings) -> Environment:
-    """The machine without its compilers, which take most of the time of a whole probe."""
+    """Probes the machine but not its compilers, which take most of a full probe's time."""
     with ThreadPoolExecutor(1) as pool:
-        asking_driver = pool.submit(probe_driver)
+        driver_probe = pool.submit(probe_driver)
         python, runtime, torch_root = probe_python(find_python(settings.python))
         torch = read_torch(torch_root, python.site_dirs) if torch_root else None
-        driver = asking_driver.result()
+        driver = driver_probe.result()
     variant = torch.variant if torch else None
     return Environment(
         system="linux",
@@ -42,14 +42,14 @@ def probe_runtime(settings: Settings) -> Environment:
 def inspect(names: Sequence[str], settings: Settings) -> Inspection:
     """With no names, every torch extension in the environment."""
     machine = probe_runtime(settings)
-    # A list that a Docker image exports says nothing about where this will run.
+    # A TORCH_CUDA_ARCH_LIST that a Docker image exports does not say where this will run.
     targets = settings.named_gpus if settings.arch_demanded else ()
     if targets and (cause := unknown_target(Asked("--arch", settings.arch, settings.gfx), machine)):
         raise UsageError(cause.summary, cause.fixes[0].summary, code=cause.code)
     with Loader(machine) as loader:
         reader = BinaryReader(loader)
         subjects = (
-            [each for name in names for each in reader.read_each(name)] if names else reader.extensions()
+            [subject for name in names for subject in reader.read_all(name)] if names else reader.extensions()
         )
     verdicts = tuple(judge(subject, machine, targets, settings.python) for subject in subjects)
     return Inspection(machine, verdicts, loader.torch_lacks)

@@ -1,4 +1,4 @@
-"""`build` for several Pythons and torches."""
+"""`build` for several versions of Python and torch."""
 
 from __future__ import annotations
 
@@ -59,7 +59,9 @@ def build_matrix(
     """A build that fails does not stop the others."""
     assert request.output
     if settings.lock and (len(pythons) > 1 or len(torches) > 1):
-        raise UsageError("a lock holds one Python and one torch", "Build each with a lock file of its own")
+        raise UsageError(
+            "a lock file records only one Python and one torch", "Build each with a lock file of its own"
+        )
     for torch in torches:
         torch_pin(torch)
     check_output(request.output)
@@ -72,21 +74,21 @@ def build_matrix(
         environments = Environments(settings, cache, progress, request.pip_options)
         names: Sequence[str | None] = [*pythons] or [settings.python]
         bases = {name: environments.base(name) for name in names}
-        # A Python with no torch of its own gets that of the first that has one, or of the active environment.
-        usual = None if torches else _usual_torch([*bases.values(), environments.base(None)])
+        # A Python without torch gets the version of the first Python that has one, or of the active environment.
+        default_torch = None if torches else _first_torch_version([*bases.values(), environments.base(None)])
         parts = []
         for name, base in bases.items():
             if not base:
                 parts.append(BatchEntry(title=f"Python {name}", skipped="would download it, and build there"))
                 continue
-            if not (torches or base.torch or usual):
+            if not (torches or base.torch or default_torch):
                 raise UsageError(
                     f"{base.python.executable} has no torch", "Name the one to build for with --torch"
                 )
-            wanted: Sequence[str | None] = [*torches] or [None if base.torch else usual]
+            wanted: Sequence[str | None] = [*torches] or [None if base.torch else default_torch]
             parts += [_build_one(request, environments, base, torch) for torch in wanted]
         if not settings.dry_run and all(part.skipped for part in parts):
-            raise UsageError("none of those torches was published for those Pythons")
+            raise UsageError("none of those torch versions was published for those Pythons")
         has_wheels = not settings.dry_run and any(part.outcome for part in parts)
         indexes = update_index(output, progress) if has_wheels else ()
         return BatchOutcome(
@@ -107,7 +109,7 @@ def index_only(output: Path, settings: Settings) -> BatchOutcome:
         return BatchOutcome(parts=(), indexes=indexes, seconds=progress.elapsed, dry_run=settings.dry_run)
 
 
-def _usual_torch(bases: Sequence[Base | None]) -> str | None:
+def _first_torch_version(bases: Sequence[Base | None]) -> str | None:
     return next(
         (dotted(base.torch.version) for base in bases if base and base.torch and base.torch.version), None
     )

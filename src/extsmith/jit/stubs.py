@@ -1,7 +1,7 @@
-"""Empty stand-ins for torch's two huge libraries, whose symbol tables take the linker half a second to read.
+"""Empty stub libraries for torch's two huge libraries, whose symbol tables take the linker half a second to read.
 
 A shared library may leave symbols undefined, and torch's have no versions. So all that the link takes from
-these libraries is their names, and the stand-ins have the same.
+these libraries is their names, which the stubs also have.
 """
 
 from __future__ import annotations
@@ -19,16 +19,16 @@ from extsmith.system.processes import ask
 STUBBED = ("torch_cpu", "torch_cuda")
 
 
-class _NotMadeError(Exception):
+class _StubLinkError(Exception):
     pass
 
 
 def make_stubs(cache: Cache, variables: dict[str, str]) -> Path | None:
-    """Their folder. None if this toolchain cannot make or use them."""
+    """Returns their folder, or None if this toolchain cannot make or use them."""
     folder = cache.use("jit", f"stubs-{platform.machine()}")
     with cache.writing(folder):
         if not cache.is_whole(folder):
-            with suppress(_NotMadeError), replacing(folder) as partial:
+            with suppress(_StubLinkError), replacing(folder) as partial:
                 partial.mkdir()
                 for name in STUBBED:
                     _make(partial / f"lib{name}.so", variables)
@@ -39,7 +39,7 @@ def make_stubs(cache: Cache, variables: dict[str, str]) -> Path | None:
 def _make(stub: Path, variables: dict[str, str]) -> None:
     command = [variables["CC"], "-shared", "-nostdlib", "-x", "c", os.devnull, f"-Wl,-soname,{stub.name}"]
     if not ask([*command, *kept([]), "-o", stub], variables={**os.environ, **variables}).ok:
-        raise _NotMadeError
+        raise _StubLinkError
 
 
 def kept(files: list[str]) -> list[str]:

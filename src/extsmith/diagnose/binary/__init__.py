@@ -1,4 +1,4 @@
-"""Will this wheel or library load and run here?"""
+"""Rules that say whether a wheel or library will load and run on this machine."""
 
 from extsmith.diagnose.binary.verdict import BinaryVerdict, Inspection, judge
 

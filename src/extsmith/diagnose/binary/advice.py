@@ -1,4 +1,4 @@
-"""The commands that put a binary right, for the environment that was asked about."""
+"""The commands that fix a binary, for the inspected environment."""
 
 from __future__ import annotations
 
@@ -15,9 +15,12 @@ from extsmith.model.environment import Environment, Torch
 from extsmith.model.version import dotted
 
 
-def some(names: Iterable[str], most: int = 3) -> str:
+def some(names: Iterable[str], limit: int = 3) -> str:
+    """Such as "a, b, c and 2 more"."""
     distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct[:most]) + (f" and {len(distinct) - most} more" if len(distinct) > most else "")
+    return ", ".join(distinct[:limit]) + (
+        f" and {len(distinct) - limit} more" if len(distinct) > limit else ""
+    )
 
 
 def meets_pin(torch: Torch, pin: str | None) -> bool:
@@ -51,7 +54,7 @@ class BinaryFixes:
         command = shlex.join(["extsmith", "install", *python, *options, *(what or ["SOURCE"])])
         return Fix(why if what else f"{why}, with its project's name, folder or URL as SOURCE", (command,))
 
-    def its_torch(self) -> tuple[Fix, ...]:
+    def matching_torch(self) -> tuple[Fix, ...]:
         label, pin = self.subject.label, self.subject.torch_pin
         if label.torch:
             pin = f"=={dotted(label.torch)}{'.*' * (len(label.torch) < 3)}"

@@ -1,4 +1,4 @@
-"""Which of several wheels to look at first, and which not to fetch at all."""
+"""Ranks candidate wheels by their names, and rejects those that are not worth downloading."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def label_objection(label: Label, torch: Torch) -> Cause | None:
 
 
 def closeness(file_name: str, torch: Torch) -> tuple[bool, ...]:
-    """A sort key: first the wheel that says it is for this very torch, built in the usual way."""
+    """A sort key. The best wheel is named for exactly this torch, and was built with default options."""
     label = label_of_file(file_name)
     return (
         bool(label_objection(label, torch)),
@@ -42,21 +42,25 @@ def closeness(file_name: str, torch: Torch) -> tuple[bool, ...]:
 
 
 def lacking_archs(code: GpuCode, asked: Iterable[Arch]) -> list[str]:
-    """Those that ask for more than running there: a chip's own instructions, or PTX for later ones."""
+    """The requested architectures whose special instructions (9.0a) or PTX (+PTX) the code lacks."""
     lacking = []
     for arch in asked if code.files else ():
         plain = Arch(*arch.capability)
         has_own = not arch.suffix or replace(arch, ptx=False) in code.cubins | code.ptx
-        if not has_own or (arch.ptx and not any(each.ptx_runs_on(plain) for each in code.ptx)):
+        if not has_own or (arch.ptx and not any(ptx.ptx_runs_on(plain) for ptx in code.ptx)):
             lacking.append(str(arch))
     return lacking
 
 
 def with_driver_assumed(subject: Subject) -> Subject:
+    """Treats the libraries of NVIDIA's driver as present."""
+
     def assumed(binary: Binary) -> Binary:
         if not binary.loading:
             return binary
-        others = tuple(each for each in binary.loading.libraries if each.name not in DRIVER_LIBRARIES)
+        others = tuple(
+            missing for missing in binary.loading.libraries if missing.name not in DRIVER_LIBRARIES
+        )
         return replace(binary, loading=replace(binary.loading, libraries=others))
 
     return replace(subject, binaries=tuple(map(assumed, subject.binaries)))

@@ -1,4 +1,4 @@
-"""Does it hold code that the GPU and its driver can run?"""
+"""Checks that a package has code that the GPU and its driver can run."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ def gpus_of(machine: Environment) -> tuple[Target, ...]:
 
 
 def cuda_of_ptx(ptx: Version) -> Version:
-    stated = table("binaries")["ptx"].get(dotted(ptx))
-    return version(stated) if stated else (ptx[0] + 4, ptx[1])
+    listed = table("binaries")["ptx"].get(dotted(ptx))
+    return version(listed) if listed else (ptx[0] + 4, ptx[1])
 
 
 def _driver_needed(entry: FatbinEntry) -> Version:
@@ -35,13 +35,13 @@ def _driver_needed(entry: FatbinEntry) -> Version:
     return max(for_ptx, _FIRST_WITH_ZSTD if entry.compression == "zstd" else (0,))
 
 
-def _named(target: Target) -> str:
+def _target_name(target: Target) -> str:
     return target if isinstance(target, str) else f"sm_{target.code}"
 
 
-def _holdings(binaries: Sequence[Binary]) -> tuple[Evidence, ...]:
+def _gpu_code_evidence(binaries: Sequence[Binary]) -> tuple[Evidence, ...]:
     return tuple(
-        Evidence(f"{each.name} has {', '.join(each.library.gpu_code.names)}") for each in binaries[:4]
+        Evidence(f"{binary.name} has {', '.join(binary.library.gpu_code.names)}") for binary in binaries[:4]
     )
 
 
@@ -74,27 +74,28 @@ def kernels_without_code(library: BuiltLibrary, target: Target) -> GpuCode:
 
 
 def _newer_driver(cuda: Version) -> Fix:
-    release = next((each for each in versions.cuda_releases() if each.version >= cuda), None)
+    release = next((release for release in versions.cuda_releases() if release.version >= cuda), None)
     return Fix("have NVIDIA's driver upgraded" + (f" to {release.driver[0]} or later" if release else ""))
 
 
-def _for_target(
+def _missing_code(
     advice: BinaryFixes, binaries: Sequence[Binary], target: Target, rebuild: Fix
 ) -> Iterator[Cause]:
     libraries = libraries_without_code([binary.library for binary in binaries], target)
-    if stale := [binary for binary in binaries if binary.library in libraries]:
-        has = some((name for each in stale for name in each.library.gpu_code.names), 8)
+    if unsupported := [binary for binary in binaries if binary.library in libraries]:
+        has = some((name for binary in unsupported for name in binary.library.gpu_code.names), 8)
         gpu = next((gpu.name for gpu in advice.machine.gpus if target in (gpu.arch, gpu.gfx)), None)
         summary = (
-            f"it has GPU code for {has}, and none of that runs on {_named(target)}" + f" ({gpu})" * bool(gpu)
+            f"it has GPU code for {has}, and none of that runs on {_target_name(target)}"
+            + f" ({gpu})" * bool(gpu)
         )
-        yield Cause("arch-not-built", summary, evidence=_holdings(stale), fixes=(rebuild,))
+        yield Cause("arch-not-built", summary, evidence=_gpu_code_evidence(unsupported), fixes=(rebuild,))
     elif partial := [binary.name for binary in binaries if kernels_without_code(binary.library, target)]:
-        summary = f"some kernels in {some(partial)} have no code for {_named(target)}"
+        summary = f"some kernels in {some(partial)} have no code for {_target_name(target)}"
         yield Cause("arch-not-built", f"{summary}, and will fail if they are called", "low", fixes=(rebuild,))
 
 
-def _for_driver(
+def _old_driver(
     advice: BinaryFixes, binaries: Sequence[Binary], gpu: Arch, driver: Version, rebuild: Fix
 ) -> Iterator[Cause]:
     for binary in binaries:
@@ -105,11 +106,15 @@ def _for_driver(
             if best.ptx_version and cuda_of_ptx(best.ptx_version) == needed:
                 form = f"PTX {dotted(best.ptx_version)}"
             summary = (
-                f"its only code for {_named(gpu)} is {form}, which needs a driver for CUDA {dotted(needed)}. "
-                f"This one stops at {dotted(driver)}"
+                f"its only code for {_target_name(gpu)} is {form}, which needs a driver for CUDA {dotted(needed)}. "
+                f"This one supports up to {dotted(driver)}"
             )
             yield Cause(
-                "driver-too-old", summary, "high", _holdings([binary]), (rebuild, _newer_driver(needed))
+                "driver-too-old",
+                summary,
+                "high",
+                _gpu_code_evidence([binary]),
+                (rebuild, _newer_driver(needed)),
             )
             return
 
@@ -117,27 +122,31 @@ def _for_driver(
 def gpu_problems(
     advice: BinaryFixes, binaries: Sequence[Binary], targets: Sequence[Target]
 ) -> Iterator[Cause]:
-    """Those of low confidence concern only some kernels, which the package may never call on that GPU."""
+    """A cause of low confidence affects only some kernels, which the package may never call on that GPU."""
     machine, present = advice.machine, gpus_of(advice.machine)
     driver = (
-        machine.driver_cuda if any(isinstance(each, Arch) and each in present for each in targets) else None
+        machine.driver_cuda
+        if any(isinstance(target, Arch) and target in present for target in targets)
+        else None
     )
-    cuda = max((each.cuda for each in binaries if each.cuda), default=None)
+    cuda = max((binary.cuda for binary in binaries if binary.cuda), default=None)
     if cuda and driver and cuda[0] > driver[0]:
-        summary = f"it is built for CUDA {dotted(cuda)}, and the driver stops at CUDA {dotted(driver)}"
+        summary = f"it is built for CUDA {dotted(cuda)}, and the driver supports up to CUDA {dotted(driver)}"
         fix = advice.rebuild(f"build it with a torch for CUDA {driver[0]}")
         yield Cause("driver-too-old", summary, fixes=(_newer_driver(cuda[:1]), fix))
         driver = None
     for kind in (Arch, str):
         wanted = [target for target in targets if isinstance(target, kind)]
-        holders = [
-            one
-            for one in binaries
-            if (one.library.gpu_code.files if kind is Arch else one.library.gpu_code.gfx)
+        with_code = [
+            binary
+            for binary in binaries
+            if (binary.library.gpu_code.files if kind is Arch else binary.library.gpu_code.gfx)
         ]
-        holders = holders or [one for one in binaries if one.library.gpu_code and len(wanted) == len(targets)]
+        with_code = with_code or [
+            binary for binary in binaries if binary.library.gpu_code and len(wanted) == len(targets)
+        ]
         rebuild = advice.rebuild("build it for this GPU", "--arch", ",".join(map(str, wanted)))
-        for target in wanted if holders else ():
-            yield from _for_target(advice, holders, target, rebuild)
+        for target in wanted if with_code else ():
+            yield from _missing_code(advice, with_code, target, rebuild)
             if driver and isinstance(target, Arch) and target in present:
-                yield from _for_driver(advice, holders, target, driver, rebuild)
+                yield from _old_driver(advice, with_code, target, driver, rebuild)

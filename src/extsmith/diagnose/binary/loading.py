@@ -1,4 +1,4 @@
-"""Turns what the loader would stop at into causes."""
+"""Turns the dynamic loader's errors into causes."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
+from extsmith.binary.build_info import TORCH_CPP_SYMBOL, TORCH_LIBRARY
 from extsmith.binary.demangle import string_abi
 from extsmith.binary.facts import DRIVER_LIBRARIES, Binary, MissingLibrary, MissingSymbol, MissingVersion
-from extsmith.binary.traits import TORCH_CPP_SYMBOL, TORCH_LIBRARY
 from extsmith.diagnose.binary.advice import BinaryFixes, some
 from extsmith.diagnose.symbols import read_symbol
 from extsmith.knowledge import versions
@@ -16,8 +16,8 @@ from extsmith.knowledge.libraries import belongs, library_named
 from extsmith.model.cause import Cause, Evidence, Fix
 from extsmith.model.version import dotted, find_version
 
-_SHOWN = 4
-_LONGEST_SYMBOL = 200
+_MAX_SHOWN = 4
+_MAX_SYMBOL_LENGTH = 200
 _FOR_THIS_TORCH = "build it for this torch"
 
 
@@ -34,25 +34,27 @@ def library_kind(file: str) -> str:
     return next(kinds, "other")
 
 
-def _grouped(items: Sequence[MissingLibrary]) -> dict[str, list[MissingLibrary]]:
+def _by_kind(items: Sequence[MissingLibrary]) -> dict[str, list[MissingLibrary]]:
     groups: dict[str, list[MissingLibrary]] = {}
     for item in dict.fromkeys(items):
         groups.setdefault(library_kind(item.name), []).append(item)
     return groups
 
 
-def _on_the_path(missing: Sequence[MissingLibrary]) -> tuple[Fix, ...]:
-    if not all(each.elsewhere for each in missing):
+def _library_path_fix(missing: Sequence[MissingLibrary]) -> tuple[Fix, ...]:
+    if not all(library.elsewhere for library in missing):
         return ()
-    folders = ":".join(dict.fromkeys(str(each.elsewhere.parent) for each in missing if each.elsewhere))
+    folders = ":".join(
+        dict.fromkeys(str(library.elsewhere.parent) for library in missing if library.elsewhere)
+    )
     command = f"export LD_LIBRARY_PATH={shlex.quote(folders)}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
-    return (Fix("show the loader the copy that this machine has", (command,)),)
+    return (Fix("add the folder of this machine's copy to the loader's search path", (command,)),)
 
 
-def _provide(advice: BinaryFixes, missing: Sequence[MissingLibrary]) -> tuple[Fix, ...]:
-    known = [library for each in missing if (library := library_named(_stem(each.name)))]
+def _install_fixes(advice: BinaryFixes, missing: Sequence[MissingLibrary]) -> tuple[Fix, ...]:
+    known = [row for library in missing if (row := library_named(_stem(library.name)))]
     apt, conda = (
-        list(dict.fromkeys(filter(None, (getattr(one, key) for one in known)))) for key in ("apt", "conda")
+        list(dict.fromkeys(filter(None, (getattr(row, key) for row in known)))) for key in ("apt", "conda")
     )
     absent = advice.subject.absent_requirements
     fixes = [Fix("it may come with a dependency", (advice.pip("install", *absent),))] if absent else []
@@ -64,33 +66,38 @@ def _provide(advice: BinaryFixes, missing: Sequence[MissingLibrary]) -> tuple[Fi
 
 
 def missing_libraries(advice: BinaryFixes, missing: Sequence[MissingLibrary]) -> Iterator[Cause]:
-    torch, groups = advice.machine.torch, _grouped(missing)
-    rebuild = (advice.rebuild(_FOR_THIS_TORCH), *advice.its_torch())
+    torch, groups = advice.machine.torch, _by_kind(missing)
+    rebuild = (advice.rebuild(_FOR_THIS_TORCH), *advice.matching_torch())
 
     def cause(code: str, summary: str, group: Sequence[MissingLibrary], fixes: tuple[Fix, ...]) -> Cause:
-        proof = (Evidence(f"{each.needer} needs {each.name}") for each in group[:_SHOWN])
-        return Cause(code, summary, evidence=tuple(proof), fixes=fixes)
+        evidence = (Evidence(f"{item.needed_by} needs {item.name}") for item in group[:_MAX_SHOWN])
+        return Cause(code, summary, evidence=tuple(evidence), fixes=fixes)
 
-    of_torch = [*groups.pop("torch-gpu", ()), *groups.pop("torch", ())]
-    if of_torch and not torch:
-        fixes = advice.its_torch() or (Fix("install torch", (advice.pip("install", "torch"),)),)
-        yield cause("shared-library-not-found", "it needs torch, and this Python has none", of_torch, fixes)
+    torch_libraries = [*groups.pop("torch-gpu", ()), *groups.pop("torch", ())]
+    if torch_libraries and not torch:
+        fixes = advice.matching_torch() or (Fix("install torch", (advice.pip("install", "torch"),)),)
+        yield cause(
+            "shared-library-not-found", "it needs torch, and this Python has none", torch_libraries, fixes
+        )
         groups.pop("cuda", None)
-    elif of_torch and torch:
-        makers = {"_cuda": "CUDA", "_hip": "ROCm", "_xpu": "XPU"}
-        maker = next((name for mark, name in makers.items() if mark in of_torch[0].name), None)
-        if maker and maker.lower() != torch.variant:
+    elif torch_libraries and torch:
+        vendors = {"_cuda": "CUDA", "_hip": "ROCm", "_xpu": "XPU"}
+        vendor = next((name for suffix, name in vendors.items() if suffix in torch_libraries[0].name), None)
+        if vendor and vendor.lower() != torch.variant:
             has = "a CPU build" if torch.variant == "cpu" else f"built for {str(torch.variant).upper()}"
-            other = Fix(f"install a {maker} build of torch, as pytorch.org's selector gives it")
-            summary = f"it is built for {maker}, and {torch} is {has.replace('ROCM', 'ROCm')}"
-            group = [*of_torch, *groups.pop(maker.lower(), ())]
+            other = Fix(f"install a {vendor} build of torch, as pytorch.org's selector gives it")
+            summary = f"it is built for {vendor}, and {torch} is {has.replace('ROCM', 'ROCm')}"
+            group = [*torch_libraries, *groups.pop(vendor.lower(), ())]
             yield cause("torch-without-gpu-support", summary, group, (rebuild[0], *(rebuild[1:] or [other])))
         else:
-            summary = f"it is built for another torch: {torch} has no {some(each.name for each in of_torch)}"
-            yield cause("torch-abi-mismatch", summary, of_torch, rebuild)
+            summary = f"it is built for another torch: {torch} has no {some(library.name for library in torch_libraries)}"
+            yield cause("torch-abi-mismatch", summary, torch_libraries, rebuild)
     for kind, group in groups.items():
-        names = some(each.name for each in group)
-        summary, fixes = f"{names} cannot be found", (*_on_the_path(group), *_provide(advice, group))
+        names = some(item.name for item in group)
+        summary, fixes = (
+            f"{names} cannot be found",
+            (*_library_path_fix(group), *_install_fixes(advice, group)),
+        )
         if kind == "driver":
             summary = f"it needs {names}, which comes with NVIDIA's driver, and none is here"
             fixes = (
@@ -107,16 +114,16 @@ def missing_libraries(advice: BinaryFixes, missing: Sequence[MissingLibrary]) ->
                 if torch.rocm
                 else "no GPU runtime"
             )
-            summary = f"it needs {names}, and {torch} brings {own}"
-            fixes = (*rebuild, *_on_the_path(group))
+            summary = f"it needs {names}, and {torch} comes with {own}"
+            fixes = (*rebuild, *_library_path_fix(group))
         yield cause("shared-library-not-found", summary, group, fixes)
 
 
 def old_libraries(advice: BinaryFixes, lacking: Sequence[MissingVersion]) -> Iterator[Cause]:
-    for path in dict.fromkeys(each.library for each in lacking):
-        group = [each for each in dict.fromkeys(lacking) if each.library == path]
+    for path in dict.fromkeys(version.library for version in lacking):
+        group = [version for version in dict.fromkeys(lacking) if version.library == path]
         group.sort(
-            key=lambda each: (each.name.startswith("GLIBC"), find_version(each.name) or ()), reverse=True
+            key=lambda item: (item.name.startswith("GLIBC"), find_version(item.name) or ()), reverse=True
         )
         first, needed = group[0], find_version(group[0].name) or ()
         summary = f"it needs {first.name}"
@@ -135,11 +142,14 @@ def old_libraries(advice: BinaryFixes, lacking: Sequence[MissingVersion]) -> Ite
             )
             fixes.append(Fix("load a newer copy", (*fetch, f"export LD_PRELOAD={copy}")))
         summary += f", and the {path.name} that is loaded " + (
-            f"stops at {first.newest}" if first.newest else "lacks it"
+            f"supports up to {first.newest}" if first.newest else "lacks it"
         )
-        proof = [*(f"{each.needer} needs {each.name}" for each in group[:_SHOWN]), f"loaded here: {path}"]
+        evidence = [
+            *(f"{item.needed_by} needs {item.name}" for item in group[:_MAX_SHOWN]),
+            f"loaded here: {path}",
+        ]
         yield Cause(
-            "runtime-library-too-old", summary, evidence=tuple(map(Evidence, proof)), fixes=tuple(fixes)
+            "runtime-library-too-old", summary, evidence=tuple(map(Evidence, evidence)), fixes=tuple(fixes)
         )
 
 
@@ -165,18 +175,18 @@ def _symbol_kind(symbol: MissingSymbol) -> str:
     return "runtime" if library else "standard" if is_standard else "other"
 
 
-def _of_torch(advice: BinaryFixes, group: list[MissingSymbol]) -> tuple[str, str]:
+def _torch_symbols_cause(advice: BinaryFixes, group: list[MissingSymbol]) -> tuple[str, str]:
     torch, label = advice.machine.torch, advice.subject.label
     if not torch:
         return "shared-library-not-found", "it needs torch, and this Python has none"
     lacks = f"{torch} lacks {len(group)} symbol{'s' * (len(group) > 1)} that it needs"
-    if torch.variant == "cpu" and all(re.search("4cuda|3hip|_cuda_", each.name) for each in group):
+    if torch.variant == "cpu" and all(re.search("4cuda|3hip|_cuda_", item.name) for item in group):
         return "torch-without-gpu-support", f"it is built for a GPU, and the CPU build {lacks}"
-    abi = string_abi(each.name for each in group)
+    abi = string_abi(item.name for item in group)
     other_abi = None not in (abi, torch.cxx11_abi) and abi != torch.cxx11_abi
     other_release = label.torch and torch.version and label.torch != torch.version[: len(label.torch)]
     built = [f"torch {dotted(label.torch)}"] if label.torch and other_release else []
-    built += [f"torch{advice.subject.torch_pin}"] if not label.torch and advice.its_torch() else []
+    built += [f"torch{advice.subject.torch_pin}"] if not label.torch and advice.matching_torch() else []
     built += [f"the other C++ ABI (_GLIBCXX_USE_CXX11_ABI={int(bool(abi))})"] if other_abi else []
     return "torch-abi-mismatch", f"it is built for {' and '.join(built) or 'another torch'}: {lacks}"
 
@@ -185,7 +195,7 @@ def missing_symbols(
     advice: BinaryFixes, symbols: Sequence[MissingSymbol], binaries: Sequence[Binary]
 ) -> Iterator[Cause]:
     groups: dict[str, list[MissingSymbol]] = {}
-    for symbol in {each.name: each for each in reversed(symbols)}.values():
+    for symbol in {symbol.name: symbol for symbol in reversed(symbols)}.values():
         groups.setdefault(_symbol_kind(symbol), []).insert(0, symbol)
     if "torch" in groups:  # torch's libraries export pieces of the C++ library that they were built with
         groups["torch"] += groups.pop("standard", [])
@@ -200,7 +210,7 @@ def missing_symbols(
             f"nothing defines {first}: its build left out a source file or a library",
         )
         if kind == "torch":
-            code, summary = _of_torch(advice, group)
+            code, summary = _torch_symbols_cause(advice, group)
         elif kind == "python":
             code, summary = (
                 "python-version-unsupported",
@@ -211,7 +221,9 @@ def missing_symbols(
                 "torch-abi-mismatch",
                 f"it is built for another CUDA: the runtime here has no {first}",
             )
-        elif kind == "driver" and any(set(each.library.needed) & {*DRIVER_LIBRARIES} for each in binaries):
+        elif kind == "driver" and any(
+            set(binary.library.needed) & {*DRIVER_LIBRARIES} for binary in binaries
+        ):
             code, summary = "driver-too-old", f"NVIDIA's driver has no {first}"
         elif kind in ("runtime", "standard"):
             code, summary = (
@@ -220,19 +232,23 @@ def missing_symbols(
             )
         elif kind == "unlinked":
             summary = f"it uses {first} from {group[0].unlinked}, and is not linked with that"
-            link = shlex.join(["patchelf", "--add-needed", str(group[0].unlinked), group[0].needer])
+            link = shlex.join(["patchelf", "--add-needed", str(group[0].unlinked), group[0].needed_by])
             fixes = (*fixes, Fix("in the library's folder, link it", (link,)))
-        proof = [f"{each.needer}: undefined symbol {_brief(readable(each))}" for each in group[:_SHOWN]]
-        proof += [f"and {len(group) - _SHOWN} more; -v lists them all"] if len(group) > _SHOWN else []
-        torch_fixes = (advice.rebuild(_FOR_THIS_TORCH), *advice.its_torch())
+        evidence = [
+            f"{item.needed_by}: undefined symbol {_shortened(readable(item))}" for item in group[:_MAX_SHOWN]
+        ]
+        evidence += (
+            [f"and {len(group) - _MAX_SHOWN} more; -v lists them all"] if len(group) > _MAX_SHOWN else []
+        )
+        torch_fixes = (advice.rebuild(_FOR_THIS_TORCH), *advice.matching_torch())
         yield Cause(
             code,
             summary,
             "high",
-            tuple(map(Evidence, proof)),
+            tuple(map(Evidence, evidence)),
             torch_fixes if kind in ("torch", "cuda") else fixes,
         )
 
 
-def _brief(text: str) -> str:
-    return text if len(text) <= _LONGEST_SYMBOL else text[: _LONGEST_SYMBOL - 3] + "..."
+def _shortened(text: str) -> str:
+    return text if len(text) <= _MAX_SYMBOL_LENGTH else text[: _MAX_SYMBOL_LENGTH - 3] + "..."

@@ -1,4 +1,4 @@
-"""Is it for this system, processor and Python at all?"""
+"""Checks that a package is built for this operating system, processor and Python."""
 
 from __future__ import annotations
 
@@ -13,23 +13,24 @@ from extsmith.model.cause import Cause, Evidence
 from extsmith.model.version import dotted
 
 
-def _python_named(tag: str) -> str:
+def _python_name(tag: str) -> str:
     found = re.match(r"(?:cpython-|cp)(\d)(\d+)(t?)", tag)
     return f"{'free-threaded ' * bool(found[3])}Python {found[1]}.{found[2]}" if found else tag
 
 
-def foreign(advice: BinaryFixes) -> Iterator[Cause]:
-    """With one of these, nothing else about it matters."""
+def wrong_platform(advice: BinaryFixes) -> Iterator[Cause]:
+    """After one of these causes, nothing else needs checking."""
     subject, machine = advice.subject, advice.machine
     fixes = (advice.rebuild("build it here"),)
     platforms = [name for tag in subject.refused_tags for name in tag.rpartition("-")[2].split(".")]
     here = re.compile(rf"any|(many)?linux\w*_{machine.processor}")
-    others = [each for each in subject.binaries if each.processor != machine.processor]
+    others = [binary for binary in subject.binaries if binary.processor != machine.processor]
     if platforms and not any(map(here.fullmatch, platforms)):
         summary = f"the wheel is for {some(platforms)}, and this is Linux with glibc on {machine.processor}"
         yield Cause("platform-unsupported", summary, fixes=fixes)
     elif others and len(others) == len(subject.binaries):
-        summary = f"{some(each.name for each in others)} is built for {others[0].processor}, and this is {machine.processor}"
+        names = some(binary.name for binary in others)
+        summary = f"{names} is built for {others[0].processor}, and this is {machine.processor}"
         yield Cause("platform-unsupported", summary, fixes=fixes)
     elif not subject.binaries:
         for bad in [bad for bad in subject.bad_files if bad.foreign][:1]:
@@ -38,41 +39,49 @@ def foreign(advice: BinaryFixes) -> Iterator[Cause]:
 
 def _refused_wheel(advice: BinaryFixes, python: str) -> Iterator[Cause]:
     subject, machine = advice.subject, advice.machine
-    proof = tuple(Evidence(f"its tag is {tag}") for tag in subject.refused_tags[:3])
+    evidence = tuple(Evidence(f"its tag is {tag}") for tag in subject.refused_tags[:3])
     glibcs = [(2, int(minor)) for minor in re.findall(r"manylinux_2_(\d+)", " ".join(subject.refused_tags))]
     if glibcs and machine.runtime.glibc and min(glibcs) > machine.runtime.glibc:
         summary = f"the wheel is for glibc {dotted(min(glibcs))} or later, and this is {dotted(machine.runtime.glibc)}"
         yield Cause(
-            "runtime-library-too-old", summary, evidence=proof, fixes=(advice.rebuild("build it here"),)
+            "runtime-library-too-old", summary, evidence=evidence, fixes=(advice.rebuild("build it here"),)
         )
         return
     interpreter, abi, _ = subject.refused_tags[0].split("-")
     wanted = (
-        f"{_python_named(interpreter)} or later"
+        f"{_python_name(interpreter)} or later"
         if abi == "abi3"
-        else _python_named(interpreter if abi == "none" else abi)
+        else _python_name(interpreter if abi == "none" else abi)
     )
     fixes = (advice.rebuild("build it for this Python"),)
     yield Cause(
-        "python-version-unsupported", f"the wheel is for {wanted}, and this is {python}", "high", proof, fixes
+        "python-version-unsupported",
+        f"the wheel is for {wanted}, and this is {python}",
+        "high",
+        evidence,
+        fixes,
     )
 
 
 def wrong_python(advice: BinaryFixes) -> Iterator[Cause]:
     subject, python = advice.subject, advice.machine.python
-    here, fixes = _python_named(python.abi or ""), (advice.rebuild("build it for this Python"),)
+    here, fixes = _python_name(python.abi or ""), (advice.rebuild("build it for this Python"),)
     if subject.refused_tags:
         yield from _refused_wheel(advice, here)
         return
     own = {None, python.abi, re.sub(r"^(cpython-\d+).*", r"\1", python.abi or "")}
     own |= set() if "free-threaded" in here else {"abi3"}
-    if others := [each for each in subject.binaries if each.python not in own]:
-        built, this = _python_named(others[0].python or ""), here
+    if others := [binary for binary in subject.binaries if binary.python not in own]:
+        built, this = _python_name(others[0].python or ""), here
         if built == this:
             built, this = others[0].python or "", python.abi or ""
-        proof = tuple(Evidence(each.name) for each in others[:3])
+        evidence = tuple(Evidence(binary.name) for binary in others[:3])
         yield Cause(
-            "python-version-unsupported", f"it is built for {built}, and this is {this}", "high", proof, fixes
+            "python-version-unsupported",
+            f"it is built for {built}, and this is {this}",
+            "high",
+            evidence,
+            fixes,
         )
     elif subject.kind == "wheel" and subject.requires_python and python.version:
         with suppress(InvalidSpecifier):

@@ -20,13 +20,13 @@ from extsmith.model.version import dotted
 class BinaryVerdict:
     subject: Subject
     loads: bool
-    runs: bool | None  # on the GPUs asked about. None if there are none, or it has no GPU code
+    runs: bool | None  # on the target GPUs. None if there are none, or it has no GPU code
     targets: tuple[Target, ...] = ()
     causes: tuple[Cause, ...] = ()
-    doubts: tuple[Cause, ...] = ()  # it loads, but was made for something else
+    doubts: tuple[Cause, ...] = ()  # it loads, but was built for another torch, CUDA or ROCm
     warnings: tuple[Cause, ...] = ()  # about parts that may never be used
     notes: tuple[str, ...] = ()
-    unused: tuple[str, ...] = ()  # the libraries that do not load, and that the package does without
+    unused: tuple[str, ...] = ()  # the libraries that do not load, and that the package does not need
 
     @property
     def fits(self) -> bool:
@@ -40,44 +40,47 @@ class Inspection:
     torch_lacks: tuple[str, ...] = ()  # libraries that torch itself needs and would not find
 
 
-def _family(binary: Binary) -> str:
+def _name_without_numbers(binary: Binary) -> str:
     return re.sub(r"\d+", "#", binary.name)
 
 
 def _is_optional(binary: Binary, loaded: Sequence[Binary]) -> bool:
-    """Packages ship one library for each FFmpeg or CUDA, and others for a feature that may be absent."""
+    """Packages ship one library for each FFmpeg or CUDA version, and others for optional features."""
     assert binary.loading
     if not loaded:
         return False
-    kinds = {loading.library_kind(each.name) for each in binary.loading.libraries}
+    kinds = {loading.library_kind(missing.name) for missing in binary.loading.libraries}
     lacks_extras = bool(kinds) and kinds <= {"other", "driver"} and not binary.loading.symbols
-    has_working_twin = any(_family(each) == _family(binary) for each in loaded)
-    is_numbered_variant = has_working_twin and re.search(r"(cu|cuda|rocm|torch|pt)_?\d\d", binary.name)
-    return bool(is_numbered_variant or (binary.guarded and (lacks_extras or has_working_twin)))
+    has_working_variant = any(
+        _name_without_numbers(other) == _name_without_numbers(binary) for other in loaded
+    )
+    is_numbered_variant = has_working_variant and re.search(r"(cu|cuda|rocm|torch|pt)_?\d\d", binary.name)
+    return bool(is_numbered_variant or (binary.failure_tolerated and (lacks_extras or has_working_variant)))
 
 
 def _load_problems(advice: BinaryFixes, binaries: Sequence[Binary]) -> list[Cause]:
-    results = [each.loading for each in binaries if each.loading]
+    results = [binary.loading for binary in binaries if binary.loading]
     causes = [
-        *loading.missing_libraries(advice, [one for each in results for one in each.libraries]),
-        *loading.old_libraries(advice, [one for each in results for one in each.versions]),
-        *loading.missing_symbols(advice, [one for each in results for one in each.symbols], binaries),
+        *loading.missing_libraries(advice, [library for result in results for library in result.libraries]),
+        *loading.old_libraries(advice, [version for result in results for version in result.versions]),
+        *loading.missing_symbols(
+            advice, [symbol for result in results for symbol in result.symbols], binaries
+        ),
     ]
-    return sorted(
-        causes, key=lambda cause: not cause.code.startswith("torch-")
-    )  # a rebuild for torch cures the rest
+    # Torch's causes come first, since a rebuild for this torch fixes the others too.
+    return sorted(causes, key=lambda cause: not cause.code.startswith("torch-"))
 
 
-def _damage(advice: BinaryFixes, binaries: Sequence[Binary]) -> Iterator[Cause]:
+def _damaged_files(advice: BinaryFixes, binaries: Sequence[Binary]) -> Iterator[Cause]:
     own = [bad for bad in advice.subject.bad_files if not bad.foreign]
-    others = [bad for each in binaries if each.loading for bad in each.loading.bad_files]
+    others = [bad for binary in binaries if binary.loading for bad in binary.loading.bad_files]
     for bad in list(dict.fromkeys(own or others))[:3]:
         yield Cause(
             "bad-input", f"{bad.name} {bad.problem}", fixes=(advice.rebuild("fetch or build it again"),)
         )
 
 
-def _of_torch_itself(cause: Cause) -> Cause:
+def _as_torch_problem(cause: Cause) -> Cause:
     if cause.code in ("runtime-library-too-old", "shared-library-not-found"):
         return cause
     hidden = Fix("if another copy of NVIDIA's libraries hides its own", ("unset LD_LIBRARY_PATH LD_PRELOAD",))
@@ -85,11 +88,11 @@ def _of_torch_itself(cause: Cause) -> Cause:
     return replace(cause, code="torch-install-damaged", summary=summary, fixes=(hidden, *cause.fixes))
 
 
-def _doubts(advice: BinaryFixes, binaries: Sequence[Binary], torch: Torch) -> Iterator[Cause]:
+def _build_mismatches(advice: BinaryFixes, binaries: Sequence[Binary], torch: Torch) -> Iterator[Cause]:
     subject, label = advice.subject, advice.subject.label
-    fixes = (advice.rebuild("build it for this torch"), *advice.its_torch())
-    cpp = [each for each in binaries if each.torch_api == "C++"]
-    abis = {each.cxx11_abi for each in cpp} - {None} or {label.cxx11_abi} - {None}
+    fixes = (advice.rebuild("build it for this torch"), *advice.matching_torch())
+    cpp = [binary for binary in binaries if binary.torch_api == "C++"]
+    abis = {binary.cxx11_abi for binary in cpp} - {None} or {label.cxx11_abi} - {None}
     risk = "It loads, but may crash or give wrong results"
     if cpp and label.torch and torch.version and label.torch[:2] != torch.version[:2]:
         summary = f"it is built for torch {dotted(label.torch)}, and this is {torch.full_version}. {risk}"
@@ -102,10 +105,12 @@ def _doubts(advice: BinaryFixes, binaries: Sequence[Binary], torch: Torch) -> It
             f"it is built with _GLIBCXX_USE_CXX11_ABI={int(not torch.cxx11_abi)}, unlike {torch}. {risk}"
         )
         yield Cause("torch-abi-mismatch", summary, "medium", fixes=fixes)
-    users = [each for each in binaries if each.torch_api]
-    has_kernels = any(each.library.gpu_code.files for each in users)
-    cudas = [each.cuda for each in users if each.cuda] or ([label.cuda] if label.cuda and has_kernels else [])
-    rocms = [each.rocm for each in users if each.rocm]
+    torch_users = [binary for binary in binaries if binary.torch_api]
+    has_kernels = any(binary.library.gpu_code.files for binary in torch_users)
+    cudas = [binary.cuda for binary in torch_users if binary.cuda] or (
+        [label.cuda] if label.cuda and has_kernels else []
+    )
+    rocms = [binary.rocm for binary in torch_users if binary.rocm]
     for name, built, own in (("CUDA", cudas, torch.cuda), ("ROCm", rocms, torch.rocm)):
         if built and not own:
             summary = f"it is built for {name} and {torch} is not, so its GPU code cannot be used"
@@ -121,10 +126,10 @@ def _doubts(advice: BinaryFixes, binaries: Sequence[Binary], torch: Torch) -> It
 
 
 def _notes(advice: BinaryFixes, binaries: Sequence[Binary], targets: Sequence[Target]) -> Iterator[str]:
-    codes = [each.library.gpu_code for each in binaries if each.library.gpu_code]
+    codes = [binary.library.gpu_code for binary in binaries if binary.library.gpu_code]
     torch = advice.machine.torch
-    if first := [name for each in binaries if each.loading for name in each.loading.taken_as_loaded]:
-        yield f"this takes it that the package itself loads {some(first)} first"
+    if first := [name for binary in binaries if binary.loading for name in binary.loading.assumed_preloads]:
+        yield f"assuming that the package itself loads {some(first)} first"
     if codes and not targets:
         yield "there is no GPU here to check its GPU code against; name one with --arch"
     for gpu in (target for target in targets if isinstance(target, Arch)):
@@ -133,47 +138,55 @@ def _notes(advice: BinaryFixes, binaries: Sequence[Binary], targets: Sequence[Ta
         ):
             yield f"for sm_{gpu.code} it has only PTX, which the driver compiles at first use"
     if binaries and not codes and targets and torch and torch.variant != "cpu" and advice.subject.uses_torch:
-        yield "it holds no GPU code"
+        yield "it has no GPU code"
 
 
 def judge(
     subject: Subject, machine: Environment, targets: Sequence[Target] = (), python_option: str | None = None
 ) -> BinaryVerdict:
-    """`targets` are the GPUs that it is to run on, by default the machine's."""
+    """`targets` are the GPUs that it should run on. The default is this machine's."""
     advice, targets = BinaryFixes(subject, machine, python_option), tuple(targets or gpus_of(machine))
-    if foreign := tuple(platforms.foreign(advice)):
+    if foreign := tuple(platforms.wrong_platform(advice)):
         return BinaryVerdict(subject=subject, loads=False, runs=None, targets=targets, causes=foreign)
-    tops = [each for each in subject.binaries if each.loading]
-    loaded = [each for each in tops if each.loading and each.loading.ok]
-    unused = [each for each in tops if each not in loaded and _is_optional(each, loaded)]
-    used = [each for each in subject.binaries if each not in unused and each.processor == machine.processor]
+    top_level = [binary for binary in subject.binaries if binary.loading]
+    loaded = [binary for binary in top_level if binary.loading and binary.loading.ok]
+    unused = [binary for binary in top_level if binary not in loaded and _is_optional(binary, loaded)]
+    used = [
+        binary
+        for binary in subject.binaries
+        if binary not in unused and binary.processor == machine.processor
+    ]
     wrong_python = list(platforms.wrong_python(advice))
-    stoppers = [*wrong_python, *_damage(advice, used)]
-    stoppers += [
+    load_errors = [*wrong_python, *_damaged_files(advice, used)]
+    load_errors += [
         cause
         for cause in _load_problems(advice, used)
         if not (wrong_python and cause.code == "python-version-unsupported")
     ]
     if subject.is_torch:
-        stoppers = [_of_torch_itself(cause) for cause in stoppers]
-    # A bundled library, such as NVIDIA's own, covers every GPU and says nothing of the package's kernels.
-    own = [each for each in used if each.loading or each.torch_api]
-    on_gpu = list(gpu_problems(advice, own if any(each.library.gpu_code for each in own) else used, targets))
+        load_errors = [_as_torch_problem(cause) for cause in load_errors]
+    # A bundled library, such as NVIDIA's own, covers every GPU, and would hide a gap in the package's own kernels.
+    own = [binary for binary in used if binary.loading or binary.torch_api]
+    on_gpu = list(
+        gpu_problems(advice, own if any(binary.library.gpu_code for binary in own) else used, targets)
+    )
     blocking = [cause for cause in on_gpu if cause.confidence == "high"]
     warnings = [cause for cause in on_gpu if cause not in blocking]
-    for cause in () if stoppers else _load_problems(advice, unused):
-        parts = some(each.name for each in unused)
-        summary = f"the package seems to do without {parts}, which will not load: {cause.summary}"
+    for cause in () if load_errors else _load_problems(advice, unused):
+        parts = some(binary.name for binary in unused)
+        summary = f"the package does not seem to need {parts}, which will not load: {cause.summary}"
         warnings.append(Cause(cause.code, summary, "low", fixes=cause.fixes))
-    judged = targets and any(each.library.gpu_code for each in used)
+    is_gpu_checked = targets and any(binary.library.gpu_code for binary in used)
     return BinaryVerdict(
         subject=subject,
-        loads=not stoppers,
-        runs=False if blocking else (not stoppers) if judged else None,
+        loads=not load_errors,
+        runs=False if blocking else (not load_errors) if is_gpu_checked else None,
         targets=targets,
-        causes=(*stoppers, *blocking),
-        doubts=tuple(_doubts(advice, used, machine.torch)) if machine.torch and not stoppers else (),
+        causes=(*load_errors, *blocking),
+        doubts=tuple(_build_mismatches(advice, used, machine.torch))
+        if machine.torch and not load_errors
+        else (),
         warnings=tuple(warnings),
-        notes=() if stoppers or blocking else tuple(_notes(advice, used, targets)),
-        unused=tuple(each.name for each in unused),
+        notes=() if load_errors or blocking else tuple(_notes(advice, used, targets)),
+        unused=tuple(binary.name for binary in unused),
     )

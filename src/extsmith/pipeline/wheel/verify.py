@@ -1,4 +1,7 @@
-"""Shows, before anything is installed, that a build loads and holds the GPU code that was wanted."""
+"""Checks, before anything is installed, that a wheel loads and has the requested GPU code.
+
+A real import decides whether it loads. The rules of `inspect` (diagnose.binary) say why it does not.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,7 @@ from extsmith.toolchain.wrappers import Wrappers
 if TYPE_CHECKING:
     from extsmith.diagnose.binary import BinaryVerdict
 
-_ABOUT_THE_GPU = re.compile(r"cuda|gpu|nvidia|\bhip\b|rocm|compute capability", re.IGNORECASE)
+_GPU_ERROR = re.compile(r"cuda|gpu|nvidia|\bhip\b|rocm|compute capability", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +47,9 @@ class UnpackedWheel:
     libraries: list[BuiltLibrary]
     wrappers: Wrappers | None
     log: Path | None = None
-    compiled: int | None = None  # files. None if the wheel was there already
-    reads: tuple[str, ...] = ()  # the variables that its build was seen to ask for
-    import_errors: list[str] = field(default_factory=list)  # tracebacks that were only warned of
+    compiled: int | None = None  # how many files were compiled. None for an existing wheel
+    reads: tuple[str, ...] = ()  # the variables that its build read
+    import_errors: list[str] = field(default_factory=list)  # tracebacks that gave only a warning
 
     @property
     def gpu_code(self) -> GpuCode:
@@ -83,8 +86,8 @@ def _check_gpu_coverage(job: Job, product: UnpackedWheel, toolchain: Toolchain) 
             job.progress.warn(f"part of {name}'s GPU code is only for {names}, and does not run on {arch}")
 
 
-def check_gpu_code(job: Job, product: UnpackedWheel, switches: tuple[str, ...]) -> None:
-    """For source with kernels. `switches` are the variables that its build reads."""
+def check_gpu_code(job: Job, product: UnpackedWheel, build_variables: tuple[str, ...]) -> None:
+    """For a project with kernels. `build_variables` are the variables that its build reads."""
     if not product.wrappers or not product.wrappers.toolchain.targets:
         return
     toolchain, name = product.wrappers.toolchain, product.wheel.name
@@ -97,9 +100,9 @@ def check_gpu_code(job: Job, product: UnpackedWheel, switches: tuple[str, ...]) 
         return
     already_set = {*os.environ, *product.wrappers.variables(1), "FORCE_CUDA", CUDA_LIST, ROCM_LIST}
     likely = [
-        each
-        for each in switches
-        if re.search(r"CUDA|ROCM|HIP|GPU|BUILD|OPS|EXT", each) and each not in already_set
+        variable
+        for variable in build_variables
+        if re.search(r"CUDA|ROCM|HIP|GPU|BUILD|OPS|EXT", variable) and variable not in already_set
     ]
     summary = f"{name} has CUDA source, but its build made no GPU code"
     advice = "Turn its CUDA build on. " + (
@@ -126,17 +129,19 @@ def _module_name(library: BuiltLibrary, site: Path) -> str | None:
 
 
 def _packages(product: UnpackedWheel, modules: list[str | None]) -> list[str]:
-    """Those that users will import, not the tests and examples that a careless setup.py installs too."""
+    """The packages that users will import, without the tests and examples that some projects install too."""
     site, own = product.site, re.sub(r"[-.]", "_", product.wheel.name).lower()
     names = {module.partition(".")[0] for module in modules if module and "." in module}
-    inside = (each.path.relative_to(site) for each in product.libraries if each.path.is_relative_to(site))
+    inside = (
+        library.path.relative_to(site) for library in product.libraries if library.path.is_relative_to(site)
+    )
     names |= {path.parts[0] for path in inside if (site / path.parts[0] / "__init__.py").exists()}
     names |= {path.stem for path in site.iterdir() if path.name.lower() in (own, f"{own}.py")}
     return sorted(name for name in names if name.isidentifier())
 
 
-def _link_neighbours(job: Job, product: UnpackedWheel) -> None:
-    """Search paths such as $ORIGIN/../torch/lib lead to packages that are in the target, not in the wheel."""
+def _link_installed_packages(job: Job, product: UnpackedWheel) -> None:
+    """Search paths such as $ORIGIN/../torch/lib lead to packages of the target environment, so link those in."""
     entries = (entry for library in product.libraries for entry in library.search_path)
     for name in {found[1] for entry in entries if (found := re.match(r"\$ORIGIN(?:/\.\.)*/([^/.]+)", entry))}:
         real = next((site / name for site in job.machine.python.site_dirs if (site / name).is_dir()), None)
@@ -144,17 +149,21 @@ def _link_neighbours(job: Job, product: UnpackedWheel) -> None:
             (product.site / name).symlink_to(real)
 
 
-def _shells(job: Job, product: UnpackedWheel) -> list[dict[str, str]]:
-    """A plain one, and then the user's own, for a torch that does not start without its variables."""
-    shells = [plain_shell()] + [dict(os.environ)] * (plain_shell() != dict(os.environ))
+def _load_environments(job: Job, product: UnpackedWheel) -> list[dict[str, str]]:
+    """The variables to load with: first without LD_*, then with them, since some torch installs need them."""
+    environments = [plain_shell()] + [dict(os.environ)] * (plain_shell() != dict(os.environ))
     home = product.wrappers.cuda_home if product.wrappers else None
-    if home and not job.machine.driver and any("libcuda.so.1" in each.needed for each in product.libraries):
+    if (
+        home
+        and not job.machine.driver
+        and any("libcuda.so.1" in library.needed for library in product.libraries)
+    ):
         job.progress.note("there is no NVIDIA driver here, so loading is checked against a stub libcuda")
-        for shell in shells:
-            shell["LD_LIBRARY_PATH"] = ":".join(
-                filter(None, (str(home / "lib64/stubs"), shell.get("LD_LIBRARY_PATH")))
+        for variables in environments:
+            variables["LD_LIBRARY_PATH"] = ":".join(
+                filter(None, (str(home / "lib64/stubs"), variables.get("LD_LIBRARY_PATH")))
             )
-    return shells
+    return environments
 
 
 def _is_for_another_python(job: Job, library: BuiltLibrary) -> bool:
@@ -205,12 +214,12 @@ def _with_inspected_cause(
 
 
 def check_loading(job: Job, product: UnpackedWheel, python: Path, *, with_dependencies: bool) -> None:
-    """After torch, as extensions are. A package that does not link it may clash with its libraries, and work alone."""
+    """Imports torch first. A package that does not link torch may clash with it, so that is also tried alone."""
     try:
         _check_loading(job, product, python, with_dependencies=with_dependencies, after_torch=True)
     except ExplainedError as failure:
-        said = failure.log.read_text(errors="replace") if failure.log else ""
-        if any(library.links_torch for library in product.libraries) or "/torch/lib/" not in said:
+        output = failure.log.read_text(errors="replace") if failure.log else ""
+        if any(library.links_torch for library in product.libraries) or "/torch/lib/" not in output:
             raise
         _check_loading(job, product, python, with_dependencies=with_dependencies, after_torch=False)
         job.progress.warn(f"{product.wheel.name} loads only if it is imported before torch")
@@ -223,18 +232,21 @@ def _check_loading(
     product = replace(product, libraries=own or product.libraries)
     modules = [_module_name(library, product.site) for library in product.libraries]
     packages = _packages(product, modules)
-    _link_neighbours(job, product)
+    _link_installed_packages(job, product)
     libraries = [
-        {"path": each.path, "module": name} for each, name in zip(product.libraries, modules, strict=True)
+        {"path": library.path, "module": name}
+        for library, name in zip(product.libraries, modules, strict=True)
     ]
     file, log = product.site.parent / "load.json", job.new_log(f"{product.wheel.name}-load")
     toolchain = product.wrappers.toolchain if product.wrappers else None
-    for shell in _shells(job, product):
+    for variables in _load_environments(job, product):
         write_json(
             file,
             {"site": product.site, "libraries": libraries, "packages": packages, "after_torch": after_torch},
         )
-        if run_logged([python, GUEST / "load.py", file], log, job.progress, variables=shell, cwd=file.parent):
+        if run_logged(
+            [python, GUEST / "load.py", file], log, job.progress, variables=variables, cwd=file.parent
+        ):
             break
     else:
         raise explained(job, log, toolchain, product.spec)
@@ -262,7 +274,7 @@ def _check_loading(
     log.unlink()
 
 
-def _how_to_get(
+def _missing_modules_message(
     job: Job, product: UnpackedWheel, package: str, modules: list[str], with_dependencies: bool
 ) -> str:
     needs = f"importing {package} needs {', '.join(modules)}"
@@ -284,17 +296,17 @@ def _how_to_get(
 def _is_environment_problem(
     job: Job, product: UnpackedWheel, package: str, failure: dict[str, Any], with_dependencies: bool
 ) -> bool:
-    """Whether an import fails for a lack of this machine's, not the build's. If so, the user is told."""
+    """Whether an import fails because a package or GPU is missing here. If so, this warns the user."""
     missing, last_line = failure["missing_module"], failure["text"].strip().splitlines()[-1]
     if missing and missing.partition(".")[0] not in (package, "torch"):
         job.progress.warn(
-            _how_to_get(job, product, package, failure["absent"] or [missing], with_dependencies)
+            _missing_modules_message(job, product, package, failure["absent"] or [missing], with_dependencies)
         )
         return True
     if (
         product.gpu_code
         and not job.machine.gpus
-        and _ABOUT_THE_GPU.search(last_line)
+        and _GPU_ERROR.search(last_line)
         and "ImportError" not in last_line
     ):
         job.progress.warn(f"{package}'s libraries load, but importing it needs a GPU: {last_line}")

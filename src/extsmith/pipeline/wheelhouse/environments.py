@@ -56,7 +56,7 @@ def torch_pin(text: str) -> str:
     return f"=={text}" if found[2] else f"=={text}.*"
 
 
-def _probed(executable: Path) -> Base:
+def _probe(executable: Path) -> Base:
     python, _, root = probe_python(executable)
     return Base(python, read_torch(root, python.site_dirs) if root else None)
 
@@ -70,7 +70,7 @@ def _installed_pythons(wanted: str) -> Iterator[Path]:
     pyenv = Path(os.environ.get("PYENV_ROOT") or home / ".pyenv", "versions")
     uv = Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python")
     for folders in (pyenv.glob(f"{wanted}*"), uv.glob(f"cpython-{wanted}*")):
-        for folder in sorted(folders, key=lambda each: version(each.name), reverse=True):
+        for folder in sorted(folders, key=lambda path: version(path.name), reverse=True):
             yield folder / "bin" / "python3"
 
 
@@ -82,20 +82,20 @@ class Environments:
     pip_options: tuple[tuple[str, str], ...]
 
     def base(self, named: str | None) -> Base | None:
-        """None, in a dry run, for a Python that would be downloaded."""
+        """Finds or downloads a Python. A dry run returns None instead of downloading."""
         if not named or not _PYTHON_VERSION.fullmatch(named) or os.path.isdir(named):
-            return _probed(find_python(named))
+            return _probe(find_python(named))
         wanted = version(named)
         for executable in (find_python(None), *_installed_pythons(named)):
             with suppress(UsageError):  # such as pyenv's shim for a version that is not selected
-                base = _probed(executable)
+                base = _probe(executable)
                 if (base.python.version or ())[: len(wanted)] == wanted and not re.search(
                     r"\dt-", base.python.abi or ""
                 ):
                     return base
-        return None if self.settings.dry_run else _probed(self._downloaded(named))
+        return None if self.settings.dry_run else _probe(self._download_python(named))
 
-    def _downloaded(self, wanted: str) -> Path:
+    def _download_python(self, wanted: str) -> Path:
         machine = probe_machine(replace(self.settings, python=sys.executable))
         download = Download(
             part="python", version=wanted, label=f"Python {wanted}", specs=(f"python {wanted}.*",)
@@ -112,7 +112,7 @@ class Environments:
         return prefix / "bin" / "python3"
 
     def with_torch(self, base: Base, torch: str) -> Path | None:
-        """Its interpreter. None, in a dry run, for one that would be made."""
+        """The interpreter of an environment with this torch. A dry run returns None instead of creating one."""
         python = base.python
         if base.has(torch):
             return python.executable

@@ -1,4 +1,4 @@
-"""Puts wheels in a folder under names that say what they are for, and lists them as a static index (PEP 503)."""
+"""Copies wheels to a folder with a build tag that names their torch, and writes a static index (PEP 503)."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ from extsmith.report.progress import Progress
 from extsmith.system.files import digest_of, file_digest, replacing
 from extsmith.toolchain.archs import cpu_switch
 
-EVERY_WHEEL = "simple"
-_MARK = '<meta name="generator" content="extsmith">'
+_FULL_INDEX = "simple"
+_GENERATOR_TAG = '<meta name="generator" content="extsmith">'
 _FLAVOUR = re.compile(r"_(torch[\d.]+_[a-z\d.]+)")
 
 
 def deliver(job: Job, built: Built, output: Path) -> Path:
-    """A wheel that was given, or that holds no compiled code, keeps its name."""
+    """Copies a wheel to `output`. One that was not built here, or has no compiled code, keeps its name."""
     wheel, torch, source = built.wheel, job.torch, built.source
     if not (isinstance(source, Source) and built.product.libraries and wheel.build_record and torch.version):
         with replacing(output / wheel.path.name) as partial:
@@ -58,30 +58,31 @@ def deliver(job: Job, built: Built, output: Path) -> Path:
     return path
 
 
-def _is_ours(page: Path) -> bool:
-    return page.is_file() and _MARK in page.read_text(errors="replace")
+def _is_generated(page: Path) -> bool:
+    return page.is_file() and _GENERATOR_TAG in page.read_text(errors="replace")
 
 
 def has_index(output: Path) -> bool:
-    return _is_ours(output / EVERY_WHEEL / "index.html")
+    return _is_generated(output / _FULL_INDEX / "index.html")
 
 
 def check_index_possible(output: Path) -> None:
-    if (output / EVERY_WHEEL).exists() and not has_index(output):
+    if (output / _FULL_INDEX).exists() and not has_index(output):
         raise UsageError(
-            f"the index would replace {output / EVERY_WHEEL}, which extsmith did not make",
+            f"the index would replace {output / _FULL_INDEX}, which extsmith did not make",
             "Give another folder with -o",
         )
 
 
 def _page(title: str, links: list[str]) -> str:
-    head = f'<meta charset="utf-8"><meta name="pypi:repository-version" content="1.0">{_MARK}<title>{escape(title)}</title>'
+    head = '<meta charset="utf-8"><meta name="pypi:repository-version" content="1.0">'
+    head += f"{_GENERATOR_TAG}<title>{escape(title)}</title>"
     return "\n".join(["<!DOCTYPE html>", f"<html><head>{head}</head><body>", *links, "</body></html>\n"])
 
 
 def _write_page(page: Path, title: str, links: list[str]) -> bool:
-    """False if somebody else's file is there."""
-    if os.path.lexists(page) and not _is_ours(page):
+    """Returns False if a file that extsmith did not write is there."""
+    if os.path.lexists(page) and not _is_generated(page):
         return False
     with replacing(page) as partial:
         partial.write_text(_page(title, links), encoding="utf-8")
@@ -89,8 +90,8 @@ def _write_page(page: Path, title: str, links: list[str]) -> bool:
 
 
 def _remove_page(page: Path) -> None:
-    """With its folder, if nothing else is in there."""
-    if _is_ours(page):
+    """Also removes its folder, if that is then empty."""
+    if _is_generated(page):
         page.unlink()
         with suppress(OSError):
             page.parent.rmdir()
@@ -103,7 +104,7 @@ def _remove_projects(folder: Path, kept: Collection[str] = ()) -> None:
 
 
 def _write_tree(folder: Path, links: dict[str, list[str]], progress: Progress) -> None:
-    """Page by page, since the folder may hold other files too, such as a web server's settings."""
+    """Writes page by page, since the folder may hold other files too, such as a web server's settings."""
     projects = [f'<a href="{quote(name)}/">{escape(name)}</a><br>' for name in sorted(links)]
     _write_page(folder / "index.html", "Wheels", projects)
     for name, lines in links.items():
@@ -127,18 +128,22 @@ def update_index(output: Path, progress: Progress) -> tuple[Path, ...]:
         link = f'<a href="{quote(file.name)}#sha256={file_digest(file)}"{limit}>{escape(file.name)}</a><br>'
         named = _FLAVOUR.search(build_tag_of(file.name))
         rows.append((canonicalize_name(file.name.partition("-")[0]), named[1] if named else None, link))
-    folders = [EVERY_WHEEL, *sorted({flavour for _, flavour, _ in rows if flavour})]
+    folders = [_FULL_INDEX, *sorted({flavour for _, flavour, _ in rows if flavour})]
     for folder in folders:
         links: dict[str, list[str]] = {}
         for name, flavour, link in rows:
-            if folder == EVERY_WHEEL or flavour in (None, folder):
+            if folder == _FULL_INDEX or flavour in (None, folder):
                 links.setdefault(name, []).append(link)
-        if (output / folder).exists() and not _is_ours(output / folder / "index.html"):
+        if (output / folder).exists() and not _is_generated(output / folder / "index.html"):
             progress.warn(f"{output / folder} was left as it is, since extsmith did not make it")
         else:
             _write_tree(output / folder, links, progress)
     for page in output.glob("torch*/index.html"):  # of a torch whose last wheel has been removed
-        if page.parent.name not in folders and _FLAVOUR.fullmatch(f"_{page.parent.name}") and _is_ours(page):
+        if (
+            page.parent.name not in folders
+            and _FLAVOUR.fullmatch(f"_{page.parent.name}")
+            and _is_generated(page)
+        ):
             _remove_projects(page.parent)
             _remove_page(page)
     # For --find-links, on a server that lists no folders.

@@ -1,4 +1,4 @@
-"""How a package's Python code loads its libraries, as far as reading it tells."""
+"""Estimates how a package's Python code loads its libraries, without running it."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
-_LOADS = re.compile(rb"load_library|CDLL|LoadLibrary|dlopen")
+_LOAD_CALL = re.compile(rb"load_library|CDLL|LoadLibrary|dlopen")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class Habits:
+class LoadPatterns:
     def __init__(self, read_sources: Callable[[], Iterable[bytes]]) -> None:
         self._read_sources = read_sources
 
@@ -23,7 +23,7 @@ class Habits:
 
     @cached_property
     def loads_by_path(self) -> bool:
-        return any(map(_LOADS.search, self._sources))
+        return any(map(_LOAD_CALL.search, self._sources))
 
     @cached_property
     def loads_globally(self) -> bool:
@@ -33,40 +33,43 @@ class Habits:
         statement = re.compile(rb"^\s*(from|import)\b.*\b%s\b" % re.escape(module.encode()), re.MULTILINE)
         return any(map(statement.search, self._sources))
 
-    def guards(self, file_name: str) -> bool:
-        """Whether the library is named, and only where a failure to load it does not stop the import."""
+    def tolerates_failure(self, file_name: str) -> bool:
+        """Whether the code names this library, and only where a failure to load it does not stop the import."""
         stem = re.sub(r"^lib|\d+$", "", file_name.partition(".")[0])
         word = re.compile(rf"(?<![A-Za-z0-9_])(lib)?{re.escape(stem)}\d*(?![A-Za-z_])")
-        guarded = []
-        named = re.compile(
+        optional = []
+        mention = re.compile(
             rb"""(import .*|from .*|["'][^ "'\n]*)(?<![A-Za-z0-9_])(lib)?%s\d*(?![A-Za-z_])"""
             % re.escape(os.fsencode(stem))
         )
-        for source in (each for each in self._sources if os.fsencode(stem) in each and named.search(each)):
+        for source in (text for text in self._sources if os.fsencode(stem) in text and mention.search(text)):
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
                     module = ast.parse(source)
-                called = {name for name, is_guarded in _names(module, False, set()) if not is_guarded}
-                guarded += [
-                    is_guarded for name, is_guarded in _names(module, False, called) if word.search(name)
+                called = {name for name, is_optional in _names(module, False, set()) if not is_optional}
+                optional += [
+                    is_optional for name, is_optional in _names(module, False, called) if word.search(name)
                 ]
             except (SyntaxError, ValueError, RecursionError, MemoryError):
                 return False
-        return bool(guarded) and all(guarded)
+        return bool(optional) and all(optional)
 
 
-def _names(node: ast.AST, guarded: bool, called: set[str]) -> Iterator[tuple[str, bool]]:
-    """What is imported, called as "name()" or quoted, and whether that is in a `try` or in a function not `called`."""
+def _names(node: ast.AST, optional: bool, called: set[str]) -> Iterator[tuple[str, bool]]:
+    """Yields each import, call (as "name()") and string, and whether it is optional.
+
+    It is optional inside a `try`, or inside a function that is not in `called`.
+    """
     if isinstance(node, ast.Constant) and isinstance(node.value, str) and " " not in node.value:
-        yield node.value, guarded
+        yield node.value, optional
     elif isinstance(node, ast.Import | ast.ImportFrom):
-        yield from ((f"{getattr(node, 'module', '')}.{each.name}", guarded) for each in node.names)
+        yield from ((f"{getattr(node, 'module', '')}.{alias.name}", optional) for alias in node.names)
     elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-        yield f"{node.func.id}()", guarded
+        yield f"{node.func.id}()", optional
     elif isinstance(node, _Function):
-        guarded = guarded or f"{node.name}()" not in called
+        optional = optional or f"{node.name}()" not in called
     elif isinstance(node, ast.Try) and node.handlers:
-        guarded = guarded or not all(isinstance(handler.body[-1], ast.Raise) for handler in node.handlers)
+        optional = optional or not all(isinstance(handler.body[-1], ast.Raise) for handler in node.handlers)
     for child in ast.iter_child_nodes(node):
-        yield from _names(child, guarded, called)
+        yield from _names(child, optional, called)
