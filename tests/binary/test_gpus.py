@@ -1,6 +1,7 @@
 """GPU code against GPUs and drivers that are described, since the tests run without any."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from binary_support import holding, in_process, library
@@ -13,6 +14,8 @@ from extsmith.binary.offload import read_gfx_targets
 from extsmith.diagnose.binary import judge
 from extsmith.model.arch import Arch
 from extsmith.model.environment import Environment, Gpu, Torch
+from extsmith.model.errors import BlockedError
+from extsmith.pipeline.wheel.verify import UnpackedWheel, check_gpu_code
 
 ZSTD = 0x8000
 
@@ -124,3 +127,37 @@ def test_arch_names_the_gpu_but_an_exported_list_does_not(tmp_path, capsys, monk
 
     assert (package["loads"], package["runs"], package["gpu_code"]) == (True, False, ["sm_80", "compute_75"])
     assert in_process(capsys, "inspect", ops)["causes"] == []
+
+
+@pytest.mark.parametrize(
+    ("codes", "inspect_says", "install_says"),
+    [
+        ([container("sm_80")], None, None),
+        ([container("sm_80"), container("sm_75")], "cause", "was built for sm_75, which does not run on 8.0"),
+        ([container("sm_80"), container("sm_90a")], "warning", "is only for sm_90a"),
+        ([container("sm_80") + container("sm_75")], "warning", "is only for sm_75"),
+        ([container("sm_90")], "cause", "arch-not-built"),
+    ],
+)
+def test_install_finds_the_same_missing_code(codes, inspect_says, install_says):
+    binaries = [binary(f"ops{number}.so", code) for number, code in enumerate(codes)]
+    archs, messages = (Arch.parse("8.0"),), []
+    job = SimpleNamespace(
+        machine=Environment(),
+        settings=SimpleNamespace(arch_demanded=True),
+        progress=SimpleNamespace(warn=messages.append),
+    )
+    wrappers = SimpleNamespace(toolchain=SimpleNamespace(targets=archs, archs=archs, arch_source="option"))
+    libraries = [item.library for item in binaries]
+    product = UnpackedWheel(
+        spec=None, wheel=SimpleNamespace(name="ops"), site=Path(), libraries=libraries, wrappers=wrappers
+    )
+
+    inspected = verdict("8.0", *binaries)
+    try:
+        check_gpu_code(job, product, ())
+    except BlockedError as error:
+        messages.append(error.causes[0].code)
+
+    assert ("cause" if inspected.causes else "warning" if inspected.warnings else None) == inspect_says
+    assert [install_says in message for message in messages] == ([True] if install_says else [])

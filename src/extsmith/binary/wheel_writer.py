@@ -36,9 +36,8 @@ def writing_wheel(path: Path, dist_info: str, compression_level: int | None = No
     """The wheel appears at `path` only when it is complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=partial_prefix()) as folder:
-        partial = Path(
-            folder, "new-0-py3-none-any.whl"
-        )  # WheelFile checks the name, and guesses dist_info from it
+        # WheelFile insists on a valid name, and would guess the .dist-info folder from it.
+        partial = Path(folder, "new-0-py3-none-any.whl")
         with _ReproducibleWheelFile(partial, "w") as wheel:
             wheel.record_path, wheel.compresslevel = f"{dist_info}/RECORD", compression_level
             yield wheel
