@@ -7,7 +7,7 @@ import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -42,14 +42,16 @@ def _patchelf(file: Path, *change: str) -> None:
         )
 
 
-def _library_path_folders() -> list[Path]:
+def _library_path_folders(environ: Mapping[str, str]) -> list[Path]:
     entries = (
-        entry for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH") for entry in os.environ.get(name, "").split(":")
+        entry for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH") for entry in environ.get(name, "").split(":")
     )
     return [Path(entry) for entry in entries if os.path.isabs(entry)]
 
 
-def _set_search_path(library: BuiltLibrary, search_path: str, added: set[str]) -> None:
+def _set_search_path(
+    library: BuiltLibrary, search_path: str, added: set[str], environ: Mapping[str, str]
+) -> None:
     """Chooses between RPATH and RUNPATH.
 
     An RPATH is inherited by dependencies, and a RUNPATH is not. But an RPATH comes before LD_LIBRARY_PATH,
@@ -59,7 +61,7 @@ def _set_search_path(library: BuiltLibrary, search_path: str, added: set[str]) -
 
     with DynamicElf(library.path) as elf:
         wants_rpath = elf.runpath is None and (elf.rpath or not library.is_python_module)
-    is_from_variables = any(str(folder.resolve()) in added for folder in _library_path_folders())
+    is_from_variables = any(str(folder.resolve()) in added for folder in _library_path_folders(environ))
     kind = ["--force-rpath"] if wants_rpath and not is_from_variables else []
     _patchelf(library.path, *([*kind, "--set-rpath", search_path] if search_path else ["--remove-rpath"]))
 
@@ -111,7 +113,7 @@ class Relinker:
             search_path = ":".join(dict.fromkeys([*first, *kept, *added.values()]))
             if search_path != ":".join(original):
                 self.before_writing(library.path)
-                _set_search_path(library, search_path, {*added.values()} - {*kept})
+                _set_search_path(library, search_path, {*added.values()} - {*kept}, self.job.settings.environ)
 
     def _permanent_entries(self, entry: str, library: BuiltLibrary) -> list[str]:
         """What an entry of the search path becomes once the build's folders are gone."""
@@ -208,7 +210,7 @@ class Relinker:
         """A library that was downloaded for this build. The system's copy may be older than the headers used."""
         if name in self._system_libraries and re.match(table("conda_libraries")["system_first"], name):
             return None
-        files = (Path(entry, name) for entry in os.environ.get("LIBRARY_PATH", "").split(":"))
+        files = (Path(entry, name) for entry in self.job.settings.environ.get("LIBRARY_PATH", "").split(":"))
         return next((file for file in files if self._is_temporary(file) and file.is_file()), None)
 
     def _link_folders(self, library: BuiltLibrary) -> list[Path]:
@@ -218,7 +220,7 @@ class Relinker:
             prefix = self.wrappers.toolchain.compiler.path.resolve().parent.parent
             folders += [self.wrappers.gpu_home / "lib"] if self.wrappers.gpu_home else []
             folders += [prefix / "lib64", prefix / "lib"]
-        return folders + _library_path_folders()
+        return folders + _library_path_folders(self.job.settings.environ)
 
     def _search_path_entry(self, folder: Path, library: BuiltLibrary) -> str:
         """Relative to $ORIGIN for a folder in site-packages, so that one wheel fits any environment."""

@@ -5,7 +5,6 @@ A real import decides whether it loads. The rules of `inspect` (diagnose.binary)
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from dataclasses import dataclass, field, replace
@@ -26,7 +25,7 @@ from extsmith.model.spec import Spec
 from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.watch import explained, run_logged
-from extsmith.probe.python import GUEST, plain_shell
+from extsmith.probe.python import GUEST
 from extsmith.system.files import read_json, write_json
 from extsmith.toolchain.gpu_variables import CUDA_LIST, ROCM_LIST
 from extsmith.toolchain.wrappers import Wrappers
@@ -98,7 +97,7 @@ def check_gpu_code(job: Job, product: UnpackedWheel, build_variables: tuple[str,
     if ships_kernels and not (product.libraries and job.settings.arch_demanded):
         job.progress.warn(f"{name} was built with no GPU code. It ships CUDA source, to compile at first use")
         return
-    already_set = {*os.environ, *product.wrappers.variables(1), "FORCE_CUDA", CUDA_LIST, ROCM_LIST}
+    already_set = {*job.settings.environ, *product.wrappers.variables(1), "FORCE_CUDA", CUDA_LIST, ROCM_LIST}
     likely = [
         variable
         for variable in build_variables
@@ -151,7 +150,9 @@ def _link_installed_packages(job: Job, product: UnpackedWheel) -> None:
 
 def _load_environments(job: Job, product: UnpackedWheel) -> list[dict[str, str]]:
     """The variables to load with: first without LD_*, then with them, since some torch installs need them."""
-    environments = [plain_shell()] + [dict(os.environ)] * (plain_shell() != dict(os.environ))
+    full = job.settings.environ
+    plain = {name: value for name, value in full.items() if name not in ("LD_LIBRARY_PATH", "LD_PRELOAD")}
+    environments = [plain] if plain == full else [plain, full]
     home = product.wrappers.cuda_home if product.wrappers else None
     if (
         home
