@@ -90,7 +90,8 @@ def missing_libraries(advice: BinaryFixes, missing: Sequence[MissingLibrary]) ->
             group = [*torch_libraries, *groups.pop(vendor.lower(), ())]
             yield cause("torch-without-gpu-support", summary, group, (rebuild[0], *(rebuild[1:] or [other])))
         else:
-            summary = f"it is built for another torch: {torch} has no {some(library.name for library in torch_libraries)}"
+            names = some(library.name for library in torch_libraries)
+            summary = f"it is built for another torch: {torch} has no {names}"
             yield cause("torch-abi-mismatch", summary, torch_libraries, rebuild)
     for kind, group in groups.items():
         names = some(item.name for item in group)
