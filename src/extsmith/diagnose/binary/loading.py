@@ -19,6 +19,16 @@ from extsmith.model.version import dotted, find_version
 _MAX_SHOWN = 4
 _MAX_SYMBOL_LENGTH = 200
 _FOR_THIS_TORCH = "build it for this torch"
+# By the kind of undefined symbol, in the order of reporting: the cause's code and summary.
+_SYMBOL_CAUSES = {
+    "python": ("python-version-unsupported", "it is built for another Python: this one has no {symbols}"),
+    "cuda": ("torch-abi-mismatch", "it is built for another CUDA: the runtime here has no {symbols}"),
+    "driver": ("driver-too-old", "NVIDIA's driver has no {symbols}"),
+    "runtime": ("runtime-library-too-old", "the {library} here has no {symbols}"),
+    "standard": ("runtime-library-too-old", "the C or C++ library here has no {symbols}"),
+    "unlinked": ("source-error", "it uses {symbols} from {library}, and is not linked with that"),
+    "other": ("source-error", "nothing defines {symbols}: its build left out a source file or a library"),
+}
 
 
 def _stem(file: str) -> str:
@@ -95,29 +105,26 @@ def missing_libraries(advice: BinaryFixes, missing: Sequence[MissingLibrary]) ->
             yield cause("torch-abi-mismatch", summary, torch_libraries, rebuild)
     for kind, group in groups.items():
         names = some(item.name for item in group)
-        summary, fixes = (
-            f"{names} cannot be found",
-            (*_library_path_fix(group), *_install_fixes(advice, group)),
-        )
+        summary = f"{names} cannot be found"
+        fixes = (*_library_path_fix(group), *_install_fixes(advice, group))
         if kind == "driver":
             summary = f"it needs {names}, which comes with NVIDIA's driver, and none is here"
-            fixes = (
-                Fix(
-                    "run it where there is a GPU. In a container, pass the GPU in",
-                    ("docker run --gpus all IMAGE",),
-                ),
-            )
+            docker = ("docker run --gpus all IMAGE",)
+            fixes = (Fix("run it where there is a GPU. In a container, pass the GPU in", docker),)
         elif kind in ("cuda", "rocm") and torch:
-            own = (
-                f"CUDA {dotted(torch.cuda)}"
-                if torch.cuda
-                else f"ROCm {dotted(torch.rocm[:2])}"
-                if torch.rocm
-                else "no GPU runtime"
-            )
+            own = f"ROCm {dotted(torch.rocm[:2])}" if torch.rocm else "no GPU runtime"
+            own = f"CUDA {dotted(torch.cuda)}" if torch.cuda else own
             summary = f"it needs {names}, and {torch} comes with {own}"
             fixes = (*rebuild, *_library_path_fix(group))
         yield cause("shared-library-not-found", summary, group, fixes)
+
+
+def _newer_copy_fix(missing: MissingVersion) -> Fix:
+    if missing.elsewhere:
+        return Fix("load a newer copy", (f"export LD_PRELOAD={shlex.quote(str(missing.elsewhere))}",))
+    name = missing.library.name
+    install = f"conda install -c conda-forge {re.split(r'[._]', name)[0].replace('+', 'x')}"
+    return Fix("load a newer copy", (install, f'export LD_PRELOAD="$CONDA_PREFIX/lib/{name}"'))
 
 
 def old_libraries(advice: BinaryFixes, lacking: Sequence[MissingVersion]) -> Iterator[Cause]:
@@ -133,15 +140,7 @@ def old_libraries(advice: BinaryFixes, lacking: Sequence[MissingVersion]) -> Ite
             gcc = versions.first_gcc_with_glibcxx(needed)
             summary += f" (gcc {gcc})" if gcc else ""
         if path.name.startswith(("libstdc++", "libgcc_s", "libgomp")):  # unlike glibc, these can be swapped
-            copy = (
-                shlex.quote(str(first.elsewhere)) if first.elsewhere else f'"$CONDA_PREFIX/lib/{path.name}"'
-            )
-            fetch = (
-                ()
-                if first.elsewhere
-                else (f"conda install -c conda-forge {re.split(r'[._]', path.name)[0].replace('+', 'x')}",)
-            )
-            fixes.append(Fix("load a newer copy", (*fetch, f"export LD_PRELOAD={copy}")))
+            fixes.append(_newer_copy_fix(first))
         summary += f", and the {path.name} that is loaded " + (
             f"supports up to {first.newest}" if first.newest else "lacks it"
         )
@@ -200,55 +199,26 @@ def missing_symbols(
         groups.setdefault(_symbol_kind(symbol), []).insert(0, symbol)
     if "torch" in groups:  # torch's libraries export pieces of the C++ library that they were built with
         groups["torch"] += groups.pop("standard", [])
-    for kind in filter(
-        groups.__contains__, ("torch", "python", "cuda", "driver", "runtime", "standard", "unlinked", "other")
-    ):
+    links_driver = any(name in DRIVER_LIBRARIES for binary in binaries for name in binary.library.needed)
+    for kind in (kind for kind in ("torch", *_SYMBOL_CAUSES) if kind in groups):
         group = groups[kind]
-        first = readable(group[0]).partition("(")[0][:60] + f" and {len(group) - 1} more" * (len(group) > 1)
-        fixes: tuple[Fix, ...] = (advice.rebuild("build it here"),)
-        code, summary = (
-            "source-error",
-            f"nothing defines {first}: its build left out a source file or a library",
-        )
+        first, more = group[0], f" and {len(group) - 1} more" if len(group) > 1 else ""
         if kind == "torch":
             code, summary = _torch_symbols_cause(advice, group)
-        elif kind == "python":
-            code, summary = (
-                "python-version-unsupported",
-                f"it is built for another Python: this one has no {first}",
-            )
-        elif kind == "cuda":
-            code, summary = (
-                "torch-abi-mismatch",
-                f"it is built for another CUDA: the runtime here has no {first}",
-            )
-        elif kind == "driver" and any(
-            set(binary.library.needed) & {*DRIVER_LIBRARIES} for binary in binaries
-        ):
-            code, summary = "driver-too-old", f"NVIDIA's driver has no {first}"
-        elif kind in ("runtime", "standard"):
-            code, summary = (
-                "runtime-library-too-old",
-                f"the {group[0].expected_in or 'C or C++ library'} here has no {first}",
-            )
-        elif kind == "unlinked":
-            summary = f"it uses {first} from {group[0].unlinked}, and is not linked with that"
-            link = shlex.join(["patchelf", "--add-needed", str(group[0].unlinked), group[0].needed_by])
-            fixes = (*fixes, Fix("in the library's folder, link it", (link,)))
-        evidence = [
-            f"{item.needed_by}: undefined symbol {_shortened(readable(item))}" for item in group[:_MAX_SHOWN]
-        ]
-        evidence += (
-            [f"and {len(group) - _MAX_SHOWN} more; -v lists them all"] if len(group) > _MAX_SHOWN else []
-        )
-        torch_fixes = (advice.rebuild(_FOR_THIS_TORCH), *advice.matching_torch())
-        yield Cause(
-            code,
-            summary,
-            "high",
-            tuple(map(Evidence, evidence)),
-            torch_fixes if kind in ("torch", "cuda") else fixes,
-        )
+        else:
+            code, template = _SYMBOL_CAUSES["other" if kind == "driver" and not links_driver else kind]
+            library = first.unlinked or first.expected_in
+            summary = template.format(symbols=readable(first).partition("(")[0][:60] + more, library=library)
+        fixes = [advice.rebuild("build it here")]
+        if kind in ("torch", "cuda"):
+            fixes = [advice.rebuild(_FOR_THIS_TORCH), *advice.matching_torch()]
+        elif first.unlinked:
+            link = shlex.join(["patchelf", "--add-needed", first.unlinked, first.needed_by])
+            fixes.append(Fix("in the library's folder, link it", (link,)))
+        shown, hidden = group[:_MAX_SHOWN], group[_MAX_SHOWN:]
+        evidence = [f"{item.needed_by}: undefined symbol {_shortened(readable(item))}" for item in shown]
+        evidence += [f"and {len(hidden)} more; -v lists them all"] if hidden else []
+        yield Cause(code, summary, evidence=tuple(map(Evidence, evidence)), fixes=tuple(fixes))
 
 
 def _shortened(text: str) -> str:

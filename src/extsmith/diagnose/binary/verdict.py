@@ -12,7 +12,7 @@ from extsmith.diagnose.binary.advice import BinaryFixes, meets_pin, some
 from extsmith.diagnose.binary.gpus import Target, gpu_problems, gpus_of
 from extsmith.model.arch import Arch
 from extsmith.model.cause import Cause, Fix
-from extsmith.model.environment import Environment, Torch
+from extsmith.model.environment import Environment
 from extsmith.model.version import dotted
 
 
@@ -88,7 +88,9 @@ def _as_torch_problem(cause: Cause) -> Cause:
     return replace(cause, code="torch-install-damaged", summary=summary, fixes=(hidden, *cause.fixes))
 
 
-def _build_mismatches(advice: BinaryFixes, binaries: Sequence[Binary], torch: Torch) -> Iterator[Cause]:
+def _build_mismatches(advice: BinaryFixes, binaries: Sequence[Binary]) -> Iterator[Cause]:
+    if not (torch := advice.machine.torch):
+        return
     subject, label = advice.subject, advice.subject.label
     fixes = (advice.rebuild("build it for this torch"), *advice.matching_torch())
     cpp = [binary for binary in binaries if binary.torch_api == "C++"]
@@ -117,12 +119,8 @@ def _build_mismatches(advice: BinaryFixes, binaries: Sequence[Binary], torch: To
             yield Cause("torch-without-gpu-support", summary, "medium", fixes=fixes)
         elif built and own and built[0][0] != own[0]:
             summary = f"it is built for {name} {dotted(built[0])}, and {torch} for {dotted(own[:2])}. {risk}"
-            yield Cause(
-                "cuda-torch-mismatch" if name == "CUDA" else "rocm-toolkit-problem",
-                summary,
-                "medium",
-                fixes=fixes,
-            )
+            code = "cuda-torch-mismatch" if name == "CUDA" else "rocm-toolkit-problem"
+            yield Cause(code, summary, "medium", fixes=fixes)
 
 
 def _notes(advice: BinaryFixes, binaries: Sequence[Binary], targets: Sequence[Target]) -> Iterator[str]:
@@ -151,11 +149,8 @@ def judge(
     top_level = [binary for binary in subject.binaries if binary.loading]
     loaded = [binary for binary in top_level if binary.loading and binary.loading.ok]
     unused = [binary for binary in top_level if binary not in loaded and _is_optional(binary, loaded)]
-    used = [
-        binary
-        for binary in subject.binaries
-        if binary not in unused and binary.processor == machine.processor
-    ]
+    native = [binary for binary in subject.binaries if binary.processor == machine.processor]
+    used = [binary for binary in native if binary not in unused]
     wrong_python = list(platforms.wrong_python(advice))
     load_errors = [*wrong_python, *_damaged_files(advice, used)]
     load_errors += [
@@ -183,9 +178,7 @@ def judge(
         runs=False if blocking else (not load_errors) if is_gpu_checked else None,
         targets=targets,
         causes=(*load_errors, *blocking),
-        doubts=tuple(_build_mismatches(advice, used, machine.torch))
-        if machine.torch and not load_errors
-        else (),
+        doubts=() if load_errors else tuple(_build_mismatches(advice, used)),
         warnings=tuple(warnings),
         notes=() if load_errors or blocking else tuple(_notes(advice, used, targets)),
         unused=tuple(binary.name for binary in unused),
