@@ -1,6 +1,6 @@
 """Reads which architectures a .nv_fatbin section holds code for.
 
-The section is a row of containers, one for each source file. Each has a header and then entries, and an entry's
+The section is a sequence of containers, one for each source file. Each has a header and then entries, and an entry's
 header is never compressed, even when its code is. NVIDIA does not document this; tests compare with cuobjdump.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from extsmith.binary.offload import Read, find_pattern
@@ -36,14 +37,18 @@ class FatbinEntry:
 
 @dataclass(frozen=True)
 class GpuCode:
-    files: frozenset[frozenset[FatbinEntry]] = frozenset()  # NVIDIA code, as the source files were compiled
+    files: frozenset[frozenset[FatbinEntry]] = frozenset()  # NVIDIA code, one set for each source file
     gfx: frozenset[str] = frozenset()  # AMD targets, such as gfx90a or gfx90a:xnack-
 
     def __bool__(self) -> bool:
         return bool(self.files or self.gfx)
 
-    def __or__(self, other: GpuCode) -> GpuCode:
-        return GpuCode(self.files | other.files, self.gfx | other.gfx)
+    @staticmethod
+    def union(codes: Iterable[GpuCode]) -> GpuCode:
+        total = GpuCode()
+        for code in codes:
+            total = GpuCode(total.files | code.files, total.gfx | code.gfx)
+        return total
 
     @property
     def entries(self) -> frozenset[FatbinEntry]:

@@ -1,15 +1,11 @@
-"""Reads and writes wheels ("Binary distribution format" on packaging.python.org)."""
+"""Reads, packs and copies wheels ("Binary distribution format" on packaging.python.org)."""
 
 from __future__ import annotations
 
 import base64
-import csv
-import hashlib
-import io
 import json
 import lzma
 import re
-import shutil
 import zipfile
 import zlib
 from contextlib import suppress
@@ -46,7 +42,7 @@ class Wheel:
     dist_info: str
     files: tuple[str, ...]
     metadata: Message = field(default_factory=Message, compare=False)
-    stated_tags: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
     build_record: dict[str, Any] | None = field(default=None, compare=False)
 
 
@@ -64,16 +60,16 @@ def read_wheel(path: Path) -> Wheel:
             files = tuple(archive.namelist())
             found = [name for name in files if name.endswith(".dist-info/METADATA") and name.count("/") == 1]
             info = found[0].split("/")[0] if found else ""
-            stated, about, record = (
+            declared, wheel_file, record = (
                 _small_member(archive, f"{info}/{n}") for n in ("METADATA", "WHEEL", BUILD_RECORD)
             )
     except ZIP_DAMAGE as error:
         with path.open("rb") as file:
-            has_lost_its_end = file.read(2) == b"PK" and not zipfile.is_zipfile(path)
-        why = "cut short: the list of its files is missing" if has_lost_its_end else None
+            is_truncated = file.read(2) == b"PK" and not zipfile.is_zipfile(path)
+        why = "cut short: the list of its files is missing" if is_truncated else None
         summary = f"{path.name} is damaged or is not a wheel: {f'it is {why}' if why else error}"
         raise UsageError(summary, "Fetch or build it again") from None
-    metadata = BytesHeaderParser().parsebytes(stated)
+    metadata = BytesHeaderParser().parsebytes(declared)
     if not metadata["Name"] or not metadata["Version"]:
         raise UsageError(f"{path.name} is not a wheel: it has no metadata")
     return Wheel(
@@ -84,12 +80,12 @@ def read_wheel(path: Path) -> Wheel:
         info,
         files,
         metadata,
-        tuple(str(tag).strip() for tag in BytesHeaderParser().parsebytes(about).get_all("Tag", [])),
-        _document(record),
+        tuple(str(tag).strip() for tag in BytesHeaderParser().parsebytes(wheel_file).get_all("Tag", [])),
+        _json_object(record),
     )
 
 
-def _document(text: bytes) -> dict[str, Any] | None:
+def _json_object(text: bytes) -> dict[str, Any] | None:
     with suppress(ValueError, RecursionError):
         document = json.loads(text)
         return document if isinstance(document, dict) else None
@@ -102,22 +98,22 @@ def build_tag_of(file_name: str) -> str:
 
 
 def refused_tags(wheel: Wheel, python: Python) -> tuple[str, ...]:
-    """The wheel's tags, if an installer for this Python takes none of them. The file's name decides, as for pip."""
+    """The wheel's tags, if this Python supports none of them. The file's name decides, as for pip."""
     from packaging import tags
 
     in_name = re.search(r"-((?:py|cp|pp)\w[\w.]*-[\w.]+-[\w.]+)\.whl$", wheel.path.name)
-    stated = (in_name[1],) if in_name else tuple(tag for tag in wheel.stated_tags if tag.count("-") == 2)
+    declared = (in_name[1],) if in_name else tuple(tag for tag in wheel.tags if tag.count("-") == 2)
     abi = re.match(r"cpython-(\w+)", python.abi or "")
     if not abi or not python.version:
         return ()
     version, platforms = python.version[:2], list(tags.platform_tags())
-    taken = {
+    supported = {
         *tags.cpython_tags(version, [f"cp{abi[1]}"], platforms),
         *tags.compatible_tags(version, f"cp{version[0]}{version[1]}", platforms),
     }
     with suppress(ValueError):
-        return () if any(taken & tags.parse_tag(tag) for tag in stated) else stated
-    return stated
+        return () if any(supported & tags.parse_tag(tag) for tag in declared) else declared
+    return declared
 
 
 def record_row(file: Path, top: Path) -> tuple[str, str, str]:
@@ -127,45 +123,31 @@ def record_row(file: Path, top: Path) -> tuple[str, str, str]:
 
 def write_wheel(tree: Path, dist_info: str, path: Path) -> None:
     """Packs an unpacked wheel, with a new RECORD."""
-    record = f"{dist_info}/RECORD"
-    files = [file for file in tree.rglob("*") if file.is_file() and file != tree / record]
+    from extsmith.binary.wheel_writer import FAST_COMPRESSION, writing_wheel
+
+    files = [file for file in tree.rglob("*") if file.is_file() and file != tree / dist_info / "RECORD"]
     files.sort(key=lambda file: (file.is_relative_to(tree / dist_info), file))
-    rows = io.StringIO()
-    csv.writer(rows, lineterminator="\n").writerows([*(record_row(f, tree) for f in files), (record, "", "")])
-    with zipfile.ZipFile(
-        path, "w", zipfile.ZIP_DEFLATED, compresslevel=3, strict_timestamps=False
-    ) as archive:
+    with writing_wheel(path, dist_info, FAST_COMPRESSION) as new:
         for file in files:
-            archive.write(file, file.relative_to(tree))
-        archive.writestr(record, rows.getvalue())
+            member = zipfile.ZipInfo.from_file(file, file.relative_to(tree), strict_timestamps=False)
+            new.writestr(member, file.read_bytes())
 
 
 def copy_with_build_tag(wheel: Wheel, tag: str, record: dict[str, Any], path: Path) -> None:
     """Copies a wheel, with the tag in its WHEEL file and `record` as its build record."""
-    about, listing = f"{wheel.dist_info}/WHEEL", f"{wheel.dist_info}/RECORD"
-    with zipfile.ZipFile(wheel.path) as old, zipfile.ZipFile(path, "w") as new:
-        lines = [line for line in old.read(about).splitlines() if line and not line.startswith(b"Build:")]
+    from extsmith.binary.wheel_writer import writing_wheel
+
+    wheel_file = f"{wheel.dist_info}/WHEEL"
+    with zipfile.ZipFile(wheel.path) as old, writing_wheel(path, wheel.dist_info) as new:
+        lines = [
+            line for line in old.read(wheel_file).splitlines() if line and not line.startswith(b"Build:")
+        ]
         changed = {
-            about: b"\n".join([*lines, f"Build: {tag}\n".encode()]),
+            wheel_file: b"\n".join([*lines, f"Build: {tag}\n".encode()]),
             f"{wheel.dist_info}/{BUILD_RECORD}": (json.dumps(record, indent=2) + "\n").encode(),
         }
-        for member in (each for each in old.infolist() if each.filename not in (*changed, listing)):
-            copy = zipfile.ZipInfo(member.filename, member.date_time)
-            copy.external_attr, copy.file_size = member.external_attr, member.file_size
-            copy.compress_type = zipfile.ZIP_DEFLATED
-            with old.open(member) as packed, new.open(copy, "w") as repacked:
-                shutil.copyfileobj(packed, repacked, 1 << 20)
-        rows = [
-            row
-            for row in csv.reader(old.read(listing).decode().splitlines())
-            if row and row[0] not in changed
-        ]
+        for member in old.infolist():
+            if not member.is_dir() and member.filename not in (*changed, new.record_path):
+                new.writestr(member, old.read(member))
         for name, data in changed.items():
-            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
-            rows.insert(-1, [name, f"sha256={digest}", str(len(data))])
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(rows)
-        for name, data in {**changed, listing: text.getvalue().encode()}.items():
-            member = zipfile.ZipInfo(name, old.getinfo(about).date_time)
-            member.external_attr = 0o644 << 16
-            new.writestr(member, data, zipfile.ZIP_DEFLATED)
+            new.writestr(name, data)

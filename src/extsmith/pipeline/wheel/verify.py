@@ -1,14 +1,15 @@
-"""Shows, before anything is installed, that a build loads and holds the GPU code that was wanted."""
+"""Checks, before anything is installed, that a wheel loads and has the requested GPU code.
+
+A real import decides whether it loads. The rules of `inspect` (diagnose.binary) say why it does not.
+"""
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.utils import canonicalize_name
 
@@ -24,12 +25,15 @@ from extsmith.model.spec import Spec
 from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.watch import explained, run_logged
-from extsmith.probe.python import GUEST, plain_shell
+from extsmith.probe.python import GUEST
 from extsmith.system.files import read_json, write_json
 from extsmith.toolchain.gpu_variables import CUDA_LIST, ROCM_LIST
 from extsmith.toolchain.wrappers import Wrappers
 
-_ABOUT_THE_GPU = re.compile(r"cuda|gpu|nvidia|\bhip\b|rocm|compute capability", re.IGNORECASE)
+if TYPE_CHECKING:
+    from extsmith.diagnose.binary import BinaryVerdict
+
+_GPU_ERROR = re.compile(r"cuda|gpu|nvidia|\bhip\b|rocm|compute capability", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,56 +46,62 @@ class UnpackedWheel:
     libraries: list[BuiltLibrary]
     wrappers: Wrappers | None
     log: Path | None = None
-    compiled: int | None = None  # files. None if the wheel was there already
-    reads: tuple[str, ...] = ()  # the variables that its build was seen to ask for
-    import_errors: list[str] = field(default_factory=list)  # tracebacks that were only warned of
+    compiled: int | None = None  # how many files were compiled. None for an existing wheel
+    reads: tuple[str, ...] = ()  # the variables that its build read
+    import_errors: list[str] = field(default_factory=list)  # tracebacks that gave only a warning
 
     @property
     def gpu_code(self) -> GpuCode:
-        return reduce(GpuCode.__or__, (library.gpu_code for library in self.libraries), GpuCode())
+        return GpuCode.union(library.gpu_code for library in self.libraries)
 
 
-def _check_coverage(job: Job, product: UnpackedWheel, toolchain: Toolchain) -> None:
-    """A GPU that --arch names, or that is in this machine, must be served. A longer list is only a wish."""
-    name, code, wanted = product.wheel.name, product.gpu_code, toolchain.targets
-    lacking = [target for target in wanted if not code.runs_on(target)]
-    here = {gpu.arch.capability if gpu.arch else gpu.gfx for gpu in job.machine.gpus}
-    is_here = any((processor_of(t) if isinstance(t, str) else t.capability) in here for t in lacking)
-    serves_here = any(code.runs_on(target) for gpu in job.machine.gpus if (target := gpu.arch or gpu.gfx))
-    serves_none = len(lacking) == len(wanted) and not serves_here and toolchain.arch_source != "default"
-    if lacking:
-        summary = f"{name} was built for {', '.join(code.names)}, which does not run on "
-        summary += ", ".join(map(str, lacking))
-        if job.settings.arch_demanded or serves_none or (is_here and not serves_here):
+def _check_gpu_coverage(job: Job, product: UnpackedWheel, toolchain: Toolchain) -> None:
+    """Missing code is an error for a GPU that --arch names or that this machine has, and otherwise a warning."""
+    from extsmith.diagnose.binary.gpus import gpus_of, kernels_without_code, libraries_without_code
+
+    name, code = product.wheel.name, product.gpu_code
+    libraries = [library for library in product.libraries if library.gpu_code]
+    lacking = {target: libraries_without_code(libraries, target) for target in toolchain.targets}
+    if unsupported := [target for target in lacking if lacking[target]]:
+        built = GpuCode.union(library.gpu_code for target in unsupported for library in lacking[target])
+        summary = f"{name} was built for {', '.join(built.names)}, which does not run on "
+        summary += ", ".join(map(str, unsupported))
+        # pip would install it, so it is refused only if no library at all runs on a required GPU.
+        absent = [target for target in unsupported if not code.runs_on(target)]
+        local = {gpu.arch.capability if gpu.arch else gpu.gfx for gpu in job.machine.gpus}
+        is_local = any((processor_of(t) if isinstance(t, str) else t.capability) in local for t in absent)
+        is_all = len(absent) == len(lacking) and toolchain.arch_source != "default"
+        runs_here = any(map(code.runs_on, gpus_of(job.machine)))
+        if absent and (job.settings.arch_demanded or ((is_local or is_all) and not runs_here)):
             fix = Fix(
                 "The project's kernels are not for that GPU. See its instructions, or name others with --arch"
             )
             raise BlockedError("arch-not-built", summary, fix, log=product.log)
         job.progress.warn(summary)
-    for arch in (arch for arch in toolchain.archs if arch not in lacking):
-        others = frozenset(file for file in code.files if not any(entry.runs_on(arch) for entry in file))
-        if others:
-            built = ", ".join(GpuCode(others).names)
-            job.progress.warn(f"part of {name}'s GPU code is only for {built}, and does not run on {arch}")
+    for arch in toolchain.archs:
+        part = GpuCode.union(kernels_without_code(library, arch) for library in libraries)
+        if part.files and arch not in unsupported:
+            names = ", ".join(part.names)
+            job.progress.warn(f"part of {name}'s GPU code is only for {names}, and does not run on {arch}")
 
 
-def check_gpu_code(job: Job, product: UnpackedWheel, switches: tuple[str, ...]) -> None:
-    """For source with kernels. `switches` are the variables that its build reads."""
+def check_gpu_code(job: Job, product: UnpackedWheel, build_variables: tuple[str, ...]) -> None:
+    """For a project with kernels. `build_variables` are the variables that its build reads."""
     if not product.wrappers or not product.wrappers.toolchain.targets:
         return
     toolchain, name = product.wrappers.toolchain, product.wheel.name
     if product.gpu_code:
-        _check_coverage(job, product, toolchain)
+        _check_gpu_coverage(job, product, toolchain)
         return
     ships_kernels = any(file.endswith((".cu", ".hip")) for file in product.wheel.files)
     if ships_kernels and not (product.libraries and job.settings.arch_demanded):
         job.progress.warn(f"{name} was built with no GPU code. It ships CUDA source, to compile at first use")
         return
-    already_set = {*os.environ, *product.wrappers.variables(1), "FORCE_CUDA", CUDA_LIST, ROCM_LIST}
+    already_set = {*job.settings.environ, *product.wrappers.variables(1), "FORCE_CUDA", CUDA_LIST, ROCM_LIST}
     likely = [
-        each
-        for each in switches
-        if re.search(r"CUDA|ROCM|HIP|GPU|BUILD|OPS|EXT", each) and each not in already_set
+        variable
+        for variable in build_variables
+        if re.search(r"CUDA|ROCM|HIP|GPU|BUILD|OPS|EXT", variable) and variable not in already_set
     ]
     summary = f"{name} has CUDA source, but its build made no GPU code"
     advice = "Turn its CUDA build on. " + (
@@ -118,17 +128,19 @@ def _module_name(library: BuiltLibrary, site: Path) -> str | None:
 
 
 def _packages(product: UnpackedWheel, modules: list[str | None]) -> list[str]:
-    """Those that users will import, not the tests and examples that a careless setup.py installs too."""
+    """The packages that users will import, without the tests and examples that some projects install too."""
     site, own = product.site, re.sub(r"[-.]", "_", product.wheel.name).lower()
     names = {module.partition(".")[0] for module in modules if module and "." in module}
-    inside = (each.path.relative_to(site) for each in product.libraries if each.path.is_relative_to(site))
+    inside = (
+        library.path.relative_to(site) for library in product.libraries if library.path.is_relative_to(site)
+    )
     names |= {path.parts[0] for path in inside if (site / path.parts[0] / "__init__.py").exists()}
     names |= {path.stem for path in site.iterdir() if path.name.lower() in (own, f"{own}.py")}
     return sorted(name for name in names if name.isidentifier())
 
 
-def _link_neighbours(job: Job, product: UnpackedWheel) -> None:
-    """Search paths such as $ORIGIN/../torch/lib lead to packages that are in the target, not in the wheel."""
+def _link_installed_packages(job: Job, product: UnpackedWheel) -> None:
+    """Search paths such as $ORIGIN/../torch/lib lead to packages of the target environment, so link those in."""
     entries = (entry for library in product.libraries for entry in library.search_path)
     for name in {found[1] for entry in entries if (found := re.match(r"\$ORIGIN(?:/\.\.)*/([^/.]+)", entry))}:
         real = next((site / name for site in job.machine.python.site_dirs if (site / name).is_dir()), None)
@@ -136,17 +148,23 @@ def _link_neighbours(job: Job, product: UnpackedWheel) -> None:
             (product.site / name).symlink_to(real)
 
 
-def _shells(job: Job, product: UnpackedWheel) -> list[dict[str, str]]:
-    """A plain one, and then the user's own, for a torch that does not start without its variables."""
-    shells = [plain_shell()] + [dict(os.environ)] * (plain_shell() != dict(os.environ))
+def _load_environments(job: Job, product: UnpackedWheel) -> list[dict[str, str]]:
+    """The variables to load with: first without LD_*, then with them, since some torch installs need them."""
+    full = job.settings.environ
+    plain = {name: value for name, value in full.items() if name not in ("LD_LIBRARY_PATH", "LD_PRELOAD")}
+    environments = [plain] if plain == full else [plain, full]
     home = product.wrappers.cuda_home if product.wrappers else None
-    if home and not job.machine.driver and any("libcuda.so.1" in each.needed for each in product.libraries):
+    if (
+        home
+        and not job.machine.driver
+        and any("libcuda.so.1" in library.needed for library in product.libraries)
+    ):
         job.progress.note("there is no NVIDIA driver here, so loading is checked against a stub libcuda")
-        for shell in shells:
-            shell["LD_LIBRARY_PATH"] = ":".join(
-                filter(None, (str(home / "lib64/stubs"), shell.get("LD_LIBRARY_PATH")))
+        for variables in environments:
+            variables["LD_LIBRARY_PATH"] = ":".join(
+                filter(None, (str(home / "lib64/stubs"), variables.get("LD_LIBRARY_PATH")))
             )
-    return shells
+    return environments
 
 
 def _is_for_another_python(job: Job, library: BuiltLibrary) -> bool:
@@ -155,22 +173,54 @@ def _is_for_another_python(job: Job, library: BuiltLibrary) -> bool:
     return bool(tag and not f"{job.machine.python.abi}-".startswith(f"{tag[1]}-"))
 
 
-def _is_optional(job: Job, library: BuiltLibrary, failure: dict[str, Any]) -> bool:
-    """A package may ship a backend for hardware that is not here. If it needs that one, its import fails too."""
-    absent = re.search(r"(\S+): cannot open shared object file", failure["text"])
-    if not absent or library.is_python_module or library.links_torch:
+def _inspect(job: Job, product: UnpackedWheel, error_text: str) -> BinaryVerdict:
+    """What `inspect` says of a wheel that has failed to load."""
+    from extsmith.binary.facts import DRIVER_LIBRARIES  # only a failure pays for importing these
+    from extsmith.binary.loader import Loader
+    from extsmith.binary.reader import BinaryReader
+    from extsmith.diagnose.binary import judge
+    from extsmith.diagnose.binary.choosing import with_driver_assumed
+
+    with Loader(job.machine) as loader:
+        files = (library.path for library in product.libraries)
+        subject = BinaryReader(loader).read_unpacked_wheel(product.wheel, product.site, files)
+    if not any(name in error_text for name in DRIVER_LIBRARIES):  # a stub was loaded in its place
+        subject = with_driver_assumed(subject)
+    return judge(subject, job.machine, python_option=job.settings.python)
+
+
+def _is_optional(job: Job, library: BuiltLibrary, error_text: str, verdict: BinaryVerdict) -> bool:
+    """A package may ship a backend for hardware that is not here. If it needs that backend, its import fails too."""
+    absent = re.search(r"(\S+): cannot open shared object file", error_text)
+    unused = [binary.library.path for binary in verdict.subject.binaries if binary.name in verdict.unused]
+    is_backend = absent and not library.is_python_module and not library.links_torch
+    if not is_backend and library.path not in unused:
         return False
-    job.progress.warn(f"{library.path.name} cannot be loaded here, since {absent[1]} is missing")
+    reason = f"{absent[1]} is missing" if absent else "something that it needs is missing"
+    job.progress.warn(f"{library.path.name} cannot be loaded here, since {reason}")
     return True
 
 
+def _with_inspected_cause(
+    failure: ExplainedError, product: UnpackedWheel, error_text: str, verdict: BinaryVerdict
+) -> ExplainedError:
+    """Names the cause as `inspect` does, if the real error confirms it. A crash or a Python error does not."""
+    results = (binary.loading for binary in verdict.subject.binaries if binary.loading)
+    if verdict.loads or not any(name in error_text for result in results for name in result.missing_names):
+        return failure
+    cause = replace(verdict.causes[0], summary=f"{product.wheel.name}: {verdict.causes[0].summary}")
+    if product.wrappers:  # it was built just now, so inspect's advice to build it here would not help
+        cause = replace(cause, fixes=failure.causes[0].fixes, remedy=failure.causes[0].remedy)
+    return ExplainedError(replace(failure.explanation, causes=(cause,)), log=failure.log)
+
+
 def check_loading(job: Job, product: UnpackedWheel, python: Path, *, with_dependencies: bool) -> None:
-    """After torch, as extensions are. A package that does not link it may clash with its libraries, and work alone."""
+    """Imports torch first. A package that does not link torch may clash with it, so that is also tried alone."""
     try:
         _check_loading(job, product, python, with_dependencies=with_dependencies, after_torch=True)
     except ExplainedError as failure:
-        said = failure.log.read_text(errors="replace") if failure.log else ""
-        if any(library.links_torch for library in product.libraries) or "/torch/lib/" not in said:
+        output = failure.log.read_text(errors="replace") if failure.log else ""
+        if any(library.links_torch for library in product.libraries) or "/torch/lib/" not in output:
             raise
         _check_loading(job, product, python, with_dependencies=with_dependencies, after_torch=False)
         job.progress.warn(f"{product.wheel.name} loads only if it is imported before torch")
@@ -183,40 +233,49 @@ def _check_loading(
     product = replace(product, libraries=own or product.libraries)
     modules = [_module_name(library, product.site) for library in product.libraries]
     packages = _packages(product, modules)
-    _link_neighbours(job, product)
+    _link_installed_packages(job, product)
     libraries = [
-        {"path": each.path, "module": name} for each, name in zip(product.libraries, modules, strict=True)
+        {"path": library.path, "module": name}
+        for library, name in zip(product.libraries, modules, strict=True)
     ]
     file, log = product.site.parent / "load.json", job.new_log(f"{product.wheel.name}-load")
     toolchain = product.wrappers.toolchain if product.wrappers else None
-    for shell in _shells(job, product):
+    for variables in _load_environments(job, product):
         write_json(
             file,
             {"site": product.site, "libraries": libraries, "packages": packages, "after_torch": after_torch},
         )
-        if run_logged([python, GUEST / "load.py", file], log, job.progress, variables=shell, cwd=file.parent):
+        if run_logged(
+            [python, GUEST / "load.py", file], log, job.progress, variables=variables, cwd=file.parent
+        ):
             break
     else:
         raise explained(job, log, toolchain, product.spec)
     results = read_json(file) or {}
-    failures = [
-        failure
+    errors = {
+        library: failure["text"]
         for library, failure in zip(product.libraries, results["libraries"], strict=True)
-        if failure and not _is_optional(job, library, failure)
+        if failure
+    }
+    verdict = _inspect(job, product, "\n".join(errors.values())) if errors else None
+    fatal = [
+        text for library, text in errors.items() if verdict and not _is_optional(job, library, text, verdict)
     ]
     for package, failure in zip(packages, results["packages"], strict=True):
-        if failure and not _is_excused(job, product, package, failure, with_dependencies):
-            failures.append(failure)
-        elif failure:
+        if failure and _is_environment_problem(job, product, package, failure, with_dependencies):
             product.import_errors.append(failure["text"])
-    if failures:
+        elif failure:
+            fatal.append(failure["text"])
+    if fatal:
+        text = "\n".join(fatal) + "\n"
         with log.open("a", errors="backslashreplace") as output:
-            output.writelines(failure["text"] + "\n" for failure in failures)
-        raise explained(job, log, toolchain, product.spec)
+            output.write(text)
+        error = explained(job, log, toolchain, product.spec)
+        raise _with_inspected_cause(error, product, text, verdict) if verdict else error
     log.unlink()
 
 
-def _how_to_get(
+def _missing_modules_message(
     job: Job, product: UnpackedWheel, package: str, modules: list[str], with_dependencies: bool
 ) -> str:
     needs = f"importing {package} needs {', '.join(modules)}"
@@ -235,20 +294,20 @@ def _how_to_get(
     return f"{needs}, {why}. {caution}Run: {shlex.join(['extsmith', 'install', *names, *python])}"
 
 
-def _is_excused(
+def _is_environment_problem(
     job: Job, product: UnpackedWheel, package: str, failure: dict[str, Any], with_dependencies: bool
 ) -> bool:
-    """Whether an import fails for a lack of this machine's, not the build's. If so, the user is told."""
+    """Whether an import fails because a package or GPU is missing here. If so, this warns the user."""
     missing, last_line = failure["missing_module"], failure["text"].strip().splitlines()[-1]
     if missing and missing.partition(".")[0] not in (package, "torch"):
         job.progress.warn(
-            _how_to_get(job, product, package, failure["absent"] or [missing], with_dependencies)
+            _missing_modules_message(job, product, package, failure["absent"] or [missing], with_dependencies)
         )
         return True
     if (
         product.gpu_code
         and not job.machine.gpus
-        and _ABOUT_THE_GPU.search(last_line)
+        and _GPU_ERROR.search(last_line)
         and "ImportError" not in last_line
     ):
         job.progress.warn(f"{package}'s libraries load, but importing it needs a GPU: {last_line}")
