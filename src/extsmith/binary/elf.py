@@ -28,13 +28,13 @@ class BuiltLibrary:
         return any(name.startswith(("libtorch", "libc10")) for name in self.needed)
 
 
-def read_library(path: Path) -> BuiltLibrary | None:
+def read_library(path: Path, *, or_program: bool = False) -> BuiltLibrary | None:
     """None for a file that is not a complete ELF shared library."""
     from extsmith.binary.dynamic import DynamicElf  # pyelftools is slow to import
 
     try:
         with DynamicElf(path) as elf:
-            return None if elf.is_program else describe_library(elf)
+            return None if elf.is_program and not or_program else describe_library(elf)
     except UnreadableFileError:
         return None
 
@@ -58,3 +58,9 @@ def is_library_name(name: str) -> bool:
 def libraries_in(folder: Path) -> list[BuiltLibrary]:
     files = sorted(file for file in folder.rglob("*.so*") if is_library_name(file.name) and file.is_file())
     return [library for file in files if (library := read_library(file))]
+
+
+def binaries_in(folder: Path) -> list[BuiltLibrary]:
+    """Libraries and programs, whatever their names. Symbolic links are not followed."""
+    files = sorted(file for file in folder.rglob("*") if file.is_file() and not file.is_symlink())
+    return [binary for file in files if (binary := read_library(file, or_program=True))]

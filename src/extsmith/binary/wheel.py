@@ -116,6 +116,15 @@ def refused_tags(wheel: Wheel, python: Python) -> tuple[str, ...]:
     return declared
 
 
+def installed_path(member: Path, install_dir: Path) -> Path:
+    """Where a wheel's member is installed. `install_dir` is PREFIX/lib/pythonX.Y/site-packages."""
+    match member.parts:
+        case (top, "data" | "scripts" as kind, *rest) if top.endswith(".data"):
+            prefix = install_dir.parent.parent.parent
+            return Path(prefix, "bin" if kind == "scripts" else "", *rest)
+    return install_dir / member
+
+
 def record_row(file: Path, top: Path) -> tuple[str, str, str]:
     digest = base64.urlsafe_b64encode(bytes.fromhex(file_digest(file))).rstrip(b"=").decode()
     return file.relative_to(top).as_posix(), f"sha256={digest}", str(file.stat().st_size)

@@ -8,8 +8,9 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from extsmith.binary.image import ELF_MAGIC, Image, UnreadableFileError
@@ -24,7 +25,7 @@ _PIECE_BYTES = 8  # a compiler may store a string in pieces as short as this
 
 
 def _files_with(site: Path, text: str) -> Iterator[Path]:
-    for file in sorted(site.rglob("*")):
+    for file in [site.resolve()] if site.is_file() else sorted(site.rglob("*")):
         if file.is_file() and not file.is_symlink() and file.stat().st_size:
             with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 is_there = content.find(os.fsencode(text)) >= 0
@@ -73,8 +74,9 @@ def _may_be_compiled_in(path: str, site: Path, paths: CopyPaths) -> bool:
     )
 
 
-def keep_generated(site: Path, state: Path, paths: CopyPaths, progress: Progress) -> str | None:
+def keep_generated(site: Path, state: Path, kept: KeptFiles) -> str | None:
     """Keeps the generated files that compiled code names. If any, returns KEPT_VARIABLE's value for another build."""
+    paths = kept.paths
     reported = {event["baked"] for event in EventReader(state).new_events() if "baked" in event}
     if not reported:
         return None
@@ -88,23 +90,94 @@ def keep_generated(site: Path, state: Path, paths: CopyPaths, progress: Progress
     if not generated:
         return None
     folder = os.path.commonpath([paths.project, *generated])
-    mirror = _mirror_folder(folder, generated, paths, progress)
+    mirror = kept.mirror(folder, generated)
     return json.dumps([generated, folder, mirror]) if mirror else None
 
 
-def _mirror_folder(folder: str, generated: list[str], paths: CopyPaths, progress: Progress) -> str | None:
-    """Mirrors the user's folder with the generated files added, as pip would leave it. The cache may be cleared, so
-    the mirror is in the user's data folder.
-    """
+def _parts_with_paths(file: Path, content: bytes) -> list[tuple[int, int]]:
+    return _sections(file, _DATA_SECTIONS) if content.startswith(ELF_MAGIC) else [(0, len(content))]
 
-    def fill(path: str, kept: Path) -> None:
-        copied = paths.root + path
+
+def _is_editable(file: Path, content: bytes) -> bool:
+    """Other binary formats may have checksums."""
+    is_pickle = re.match(rb"\x80[\2-\5]", content)
+    return bool(b"\0" not in content or content.startswith(ELF_MAGIC) or is_pickle or file.suffix == ".pyc")
+
+
+@dataclass
+class KeptFiles:
+    """Generated files that a package names by their path. They go to the user's data folder, which outlives the cache."""
+
+    paths: CopyPaths
+    progress: Progress
+    relink: Callable[[Path, dict[Path, Path]], None] = lambda folder, copies: None
+    copies: dict[Path, Path] = field(default_factory=dict)  # the kept copy of each file
+    _places: dict[str, str | None] = field(default_factory=dict)  # by the user's path. None if it failed
+
+    def keep_named_in(self, site: Path) -> None:
+        """Keeps what the files in `site` name, and what those files name in turn."""
+        generated, queue = [], [site]
+        for file in (file for top in queue for file in _files_with(top, self.paths.root + "/")):
+            content = file.read_bytes()
+            if file.suffix in _BUILD_METADATA_SUFFIXES or not _is_editable(file, content):
+                continue
+            for start, end in _parts_with_paths(file, content):
+                for _, path in self.paths.mentions(content[start:end]):
+                    if (made := self.paths.generated_part(path)) and made not in (*self._places, *generated):
+                        generated.append(made)
+                        queue += self._files_at(made)
+        if generated:
+            self.mirror(os.path.commonpath([self.paths.project, *generated]), sorted(generated))
+
+    def _files_at(self, path: str) -> list[Path]:
+        copied = Path(self.paths.root + path)
+        if copied.is_dir() and not copied.is_symlink():
+            return [file for child in self.paths.below(path) for file in self._files_at(child)]
+        return [copied] if copied.is_file() else []
+
+    def _other_names(self, path: str) -> list[str]:
+        """Such as libx.so.1 and libx.so.1.0 for libx.so."""
+        real = (copied := Path(self.paths.root + path)).resolve()
+        names = (file for file in (*copied.parent.iterdir(), real) if file.resolve() == real)
+        return [str(file).removeprefix(self.paths.root) for file in names if self.paths.holds(file)]
+
+    def mirror(self, folder: str, generated: list[str]) -> str | None:
+        """Mirrors the user's folder with the generated files added, as pip would leave it."""
+        home, name = kept_files_folder(), os.path.basename(folder) or "root"
+        message = f"the package names {', '.join(generated)}, which its build made"
+        self._places |= dict.fromkeys(generated)
+        try:
+            home.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=home, prefix=".") as scratch:
+                (new := Path(scratch, "new")).mkdir()
+                names = [other for path in generated for other in (path, *self._other_names(path))]
+                copies = dict(self._fill(folder, new / name, names))
+                self.relink(new, copies)
+                permanent = home / tree_digest(new, behind_links=False)[:12]
+                if not permanent.exists():
+                    new.rename(permanent)
+        except OSError as error:
+            self.progress.warn(
+                f"{message}, and that cannot be kept in {home}: {error.strerror}. Install it with -e"
+            )
+            return None
+        self.progress.note(f"{message}; that is kept in {permanent}")
+        self.copies |= {file: permanent / kept.relative_to(new) for file, kept in copies.items()}
+        self._places |= {made: str(permanent / name / os.path.relpath(made, folder)) for made in generated}
+        self._rewrite_paths(permanent, warn=False)
+        return str(permanent / name)
+
+    def _fill(self, path: str, kept: Path, generated: list[str]) -> Iterator[tuple[Path, Path]]:
+        """Yields each file that it copies, with the copy."""
+        paths, copied = self.paths, self.paths.root + path
         is_new = any(Path(path).is_relative_to(target) for target in generated) and paths.is_generated(path)
         if not is_new and not any(Path(path) in Path(target).parents for target in generated):
             if os.path.lexists(path):
                 kept.symlink_to(path)
         elif os.path.islink(copied):
             kept.symlink_to(os.readlink(copied).removeprefix(paths.root))
+            if paths.holds(copied):
+                yield Path(copied), kept
         elif os.path.isdir(copied):
             kept.mkdir()
             users = map(str, Path(path).iterdir()) if os.path.isdir(path) else ()
@@ -114,59 +187,46 @@ def _mirror_folder(folder: str, generated: list[str], paths: CopyPaths, progress
                 *users,
                 *(str(ancestor) for ancestor in wanted if ancestor.name and ancestor.parent == Path(path)),
             }:
-                fill(child, kept / os.path.basename(child))
+                yield from self._fill(child, kept / os.path.basename(child), generated)
         else:
             shutil.copy2(copied, kept)
+            yield Path(copied), kept
 
-    home, name = kept_files_folder(), os.path.basename(folder) or "root"
-    message = f"the package names {', '.join(generated)}, which its build made"
-    try:
-        home.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=home, prefix=".") as scratch:
-            (new := Path(scratch, "new")).mkdir()
-            fill(folder, new / name)
-            if not (permanent := home / tree_digest(new, behind_links=False)[:12]).exists():
-                new.rename(permanent)
-    except OSError as error:
-        progress.warn(f"{message}, and that cannot be kept in {home}: {error.strerror}. Install it with -e")
-        return None
-    progress.note(f"{message}; that is kept in {permanent}")
-    return str(permanent / name)
+    def fix_paths(self, site: Path) -> None:
+        """Fixes paths in generated text, and in code that was compiled without the compiler wrapper."""
+        self.keep_named_in(site)
+        self._rewrite_paths(site, warn=True)
 
+    def _rewrite_paths(self, top: Path, *, warn: bool) -> None:
+        for file in _files_with(top, self.paths.root + "/"):
+            original = file.read_bytes()
+            content = bytearray(original)
+            for start, end in _parts_with_paths(file, original):
+                part = original[start:end]
+                if _is_editable(file, original):
+                    content[start:end] = part = self._with_lasting_paths(part, same_size=b"\0" in original)
+                if warn and (left := next(self.paths.mentions(part), None)):
+                    self.progress.warn(
+                        f"{file.relative_to(top)} names {left[1]} in the private copy, which is deleted after "
+                        "the build. If it needs that path, install with -e"
+                    )
+            if content != original:
+                file.chmod(file.stat().st_mode | 0o200)
+                file.write_bytes(content)
 
-def fix_paths(site: Path, paths: CopyPaths, progress: Progress) -> None:
-    """Fixes paths in generated text, and in code that was compiled without the compiler wrapper."""
-    kept: dict[str, str | None] = {}
-
-    def fixed(content: bytes, *, same_size: bool, may_keep: bool) -> bytes:
+    def _with_lasting_paths(self, content: bytes, *, same_size: bool) -> bytes:
         """In a binary a string's length may be compiled in, so the new path is padded with leading slashes."""
         pieces, position = [], 0
-        for start, path in paths.mentions(content):
-            old, new = paths.root, ""
-            if may_keep and (made := paths.generated_part(path)):
-                if made not in kept:
-                    kept[made] = _mirror_folder(made, [made], paths, progress)
-                if mirror := kept[made]:
-                    old, new = paths.root + path, mirror + os.path.normpath(path).removeprefix(made)
-                    new += "/" * path.endswith("/")
+        for start, path in self.paths.mentions(content):
+            old, new, plain = self.paths.root, "", os.path.normpath(path)
+            for made, place in self._places.items():
+                if place and Path(plain).is_relative_to(made) and self.paths.generated_part(path):
+                    old, new = (
+                        self.paths.root + path,
+                        place + plain.removeprefix(made) + "/" * path.endswith("/"),
+                    )
             size, replacement = len(os.fsencode(old)), os.fsencode(new)
             if start >= position and (len(replacement) <= size or not same_size):
                 pieces += [content[position:start], replacement.rjust(size * same_size, b"/")]
                 position = start + size
         return b"".join([*pieces, content[position:]])
-
-    for file in _files_with(site, paths.root + "/"):
-        content = bytearray(file.read_bytes())
-        is_text, is_elf = b"\0" not in content, content.startswith(ELF_MAGIC)
-        is_pickle = re.match(rb"\x80[\2-\5]", content)
-        for start, end in _sections(file, _DATA_SECTIONS) if is_elf else [(0, len(content))]:
-            part = bytes(content[start:end])
-            if is_text or is_elf or is_pickle or file.suffix == ".pyc":  # others may have checksums
-                may_keep = file.suffix not in _BUILD_METADATA_SUFFIXES
-                content[start:end] = part = fixed(part, same_size=not is_text, may_keep=may_keep)
-            if left := next(paths.mentions(part), None):
-                progress.warn(
-                    f"{file.relative_to(site)} names {left[1]} in the private copy, which is deleted after "
-                    "the build. If it needs that path, install with -e"
-                )
-        file.write_bytes(content)

@@ -1,232 +1,303 @@
-"""Sets the search paths of built libraries, so that they load with no variable set, even after the cache is cleared."""
+"""Makes built libraries and programs load with no variable set, after the private copy and the cache are gone.
+
+Each entry of a search path keeps its place. An entry that leads into the private copy is replaced by bundled copies
+of the libraries that the build made there, followed by the user's own folder. An entry that leads into the cache is
+removed. Folders for the remaining dependencies are added at the end.
+"""
 
 from __future__ import annotations
 
+import filecmp
 import os
 import re
 import shutil
-import sys
-import sysconfig
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
 
-from extsmith.binary.elf import BuiltLibrary, read_library
-from extsmith.binary.search import read_ldconfig_cache
+from extsmith.binary.elf import BuiltLibrary, binaries_in, read_library
+from extsmith.binary.patchelf import patchelf
+from extsmith.binary.search import expand_origin, read_ldconfig_cache
+from extsmith.binary.wheel import Wheel, installed_path
 from extsmith.compile.paths import CopyPaths
 from extsmith.knowledge.files import table
-from extsmith.model.cause import Fix
-from extsmith.model.errors import BlockedError
 from extsmith.pipeline.job import Job
-from extsmith.system.processes import ask
 from extsmith.toolchain.wrappers import Wrappers
 
+BUILT_LIBRARIES = "build"  # the part of the bundle that holds libraries from the source tree
 # The process has these before any extension is loaded, or must get them from the driver.
 _NEVER_COPIED = re.compile(
     r"(ld-linux|lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+|python[\d.]+\w?|cuda|nvidia-ml)\.so)"
 )
 
 
-def _patchelf(file: Path, *change: str) -> None:
-    folders = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable)]
-    folders += [str(Path(entry, "bin")) for entry in sys.path]  # where `pip install --target` puts it
-    folders += [os.path.normpath(f"{entry}/../../../bin") for entry in sys.path]  # a base environment's
-    program = shutil.which("patchelf", path=os.pathsep.join([*folders, *os.get_exec_path()])) or "patchelf"
-    file.chmod(file.stat().st_mode | 0o200)
-    answer = ask([program, *change, file], timeout=600)
-    if not answer.ok:
-        summary = f"patchelf cannot set the search path of {file.name}: {answer.complaint}"
-        raise BlockedError(
-            "build-tool-missing", summary, Fix("Install extsmith again, with its dependencies")
-        )
+def bundle_name(wheel: Wheel) -> str:
+    return f"{wheel.dist_info.partition('-')[0]}.libs"
 
 
-def _library_path_folders(environ: Mapping[str, str]) -> list[Path]:
-    entries = (
-        entry for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH") for entry in environ.get(name, "").split(":")
-    )
-    return [Path(entry) for entry in entries if os.path.isabs(entry)]
+def _find(name: str, folders: Iterable[Path]) -> Path | None:
+    return next((folder / name for folder in folders if os.path.isfile(folder / name)), None)
 
 
-def _set_search_path(
-    library: BuiltLibrary, search_path: str, added: set[str], environ: Mapping[str, str]
-) -> None:
-    """Chooses between RPATH and RUNPATH.
-
-    An RPATH is inherited by dependencies, and a RUNPATH is not. But an RPATH comes before LD_LIBRARY_PATH,
-    so it is not used for a folder that only this shell's variables named: that may hold a stub library.
-    """
-    from extsmith.binary.dynamic import DynamicElf  # pyelftools is slow to import
-
-    with DynamicElf(library.path) as elf:
-        wants_rpath = elf.runpath is None and (elf.rpath or not library.is_python_module)
-    is_from_variables = any(str(folder.resolve()) in added for folder in _library_path_folders(environ))
-    kind = ["--force-rpath"] if wants_rpath and not is_from_variables else []
-    _patchelf(library.path, *([*kind, "--set-rpath", search_path] if search_path else ["--remove-rpath"]))
+def _is_same_library(built: Path, packaged: Path) -> bool:
+    """Whether the files are identical, and so are the dependencies that they find through $ORIGIN."""
+    if not packaged.is_file() or not filecmp.cmp(built, packaged, shallow=False):
+        return False
+    library = read_library(built)
+    entries = [entry for entry in library.search_path if entry.startswith("$")] if library else []
+    for name in library.needed if library else ():
+        ours, theirs = (_find(name, expand_origin(entries, file.parent)) for file in (built, packaged))
+        if ours and not (theirs and filecmp.cmp(ours, theirs, shallow=False)):
+            return False
+    return True
 
 
 @dataclass
 class Relinker:
     job: Job
     wrappers: Wrappers | None
-    site: Path | None  # the unpacked wheel. None for libraries that stay in the user's folder
-    copies_name: str  # the name of the folder for bundled libraries
-    built_in: Path  # the project's folder during the build
-    copy: CopyPaths | None = None  # set if the build ran in a copy of the user's folder
+    built_in: Path  # the source tree during the build
+    copy: CopyPaths | None  # set if the build ran in a copy of the user's folder
+    top: Path  # holds the files to relink. Paths inside it are written relative to $ORIGIN
+    bundle: Path  # the folder for bundled libraries. If relative, it is beside the first file that needs one
+    is_wheel: bool = False
+    copies: dict[Path, Path] = field(default_factory=dict)  # the lasting copy of each file of the build
     before_writing: Callable[[Path], None] = lambda file: None
 
-    @cached_property
-    def _system_libraries(self) -> set[str]:
-        return set(read_ldconfig_cache())
+    def relink(self, binaries: list[BuiltLibrary] | None = None) -> None:
+        """By default, relinks everything in `top`."""
+        self._own = binaries_in(self.top) if binaries is None else binaries
+        self._queue = list(self._own)  # grows as libraries are bundled
+        self._rebuilt: dict[Path, bool] = {}
+        self._read = cache(lambda file: read_library(file) if os.access(file, os.R_OK) else None)
+        # Nothing is patched until the end, since files are compared with those that the build made.
+        changes = [(binary.path, change) for binary in self._queue for change in self._changes(binary)]
+        for file, change in changes:
+            self.before_writing(file)
+            patchelf(file, *change)
 
-    def relink(self, libraries: list[BuiltLibrary]) -> None:
-        own = {
-            name: library.path.parent
-            for library in libraries
-            for name in (library.path.name, library.soname)
-            if name
-        }
-        queue = list(libraries)
-        while queue:
-            library = queue.pop()
-            original, library = library.search_path, self._fix_needed_paths(library)
-            folders = {
-                name: self._folder_for(name, library, own, queue)
-                for name in (*library.needed, *self._opened_by_name(library))
-                if not _NEVER_COPIED.match(name) and "/" not in name
-            }
-            added = {
-                name: self._search_path_entry(folder, library) for name, folder in folders.items() if folder
-            }
-            # The user's folder may hold an older build of a library that this build has made.
-            first = [
-                new_entry
-                for name, new_entry in added.items()
-                if any(self._is_generated(f"{entry}/{name}") for entry in library.search_path)
-            ]
-            kept = [
-                permanent
-                for entry in library.search_path
-                for permanent in self._permanent_entries(entry, library)
-            ]
-            search_path = ":".join(dict.fromkeys([*first, *kept, *added.values()]))
-            if search_path != ":".join(original):
-                self.before_writing(library.path)
-                _set_search_path(library, search_path, {*added.values()} - {*kept}, self.job.settings.environ)
+    def _changes(self, binary: BuiltLibrary) -> Iterator[list[str]]:
+        """The arguments for patchelf."""
+        from extsmith.binary.dynamic import DynamicElf  # pyelftools is slow to import
 
-    def _permanent_entries(self, entry: str, library: BuiltLibrary) -> list[str]:
-        """What an entry of the search path becomes once the build's folders are gone."""
-        entry = self._in_users_folder(entry)
-        if self._is_temporary(Path(entry)):
-            return []
-        if not (site := self._site_of(Path(entry))):
-            return [entry]
-        install_dir = self.job.machine.python.install_dir
-        is_beside = install_dir and site.resolve() == install_dir.resolve()
-        return [self._search_path_entry(Path(entry), library), *([] if is_beside else [entry])]
+        with DynamicElf(binary.path) as elf:
+            has_runpath, has_rpath = elf.runpath is not None, bool(elf.rpath)
+            versioned = {name for name, _ in elf.needed_versions}
+        source = next((file for file, copied in self.copies.items() if copied == binary.path), None)
+        entries: list[str] = []
+        rebuilt: list[Path] = []
+        for entry in binary.search_path:
+            if source and self.copy and self.copy.holds(source) and entry.startswith("$"):
+                entry = os.path.normpath(expand_origin([entry], source.parent)[0])
+            rebuilt += (files := self._rebuilt_libraries(entry, binary))
+            folders = [self._lasting_copy(file, binary).parent for file in files]
+            folders.sort(key=lambda folder: not folder.is_relative_to(self.bundle))
+            entries += [self._entry_for(folder, binary) for folder in folders]
+            entries += self._lasting_entries(entry, binary)
 
-    def _in_users_folder(self, path: str) -> str:
-        is_in_copy = self.copy and path.startswith(self.copy.root + "/")
-        return os.path.normpath(path.removeprefix(self.copy.root)) if self.copy and is_in_copy else path
+        # A library with no soname is recorded by its full path.
+        for name in filter(os.path.isabs, binary.needed):
+            new = self._lasting_dependency(Path(name), binary)
+            if new.startswith("$") and name in versioned:  # glibc does not expand $ORIGIN for these
+                folder, new = os.path.split(new)
+                entries.insert(0, folder)
+            if new != name:
+                yield ["--replace-needed", name, new]
 
-    def _is_generated(self, path: str) -> bool:
-        users = self._in_users_folder(path)
-        return bool(self.copy and users != path and self.copy.is_generated(users))
+        served = {file.name for file in rebuilt}
+        names = (name for name in binary.needed if "/" not in name and not _NEVER_COPIED.match(name))
+        providers = [
+            file for name in names if name not in served and (file := self._provider(name, binary, source))
+        ]
+        rebuilt += filter(self._is_rebuilt, providers)
+        added = [self._lasting_copy(file, binary).parent for file in providers]
 
-    def _opened_by_name(self, library: BuiltLibrary) -> list[str]:
-        """Libraries that this build made, and that dlopen would find on the search path."""
-        folders = (Path(entry) for entry in library.search_path if self._is_generated(entry))
-        made = sorted(
-            file.name for folder in folders for file in folder.glob("*.so*") if self._is_generated(str(file))
-        )
-        content = library.path.read_bytes() if made else b""
-        return [name for name in made if name != library.soname and os.fsencode(f"{name}\0") in content]
-
-    def _fix_needed_paths(self, library: BuiltLibrary) -> BuiltLibrary:
-        """A library with no soname is recorded by its full path, which may be in the build's temporary folders."""
-        for name in (
-            name for name in library.needed if os.path.isabs(name) and self._is_temporary(Path(name))
-        ):
-            if self._is_generated(name) or self._in_users_folder(name) == name:
-                folder, new = os.path.split(name)
-                library = replace(library, search_path=(folder, *library.search_path))
-            else:
-                new = self._in_users_folder(name)
-            self.before_writing(library.path)
-            _patchelf(library.path, "--replace-needed", name, new)
-            library = replace(
-                library, needed=tuple(new if needed == name else needed for needed in library.needed)
-            )
-        return library
+        # Only an RPATH comes before LD_LIBRARY_PATH, which may name an older build in the user's folder.
+        has_older_build = any(os.path.exists(self._in_users_folder(file)) for file in rebuilt)
+        # A library with neither tag inherits the RPATH of what loads it, and a RUNPATH would end that.
+        inherits = not has_runpath and not binary.is_python_module
+        from_variables = {folder.resolve() for folder in self._variable_folders}.intersection(added)
+        use_rpath = has_rpath or has_older_build or (inherits and not from_variables)
+        entries += [
+            self._entry_for(folder, binary) for folder in added if not (use_rpath and folder.name == "stubs")
+        ]
+        if set(entries) != set(binary.search_path) or (has_older_build and not has_rpath):
+            setting = [*["--force-rpath"] * use_rpath, "--set-rpath", ":".join(dict.fromkeys(entries))]
+            yield setting if entries else ["--remove-rpath"]
 
     def _is_temporary(self, path: Path) -> bool:
-        cache = self.job.cache.folder
-        return path.is_relative_to(cache) or path.is_relative_to(cache.resolve())
+        folder = self.job.cache.folder
+        return path.is_relative_to(folder) or path.is_relative_to(folder.resolve())
 
-    def _site_of(self, path: Path) -> Path | None:
-        sites = self.job.machine.python.site_dirs
-        return next(
-            (folder for site in sites for folder in (site, site.resolve()) if path.is_relative_to(folder)),
-            None,
+    def _in_users_folder(self, path: Path) -> Path:
+        if not self.copy or not path.is_relative_to(self.copy.root):
+            return path
+        users = Path(os.path.normpath(Path("/", path.relative_to(self.copy.root))))
+        is_new_link = os.path.exists(path) and not os.path.exists(users) and not self.copy.holds(path)
+        return path.resolve() if is_new_link else users
+
+    def _in_copy(self, path: Path) -> Path:
+        """The path itself, if the private copy has no file of its own there."""
+        copied = f"{self.copy.root}{self._in_users_folder(path)}" if self.copy and path.is_absolute() else ""
+        return Path(copied) if self.copy and copied and self.copy.holds(copied) else path
+
+    def _is_rebuilt(self, file: Path) -> bool:
+        """Whether the build made this library, or one that it loads. If so, the user's own file will not do."""
+        file = self._in_copy(file)
+        if not self.copy or not self.copy.holds(file) or not (library := self._read(file)):
+            return False
+        if file not in self._rebuilt:
+            self._rebuilt[file] = False  # libraries may need each other
+            folders = [self._in_copy(folder) for folder in expand_origin(library.search_path, file.parent)]
+            self._rebuilt[file] = (
+                not self._in_users_folder(file).exists()
+                or self.copy.is_generated(str(self._in_users_folder(file.resolve())))
+                or any(map(self._is_rebuilt, filter(None, (_find(name, folders) for name in library.needed))))
+            )
+        return self._rebuilt[file]
+
+    def _rebuilt_libraries(self, entry: str, binary: BuiltLibrary) -> list[Path]:
+        """All that an entry leads to, linked or not, since dlopen uses the search path too."""
+        folder = self._in_copy(Path(entry))
+        if not self.copy or not folder.is_relative_to(self.copy.root) or not self.copy.holds(folder):
+            return []
+        libraries = list(filter(None, map(self._read, filter(self._is_rebuilt, sorted(folder.glob("*"))))))
+        linked = {name for library in (*self._queue, *libraries) for name in library.needed}
+        content = binary.path.read_bytes() if libraries else b""
+        # A wheel has no symbolic links, so each further name of a linked library would be a full copy.
+        return [
+            library.path
+            for library in libraries
+            if library.path.name in linked
+            or os.fsencode(f"{library.path.name}\0") in content
+            or not (library.soname in linked or library.is_python_module)
+            if library.path.name != binary.path.name
+        ]
+
+    def _lasting_copy(self, file: Path, needed_by: BuiltLibrary) -> Path:
+        """Bundles a temporary file, unless the package has it already."""
+        if not self._is_temporary(file) or any(file == own.path for own in self._own):
+            return file
+        if file in self.copies:
+            return self.copies[file]
+        for own in self._own:
+            # Where .data files end up depends on how the wheel is installed.
+            is_data = not self._installed(own.path).is_relative_to(self._installed(self.top))
+            if own.path.name == file.name and not is_data and _is_same_library(file, own.path):
+                return own.path
+        self.bundle = folder = needed_by.path.parent / self.bundle
+        if file.is_relative_to(self.copy.root if self.copy else self.built_in):
+            # Folders stay apart, since they may hold different libraries of the same name.
+            parts = Path(os.path.relpath(file.parent, self.built_in)).parts
+            folder = Path(folder, BUILT_LIBRARIES, *("parent" if part == ".." else part for part in parts))
+        self.copies[file] = bundled = folder / file.name
+        if all(bundled != library.path for library in self._queue[len(self._own) :]):
+            folder.mkdir(parents=True, exist_ok=True)
+            self.before_writing(bundled)
+            shutil.copyfile(file, bundled)
+            self.job.progress.note(f"bundled {file.name} with the extension, which needs it at run time")
+            self._queue += filter(None, [read_library(bundled)])
+        return bundled
+
+    def _lasting_dependency(self, file: Path, binary: BuiltLibrary) -> str:
+        file = self._in_copy(file) if self._is_rebuilt(file) else self._in_users_folder(file)
+        if not self._is_temporary(file):
+            return str(file)
+        lasting = self._lasting_copy(file, binary) if file.is_file() else self._packaged(file.name, binary)
+        return f"{self._entry_for(lasting.parent, binary)}/{file.name}" if lasting else file.name
+
+    def _lasting_entries(self, entry: str, binary: BuiltLibrary) -> list[str]:
+        folder = self._in_users_folder(Path(entry))
+        if self._is_temporary(folder):
+            return []
+        entry = entry if folder == Path(entry) else str(folder)
+        if not (site := self._site_of(folder)):
+            return [entry]
+        is_beside = site.resolve() == self._install_dir.resolve()
+        return [self._entry_for(folder, binary), *([] if is_beside else [entry])]
+
+    def _packaged(self, name: str, binary: BuiltLibrary) -> Path | None:
+        """The package's own library of that name. Of several, only the one beside `binary` is a safe choice."""
+        files = [own.path for own in self._own if own.path.name == name]
+        return (
+            files[0] if len(files) == 1 else next((f for f in files if f.parent == binary.path.parent), None)
         )
 
-    def _folder_for(
-        self, name: str, library: BuiltLibrary, own: dict[str, Path], queue: list[BuiltLibrary]
-    ) -> Path | None:
-        """Where the library will find `name`. None if the loader finds it anyway, or if it is nowhere."""
-        torch = self.job.torch
+    def _provider(self, name: str, binary: BuiltLibrary, source: Path | None) -> Path | None:
+        """The file for a dependency. None if the loader finds it anyway, or if it is nowhere."""
+        torch, is_system = self.job.torch, name in self._system_libraries
         assert torch.root
-        is_system = name in self._system_libraries
-        if name in own:
-            is_named = any(os.path.isfile(f"{entry}/{name}") for entry in library.search_path)
-            return own[name] if not is_system or is_named or own[name].name == self.copies_name else None
+        project = Path(self.copy.root + self.copy.project) if self.copy else self.built_in
+        entries = [entry for entry in binary.search_path if source or not entry.startswith("$")]
+        folders = [project / folder for folder in expand_origin(entries, (source or binary.path).parent)]
+        on_path = _find(name, folders)
+        others = [
+            *map(self._in_copy, self._variable_folders),
+            *([source.parent] if source and not is_system else []),
+        ]
+        found = self._downloaded(name) or on_path or _find(name, [*self._toolchain_folders, *others])
+        if found and self._is_rebuilt(found):
+            return self._in_copy(found)
+        if (on_path or not is_system) and (packaged := self._packaged(name, binary)):
+            return packaged
         # torch's copy of a library of the system, such as libgomp, may be older than the one that was linked.
-        torch_folders = [torch.root / "lib"] if library.links_torch or not is_system else []
-        for folder in (*torch_folders, *torch.cuda_library_dirs):
-            if (folder / name).exists():
-                return folder
-        found = self._downloaded(name) or next(
-            (file for folder in self._link_folders(library) if (file := folder / name).is_file()), None
-        )
-        if found and self._in_users_folder(str(found)) != str(found) and not self._is_generated(str(found)):
-            return Path(self._in_users_folder(str(found.parent)))
-        if found and not self._is_temporary(found.resolve()):
-            return None if name in self._system_libraries else found.resolve().parent
-        built_in = self.copy.root if self.copy else self.built_in
-        is_own = found and (found.is_relative_to(built_in) or self._downloaded(name))
-        if not found or (name in self._system_libraries and not is_own):
+        torch_folders = [torch.root / "lib"] if binary.links_torch or not is_system else []
+        if in_torch := _find(name, [*torch_folders, *torch.cuda_library_dirs]):
+            return in_torch
+        if not found:
             return None
-        copies = (self.site or library.path.parent) / self.copies_name
-        copies.mkdir(exist_ok=True)
-        self.before_writing(copies / name)
-        shutil.copyfile(found, copies / name)
-        self.job.progress.note(f"bundled {name} with the extension, which needs it at run time")
-        own[name] = copies
-        queue += filter(None, [read_library(copies / name)])
-        return copies
+        if (users := self._in_users_folder(found)) != found:
+            return users
+        if not self._is_temporary(found.resolve()):
+            return None if is_system else found.resolve().with_name(name)
+        return (
+            found if not is_system or found.is_relative_to(self.built_in) or self._downloaded(name) else None
+        )
 
     def _downloaded(self, name: str) -> Path | None:
         """A library that was downloaded for this build. The system's copy may be older than the headers used."""
         if name in self._system_libraries and re.match(table("conda_libraries")["system_first"], name):
             return None
-        files = (Path(entry, name) for entry in self.job.settings.environ.get("LIBRARY_PATH", "").split(":"))
-        return next((file for file in files if self._is_temporary(file) and file.is_file()), None)
+        return _find(name, filter(self._is_temporary, self._variable_folders))
 
-    def _link_folders(self, library: BuiltLibrary) -> list[Path]:
-        project = self.copy.root + self.copy.project if self.copy else self.built_in  # for a relative entry
-        folders = [Path(project, entry) for entry in library.search_path if not entry.startswith("$")]
-        if self.wrappers and self.wrappers.toolchain.compiler.path:
-            prefix = self.wrappers.toolchain.compiler.path.resolve().parent.parent
-            folders += [self.wrappers.gpu_home / "lib"] if self.wrappers.gpu_home else []
-            folders += [prefix / "lib64", prefix / "lib"]
-        return folders + _library_path_folders(self.job.settings.environ)
+    @cached_property
+    def _system_libraries(self) -> set[str]:
+        return set(read_ldconfig_cache())
 
-    def _search_path_entry(self, folder: Path, library: BuiltLibrary) -> str:
+    @cached_property
+    def _variable_folders(self) -> list[Path]:
+        values = (self.job.settings.environ.get(name, "") for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH"))
+        return [Path(entry) for value in values for entry in value.split(":") if os.path.isabs(entry)]
+
+    @cached_property
+    def _toolchain_folders(self) -> list[Path]:
+        if not self.wrappers or not self.wrappers.toolchain.compiler.path:
+            return []
+        prefix, gpu_home = (
+            self.wrappers.toolchain.compiler.path.resolve().parent.parent,
+            self.wrappers.gpu_home,
+        )
+        return [*([gpu_home / "lib"] if gpu_home else []), prefix / "lib64", prefix / "lib"]
+
+    @property
+    def _install_dir(self) -> Path:
+        assert self.job.machine.python.install_dir
+        return self.job.machine.python.install_dir
+
+    def _site_of(self, path: Path) -> Path | None:
+        sites = (folder for site in self.job.machine.python.site_dirs for folder in (site, site.resolve()))
+        return next(filter(path.is_relative_to, sites), None)
+
+    def _installed(self, path: Path) -> Path:
+        is_member = self.is_wheel and path.is_relative_to(self.top)
+        return installed_path(path.relative_to(self.top), self._install_dir) if is_member else path
+
+    def _entry_for(self, folder: Path, binary: BuiltLibrary) -> str:
         """Relative to $ORIGIN for a folder in site-packages, so that one wheel fits any environment."""
-        installed_in = self._site_of(folder)
-        if self.site and installed_in:
-            folder = self.site / folder.relative_to(installed_in)
-        elif not folder.is_relative_to(self.site or self.built_in):
+        if self.is_wheel and (site := self._site_of(folder)):
+            folder = self._install_dir / folder.relative_to(site)
+        elif not folder.is_relative_to(self.top):
             return str(folder)
-        return f"$ORIGIN/{os.path.relpath(folder, library.path.parent)}".removesuffix("/.")
+        origin = self._installed(binary.path).parent
+        return f"$ORIGIN/{os.path.relpath(self._installed(folder), origin)}".removesuffix("/.")

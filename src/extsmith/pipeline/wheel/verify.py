@@ -5,8 +5,10 @@ A real import decides whether it loads. The rules of `inspect` (diagnose.binary)
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
+import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +17,8 @@ from packaging.utils import canonicalize_name
 
 from extsmith.binary.elf import BuiltLibrary
 from extsmith.binary.fatbin import GpuCode
-from extsmith.binary.wheel import Wheel
+from extsmith.binary.search import expand_origin
+from extsmith.binary.wheel import Wheel, installed_path
 from extsmith.knowledge.libraries import distribution_of
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError
@@ -25,8 +28,9 @@ from extsmith.model.spec import Spec
 from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.watch import explained, run_logged
+from extsmith.pipeline.wheel.relink import BUILT_LIBRARIES, bundle_name
 from extsmith.probe.python import GUEST
-from extsmith.system.files import read_json, write_json
+from extsmith.system.files import read_json, remove, write_json
 from extsmith.toolchain.gpu_variables import CUDA_LIST, ROCM_LIST
 from extsmith.toolchain.wrappers import Wrappers
 
@@ -141,11 +145,31 @@ def _packages(product: UnpackedWheel, modules: list[str | None]) -> list[str]:
 
 def _link_installed_packages(job: Job, product: UnpackedWheel) -> None:
     """Search paths such as $ORIGIN/../torch/lib lead to packages of the target environment, so link those in."""
-    entries = (entry for library in product.libraries for entry in library.search_path)
-    for name in {found[1] for entry in entries if (found := re.match(r"\$ORIGIN(?:/\.\.)*/([^/.]+)", entry))}:
+    searched = (expand_origin(library.search_path, library.path.parent) for library in product.libraries)
+    inside = (os.path.relpath(folder, product.site) for folders in searched for folder in folders)
+    for name in {path.partition("/")[0] for path in inside} - {".", ".."}:
         real = next((site / name for site in job.machine.python.site_dirs if (site / name).is_dir()), None)
         if real and not (product.site / name).exists():
             (product.site / name).symlink_to(real)
+
+
+def _with_data_files_in_place(job: Job, product: UnpackedWheel) -> UnpackedWheel:
+    """Libraries in the wheel's .data folder are installed outside site-packages, so that layout is reproduced."""
+    site, install_dir = product.site, job.machine.python.install_dir
+    if not install_dir or not any(site.glob("*.data/*/**/*.so*")):
+        return product
+    remove(prefix := site.with_name("prefix"))
+    new_site = prefix.joinpath(*install_dir.parts[-3:])
+    new_site.mkdir(parents=True)
+    files = filter(Path.is_file, site.rglob("*"))
+    places = {file: installed_path(file.relative_to(site), new_site) for file in files}
+    for file, place in places.items():
+        place.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, place)
+    libraries = [
+        replace(library, path=places.get(library.path, library.path)) for library in product.libraries
+    ]
+    return replace(product, site=new_site, libraries=libraries)
 
 
 def _load_environments(job: Job, product: UnpackedWheel) -> list[dict[str, str]]:
@@ -229,11 +253,18 @@ def check_loading(job: Job, product: UnpackedWheel, python: Path, *, with_depend
 def _check_loading(
     job: Job, product: UnpackedWheel, python: Path, *, with_dependencies: bool, after_torch: bool
 ) -> None:
-    own = [library for library in product.libraries if not _is_for_another_python(job, library)]
+    product = _with_data_files_in_place(job, product)
+    _link_installed_packages(job, product)
+    # A bundled library is loaded by what links it. The others are plug-ins, which may need their host.
+    bundle = product.site / bundle_name(product.wheel) / BUILT_LIBRARIES
+    own = [
+        library
+        for library in product.libraries
+        if not _is_for_another_python(job, library) and not library.path.is_relative_to(bundle)
+    ]
     product = replace(product, libraries=own or product.libraries)
     modules = [_module_name(library, product.site) for library in product.libraries]
     packages = _packages(product, modules)
-    _link_installed_packages(job, product)
     libraries = [
         {"path": library.path, "module": name}
         for library, name in zip(product.libraries, modules, strict=True)
