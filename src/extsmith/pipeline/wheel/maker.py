@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from extsmith.binary.elf import libraries_in
@@ -21,7 +22,7 @@ from extsmith.pipeline.prepare import Preparer
 from extsmith.pipeline.records import BUILD_RECORD, build_record
 from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.wheel.backend import Attempt, attempt_for, build_wheel, unpack_as_site
-from extsmith.pipeline.wheel.baked_paths import fix_paths, keep_generated
+from extsmith.pipeline.wheel.baked_paths import KeptFiles, keep_generated
 from extsmith.pipeline.wheel.cached import cached_wheel, keep_wheel
 from extsmith.pipeline.wheel.editable import InPlaceBuild, building_in_place
 from extsmith.pipeline.wheel.gpus import gpu_remedy
@@ -30,7 +31,7 @@ from extsmith.pipeline.wheel.keys import wheel_key
 from extsmith.pipeline.wheel.mend_records import record_mends, tell_recorded_mends, with_advice
 from extsmith.pipeline.wheel.mender import Mender
 from extsmith.pipeline.wheel.observed import asked_by_name, observe
-from extsmith.pipeline.wheel.relink import Relinker
+from extsmith.pipeline.wheel.relink import Relinker, bundle_name
 from extsmith.pipeline.wheel.verify import UnpackedWheel, check_gpu_code
 from extsmith.system.files import write_json
 from extsmith.toolchain.libraries import library_variables
@@ -121,35 +122,45 @@ class WheelMaker:
         if mender.retry_after_build(path):
             return None
         job.progress.stage(f"packing {read_wheel(path).name}")
-        site, paths = unpack_as_site(read_wheel(path), self._package.folder), paths_of(self._package.source)
+        site, kept = self._repack(path, mender)
         # A library that names files which its build made needs them in a folder that outlives the build.
-        if paths and (kept := keep_generated(site, mender.attempt.state, paths, job.progress)):
-            mender.repeat((KEPT_VARIABLE, kept))
+        if kept and (value := keep_generated(site, mender.attempt.state, kept)):
+            mender.repeat((KEPT_VARIABLE, value))
             path, _ = build_wheel(mender.attempt, log)
-            site = unpack_as_site(read_wheel(path), self._package.folder)
-        self._repack(path, site, mender)
+            site, _ = self._repack(path, mender)
         product = self._verified(read_wheel(path), site, log)
         if mender.retry_after_import(product.import_errors):
             return None
         return replace(product, compiled=compiled)
 
-    def _repack(self, path: Path, site: Path, mender: Mender) -> None:
+    def _repack(self, path: Path, mender: Mender) -> tuple[Path, KeptFiles | None]:
         """Makes the backend's wheel independent of the private copy and the tools, and adds the records."""
         job, source, wrappers = self._job, self._package.source, self._policy.wrappers
-        dist_info, paths = read_wheel(path).dist_info, paths_of(source)
-        copies = f"{dist_info.partition('-')[0]}.libs"
-        Relinker(job, wrappers, site, copies, source.top, paths).relink(libraries_in(site))
-        if paths:
-            fix_paths(site, paths, job.progress)
+        wheel, paths = read_wheel(path), paths_of(source)
+        site, dist_info, bundle = (
+            unpack_as_site(wheel, self._package.folder),
+            wheel.dist_info,
+            bundle_name(wheel),
+        )
+        relinker = partial(Relinker, job, wrappers, source.top, paths)
+
+        def relink_kept(folder: Path, copies: dict[Path, Path]) -> None:
+            relinker(folder, folder / bundle, copies=copies).relink()
+
+        kept = KeptFiles(paths, job.progress, relink_kept) if paths else None
+        if kept:  # first, so that a library that is both linked and named by its path is loaded only once
+            kept.keep_named_in(site)
+        relinker(site, site / bundle, is_wheel=True, copies=dict(kept.copies if kept else {})).relink()
+        if kept:
+            kept.fix_paths(site)
         if in_place := self._in_place:
-            Relinker(job, wrappers, None, copies, source.top, before_writing=in_place.note).relink(
-                in_place.built()
-            )
+            relinker(source.top, Path(bundle), before_writing=in_place.note).relink(in_place.built())
         write_json(
             site / dist_info / BUILD_RECORD, build_record(job, wrappers.toolchain if wrappers else None)
         )
         record_mends(mender.mending, site / dist_info)
         write_wheel(site, dist_info, path)
+        return site, kept
 
     def _verified(self, wheel: Wheel, site: Path, log: Path | None) -> UnpackedWheel:
         job, project = self._job, self._package.project
