@@ -10,7 +10,7 @@ from support import write_files
 import extsmith
 
 # Every Python that loads an extension imports torch, which costs more than these compiles.
-_PREAMBLE = """
+_IMPORTS = """
 import json, os, sys, torch, extsmith
 from pathlib import Path
 from extsmith import load, load_inline
@@ -43,7 +43,7 @@ def torchs_own_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def forker():
     """A Python that has imported torch, and forks a process for each piece of code."""
-    command = [sys.executable, "-c", _PREAMBLE + _SERVER]
+    command = [sys.executable, "-c", _IMPORTS + _SERVER]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=_with_extsmith(), text=True, **pipes) as process:
         yield process
@@ -57,7 +57,7 @@ class Project:
         self.forker = forker
         self.stderr = ""
         self.variables = {}
-        # As under `extsmith run`, the shims report to this folder.
+        # As under `extsmith run`, the compiler wrappers report to this folder.
         self.state = write_files(folder.parent / "state", {"limit": "2", "slots/0": "", "slots/1": ""})
         folder.mkdir()
 

@@ -35,9 +35,9 @@ def test_an_edited_table_of_pointers_is_not_that_of_the_first_load(project, ligh
     ],
     ids=["typo", "kernel", "flag", "old"],
 )
-def test_a_failure_speaks_of_the_strings_that_were_given(project, source, options, expected):
+def test_a_failure_names_lines_of_the_users_strings(project, source, options, expected):
     message = project.error(f"load_inline('m', {source!r}, no_implicit_headers=True, {options})")
-    assert all(each in message for each in expected), message
+    assert all(text in message for text in expected), message
     assert "extsmith check" not in message and "report it to" not in message and "-isystem" not in message
 
 

@@ -119,7 +119,7 @@ def test_flags_switches_and_the_compiler_are_in_the_key(project, light, tmp_path
     project.compiled()
     project.variables["EXTSMITH_PLAIN"] = "1"
     assert (project.evaluate(load.format(2)), project.compiled()) == (23, ["m.cpp"])
-    project.variables["CONDA_PREFIX"] = tmp_path  # another situation, with the same toolchain
+    project.variables["CONDA_PREFIX"] = tmp_path  # another toolchain key, with the same toolchain
     assert (project.evaluate(load.format(2)), project.compiled()) == (23, [])
 
 

@@ -50,7 +50,7 @@ for value in (100, 100, 200, 'typo', 100):
     seen, started, _ = with_both(
         "seen, __main__.started, sorted({'m', 'm_v1', 'light'} & {*sys.modules})", setup
     )
-    assert [each[0] for each in seen] == [101, 102, 203, 104]
+    assert [row[0] for row in seen] == [101, 102, 203, 104]
     assert started == ["m", "m_v1", "m_v3"]
 
 

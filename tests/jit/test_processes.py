@@ -43,7 +43,9 @@ def stalling(project, light, tmp_path):
 
 def test_sixteen_processes_compile_once(project, light):
     project.write({"m.cpp": light(3)})
-    setup = HELPERS + "[each.join() for each in [start(lambda: attempt(f'{n}.out')) for n in range(16)]]"
+    setup = (
+        HELPERS + "[process.join() for process in [start(lambda: attempt(f'{n}.out')) for n in range(16)]]"
+    )
     assert project.evaluate("[file.read_text() for file in Path().glob('*.out')]", setup) == ["3"] * 16
     assert project.compiled() == ["m.cpp"]
 
@@ -52,7 +54,7 @@ def test_processes_that_share_a_folder_each_get_their_own_build(project, light):
     project.write({"m.cpp": light("V")})
     load = "load('m', 'm.cpp', ['-DV=%d' % (n % 2)], build_directory='out').answer()"
     setup = f"""{HELPERS}
-[each.join() for each in [start(lambda: Path(f'{{n}}.out').write_text(str({load}))) for n in range(16)]]"""
+[process.join() for process in [start(lambda: Path(f'{{n}}.out').write_text(str({load}))) for n in range(16)]]"""
     found = project.evaluate("[Path(f'{n}.out').read_text() for n in range(16)]", setup)
     assert found == ["0", "1"] * 8
 
@@ -110,7 +112,7 @@ def test_a_filled_cache_works_read_only(project, light, tmp_path, make_read_only
     assert project.evaluate(LOAD) == 6
     setup, before = make_read_only(cache), snapshot(cache)
     assert project.evaluate(LOAD, setup) == 6
-    project.variables["CONDA_PREFIX"] = tmp_path  # a situation for which no choice is stored
+    project.variables["CONDA_PREFIX"] = tmp_path  # a toolchain key for which no choice is stored
     assert project.evaluate(LOAD, setup) == 6
     project.write({"m.cpp": light(7)})
     assert "error[permission-denied]" in project.error(LOAD, setup=setup)

@@ -13,14 +13,14 @@ from extsmith.guest.jit.loader_signature import loader_signature
 from extsmith.guest.jit.request import make_request
 from extsmith.jit.commands import Commands
 
-dialect = loader_signature(os.path.dirname(torch.__file__))
+signature = loader_signature(os.path.dirname(torch.__file__))
 theirs.CUDA_HOME = '/cuda'
-theirs._get_cuda_arch_flags = lambda *_: []  # the shim's part
+theirs._get_cuda_arch_flags = lambda *_: []  # the wrapper's part
 theirs._run_ninja_build = theirs._import_module_from_library = lambda *_, **__: None
 theirs.verify_ninja_availability = theirs.remove_extension_h_precompiler_headers = lambda: None
 
 def compare(**options):
-    request = make_request(dialect.bind('load_inline', [], options), torch, dialect)
+    request = make_request(signature.bind('load_inline', [], options), torch, signature)
     commands = Commands(request, {'CUDA_HOME': '/cuda'})
     theirs.load_inline(**options)
     def written(variable):
@@ -55,7 +55,7 @@ def test_sources_and_flags(project, options):
 def test_signatures(project):
     described = "[(p.name, repr(p.default)) for p in {}.parameters.values()]"
     for function in ("load", "load_inline"):
-        signatures = (f"dialect.signature('{function}')", f"inspect.signature(theirs.{function})")
+        signatures = (f"signature.signature('{function}')", f"inspect.signature(theirs.{function})")
         ours, theirs = project.evaluate(", ".join(map(described.format, signatures)), BOTH)
         assert ours == theirs
 

@@ -71,11 +71,11 @@ import torch
 from deepspeed.ops.adam import DeepSpeedCPUAdam
 ours, theirs = (torch.nn.Parameter(torch.linspace(-1, 1, 100)) for _ in range(2))
 optimizer = DeepSpeedCPUAdam([ours], lr=0.1, weight_decay=0)
-for weights, each in ((ours, optimizer), (theirs, torch.optim.Adam([theirs], lr=0.1))):
+for weights, stepper in ((ours, optimizer), (theirs, torch.optim.Adam([theirs], lr=0.1))):
     for _ in range(3):
-        each.zero_grad()
+        stepper.zero_grad()
         weights.square().sum().backward()
-        each.step()
+        stepper.step()
 torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 print(optimizer.ds_opt_adam.__file__)
 """

@@ -1,1 +1,1 @@
-"""Builds what `load` and `load_inline` ask for. guest/jit/ is its client."""
+"""The process that builds for `load` and `load_inline`. guest/jit/ is its client."""

@@ -1,4 +1,4 @@
-"""Words a failure for the author of the source, who has no other release to try."""
+"""Adapts a failure's fixes for the author of the source, who cannot try another release of it."""
 
 from __future__ import annotations
 
@@ -10,48 +10,49 @@ from dataclasses import replace
 from pathlib import Path
 
 from extsmith.guest.jit.request import LoadRequest
-from extsmith.jit.places import in_the_strings, place
+from extsmith.jit.source_lines import argument_line, with_argument_lines
 from extsmith.mend.plan import plan_mends
 from extsmith.mend.target import MendTarget
 from extsmith.model.cause import Cause, Evidence, Fix
 
-_OF_A_KERNEL = re.compile(r"__(global|device|shared)__|(thread|block)Idx")
+_KERNEL_SYNTAX = re.compile(r"__(global|device|shared)__|(thread|block)Idx")
 _MAX_CHANGES = 8
 
 
 def _mends(request: LoadRequest, target: MendTarget) -> list[Fix]:
     if request.files:
         folder = os.path.commonpath([os.path.dirname(file) for file in request.files])
-        return [Fix("mend the files where they lie", (shlex.join(["extsmith", "port", "--write", folder]),))]
+        return [Fix("mend the files in place", (shlex.join(["extsmith", "port", "--write", folder]),))]
     with tempfile.TemporaryDirectory() as folder:
         for name, text in request.texts.items():
             Path(folder, name).write_bytes(text.encode(errors="surrogateescape"))
         changes = plan_mends(Path(folder), target, cxx_only=True).changes
     return [
-        Fix(f"in {place(request, each.file, each.line)}: {each.summary}")
-        for each in changes
-        if each.file in request.texts and "extsmith_" not in each.summary
+        Fix(f"in {argument_line(request, change.file, change.line)}: {change.summary}")
+        for change in changes
+        if change.file in request.texts and "extsmith_" not in change.summary
     ][:_MAX_CHANGES]
 
 
-def _for_a_mistake(request: LoadRequest, evidence: tuple[Evidence, ...]) -> Fix | None:
+def _fix_for_common_mistake(request: LoadRequest, evidence: tuple[Evidence, ...]) -> Fix | None:
     first = evidence[0].text if evidence else ""
     if first.startswith("functions:"):
         return Fix(
             "declare in cpp_sources each name that is in `functions`, and only one function of that name"
         )
-    if first.startswith("cpp_sources") and _OF_A_KERNEL.search(first):
+    if first.startswith("cpp_sources") and _KERNEL_SYNTAX.search(first):
         return Fix("put kernels, and the functions that launch them, in cuda_sources")
     return None
 
 
 def for_the_author(cause: Cause, request: LoadRequest, target: MendTarget) -> Cause:
     evidence = tuple(
-        Evidence(text) if (text := in_the_strings(request, each.text)) else each for each in cause.evidence
+        Evidence(text) if (text := with_argument_lines(request, line.text)) else line
+        for line in cause.evidence
     )
-    fixes = [fix for fix in cause.fixes if not any(each.startswith("extsmith ") for each in fix.commands)]
-    said = " ".join(each.text for each in evidence)
-    misplaced = [flag for flag in request.cflags if flag.startswith("-") and flag.split()[0] in said]
+    fixes = [fix for fix in cause.fixes if not any(line.startswith("extsmith ") for line in fix.commands)]
+    output = " ".join(line.text for line in evidence)
+    misplaced = [flag for flag in request.cflags if flag.startswith("-") and flag.split()[0] in output]
     if cause.code in ("torch-too-new", "cuda-too-new"):
         mends = _mends(request, target)
         summary = "; ".join(fix.summary for fix in mends)
@@ -60,7 +61,7 @@ def for_the_author(cause: Cause, request: LoadRequest, target: MendTarget) -> Ca
         fixes = [Fix(f"if {misplaced[0]} is for nvcc, move it from extra_cflags to extra_cuda_cflags")]
     elif cause.code == "source-error":
         others = [fix for fix in fixes if "another release" not in fix.summary]
-        fixes = [*filter(None, [_for_a_mistake(request, evidence)]), *others]
+        fixes = [*filter(None, [_fix_for_common_mistake(request, evidence)]), *others]
     else:
         fixes = list(cause.fixes)
     return replace(cause, evidence=evidence, fixes=tuple(fixes))

@@ -1,4 +1,4 @@
-"""The builder process: it reads one order from the client, answers it, and stops if the client goes."""
+"""The builder process: it reads one message from the client and answers it. It stops if the client exits."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from extsmith.guest.jit.call import ANSWER_MARK
+from extsmith.guest.jit.client import ANSWER_MARK
 from extsmith.guest.jit.entries import own_store
 from extsmith.guest.jit.request import LoadRequest
 from extsmith.jit.hip import named_gfx
@@ -31,7 +31,7 @@ from extsmith.system.settings import Settings, load_settings
 
 
 def _stop_with_the_client() -> None:
-    """Its end of our input closes when it dies, unless it has forked, so our parent is watched too."""
+    """Our input closes when the client dies, unless the client has forked, so the parent's id is checked too."""
     parent, main_thread = os.getppid(), threading.get_ident()
 
     def watch() -> None:
@@ -39,13 +39,13 @@ def _stop_with_the_client() -> None:
             pass
         signal.pthread_kill(main_thread, signal.SIGTERM)
 
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinding ends the compilers
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # SystemExit stops the compilers
     threading.Thread(target=watch, daemon=True).start()
 
 
 def _settings(message: dict[str, Any], request: LoadRequest) -> Settings:
     if request.with_cuda:
-        # These choose among a project's sources. A load has named its own.
+        # These variables select among a project's sources, but a load lists its sources itself.
         for name in table("variables")["cpu_only"]:
             os.environ.pop(name, None)
     else:
@@ -53,17 +53,17 @@ def _settings(message: dict[str, Any], request: LoadRequest) -> Settings:
             os.environ.pop(name, None)
     settings = load_settings({"python": message["python"], "verbose": message["verbose"] or None})
     settings = replace(settings, gfx=tuple(sorted({*settings.gfx, *named_gfx(request)})))
-    # The JIT keeps its objects in its own entries, which a build directory takes along.
+    # The JIT keeps its objects in its own entries, so that they move with a build directory.
     return replace(settings, cpu_only=False, no_object_cache=True)
 
 
-def _carry_out(message: dict[str, Any]) -> dict[str, object]:
+def _answer(message: dict[str, Any]) -> dict[str, object]:
     request = LoadRequest(**message["request"])
     settings = _settings(message, request)
     with closing(Cache(settings.cache_dir)) as cache:
         order = Order(
             request=request,
-            situation=message["situation"],
+            choice_key=message["choice_key"],
             installs=message["installs"],
             settings=settings,
             progress=Progress(quiet=settings.quiet, verbose=settings.verbose),
@@ -74,15 +74,12 @@ def _carry_out(message: dict[str, Any]) -> dict[str, object]:
             from extsmith.jit.failure import explain_load_error
 
             raise explain_load_error(order, message["load_error"])
-        product = provide(order)
-        return {"path": os.fsencode(product.path).hex(), "record": product.record}
+        library = provide(order)
+        return {"path": os.fsencode(library.path).hex(), "record": library.record}
 
 
-def _wording(error: ExtsmithError | OSError) -> str:
-    """The explanation comes last, which is the part of a traceback that stays on the screen.
-
-    The commands are left to the log.
-    """
+def _error_text(error: ExtsmithError | OSError) -> str:
+    """The explanation comes last, so that it stays on the screen. The commands are only in the log."""
     from extsmith.report.failure import show_failure
 
     with redirect_stderr(io.StringIO()) as text:
@@ -95,9 +92,9 @@ def main() -> None:
     message = json.loads(sys.stdin.buffer.readline())
     _stop_with_the_client()
     try:
-        answer = _carry_out(message)
+        answer = _answer(message)
     except (ExtsmithError, OSError) as error:
-        answer = {"error": _wording(error)}
+        answer = {"error": _error_text(error)}
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     dismiss_watchdog()
     print(ANSWER_MARK + json.dumps(answer), flush=True)

@@ -20,29 +20,26 @@ from extsmith.system.files import read_json, replacing
 if TYPE_CHECKING:
     from extsmith.toolchain.wrappers import Wrappers
 
-_SEALS = {
-    "tools": READY_FILE,
-    "kits": MANIFEST,
-    "jit": MANIFEST,
-}  # the shims fill their other areas as they go
+# The manifest's name in each area that has one. The wrappers add files to the other areas as they run.
+_MANIFESTS = {"tools": READY_FILE, "kits": MANIFEST, "jit": MANIFEST}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ToolChoice:
-    """What building needs of a kit."""
+    """What a build needs to know about the compiler wrappers. The field names are stored."""
 
     toolchain: str  # changes when a rebuild could give another library
-    programs: dict[str, list[int] | None]  # the choice holds while these keep their stamps
+    programs: dict[str, list[int] | None]  # the choice is valid while these stamps are unchanged
     variables: dict[str, str]
     path_entries: list[str]
-    held: list[list[str]]  # the area and name of each entry of the cache that a build uses
+    held: list[list[str]]  # the area and name of each cache entry that a build uses
     stubs: str | None
-    maker: str
+    maker: str  # identifies the code that wrote the wrappers
     format: int = FORMAT
 
 
-def _maker(order: Order) -> str:
-    """A kit works only with the code that wrote it."""
+def _code_key(order: Order) -> str:
+    """Compiler wrappers work only with the code that wrote them."""
     package = Path(extsmith.__file__).parent
     files = sorted(
         file for part in ("toolchain", "compile", "jit") for file in (package / part).rglob("*.py")
@@ -59,34 +56,32 @@ def _entries_named(order: Order, description: object) -> list[list[str]]:
 def choice_of(order: Order, wrappers: Wrappers) -> ToolChoice:
     from extsmith.jit.needs import programs_of, toolchain_key
 
-    toolchain = wrappers.toolchain
-    stubs = make_stubs(order.cache, wrappers.variables(1))
-    held = _entries_named(
-        order, [wrappers.folder, stubs, asdict(toolchain), read_json(wrappers.folder / WRAPPER_SETTINGS_FILE)]
-    )
-    for area, name in held:  # before the job that made the kit lets go of them
+    toolchain, variables = wrappers.toolchain, wrappers.variables(1)
+    stubs = make_stubs(order.cache, variables)
+    wrapper_settings = read_json(wrappers.folder / WRAPPER_SETTINGS_FILE)
+    held = _entries_named(order, [wrappers.folder, stubs, asdict(toolchain), wrapper_settings])
+    for area, name in held:  # lock them before the job that made the wrappers releases them
         order.cache.use(area, name)
     return ToolChoice(
         toolchain=toolchain_key(order, toolchain),
         programs={str(path): install_stamp(str(path)) for path in programs_of(toolchain)},
-        variables={
-            name: value for name, value in wrappers.variables(1).items() if name not in ("PATH", "MAX_JOBS")
-        },
+        variables={name: value for name, value in variables.items() if name not in ("PATH", "MAX_JOBS")},
         path_entries=list(map(str, wrappers.path_entries)),
         held=held,
         stubs=str(stubs) if stubs else None,
-        maker=_maker(order),
+        maker=_code_key(order),
     )
 
 
-def _remembered(order: Order) -> ToolChoice | None:
-    record = read_choice(str(order.cache.folder), order.situation)
-    if not record or record.get("maker") != _maker(order):
+def _stored_choice(order: Order) -> ToolChoice | None:
+    record = read_choice(str(order.cache.folder), order.choice_key)
+    if not record or record.get("maker") != _code_key(order):
         return None
     choice = ToolChoice(**record)
     held = [order.cache.use(area, name) for area, name in choice.held]
-    whole = all(order.cache.is_whole(e, _SEALS[e.parent.name]) for e in held if e.parent.name in _SEALS)
-    return choice if whole else None
+    checked = [entry for entry in held if entry.parent.name in _MANIFESTS]
+    is_intact = all(order.cache.is_whole(entry, _MANIFESTS[entry.parent.name]) for entry in checked)
+    return choice if is_intact else None
 
 
 def _choose(order: Order) -> ToolChoice:
@@ -102,11 +97,11 @@ def _store(choice: ToolChoice, entry: Path) -> None:
 
 
 def choose(order: Order) -> ToolChoice:
-    name = f"choice-{order.situation}"
+    name = f"choice-{order.choice_key}"
     entry = order.cache.use("jit", name)
     waiting = f"waiting for another process to choose a toolchain for {order.request.name}"
     with order.cache.writing(entry, lambda: order.progress.stage(waiting)):
-        if not (choice := _remembered(order)):
+        if not (choice := _stored_choice(order)):
             choice = _choose(order)
             _store(choice, entry)
     if order.store is not order.cache:

@@ -14,7 +14,7 @@ from extsmith.jit.stubs import STUBBED, kept
 
 
 def words_of(flags: list[str]) -> list[str]:
-    """They come quoted for ninja and a shell, and guest/jit/expansion.py has already expanded them."""
+    """Removes the quoting for ninja and the shell. guest/jit/expansion.py has already expanded the flags."""
     try:
         return shlex.split(" ".join(flags).replace("$$", "$"))
     except ValueError:
@@ -24,7 +24,7 @@ def words_of(flags: list[str]) -> list[str]:
 @dataclass(frozen=True)
 class Commands:
     request: LoadRequest
-    variables: dict[str, str]  # of the kit
+    variables: dict[str, str]  # of the compiler wrappers
     stubs: str | None = None
     first_headers: Path | None = None  # searched before torch's
 
@@ -36,10 +36,8 @@ class Commands:
         request = self.request
         listing = loader_signature(request.torch_root).definition("include_paths")
         inner = ["torch/csrc/api/include", *(name for name in ("TH", "THC") if f"'{name}'" in listing)]
-        folders = [
-            f"{request.torch_root}/include",
-            *(f"{request.torch_root}/include/{name}" for name in inner),
-        ]
+        include = f"{request.torch_root}/include"
+        folders = [include, *(f"{include}/{name}" for name in inner)]
         if request.with_cuda:
             folders.append(f"{self.variables['CUDA_HOME']}/include")
             more = (request.variables.get("CUDA_INC_PATH"), self._cudnn and f"{self._cudnn}/include")
@@ -69,19 +67,23 @@ class Commands:
         return self.request.with_cuda and source.endswith(CUDA_SUFFIXES)
 
     def flags(self, source: str) -> list[str]:
-        """The shim adds nvcc's architectures and its host compiler."""
+        """The wrapper adds nvcc's architectures and its host compiler."""
         request = self.request
         if not self.is_cuda(source):
             return [*self._common(), "-fPIC", *self._standard(), *words_of(request.cflags)]
-        # torch sees only this spelling, at the start of a list item. After any other, its own standard wins.
+        # torch notices only a list item that starts with -std=. Otherwise it appends its own standard.
         given = [*request.torch_nvcc_flags, *request.cuda_cflags]
         standard = [] if any(flag.startswith("-std=") for flag in given) else self._standard()
         of_torch, own = words_of(request.torch_nvcc_flags), words_of(request.cuda_cflags)
         return [*self._common(), *of_torch, "--compiler-options", "-fPIC", *own, *standard]
 
+    @property
+    def _gpu_compiler(self) -> str:
+        return self.variables["CUDACXX"]
+
     def compile(self, source: str, output: str) -> list[str]:
-        """-MD, since a user's headers may come through -isystem, which -MMD leaves out."""
-        program = self.variables["CUDACXX" if self.is_cuda(source) else "CXX"]
+        """Uses -MD, since a user's headers may come through -isystem, which -MMD leaves out."""
+        program = self._gpu_compiler if self.is_cuda(source) else self.variables["CXX"]
         return [program, "-MD", "-MF", f"{output}.d", *self.flags(source), "-c", source, "-o", output]
 
     def _library(self, name: str) -> list[str]:

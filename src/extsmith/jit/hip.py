@@ -19,35 +19,32 @@ def named_gfx(request: LoadRequest) -> set[str]:
 @dataclass(frozen=True)
 class HipCommands(Commands):
     @property
-    def _for_the_host(self) -> Commands:
-        return Commands(
-            self.request._replace(with_cuda=False), self.variables, self.stubs, self.first_headers
-        )
+    def _host_commands(self) -> Commands:
+        request = self.request._replace(with_cuda=False)
+        return Commands(request, self.variables, self.stubs, self.first_headers)
 
     def is_cuda(self, source: str) -> bool:
         return self.request.with_cuda and source.endswith(HIP_SUFFIXES)
 
     def flags(self, source: str) -> list[str]:
-        """Unlike nvcc, hipcc gets the C++ flags too. The shim adds the targets."""
+        """Unlike nvcc, hipcc gets the C++ flags too. The wrapper adds the targets."""
         request = self.request
-        flags = [*self._for_the_host.flags(source), *(request.torch_hip_flags or ())]
+        flags = [*self._host_commands.flags(source), *(request.torch_hip_flags or ())]
         if request.with_cuda:
             for folder in (f"{request.torch_root}/include/THH", f"{self.variables['ROCM_HOME']}/include"):
                 flags += ["-isystem", folder]
         if not self.is_cuda(source):
             return flags
-        of_torch = [*words_of(request.torch_nvcc_flags), *self._standard()]  # which beats one in extra_cflags
+        of_torch = [*words_of(request.torch_nvcc_flags), *self._standard()]  # overrides one in extra_cflags
         return ["-DWITH_HIP", *flags, *of_torch, *words_of(request.cuda_cflags)]
 
-    def compile(self, source: str, output: str) -> list[str]:
-        program = (
-            f"{self.variables['ROCM_HOME']}/bin/hipcc" if self.is_cuda(source) else self.variables["CXX"]
-        )
-        return [program, "-MD", "-MF", f"{output}.d", *self.flags(source), "-c", source, "-o", output]
+    @property
+    def _gpu_compiler(self) -> str:
+        return f"{self.variables['ROCM_HOME']}/bin/hipcc"
 
     def link_flags(self) -> list[str]:
         """torch's folder comes first, so a libamdhip64 that it bundles is the one that is linked."""
-        flags = self._for_the_host.link_flags()
+        flags = self._host_commands.link_flags()
         if not self.request.with_cuda:
             return flags
         libraries = os.path.join(self.variables["ROCM_HOME"], "lib")

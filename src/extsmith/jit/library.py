@@ -1,7 +1,8 @@
-"""Compiles those sources of a request that have no current object, and links."""
+"""Compiles the sources that have no up-to-date object in the cache, and links the library."""
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from contextlib import ExitStack, closing
@@ -17,14 +18,13 @@ from extsmith.jit.hip import HipCommands
 from extsmith.jit.local_types import binds_classes, headers_with_local_types
 from extsmith.jit.order import Order
 from extsmith.jit.statics import keep_statics_to_itself, shared_statics
-from extsmith.jit.steps import Ended, Workshop
-from extsmith.jit.variants import keep
+from extsmith.jit.steps import FinishedStep, Workshop
+from extsmith.jit.variants import store_variant
 from extsmith.jit.versions import first_name, fits_any_name
 from extsmith.model.errors import BlockedError
 from extsmith.system.files import replacing
 
 _MAX_ROUNDS = 4
-_SPELLINGS = (os.fspath, os.path.realpath)
 _FRAGMENT = b"TORCH_LIBRARY_FRAGMENT_static_init_"
 _NAMESPACE = re.compile(rb"TORCH_LIBRARY_static_init_(\w+)\0")
 
@@ -48,25 +48,24 @@ class LibraryMaker:
         self._last_seen: dict[Path, object] = {}
 
     def make(self, entry: Path) -> CachedLibrary:
-        """A step whose inputs were edited while it ran is done again."""
+        """Repeats a step if its inputs were edited while it ran."""
         sources = {**dict.fromkeys(self.request.files), **self.request.texts}
         units = [self._unit(name, text, self.commands) for name, text in sources.items()]
         waiting = f"waiting for another process that is compiling sources of {self.request.name}"
+        on_wait = functools.partial(self.order.progress.stage, waiting)
         with ExitStack() as locks:
-            for each in sorted(unit.entry for unit in units):
-                locks.enter_context(
-                    self.order.store.writing(each, lambda: self.order.progress.stage(waiting))
-                )
+            for lock in sorted(unit.entry for unit in units):
+                locks.enter_context(self.order.store.writing(lock, on_wait))
             for unit in units:
                 _write_source(unit)
             for _ in range(_MAX_ROUNDS):
                 objects = {unit: self._current_object(unit) for unit in units}
                 objects |= self._compile([unit for unit in units if not objects[unit]])
-                whole = [each for each in objects.values() if each]
-                if len(whole) == len(units) and (library := self._link(entry, whole)):
+                ready = list(filter(None, objects.values()))
+                if len(ready) == len(units) and (library := self._link(entry, ready)):
                     return library
         raise BlockedError(
-            "path-problem", f"the files of {self.request.name} keep changing while it is built"
+            "path-problem", f"the files of {self.request.name} store_variant changing while it is built"
         )
 
     def _unit(self, name: str, text: str | None, commands: Commands) -> JitSource:
@@ -85,25 +84,24 @@ class LibraryMaker:
         flags = [*commands.flags(name), *self.request.variables.values()]
         return found if found and fits_any_name(found, flags, unit.text) else None
 
-    def _held_still(self, entry: Path, inputs: Inputs, step: Ended) -> bool:
-        """Where a file server's clock is ahead every file looks new, so two like results also count."""
+    def _inputs_were_stable(self, entry: Path, inputs: Inputs, step: FinishedStep) -> bool:
+        """If a file server's clock is ahead, every file looks new. So two equal results in a row count too."""
         same_as_before = self._last_seen.get(entry) == inputs.contents
         self._last_seen[entry] = inputs.contents
-        return inputs.changed_at <= step.began_at or same_as_before
+        return inputs.changed_at <= step.started_at or same_as_before
 
     def _inputs(self, output: Path) -> Inputs:
-        """Less what extsmith made itself, which the entry's name stands for."""
+        """Leaves out the files that extsmith made, which the entry's key already covers."""
         request = self.request
-        own = tuple(
-            f"{form(cache.root)}/" for cache in (self.order.cache, self.order.store) for form in _SPELLINGS
-        )
+        roots = (self.order.cache.root, self.order.store.root)
+        own = tuple(f"{path}/" for root in roots for path in (root, os.path.realpath(root)))
         generated = [os.path.join(request.directory, name) for name in request.texts if request.directory]
 
-        def lasting(path: str) -> str | None:
-            path = os.path.realpath(path) if path.startswith(own) else path  # a kit links to the toolkit
+        def external_path(path: str) -> str | None:
+            path = os.path.realpath(path) if path.startswith(own) else path  # wrappers link to the toolkit
             return None if path.startswith(own) or path in generated else path
 
-        return inputs_of_output(self.workshop.folder, str(output)).moved(lasting)
+        return inputs_of_output(self.workshop.folder, str(output)).moved(external_path)
 
     def _compile(self, units: list[JitSource]) -> dict[JitSource, CachedLibrary]:
         units = sorted(units, key=lambda unit: not self.commands.is_cuda(unit.source.name))  # slowest first
@@ -115,29 +113,29 @@ class LibraryMaker:
             for step in steps:
                 unit, output = units[step.number], outputs[step.number]
                 if not output.exists():
-                    raise BlockedError("bad-input", f"the compiler made no object of {unit.source}")
+                    raise BlockedError("bad-input", f"the compiler produced no object file for {unit.source}")
                 inputs = self._inputs(output)
-                if self._held_still(unit.entry, inputs, step):
-                    made[unit] = keep(unit.entry, output, inputs)
+                if self._inputs_were_stable(unit.entry, inputs, step):
+                    made[unit] = store_variant(unit.entry, output, inputs)
         return made
 
     def _link(self, entry: Path, objects: list[CachedLibrary]) -> CachedLibrary | None:
         folder = self.workshop.folder / "linked"
         folder.mkdir(exist_ok=True)
         output = folder / (self.request.name + ("" if self.request.standalone else ".so"))
-        command = self.commands.link([each.path for each in objects], str(output))
+        files = [Path(compiled.path) for compiled in objects]
+        command = self.commands.link(list(map(str, files)), str(output))
         (step,) = self.workshop.run([command])
         inputs = self._inputs(output)
-        if not self._held_still(entry, inputs, step):
+        if not self._inputs_were_stable(entry, inputs, step):
             return None
-        for each in objects:
-            inputs.update(Inputs(each.record["inputs"]))
+        for compiled in objects:
+            inputs.update(Inputs(compiled.record["inputs"]))
         if inputs.has_conflict:
             return None
         if self.request.own_statics:
             keep_statics_to_itself(output, self.request.own_statics)
-        files = [Path(each.path) for each in objects]
-        return keep(
+        return store_variant(
             entry,
             output,
             inputs,
@@ -149,8 +147,8 @@ class LibraryMaker:
 
 
 def _namespaces(binaries: list[Path]) -> list[str]:
-    """Objects show those that were stripped from the library, and it shows those from archives."""
-    return sorted({name.decode() for each in binaries for name in _NAMESPACE.findall(each.read_bytes())})
+    """The objects are needed if the library is stripped, and the library if it links static archives."""
+    return sorted({name.decode() for file in binaries for name in _NAMESPACE.findall(file.read_bytes())})
 
 
 def _write_source(unit: JitSource) -> None:

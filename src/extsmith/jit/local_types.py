@@ -14,17 +14,17 @@ from extsmith.guest.jit.manifest import write_manifest
 from extsmith.jit.order import Order
 from extsmith.system.files import replacing
 
-# Starts the symbol of a member of py::class_<T>. The address of one is taken, so it is never inlined away.
-_OF_A_BOUND_CLASS = b"_ZN8pybind116class_I"
+# The symbol prefix of py::class_<T>'s members. pybind11 takes the address of one, so it is always emitted.
+_BOUND_CLASS_PREFIX = b"_ZN8pybind116class_I"
 
 
 def binds_classes(object_file: Path) -> bool:
-    """An object is asked, since a library may be stripped."""
-    return _OF_A_BOUND_CLASS in object_file.read_bytes()
+    """Reads an object file, since the library may be stripped."""
+    return _BOUND_CLASS_PREFIX in object_file.read_bytes()
 
 
 def headers_with_local_types(order: Order) -> Path | None:
-    """An include folder. None for a torch that does not bring its own pybind11."""
+    """Returns an include folder, or None if this torch does not bundle pybind11."""
     original = Path(order.request.torch_root, "include", "pybind11")
     if not original.is_dir():
         return None

@@ -1,4 +1,4 @@
-"""What a request needs of a toolchain, and what identifies the one that it gets."""
+"""What a request requires of a toolchain, and the key of the toolchain that is selected."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ from extsmith.toolchain.wrappers import identity
 
 
 def named_archs(flags: list[str]) -> list[Arch]:
-    """Those that the user's own nvcc flags ask for."""
+    """The architectures that the user's own nvcc flags ask for."""
     try:
         targets = targets_of(words_of(flags), [])
-    except ValueError:  # "all", or a mistake that nvcc will name
+    except ValueError:  # "all", or a mistake that nvcc will report
         return []
     with_ptx = {target.real for target in targets if target.kind == "compute"}
     return [replace(arch, ptx=arch in with_ptx) for arch in sorted({target.real for target in targets})]
@@ -52,12 +52,12 @@ def needs_of(request: LoadRequest, job: Job) -> Needs:
         toolkit = job.selector.preview(replace(needs, archs=needs.archs or tuple(named[-1:]))).toolkit
         known = {arch.capability for arch in known_archs(toolkit)} if toolkit else set()
         named = [arch for arch in named if arch.capability in known]
-        unserved = [
+        uncovered = [
             gpu
             for gpu in needs.archs
-            if not any(each.cubin_runs_on(gpu) or (each.ptx and each.ptx_runs_on(gpu)) for each in named)
+            if not any(arch.cubin_runs_on(gpu) or (arch.ptx and arch.ptx_runs_on(gpu)) for arch in named)
         ]
-        needs = replace(needs, archs=tuple(sorted([*named, *unserved])))
+        needs = replace(needs, archs=tuple(sorted([*named, *uncovered])))
     return needs
 
 
@@ -69,7 +69,7 @@ def toolchain_key(order: Order, toolchain: Toolchain) -> str:
 
 
 def programs_of(toolchain: Toolchain) -> list[Path]:
-    """With what is behind a wrapper script, which can change while the script stays the same."""
+    """Includes the real compiler behind a script, which can change while the script stays the same."""
     compiler, toolkit = toolchain.compiler, toolchain.toolkit
     assert compiler.path
     behind = Path(ask([compiler.path, "-print-prog-name=cc1plus"]).output.strip())

@@ -1,4 +1,4 @@
-"""One client's order, and what every step of carrying it out shares."""
+"""One request from the client, with the settings and caches that all steps of its build share."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, kw_only=True)
 class Order:
     request: LoadRequest
-    situation: str
+    choice_key: str  # names the stored choice of a toolchain
     installs: object
     settings: Settings
     progress: Progress
@@ -30,10 +30,10 @@ class Order:
 
     @contextmanager
     def job(self) -> Iterator[Job]:
-        """Probes the machine, which a load does only in a new situation or after a failure."""
+        """Probes the machine, which a load does only for a new `choice_key` or after a failure."""
         from extsmith.pipeline.job import open_job
 
-        # The program may have found its torch through a sys.path of its own making.
+        # The program may have found its torch by changing sys.path.
         site, before = Path(self.request.torch_root).parent, os.environ.get("PYTHONPATH", "")
         if not site.is_relative_to(Path(self.settings.python or "").parent.parent):
             os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(site), before)))

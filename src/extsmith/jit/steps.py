@@ -1,4 +1,4 @@
-"""Runs compilers side by side, and passes on what they and the shims say."""
+"""Runs compile and link commands in parallel, and forwards their output and the wrappers' events."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from extsmith.compile.slots import Slots
 from extsmith.guest.jit.request import LoadRequest
 from extsmith.jit.choice import ToolChoice
 from extsmith.jit.order import Order
-from extsmith.jit.places import in_the_strings
+from extsmith.jit.source_lines import with_argument_lines
 from extsmith.report.progress import Progress
 from extsmith.system.processes import started
 from extsmith.system.room import check_room
@@ -32,9 +32,9 @@ class StepError(Exception):
 
 
 @dataclass(frozen=True)
-class Ended:
+class FinishedStep:
     number: int  # of the command
-    began_at: int  # in nanoseconds, by the file system's clock
+    started_at: int  # in nanoseconds, by the file system's clock
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Workshop:
     progress: Progress
     request: LoadRequest
 
-    def run(self, commands: list[list[str]]) -> Generator[Ended, None, None]:
+    def run(self, commands: list[list[str]]) -> Generator[FinishedStep, None, None]:
         """Yields each success. After a failure it starts no more, and raises once the others have ended."""
         waiting, failures = list(enumerate(commands)), list[str]()
         running: dict[int, tuple[subprocess.Popen[bytes], int]] = {}
@@ -58,17 +58,17 @@ class Workshop:
                     running[number] = self._start(number, command, stack)
                 time.sleep(_POLL_SECONDS)
                 ended = [number for number, (process, _) in running.items() if process.poll() is not None]
-                self._pass_on_events()
+                self._forward_events()
                 for number in ended:
-                    process, began_at = running.pop(number)
-                    said = os.fsdecode(self._output_file(number).read_bytes())
+                    process, started_at = running.pop(number)
+                    output = os.fsdecode(self._output_file(number).read_bytes())
                     if process.returncode < 0:
-                        said += f"error: the command was ended by signal {-process.returncode}\n"
+                        output += f"error: the command was ended by signal {-process.returncode}\n"
                     if process.returncode:
-                        failures.append(f"$ {shlex.join(commands[number])}\n{said}")
+                        failures.append(f"$ {shlex.join(commands[number])}\n{output}")
                     else:
-                        self.progress.echo(said)
-                        yield Ended(number, began_at)
+                        self.progress.echo(output)
+                        yield FinishedStep(number, started_at)
         if failures:
             check_room(self.folder, Path(self.variables["TMPDIR"]), said="".join(failures))
             raise StepError("\n".join(failures))
@@ -81,26 +81,26 @@ class Workshop:
     ) -> tuple[subprocess.Popen[bytes], int]:
         self.progress.echo(f"$ {shlex.join(command)}\n")
         with self._output_file(number).open("wb") as output:
-            began_at = os.fstat(output.fileno()).st_ctime_ns
+            started_at = os.fstat(output.fileno()).st_ctime_ns
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             process = stack.enter_context(started(command, env=self.variables, cwd=self.cwd, **streams))
-            return process, began_at
+            return process, started_at
 
-    def _pass_on_events(self) -> None:
+    def _forward_events(self) -> None:
         for event in self.events.new_events():
             if "note" in event:
                 self.progress.note(event["note"])
             elif error := event.get("first_error"):  # the plain compile takes far longer to reach a typo
-                error = in_the_strings(self.request, error) or error
+                error = with_argument_lines(self.request, error) or error
                 self.progress.note(f"checking this with the plain compile: {error}")
             else:
-                tell(**event)  # to `extsmith run`, or to whatever else follows this process's builds
+                tell(**event)  # to `extsmith run`, or to anything else that follows this process's builds
 
 
 @contextmanager
 def open_workshop(order: Order, choice: ToolChoice, jobs: int) -> Iterator[Workshop]:
     with order.cache.work_folder() as work, scratch_folder() as scratch:
-        # A name of its own, where the compilers of a builder that was killed cannot write.
+        # A unique name, since the compilers of a killed builder may still write to the old folder.
         folder = Path(tempfile.mkdtemp(dir=work))
         if outer := state_folder():  # one limit for all the processes of an `extsmith run`
             for name in ("slots", "limit", "queue"):

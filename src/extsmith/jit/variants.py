@@ -1,4 +1,4 @@
-"""Writes what guest/jit/entries.py reads."""
+"""Writes the cache entries that guest/jit/entries.py reads."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from extsmith.system.files import file_digest, remove_at_once, replacing
 _MAX_VARIANTS = 12
 
 
-def keep(entry: Path, file: Path, inputs: Inputs, **more: object) -> CachedLibrary:
+def store_variant(entry: Path, file: Path, inputs: Inputs, **more: object) -> CachedLibrary:
     """Stores a file as the variant of `entry` for these inputs. The caller is the entry's only writer."""
     record = {
         "format": FORMAT,

@@ -17,8 +17,8 @@ def first_name(name: str) -> str:
 
 
 def fits_any_name(compiled: CachedLibrary, flags: list[str], text: str | None) -> bool:
-    """Whether nothing that went into an object mentions the macro, but for the flag that defines it."""
-    if sum(_MACRO in each for each in (*flags, text or "")) > 1:
+    """True if no input of the object mentions the macro, apart from the flag that defines it."""
+    if sum(_MACRO in part for part in (*flags, text or "")) > 1:
         return False
     files = Inputs(compiled.record["inputs"]).files()
     with suppress(OSError):

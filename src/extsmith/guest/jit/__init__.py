@@ -1,4 +1,4 @@
-"""The client of extsmith.jit: it loads what is cached, and starts the builder for what is not.
+"""The client of extsmith.jit: loads a cached library, or starts the builder process to make one.
 
-Under `extsmith run` this package is imported by its path, under another name, so its imports are relative.
+Imports are relative, because `extsmith run` imports this code by path and under another package name.
 """

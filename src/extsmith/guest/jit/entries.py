@@ -1,6 +1,6 @@
-"""Reads the JIT's area of a cache. It takes no lock and needs no write, since entries appear whole.
+"""Reads the JIT's area of a cache. It needs no lock and no write access, since entries appear atomically.
 
-    choice-KEY                the toolchain chosen in one situation
+    choice-KEY                the toolchain that was chosen for one toolchain key
     NAME-KEY/VARIANT/         a library, with the record of what its build read
     object-KEY/VARIANT/       the same for one compiled source
     hipify-KEY/               a copy of some sources, translated to HIP
@@ -17,14 +17,14 @@ from contextlib import suppress
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from .inputs import Inputs
-from .manifest import is_as_it_was
+from .manifest import matches_fingerprint, write_atomically
 from .places import ROOT, cache_place, runs_programs
 from .request import LoadRequest
 
 FORMAT = 1
 RECORD = "record.json"
 _AREA = os.path.join(ROOT, "jit")
-_FEW_FILES = 16
+_MAX_REREADS = 16
 
 
 class CachedLibrary(NamedTuple):
@@ -33,7 +33,7 @@ class CachedLibrary(NamedTuple):
 
 
 class PrunedError(RuntimeError):
-    """A file left the cache between being found and being used, since a load takes no lock."""
+    """A file was removed from the cache between being found and being used. A load takes no lock."""
 
 
 def key_of(value: object) -> str:
@@ -41,13 +41,13 @@ def key_of(value: object) -> str:
 
 
 def own_store(request: LoadRequest) -> Optional[str]:
-    """A folder that the user named holds its own cache, to be kept, shared or deleted as with torch."""
+    """A build directory holds its own cache, so that it can be kept, shared or deleted as with torch."""
     folder = request.directory
     return os.path.join(folder, ".extsmith") if folder and runs_programs(folder) else None
 
 
 def stores(request: LoadRequest) -> List[str]:
-    """Where to look. The last is written to, and one before it is read-only."""
+    """The caches to search. The last is written to, and any before it is read-only."""
     own = own_store(request)
     return [own] if own else list(dict.fromkeys(cache_place(to_write).folder for to_write in (False, True)))
 
@@ -58,7 +58,7 @@ def library_entry(request: LoadRequest, toolchain: str) -> str:
 
 
 def install_stamp(path: str) -> Optional[List[int]]:
-    """Whole seconds, which is what container images keep."""
+    """Uses whole seconds, since container images keep no more."""
     try:
         status = os.stat(path)
     except OSError:
@@ -79,14 +79,14 @@ def read_record(path: str) -> Optional[Dict[str, Any]]:
 
 
 def record_text(record: Dict[str, Any]) -> str:
-    """JSON whose first key is a checksum of the rest of the text, which is quick to test."""
+    """JSON whose first key is a checksum of the rest of the text, which is quick to verify."""
     rest = json.dumps(record, separators=(",", ":"))[1:]
     return '{"checksum":%d,%s' % (zlib.crc32(rest.encode()), rest)
 
 
-def read_choice(store: str, situation: str) -> Optional[Dict[str, Any]]:
-    """None also if one of its programs has changed since."""
-    path = os.path.join(store, _AREA, "choice-" + situation)
+def read_choice(store: str, key: str) -> Optional[Dict[str, Any]]:
+    """None if there is no stored choice, or if one of its programs has changed."""
+    path = os.path.join(store, _AREA, "choice-" + key)
     choice = read_record(path)
     if not choice or not {"programs", "toolchain"} <= choice.keys():
         return None
@@ -96,27 +96,20 @@ def read_choice(store: str, situation: str) -> Optional[Dict[str, Any]]:
     return choice
 
 
-def _is_current(product: CachedLibrary) -> bool:
-    if os.path.getsize(product.path) != product.record["size"]:
+def _is_current(library: CachedLibrary) -> bool:
+    if os.path.getsize(library.path) != library.record["size"]:
         return False
-    inputs = Inputs(product.record["inputs"])
-    if not inputs.are_unchanged() or not is_as_it_was(product.path, product.record["fingerprint"]):
+    inputs = Inputs(library.record["inputs"])
+    if not inputs.are_unchanged() or not matches_fingerprint(library.path, library.record["fingerprint"]):
         return False
-    if inputs.files_read_again > _FEW_FILES:  # they were copied or linked, and need not be read every time
-        _rewrite(os.path.join(os.path.dirname(product.path), RECORD), product.record)
+    if inputs.files_read_again > _MAX_REREADS:  # store the new stamps of files that were copied or linked
+        with suppress(OSError):
+            write_atomically(os.path.join(os.path.dirname(library.path), RECORD), record_text(library.record))
     return True
 
 
-def _rewrite(path: str, record: Dict[str, Any]) -> None:
-    partial = "{}.{}".format(path, os.urandom(8).hex())
-    with suppress(OSError):
-        with open(partial, "w", encoding="ascii") as file:
-            file.write(record_text(record))
-        os.replace(partial, path)
-
-
 def variants_of(entry: str) -> List[str]:
-    """The last used first."""
+    """The most recently used comes first."""
     try:
         folders = [os.path.join(entry, name) for name in os.listdir(entry) if name.isalnum()]
     except OSError:
@@ -130,11 +123,11 @@ def find(store: str, name: str) -> Optional[CachedLibrary]:
     for folder in variants_of(entry):
         record = read_record(os.path.join(folder, RECORD)) or {}
         with suppress(OSError, KeyError):
-            product = CachedLibrary(os.path.join(folder, record["product"]), record)
-            if _is_current(product):
+            library = CachedLibrary(os.path.join(folder, record["product"]), record)
+            if _is_current(library):
                 _mark_used(folder)
                 _mark_used(entry)
-                return product
+                return library
     return None
 
 

@@ -1,14 +1,13 @@
-"""torch pastes flags into a ninja file, so first ninja and then a shell expand them."""
+"""Expands flags as torch does: it pastes them into a ninja file, so ninja and then a shell expand them."""
 
 import os
 import re
-import shlex
 import subprocess
 from contextlib import suppress
 from typing import List, Optional
 
-_EXPANDABLE = re.compile(r"[$`*?\[{~]")
-_NINJA_ESCAPE = re.compile(r"\$(?:([$ :])|\n *|\{[\w.-]+\}|[\w-]+)", re.ASCII)
+_EXPANDABLE = frozenset("$`*?[{~")
+_NINJA_ESCAPE = r"(?a)\$(?:([$ :])|\n *|\{[\w.-]+\}|[\w-]+)"
 
 
 def expanded(flags: List[str], folder: Optional[str]) -> List[str]:
@@ -17,9 +16,11 @@ def expanded(flags: List[str], folder: Optional[str]) -> List[str]:
     Flags that ninja or the shell would reject, such as `$(command)` with a single `$`, are returned as they are.
     """
     text = " ".join(flags)
-    if not _EXPANDABLE.search(text) or "$" in _NINJA_ESCAPE.sub("", text):
+    if _EXPANDABLE.isdisjoint(text) or "$" in re.sub(_NINJA_ESCAPE, "", text):
         return flags
-    text = _NINJA_ESCAPE.sub(lambda found: found.group(1) or "", text)  # ninja's own variables are empty
+    import shlex
+
+    text = re.sub(_NINJA_ESCAPE, lambda found: found.group(1) or "", text)  # ninja's own variables are empty
     if folder:
         with suppress(OSError):
             os.makedirs(folder, exist_ok=True)

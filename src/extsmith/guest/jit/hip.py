@@ -1,7 +1,7 @@
 """Translates a request to HIP with torch's own hipify, in a copy.
 
-torch's loader leaves the translations beside the user's files. Here the sources and the headers that they reach
-are copied to a folder of the cache that is named after their content, and translated there once.
+torch's loader writes the translations next to the user's files. Here the sources and the headers that they include
+are copied to a cache folder that is named after their content, and are translated there once.
 """
 
 import inspect
@@ -10,7 +10,6 @@ import os
 import re
 import shlex
 import shutil
-import uuid
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from importlib import import_module
 from typing import Any, Dict, List, Optional
@@ -21,7 +20,7 @@ from .places import ROOT, make_area
 from .request import LoadRequest
 
 _INCLUDE = re.compile(r"""^\s*#\s*include\s*([<"])([^>"\n\0]+)""", re.MULTILINE)
-_INLINE = "/inline"  # where generated sources are taken to be, if the user names no folder
+_INLINE = "/inline"  # the nominal folder of generated sources, if the user names none
 
 
 def _text(path: str) -> str:
@@ -34,13 +33,13 @@ def _text(path: str) -> str:
         return data.decode("latin-1")
 
 
-def _is_users(folder: str, request: LoadRequest) -> bool:
+def _is_user_folder(folder: str, request: LoadRequest) -> bool:
     of_torch = (folder + os.sep).startswith(request.torch_root + os.sep)
     return not of_torch and not os.path.exists(os.path.join(folder, "hip", "hip_version.h"))
 
 
 def _with_headers(sources: Dict[str, str], folders: List[str]) -> Dict[str, str]:
-    """The text of each file by its path."""
+    """Maps the path of each source, and of each header that it includes, to its text."""
     found, waiting = dict(sources), list(sources)
     while waiting:
         path = waiting.pop()
@@ -55,7 +54,7 @@ def _with_headers(sources: Dict[str, str], folders: List[str]) -> Dict[str, str]
 
 
 def _hipify(root: str, files: Dict[str, str], sources: List[str], folders: List[str]) -> List[str]:
-    """The translated sources, as paths below `root`."""
+    """Returns the paths of the translated sources, relative to `root`."""
     tree = os.path.join(root, "tree")
     for folder in (*folders, *map(os.path.dirname, files)):
         os.makedirs(tree + folder, exist_ok=True)
@@ -76,7 +75,7 @@ def _hipify(root: str, files: Dict[str, str], sources: List[str], folders: List[
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         results = hipify(**{name: value for name, value in options.items() if name in taken})
     translated = []
-    for source in (tree + each for each in sources):
+    for source in (tree + path for path in sources):
         result = results.get(source, {})  # a dict in older releases
         output = result.get("hipified_path") if isinstance(result, dict) else result.hipified_path
         translated.append(os.path.relpath(output or source, root))
@@ -95,7 +94,7 @@ def _translation(entry: str, files: Dict[str, str], sources: List[str], folders:
         with suppress(OSError):
             os.utime(entry)
         return record
-    partial = os.path.join(os.path.dirname(entry), ".partial-{}-{}".format(os.getpid(), uuid.uuid4().hex))
+    partial = os.path.join(os.path.dirname(entry), ".partial-{}-{}".format(os.getpid(), os.urandom(16).hex()))
     try:
         record = {"format": FORMAT, "sources": _hipify(partial, files, sources, folders)}
         with open(os.path.join(partial, RECORD), "w", encoding="utf-8") as file:
@@ -113,24 +112,23 @@ def _translation(entry: str, files: Dict[str, str], sources: List[str], folders:
     return record
 
 
-def translated(request: LoadRequest) -> LoadRequest:
+def hipified(request: LoadRequest) -> LoadRequest:
     home = request.directory or _INLINE
     generated = {os.path.join(home, name): text for name, text in request.texts.items()}
     sources = dict({path: _text(path) for path in request.files}, **generated)
-    folders = [each for each in request.include_paths if _is_users(each, request)]
+    folders = [folder for folder in request.include_paths if _is_user_folder(folder, request)]
     files = _with_headers(sources, folders)
     stamp = install_stamp(os.path.join(request.torch_root, "version.py"))
     name = "hipify-" + key_of([request.torch_root, stamp, list(sources), files, folders])
     places = [os.path.join(store, ROOT, "jit", name) for store in stores(request)]
     entry = next(filter(_stored, places), None) or os.path.join(make_area(stores(request)[-1], "jit"), name)
-    paths = [
-        os.path.join(entry, path) for path in _translation(entry, files, list(sources), folders)["sources"]
-    ]
+    record = _translation(entry, files, list(sources), folders)
+    paths = [os.path.join(entry, path) for path in record["sources"]]
     own = len(request.files)
-    # Generated sources go back to being text, so that an edit of one leaves the other's object valid.
+    # Generated sources are passed as text again, so that editing one does not recompile the other.
     texts = {os.path.basename(path): _text(path) for path in paths[own:]}
-    searched = [os.path.dirname(path) for path in paths[own:]] + [entry + "/tree" + each for each in folders]
-    # For an #include that only the preprocessor can work out.
+    searched = [os.path.dirname(path) for path in paths[own:]] + [entry + "/tree" + path for path in folders]
+    # For includes that _with_headers cannot follow, such as `#include MACRO`.
     originals = sorted({shlex.quote("-idirafter" + os.path.dirname(path)) for path in request.files})
     return request._replace(
         files=paths[:own],

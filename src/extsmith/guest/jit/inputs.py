@@ -1,4 +1,4 @@
-"""The record of what a build read, and the test of whether all of it is still the same.
+"""The record of a build's inputs, and the check that none of them has changed.
 
 Objects, wheels, editable builds, the JIT and the shared cache all use this one record.
 """
@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
-# What a compiler or linker reads without being told on its command line.
+# Variables that a compiler or linker reads.
 COMPILER_VARIABLES = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH"),
     *("COMPILER_PATH", "GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS", "SOURCE_DATE_EPOCH"),
@@ -19,12 +19,18 @@ NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PTXAS_FLAGS", "CUD
 HIP_VARIABLES = ("HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND", "HIP_COMPILE_CXX_AS_HIP")
 
 # The state of a path is None if it is absent, one of these texts, or "DIGEST@STAMP" if it was read.
-# A list for each of 5,000 headers would start Python's garbage collector, which takes 80 ms once torch is imported.
+# States are strings because 5,000 lists would trigger the garbage collector, which takes 80 ms with torch imported.
 FILE, FOLDER, LISTING = "file", "folder", "listing "
 _LINKED = "linked "  # starts the digest of a shared library that was only linked to
-_LINKED_BYTES = 1 << 20  # these hold its build id and its table of symbols' hashes
-_SETTLED_SECONDS = 2  # a younger file may change again and keep its times
-_FEW_NAMES = 16
+_LINKED_BYTES = 1 << 20  # enough to cover its build id and its symbol hash table
+_SETTLED_SECONDS = 2  # a newer file could change again without getting a new timestamp
+_MAX_SINGLE_LOOKUPS = 16  # for more names in one folder, listing the folder is faster
+
+
+def cpu_features() -> str:
+    """For builds that depend on the CPU, such as those with -march=native."""
+    with open("/proc/cpuinfo") as lines:
+        return next((line for line in lines if line.startswith(("flags", "Features"))), os.uname().nodename)
 
 
 def digest_of_bytes(data: bytes) -> str:
@@ -32,7 +38,7 @@ def digest_of_bytes(data: bytes) -> str:
 
 
 def _stamp(status: os.stat_result) -> str:
-    """A file that keeps this need not be read again. No program can set the time of a change."""
+    """A file with the same stamp need not be read again, because no program can set the ctime."""
     return "@%x" % hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
 
 
@@ -73,10 +79,10 @@ class Inputs:
     def __init__(self, document: Optional[Dict[str, Any]] = None) -> None:
         document = document or {}
         self.folders: Dict[str, Dict[str, Any]] = document.get("folders", {})  # the state of each name
-        self.links: Dict[str, str] = document.get("links", {})  # those whose target was asked for
-        self.unsure: Optional[str] = document.get("unsure")  # why the build may have read more than this
+        self.links: Dict[str, str] = document.get("links", {})  # symbolic links whose target the build read
+        self.unsure: Optional[str] = document.get("unsure")  # why this record may be incomplete
         self.reads_clock: bool = document.get("reads_clock", False)
-        self.changed_at: int = document.get("changed_at", 0)  # the last change to any of it, in nanoseconds
+        self.changed_at: int = document.get("changed_at", 0)  # the latest ctime of any input, in nanoseconds
         self.has_conflict = False  # whether two steps saw one path differently
         self.files_read_again = 0
 
@@ -87,7 +93,7 @@ class Inputs:
 
     @property
     def contents(self) -> Dict[str, Dict[str, Any]]:
-        """Without the stamps, which hold only on this machine."""
+        """The states without their stamps, which are valid only on this machine."""
         return {
             folder: {name: digest_in(state) or state for name, state in names.items()}
             for folder, names in self.folders.items()
@@ -116,7 +122,7 @@ class Inputs:
         elif (earlier is None) != (state is None):
             self._note_conflict(path)
         elif before and (not now or now.startswith(_LINKED)):
-            state = earlier  # which says more
+            state = earlier  # the earlier state has more detail
         names[name] = state
 
     def _note_conflict(self, path: str) -> None:
@@ -131,7 +137,7 @@ class Inputs:
             self.add_search(path)
 
     def add_search(self, path: str) -> None:
-        """For a file that was only looked for."""
+        """Records a path that the build looked for but did not read."""
         self.set(path, kind_of(path))
 
     def add_link(self, path: str) -> None:
@@ -156,7 +162,7 @@ class Inputs:
         self.changed_at = max(self.changed_at, other.changed_at)
 
     def moved(self, new_path: Callable[[str], Optional[str]]) -> "Inputs":
-        """The same record for files in other places. Those that `new_path` gives no place are left out."""
+        """A copy with each path mapped through `new_path`. Paths that map to None are left out."""
         moved = Inputs(dict(self.document, folders={}, links={}))
         for path, state in self.states():
             place = new_path(path)
@@ -169,7 +175,7 @@ class Inputs:
         return moved
 
     def are_unchanged(self) -> bool:
-        """The stamps of files whose content is the same are brought up to date."""
+        """Also updates the stamps of files whose content is unchanged."""
         try:
             return (
                 not self.unsure
@@ -181,7 +187,7 @@ class Inputs:
 
     def _is_unchanged(self, folder: str, names: Dict[str, Any]) -> bool:
         read = {name: state for name, state in names.items() if state and "@" in state}
-        for name in _with_other_stamps(folder, read) if read else ():
+        for name in _names_with_new_stamps(folder, read) if read else ():
             path, digest = folder + "/" + name, read[name].partition("@")[0]
             status = os.stat(path)
             if _digest_of_file(path, status, digest.startswith(_LINKED)) != digest:
@@ -189,7 +195,7 @@ class Inputs:
             names[name] = state_of_read(digest, status)
             self.files_read_again += names[name] != read[name]
         others = names.keys() - read.keys()
-        if len(others) > _FEW_NAMES:
+        if len(others) > _MAX_SINGLE_LOOKUPS:
             with suppress(OSError):
                 listed = set(os.listdir(folder + "/"))
                 others = {name for name in others if names[name] or name in listed}
@@ -200,14 +206,11 @@ class Inputs:
         return True
 
 
-def _with_other_stamps(folder: str, read: Dict[str, str]) -> List[str]:
-    """This runs for each of torch's 5,000 headers in a load that has nothing to build."""
-    below = os.open(
-        folder + "/", getattr(os, "O_PATH", os.O_RDONLY)
-    )  # which spares walking the path each time
+def _names_with_new_stamps(folder: str, read: Dict[str, str]) -> List[str]:
+    """This is the hot path of a cached load: it runs for all of torch's 5,000 headers."""
+    # With a descriptor, the kernel need not walk the whole path for each file.
+    fd = os.open(folder + "/", getattr(os, "O_PATH", os.O_RDONLY))
     try:
-        return [
-            name for name, state in read.items() if not state.endswith(_stamp(os.stat(name, dir_fd=below)))
-        ]
+        return [name for name, state in read.items() if not state.endswith(_stamp(os.stat(name, dir_fd=fd)))]
     finally:
-        os.close(below)
+        os.close(fd)

@@ -1,7 +1,7 @@
-"""Brings a library into this process, beside the earlier ones of the same name.
+"""Loads a library into this process, where earlier versions of the same extension may already be loaded.
 
-As with torch, a load that differs from the last one of its name is a new version: it is built as NAME_v1, NAME_v2
-and so on, and opened afresh, even if an earlier version had the same source.
+As in torch, a load that differs from the previous load of that name is a new version. It is built as NAME_v1,
+NAME_v2 and so on, and loaded again even if an earlier version had the same source.
 """
 
 import importlib.util
@@ -11,24 +11,24 @@ import sys
 import threading
 from typing import Any, Dict, List, NamedTuple, Optional
 
-from .call import ask_builder, look_up, obtain, say
+from .build_folder import published
+from .client import ask_builder, find_cached, find_or_build, show
 from .entries import CachedLibrary, PrunedError
-from .folder import published
 from .handover import users_variables
 from .loader_signature import loader_signature
 from .request import LoadRequest
 from .toolchain_key import toolchain_key
 
-_NOT_OPENED = re.compile("undefined symbol|cannot open shared object|version .* not found")
+_DLOPEN_FAILED = "undefined symbol|cannot open shared object|version .* not found"
 _NO_INIT_FUNCTION = "does not define module export function"
 
 
 class LoadError(ImportError, RuntimeError):
-    """A module that was built and does not import: an ImportError, as torch raises."""
+    """A module was built but cannot be imported. torch raises an ImportError for this."""
 
 
 class LibraryError(OSError, RuntimeError):
-    """The same for a library of operators, where torch raises an OSError."""
+    """An operator library was built but cannot be loaded. torch raises an OSError for this."""
 
 
 class Load(NamedTuple):
@@ -36,7 +36,7 @@ class Load(NamedTuple):
 
     request: LoadRequest
     folder: Optional[str]  # where torch would put the library
-    key: str  # of the sources and arguments by which torch tells versions apart
+    key: str  # changes when torch would start a new version
     as_module: bool
     verbose: bool
 
@@ -47,20 +47,20 @@ class Version:
         self.number = number
         self.name = load.request.name
         self.request = load.request._replace(name=self.name + ("_v{}".format(number) if number else ""))
-        self.situation = toolchain_key(self.request, users_variables())
-        self.product: Optional[CachedLibrary] = None  # once it is open
-        self.path = ""  # from which it was opened
+        self.choice_key = toolchain_key(self.request, users_variables())
+        self.library: Optional[CachedLibrary] = None  # set once it is loaded
+        self.path = ""  # the path that it was loaded from
 
 
 def _history(torch: Any) -> List[Version]:
-    """Kept on torch, since a process under `extsmith run` may hold this package twice."""
+    """Stored on the torch module, since `extsmith run` may import this package a second time."""
     history: List[Version] = vars(torch).setdefault("_extsmith_history", [])
     return history
 
 
-def _opened(torch: Any, name: Optional[str] = None) -> List[Any]:
-    libraries = (each for each in _history(torch) if each.product and not each.request.standalone)
-    return [each for each in libraries if name in (None, each.name)]
+def _loaded_versions(torch: Any, name: Optional[str] = None) -> List[Any]:
+    libraries = (version for version in _history(torch) if version.library and not version.request.standalone)
+    return [version for version in libraries if name in (None, version.name)]
 
 
 def _is_unchanged(version: Version, load: Load) -> bool:
@@ -69,21 +69,21 @@ def _is_unchanged(version: Version, load: Load) -> bool:
     request = load.request._replace(directory=before.request.directory)  # the key has the folder
     if (before.key, before.as_module, before.request) != (load.key, load.as_module, request):
         return False
-    if not version.product:
+    if not version.library:
         return True
-    current = look_up(version.request)
+    current = find_cached(version.request)
     if not current:
-        is_same_situation = version.situation == toolchain_key(version.request, users_variables())
-        is_reusable = os.path.exists(version.product.path) and not version.product.record["inputs"]["unsure"]
-        if is_same_situation and is_reusable:
+        has_same_tools = version.choice_key == toolchain_key(version.request, users_variables())
+        is_reusable = os.path.exists(version.library.path) and not version.library.record["inputs"]["unsure"]
+        if has_same_tools and is_reusable:
             return False
-        current = obtain(version.request, load.verbose)
-    return current.path == version.product.path
+        current = find_or_build(version.request, load.verbose)
+    return current.path == version.library.path
 
 
 def _version_for(load: Load, torch: Any) -> Version:
     name = load.request.name
-    last = next((each for each in reversed(_history(torch)) if each.name == name), None)
+    last = next((version for version in reversed(_history(torch)) if version.name == name), None)
     if last and _is_unchanged(last, load):
         return last
     versioner = getattr(sys.modules.get("torch.utils.cpp_extension"), "JIT_EXTENSION_VERSIONER", None)
@@ -94,37 +94,40 @@ def _version_for(load: Load, torch: Any) -> Version:
 
 
 def _build(version: Version, verbose: bool, torch: Any) -> CachedLibrary:
-    """So that it can be opened beside the earlier versions."""
-    records = [each.product.record for each in _opened(torch, version.name)]
+    """Builds it so that its classes and edited static variables do not clash with the earlier versions."""
+    records = [earlier.library.record for earlier in _loaded_versions(torch, version.name)]
     version.request = version.request._replace(
         local_types=any(record.get("binds_classes") for record in records), own_statics=()
     )
-    product = obtain(version.request, verbose)
+    library = find_or_build(version.request, verbose)
     first: Dict[str, str] = {}
     for record in reversed(records):
         first.update(record["statics"])
     edited = sorted(
-        name for name, value in product.record["statics"].items() if first.get(name, value) != value
+        name for name, value in library.record["statics"].items() if first.get(name, value) != value
     )
     if not edited:
-        return product
+        return library
     version.request = version.request._replace(own_statics=edited)
-    return obtain(version.request, verbose)
+    return find_or_build(version.request, verbose)
 
 
-def _earlier_in_its_place(version: Version, product: CachedLibrary, torch: Any) -> Optional[Version]:
-    """A second TORCH_LIBRARY of one namespace aborts the process. Where torch would not rebuild, the first stays."""
-    for earlier in _opened(torch):
+def _version_to_keep(version: Version, library: CachedLibrary, torch: Any) -> Optional[Version]:
+    """Finds a loaded version with the same operators, since registering them twice aborts the process.
+
+    Returns that version if torch would not have rebuilt, and raises otherwise.
+    """
+    for earlier in _loaded_versions(torch):
         is_same_to_torch = (
-            _opened(torch, version.name)[-1:] == [earlier] and earlier.load.key == version.load.key
+            _loaded_versions(torch, version.name)[-1:] == [earlier] and earlier.load.key == version.load.key
         )
-        taken = set(earlier.product.record["namespaces"]).intersection(product.record["namespaces"])
+        taken = set(earlier.library.record["namespaces"]).intersection(library.record["namespaces"])
         if taken:
             reason = (
                 "TORCH_LIBRARY({}) has already run in this process, for '{}', and torch allows that once. "
                 "Restart Python, or give the namespace another name".format(min(taken), earlier.name)
             )
-        elif is_same_to_torch and earlier.product.record["has_fragments"]:
+        elif is_same_to_torch and earlier.library.record["has_fragments"]:
             reason = (
                 "TORCH_LIBRARY_FRAGMENT has already defined its operators in this process. Restart Python"
             )
@@ -133,7 +136,7 @@ def _earlier_in_its_place(version: Version, product: CachedLibrary, torch: Any) 
         if not is_same_to_torch:
             raise RuntimeError("Error loading extension '{}': {}".format(version.name, reason))
         if not _is_unchanged(earlier, version.load._replace(as_module=earlier.load.as_module)):
-            say("warning: '{}' has changed, but stays as it was loaded: {}".format(version.name, reason))
+            show("warning: '{}' has changed, but stays as it was loaded: {}".format(version.name, reason))
         kept: Version = earlier
         return kept
     return None
@@ -147,7 +150,7 @@ def _import(name: str, path: str) -> Any:
 
 
 def _import_version(version: Version, path: str) -> Any:
-    """A source may spell out its name, and not use TORCH_EXTENSION_NAME. torch cannot reload such a one."""
+    """Also reloads a module that hard-codes its name instead of using TORCH_EXTENSION_NAME. torch cannot."""
     try:
         return _import(version.request.name, path)
     except ImportError as error:
@@ -159,9 +162,9 @@ def _import_version(version: Version, path: str) -> Any:
     return module
 
 
-def _open(version: Version, product: CachedLibrary, path: str, as_module: bool, torch: Any) -> Any:
-    """What torch's loader returns."""
-    version.product, version.path = product, path  # it stays open even if its initialisation raises
+def _open(version: Version, library: CachedLibrary, path: str, as_module: bool, torch: Any) -> Any:
+    """Returns what torch's loader returns."""
+    version.library, version.path = library, path  # it stays open even if its initialisation raises
     if version.request.standalone:
         return path
     try:
@@ -169,14 +172,14 @@ def _open(version: Version, product: CachedLibrary, path: str, as_module: bool, 
             return _import_version(version, path)
         torch.ops.load_library(path)
     except (ImportError, OSError) as error:
-        complaint = str(error.__cause__ or error)
-        if _NOT_OPENED.search(complaint):
-            version.product = None
-        elif _NO_INIT_FUNCTION not in complaint:
+        message = str(error.__cause__ or error)
+        if re.search(_DLOPEN_FAILED, message):
+            version.library = None
+        elif _NO_INIT_FUNCTION not in message:
             raise
         if not os.path.exists(path):
             raise PrunedError(str(error)) from error
-        explanation = ask_builder(version.request, False, "ImportError: " + complaint)["error"]
+        explanation = ask_builder(version.request, False, "ImportError: " + message)["error"]
         raise (LoadError if as_module else LibraryError)("{}\n\n{}".format(error, explanation)) from error
     return path if loader_signature(version.request.torch_root).returns_library_path else None
 
@@ -185,14 +188,14 @@ def run_load(load: Load, torch: Any) -> Any:
     lock = vars(torch).setdefault("_extsmith_lock", threading.RLock())
     with lock:
         version = _version_for(load, torch)
-    product = version.product or _build(version, load.verbose, torch)  # other threads may build meanwhile
+    library = version.library or _build(version, load.verbose, torch)  # other threads may build meanwhile
     with lock:
-        if not version.product and not load.request.standalone:
-            version = _earlier_in_its_place(version, product, torch) or version
-        product = version.product or product
-        with published(product.path, load.folder) as path:
-            if version.product and not load.request.standalone:
-                path = version.path  # the dynamic loader knows it by that, whatever has become of the file
+        if not version.library and not load.request.standalone:
+            version = _version_to_keep(version, library, torch) or version
+        library = version.library or library
+        with published(library.path, load.folder) as path:
+            if version.library and not load.request.standalone:
+                path = version.path  # the dynamic loader still knows this path, even if the file has changed
             if load.verbose:
-                say("loading {}".format(path))
-            return _open(version, product, path, load.as_module, torch)
+                show("loading {}".format(path))
+            return _open(version, library, path, load.as_module, torch)

@@ -6,26 +6,26 @@ import sys
 import sysconfig
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
+from .build_folder import default_folder, holds_other_files, named_folder
 from .expansion import expanded
-from .folder import default_folder, holds_other_files, named_folder
-from .inputs import COMPILER_VARIABLES, HIP_VARIABLES, NVCC_VARIABLES
+from .inputs import COMPILER_VARIABLES, HIP_VARIABLES, NVCC_VARIABLES, cpu_features
 from .loader_signature import LoaderSignature
 
 CUDA_SUFFIXES = (".cu", ".cuh")
 HIP_SUFFIXES = (*CUDA_SUFFIXES, ".hip")
-# What changes a compile without being on its command line.
+# These variables affect a compile without appearing on its command line.
 _VARIABLES = (*COMPILER_VARIABLES, "EXTSMITH_PLAIN", "EXTSMITH_AUDIT")
 _CUDA_VARIABLES = (*NVCC_VARIABLES, "CUDA_INC_PATH", "CUDNN_HOME", "CUDNN_PATH")
 IMPLICIT_HEADERS = {
     "main.cpp": ("torch/extension.h",),
     "cuda.cu": ("torch/types.h", "cuda.h", "cuda_runtime.h"),
 }
-_PARENT_FOLDER = re.compile(r"""(^|[\s=,'"<@]|-[A-Za-z]+)(\./)*\.\.([/\s'"]|$)""")  # starts a relative path
+_PARENT_FOLDER = r"""(^|[\s=,'"<@]|-[A-Za-z]+)(\./)*\.\.([/\s'"]|$)"""  # a relative path that starts with ..
 BINDINGS_START = "PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {"
 
 
 class LoadRequest(NamedTuple):
-    """With the toolchain and the content of the files that the build reads, this decides the library."""
+    """Everything that determines the library, apart from the toolchain and the contents of input files."""
 
     name: str
     files: List[str]
@@ -44,9 +44,9 @@ class LoadRequest(NamedTuple):
     variables: Dict[str, str]
     processor: str
     torch_hip_flags: Optional[List[str]] = None  # for every file. None unless torch is built for ROCm
-    local_types: bool = False  # its pybind11 classes are to be its own, since an earlier version has them too
-    own_statics: Sequence[str] = ()  # the variables that it is not to share with an earlier version
-    implicit_headers: bool = True  # whether the texts begin with those
+    local_types: bool = False  # make pybind11 classes module-local, since an earlier version has them too
+    own_statics: Sequence[str] = ()  # static variables that must not be shared with an earlier version
+    implicit_headers: bool = True  # whether the texts begin with IMPLICIT_HEADERS
     binds_functions: bool = False  # whether main.cpp ends with lines for `functions`
 
 
@@ -66,11 +66,11 @@ def _bindings(functions: Any, wrapped: bool) -> List[str]:
     line = (
         'm.def("{0}", torch::wrap_pybind_function({0}), "{1}");' if wrapped else 'm.def("{0}", {0}, "{1}");'
     )
-    return [BINDINGS_START, *(line.format(*f) for f in functions.items()), "}"]
+    return [BINDINGS_START, *(line.format(name, doc) for name, doc in functions.items()), "}"]
 
 
 def _texts(arguments: Dict[str, Any]) -> Dict[str, str]:
-    """Line for line what torch writes, so that errors and warnings name the same places."""
+    """Exactly the text that torch writes, so that errors and warnings have the same line numbers."""
 
     def headers(file: str) -> List[str]:
         names = () if arguments.get("no_implicit_headers") else IMPLICIT_HEADERS[file]
@@ -86,31 +86,32 @@ def _texts(arguments: Dict[str, Any]) -> Dict[str, str]:
     return texts
 
 
-def _directory(name: str, default: Optional[str], inputs: List[str]) -> Optional[str]:
-    """For a load that names none. It is built in the cache, unless it may read files in or beside torch's folder."""
-    is_needed = default and (holds_other_files(default, name) or any(map(_PARENT_FOLDER.search, inputs)))
-    return default if is_needed else None
+def _depends_on_folder(folder: str, name: str, flags: List[str], texts: Dict[str, str]) -> bool:
+    """Whether the build may read files in or next to torch's folder, or embed that folder's path."""
+    source = "\n".join(texts.values())
+    includes = re.findall(r"#\s*include.*", source)
+    return (
+        holds_other_files(folder, name)
+        or any(".." in text and re.search(_PARENT_FOLDER, text) for text in flags + includes)
+        or "__FILE__" in source
+        or "source_location" in source
+    )
 
 
-def _processor() -> str:
-    with open("/proc/cpuinfo") as lines:
-        return next((line for line in lines if line.startswith(("flags", "Features"))), os.uname().nodename)
-
-
-def _common_flags(compiler: str, dialect: LoaderSignature) -> List[str]:
-    """Programs edit torch's lists, to get half operators back."""
+def _common_flags(compiler: str, signature: LoaderSignature) -> List[str]:
+    """Some programs edit torch's flag lists, for example to enable the half-precision operators."""
     name = "COMMON_{}_FLAGS".format(compiler)
     imported = getattr(sys.modules.get("torch.utils.cpp_extension"), name, None)
-    return list(dialect.flags_named(name) if imported is None else imported)
+    return list(signature.flags_named(name) if imported is None else imported)
 
 
-def make_request(arguments: Dict[str, Any], torch: Any, dialect: LoaderSignature) -> LoadRequest:
-    standalone = bool(arguments.get("is_standalone"))
+def make_request(arguments: Dict[str, Any], torch: Any, signature: LoaderSignature) -> LoadRequest:
+    name, standalone = arguments["name"], bool(arguments.get("is_standalone"))
     if standalone and arguments["is_python_module"]:
         raise ValueError("`is_python_module` and `is_standalone` are mutually exclusive.")
-    if arguments["is_python_module"] and not re.fullmatch(r"[\w.]+", arguments["name"]):
+    if arguments["is_python_module"] and not re.fullmatch(r"[\w.]+", name):
         raise RuntimeError(
-            "Error building extension '{}': a module's name must be an identifier".format(arguments["name"])
+            "Error building extension '{}': a module's name must be an identifier".format(name)
         )
     files = list(dict.fromkeys(map(os.path.abspath, _listed(arguments.get("sources")))))
     texts = _texts(arguments) if "cpp_sources" in arguments else {}
@@ -120,24 +121,22 @@ def make_request(arguments: Dict[str, Any], torch: Any, dialect: LoaderSignature
         os.stat(file)
     with_cuda, for_rocm = arguments["with_cuda"], bool(getattr(torch.version, "hip", None))
     if with_cuda is None:
-        with_cuda = any(
-            name.endswith(HIP_SUFFIXES if for_rocm else CUDA_SUFFIXES) for name in (*files, *texts)
-        )
-    named, default = named_folder(arguments), default_folder(arguments["name"], torch, dialect)
+        suffixes = HIP_SUFFIXES if for_rocm else CUDA_SUFFIXES
+        with_cuda = any(file.endswith(suffixes) for file in (*files, *texts))
+    named, default = named_folder(arguments), default_folder(name, torch, signature)
     given = [
         arguments["extra_cflags"],
         with_cuda and arguments["extra_cuda_cflags"],
         arguments["extra_ldflags"],
     ]
     cflags, cuda_cflags, ldflags = (expanded(_stripped(flags), named or default) for flags in given)
-    includes = re.findall(r"#\s*include.*", "\n".join(texts.values()))
-    directory = named or _directory(arguments["name"], default, cflags + cuda_cflags + ldflags + includes)
-    if not directory and any(re.search("__FILE__|source_location", text) for text in texts.values()):
-        directory = default  # the generated source then has the path that torch gives it
+    directory = named
+    if not named and default and _depends_on_folder(default, name, cflags + cuda_cflags + ldflags, texts):
+        directory = default
     macros = ("GLIBCXX_USE_CXX11_ABI", "PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD_ABI")
     names = _VARIABLES + ((HIP_VARIABLES if for_rocm else _CUDA_VARIABLES) if with_cuda else ())
     return LoadRequest(
-        name=arguments["name"],
+        name=name,
         files=files,
         texts=texts,
         cflags=cflags,
@@ -149,11 +148,11 @@ def make_request(arguments: Dict[str, Any], torch: Any, dialect: LoaderSignature
         directory=os.path.abspath(directory) if directory else None,
         torch_root=os.path.dirname(os.path.abspath(torch.__file__)),
         torch_macros={name: getattr(torch._C, "_" + name, None) for name in macros},
-        torch_nvcc_flags=_common_flags("HIPCC" if for_rocm else "NVCC", dialect) if with_cuda else [],
-        torch_hip_flags=_common_flags("HIP", dialect) if for_rocm else None,
+        torch_nvcc_flags=_common_flags("HIPCC" if for_rocm else "NVCC", signature) if with_cuda else [],
+        torch_hip_flags=_common_flags("HIP", signature) if for_rocm else None,
         python_include=sysconfig.get_path("include", "posix_prefix"),
         variables={name: os.environ[name] for name in names if os.environ.get(name)},
-        processor=_processor() if any("=native" in flag for flag in cflags + cuda_cflags) else "",
+        processor=cpu_features() if any("=native" in flag for flag in cflags + cuda_cflags) else "",
         implicit_headers=not arguments.get("no_implicit_headers"),
         binds_functions=arguments.get("functions") is not None,
     )

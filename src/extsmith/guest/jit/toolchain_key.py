@@ -1,4 +1,4 @@
-"""Names all that the choice of a toolchain depends on, so that the choice is made once. It runs nothing."""
+"""A key for everything that the choice of a toolchain depends on. Computing it starts no process."""
 
 import glob
 import os
@@ -10,16 +10,18 @@ from typing import Any, Dict, List, Optional
 from .entries import install_stamp, key_of
 from .request import LoadRequest
 
-_NAMING = ("CC", "CXX", "CONDA_PREFIX")
-_NAMING_CUDA = ("CUDA_HOME", "CUDA_PATH", "CUDACXX", "TORCH_CUDA_ARCH_LIST")
-_NAMING_HIP = ("ROCM_HOME", "ROCM_PATH", "HIP_PATH", "HIP_CLANG_PATH", "PYTORCH_ROCM_ARCH")
-_SHOWING_AMD = (
+_HOST_VARIABLES = ("CC", "CXX", "CONDA_PREFIX")
+_CUDA_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDACXX", "TORCH_CUDA_ARCH_LIST")
+_HIP_VARIABLES = ("ROCM_HOME", "ROCM_PATH", "HIP_PATH", "HIP_CLANG_PATH", "PYTORCH_ROCM_ARCH")
+_AMD_DEVICE_VARIABLES = (
     "ROCR_VISIBLE_DEVICES",
     "HIP_VISIBLE_DEVICES",
     "CUDA_VISIBLE_DEVICES",
     "HSA_OVERRIDE_GFX_VERSION",
 )
-_INCIDENTAL = re.compile(
+_ARCH = r"(sm_|compute_|gfx)\d"
+# extsmith's own variables that do not affect the choice.
+_IRRELEVANT_VARIABLES = (
     "EXTSMITH_(JIT|HOOK|BUILD_STATE|CACHE_DIR|PYTHON|JOBS|YES|OFFLINE|JSON|QUIET|VERBOSE|CUDA_MIRROR"
     r"|STARTED_BY|TEAM|SHARED_CACHE|WORKERS\w*|NOTES|TRUST_CACHE|CACHE_LIMIT)$"
 )
@@ -44,7 +46,7 @@ def _project_settings() -> Optional[str]:
         folder = os.path.dirname(folder)
 
 
-def _gpus(variables: Dict[str, str]) -> List[Any]:
+def _nvidia_gpus(variables: Dict[str, str]) -> List[Any]:
     """Changes whenever the visible GPUs may have. Asking the driver would take longer than a warm load."""
     listed = variables.get("EXTSMITH_ARCH") or variables.get("TORCH_CUDA_ARCH_LIST") or ""
     devices = sorted(glob.glob("/dev/nvidia[0-9]*") + glob.glob("/dev/dxg"))
@@ -60,18 +62,16 @@ def _amd_gpus(variables: Dict[str, str]) -> List[Any]:
         return []
     nodes = sorted(glob.glob("/sys/class/kfd/kfd/topology/nodes/*/properties"))
     targets = [re.findall(r"gfx_target_version \d+", _text(node)) for node in nodes]
-    return [targets, [variables.get(name) for name in _SHOWING_AMD]] if nodes else []
+    return [targets, [variables.get(name) for name in _AMD_DEVICE_VARIABLES]] if nodes else []
 
 
 def installs(request: LoadRequest) -> List[Any]:
-    """Python, torch and extsmith, each known by its install and not by its thousands of files."""
-    stamps = [
-        install_stamp(os.path.join(request.torch_root, n)) for n in ("version.py", "lib/libtorch_cpu.so")
-    ]
-    own = re.search(
-        r'__version__ = "(.*)"', _text(os.path.join(os.path.dirname(__file__), "../../__init__.py"))
-    )
-    return [sys.version, request.python_include, request.torch_root, stamps, own and own.group(1)]
+    """Identifies the installed Python, torch and extsmith without reading their thousands of files."""
+    stamps = [install_stamp(request.torch_root + file) for file in ("/version.py", "/lib/libtorch_cpu.so")]
+    # extsmith may not be importable in this Python, so its version is read from the file.
+    package = _text(os.path.join(os.path.dirname(__file__), "../../__init__.py"))
+    version = package.partition('__version__ = "')[2].partition('"')[0]
+    return [sys.version, request.python_include, request.torch_root, stamps, version]
 
 
 def names_targets(request: LoadRequest) -> bool:
@@ -81,10 +81,13 @@ def names_targets(request: LoadRequest) -> bool:
 
 
 def toolchain_key(request: LoadRequest, variables: Dict[str, str]) -> str:
-    for_rocm = request.torch_hip_flags is not None
-    naming, compiler, gpus = (_NAMING_HIP, "hipcc", _amd_gpus) if for_rocm else (_NAMING_CUDA, "nvcc", _gpus)
-    names = [*_NAMING, *(naming if request.with_cuda else ())]
-    names += [name for name in variables if name.startswith("EXTSMITH_") and not _INCIDENTAL.match(name)]
+    if request.torch_hip_flags is None:
+        gpu_variables, compiler, gpus = [*_CUDA_VARIABLES], "nvcc", _nvidia_gpus
+    else:
+        gpu_variables, compiler, gpus = [*_HIP_VARIABLES], "hipcc", _amd_gpus
+    own = [name for name in variables if name.startswith("EXTSMITH_")]
+    names = [*_HOST_VARIABLES, *(gpu_variables if request.with_cuda else ())]
+    names += [name for name in own if not re.match(_IRRELEVANT_VARIABLES, name)]
     programs = ["g++", "c++", *variables.get("CXX", "").split(), *variables.get("CC", "").split()]
     found = [shutil.which(name, path=variables["PATH"]) for name in programs + [compiler] * request.with_cuda]
     return key_of(
@@ -94,7 +97,7 @@ def toolchain_key(request: LoadRequest, variables: Dict[str, str]) -> str:
             "programs": [path and os.path.realpath(path) for path in found],
             "settings": _project_settings(),
             "gpus": request.with_cuda and gpus(variables),
-            "archs": re.findall(r"\S*(?:sm_|compute_|gfx)\d\S*", " ".join(request.cuda_cflags)),
+            "archs": [word for word in " ".join(request.cuda_cflags).split() if re.search(_ARCH, word)],
             "names_targets": names_targets(request),
         }
     )

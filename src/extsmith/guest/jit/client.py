@@ -13,44 +13,44 @@ from .entries import CachedLibrary
 from .request import LoadRequest
 from .toolchain_key import installs, toolchain_key
 
-ANSWER_MARK = "\0"  # starts the builder's last line; the others are for the user
+ANSWER_MARK = "\0"  # starts the builder's last line. All earlier lines are shown to the user
 
 
-def look_up(request: LoadRequest) -> Optional[CachedLibrary]:
-    situation = toolchain_key(request, handover.users_variables())
+def find_cached(request: LoadRequest) -> Optional[CachedLibrary]:
+    choice_key = toolchain_key(request, handover.users_variables())
     for store in entries.stores(request):
-        choice = entries.read_choice(store, situation)
+        choice = entries.read_choice(store, choice_key)
         found = choice and entries.find(store, entries.library_entry(request, choice["toolchain"]))
         if found:
             return found
     return None
 
 
-def obtain(request: LoadRequest, verbose: bool) -> CachedLibrary:
-    cached = look_up(request)
+def find_or_build(request: LoadRequest, verbose: bool) -> CachedLibrary:
+    cached = find_cached(request)
     if cached:
         return cached
     answer = ask_builder(request, verbose)
     if "error" in answer:
-        is_lost = any("/jit/hipify-" in file and not os.path.exists(file) for file in request.files)
-        kind = entries.PrunedError if is_lost else RuntimeError
+        was_pruned = any("/jit/hipify-" in file and not os.path.exists(file) for file in request.files)
+        kind = entries.PrunedError if was_pruned else RuntimeError
         raise kind("Error building extension '{}': {}".format(request.name, answer["error"]))
-    # As bytes, since the two Pythons may read file names in different encodings.
+    # The path is sent as bytes, since the two Pythons may use different file name encodings.
     return CachedLibrary(os.fsdecode(bytes.fromhex(answer["path"])), answer["record"])
 
 
 def ask_builder(request: LoadRequest, verbose: bool, load_error: Optional[str] = None) -> Dict[str, Any]:
-    """With `load_error`, the builder only explains that."""
+    """With `load_error`, the builder explains that error and builds nothing."""
     variables = handover.users_variables()
-    order = {
+    message = {
         "request": request._asdict(),
-        "situation": toolchain_key(request, variables),
+        "choice_key": toolchain_key(request, variables),
         "installs": installs(request),
         "python": sys.executable,
         "verbose": verbose,
         "load_error": load_error,
     }
-    # In a process group of its own, so that whichever of us survives the other can end the compilers.
+    # A separate process group lets the client stop the compilers if the builder is killed.
     builder = subprocess.Popen(
         handover.builder_command(),
         env=variables,
@@ -60,30 +60,30 @@ def ask_builder(request: LoadRequest, verbose: bool, load_error: Optional[str] =
         start_new_session=True,
     )
     try:
-        answer = _converse(builder, order)
+        answer = _exchange(builder, message)
     finally:
-        _dismiss(builder)
+        _stop(builder)
     if answer is None:
         ending = "signal {}" if builder.returncode < 0 else "status {}"
         return {"error": "extsmith's builder ended with " + ending.format(abs(builder.returncode))}
     return answer
 
 
-def _converse(builder: Any, order: Dict[str, Any]) -> Optional[Dict[str, Any]]:
+def _exchange(builder: Any, message: Dict[str, Any]) -> Optional[Dict[str, Any]]:
     with suppress(BrokenPipeError):
-        builder.stdin.write(json.dumps(order).encode() + b"\n")
+        builder.stdin.write(json.dumps(message).encode() + b"\n")
         builder.stdin.flush()
     for data in builder.stdout:
         line = data.decode("utf-8", "replace")
         if line.startswith(ANSWER_MARK):
             answer: Dict[str, Any] = json.loads(line[1:])
             return answer
-        say(line.rstrip("\n"))
+        show(line.rstrip("\n"))
     return None
 
 
-def _dismiss(builder: Any) -> None:
-    """The end of its input tells the builder to stop and clean up."""
+def _stop(builder: Any) -> None:
+    """Closing its input tells the builder to stop and clean up."""
     try:
         with suppress(BrokenPipeError):
             builder.stdin.close()
@@ -97,8 +97,8 @@ def _dismiss(builder: Any) -> None:
         builder.stdout.close()
 
 
-def say(text: str) -> None:
-    """Through sys.stderr, which a notebook shows, and in one write, since many ranks may share it."""
+def show(text: str) -> None:
+    """Uses sys.stderr, which notebooks show, and a single write, since many ranks may share the stream."""
     if sys.stderr:
         sys.stderr.write("extsmith: {}\n".format(text))
         sys.stderr.flush()

@@ -1,11 +1,9 @@
-"""The folder in which torch's loader would build. The library is opened from there, as $ORIGIN and dladdr show."""
+"""The folder that torch's loader would build in. The library is loaded from there, so $ORIGIN is the same."""
 
-import filecmp
 import os
 import re
 import shutil
 import sys
-import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Dict, Iterator, Optional
 
@@ -13,24 +11,24 @@ from .loader_signature import LoaderSignature
 from .places import runs_programs
 
 _LOCK = ".extsmith-lock"
-_MADE_BY_A_LOADER = re.compile(r"\.(extsmith|ninja_|nfs).*|build\.ninja|lock|main\.cpp|cuda\.cu|.*\.o(\.d)?")
+_LOADER_FILES = r"\.(extsmith|ninja_|nfs).*|build\.ninja|lock|main\.cpp|cuda\.cu|.*\.o(\.d)?"
 
 
 def named_folder(arguments: Dict[str, Any]) -> Optional[str]:
-    """As the program spelt it, since torch returns paths in that spelling."""
+    """Not made absolute, since torch returns paths as the program gave them."""
     root = os.environ.get("TORCH_EXTENSIONS_DIR")
     if arguments["build_directory"]:
         return str(os.fspath(arguments["build_directory"]))
     return None if root is None else os.path.join(root, arguments["name"])
 
 
-def default_folder(name: str, torch: Any, dialect: LoaderSignature) -> Optional[str]:
+def default_folder(name: str, torch: Any, signature: LoaderSignature) -> Optional[str]:
     """None for a user with no home folder."""
     cache = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
     if cache.startswith("~"):
         return None
     root = os.path.realpath(os.path.join(cache, "torch_extensions"))
-    source = dialect.definition("_get_build_directory")
+    source = signature.definition("_get_build_directory")
     if "python_version" not in source:
         return os.path.join(root, name)
     hip, cuda = getattr(torch.version, "hip", None), torch.version.cuda
@@ -41,9 +39,10 @@ def default_folder(name: str, torch: Any, dialect: LoaderSignature) -> Optional[
 
 def holds_other_files(folder: str, name: str) -> bool:
     """Whether the program has put something there, such as a header, that a build may read."""
-    product = re.compile(re.escape(name) + r"(_v\d+)?(\.so)?")
+    pattern = r"{}|{}(_v\d+)?(\.so)?".format(_LOADER_FILES, re.escape(name))
     with suppress(OSError):
-        return not all(_MADE_BY_A_LOADER.fullmatch(f) or product.fullmatch(f) for f in os.listdir(folder))
+        files = set(os.listdir(folder)) - {_LOCK, name + ".so"}  # usually that leaves no pattern to compile
+        return not all(re.fullmatch(pattern, file) for file in files)
     return False
 
 
@@ -51,7 +50,7 @@ def holds_other_files(folder: str, name: str) -> bool:
 def published(library: str, folder: Optional[str]) -> Iterator[str]:
     """Yields the library's path in the folder, where no other load replaces it until the block ends.
 
-    If the folder cannot take it or run it, that is its path in the cache.
+    Yields its path in the cache if the folder is read-only or mounted noexec.
     """
     path = library
     with ExitStack() as stack:
@@ -90,11 +89,15 @@ def _publish(library: str, folder: str, stack: ExitStack) -> str:
 def _is_same(library: str, path: str) -> bool:
     if not os.path.isfile(path):
         return False
-    return os.path.samefile(library, path) or filecmp.cmp(library, path, shallow=False)
+    if os.path.samefile(library, path):
+        return True
+    import filecmp
+
+    return filecmp.cmp(library, path, shallow=False)
 
 
 def _replace(path: str, library: str) -> None:
-    partial = os.path.join(os.path.dirname(path), ".extsmith-" + uuid.uuid4().hex)
+    partial = os.path.join(os.path.dirname(path), ".extsmith-" + os.urandom(16).hex())
     try:
         try:
             os.link(library, partial)
@@ -107,7 +110,7 @@ def _replace(path: str, library: str) -> None:
 
 
 def _mark_outdated_for_ninja(path: str) -> None:
-    """Else torch's loader would take this library for its own. The last line about a file counts."""
+    """Otherwise torch's loader would reuse this library as its own. ninja uses the last line about a file."""
     folder, name = os.path.split(path)
     log = os.path.join(folder, ".ninja_log")
     if os.path.isfile(log):
