@@ -1,4 +1,4 @@
-"""Calls one hook of a PEP 517 backend. The argument is a JSON file, which gets the hook's result."""
+"""Calls one hook of a PEP 517 backend. The argument is a JSON file, which is overwritten with the result."""
 
 import importlib
 import json
@@ -15,15 +15,10 @@ def load_backend(name: str) -> Any:
     return backend
 
 
-def pass_switches(config: Any) -> None:
-    """Before 64, setuptools knows only --global-option, which it puts where --build-option now goes."""
+def adapt_to_old_setuptools(config: Any) -> None:
+    """Before version 64, setuptools has no --build-option, and --global-option has that effect."""
     setuptools = sys.modules.get("setuptools")
-    if (
-        config
-        and "--build-option" in config
-        and setuptools
-        and int(setuptools.__version__.split(".")[0]) < 64
-    ):
+    if setuptools and "--build-option" in (config or {}) and int(setuptools.__version__.split(".")[0]) < 64:
         config["--global-option"] = config.get("--global-option", []) + config.pop("--build-option")
 
 
@@ -35,7 +30,7 @@ def main() -> None:
     sys.path[:0] = [os.path.abspath(entry) for entry in call["backend_path"]]
     hook = getattr(load_backend(call["backend"]), call["hook"], None)
     if call["hook"].startswith("build_"):
-        pass_switches(call["arguments"][-1])
+        adapt_to_old_setuptools(call["arguments"][-1])
     result = hook(*call["arguments"]) if hook else None
     with open(file, "w", encoding="utf-8") as stream:
         json.dump({"result": result}, stream)

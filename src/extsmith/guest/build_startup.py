@@ -1,4 +1,4 @@
-"""The sitecustomize of a build. The build runs in the target Python itself, as under pip, so it sees that prefix.
+"""The sitecustomize of a build. As under pip, the build runs in the target Python and sees its prefix.
 
 This puts the build's own layers of packages in front of the target's, and installs the hook.
 """
@@ -17,9 +17,8 @@ def _add_layers(settings: Dict[str, Any]) -> None:
     places = [number for number, entry in enumerate(sys.path) if entry in settings["target_sites"]]
     sys.path[min(places, default=len(sys.path)) : 0] = layers
     if any(os.path.isdir(os.path.join(layer, "_distutils_hack")) for layer in layers):
-        hack: Any = sys.modules.pop(
-            "_distutils_hack", None
-        )  # it belongs to the setuptools that is hidden now
+        # The imported one belongs to the target's setuptools, which a layer now hides.
+        hack: Any = sys.modules.pop("_distutils_hack", None)
         if hasattr(hack, "remove_shim"):
             hack.remove_shim()
     for layer in layers:
@@ -45,9 +44,8 @@ def _start() -> None:
     if is_target:
         _add_layers(settings)
     _run_the_hidden_one()
-    if is_target or (
-        settings and any(each.startswith(sys.prefix + "/lib") for each in settings["layer_sites"])
-    ):
+    is_layer = settings and any(layer.startswith(sys.prefix + "/lib") for layer in settings["layer_sites"])
+    if is_target or is_layer:
         sys.path.append(_HERE)
         __import__("_extsmith_hook").install()
 

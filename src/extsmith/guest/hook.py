@@ -1,4 +1,4 @@
-"""Loaded by build_startup.py into every Python of a build. It adjusts torch and setuptools as they are imported."""
+"""Loaded by build_startup.py into every Python of a build. It patches torch and setuptools as they are imported."""
 
 import json
 import os
@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any, Callable, Dict
 
 SETTINGS_VARIABLE = "EXTSMITH_HOOK"
+_HIPIFY = "torch.utils.hipify.hipify_python"
 _POSITION_OF_ENV = 11  # among the arguments of Popen
 
 
@@ -34,7 +35,7 @@ class AfterImport:
 
 
 def use_headers(folder: str) -> None:
-    """For build systems that ask sysconfig where Python.h is, and look."""
+    """For build systems that ask sysconfig for the folder of Python.h, and check that the file exists."""
     import sysconfig
 
     get_paths = sysconfig.get_paths
@@ -42,12 +43,12 @@ def use_headers(folder: str) -> None:
     sysconfig.get_config_vars()["INCLUDEPY"] = folder
 
 
-def _in_parallel(module: Any) -> None:
+def _compile_in_parallel(module: Any) -> None:
     __import__("_extsmith_parallel").install(module.build_ext)
 
 
 def _allow_byte_compiling(module: Any) -> None:
-    """Imports write no bytecode, so that the target and an editable folder stay clean. A project may still ask for it."""
+    """Bytecode is turned off to keep the user's folders clean, but a project may still byte-compile its files."""
     byte_compile = module.build_py.byte_compile
 
     def allowed(*arguments: Any) -> None:
@@ -60,34 +61,38 @@ def _allow_byte_compiling(module: Any) -> None:
     module.build_py.byte_compile = allowed
 
 
-def _keep_in_children(subprocess: Any) -> None:
-    """A child that is given another PYTHONPATH must still see the build's layer of packages."""
-    start, folder = subprocess.Popen.__init__, os.path.dirname(__file__)
+def _patch_popen(defaults: Dict[str, str]) -> None:
+    """A child that gets its own variables must still load this hook, and must still get `defaults`."""
+    import functools
+    import subprocess
 
-    def start_with_hook(self: Any, *arguments: Any, **options: Any) -> None:
+    original, folder = subprocess.Popen.__init__, os.path.dirname(__file__)
+
+    @functools.wraps(original)
+    def init(self: Any, *arguments: Any, **options: Any) -> None:
         variables = os.environ if options.get("env") is None else options["env"]
         if SETTINGS_VARIABLE in variables and len(arguments) < _POSITION_OF_ENV:
             path = os.fsdecode(variables.get("PYTHONPATH", ""))
             if not path.startswith(folder):
                 options["env"] = {**variables, "PYTHONPATH": os.pathsep.join(filter(None, (folder, path)))}
-        start(self, *arguments, **options)
+        if defaults and options.get("env") is not None:
+            options["env"] = {**defaults, **options["env"]}
+        original(self, *arguments, **options)
 
-    subprocess.Popen.__init__ = start_with_hook
-
-
-def _mend_hipify(module: Any, top: str) -> None:
-    __import__("_extsmith_hipify").install(module, top)
+    subprocess.Popen.__init__ = init  # type: ignore[method-assign]
 
 
 def install() -> None:
     settings = json.loads(os.environ.get(SETTINGS_VARIABLE) or "null")
     if not settings or any(isinstance(finder, AfterImport) for finder in sys.meta_path):
         return
-    actions: Dict[str, Callable[[Any], None]] = {}
-    actions["setuptools.command.build_ext"] = _in_parallel
-    actions["torch.utils.hipify.hipify_python"] = lambda module: _mend_hipify(module, settings["top"])
-    actions.update(__import__("_extsmith_gpus").install(settings["gpus"]))
-    _keep_in_children(__import__("subprocess"))
+    actions: Dict[str, Callable[[Any], None]] = {
+        "setuptools.command.build_ext": _compile_in_parallel,
+        _HIPIFY: lambda module: __import__("_extsmith_hipify").install(module, settings["top"]),
+    }
+    gpus = __import__("_extsmith_gpus")
+    actions.update(gpus.import_actions(settings["gpus"]))
+    _patch_popen(gpus.export_arch_list(settings["gpus"]["list_for_other_programs"]))
     if settings["may_byte_compile"]:
         actions["setuptools.command.build_py"] = _allow_byte_compiling
     if settings["python_headers"]:

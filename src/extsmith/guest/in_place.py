@@ -1,4 +1,4 @@
-"""Notes in a journal each library that an editable build changes in the user's folder, just before it does."""
+"""Records each library in a journal just before an editable build changes it in the user's folder."""
 
 import atexit
 import os
@@ -15,7 +15,7 @@ def is_library_name(name: str) -> bool:
 
 
 def is_library_of_project(path: str) -> bool:
-    """`path` is absolute, with no link among its folders."""
+    """`path` is absolute, and none of its folders is a symbolic link."""
     project = os.path.join(os.environ[FOLDER_VARIABLE], "")
     *folders, name = path[len(project) :].split(os.sep)
     return (
@@ -24,7 +24,7 @@ def is_library_of_project(path: str) -> bool:
 
 
 def install(journal: Any) -> None:
-    """In each Python of the build, where the module journal.py has another name and is passed in."""
+    """Runs in each Python of the build. The journal module is passed in, since it has another name there."""
     notes = journal.Journal(os.environ[JOURNAL_VARIABLE])
     earlier = len(notes.states)
     journal.watch(notes, is_library_of_project)

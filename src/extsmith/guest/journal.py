@@ -1,7 +1,7 @@
-"""Writes down each change to an environment before it is made, so that all of them can be taken back.
+"""Records each change to an environment before it is made, so that all changes can be rolled back.
 
-As a program, it runs pip that way. Its arguments are the journal's folder, the folders to watch as JSON, then
-`-m pip` or the path of a pip, then pip's own.
+As a script, it runs pip and records pip's changes. Its arguments are the journal's folder, the folders to watch as JSON, then
+`-m pip` or the path of a pip, then pip's arguments.
 """
 
 import builtins
@@ -20,11 +20,11 @@ from contextlib import suppress
 from typing import Any, Callable, Dict, Iterator, List, Optional, Set, Tuple
 
 FORMAT = 1
-# The first state of a path is one of these, or the name of a saved file.
+# The original state of a path is one of these, or the name of its backup file.
 _ABSENT, _FOLDER = "none", "folder"
 _ABSENT_TREE = "absent"  # from the first release, which did not list what was made below such a path
 _LONGEST_WRITE_SECONDS = 60
-_WRITTEN_UNSEEN = re.compile(r".*/(__pycache__(/[^/]+\.pyc(\.\d+)?)?|\.partial-\d+-on[0-9a-f]{8}-\w+)")
+_UNRECORDED_WRITES = re.compile(r".*/(__pycache__(/[^/]+\.pyc(\.\d+)?)?|\.partial-\d+-on[0-9a-f]{8}-\w+)")
 
 
 def _is_folder(path: str) -> bool:
@@ -41,21 +41,21 @@ def _remove(path: str) -> None:
 
 
 def _with_contents(path: str) -> Iterator[str]:
-    """Each folder comes after what it holds."""
+    """Each folder comes after its contents."""
     for name in os.listdir(path) if _is_folder(path) else ():
         yield from _with_contents(os.path.join(path, name))
     yield path
 
 
 def located(path: str) -> str:
-    """With the links among its folders resolved, as a journal names it."""
+    """Resolves symbolic links in the folder part, which is how a journal stores paths."""
     return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
 
 
 class Journal:
-    """A folder with a log, and with the files that were there.
+    """A folder with a log and backups of the original files.
 
-    A line of the log is [path, first state], or [[paths]] for those that are about to be changed.
+    A line of the log is [path, original state], or [[paths]] for paths that are about to be changed.
     """
 
     def __init__(self, folder: str) -> None:
@@ -65,16 +65,16 @@ class Journal:
         self._latest: List[str] = []
         with suppress(FileNotFoundError), open(self._log, "rb") as lines:
             for line in lines:
-                with suppress(ValueError, TypeError):  # cut short, and so never acted on
+                with suppress(ValueError, TypeError):  # a truncated line, whose change was never made
                     subject, *state = json.loads(line.decode())
                     self._latest = [subject] if state else subject
                     if state:
                         self.states.setdefault(subject, state[0])
 
     def note(self, *paths: str, in_place: bool = False) -> None:
-        """Call it before paths are made, replaced, moved or removed, or else written to `in_place`.
+        """Call this before paths are created, replaced, moved or removed, or are written to (`in_place`).
 
-        With no paths, it says that the changes noted so far are complete.
+        With no paths, it marks the changes so far as complete.
         """
         os.makedirs(self.folder, 0o700, exist_ok=True)
         self._latest = list(map(located, paths))
@@ -103,7 +103,7 @@ class Journal:
         return os.path.basename(copy)
 
     def is_overtaken(self) -> bool:
-        """Whether one of its packages has been installed since by something else, which is then to stay."""
+        """Whether another tool has since installed one of its packages. That install must not be undone."""
         for folder, name in map(os.path.split, self.states):
             if name.endswith(".dist-info") and not name.startswith("~"):
                 start = glob.escape(os.path.join(folder, name.partition("-")[0]))
@@ -115,7 +115,7 @@ class Journal:
         return False
 
     def _changed_by_others(self, paths: List[str]) -> Set[str]:
-        """The files that have changed since the log's last line, but for those that this line announces."""
+        """The files that have changed since the log's last line, except for those that the line names."""
         changed, ended = set(), os.stat(self._log).st_mtime
         for path in paths:
             with suppress(OSError):
@@ -125,7 +125,7 @@ class Journal:
         return changed
 
     def _made(self) -> List[str]:
-        """What was not there before, each folder after its contents."""
+        """The paths that did not exist before. Each folder comes after its contents."""
         made: Set[str] = set()
         for path, state in self.states.items():
             if state == _ABSENT_TREE:
@@ -133,22 +133,22 @@ class Journal:
             elif state == _ABSENT:
                 made.add(path)
                 if self.states.get(os.path.dirname(path)) != _ABSENT:
-                    made.update(filter(_WRITTEN_UNSEEN.fullmatch, _with_contents(path)))
+                    made.update(filter(_UNRECORDED_WRITES.fullmatch, _with_contents(path)))
         return sorted(made, reverse=True)
 
     def take_back(self) -> None:
-        """What others have added or changed stays.
+        """Rolls back, but keeps what other programs have added or changed.
 
-        It frees room before it needs any, and can be done again if it is cut short.
+        It frees disk space before it needs any, and can be repeated after an interruption.
         """
         made = self._made()
         kept = self._changed_by_others([*made, *self.states]) if self.states else set()
         for path in made:
-            if path not in kept or _WRITTEN_UNSEEN.fullmatch(path):
+            if path not in kept or _UNRECORDED_WRITES.fullmatch(path):
                 _remove(path)
         for path, state in sorted(self.states.items()):
             if state not in (_ABSENT, _ABSENT_TREE) and path not in kept:
-                with suppress(FileExistsError, NotADirectoryError):  # something of theirs is in the way
+                with suppress(FileExistsError, NotADirectoryError):  # another program's file is in the way
                     self._restore(path, state)
         self.close()
 
@@ -167,18 +167,18 @@ class Journal:
                 os.rename(beside, path)
 
     def close(self) -> None:
-        """The changes stay."""
+        """Keeps the changes and deletes the journal."""
         _remove(self._log)
         with suppress(FileNotFoundError):
             shutil.rmtree(self.folder)
 
 
 def watch(journal: Journal, is_watched: Callable[[str], bool]) -> None:
-    """Notes what this Python changes from now on. Not by an audit hook, which Python has only from 3.8 on."""
+    """Records what this Python changes from now on. Audit hooks would need Python 3.8."""
     thread = threading.local()
 
-    def whole(path: Any, below: Optional[int]) -> str:
-        start = "" if below is None else os.readlink("/proc/self/fd/{}".format(below))
+    def absolute(path: Any, dir_fd: Optional[int]) -> str:
+        start = "" if dir_fd is None else os.readlink("/proc/self/fd/{}".format(dir_fd))
         return located(os.path.join(start, os.fsdecode(path).rstrip(os.sep)))
 
     def note(*paths: str, in_place: bool = False) -> None:
@@ -191,23 +191,23 @@ def watch(journal: Journal, is_watched: Callable[[str], bool]) -> None:
                 thread.is_noting = False
 
     def moving(src: Any, dst: Any, src_dir_fd: Any = None, dst_dir_fd: Any = None) -> None:
-        source, target = whole(src, src_dir_fd), whole(dst, dst_dir_fd)
+        source, target = absolute(src, src_dir_fd), absolute(dst, dst_dir_fd)
         moved = list(_with_contents(source))
         note(*moved, *(target + path[len(source) :] for path in moved))
 
     def linking(src: Any, dst: Any, *_: Any, **named: Any) -> None:
-        note(whole(dst, named.get("dst_dir_fd", named.get("dir_fd"))))
+        note(absolute(dst, named.get("dst_dir_fd", named.get("dir_fd"))))
 
-    def writing(path: Any, below: Optional[int]) -> None:
-        if not isinstance(path, int) and not os.path.isdir(whole(path, below)):
-            note(os.path.realpath(whole(path, below)), in_place=True)
+    def writing(path: Any, dir_fd: Optional[int]) -> None:
+        if not isinstance(path, int) and not os.path.isdir(absolute(path, dir_fd)):
+            note(os.path.realpath(absolute(path, dir_fd)), in_place=True)
 
     def removing(path: Any, dir_fd: Any = None) -> None:
-        note(whole(path, dir_fd))
+        note(absolute(path, dir_fd))
 
     def making(path: Any, mode: int = 0, dir_fd: Any = None) -> None:
         if not os.path.isdir(path):
-            note(whole(path, dir_fd))
+            note(absolute(path, dir_fd))
 
     def opening(file: Any, mode: str = "r", *_: Any, **__: Any) -> None:
         if set(mode) & set("wax+"):
@@ -226,25 +226,25 @@ def watch(journal: Journal, is_watched: Callable[[str], bool]) -> None:
         (os, "mkdir", making),
     ]
     for module, name, first in watchers:
-        setattr(module, name, _Preceded(getattr(module, name), first))
+        setattr(module, name, _HookedFunction(getattr(module, name), first))
 
 
-class _Preceded:
-    """Not a function, which would become a method where old pathlibs keep it in a class."""
+class _HookedFunction:
+    """A class, because old versions of pathlib store these in a class, where a function becomes a method."""
 
     def __init__(self, function: Callable[..., Any], first: Callable[..., None]) -> None:
         self._function = function
         self._first = first
 
-    def __call__(self, *given: Any, **named: Any) -> Any:
-        self._first(*given, **named)
-        return self._function(*given, **named)
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        self._first(*args, **named)
+        return self._function(*args, **named)
 
 
 def main() -> None:
     folder, watched, *command = sys.argv[1:]
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(os.path.realpath(__file__))]
-    folders = tuple(os.path.join(os.path.realpath(each), "") for each in json.loads(watched))
+    folders = tuple(os.path.join(os.path.realpath(path), "") for path in json.loads(watched))
     watch(Journal(folder), lambda path: path.startswith(folders))
     sys.argv = command[1:] if command[0] == "-m" else command
     if command[0] == "-m":

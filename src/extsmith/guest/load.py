@@ -1,7 +1,7 @@
-"""Loads built libraries and imports their packages. The argument is a JSON file, which gets the results.
+"""Loads built libraries and imports their packages. The argument is a JSON file, which is overwritten with the results.
 
-Each is tried in a process of its own: the CPU and CUDA forms of one library register the same operators,
-and a bad one may crash.
+Each is tried in a separate process: the CPU and CUDA forms of one library register the same operators,
+and a broken library may crash.
 """
 
 import ctypes
@@ -18,16 +18,16 @@ import traceback
 from functools import partial
 from typing import Any, Callable, Dict, List, Optional
 
-_SECONDS_EACH = 300
+_TIMEOUT_SECONDS = 300
 _MAX_ABSENT = 12
 
 
 def in_child(attempt: Callable[[], object]) -> Optional[Dict[str, Any]]:
-    """What went wrong, or None."""
+    """Returns a description of the failure, or None."""
     reading, writing = os.pipe()
     child = os.fork()
     if child == 0:
-        signal.alarm(_SECONDS_EACH)
+        signal.alarm(_TIMEOUT_SECONDS)
         try:
             attempt()
             report: Dict[str, Any] = {}
@@ -38,15 +38,12 @@ def in_child(attempt: Callable[[], object]) -> Optional[Dict[str, Any]]:
         os._exit(0)
     os.close(writing)
     with os.fdopen(reading, "rb") as pipe:
-        told = pipe.readline()
+        answer = pipe.readline()
     status = os.waitpid(child, 0)[1]
-    if told:
-        return json.loads(told.decode()) or None
+    if answer:
+        return json.loads(answer.decode()) or None
     ending = signal.Signals(os.WTERMSIG(status)).name if os.WIFSIGNALED(status) else "an exit"
-    return {
-        "text": "ImportError: loading it ended the process with {}".format(ending),
-        "missing_module": None,
-    }
+    return {"text": "ImportError: loading it ended the process with " + ending, "missing_module": None}
 
 
 def load(library: Dict[str, Any]) -> None:
@@ -58,7 +55,7 @@ def load(library: Dict[str, Any]) -> None:
 
 
 def load_through_package(library: Dict[str, Any], packages: List[str]) -> None:
-    """Some libraries count on their package to load a sibling first."""
+    """Some libraries rely on their package to load another library first."""
     for package in packages:
         importlib.import_module(package)
     ctypes.CDLL(library["path"], mode=os.RTLD_NOW)
@@ -71,19 +68,16 @@ def check_library(library: Dict[str, Any], packages: List[str]) -> Optional[Dict
     return alone if alone and in_child(lambda: load_through_package(library, packages)) else None
 
 
-class StandIns:
-    """Makes modules that are absent seem to be there, to learn which one an import would miss next."""
+class MockFinder:
+    """Mocks missing modules, to find out which other modules an import needs."""
 
     def __init__(self, names: List[str]) -> None:
         self.names = names
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         loader: Any = self
-        return (
-            importlib.machinery.ModuleSpec(name, loader, is_package=True)
-            if name.split(".")[0] in self.names
-            else None
-        )
+        is_mocked = name.split(".")[0] in self.names
+        return importlib.machinery.ModuleSpec(name, loader, is_package=True) if is_mocked else None
 
     def create_module(self, spec: Any) -> Any:
         from unittest.mock import MagicMock
@@ -94,8 +88,8 @@ class StandIns:
         pass
 
 
-def import_without(absent: List[str], package: str) -> None:
-    sys.meta_path.append(StandIns(absent))
+def import_with_mocks(absent: List[str], package: str) -> None:
+    sys.meta_path.append(MockFinder(absent))
     importlib.import_module(package)
 
 
@@ -107,7 +101,7 @@ def check_package(package: str) -> Optional[Dict[str, Any]]:
         if not name or "." in name or name in (package, *absent):
             break
         absent.append(name)
-        failure = in_child(partial(import_without, absent, package))
+        failure = in_child(partial(import_with_mocks, absent, package))
     return first and dict(first, absent=absent)
 
 
@@ -116,7 +110,7 @@ def main() -> None:
     with open(file, encoding="utf-8") as stream:
         job = json.load(stream)
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
-    gc.disable()  # collecting takes a good part of the time that importing torch does
+    gc.disable()  # garbage collection is a large part of torch's import time
     if job["after_torch"]:
         importlib.import_module("torch")
     before = list(sys.path)

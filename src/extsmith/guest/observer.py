@@ -1,6 +1,6 @@
-"""Writes down what each Python of a build reads and starts, as lines of JSON, so that its wheel can be reused.
+"""Logs what each Python of a build reads and runs, as JSON lines, so that its wheel can be cached.
 
-It only reports. build/wheel/observed.py decides what each line means.
+It only reports. pipeline/wheel/observed.py decides what each line means.
 """
 
 import functools
@@ -14,7 +14,7 @@ from typing import Any, Callable, Iterator, Set, Tuple
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _ZIPPED_LIBRARY = os.path.join(os.path.dirname(_STANDARD_LIBRARY), "python{}{}.zip".format(*sys.version_info))
-_PASS_CALLS_ON = (__name__, "_extsmith_hook", "_extsmith_gpus", "_extsmith_hipify", "importlib_metadata")
+_PROXY_MODULES = (__name__, "_extsmith_hook", "_extsmith_gpus", "_extsmith_hipify", "importlib_metadata")
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _STARTS_UNKNOWN_PROGRAM = ("os.exec", "os.spawn", "os.posix_spawn", "pty.spawn")
 _CHANGES_FILES = ("os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.truncate")
@@ -26,11 +26,11 @@ def _is_standard(path: str) -> bool:
 
 
 def _caller() -> str:
-    """The top-level package whose code is asking, by way of the standard library or not."""
+    """The top-level package of the nearest calling frame outside the standard library."""
     frame: Any = sys._getframe(1)
     while frame:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if not _is_standard(frame.f_code.co_filename) and package not in _PASS_CALLS_ON:
+        if not _is_standard(frame.f_code.co_filename) and package not in _PROXY_MODULES:
             return package
         frame = frame.f_back
     return ""
@@ -49,7 +49,7 @@ class Observer:
         self._seen: Set[Tuple[Any, ...]] = set()
         self._thread = threading.local()
 
-    def note(self, *line: Any) -> None:
+    def log(self, *line: Any) -> None:
         if line not in self._seen:
             self._seen.add(line)
             descriptor = os.open(self._file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -58,33 +58,33 @@ class Observer:
             finally:
                 os.close(descriptor)
 
-    def note_path(self, kind: str, path: Any) -> None:
-        if isinstance(path, int):  # a descriptor, which was noted when it was opened
+    def log_path(self, kind: str, path: Any) -> None:
+        if isinstance(path, int):  # a descriptor, which was logged when it was opened
             return
         path = os.path.join(os.getcwd(), os.fsdecode("." if path is None else path))
         if not _is_standard(path):  # the wheel's key has Python's version
-            self.note(kind, _caller(), path)
+            self.log(kind, _caller(), path)
 
-    def guarded(self, action: Callable[..., None], *arguments: Any) -> None:
-        """Observing must neither observe itself nor break the build."""
+    def run_safely(self, action: Callable[..., None], *arguments: Any) -> None:
+        """The observer must not log its own calls, and its errors must not break the build."""
         if getattr(self._thread, "is_busy", False):
             return
         self._thread.is_busy = True
         try:
             action(*arguments)
         except Exception as error:
-            self.note("unknown", "", "observing failed with {!r}".format(error))
+            self.log("unknown", "", "observing failed with {!r}".format(error))
         finally:
             self._thread.is_busy = False
 
     def on_event(self, event: str, arguments: Tuple[Any, ...]) -> None:
         if event == "open":
-            self.note_path("write" if arguments[2] & _WRITES else "read", arguments[0])
+            self.log_path("write" if arguments[2] & _WRITES else "read", arguments[0])
         elif event in ("os.listdir", "os.scandir"):
-            if sys._getframe(3).f_code.co_name != "_fill_cache":  # an import, which find_spec notes
-                self.note_path("list", arguments[0])
+            if sys._getframe(3).f_code.co_name != "_fill_cache":  # an import, which find_spec logs
+                self.log_path("list", arguments[0])
         elif event == "import" and arguments[1]:  # a compiled module
-            self.note_path("load", arguments[1])
+            self.log_path("load", arguments[1])
         elif event == "exec" and isinstance(arguments[0], CodeType):
             self._on_code(arguments[0])
         elif event == "subprocess.Popen":
@@ -92,28 +92,28 @@ class Observer:
         elif event == "os.system":
             self._on_command("/bin/sh", ["/bin/sh", "-c", arguments[0]], None, None)
         elif event in ("os.rename", "os.link", "os.symlink"):
-            self.note_path("read", arguments[0])
-            self.note_path("write", arguments[1])
+            self.log_path("read", arguments[0])
+            self.log_path("write", arguments[1])
         elif event in _CHANGES_FILES:
             is_below_descriptor = event != "os.truncate" and arguments[-1] not in (-1, None)
             if not is_below_descriptor and not (event == "os.mkdir" and os.path.isdir(arguments[0])):
-                self.note_path("write", arguments[0])
+                self.log_path("write", arguments[0])
         elif event == "ctypes.dlopen" and arguments[0]:
-            self.note("native", _caller(), os.fsdecode(arguments[0]))
+            self.log("native", _caller(), os.fsdecode(arguments[0]))
         elif event in ("socket.connect", "socket.getaddrinfo"):
-            self.note("unknown", _caller(), "it uses the network")
+            self.log("unknown", _caller(), "it uses the network")
         elif event in _STARTS_UNKNOWN_PROGRAM and sys._getframe(3).f_globals.get("__name__") != "subprocess":
-            self.note("unknown", _caller(), "it calls " + event)
+            self.log("unknown", _caller(), "it calls " + event)
 
     def _on_code(self, code: CodeType) -> None:
         file = code.co_filename
         if not _is_standard(file) and "-packages/" not in file:
-            self.note("script", _caller(), tuple(sorted(set(_names_in(code)))))
+            self.log("script", _caller(), tuple(sorted(set(_names_in(code)))))
 
     def _on_command(self, program: Any, words: Any, folder: Any, variables: Any) -> None:
         variables = os.environ if variables is None else variables
         words = [words] if isinstance(words, (str, bytes, os.PathLike)) else words
-        self.note(
+        self.log(
             "run",
             _caller(),
             tuple(map(os.fsdecode, [program, *list(words)[1:]])),
@@ -133,35 +133,31 @@ class Observer:
             if found and folders is not None:
                 return  # it is read next, and nothing else in its package can hide it
             for path in [found] if found else paths:
-                self.note_path("look", path)
+                self.log_path("look", path)
             if found:
                 return
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        """As the first of sys.meta_path it sees every import, also one that fails."""
-        self.guarded(self._on_import, name, path)
+        """It is first in sys.meta_path, so it sees every import, including those that fail."""
+        self.run_safely(self._on_import, name, path)
 
     def _on_variable(self, name: Any) -> None:
-        self.note("variable", _caller(), os.fsdecode(name))
+        self.log("variable", _caller(), os.fsdecode(name))
 
     def watch_function(self, name: str, kind: str) -> None:
-        """These raise no audit event."""
+        """For functions of `os` that raise no audit event."""
         original = getattr(os, name)
 
         def watched(path: Any, *arguments: Any, **options: Any) -> Any:
             if options.get("dir_fd") is None:
-                self.guarded(self.note_path, kind, path)
+                self.run_safely(self.log_path, kind, path)
             return original(path, *arguments, **options)
 
         # A partial, since a function would become a method in a class such as pathlib's accessor.
         replacement = functools.update_wrapper(functools.partial(watched), original)
         setattr(os, name, replacement)
-        for supporting in (
-            os.supports_dir_fd,
-            os.supports_fd,
-            os.supports_follow_symlinks,
-            os.supports_effective_ids,
-        ):
+        for feature in ("dir_fd", "fd", "follow_symlinks", "effective_ids"):
+            supporting = getattr(os, "supports_" + feature)
             if original in supporting:
                 supporting.add(replacement)
 
@@ -170,11 +166,11 @@ class Observer:
         get, names = environ.__getitem__, environ.__iter__
 
         def watched(variables: Any, name: Any) -> Any:
-            self.guarded(self._on_variable, name)
+            self.run_safely(self._on_variable, name)
             return get(variables, name)
 
         def watched_listing(variables: Any) -> Any:
-            self.guarded(self._on_variable, "*")
+            self.run_safely(self._on_variable, "*")
             return names(variables)
 
         environ.__getitem__, environ.__iter__ = watched, watched_listing
@@ -184,20 +180,22 @@ def install(file: str) -> None:
     if not hasattr(sys, "addaudithook"):  # before Python 3.8. The file then stays absent
         return
     observer = Observer(file)
-    if os.path.basename(os.environ.get("TMPDIR", "")).startswith("extsmith-"):  # made for this call alone
-        observer.note("temporary", "", os.environ["TMPDIR"])
+    if os.path.basename(os.environ.get("TMPDIR", "")).startswith(
+        "extsmith-"
+    ):  # made for this one backend call
+        observer.log("temporary", "", os.environ["TMPDIR"])
     for name, kind in (("stat", "look"), ("lstat", "look"), ("access", "look"), ("readlink", "link")):
         observer.watch_function(name, kind)
     observer.watch_variables()
     for module in list(sys.modules.values()):  # sitecustomize, and what .pth files have imported
         if getattr(module, "__file__", None):
-            observer.guarded(observer.note_path, "read", module.__file__)
+            observer.run_safely(observer.log_path, "read", module.__file__)
     observer.find_spec("sitecustomize")
     sys.meta_path.insert(0, observer)
     prefixes = ("open", "os.", "import", "exec", "subprocess.", "ctypes.dlopen", "socket.", "pty.")
 
     def on_any_event(event: str, arguments: Tuple[Any, ...]) -> None:
         if event.startswith(prefixes):
-            observer.guarded(observer.on_event, event, arguments)
+            observer.run_safely(observer.on_event, event, arguments)
 
     sys.addaudithook(on_any_event)

@@ -1,8 +1,8 @@
-"""Makes setuptools compile all of a project's files side by side.
+"""Makes setuptools compile all of a project's files in parallel.
 
 Threads would race: extensions share object files and build.ninja, and torch swaps the compiler in place
-for each CUDA file. So setuptools still runs in one thread, but its compiles and links are only written
-down. The compiles then run together under ninja, and the links follow in their first order.
+for each CUDA file. So setuptools still runs in one thread, but its compiles and links are only
+recorded. The compiles then run together under ninja, and the links follow in their original order.
 """
 
 import contextlib
@@ -39,25 +39,25 @@ def _ninja_text(commands: List[List[str]], folder: str) -> str:
     lines = ["builddir = " + _escaped(folder), "rule compile", "  command = $line", "  deps = gcc"]
     for command in commands:
         output = command[command.index("-o") + 1]
-        listing = output + ".d"
-        line = " ".join(shlex.quote(word) for word in [*command, "-MD", "-MF", listing])
-        lines += ["build {}: compile".format(_escaped(output)), "  depfile = " + _escaped(listing)]
+        depfile = output + ".d"
+        line = " ".join(shlex.quote(word) for word in [*command, "-MD", "-MF", depfile])
+        lines += ["build {}: compile".format(_escaped(output)), "  depfile = " + _escaped(depfile)]
         lines += ["  line = " + line.replace("$", "$$")]
     return "\n".join(lines) + "\n"
 
 
-def _tell_planned(ninjas: List[Tuple[List[str], str]]) -> None:
-    trials = (
+def _report_planned(ninjas: List[Tuple[List[str], str]]) -> None:
+    dry_runs = (
         subprocess.run([*command, "-n"], cwd=cwd, stdout=subprocess.PIPE).stdout for command, cwd in ninjas
     )
-    planned = sum(len(re.findall(rb"^\[\d+/\d+\]", output, re.MULTILINE)) for output in trials)
+    planned = sum(len(re.findall(rb"^\[\d+/\d+\]", output, re.MULTILINE)) for output in dry_runs)
     with open(os.path.join(os.environ["EXTSMITH_BUILD_STATE"], "events"), "a") as events:
         events.write(json.dumps({"planned": planned}) + "\n")
 
 
 def _run_together(ninjas: List[Tuple[List[str], str]]) -> bool:
-    """Stops at the first failure. The shims' slots, not ninja, limit how many compilers run."""
-    _tell_planned(ninjas)
+    """Stops at the first failure. The compiler wrappers' slots, not ninja, limit how many compilers run."""
+    _report_planned(ninjas)
     sys.stdout.flush()
     jobs = ["-v", "-j", os.environ.get("MAX_JOBS", "1")]
     running = selectors.DefaultSelector()
@@ -87,7 +87,7 @@ def _run_together(ninjas: List[Tuple[List[str], str]]) -> bool:
 
 
 class Batch:
-    """Compiles and links that have been asked for and not yet run."""
+    """Compiles and links that have been recorded but not yet run."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -100,11 +100,11 @@ class Batch:
         self._links.append(functools.partial(link, *arguments, **options))
 
     @contextlib.contextmanager
-    def taking_compiles(self, compiler: Any) -> Iterator[None]:
+    def recording_compiles(self, compiler: Any) -> Iterator[None]:
         runner = "call" if hasattr(compiler, "call") else "spawn"
         run_now = getattr(compiler, runner)
 
-        def take(command: List[Any], **options: Any) -> None:
+        def record(command: List[Any], **options: Any) -> None:
             words = [os.fsdecode(word) for word in command]
             plain = not options and "-o" in words and not any("\n" in word or word == "-MF" for word in words)
             if plain:
@@ -112,11 +112,11 @@ class Batch:
             else:
                 run_now(command, **options)
 
-        def take_ninja(build_directory: str, *_: Any, **__: Any) -> None:
+        def record_ninja(build_directory: str, *_: Any, **__: Any) -> None:
             self._torch_folders.append(build_directory)
 
-        helpers = sys.modules.get("torch.utils.cpp_extension")
-        with _replaced(compiler, runner, take), _replaced(helpers, "_run_ninja_build", take_ninja):
+        cpp_extension = sys.modules.get("torch.utils.cpp_extension")
+        with _replaced(compiler, runner, record), _replaced(cpp_extension, "_run_ninja_build", record_ninja):
             yield
 
     def run(self) -> None:
@@ -125,9 +125,8 @@ class Batch:
         ninjas = [(["ninja"], folder) for folder in folders]
         if commands:
             os.makedirs(self.folder, exist_ok=True)
-            commands.sort(
-                key=lambda command: not any(word.endswith(".cu") for word in command)
-            )  # slowest first
+            # CUDA files are the slowest, so they start first.
+            commands.sort(key=lambda command: not any(word.endswith(".cu") for word in command))
             file = os.path.join(self.folder, "extsmith.ninja")
             with open(file, "wb") as stream:
                 stream.write(os.fsencode(_ninja_text(commands, self.folder)))
@@ -141,7 +140,7 @@ class Batch:
 
 
 def _is_stock(command: Any) -> bool:
-    """A project's own build_extension may use a result at once, and count on the folder that it is in."""
+    """A project's own build_extension may use an output immediately, and may rely on its folder."""
     return command.build_extension.__module__.partition(".")[0] in _STOCK_PACKAGES
 
 
@@ -153,26 +152,26 @@ def _has_stock_compiler(command: Any) -> bool:
 
 def _build_one(command: Any, extension: Any, batch: Batch) -> None:
     compiler = command.compiler
-    if not _has_stock_compiler(command):  # its code may catch a compile's failure, so that cannot be put off
+    if not _has_stock_compiler(command):  # it may catch a compile error, so compiling cannot be deferred
         batch.run()
         command.build_extension(extension)
         return
-    later = _is_stock(command) and not extension.optional and type(extension).__name__ != "Library"
+    defer = _is_stock(command) and not extension.optional and type(extension).__name__ != "Library"
     stems = (os.path.splitext(os.fspath(source))[0] for source in extension.sources)
     objects = {os.path.normpath(os.path.join(command.build_temp, stem.lstrip("/"))) for stem in stems}
-    if not later or objects & batch.objects:  # a source above the project leaves its own folder
+    if not defer or objects & batch.objects:  # the object of ../a.cpp is outside the extension's own folder
         batch.run()
     batch.objects |= objects
     compile_now, link_now = compiler.compile, compiler.link_shared_object
 
     def compile_(*arguments: Any, **options: Any) -> Any:
-        with batch.taking_compiles(compiler):
+        with batch.recording_compiles(compiler):
             compiled = compile_now(*arguments, **options)
-        if not later:
+        if not defer:
             batch.run()
         return compiled
 
-    link = functools.partial(batch.add_link, link_now) if later else link_now
+    link = functools.partial(batch.add_link, link_now) if defer else link_now
     with _replaced(compiler, "compile", compile_), _replaced(compiler, "link_shared_object", link):
         command.build_extension(extension)
 
@@ -182,12 +181,12 @@ def install(build_ext: Any) -> None:
         shared = command.build_temp
         base = shared.rstrip("/")
         batch = Batch(base + ".extsmith")
-        # ninja knows the headers, which setuptools' own test of what is up to date does not.
+        # Let ninja decide what is up to date, since setuptools ignores headers.
         command.force = command.compiler.force = True
         try:
             for extension in command.extensions:
                 if len(command.extensions) > 1 and _is_stock(command):
-                    # Beside the usual folder, not below it, so that relative paths in flags still hold.
+                    # At the same depth as the usual folder, so that relative paths in flags still work.
                     command.build_temp = base + "." + extension.name
                     os.makedirs(command.build_temp, exist_ok=True)
                 with command._filter_build_errors(extension):

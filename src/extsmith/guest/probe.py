@@ -1,4 +1,4 @@
-"""Prints, as JSON, what this Python is. It finds torch without importing it."""
+"""Prints a JSON description of this Python. It finds torch without importing it."""
 
 import json
 import os
@@ -71,7 +71,7 @@ def main() -> None:
         "glibc": glibc(),
         "libstdcxx": loaded_libstdcxx(),
     }
-    print("\n" + json.dumps(facts))  # on a line of its own, whatever a .pth file printed
+    print("\n" + json.dumps(facts))  # on a line of its own, in case a .pth file printed something
 
 
 if __name__ == "__main__":

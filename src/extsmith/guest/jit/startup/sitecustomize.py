@@ -1,4 +1,4 @@
-"""First on PYTHONPATH under `extsmith run`: swaps torch's loaders for extsmith's when they are imported.
+"""First on PYTHONPATH under `extsmith run`: replaces torch's loaders with extsmith's when they are imported.
 
 Every Python that the command starts runs this, so it imports nothing until then.
 """
@@ -11,18 +11,18 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_PACKAGE = "_extsmith_jit"
+_PACKAGE = "_extsmith_guest"
 
 
 def _replace_loaders() -> None:
-    """By path, since extsmith need not be installed in this Python."""
+    """Imports the guest package by path, since extsmith need not be installed in this Python."""
     import importlib.util
 
     if _PACKAGE not in sys.modules:
-        file = os.path.join(os.path.dirname(_HERE), "__init__.py")
+        file = os.path.normpath(os.path.join(_HERE, "../../__init__.py"))
         spec: "Any" = importlib.util.spec_from_file_location(_PACKAGE, file)
         sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
-    importlib.import_module(_PACKAGE + ".api").replace_loaders()
+    importlib.import_module(_PACKAGE + ".jit.api").replace_loaders()
 
 
 class LoaderSwapper:
