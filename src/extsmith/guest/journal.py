@@ -1,7 +1,7 @@
 """Records each change to an environment before it is made, so that all changes can be rolled back.
 
-As a script, it runs pip and records pip's changes. Its arguments are the journal's folder, the folders to watch as JSON, then
-`-m pip` or the path of a pip, then pip's arguments.
+As a script, it runs pip and records pip's changes. Its arguments are the journal's folder, the folders to watch
+as JSON, then `-m pip` or the path of a pip, then pip's arguments.
 """
 
 import builtins

@@ -19,7 +19,10 @@ from .request import LoadRequest, make_request
 _MODULE = "torch.utils.cpp_extension"
 _MAX_RETRIES = 5
 # These flags read or write files next to the object file, which extsmith does not keep in torch's folder.
-_SIDE_FILE_FLAGS = r"-(coverage|ftest-coverage|fprofile-|fbranch-probabilities|save-temps|gsplit-dwarf|fdump-|fstack-usage)|-keep\b"
+_SIDE_FILE_FLAGS = (
+    r"-(coverage|ftest-coverage|fprofile-|fbranch-probabilities|save-temps|gsplit-dwarf|fdump-"
+    r"|fstack-usage|keep\b)"
+)
 # The functions of torch's loader that decide what is built. Some programs replace them.
 _LOADER_FUNCTIONS = (
     *("_get_cuda_arch_flags", "_get_rocm_arch_flags", "_get_build_directory", "get_default_build_root"),
