@@ -147,3 +147,17 @@ def test_a_function_that_the_program_replaces_in_torchs_loader_is_used(project, 
 def test_a_generated_source_knows_torchs_path_for_it(light, with_both):
     source = light("std::hash<std::string>()(__FILE__) % 1000003", "#include <string>")
     assert with_both(f"load_inline('m', {source!r}, no_implicit_headers=True).answer()", "") >= 0
+
+
+def test_a_reload_that_goes_to_torchs_loader_is_a_new_version(project, light, with_both):
+    project.write({"m.cpp": light("V")})
+    setup = "modules = [load('m', 'm.cpp', flags) for flags in (['-DV=1'], ['-DV=2', '-fstack-usage'], ['-DV=3'])]"
+    found = with_both("[(m.answer(), m.__spec__.name) for m in modules]", setup)
+    assert found == [[1, "m"], [2, "m_v1"], [3, "m_v2"]]
+
+
+def test_a_compiler_that_the_program_patches_into_torchs_loader_is_used(project, light, with_both, tmp_path):
+    compiler = write_program(tmp_path / "bin/g++", 'exec g++ -DVALUE=3 "$@"')
+    project.write({"m.cpp": light("VALUE", "#ifndef VALUE\n#define VALUE 0\n#endif")})
+    setup = f"import torch.utils.cpp_extension as e; e.get_cxx_compiler = lambda: {str(compiler)!r}"
+    assert with_both("load('m', 'm.cpp').answer()", setup) == 3

@@ -3,7 +3,9 @@
 import pytest
 
 from extsmith.compile.depfile import Depfile
-from extsmith.jit.commands import words_of
+from extsmith.guest.jit.request import LoadRequest
+from extsmith.jit.commands import Commands, words_of
+from extsmith.jit.hip import HipCommands
 from extsmith.jit.needs import named_archs
 
 BOTH = """
@@ -80,6 +82,16 @@ def test_architectures_named_by_flags(flags, archs):
 def test_flags_are_unquoted_as_by_ninja_and_the_shell():
     assert words_of(["-Wl,-rpath,'$$ORIGIN'", "-I a\\ b", ""]) == ["-Wl,-rpath,$ORIGIN", "-I", "a b"]
     assert words_of(["-I/it's"]) == ["-I/it's"]
+
+
+@pytest.mark.parametrize(("kind", "folder"), [(Commands, "/gpu/lib64"), (HipCommands, "/gpu/lib")])
+def test_the_toolkits_run_path_does_not_hide_ld_run_path(kind, folder):
+    variables = {"LD_RUN_PATH": "/mine"}
+    request = LoadRequest(*[[]] * 17)._replace(
+        torch_root="/torch", with_cuda=True, standalone=False, variables=variables
+    )
+    flags = kind(request, {"CUDA_HOME": "/gpu", "ROCM_HOME": "/gpu"}).link_flags()
+    assert f"-rpath=/mine:{folder}" in flags
 
 
 def test_make_rules_of_gcc_and_nvcc(tmp_path):

@@ -48,12 +48,5 @@ class HipCommands(Commands):
         if not self.request.with_cuda:
             return flags
         libraries = os.path.join(self.variables["ROCM_HOME"], "lib")
-        return [
-            *flags,
-            "-lc10_hip",
-            "-ltorch_hip",
-            f"-L{libraries}",
-            "-lamdhip64",
-            "-Xlinker",
-            f"-rpath={libraries}",
-        ]
+        flags += ["-lc10_hip", "-ltorch_hip", f"-L{libraries}", "-lamdhip64"]
+        return flags + self._run_path(libraries, flags)

@@ -7,13 +7,13 @@ import os
 import re
 import sys
 from contextlib import suppress
-from typing import Any, Callable, Dict, Optional, Sequence
+from typing import Any, Callable, Dict, Sequence
 
 from .build_folder import default_folder, named_folder
 from .entries import PrunedError, key_of
 from .handover import hand_down
 from .loader_signature import LoaderSignature, loader_signature
-from .loading import Load, run_load
+from .loading import Load, run_load, share_version_with_torch
 from .request import LoadRequest, make_request
 
 _MODULE = "torch.utils.cpp_extension"
@@ -28,40 +28,37 @@ _LOADER_FUNCTIONS = (
     *("_get_cuda_arch_flags", "_get_rocm_arch_flags", "_get_build_directory", "get_default_build_root"),
     *("include_paths", "library_paths", "_prepare_ldflags", "_jit_compile", "_run_ninja_build"),
     *("_write_ninja_file", "_write_ninja_file_to_build_library", "_write_ninja_file_and_build_library"),
-    "_import_module_from_library",
+    *("_import_module_from_library", "get_cxx_compiler", "_join_cuda_home", "_is_cuda_file"),
 )
 _ORIGINAL = "_extsmith_original"
 
 
-def _version_key(request: LoadRequest, arguments: Dict[str, Any], folder: Optional[str]) -> str:
-    """Covers what makes torch start a new version: the sources, the unexpanded flags and the folder."""
+def _describe(request: LoadRequest, arguments: Dict[str, Any], torch: Any) -> Load:
+    """Its key covers what makes torch start a new version: the sources, the unexpanded flags and the folder."""
+    signature = loader_signature(request.torch_root)
+    folder = named_folder(arguments) or default_folder(request.name, torch, signature)
     digests = []
     for path in request.files:
         with open(path, "rb") as file:
             digests.append(hashlib.sha256(file.read()).hexdigest())
     flags = [value or None for name, value in sorted(arguments.items()) if name.startswith("extra_")]
-    return key_of([digests, request.texts, flags, folder, request.with_cuda, request.standalone])
+    key = key_of([digests, request.texts, flags, folder, request.with_cuda, request.standalone])
+    return Load(request, folder, key, bool(arguments["is_python_module"]), bool(arguments["verbose"]))
 
 
-def _load(request: LoadRequest, arguments: Dict[str, Any], torch: Any) -> Any:
-    folder = named_folder(arguments) or default_folder(
-        request.name, torch, loader_signature(request.torch_root)
-    )
-    key = _version_key(request, arguments, folder)
-    if request.with_cuda and request.torch_hip_flags is not None:
+def _load(load: Load, torch: Any) -> Any:
+    if load.request.with_cuda and load.request.torch_hip_flags is not None:
         from .hip import hipified
 
-        request = hipified(request)
-    return run_load(
-        Load(request, folder, key, bool(arguments["is_python_module"]), bool(arguments["verbose"])), torch
-    )
+        load = load._replace(request=hipified(load.request))
+    return run_load(load, torch)
 
 
-def _load_with_retries(request: LoadRequest, arguments: Dict[str, Any], torch: Any) -> Any:
+def _load_with_retries(load: Load, torch: Any) -> Any:
     for _ in range(_MAX_RETRIES):
         with suppress(PrunedError):
-            return _load(request, arguments, torch)
-    return _load(request, arguments, torch)
+            return _load(load, torch)
+    return _load(load, torch)
 
 
 def _is_loader_patched(signature: LoaderSignature) -> bool:
@@ -76,11 +73,9 @@ def _is_loader_patched(signature: LoaderSignature) -> bool:
 
 def _needs_torch_loader(request: LoadRequest, signature: LoaderSignature) -> bool:
     flags = " ".join([*request.cflags, *request.cuda_cflags])
-    is_sycl = any(file.endswith(".sycl") for file in request.files)
-    names_nvcc = request.with_cuda and "PYTORCH_NVCC" in os.environ  # it can hold any shell command
     return (
-        is_sycl
-        or names_nvcc
+        any(file.endswith(".sycl") for file in request.files)
+        or (request.with_cuda and "PYTORCH_NVCC" in os.environ)  # it can hold any shell command
         or bool(flags and re.search(_SIDE_FILE_FLAGS, flags))
         or _is_loader_patched(signature)
     )
@@ -92,12 +87,13 @@ def call(function: str, args: Sequence[Any], kwargs: Dict[str, Any]) -> Any:
     if sys.platform == "linux":
         signature = loader_signature(os.path.dirname(os.path.abspath(torch.__file__ or "")))
         arguments = signature.bind(function, args, kwargs)
-        request = arguments and make_request(arguments, torch, signature)
-        if arguments and request and not _needs_torch_loader(request, signature):
+        load = _describe(make_request(arguments, torch, signature), arguments, torch) if arguments else None
+        if load and not _needs_torch_loader(load.request, signature):
             try:
-                return _load_with_retries(request, arguments, torch)
+                return _load_with_retries(load, torch)
             except RuntimeError as error:
                 raise error.with_traceback(None) from error.__cause__  # hide extsmith's own frames
+        share_version_with_torch(args[0] if args else kwargs.get("name"), load, torch)
     loader = getattr(importlib.import_module(_MODULE), function)
     return getattr(loader, _ORIGINAL, loader)(*args, **kwargs)
 

@@ -81,9 +81,27 @@ def _is_unchanged(version: Version, load: Load) -> bool:
     return current.path == version.library.path
 
 
+def _last_version(name: object, torch: Any) -> Optional[Version]:
+    return next((version for version in reversed(_history(torch)) if version.name == name), None)
+
+
+def share_version_with_torch(name: object, load: Optional[Load], torch: Any) -> None:
+    """Call this before torch's loader. Otherwise it reuses the path of a loaded library, and gets the old code."""
+    last = _last_version(name, torch)
+    if not last:
+        return
+    versioner = importlib.import_module("torch.utils.cpp_extension").JIT_EXTENSION_VERSIONER
+    current = versioner.get_version(name)
+    if current is None or current < last.number:
+        # The hash never matches, so torch adds one. An unchanged load must keep its number.
+        number = last.number - 1 if load and load.key == last.load.key else last.number
+        entry = importlib.import_module("torch.utils._cpp_extension_versioner").Entry
+        versioner.entries[name] = entry(version=number, hash=None)
+
+
 def _version_for(load: Load, torch: Any) -> Version:
     name = load.request.name
-    last = next((version for version in reversed(_history(torch)) if version.name == name), None)
+    last = _last_version(name, torch)
     if last and _is_unchanged(last, load):
         return last
     versioner = getattr(sys.modules.get("torch.utils.cpp_extension"), "JIT_EXTENSION_VERSIONER", None)
