@@ -25,25 +25,12 @@ def _add_layers(settings: Dict[str, Any]) -> None:
         site.addsitedir(layer)
 
 
-def _run_the_hidden_one() -> None:
-    """The sitecustomize of the user or of the system, which this file is in front of."""
-    sys.path[:] = [entry for entry in sys.path if entry != _HERE]
-    this = sys.modules.pop(__name__)
-    try:
-        __import__(__name__)
-    except ImportError as error:
-        if error.name != __name__:
-            raise
-    finally:
-        sys.modules.setdefault(__name__, this)
-
-
 def _start() -> None:
     settings = json.loads(os.environ.get("EXTSMITH_HOOK") or "null")
     is_target = settings and os.path.realpath(sys.prefix) == os.path.realpath(settings["prefix"])
     if is_target:
         _add_layers(settings)
-    _run_the_hidden_one()
+    __import__("_extsmith_startup").run_next_sitecustomize(_HERE)
     is_layer = settings and any(layer.startswith(sys.prefix + "/lib") for layer in settings["layer_sites"])
     if is_target or is_layer:
         sys.path.append(_HERE)

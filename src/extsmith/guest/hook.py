@@ -3,35 +3,11 @@
 import json
 import os
 import sys
-from types import ModuleType
 from typing import Any, Callable, Dict
 
 SETTINGS_VARIABLE = "EXTSMITH_HOOK"
 _HIPIFY = "torch.utils.hipify.hipify_python"
 _POSITION_OF_ENV = 11  # among the arguments of Popen
-
-
-class AfterImport:
-    """A finder that finds nothing itself, and calls a function once a module has run."""
-
-    def __init__(self, actions: Dict[str, Callable[[ModuleType], None]]) -> None:
-        self.actions = actions
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in self.actions:
-            return None
-        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec and hasattr(spec.loader, "exec_module"):
-            run = spec.loader.exec_module
-
-            def run_and_act(module: ModuleType) -> None:
-                run(module)
-                if module.__name__ == name:
-                    self.actions[name](module)
-
-            spec.loader.exec_module = run_and_act
-        return spec
 
 
 def use_headers(folder: str) -> None:
@@ -84,7 +60,9 @@ def _patch_popen(defaults: Dict[str, str]) -> None:
 
 def install() -> None:
     settings = json.loads(os.environ.get(SETTINGS_VARIABLE) or "null")
-    if not settings or any(isinstance(finder, AfterImport) for finder in sys.meta_path):
+    startup = __import__("_extsmith_startup")
+    finders = [finder for finder in sys.meta_path if isinstance(finder, startup.AfterImport)]
+    if not settings or any(_HIPIFY in finder.actions for finder in finders):  # the JIT has such a finder too
         return
     actions: Dict[str, Callable[[Any], None]] = {
         "setuptools.command.build_ext": _compile_in_parallel,
@@ -99,6 +77,6 @@ def install() -> None:
         use_headers(settings["python_headers"])
     if "EXTSMITH_IN_PLACE" in os.environ:
         __import__("_extsmith_in_place").install(__import__("_extsmith_journal"))
-    sys.meta_path.insert(0, AfterImport(actions))
+    sys.meta_path.insert(0, startup.AfterImport(actions))
     if settings["observations"]:
         __import__("_extsmith_observer").install(settings["observations"])

@@ -83,6 +83,7 @@ class Layer:
         self.hook_folder.mkdir()
         for name in ("hook", "parallel", "hipify", "observer", "in_place", "journal", "gpus"):
             shutil.copyfile(GUEST / f"{name}.py", self.hook_folder / f"_extsmith_{name}.py")
+        shutil.copy(GUEST / "jit/startup/_extsmith_startup.py", self.hook_folder)
         shutil.copyfile(GUEST / "build_startup.py", self.hook_folder / "sitecustomize.py")
 
     def link_scripts(self) -> None:
