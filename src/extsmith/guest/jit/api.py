@@ -13,7 +13,7 @@ from .build_folder import default_folder, named_folder
 from .entries import PrunedError, key_of
 from .handover import hand_down
 from .loader_signature import LoaderSignature, loader_signature
-from .loading import Load, run_load, share_version_with_torch
+from .loading import LoadCall, run_load, share_version_with_torch
 from .request import LoadRequest, make_request
 
 _MODULE = "torch.utils.cpp_extension"
@@ -33,7 +33,7 @@ _LOADER_FUNCTIONS = (
 _ORIGINAL = "_extsmith_original"
 
 
-def _describe(request: LoadRequest, arguments: Dict[str, Any], torch: Any) -> Load:
+def _describe(request: LoadRequest, arguments: Dict[str, Any], torch: Any) -> LoadCall:
     """Its key covers what makes torch start a new version: the sources, the unexpanded flags and the folder."""
     signature = loader_signature(request.torch_root)
     folder = named_folder(arguments) or default_folder(request.name, torch, signature)
@@ -43,10 +43,10 @@ def _describe(request: LoadRequest, arguments: Dict[str, Any], torch: Any) -> Lo
             digests.append(hashlib.sha256(file.read()).hexdigest())
     flags = [value or None for name, value in sorted(arguments.items()) if name.startswith("extra_")]
     key = key_of([digests, request.texts, flags, folder, request.with_cuda, request.standalone])
-    return Load(request, folder, key, bool(arguments["is_python_module"]), bool(arguments["verbose"]))
+    return LoadCall(request, folder, key, bool(arguments["is_python_module"]), bool(arguments["verbose"]))
 
 
-def _load(load: Load, torch: Any) -> Any:
+def _load(load: LoadCall, torch: Any) -> Any:
     if load.request.with_cuda and load.request.torch_hip_flags is not None:
         from .hip import hipified
 
@@ -54,7 +54,7 @@ def _load(load: Load, torch: Any) -> Any:
     return run_load(load, torch)
 
 
-def _load_with_retries(load: Load, torch: Any) -> Any:
+def _load_with_retries(load: LoadCall, torch: Any) -> Any:
     for _ in range(_MAX_RETRIES):
         with suppress(PrunedError):
             return _load(load, torch)

@@ -31,7 +31,7 @@ class LibraryError(OSError, RuntimeError):
     """An operator library was built but cannot be loaded. torch raises an OSError for this."""
 
 
-class Load(NamedTuple):
+class LoadCall(NamedTuple):
     """One call of `load` or `load_inline`."""
 
     request: LoadRequest
@@ -41,8 +41,8 @@ class Load(NamedTuple):
     verbose: bool
 
 
-class Version:
-    def __init__(self, load: Load, number: int) -> None:
+class ExtensionVersion:
+    def __init__(self, load: LoadCall, number: int) -> None:
         self.load = load
         self.number = number
         self.name = load.request.name
@@ -52,9 +52,9 @@ class Version:
         self.path = ""  # the path that it was loaded from
 
 
-def _history(torch: Any) -> List[Version]:
+def _history(torch: Any) -> List[ExtensionVersion]:
     """Stored on the torch module, since `extsmith run` may import this package a second time."""
-    history: List[Version] = vars(torch).setdefault("_extsmith_history", [])
+    history: List[ExtensionVersion] = vars(torch).setdefault("_extsmith_history", [])
     return history
 
 
@@ -63,7 +63,7 @@ def _loaded_versions(torch: Any, name: Optional[str] = None) -> List[Any]:
     return [version for version in libraries if name in (None, version.name)]
 
 
-def _is_unchanged(version: Version, load: Load) -> bool:
+def _is_unchanged(version: ExtensionVersion, load: LoadCall) -> bool:
     """Unlike torch, this also notices an edit to a header."""
     before = version.load
     request = load.request._replace(directory=before.request.directory)  # the key has the folder
@@ -81,11 +81,11 @@ def _is_unchanged(version: Version, load: Load) -> bool:
     return current.path == version.library.path
 
 
-def _last_version(name: object, torch: Any) -> Optional[Version]:
+def _last_version(name: object, torch: Any) -> Optional[ExtensionVersion]:
     return next((version for version in reversed(_history(torch)) if version.name == name), None)
 
 
-def share_version_with_torch(name: object, load: Optional[Load], torch: Any) -> None:
+def share_version_with_torch(name: object, load: Optional[LoadCall], torch: Any) -> None:
     """Call this before torch's loader. Otherwise it reuses the path of a loaded library, and gets the old code."""
     last = _last_version(name, torch)
     if not last:
@@ -99,19 +99,19 @@ def share_version_with_torch(name: object, load: Optional[Load], torch: Any) -> 
         versioner.entries[name] = entry(version=number, hash=None)
 
 
-def _version_for(load: Load, torch: Any) -> Version:
+def _version_for(load: LoadCall, torch: Any) -> ExtensionVersion:
     name = load.request.name
     last = _last_version(name, torch)
     if last and _is_unchanged(last, load):
         return last
     versioner = getattr(sys.modules.get("torch.utils.cpp_extension"), "JIT_EXTENSION_VERSIONER", None)
     taken = [last.number if last else None, versioner.get_version(name) if versioner else None]
-    version = Version(load, max((number + 1 for number in taken if number is not None), default=0))
+    version = ExtensionVersion(load, max((number + 1 for number in taken if number is not None), default=0))
     _history(torch).append(version)
     return version
 
 
-def _build(version: Version, verbose: bool, torch: Any) -> CachedLibrary:
+def _build(version: ExtensionVersion, verbose: bool, torch: Any) -> CachedLibrary:
     """Builds it so that its classes and edited static variables do not clash with the earlier versions."""
     records = [earlier.library.record for earlier in _loaded_versions(torch, version.name)]
     version.request = version.request._replace(
@@ -130,7 +130,9 @@ def _build(version: Version, verbose: bool, torch: Any) -> CachedLibrary:
     return find_or_build(version.request, verbose)
 
 
-def _version_to_keep(version: Version, library: CachedLibrary, torch: Any) -> Optional[Version]:
+def _version_to_keep(
+    version: ExtensionVersion, library: CachedLibrary, torch: Any
+) -> Optional[ExtensionVersion]:
     """Finds a loaded version with the same operators, since registering them twice aborts the process.
 
     Returns that version if torch would not have rebuilt, and raises otherwise.
@@ -155,7 +157,7 @@ def _version_to_keep(version: Version, library: CachedLibrary, torch: Any) -> Op
             raise RuntimeError("Error loading extension '{}': {}".format(version.name, reason))
         if not _is_unchanged(earlier, version.load._replace(as_module=earlier.load.as_module)):
             show("warning: '{}' has changed, but stays as it was loaded: {}".format(version.name, reason))
-        kept: Version = earlier
+        kept: ExtensionVersion = earlier
         return kept
     return None
 
@@ -167,7 +169,7 @@ def _import(name: str, path: str) -> Any:
     return module
 
 
-def _import_version(version: Version, path: str) -> Any:
+def _import_version(version: ExtensionVersion, path: str) -> Any:
     """Also reloads a module that hard-codes its name instead of using TORCH_EXTENSION_NAME. torch cannot."""
     try:
         return _import(version.request.name, path)
@@ -180,7 +182,7 @@ def _import_version(version: Version, path: str) -> Any:
     return module
 
 
-def _open(version: Version, library: CachedLibrary, path: str, as_module: bool, torch: Any) -> Any:
+def _open(version: ExtensionVersion, library: CachedLibrary, path: str, as_module: bool, torch: Any) -> Any:
     """Returns what torch's loader returns."""
     version.library, version.path = library, path  # it stays open even if its initialisation raises
     if version.request.standalone:
@@ -202,7 +204,7 @@ def _open(version: Version, library: CachedLibrary, path: str, as_module: bool, 
     return path if loader_signature(version.request.torch_root).returns_library_path else None
 
 
-def run_load(load: Load, torch: Any) -> Any:
+def run_load(load: LoadCall, torch: Any) -> Any:
     lock = vars(torch).setdefault("_extsmith_lock", threading.RLock())
     with lock:
         version = _version_for(load, torch)
