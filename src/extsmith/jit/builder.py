@@ -20,7 +20,7 @@ from extsmith.guest.jit.entries import own_store
 from extsmith.guest.jit.request import LoadRequest
 from extsmith.jit.hip import named_gfx
 from extsmith.jit.order import Order
-from extsmith.jit.pipeline import provide
+from extsmith.jit.pipeline import find_or_build
 from extsmith.jit.steps import StepError
 from extsmith.knowledge.files import table
 from extsmith.model.errors import ExtsmithError
@@ -44,14 +44,14 @@ def _stop_with_the_client() -> None:
 
 
 def _settings(message: dict[str, Any], request: LoadRequest) -> Settings:
-    if request.with_cuda:
-        # These variables select among a project's sources, but a load lists its sources itself.
-        for name in table("variables")["cpu_only"]:
-            os.environ.pop(name, None)
-    else:
+    if not request.with_cuda:
+        # This process has the client's environment, and load_settings would reject a malformed list in it.
         for name in ("TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH"):
             os.environ.pop(name, None)
     settings = load_settings({"python": message["python"], "verbose": message["verbose"] or None})
+    if request.with_cuda:
+        # These variables select among a project's sources, but a load lists its sources itself.
+        settings = settings.with_variables(dict.fromkeys(table("variables")["cpu_only"]))
     settings = replace(settings, gfx=tuple(sorted({*settings.gfx, *named_gfx(request)})))
     # The JIT keeps its objects in its own entries, so that they move with a build directory.
     return replace(settings, cpu_only=False, no_object_cache=True)
@@ -74,7 +74,7 @@ def _answer(message: dict[str, Any]) -> dict[str, object]:
             from extsmith.jit.failure import explain_load_error
 
             raise explain_load_error(order, message["load_error"])
-        library = provide(order)
+        library = find_or_build(order)
         return {"path": os.fsencode(library.path).hex(), "record": library.record}
 
 

@@ -18,7 +18,7 @@ from extsmith.jit.hip import HipCommands
 from extsmith.jit.local_types import binds_classes, headers_with_local_types
 from extsmith.jit.order import Order
 from extsmith.jit.statics import keep_statics_to_itself, shared_statics
-from extsmith.jit.steps import FinishedStep, Workshop
+from extsmith.jit.steps import FinishedStep, StepRunner
 from extsmith.jit.variants import store_variant
 from extsmith.jit.versions import first_name, fits_any_name
 from extsmith.model.errors import BlockedError
@@ -37,11 +37,11 @@ class JitSource:
 
 
 class LibraryMaker:
-    def __init__(self, order: Order, choice: ToolChoice, workshop: Workshop) -> None:
+    def __init__(self, order: Order, choice: ToolChoice, runner: StepRunner) -> None:
         self.order = order
         self.request = order.request
         self.choice = choice
-        self.workshop = workshop
+        self.runner = runner
         headers = headers_with_local_types(order) if order.request.local_types else None
         kind = Commands if order.request.torch_hip_flags is None else HipCommands
         self.commands = kind(order.request, choice.variables, choice.stubs, headers)
@@ -101,15 +101,15 @@ class LibraryMaker:
             path = os.path.realpath(path) if path.startswith(own) else path  # wrappers link to the toolkit
             return None if path.startswith(own) or path in generated else path
 
-        return inputs_of_output(self.workshop.folder, str(output)).moved(external_path)
+        return inputs_of_output(self.runner.folder, str(output)).moved(external_path)
 
     def _compile(self, units: list[JitSource]) -> dict[JitSource, CachedLibrary]:
         units = sorted(units, key=lambda unit: not self.commands.is_cuda(unit.source.name))  # slowest first
         # Numbered, since two sources may have one base name.
-        outputs = [self.workshop.folder / f"{n}-{unit.source.stem}.o" for n, unit in enumerate(units)]
+        outputs = [self.runner.folder / f"{n}-{unit.source.stem}.o" for n, unit in enumerate(units)]
         commands = [self.commands.compile(str(u.source), str(o)) for u, o in zip(units, outputs, strict=True)]
         made = {}
-        with closing(self.workshop.run(commands)) as steps:
+        with closing(self.runner.run(commands)) as steps:
             for step in steps:
                 unit, output = units[step.number], outputs[step.number]
                 if not output.exists():
@@ -120,12 +120,12 @@ class LibraryMaker:
         return made
 
     def _link(self, entry: Path, objects: list[CachedLibrary]) -> CachedLibrary | None:
-        folder = self.workshop.folder / "linked"
+        folder = self.runner.folder / "linked"
         folder.mkdir(exist_ok=True)
         output = folder / (self.request.name + ("" if self.request.standalone else ".so"))
         files = [Path(compiled.path) for compiled in objects]
         command = self.commands.link(list(map(str, files)), str(output))
-        (step,) = self.workshop.run([command])
+        (step,) = self.runner.run([command])
         inputs = self._inputs(output)
         if not self._inputs_were_stable(entry, inputs, step):
             return None

@@ -20,7 +20,7 @@ from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.notes.first_use import with_handed_bounds
 from extsmith.system.processes import ask
-from extsmith.toolchain.archs import ANY_EXTENSION, with_gpu_needs
+from extsmith.toolchain.archs import ANY_EXTENSION
 from extsmith.toolchain.wrappers import identity
 
 
@@ -43,9 +43,7 @@ def needs_of(request: LoadRequest, job: Job) -> Needs:
             f"{request.name} is to be built with CUDA, but {job.torch} is not built for CUDA",
             Fix("Install a CUDA build of torch, or leave the CUDA sources out"),
         )
-    needs, notes = with_gpu_needs(with_handed_bounds(ANY_EXTENSION), job.machine, job.settings)
-    for note in notes:
-        job.progress.note(note)
+    needs = job.with_gpu_needs(with_handed_bounds(ANY_EXTENSION))
     if not names_targets(request):
         needs = replace(needs, arch_source="jit")
     if job.torch.variant == "cuda" and (named := named_archs(request.cuda_cflags)):

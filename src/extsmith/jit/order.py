@@ -33,7 +33,8 @@ class Order:
         """Probes the machine, which a load does only for a new `choice_key` or after a failure."""
         from extsmith.pipeline.job import open_job
 
-        # The program may have found its torch by changing sys.path.
+        # The program may have found its torch by changing sys.path, and the probe must find the same one.
+        # The probe starts Python with this process's own variables, so Settings.variables would not reach it.
         site, before = Path(self.request.torch_root).parent, os.environ.get("PYTHONPATH", "")
         if not site.is_relative_to(Path(self.settings.python or "").parent.parent):
             os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(site), before)))

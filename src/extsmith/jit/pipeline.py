@@ -1,4 +1,4 @@
-"""From an order to a library: choose, wait for any other builder, look again, build."""
+"""Chooses a toolchain, waits for any other builder of the same library, and builds it if it is still missing."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from extsmith.guest.jit.entries import CachedLibrary, find, library_entry, store
 from extsmith.jit.choice import ToolChoice, choose
 from extsmith.jit.library import LibraryMaker
 from extsmith.jit.order import Order
-from extsmith.jit.steps import StepError, open_workshop
+from extsmith.jit.steps import StepError, open_runner
 from extsmith.model.errors import ExtsmithError
 from extsmith.probe.resources import usable_cores, usable_memory
 from extsmith.system.cache import Cache
@@ -22,45 +22,45 @@ _READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 _UNUSED_DAYS = 30
 
 
-def provide(order: Order) -> CachedLibrary:
+def find_or_build(order: Order) -> CachedLibrary:
     *read_only, _ = (Cache(Path(folder)) for folder in stores(order.request))
-    for store in (each for each in read_only if each.entries("jit")):
+    for store in (cache for cache in read_only if cache.entries("jit")):
         with suppress(ExtsmithError, OSError):
             settings = replace(order.settings, cache_dir=store.folder, quiet=True)
-            if found := _without_writing(replace(order, settings=settings, store=store)):
+            if found := _find_without_writing(replace(order, settings=settings, store=store)):
                 return found
     try:
-        return _provide(order)
+        return _build_once(order)
     except OSError as error:
-        if error.errno in _READ_ONLY and (found := _without_writing(order)):
+        if error.errno in _READ_ONLY and (found := _find_without_writing(order)):
             return found
         raise
 
 
-def _provide(order: Order) -> CachedLibrary:
+def _build_once(order: Order) -> CachedLibrary:
     request, store = order.request, order.store
     for file in map(Path, request.files):
         if file.is_relative_to(store.root / "jit"):  # hipify's copy
             store.use("jit", file.relative_to(store.root / "jit").parts[0])
     choice = choose(order)
     entry = store.use("jit", library_entry(request, choice.toolchain))
-    # A folder has one main.cpp, whatever is built there.
+    # All builds in one directory write the same main.cpp, so they share a lock.
     lock = entry.with_name("directory") if request.directory else entry
     waiting = f"waiting for another process that is building {request.name} in {request.directory or entry}"
     with store.writing(lock, lambda: order.progress.stage(waiting)):
         if found := find(str(store.folder), entry.name):
             return found
-        product = _build(order, choice, entry)
-        if store is not order.cache:  # out of the reach of `extsmith cache prune`
+        library = _build(order, choice, entry)
+        if store is not order.cache:  # `extsmith cache prune` does not know this folder
             with suppress(OSError):
                 store.prune(["jit"], _UNUSED_DAYS)
-        return product
+        return library
 
 
 def _build(order: Order, choice: ToolChoice, entry: Path) -> CachedLibrary:
     def attempt(choice: ToolChoice, jobs: int) -> CachedLibrary:
-        with open_workshop(order, choice, jobs) as workshop:
-            return LibraryMaker(order, choice, workshop).make(entry)
+        with open_runner(order, choice, jobs) as runner:
+            return LibraryMaker(order, choice, runner).make(entry)
 
     with _job_limit(order) as jobs:
         try:
@@ -73,19 +73,19 @@ def _build(order: Order, choice: ToolChoice, entry: Path) -> CachedLibrary:
 
 @contextmanager
 def _job_limit(order: Order) -> Iterator[int]:
-    """Connects to the team's cache and workers meanwhile, if there are any."""
+    """Stays connected to the remote cache and workers, if there are any, until the block ends."""
     settings, here = order.settings, jobs_for(usable_cores(), usable_memory())
     if not settings.shared_cache and not settings.workers:
         yield settings.jobs or here
         return
     from extsmith.pipeline.remote.session import RemoteSession
 
-    with RemoteSession(settings, order.cache, order.progress) as team:
-        yield team.jobs(here)
+    with RemoteSession(settings, order.cache, order.progress) as remote:
+        yield remote.jobs(here)
 
 
-def _without_writing(order: Order) -> CachedLibrary | None:
-    """For a read-only cache that was filled in another situation, such as before the last boot."""
+def _find_without_writing(order: Order) -> CachedLibrary | None:
+    """For a read-only cache that was filled with another `choice_key`, for example before the last boot."""
     from extsmith.jit.needs import needs_of, toolchain_key
 
     with order.job() as job:

@@ -38,7 +38,7 @@ class FinishedStep:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class StepRunner:
     folder: Path
     cwd: Path
     variables: Mapping[str, str]
@@ -98,7 +98,7 @@ class Workshop:
 
 
 @contextmanager
-def open_workshop(order: Order, choice: ToolChoice, jobs: int) -> Iterator[Workshop]:
+def open_runner(order: Order, choice: ToolChoice, jobs: int) -> Iterator[StepRunner]:
     with order.cache.work_folder() as work, scratch_folder() as scratch:
         # A unique name, since the compilers of a killed builder may still write to the old folder.
         folder = Path(tempfile.mkdtemp(dir=work))
@@ -109,11 +109,11 @@ def open_workshop(order: Order, choice: ToolChoice, jobs: int) -> Iterator[Works
             Slots(folder).create(jobs)
         CachingOptions(records_inputs=True).write(folder)
         variables = {
-            **os.environ,
+            **order.settings.environ,
             **choice.variables,
             "PATH": os.pathsep.join([*choice.path_entries, *os.get_exec_path()]),
             FOLDER_VARIABLE: str(folder),
             "TMPDIR": str(scratch),
         }
         cwd = Path(order.request.directory or folder)
-        yield Workshop(folder, cwd, variables, jobs, EventReader(folder), order.progress, order.request)
+        yield StepRunner(folder, cwd, variables, jobs, EventReader(folder), order.progress, order.request)
