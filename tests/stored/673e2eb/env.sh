@@ -1,0 +1,9 @@
+export NOTED_BACKEND=cpu
+export PATH=@TOP@/cache/v1/kits/0bd3e29b03b298042610ea9c/bin:@TOP@/cache/v1/kits/0bd3e29b03b298042610ea9c/tools:@TOP@/cache/v1/kits/8066ab36f1bc08c1a6908379:@TOP@/target/bin:"$PATH"
+export CC=@TOP@/cache/v1/kits/0bd3e29b03b298042610ea9c/bin/gcc
+export CXX=@TOP@/cache/v1/kits/0bd3e29b03b298042610ea9c/bin/g++
+export MAX_JOBS=3
+export CMAKE_BUILD_PARALLEL_LEVEL=3
+export CMAKE_PREFIX_PATH=@TOP@/target/lib/python@PYTHON_VERSION@/site-packages/torch/share/cmake
+export TORCH_NO_COMPILER_WRAPPER=1
+export TORCH_DONT_CHECK_COMPILER_ABI=1
