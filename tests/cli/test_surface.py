@@ -63,7 +63,7 @@ def test_the_manual_lists_every_command_and_option():
 
 
 def test_the_manual_lists_every_variable():
-    derived = {"gfx", "arch_demanded", "variables"}
+    derived = {"gfx", "arch_demanded", "untrusted_addresses", "variables"}
     settings = {
         f"EXTSMITH_{each.name.upper()}" for each in dataclasses.fields(Settings) if each.name not in derived
     }

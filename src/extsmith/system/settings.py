@@ -46,6 +46,8 @@ class Settings:
     cuda_mirror: str | None = None
     shared_cache: str | None = None
     workers: str | None = None
+    # Which of those two came from a pyproject.toml, which may be a stranger's and so gets no credentials.
+    untrusted_addresses: tuple[str, ...] = ()
     json: bool = False
     verbose: bool = False
     quiet: bool = False
@@ -88,13 +90,10 @@ def _switch(value: object) -> bool:
     return word in ("1", "true", "yes", "on")
 
 
+_DERIVED = ("cache_dir", "arch_demanded", "untrusted_addresses", "variables")
 _TEXTS = ("python", "lock", "notes", "shared_cache", "workers")
 _READERS: dict[str, Callable[[object], object]] = {
-    **{
-        name: _switch
-        for name in Settings.__dataclass_fields__
-        if name not in ("cache_dir", "arch_demanded", "variables")
-    },
+    **{name: _switch for name in Settings.__dataclass_fields__ if name not in _DERIVED},
     **dict.fromkeys(_TEXTS, str),
     "cuda_mirror": _mirror,
     "arch": read_archs,
@@ -166,6 +165,8 @@ def load_settings(options: Mapping[str, object]) -> Settings:
         where, value = next((source for source in sources if source[1] is not None), ("", None))
         if given_as == "arch" and value is not None and where != customary:
             values["arch_demanded"] = True
+        if name in ("shared_cache", "workers") and where == sources[-1][0]:
+            values["untrusted_addresses"] = (*values.get("untrusted_addresses", ()), name)
         if value is not None:
             try:
                 values[name] = read(value)
