@@ -33,8 +33,8 @@ class Progress:
         self.verbose = verbose
         self.notes: list[str] = []
         self.warnings: list[str] = []
-        # Masked only at the end, since a failure has to be diagnosed from the real text.
-        self.logs: set[Path] = set()
+        self.logs: set[Path] = set()  # masked once more at the end, for secrets that were found late
+        self.unmasked_lines: dict[str, str] = {}  # the real text of each masked log line, for diagnosis
         redraws = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not in_notebook()
         self._live = redraws and not self.quiet and not verbose
         self._started = self._counted_at = time.monotonic()
