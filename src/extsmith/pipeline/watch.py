@@ -1,28 +1,34 @@
-"""Runs a step with its output in a log and its progress on the screen."""
+"""Runs a command with its output in a masked log and its progress on the screen."""
 
 from __future__ import annotations
 
+import io
 import os
+import selectors
 import shlex
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import IO, cast
 
 from extsmith.compile.events import EventReader
 from extsmith.model.explanation import ExplainedError
 from extsmith.model.spec import Spec
 from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.job import Job
+from extsmith.report.masking import mask_secrets
 from extsmith.report.progress import Progress
 from extsmith.system.processes import Command, started
 from extsmith.system.room import check_room
 from extsmith.system.scratch import scratch_folder
 
+_MAX_PIPE_BYTES = 1 << 20  # one read empties the pipe
+
 
 class Tally:
-    """Follows what the shims of one build report."""
+    """Shows the progress that a build's compiler wrappers report."""
 
     def __init__(self, state: Path, progress: Progress) -> None:
         self._events = EventReader(state)
@@ -39,6 +45,44 @@ class Tally:
             self._progress.count(self.compiled, self.planned)
 
 
+def append_masked(log: Path, output: bytes, progress: Progress) -> None:
+    """Secrets never reach the disk, so a killed command leaves none in its log. Pass whole lines."""
+    text = output.decode(errors="surrogateescape")
+    masked = mask_secrets(text)
+    if masked != text and masked.count("\n") == text.count("\n"):
+        pairs = zip(masked.split("\n"), text.split("\n"), strict=True)
+        progress.unmasked_lines.update((shown, real) for shown, real in pairs if shown != real)
+    with log.open("ab") as file:
+        file.write(masked.encode(errors="surrogateescape"))
+
+
+def read_unmasked(log: Path, progress: Progress) -> bytes:
+    """The log as the tools printed it, for diagnosis."""
+    lines = log.read_bytes().decode(errors="surrogateescape").split("\n")
+    return "\n".join(progress.unmasked_lines.get(line, line) for line in lines).encode(
+        errors="surrogateescape"
+    )
+
+
+def _output_of(process: subprocess.Popen[bytes]) -> Iterator[bytes]:
+    """Yields the new whole lines, or nothing, at least ten times a second until the process ends.
+
+    It does not wait for the pipe to close, because a daemon that the process started may keep it open.
+    """
+    pending, ended = bytearray(), False
+    with selectors.DefaultSelector() as pipes:
+        pipes.register(cast(IO[bytes], process.stdout), selectors.EVENT_READ)
+        while not ended:
+            ended, new = process.poll() is not None, b""
+            for pipe, _ in pipes.select(0 if ended else 0.1 if pipes.get_map() else 0.005):
+                if not (new := os.read(pipe.fd, _MAX_PIPE_BYTES)):
+                    pipes.unregister(pipe.fd)
+            pending += new
+            count = len(pending) if ended else pending.rfind(b"\n", len(pending) - len(new)) + 1
+            yield bytes(pending[:count])
+            del pending[:count]
+
+
 def run_logged(
     command: Command,
     log: Path,
@@ -49,30 +93,26 @@ def run_logged(
     tally: Tally | None = None,
     locks: tuple[int, ...] = (),
 ) -> bool:
-    """Whether it succeeded. It inherits the `locks`."""
+    """Returns whether the command succeeded. It inherits the file descriptors in `locks`."""
+
+    def record(output: bytes) -> None:
+        if output:
+            with suppress(OSError):  # a full disk is reported below, if the command fails
+                append_masked(log, output, progress)
+            progress.echo(output.decode(errors="replace"))
+
     progress.logs.add(log)
-    unfinished = ""
-    with (
-        log.open("a", errors="backslashreplace") as output,
-        log.open(errors="replace") as shown,
-        scratch_folder() as scratch,
-    ):
+    record(f"$ {shlex.join(map(str, command))}\n".encode(errors="backslashreplace"))
+    with scratch_folder() as scratch:
         variables = {**(os.environ if variables is None else variables), "TMPDIR": str(scratch)}
-        shown.seek(0, 2)
-        print("$", shlex.join(map(str, command)), file=output, flush=True)
-        options = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.STDOUT}
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with started(command, env=variables, cwd=cwd, pass_fds=locks, **options) as process:
-            while process.returncode is None:
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(0.1)
-                if progress.verbose:
-                    lines, newline, unfinished = (unfinished + shown.read()).rpartition("\n")
-                    progress.echo(lines + newline)
+            for lines in _output_of(process):
+                record(lines)
                 if tally:
                     tally.update()
-        progress.echo(unfinished)
         if process.returncode < 0:
-            print(f"error: the command was ended by signal {-process.returncode}", file=output)
+            record(b"error: the command was ended by signal %d\n" % -process.returncode)
         if process.returncode:
             check_room(log.parent, scratch.parent)
     return process.returncode == 0
@@ -81,14 +121,13 @@ def run_logged(
 def explained(
     job: Job, log: Path, toolchain: Toolchain | None = None, spec: Spec | None = None
 ) -> ExplainedError:
-    """The failure in a log, judged with what is known of the machine and the tools that ran."""
+    """Diagnoses the failure in a log, given the machine and the tools that ran."""
     from extsmith.diagnose.logs import diagnose  # only a failure pays for importing these
-    from extsmith.logs.reader import read_file
+    from extsmith.logs.reader import read_stream
 
     here = job.machine
     if toolchain:
         toolkits = (toolchain.toolkit,) if toolchain.toolkit else ()
         here = replace(here, compilers=(toolchain.compiler,), toolkits=toolkits, tools=toolchain.tools)
-    return ExplainedError(
-        diagnose(read_file(log), here, built_here=True, spec=str(spec) if spec else None), log=log
-    )
+    reading = read_stream(io.BytesIO(read_unmasked(log, job.progress)))
+    return ExplainedError(diagnose(reading, here, built_here=True, spec=str(spec) if spec else None), log=log)
