@@ -31,7 +31,7 @@ from extsmith.pipeline.notes.first_use import (
     with_their_needs,
 )
 from extsmith.pipeline.notes.programs import programs_folder
-from extsmith.pipeline.watch import Tally, explained
+from extsmith.pipeline.watch import Tally, append_masked, explained
 from extsmith.system.scratch import scratch_folder
 from extsmith.system.settings import Settings, load_settings
 from extsmith.toolchain.archs import ANY_EXTENSION, cpu_switch, with_gpu_needs
@@ -45,7 +45,7 @@ _NO_TOOLKIT = (
     *("cuda-toolkit-missing", "cuda-toolkit-incomplete", "rocm-toolkit-problem"),
     *("driver-too-old", "network-failure"),
 )
-_OF_RUN_ITSELF = ("python", "json", "arch_demanded", "variables")
+_NOT_PASSED_ON = ("python", "json", "arch_demanded", "untrusted_addresses", "variables")
 
 
 @dataclass(frozen=True)
@@ -173,9 +173,10 @@ def open_shell(job: Job) -> Shell:
 def _options_as_variables(settings: Settings) -> dict[str, str]:
     """So that the options of `run` hold for the loads of its command."""
     without, variables = load_settings({}), {}
+    skipped = (*_NOT_PASSED_ON, *settings.untrusted_addresses)  # in a variable, an address would be trusted
     for field in fields(settings):
         value = getattr(settings, field.name)
-        if field.name not in _OF_RUN_ITSELF and value != getattr(without, field.name):
+        if field.name not in skipped and value != getattr(without, field.name):
             words = value if isinstance(value, tuple) else (int(value) if isinstance(value, bool) else value,)
             variables[f"EXTSMITH_{field.name.upper()}"] = ",".join(map(str, words)) or "native"
     return variables
@@ -217,7 +218,7 @@ def run_command(command: list[str], settings: Settings) -> tuple[Environment, in
         if not 0 < status < 128:
             return job.machine, status, None
         log = state / "output.log" if job.cache.is_read_only else job.new_log(os.path.basename(command[0]))
-        log.write_bytes(output)
+        append_masked(log, output, job.progress)
         failure = explained(job, log, shell.wrappers.toolchain)
         if failure.causes[0].code == "inconclusive":
             log.unlink()

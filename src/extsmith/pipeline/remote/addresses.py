@@ -32,6 +32,7 @@ class Address:
     secrets: tuple[str, ...] = field(default=(), repr=False)
     endpoint: tuple[str, int] | None = None  # None where a proxy may be in between
     read_only: bool = False
+    withheld: bool = False  # the environment has credentials that this address does not get
 
     def masked(self, text: str) -> str:
         for secret in filter(None, self.secrets):
@@ -106,10 +107,11 @@ def _first_variable(*names: str) -> str:
     return next(filter(None, map(os.environ.get, names)), "")
 
 
-def _redis(url: _Url) -> Address:
+def _redis(url: _Url, trusted: bool) -> Address:
     url.allow("db", "prefix", "expire", "mode")
-    password = url.password or _first_variable("SCCACHE_REDIS_PASSWORD")
-    user = url.user or _first_variable("SCCACHE_REDIS_USERNAME")
+    own_user, own_password = (_first_variable(f"SCCACHE_REDIS_{name}") for name in ("USERNAME", "PASSWORD"))
+    user = url.user or (own_user if trusted else "")
+    password = url.password or (own_password if trusted else "")
     if user and not password:  # as redis-cli reads redis://PASSWORD@HOST
         user, password = "", user
     table = {
@@ -126,6 +128,7 @@ def _redis(url: _Url) -> Address:
         secrets=(password,),
         endpoint=_endpoint(url.parts),
         read_only=url.is_read_only,
+        withheld=bool(own_password and not password),
     )
 
 
@@ -147,7 +150,7 @@ def _aws_keys(url: _Url) -> dict[str, str]:
     return {name: value for name, value in zip(_AWS_KEYS, keys, strict=False) if value}
 
 
-def _s3(url: _Url) -> Address:
+def _s3(url: _Url, trusted: bool) -> Address:
     url.allow("endpoint", "region", "credentials", "mode")
     if url.parts.scheme == "s3":
         bucket, prefix = url.parts.netloc, url.path
@@ -161,6 +164,9 @@ def _s3(url: _Url) -> Address:
         raise url.error("has an endpoint that does not start with http:// or https://")
     source = url.choice("credentials", "keys", "none", "role")
     keys = _aws_keys(url) if source == "keys" else {}
+    withheld = not trusted and (source == "role" or bool(keys and not url.user))
+    if withheld:
+        source, keys = "none", {}
     # Only when told to does sccache ask the cloud's metadata service for a role.
     of_role = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
     region = url.options.get("region") or _first_variable(
@@ -180,15 +186,17 @@ def _s3(url: _Url) -> Address:
         secrets=(*keys.values(), *map(_first_variable, _AWS_KEYS)),
         endpoint=_endpoint(url.split(server)) if server else None,
         read_only=url.is_read_only,
+        withheld=withheld,
     )
 
 
-def cache_address(text: str) -> Address:
+def cache_address(text: str, *, trusted: bool = True) -> Address:
+    """An address that is not `trusted` gets no credentials from variables, files or the cloud's role."""
     url = _Url("shared-cache", text, _CACHE_FORMS)
     read = {"redis": _redis, "rediss": _redis, "s3": _s3, "http": _s3, "https": _s3}.get(url.parts.scheme)
     if not read:
         raise url.error("is neither a Redis nor an S3 URL")
-    return read(url)
+    return read(url, trusted)
 
 
 def _token_of_sccache(scheduler: str) -> str:
@@ -202,14 +210,13 @@ def _token_of_sccache(scheduler: str) -> str:
     return ""
 
 
-def workers_address(text: str) -> Address:
+def workers_address(text: str, *, trusted: bool = True) -> Address:
     url = _Url("workers", text, _WORKERS_FORMS)
     if url.parts.scheme not in ("http", "https"):
         raise url.error("is not an http or https URL")
     url.allow()
-    token = (
-        url.password or url.user or _first_variable(TOKEN_VARIABLE).strip() or _token_of_sccache(url.shown)
-    )
+    own_token = _first_variable(TOKEN_VARIABLE).strip()
+    token = url.password or url.user or (own_token if trusted else "") or _token_of_sccache(url.shown)
     return Address(
         shown=url.shown,
         tables={
@@ -217,5 +224,6 @@ def workers_address(text: str) -> Address:
             **({"dist.auth": {"type": "token", "token": token}} if token else {}),
         },
         secrets=(token,),
+        withheld=bool(own_token and not token),
         endpoint=_endpoint(url.parts),
     )

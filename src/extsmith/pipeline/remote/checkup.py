@@ -12,7 +12,7 @@ from extsmith.compile.remote.store import SharedStore
 from extsmith.model.environment import Environment
 from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.remote.server import reason_in
-from extsmith.pipeline.remote.session import NAMES, RemoteSession
+from extsmith.pipeline.remote.session import NAMES, RemoteSession, withheld_warning
 from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
 from extsmith.system.processes import ask
@@ -86,5 +86,7 @@ def check_remote(
                 ok, detail = (
                     _try_cache(team.link) if service == CACHE else _try_workers(team, team.link, compiler)
                 )
+            if address.withheld:
+                detail += f". {withheld_warning(service, address)}"
             rows.append(Connection(NAMES[service], address.shown, ok, detail))
     return tuple(rows)

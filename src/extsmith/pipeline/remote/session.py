@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import re
+import shlex
 import sys
 import tempfile
 import threading
@@ -33,12 +34,24 @@ NAMES = {CACHE: "shared cache", WORKERS: "workers"}
 _CACHE_SECONDS, _WORKER_SECONDS = 15.0, 30.0
 _SERVED_BY_ONE_CORE = 8  # preprocessing is about this small a part of a compile
 _LONGEST_FOLDER = 70  # a socket's whole path has 107 bytes at most
-_HOLD_CREDENTIALS = ("EXTSMITH_SHARED_CACHE", "EXTSMITH_WORKERS", TOKEN_VARIABLE, "SCCACHE_REDIS_PASSWORD")
+_URL_VARIABLES = {CACHE: "EXTSMITH_SHARED_CACHE", WORKERS: "EXTSMITH_WORKERS"}
+_HOLD_CREDENTIALS = (*_URL_VARIABLES.values(), TOKEN_VARIABLE, "SCCACHE_REDIS_PASSWORD")
 
 
 def addresses_in(settings: Settings) -> dict[str, Address]:
-    given = {CACHE: (settings.shared_cache, cache_address), WORKERS: (settings.workers, workers_address)}
-    return {service: read(text) for service, (text, read) in given.items() if text}
+    addresses, untrusted = {}, settings.untrusted_addresses
+    if settings.shared_cache:
+        addresses[CACHE] = cache_address(settings.shared_cache, trusted="shared_cache" not in untrusted)
+    if settings.workers:
+        addresses[WORKERS] = workers_address(settings.workers, trusted="workers" not in untrusted)
+    return addresses
+
+
+def withheld_warning(service: str, address: Address) -> str:
+    return (
+        f"your credentials are not sent to {address.shown}, because only a pyproject.toml names it. "
+        f"If you trust it, run: export {_URL_VARIABLES[service]}={shlex.quote(address.shown)}"
+    )
 
 
 def jobs_with(cluster: int, here: int) -> int:
@@ -156,11 +169,12 @@ class RemoteSession:
         return service not in self.troubles
 
     def _knock(self, service: str) -> None:
-        address = self.addresses[service]
+        address, variable = self.addresses[service], _URL_VARIABLES[service]
+        if address.withheld:
+            self._progress.warn(withheld_warning(service, address))
         if any(
             secret and secret in word and "://" in word for secret in address.secrets for word in sys.argv
         ):
-            variable = _HOLD_CREDENTIALS[service == WORKERS]
             self._progress.note(
                 f"other users can see a command line; put a URL with credentials in {variable}"
             )
