@@ -129,5 +129,5 @@ def explained(
     if toolchain:
         toolkits = (toolchain.toolkit,) if toolchain.toolkit else ()
         here = replace(here, compilers=(toolchain.compiler,), toolkits=toolkits, tools=toolchain.tools)
-    reading = read_stream(io.BytesIO(read_unmasked(log, job.progress)))
+    reading = read_stream(io.BufferedReader(io.BytesIO(read_unmasked(log, job.progress))))
     return ExplainedError(diagnose(reading, here, built_here=True, spec=str(spec) if spec else None), log=log)
