@@ -168,7 +168,7 @@ def test_pykeops_with_cmake_3_16_first_on_path(machine_of_2020, nvcc_11, tmp_pat
 
     # Its status is 1 since no toolkit fits this torch's own CUDA 10.2.
     remarks = "\n".join(machine.extsmith("doctor", "--json", status=1).json["projects"][0]["remarks"])
-    assert f"cmake 3.16.3 at {old}/cmake is first on PATH, but it needs CMake 3.18" in remarks
+    assert f"cmake 3.16.3 at {old}/cmake is first on PATH, but the source needs CMake 3.18" in remarks
     assert (f"cmake 3.18.4 at {new}/cmake fits, and is shadowed" in remarks) == newer_one
 
     result = machine.extsmith("run", "--arch", "7.5", "--", "python", "-c", BINDINGS)

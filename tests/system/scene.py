@@ -267,7 +267,7 @@ class Scene:
         return found
 
     def cut_the_power(self):
-        """Every process at once, the guards too. A machine that starts again has an empty temporary folder."""
+        """Every process at once, the watchdogs too. A machine that starts again has an empty temporary folder."""
         _kill_at_once(self.processes)
         until(lambda: not self.processes())
         self.empty_tmp()

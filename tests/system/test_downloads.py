@@ -46,4 +46,4 @@ def test_a_tool_that_stops_arriving(server, tmp_path, monkeypatch):
     with pytest.raises(BlockedError) as failure:
         channel.install(records, tmp_path / "prefix")
 
-    assert "nothing arrived" in failure.value.causes[0].evidence[0].text
+    assert "almost no data arrived" in failure.value.causes[0].evidence[0].text

@@ -37,7 +37,7 @@ def test_an_install(scene, server, blow):
     scene.installs("sample")
 
 
-def test_an_install_whose_children_or_guards_die_with_it(scene):
+def test_an_install_whose_children_or_watchdogs_die_with_it(scene):
     strike_at(scene, "compiling", scene.install, "term")
     strike_at(scene, "replacing", scene.install, "kill-tree", tidy=False)
     scene.empty_tmp()
@@ -59,7 +59,7 @@ def test_an_install_whose_children_or_guards_die_with_it(scene):
     scene.installs()
 
 
-def test_what_the_user_installed_after_a_power_cut_is_not_taken_back(scene, server):
+def test_what_the_user_installed_after_a_power_cut_is_not_rolled_back(scene, server):
     is_there, run = scene.shut("replacing"), scene.install()
     run.reach(is_there)
     scene.cut_the_power()

@@ -97,7 +97,7 @@ def test_libraries_that_an_editable_build_links_or_copies_in_place_are_its_own(s
     assert (scene.source / "sample/linked.so").read_bytes() == earlier
 
 
-def test_files_that_the_user_wrote_after_a_power_cut_are_not_taken_back(scene):
+def test_files_that_the_user_wrote_after_a_power_cut_are_not_rolled_back(scene):
     run = stop_at(scene, "replacing")
     scene.cut_the_power()
     run.end()
@@ -125,7 +125,7 @@ def test_a_file_that_another_program_puts_in_a_new_folder_stays(tmp_path):
     assert os.listdir(new) == ["theirs"]
 
 
-def test_a_journal_of_the_first_release_is_taken_back(tmp_path):
+def test_a_journal_of_the_first_release_is_rolled_back(tmp_path):
     site = write_files(tmp_path / "site", {"new/inner/a.py": "2", "old.py": "2", "last.py": "2"})
     states = {"new": "absent", "old.py": "0a", "gone": "folder", "gone/b.py": "0b", "last.py": "absent"}
     log = "".join("\n" + json.dumps([str(site / name), state]) for name, state in states.items())

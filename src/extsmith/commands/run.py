@@ -11,7 +11,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TypeVar
 
-from extsmith.commands.relay import relay
+from extsmith.commands.foreground import run_in_foreground
 from extsmith.compile.events import FOLDER_VARIABLE
 from extsmith.compile.recording import CachingOptions
 from extsmith.compile.slots import Slots
@@ -213,7 +213,7 @@ def run_command(command: list[str], settings: Settings) -> tuple[Environment, in
         if not shutil.which(command[0], path=variables["PATH"]):
             raise UsageError(f"there is no program {command[0]}")
         job.progress.stage("")
-        status, output = relay(command, variables, stdout_to_stderr=settings.json)
+        status, output = run_in_foreground(command, variables, stdout_to_stderr=settings.json)
         Tally(state, job.progress).update(counting=False)
         if not 0 < status < 128:
             return job.machine, status, None

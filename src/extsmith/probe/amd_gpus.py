@@ -15,7 +15,7 @@ TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
 def _nodes(topology: Path) -> list[dict[str, int]]:
-    """Those of GPUs, in the runtime's order. One that a container or a job was not given cannot be read."""
+    """The GPU nodes, in the runtime's order. A GPU that the container or job was not given is unreadable."""
     found = []
     for file in sorted(topology.glob("[0-9]*/properties"), key=lambda file: int(file.parent.name)):
         with suppress(OSError):
@@ -25,17 +25,20 @@ def _nodes(topology: Path) -> list[dict[str, int]]:
 
 
 def _target(node: dict[str, int]) -> str:
-    # With this the runtime takes every GPU for another, and loads only that one's code.
-    if posed := re.fullmatch(r"(\d+)\.(\d+)\.(\d+)", os.environ.get("HSA_OVERRIDE_GFX_VERSION", "")):
-        return gfx_named(*map(int, posed.groups()))
+    # This variable makes the runtime treat every GPU as the given one.
+    if override := re.fullmatch(r"(\d+)\.(\d+)\.(\d+)", os.environ.get("HSA_OVERRIDE_GFX_VERSION", "")):
+        return gfx_named(*map(int, override.groups()))
     number = node["gfx_target_version"]
     return gfx_named(number // 10000, number // 100 % 100, number % 100)
 
 
 def probe_amd_gpus() -> tuple[Gpu, ...]:
     nodes, variables = _nodes(TOPOLOGY), os.environ
-    of_hip = variables.get("HIP_VISIBLE_DEVICES", variables.get("CUDA_VISIBLE_DEVICES"))
-    for wanted in (variables.get("ROCR_VISIBLE_DEVICES"), of_hip):  # HIP counts among those that ROCr shows
+    hip_devices = variables.get("HIP_VISIBLE_DEVICES", variables.get("CUDA_VISIBLE_DEVICES"))
+    for wanted in (
+        variables.get("ROCR_VISIBLE_DEVICES"),
+        hip_devices,
+    ):  # HIP's indices refer to ROCr's selection
         uuids = [f"GPU-{node.get('unique_id', 0):016x}" for node in nodes]
         nodes = [nodes[position] for position in visible(uuids, wanted)]
     return tuple(Gpu(name="AMD GPU", gfx=_target(node)) for node in nodes)

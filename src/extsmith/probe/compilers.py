@@ -1,4 +1,4 @@
-"""Asks a host compiler what it is."""
+"""Identifies a host compiler from its predefined macros."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from extsmith.model.environment import Compiler
 from extsmith.probe.discover import Candidate, is_wrapper_folder, named_program, sibling_driver
 from extsmith.system.processes import ask
 
-# Including these finds a driver with no cc1plus, and a compiler with no C or C++ headers.
+# These includes fail if the driver has no cc1plus, or the C or C++ headers are missing.
 _PROBE_SOURCE = "#include <cstddef>\n#include <limits.h>\n"
 
 
@@ -22,12 +22,12 @@ def _c_driver(candidate: Candidate) -> Path | None:
     named = named_program("CC")
     if sibling or candidate.origin != "CXX":
         return sibling
-    # A wrapper script, such as mpicxx, has no telling name. C is then compiled as it would be without extsmith.
-    usual = (named, *(Path(found) for name in ("gcc", "cc") if (found := _outside_kits(name))))
+    # A wrapper script such as mpicxx has no matching C driver, so use the one that a plain build would.
+    usual = (named, *(Path(found) for name in ("gcc", "cc") if (found := _which_outside_wrappers(name))))
     return next((program for program in usual if program and program.is_file()), None)
 
 
-def _outside_kits(name: str) -> str | None:
+def _which_outside_wrappers(name: str) -> str | None:
     folders = (folder for folder in os.get_exec_path() if not is_wrapper_folder(Path(folder)))
     return shutil.which(name, path=os.pathsep.join(folders))
 
@@ -53,14 +53,14 @@ def probe_compiler(candidate: Candidate) -> Compiler:
         version=tuple(macros.get(part, 0) for part in parts),
         path=path,
         origin=origin,
-        problem=_unfit(macros, c_path),
+        problem=_problem(macros, c_path),
         c_path=c_path,
         libstdcxx_release=macros.get("_GLIBCXX_RELEASE"),
         glibc=(macros["__GLIBC__"], macros["__GLIBC_MINOR__"]) if "__GLIBC_MINOR__" in macros else None,
     )
 
 
-def _unfit(macros: dict[str, int], c_path: Path | None) -> str | None:
+def _problem(macros: dict[str, int], c_path: Path | None) -> str | None:
     processor = platform.machine()
     if processor in ("x86_64", "aarch64") and f"__{processor}__" not in macros:
         return f"it does not compile for {processor}"

@@ -1,4 +1,4 @@
-"""The user's and the site's conda settings, from where conda reads them."""
+"""Reads the user's and the site's conda settings from the same files as conda."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from extsmith.model.errors import UsageError
 
 
 def _files() -> Iterator[Path]:
-    # conda knows its own root. Here an activated shell's CONDA_EXE, which is in its bin, has to tell.
+    # CONDA_ROOT is not exported, so derive it from CONDA_EXE, which is in its bin folder.
     program = os.environ.get("CONDA_EXE")
     variables = {"CONDA_ROOT": os.path.dirname(os.path.dirname(program))} if program else {}
     variables |= {name: value for name, value in os.environ.items() if value}
@@ -29,9 +29,9 @@ def _files() -> Iterator[Path]:
 
 
 def _expanded(value: Any) -> Any:
-    """So that a mirror's token can stay in a variable."""
+    """Expands variables, in which users keep a mirror's token."""
     if isinstance(value, dict):
-        return {key: _expanded(each) for key, each in value.items()}
+        return {key: _expanded(item) for key, item in value.items()}
     return os.path.expandvars(value) if isinstance(value, str) else value
 
 

@@ -13,7 +13,7 @@ from extsmith.knowledge.files import table
 from extsmith.model.arch import Arch
 from extsmith.model.environment import Toolkit
 from extsmith.model.version import find_version
-from extsmith.probe.discover import Candidate
+from extsmith.probe.discover import Candidate, program_in_script
 from extsmith.system.processes import Answer, ask
 from extsmith.system.scratch import scratch_folder
 
@@ -24,12 +24,12 @@ TORCH_LIBRARY_HEADERS = ("cusparse.h", "cublas_v2.h", "cublasLt.h", "cusolverDn.
 def libraries_missing_from(include_dirs: Sequence[Path]) -> tuple[str, ...]:
     rows = table("cuda_archives")["libraries"].items()
     return tuple(
-        name for name, row in rows if not any((each / row["header"]).exists() for each in include_dirs)
+        name for name, row in rows if not any((folder / row["header"]).exists() for folder in include_dirs)
     )
 
 
 def _ask_nvcc(*command: str | Path) -> Answer:
-    """It makes temporary files for most questions, and leaves them if it is killed."""
+    """Uses a scratch folder, because nvcc leaves temporary files behind if it is killed."""
     with suppress(OSError), scratch_folder() as scratch:
         return ask(command, variables={**os.environ, "TMPDIR": str(scratch)})
     return ask(command)
@@ -38,17 +38,12 @@ def _ask_nvcc(*command: str | Path) -> Answer:
 def _real_nvcc(found: Path) -> Path:
     real = found.resolve()
     with real.open("rb") as file:
-        head = file.read(8192)
-    if not head.startswith(b"#!"):
-        return real
-    told = re.search(
-        r"^#\$ _HERE_=(.+)$", _ask_nvcc(found, "--dryrun", "-E", "probe.cu").errors, re.MULTILINE
-    )
-    if told:
-        return (Path(told[1].strip()) / "nvcc").resolve()
-    # nvcc tells nothing without a host compiler on PATH, but a wrapper usually names it outright.
-    named = (Path(os.fsdecode(path)).resolve() for path in re.findall(rb"""/[^\s"'$]*/nvcc\b""", head))
-    return next((path for path in named if path != real and path.is_file()), real)
+        if file.read(2) != b"#!":
+            return real
+    dry_run = _ask_nvcc(found, "--dryrun", "-E", "probe.cu").errors
+    if bin_dir := re.search(r"^#\$ _HERE_=(.+)$", dry_run, re.MULTILINE):
+        return (Path(bin_dir[1].strip()) / "nvcc").resolve()
+    return program_in_script(real, "nvcc")  # --dryrun fails if PATH has no host compiler
 
 
 def _layout(bin_dir: Path) -> tuple[Path | None, tuple[Path, ...]]:
@@ -65,7 +60,7 @@ def _layout(bin_dir: Path) -> tuple[Path | None, tuple[Path, ...]]:
 
 
 def host_limits(header: str) -> tuple[int | None, int | None]:
-    """The newest gcc and clang, from the conditions: in 12.2 and 12.3 the message names another clang."""
+    """The newest supported gcc and clang. Reads the #if lines, as the messages are wrong in 12.2 and 12.3."""
     gcc = re.search(r"^#if __GNUC__ > (\d+)\b.*\s+#error -- unsupported GNU", header, re.MULTILINE)
     clang = re.search(
         r"^#if \(__clang_major__ >= +(\d+)\b.*\s+#error -- unsupported clang", header, re.MULTILINE
@@ -107,7 +102,7 @@ def probe_toolkit(candidate: Candidate) -> Toolkit:
 
 
 def _incomplete(bin_dir: Path, include_dir: Path | None, library_dirs: tuple[Path, ...]) -> str | None:
-    """What it lacks that torch's own dependencies cannot supply."""
+    """Names the missing parts that torch's NVIDIA packages cannot supply."""
     parts = {
         "cuda_runtime.h": include_dir is not None,
         "crt/host_config.h": not include_dir or (include_dir / "crt/host_config.h").is_file(),

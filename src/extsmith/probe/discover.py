@@ -1,4 +1,4 @@
-"""Lists where each tool might be, in order of precedence. It runs nothing."""
+"""Lists the candidates for each tool, in order of precedence, without running them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from extsmith.model.environment import Python
 from extsmith.model.version import find_version
 from extsmith.system.cache import Cache
 
-MANAGED = "extsmith"  # the origin of a tool in the store
+MANAGED = "extsmith"  # the origin of a tool that extsmith downloaded
 READY_FILE = "extsmith-tool.json"  # written last, so a folder without it is a broken download
 WRAPPER_SETTINGS_FILE = "kit.json"
 _LAUNCHERS = ("ccache", "sccache", "distcc", "icecc")
@@ -43,17 +43,17 @@ def _is_program(path: Path) -> bool:
 
 
 def is_wrapper_folder(folder: Path) -> bool:
-    """extsmith's own shims are on PATH inside `run` and after `env`."""
+    """Whether it holds extsmith's compiler wrappers, which are on PATH inside `run` and after `env`."""
     return any(os.path.exists(parent / WRAPPER_SETTINGS_FILE) for parent in list(folder.parents)[:2])
 
 
 def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
-    """One for each real file, without shims and ccache's links that pose as compilers."""
+    """One candidate for each real file, without extsmith's wrappers and ccache's compiler links."""
     found: dict[str, Candidate] = {}
     for candidate in candidates:
         real = os.path.realpath(candidate.path)
-        posing = os.path.basename(real) in _LAUNCHERS and candidate.path.name not in _LAUNCHERS
-        if not posing and not is_wrapper_folder(candidate.path.parent):
+        is_launcher_link = os.path.basename(real) in _LAUNCHERS and candidate.path.name not in _LAUNCHERS
+        if not is_launcher_link and not is_wrapper_folder(candidate.path.parent):
             found.setdefault(real, candidate)
     return list(found.values())
 
@@ -63,7 +63,7 @@ def _newest_first(paths: Iterable[str]) -> list[Path]:
 
 
 def named_command(variable: str) -> list[str]:
-    """The words of a variable such as CXX="ccache g++ -m64", from the compiler on."""
+    """Splits a variable such as CXX="ccache g++ -m64" into words, and drops launchers like ccache."""
     value = os.environ.get(variable, "").strip()
     try:
         words = [value] if os.path.exists(value) else shlex.split(value)
@@ -91,6 +91,14 @@ def sibling_driver(driver: Path, *, cxx: bool) -> Path | None:
     return None
 
 
+def program_in_script(script: Path, name: str) -> Path:
+    """The program `name` that a wrapper script calls by its absolute path, or else the script itself."""
+    with script.open("rb") as file:
+        paths = re.findall(rb"""/[^\s"'$]*/%s\b""" % name.encode(), file.read(8192))
+    named = (Path(os.fsdecode(path)).resolve() for path in paths)
+    return next((path for path in named if path != script and path.is_file()), script)
+
+
 class ToolFinder:
     def __init__(self, python: Python, cache: Cache) -> None:
         self.python = python
@@ -109,9 +117,12 @@ class ToolFinder:
             "compilers": ("gcc-",),
             "toolkits": ("cuda-",),
             "hips": (),
-            "tools": tuple(f"{n}-" for n in _TOOL_NAMES),
+            "tools": tuple(f"{name}-" for name in _TOOL_NAMES),
         }
-        return folders + [Candidate(e / "bin", MANAGED) for e in ready if e.name.startswith(wanted[kind])]
+        managed = [
+            Candidate(entry / "bin", MANAGED) for entry in ready if entry.name.startswith(wanted[kind])
+        ]
+        return folders + managed
 
     def compilers(self) -> list[Candidate]:
         found = []
@@ -159,7 +170,11 @@ class ToolFinder:
             for site in self.python.site_dirs
             for folder in table("places")["wheel_hips"]
         ]
-        others = [each for each in _programs_in(self._folders("hips"), ("hipcc",)) if not _starts_wheel(each)]
+        others = [
+            hipcc
+            for hipcc in _programs_in(self._folders("hips"), ("hipcc",))
+            if not _is_rocm_sdk_launcher(hipcc)
+        ]
         return _distinct(named + _programs_in(wheels, ("hipcc",)) + others)
 
     def tools(self) -> list[tuple[str, Candidate]]:
@@ -171,7 +186,7 @@ class ToolFinder:
         ]
 
 
-def _starts_wheel(candidate: Candidate) -> bool:
+def _is_rocm_sdk_launcher(candidate: Candidate) -> bool:
     """The script that pip makes for AMD's wheels. Running it would unpack gigabytes into the environment."""
     try:
         with candidate.path.open("rb") as file:

@@ -21,7 +21,7 @@ class Driver:
 
 
 def visible(uuids: list[str], wanted: str | None) -> list[int]:
-    """The positions that CUDA_VISIBLE_DEVICES lets through. As in CUDA, the list ends at a bad entry."""
+    """The indices that CUDA_VISIBLE_DEVICES selects. As in CUDA, the list ends at an invalid entry."""
     if wanted is None or wanted.startswith("MIG-"):
         return list(range(len(uuids)))
     chosen = []
@@ -35,7 +35,7 @@ def visible(uuids: list[str], wanted: str | None) -> list[int]:
 
 def _ask_nvml() -> Driver:
     try:
-        ctypes.CDLL("libnvidia-ml.so.1")  # spares machines with no driver the slow import below
+        ctypes.CDLL("libnvidia-ml.so.1")  # avoids the slow import below on machines with no driver
     except OSError:
         return Driver()
     import pynvml as nvml
@@ -59,7 +59,7 @@ def _ask_nvml() -> Driver:
 
 
 def probe_driver() -> Driver:
-    """A wedged driver never answers, so the question is put from a thread that can be left behind."""
+    """A hung driver never answers, so the query runs in a thread that can be abandoned."""
     answers: list[Driver] = []
     asking = threading.Thread(target=lambda: answers.append(_ask_nvml()), daemon=True)
     asking.start()

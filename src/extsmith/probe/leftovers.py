@@ -1,4 +1,4 @@
-"""Takes what an earlier `extsmith env` exported out of the variables, since it may be for another torch."""
+"""Removes the variables that an earlier `extsmith env` exported, since they may be for another torch."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ import os
 import re
 from collections.abc import MutableMapping
 
-# By its name, because the kit itself may have been cleared from the cache since.
-_IN_A_KIT = re.compile(r"/v\d+/kits/[0-9a-f]{16,}(/|$)")
+# Matches by name, because the folder may have been removed from the cache.
+_WRAPPER_PATH = re.compile(r"/v\d+/kits/[0-9a-f]{16,}(/|$)")
 _ADDED_TO_LISTS = {
-    "PATH": _IN_A_KIT,
-    "CMAKE_PREFIX_PATH": re.compile(rf"{_IN_A_KIT.pattern}|/torch/share/cmake$"),
+    "PATH": _WRAPPER_PATH,
+    "CMAKE_PREFIX_PATH": re.compile(rf"{_WRAPPER_PATH.pattern}|/torch/share/cmake$"),
 }
 _SET_WITH_NVCC = ("FORCE_CUDA", "CUDAARCHS")
 
 
 def forget_earlier_wrappers(variables: MutableMapping[str, str]) -> None:
-    """The architectures and the number of jobs stay, as the user's wishes."""
-    if not any(_IN_A_KIT.search(entry) for entry in variables.get("PATH", "").split(os.pathsep)):
+    """Keeps the GPU architectures and the number of jobs, which the user chose."""
+    if not any(_WRAPPER_PATH.search(entry) for entry in variables.get("PATH", "").split(os.pathsep)):
         return
-    if _IN_A_KIT.search(variables.get("CUDACXX", "")):
+    if _WRAPPER_PATH.search(variables.get("CUDACXX", "")):
         for name in _SET_WITH_NVCC:
             if variables.get(name) != "0":
                 variables.pop(name, None)
@@ -29,5 +29,5 @@ def forget_earlier_wrappers(variables: MutableMapping[str, str]) -> None:
             variables[name] = os.pathsep.join(entries)
             if not variables[name]:
                 del variables[name]
-        elif value.startswith("/") and os.pathsep not in value and _IN_A_KIT.search(value):
+        elif value.startswith("/") and os.pathsep not in value and _WRAPPER_PATH.search(value):
             del variables[name]

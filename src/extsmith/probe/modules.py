@@ -38,7 +38,7 @@ def _module(name: str, *, loaded: bool) -> Module | None:
 
 
 def probe_modules() -> list[Module]:
-    """Newest first. Slow on a large cluster, so it is asked only when the answer could help."""
+    """Newest first. This is slow on a large cluster, so call it only when the result can help."""
     command = _command() if os.environ.get("MODULEPATH") else None
     if not command:
         return []

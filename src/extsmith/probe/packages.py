@@ -16,11 +16,13 @@ from extsmith.model.environment import Python
 
 def applies(requirement: Requirement, python: Python, extras: Iterable[str] = ()) -> bool:
     marker = requirement.marker
-    return not marker or any(marker.evaluate({**dict(python.markers), "extra": e}) for e in ("", *extras))
+    return not marker or any(
+        marker.evaluate({**dict(python.markers), "extra": extra}) for extra in ("", *extras)
+    )
 
 
 def applying(lines: Iterable[str], python: Python, extras: Iterable[str] = ()) -> list[Requirement]:
-    """The requirements that hold for this Python and these extras, without their markers."""
+    """The requirements that apply to this Python and these extras, without their markers."""
     found = []
     for line in lines:
         try:
@@ -55,7 +57,7 @@ class Installed:
         return stated[1] if stated else None
 
     def satisfies(self, requirement: Requirement) -> bool:
-        """Extras count; the dependencies of what is installed are taken to be there."""
+        """Checks extras too. The dependencies of an installed package are assumed to be installed."""
         found, version = self.get(requirement.name), self.version(requirement.name)
         if not found or not version or requirement.url:
             return False
@@ -67,7 +69,7 @@ class Installed:
         if not requirement.extras:
             return True
         needed = applying(found.requires or (), self.python, requirement.extras)
-        return all(not each.extras and self.satisfies(each) for each in needed)
+        return all(not dependency.extras and self.satisfies(dependency) for dependency in needed)
 
     def lacking(self, requirements: Iterable[Requirement]) -> list[Requirement]:
         return [requirement for requirement in requirements if not self.satisfies(requirement)]

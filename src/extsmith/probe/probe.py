@@ -26,13 +26,13 @@ _T = TypeVar("_T", Toolkit, Hip)
 
 def probe_tool(name: str, candidate: Candidate) -> Program:
     answer = ask([candidate.path, "--version"])
-    said = answer.output.replace("cmake3", "cmake")
-    version = find_version(said) if answer.ok and "".join(said.split()).isprintable() else None
+    output = answer.output.replace("cmake3", "cmake")
+    version = find_version(output) if answer.ok and "".join(output.split()).isprintable() else None
     problem = None if version else "it gives no version" if answer.ok else answer.complaint
     return Program(name=name, version=version, path=candidate.path, origin=candidate.origin, problem=problem)
 
 
-def _one_each(toolkits: list[_T]) -> tuple[_T, ...]:
+def _deduplicated(toolkits: list[_T]) -> tuple[_T, ...]:
     """A wrapper script and the compiler behind it are one toolkit."""
     found: dict[object, _T] = {}
     for toolkit in toolkits:
@@ -42,7 +42,7 @@ def _one_each(toolkits: list[_T]) -> tuple[_T, ...]:
 
 def probe_machine(settings: Settings) -> Environment:
     with ThreadPoolExecutor(8) as pool:
-        asking_driver = pool.submit(probe_driver)
+        driver_query = pool.submit(probe_driver)
         python, runtime, torch_root = probe_python(find_python(settings.python))
         finder = ToolFinder(python, Cache(settings.cache_dir))
         compilers = pool.map(probe_compiler, finder.compilers())
@@ -50,9 +50,9 @@ def probe_machine(settings: Settings) -> Environment:
         tools = pool.map(lambda found: probe_tool(*found), finder.tools())
         torch = read_torch(torch_root, python.site_dirs) if torch_root else None
         variant = torch.variant if torch else None
-        hips = _one_each(list(pool.map(probe_hip, finder.hips()))) if variant == "rocm" else ()
-        driver = asking_driver.result()
-        # Those that this torch cannot use, such as a processor's own graphics, would only mislead.
+        hips = _deduplicated(list(pool.map(probe_hip, finder.hips()))) if variant == "rocm" else ()
+        driver = driver_query.result()
+        # Leave out GPUs that this torch cannot use, such as integrated graphics.
         gpus = (() if variant == "rocm" else driver.gpus) or (() if variant == "cuda" else probe_amd_gpus())
         return Environment(
             system="linux",
@@ -60,7 +60,7 @@ def probe_machine(settings: Settings) -> Environment:
             python=python,
             torch=torch,
             compilers=tuple(compilers),
-            toolkits=_one_each(list(toolkits)),
+            toolkits=_deduplicated(list(toolkits)),
             hips=hips,
             tools=tuple(tools),
             rocm=next((hip.version[:2] for hip in hips if hip.version), None),

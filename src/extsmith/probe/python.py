@@ -44,14 +44,14 @@ def find_python(named: str | None) -> Path:
             return found
     if find_spec("torch"):
         return Path(sys.executable)
-    # Installed as a tool (pipx, uvx), in an environment that is nobody's target.
+    # extsmith is installed as a tool (pipx, uvx), so its own environment is not the target.
     python3 = None if os.name == "nt" else shutil.which("python3")  # on Windows, that one opens the Store
     first = _interpreter_in(Path(".venv")) or python3 or shutil.which("python")
     return Path(first or sys.executable).absolute()
 
 
 def plain_shell(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """The variables, less those that help a library to load."""
+    """The variables without those that change which libraries are loaded."""
     return {name: value for name, value in environ.items() if name not in ("LD_LIBRARY_PATH", "LD_PRELOAD")}
 
 
@@ -60,13 +60,13 @@ def probe_python(executable: Path) -> tuple[Python, Runtime, Path | None]:
     for variables in (plain_shell(), None):  # a cluster's Python may not start without its variables
         answer = ask([executable, GUEST / "probe.py"], variables=variables, timeout=60)
         if answer.ok and (found := re.search(r'^\{"version".*', answer.output, re.MULTILINE)):
-            with suppress(ValueError, LookupError, TypeError, AttributeError):  # cut off, or not the probe's
-                return _described(json.loads(found[0]))
+            with suppress(ValueError, LookupError, TypeError, AttributeError):  # truncated or foreign output
+                return _parse_probe(json.loads(found[0]))
     why = "its answer cannot be read" if answer.ok else answer.complaint
     raise UsageError(f"{executable} is not a working Python 3.6 or later: {why}", _HINT)
 
 
-def _described(facts: dict[str, Any]) -> tuple[Python, Runtime, Path | None]:
+def _parse_probe(facts: dict[str, Any]) -> tuple[Python, Runtime, Path | None]:
     includes = [Path(facts[key]) for key in ("scheme_include_dir", "include_dir") if facts[key]]
     with_headers = next((folder for folder in includes if (folder / "Python.h").is_file()), None)
     python = Python(

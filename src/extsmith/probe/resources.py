@@ -23,7 +23,7 @@ def _number(text: str) -> int | None:
 
 
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:
-    """This process's groups, in either cgroup version, with their parents, whose limits bind too."""
+    """This process's cgroups (version 1 or 2) and their parents, whose limits also apply."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
@@ -50,9 +50,9 @@ def usable_memory(root: Path = _ROOT) -> int | None:
     for group in _cgroups("memory", root):
         limit = _number(_read(group / "memory.max") or _read(group / "memory.limit_in_bytes"))
         if limit:
-            # File pages are given back under pressure, so only anonymous memory counts as taken.
-            taken = re.search(r"^(?:anon|total_rss) (\d+)", _read(group / "memory.stat"), re.MULTILINE)
-            limits.append(max(0, limit - (int(taken[1]) if taken else 0)))
+            # The kernel can reclaim file pages, so only anonymous memory counts as used.
+            used = re.search(r"^(?:anon|total_rss) (\d+)", _read(group / "memory.stat"), re.MULTILINE)
+            limits.append(max(0, limit - (int(used[1]) if used else 0)))
     per_node, per_core = (_number(os.environ.get(f"SLURM_MEM_PER_{unit}", "")) for unit in ("NODE", "CPU"))
     if per_node or per_core:
         limits.append((per_node or (per_core or 0) * usable_cores(root)) << 20)

@@ -11,21 +11,18 @@ from pathlib import Path
 from extsmith.knowledge.files import table
 from extsmith.model.environment import Hip
 from extsmith.model.version import Version, find_version, version
-from extsmith.probe.discover import Candidate, is_wrapper_folder
+from extsmith.probe.discover import Candidate, is_wrapper_folder, program_in_script
 from extsmith.system.processes import ask
 
 _VERSION_HEADER = "include/hip/hip_version.h"
 
 
 def _real_hipcc(found: Path) -> Path:
-    """Behind any link, and any shell script that names it outright."""
+    """Follows links and shell wrapper scripts."""
     real = found.resolve()
     with real.open("rb") as file:
-        head = file.read(8192)
-    if not re.match(rb"#!.*sh\b", head):
-        return real
-    named = (Path(os.fsdecode(path)).resolve() for path in re.findall(rb"""/[^\s"'$]*/hipcc\b""", head))
-    return next((path for path in named if path != real and path.is_file()), real)
+        is_shell_script = re.match(rb"#!.*sh\b", file.read(256))
+    return program_in_script(real, "hipcc") if is_shell_script else real
 
 
 def _root_of(hipcc: Path) -> Path:
@@ -34,8 +31,8 @@ def _root_of(hipcc: Path) -> Path:
     return folder.parent if folder.name == "hip" and (folder.parent / "bin/hipcc").exists() else folder
 
 
-def _is_set_up_for_another(root: Path) -> bool:
-    """Whether the shell's variables lead to another install, or to one that is gone."""
+def _variables_name_another_install(root: Path) -> bool:
+    """Whether ROCM_PATH or HIP_PATH points to another install, or to one that was removed."""
     for folder in (Path(os.environ[name]) for name in ("ROCM_PATH", "HIP_PATH") if os.environ.get(name)):
         hipcc = folder / "bin" / "hipcc"
         if not folder.is_dir() or is_wrapper_folder(hipcc.parent):
@@ -46,10 +43,10 @@ def _is_set_up_for_another(root: Path) -> bool:
 
 
 def _variables(hipcc: Path, root: Path) -> dict[str, str]:
-    """The user's own are kept where they are about this install, which Spack spreads over many folders."""
+    """Keeps the user's values if they describe this install, which Spack spreads over many folders."""
     names, own = table("rocm")["install_variables"], {"ROCM_PATH": root, "HIP_PATH": hipcc.parent.parent}
-    given = {} if _is_set_up_for_another(root) else os.environ
-    # Unless told, a hipcc that finds nvcc before clang++ compiles for NVIDIA.
+    given = {} if _variables_name_another_install(root) else os.environ
+    # Without these, a hipcc that finds nvcc before clang++ compiles for NVIDIA.
     for_amd = {"HIP_PLATFORM": "amd", "HIP_COMPILER": "", "HIP_RUNTIME": ""}
     return {name: given.get(name) or str(own.get(name, "")) for name in names} | for_amd
 
@@ -62,7 +59,8 @@ def _version(include_dir: Path) -> Version | None:
 
 def _device_libraries(homes: list[Path], variables: dict[str, str]) -> Path | None:
     named = [Path(variables[name]) for name in ("HIP_DEVICE_LIB_PATH", "DEVICE_LIB_PATH") if variables[name]]
-    usual = [f for home in homes for pattern in table("rocm")["device_libraries"] for f in home.glob(pattern)]
+    patterns = table("rocm")["device_libraries"]
+    usual = [folder for home in homes for pattern in patterns for folder in home.glob(pattern)]
     return next((folder for folder in named + usual if _targets(folder)), None)
 
 
@@ -73,7 +71,7 @@ def _targets(device_libraries: Path) -> tuple[str, ...]:
 
 def _has_header(name: str, folders: list[Path]) -> bool:
     spellings = (name, Path(name).name) if name.startswith("hip") else (name,)
-    return any((folder / each).is_file() for folder in folders for each in spellings)
+    return any((folder / spelling).is_file() for folder in folders for spelling in spellings)
 
 
 def _missing_headers(release: Version | None, folders: list[Path]) -> tuple[str, ...]:
@@ -115,7 +113,7 @@ def probe_hip(candidate: Candidate) -> Hip:
     if not include_dir:
         return replace(hip, problem="it is incomplete: it has no HIP headers")
     listed = (os.environ.get(name, "") for name in ("CPATH", "CPLUS_INCLUDE_PATH"))
-    searched = [include_dir, *(Path(entry) for each in listed for entry in each.split(os.pathsep) if entry)]
+    searched = [include_dir, *(Path(entry) for value in listed for entry in value.split(os.pathsep) if entry)]
     device_libraries, release = _device_libraries(homes, variables), _version(include_dir)
     hip = replace(
         hip,

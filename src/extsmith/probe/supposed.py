@@ -1,4 +1,4 @@
-"""The machine that `check` asks about: this one, on any system, or one that options describe."""
+"""The target of `check`: this machine, or one that options such as --torch and --cuda describe."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def this_machine(settings: Settings) -> Environment:
 def _cuda(text: str) -> Version:
     known = [release.version for release in versions.cuda_releases()]
     given = version(text)[:2] if re.fullmatch(r"\d{1,2}(\.\d{1,2}){0,2}", text) else ()
-    matching = [each for each in known if given and each[: len(given)] == given]
+    matching = [cuda for cuda in known if given and cuda[: len(given)] == given]
     if not matching and not (len(given) == 2 and given > known[0]):
         raise UsageError(
             f"--cuda {text} is not a release of CUDA",

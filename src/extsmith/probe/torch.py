@@ -1,4 +1,4 @@
-"""Reads what a torch install is from its files. Importing it would take seconds."""
+"""Reads an installed torch's version and build settings from its files. Importing it would take seconds."""
 
 from __future__ import annotations
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import os
 import re
@@ -13,26 +12,25 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from extsmith.guest.jit import manifest as seals
-from extsmith.guest.jit import places
+from extsmith.guest.jit import manifest, places
 from extsmith.system import limit
+from extsmith.system.cache_entries import is_own_entry
 from extsmith.system.files import is_abandoned, remove, remove_at_once, size_of
-from extsmith.system.locks import lock, locked, try_lock
-from extsmith.system.ownership import looks_like_an_entry
+from extsmith.system.locks import lock, lock_first_free, locked, try_lock
 from extsmith.system.room import FULL
 
 CACHE_FORMAT = 1
 AREAS = {
     "tools": "downloaded compilers, toolkits and build tools",
-    "packages": "the conda packages that those were made from",
-    "kits": "compiler shims and toolkit views, one for each toolchain",
+    "packages": "the conda packages that the tools come from",
+    "kits": "compiler wrappers and toolkit links, one set for each toolchain",
     "downloads": "source archives",
     "objects": "compiled object files",
-    "fast": "what the fast compile has learnt about headers and files",
+    "fast": "precompiled headers and other data of the fast compile",
     "wheels": "finished wheels",
-    "jit": "what load and load_inline have built",
+    "jit": "libraries built by load and load_inline",
     "editable": "build folders of editable installs",
-    "environments": "Pythons and torches that `build --python --torch` has made",
+    "environments": "environments created by `build --python --torch`",
     "work": "folders of running builds",
     "logs": "build logs",
 }
@@ -59,12 +57,12 @@ class Cache:
         self.root = folder / places.ROOT
         self.limit = limit.size_limit()
         self._held: dict[Path, int] = {}
-        self._whole: set[Path] = set()
+        self._verified: set[Path] = set()
         self._written: set[Path] = set()
 
     @cached_property
     def is_read_only(self) -> bool:
-        """As in a container's image. What it holds is then used with no lock."""
+        """True in a container image, for example. Entries are then used without locks."""
         return self.root.is_dir() and not places.is_writable(str(self.root))
 
     def entries(self, area: str) -> list[Path]:
@@ -72,11 +70,11 @@ class Cache:
         return sorted(folder.iterdir()) if folder.is_dir() else []
 
     def own_entries(self, area: str) -> list[Path]:
-        """Those that extsmith wrote. Nothing else is counted or removed."""
+        """The entries that extsmith wrote. Nothing else is counted or removed."""
         return [
             entry
             for entry in self.entries(area)
-            if looks_like_an_entry(entry) or os.path.exists(self.root / "locks" / _lock_name(entry, "write"))
+            if is_own_entry(entry) or os.path.exists(self.root / "locks" / _lock_name(entry, "write"))
         ]
 
     def use(self, area: str, name: str) -> Path:
@@ -89,32 +87,32 @@ class Cache:
                 os.utime(entry)
         return entry
 
-    def is_whole(self, entry: Path, seal: str = seals.MANIFEST) -> bool:
-        """Whether it is as it was sealed. One that is in use is looked at once."""
-        if entry not in self._whole and not seals.is_whole(entry, seal):
+    def is_whole(self, entry: Path, manifest_name: str = manifest.MANIFEST) -> bool:
+        """Whether the entry matches its checksum manifest. An entry in use is checked only once."""
+        if entry not in self._verified and not manifest.is_whole(entry, manifest_name):
             return False
         if entry in self._held:
-            self._whole.add(entry)
+            self._verified.add(entry)
         return True
 
     def close(self) -> None:
         with suppress(OSError):
             if self._held and self.limit:
-                self._keep_to_limit(self.limit)
-        self._whole.clear()
+                self._enforce_limit(self.limit)
+        self._verified.clear()
         while self._held:
             os.close(self._held.popitem()[1])
 
-    def _keep_to_limit(self, most: int) -> None:
-        if not limit.is_time_to_measure(self.root, most, sum(map(size_of, self._written))):
+    def _enforce_limit(self, max_size: int) -> None:
+        if not limit.is_time_to_measure(self.root, max_size, sum(map(size_of, self._written))):
             return
         self.prune(list(AREAS), math.inf)  # only what killed commands left
         size = sum(usage.size for usage in self.usage().values())
-        for entry in limit.most_expendable_first(self.own_entries) if size > most else ():
+        for entry in limit.eviction_order(self.own_entries) if size > max_size else ():
             size -= self._discard(entry, set()) or 0
-            if size <= most:
+            if size <= max_size:
                 break
-        limit.note_size(self.root, most, size)
+        limit.record_size(self.root, max_size, size)
 
     @contextmanager
     def writing(self, entry: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
@@ -129,12 +127,11 @@ class Cache:
 
     @contextmanager
     def work_folder(self) -> Iterator[Path]:
-        """An empty private folder. Its name repeats from build to build, which object caches like."""
-        for number in itertools.count():
-            folder = self._make_area("work") / f"extsmith-{number}"
-            if (descriptor := try_lock(self._lock_file(folder, "use"))) is not None:
-                break
-        assert descriptor is not None
+        """An empty private folder. Its name is reused between builds, so that object caches get hits."""
+        area = self._make_area("work")
+        folder, descriptor = lock_first_free(
+            lambda number: area / f"extsmith-{number}", lambda folder: self._lock_file(folder, "use")
+        )
         try:
             remove(folder)  # what a killed build left
             folder.mkdir(mode=0o700)
@@ -147,20 +144,20 @@ class Cache:
     def usage(self) -> dict[str, Usage]:
         seen: set[tuple[int, int]] = set()
         sizes = {area: [size_of(entry, seen) for entry in self.own_entries(area)] for area in AREAS}
-        return {area: Usage(len(of_area), sum(of_area)) for area, of_area in sizes.items()}
+        return {area: Usage(len(entry_sizes), sum(entry_sizes)) for area, entry_sizes in sizes.items()}
 
     def prune(self, areas: list[str], unused_days: float, *, dry_run: bool = False) -> Removal:
         """Removes the entries not used for that long, but none that a running command holds."""
         cutoff, seen = time.time() - unused_days * _DAY, set[tuple[int, int]]()
-        due = [entry for area in areas for entry in self.own_entries(area) if _is_due(entry, cutoff)]
-        sizes = [self._discard(entry, seen, dry_run=dry_run) for entry in due]
+        expired = [entry for area in areas for entry in self.own_entries(area) if _is_expired(entry, cutoff)]
+        sizes = [self._discard(entry, seen, dry_run=dry_run) for entry in expired]
         if not dry_run:
             self._discard_idle_locks()
         in_use = sizes.count(None)
         return Removal(len(sizes) - in_use, sum(filter(None, sizes)), in_use)
 
     def _discard(self, entry: Path, seen: set[tuple[int, int]], *, dry_run: bool = False) -> int | None:
-        """Its size. None if it is in use."""
+        """Removes the entry and returns its size, or None if it is in use."""
         try:
             descriptor = try_lock(self._lock_file(entry, "use"))
         except OSError as error:
@@ -180,18 +177,18 @@ class Cache:
     def _discard_idle_locks(self) -> None:
         for file in self.entries("locks"):
             with suppress(OSError):
-                if self._is_spare_lock(file) and (descriptor := try_lock(file)) is not None:
+                if self._is_unneeded_lock(file) and (descriptor := try_lock(file)) is not None:
                     try:
                         file.unlink()
                     finally:
                         os.close(descriptor)
 
-    def _is_spare_lock(self, file: Path) -> bool:
-        """Whether it is extsmith's, and not the only sign of who wrote an entry, as after a killed download."""
+    def _is_unneeded_lock(self, file: Path) -> bool:
+        """A write lock stays if it is the only proof that extsmith wrote the entry, as after a killed download."""
         if not (named := _LOCK_NAME.fullmatch(file.name)) or file.lstat().st_size:
             return False
         entry = self.root / named[1] / named[2]
-        return named[3] == "use" or not os.path.lexists(entry) or looks_like_an_entry(entry)
+        return named[3] == "use" or not os.path.lexists(entry) or is_own_entry(entry)
 
     def _lock_file(self, entry: Path, purpose: str) -> Path:
         return self._make_area("locks") / _lock_name(entry, purpose)
@@ -210,7 +207,7 @@ def _state(entry: Path) -> tuple[int, int] | None:
     return None
 
 
-def _is_due(entry: Path, cutoff: float) -> bool:
+def _is_expired(entry: Path, cutoff: float) -> bool:
     if (abandoned := is_abandoned(entry)) is not None:
         return abandoned
     try:

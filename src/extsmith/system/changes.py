@@ -1,4 +1,4 @@
-"""Changes to the user's files that are made whole or not at all."""
+"""Transactions: changes to the user's files that are made completely or not at all."""
 
 from __future__ import annotations
 
@@ -17,17 +17,15 @@ from extsmith.system.watchdog import Watchdog
 @dataclass(frozen=True)
 class Transaction:
     journal: Path
-    locks: tuple[
-        int, ...
-    ]  # a child that takes part inherits these, so that nothing is taken back while it lives
+    locks: tuple[int, ...]  # a child process inherits these, so that no rollback starts while it runs
 
     def note(self, *paths: Path, in_place: bool = False) -> None:
-        """Call it just before changing them."""
+        """Records the paths in the journal. Call it just before changing them."""
         Journal(str(self.journal)).note(*map(str, paths), in_place=in_place)
 
 
 @contextmanager
-def _alone(journal: Path, waiting: Callable[[], None]) -> Iterator[tuple[int, ...]]:
+def _exclusive(journal: Path, waiting: Callable[[], None]) -> Iterator[tuple[int, ...]]:
     file, locks = journal.with_name(f"{journal.name}.lock"), []
     with ExitStack() as stack:
         try:
@@ -39,31 +37,31 @@ def _alone(journal: Path, waiting: Callable[[], None]) -> Iterator[tuple[int, ..
         yield tuple(locks)
 
 
-def _take_back_left(journal: Path) -> bool:
+def _roll_back_if_unfinished(journal: Path) -> bool:
     if not os.path.lexists(journal):
         return False
-    left = Journal(str(journal))
-    if left.is_overtaken():
-        left.close()
+    unfinished = Journal(str(journal))
+    if unfinished.is_overtaken():
+        unfinished.close()
         return False
-    left.take_back()
+    unfinished.take_back()
     return True
 
 
 def take_back_unfinished(journal: Path, waiting: Callable[[], None] = lambda: None) -> bool:
-    """Whether a process that is dead had left a change half made."""
-    with _alone(journal, waiting):
-        return _take_back_left(journal)
+    """Rolls back what a killed process left half done. Returns whether there was anything."""
+    with _exclusive(journal, waiting):
+        return _roll_back_if_unfinished(journal)
 
 
 @contextmanager
 def all_or_nothing(journal: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[Transaction]:
-    """What was noted is taken back: here after an exception, by a guard after a kill, or else the next time."""
+    """Rolls back on an exception. After a kill, the watchdog or the next transaction does."""
     journal.parent.mkdir(parents=True, exist_ok=True)
-    guard = Watchdog("take-back", journal, detached=True)
+    watchdog = Watchdog("roll-back", journal, detached=True)
     try:
-        with _alone(journal, waiting) as locks:
-            _take_back_left(journal)
+        with _exclusive(journal, waiting) as locks:
+            _roll_back_if_unfinished(journal)
             try:
                 yield Transaction(journal, locks)
             except BaseException:
@@ -72,4 +70,4 @@ def all_or_nothing(journal: Path, waiting: Callable[[], None] = lambda: None) ->
             Journal(str(journal)).close()
     finally:
         if not os.path.lexists(journal):
-            guard.dismiss()
+            watchdog.dismiss()

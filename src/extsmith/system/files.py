@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-_LONGEST_WRITE_SECONDS = 24 * 3600
+_MAX_WRITE_SECONDS = 24 * 3600
 
 
 def remove(path: Path) -> None:
@@ -35,8 +35,8 @@ def remove(path: Path) -> None:
 
 
 @functools.cache
-def _host() -> str:
-    """Processes with the same value see each other's numbers, unlike two nodes or two containers."""
+def _namespace_id() -> str:
+    """Identifies the PID namespace. It differs between two nodes or two containers."""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         return digest_of([boot, os.readlink("/proc/self/ns/pid")])[:8]
@@ -44,30 +44,30 @@ def _host() -> str:
 
 
 def partial_prefix() -> str:
-    """Starts the name of what is still being written, and says by which process."""
-    return f".partial-{os.getpid()}-on{_host()}-"
+    """The prefix of a file that is still being written. It identifies the writing process."""
+    return f".partial-{os.getpid()}-on{_namespace_id()}-"
 
 
 def is_abandoned(path: Path) -> bool | None:
-    """Whether the process that was writing it is gone. None for a name that does not start that way."""
+    """Whether the process that was writing it has ended. None if it is not a partial file."""
     if not (writer := re.match(r"\.partial-(\d+)-(?:on([0-9a-f]{8})-|[0-9a-f]{32}$)", path.name)):
         return None
-    if writer[2] == _host() and os.path.isdir("/proc/self"):
+    if writer[2] == _namespace_id() and os.path.isdir("/proc/self"):
         return not os.path.exists(f"/proc/{writer[1]}")
     with suppress(OSError):
-        return time.time() - path.lstat().st_ctime > _LONGEST_WRITE_SECONDS
+        return time.time() - path.lstat().st_ctime > _MAX_WRITE_SECONDS
     return False
 
 
 def remove_at_once(path: Path) -> None:
-    """It is renamed first, so that an interrupted removal leaves no half of it under its name."""
+    """Renames it first, so that an interrupted removal leaves nothing incomplete under its name."""
     with suppress(FileNotFoundError):
         remove(path.replace(path.with_name(partial_prefix() + uuid.uuid4().hex)))
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a name to write a file or folder to, which becomes `path` only if the block ends well."""
+    """Yields a name to write a file or folder to, which becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(partial_prefix() + uuid.uuid4().hex)
     try:
@@ -82,6 +82,12 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_json(path: Path, document: object) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(document, indent=2, default=str) + "\n", encoding="utf-8")
+
+
+def write_script(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(os.fsencode(text))
+    path.chmod(0o755)
 
 
 def read_json(path: Path) -> dict[str, Any] | None:
@@ -101,7 +107,7 @@ def file_digest(path: Path, algorithm: str = "sha256") -> str:
 
 
 def digest_of(value: object) -> str:
-    """A name for anything that JSON can hold."""
+    """A short hash of any value that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:24]
 
 

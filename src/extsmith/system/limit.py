@@ -15,12 +15,12 @@ from extsmith.system.files import remove
 VARIABLE = "EXTSMITH_CACHE_LIMIT"
 DEFAULT = "30G"
 _DAY = 24 * 3600
-# Kits and editable installs are never taken, since saved variables and installed packages name them.
-_REBUILT = ("logs", "wheels", "jit", "fast", "objects")
+# Compiler wrappers and editable installs are never evicted: saved `env` output and installed packages use them.
+_REBUILDABLE = ("logs", "wheels", "jit", "fast", "objects")
 _DOWNLOADED = ("packages", "downloads", "environments", "tools")  # which an offline node cannot get again
-# The areas, and the days that an entry has not been used for, in the order in which they go.
-_ORDER = ((_REBUILT, 1), (_DOWNLOADED, 30), (_REBUILT, 0), (_DOWNLOADED, 0))
-_MEASURED = "extsmith-size"  # the limit, the size that was found, then what each command has added
+# The order of eviction: the areas, and the days for which an entry must have been unused.
+_ORDER = ((_REBUILDABLE, 1), (_DOWNLOADED, 30), (_REBUILDABLE, 0), (_DOWNLOADED, 0))
+_SIZE_FILE = "extsmith-size"  # holds the limit, the measured size, then the bytes that each command added
 
 
 def size_limit() -> int | None:
@@ -35,8 +35,8 @@ def size_limit() -> int | None:
 
 
 def is_time_to_measure(root: Path, limit: int, added: int) -> bool:
-    """Measuring takes seconds: it is done daily, for a new limit, and when enough was added to pass it."""
-    file = root / _MEASURED
+    """Measuring takes seconds, so it is done daily, for a new limit, or when additions may exceed it."""
+    file = root / _SIZE_FILE
     with suppress(OSError, ValueError):
         measured_at = file.stat().st_mtime
         earlier_limit, size, *additions = map(int, file.read_bytes().split())
@@ -50,20 +50,20 @@ def is_time_to_measure(root: Path, limit: int, added: int) -> bool:
 
 
 def note_growth(root: Path, added: int) -> None:
-    """The file keeps its time, which says when the cache was measured."""
-    file = root / _MEASURED
+    """Keeps the file's modification time, which says when the cache was measured."""
+    file = root / _SIZE_FILE
     measured_at = file.stat().st_mtime
     with file.open("ab") as stream:
         stream.write(b" %d" % added)
     os.utime(file, (measured_at, measured_at))
 
 
-def note_size(root: Path, limit: int, size: int) -> None:
-    remove(root / _MEASURED)
-    (root / _MEASURED).write_bytes(b"%d %d" % (limit, size))
+def record_size(root: Path, limit: int, size: int) -> None:
+    remove(root / _SIZE_FILE)
+    (root / _SIZE_FILE).write_bytes(b"%d %d" % (limit, size))
 
 
-def most_expendable_first(entries_of: Callable[[str], list[Path]]) -> list[Path]:
+def eviction_order(entries_of: Callable[[str], list[Path]]) -> list[Path]:
     ranked: dict[Path, tuple[int, float]] = {}
     for rank, (areas, days) in enumerate(_ORDER):
         for entry in (entry for area in areas for entry in entries_of(area) if entry.name[0] != "."):

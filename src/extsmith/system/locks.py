@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -10,10 +11,10 @@ from pathlib import Path
 
 
 def lock(file: Path, *, shared: bool = False, wait: bool = True) -> int:
-    """Returns the descriptor that holds the lock. Its only holder may remove the file."""
+    """Returns the descriptor that holds the lock. An exclusive holder may remove the file."""
     while True:
         descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o666)
-        if sys.platform == "win32":  # only `check` runs there, and its downloads appear whole
+        if sys.platform == "win32":  # only `check` runs on Windows, and its downloads are atomic
             return descriptor
         import fcntl
 
@@ -21,7 +22,7 @@ def lock(file: Path, *, shared: bool = False, wait: bool = True) -> int:
             fcntl.flock(
                 descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
             )
-            # The lock of a file that was removed meanwhile keeps nobody out.
+            # If the file was removed while we waited, its lock excludes nobody.
             with suppress(FileNotFoundError):
                 if os.path.samestat(os.fstat(descriptor), os.stat(file)):
                     return descriptor
@@ -40,9 +41,15 @@ def try_lock(file: Path) -> int | None:
         return None
 
 
+def lock_first_free(numbered: Callable[[int], Path], lock_file: Callable[[Path], Path]) -> tuple[Path, int]:
+    """The first of a series of folders that no other process has locked, and the lock's descriptor."""
+    folders = map(numbered, itertools.count())
+    return next((folder, held) for folder in folders if (held := try_lock(lock_file(folder))) is not None)
+
+
 @contextmanager
 def locked(file: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[int]:
-    """`waiting` is called if another process is first."""
+    """`waiting` is called if another process holds the lock."""
     if (descriptor := try_lock(file)) is None:
         waiting()
         descriptor = lock(file)

@@ -1,7 +1,8 @@
-"""Ends all that a child has started, even what has lost its parent.
+"""Kills a child process and all its descendants, including orphans.
 
-Process groups do not serve, since ninja gives each compiler its own. So a child gets a mark in a variable, which
-its descendants inherit. One that has left the session, as sccache's server does, is meant to stay.
+Process groups do not work for this, because ninja gives each compiler its own. Instead the child gets a marker in
+an environment variable, which its descendants inherit. A daemon that has left the session, as sccache's server
+does, is left running.
 """
 
 from __future__ import annotations
@@ -20,14 +21,14 @@ from pathlib import Path
 from extsmith.system.watchdog import OWN_MARK, Watchdog
 
 VARIABLE = "EXTSMITH_STARTED_BY"
-_MAX_SECONDS = 5  # one that waits for a dead file server cannot be killed
+_MAX_SECONDS = 5  # a process that waits for a dead file server cannot be killed
 _numbers, _lock = itertools.count(), threading.Lock()
-_guards: list[Watchdog] = []
+_watchdogs: list[Watchdog] = []
 _running: set[str] = set()
 
 
-def _living() -> Iterator[tuple[int, int, int]]:
-    """Each process, with its parent and its session."""
+def _live_processes() -> Iterator[tuple[int, int, int]]:
+    """Yields (pid, parent pid, session id)."""
     for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
         with suppress(OSError, ValueError):
             state, parent, _, session = (
@@ -43,25 +44,25 @@ def _has_mark(pid: int, mark: str) -> bool:
     return False
 
 
-def end_marked(mark: str, session: int) -> None:
-    """With their descendants, which may have dropped the mark. All are stopped first, so that none starts another."""
+def kill_marked(mark: str, session: int) -> None:
+    """Also kills descendants that dropped the marker. All are stopped first, so that none can fork."""
     sessions, stopped, deadline = {session}, set[int](), time.monotonic() + _MAX_SECONDS
     quiet_rounds = 0
     try:
-        while quiet_rounds < 2:  # a process shows no variables while it starts a program
+        while quiet_rounds < 2:  # a process shows no variables during exec
             quiet_rounds += 1
-            for pid, parent, its_session in _living():
+            for pid, parent, session_id in _live_processes():
                 if pid not in stopped and (
-                    parent in stopped or (its_session in sessions and _has_mark(pid, mark))
+                    parent in stopped or (session_id in sessions and _has_mark(pid, mark))
                 ):
                     stopped.add(pid)
-                    sessions.add(its_session)
+                    sessions.add(session_id)
                     _send(pid, signal.SIGSTOP)
                     quiet_rounds = 0
     finally:
         for pid in stopped:
             _send(pid, signal.SIGKILL)
-    while stopped and time.monotonic() < deadline and any(each[0] in stopped for each in _living()):
+    while stopped and time.monotonic() < deadline and any(pid in stopped for pid, *_ in _live_processes()):
         time.sleep(0.01)
 
 
@@ -70,7 +71,7 @@ def _send(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
-class Family:
+class ProcessTree:
     """A child and its descendants."""
 
     def __init__(self, variables: Mapping[str, str] | None) -> None:
@@ -81,29 +82,29 @@ class Family:
             VARIABLE: f"{inherited} {self.mark}",
         }
 
-    def end(self) -> None:
+    def kill(self) -> None:
         if sys.platform == "linux":
-            end_marked(self.mark, os.getsid(0))
+            kill_marked(self.mark, os.getsid(0))
 
 
 @contextmanager
-def family(variables: Mapping[str, str] | None) -> Iterator[Family]:
-    """For a child to be started with its `variables`. It is ended by an exception, and if this process is killed."""
-    new = Family(variables)
+def process_tree(variables: Mapping[str, str] | None) -> Iterator[ProcessTree]:
+    """Start the child with the tree's `variables`. The tree is killed on an exception, or if this process dies."""
+    tree = ProcessTree(variables)
     with _lock:
-        if not _guards and sys.platform == "linux":
-            _guards.append(Watchdog())
+        if not _watchdogs and sys.platform == "linux":
+            _watchdogs.append(Watchdog())
             atexit.register(dismiss_watchdog)
-    _running.add(new.mark)
+    _running.add(tree.mark)
     try:
-        yield new
+        yield tree
     except BaseException:
-        new.end()
-        _running.discard(new.mark)  # not after a second Ctrl-C, which leaves the rest to the guard
+        tree.kill()
+        _running.discard(tree.mark)  # not after a second Ctrl-C, which leaves the rest to the watchdog
         raise
-    _running.discard(new.mark)
+    _running.discard(tree.mark)
 
 
 def dismiss_watchdog() -> None:
-    if _guards and not _running:
-        _guards.pop().dismiss()
+    if _watchdogs and not _running:
+        _watchdogs.pop().dismiss()

@@ -12,15 +12,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 Command = Sequence[str | Path]
 PROBE_SECONDS = 10
-_TELLING = re.compile(r"error|fatal|cannot |undefined ", re.IGNORECASE)
+_ERROR_LINE = re.compile(r"error|fatal|cannot |undefined ", re.IGNORECASE)
 _MAX_OUTPUT_BYTES = 128 << 20
 
 
-class _EndlessError(Exception):
+class _TooMuchOutputError(Exception):
     pass
 
 
@@ -38,8 +38,8 @@ class Answer:
     def complaint(self) -> str:
         """The line that best says what went wrong."""
         lines = [line.strip() for line in (self.errors or self.output).splitlines() if line.strip()]
-        telling = [line for line in lines if _TELLING.search(line)]
-        return next(iter(telling or lines[-1:]), f"it exits with status {self.status}")[:300]
+        error_lines = [line for line in lines if _ERROR_LINE.search(line)]
+        return next(iter(error_lines or lines[-1:]), f"it exits with status {self.status}")[:300]
 
 
 def shell_status(returncode: int) -> int:
@@ -51,54 +51,56 @@ def shell_status(returncode: int) -> int:
 def started(
     command: Command, *, env: Mapping[str, str] | None = None, **options: Any
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Unless it succeeds, all that it has started in turn ends with it."""
-    from extsmith.system.orphans import family  # the shims import this module, and start nothing through it
+    """Starts a process. Unless it succeeds, it and its descendants are killed at the end of the block."""
+    from extsmith.system.orphans import process_tree  # lazy, to keep the compiler wrappers' start fast
 
     words = [str(word) for word in command]
-    with family(env) as offspring, subprocess.Popen(words, env=offspring.variables, **options) as process:
+    with process_tree(env) as tree, subprocess.Popen(words, env=tree.variables, **options) as process:
         try:
             yield process
         finally:
             if process.poll() != 0:
-                offspring.end()
+                tree.kill()
                 process.kill()
 
 
-def _listen(process: subprocess.Popen[bytes], stdin: bytes, timeout: float | None) -> tuple[bytes, bytes]:
-    """As `communicate`, but it does not wait for a daemon that has kept the streams, or fill the memory."""
+def _communicate(
+    process: subprocess.Popen[bytes], stdin: bytes, timeout: float | None
+) -> tuple[bytes, bytes]:
+    """Like `Popen.communicate`, but limits the output and does not wait for a daemon that keeps the pipes."""
     if sys.platform == "win32":
         return process.communicate(stdin, timeout)
     import selectors
 
-    assert process.stdin and process.stdout and process.stderr
-    heard = {process.stdout.fileno(): bytearray(), process.stderr.fileno(): bytearray()}
+    input_pipe, *output_pipes = cast(list[IO[bytes]], [process.stdin, process.stdout, process.stderr])
+    received = {pipe.fileno(): bytearray() for pipe in output_pipes}
     deadline, has_ended = time.monotonic() + (timeout or math.inf), False
     with selectors.DefaultSelector() as streams:
-        streams.register(process.stdin, selectors.EVENT_WRITE)
-        for descriptor in heard:
+        streams.register(input_pipe, selectors.EVENT_WRITE)
+        for descriptor in received:
             streams.register(descriptor, selectors.EVENT_READ)
         while streams.get_map() and ((ready := streams.select(0 if has_ended else 0.1)) or not has_ended):
             for key, _ in ready:
-                if key.fd in heard:
-                    heard[key.fd] += (data := os.read(key.fd, 1 << 16))
+                if key.fd in received:
+                    received[key.fd] += (data := os.read(key.fd, 1 << 16))
                     if not data:
                         streams.unregister(key.fd)
                 elif not (stdin := _rest_after_writing(key.fd, stdin)):
                     streams.unregister(key.fd)
-                    process.stdin.close()
-            if sum(map(len, heard.values())) > _MAX_OUTPUT_BYTES:
-                raise _EndlessError
+                    input_pipe.close()
+            if sum(map(len, received.values())) > _MAX_OUTPUT_BYTES:
+                raise _TooMuchOutputError
             has_ended = process.poll() is not None
             if not has_ended and time.monotonic() > deadline:
                 raise subprocess.TimeoutExpired(process.args, timeout or 0)
     process.wait(timeout and max(deadline - time.monotonic(), 1))
-    output, errors = map(bytes, heard.values())
+    output, errors = map(bytes, received.values())
     return output, errors
 
 
 def _rest_after_writing(pipe: int, data: bytes) -> bytes:
     try:
-        return data[os.write(pipe, data[:512]) :]  # as much as never blocks
+        return data[os.write(pipe, data[:512]) :]  # a write of this size never blocks
     except BrokenPipeError:
         return b""
 
@@ -111,14 +113,14 @@ def ask(
     cwd: Path | None = None,
     timeout: float | None = PROBE_SECONDS,
 ) -> Answer:
-    """Runs a program for its output. One that is absent, hangs or prints nonsense raises nothing."""
+    """Runs a program and captures its output. A missing or hanging program raises no exception."""
     pipe = subprocess.PIPE
     try:
         with started(command, env=variables, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe) as process:
-            output, errors = _listen(process, stdin.encode(), timeout)
+            output, errors = _communicate(process, stdin.encode(), timeout)
     except subprocess.TimeoutExpired:
         return Answer(None, "", f"it gave no answer in {timeout:g} s")
-    except _EndlessError:
+    except _TooMuchOutputError:
         return Answer(None, "", "it prints without end")
     except OSError as error:
         return Answer(None, "", f"it cannot be run: {error.strerror}")

@@ -1,4 +1,4 @@
-"""Whether the cache's disk can be used, and where else the cache could go."""
+"""Checks for free disk space, and suggests another folder for the cache."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ FULL = (errno.ENOSPC, errno.EDQUOT)
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # Lustre and NFS can be mounted without them
 MOVING = "export EXTSMITH_CACHE_DIR="
 ENOUGH_BYTES = 3 * 10**9  # a compiler, a toolkit and one build
-_LAST_BYTES = 1 << 20
+_TEST_WRITE_BYTES = 1 << 20
 _SCRATCH_VARIABLES = ("SCRATCH", "PSCRATCH", "WORK")  # as clusters set them
 
 
@@ -36,7 +36,7 @@ def why_moved() -> str | None:
 
 
 def is_temporary() -> bool:
-    """Whether a folder that other nodes do not see stands in for the cache."""
+    """Whether the cache fell back to a local temporary folder, which other nodes cannot see."""
     place = cache_place()
     return not Path(place.folder).is_relative_to(place.wanted)
 
@@ -46,14 +46,14 @@ def says_disk_is_full(text: str) -> bool:
 
 
 def check_room(*folders: Path, said: str = "") -> None:
-    """For after a failure: a program that cannot write often cannot say so either, since its log is full too.
+    """Raises OSError if a disk is full. Call it after a failure: a program often cannot report that itself.
 
-    One that has `said` so may have made room again, by removing what it wrote.
+    `said` is the program's output, which counts too, because it may have freed space by removing its files.
     """
     for folder in folders:
         try:
             with tempfile.TemporaryFile(dir=folder) as file:
-                file.write(os.urandom(_LAST_BYTES))
+                file.write(os.urandom(_TEST_WRITE_BYTES))
                 file.flush()
         except OSError as error:
             if error.errno in FULL:
@@ -63,10 +63,10 @@ def check_room(*folders: Path, said: str = "") -> None:
 
 
 def moving_command(current: Path) -> str:
-    return MOVING + shlex.quote(_better_place(current))
+    return MOVING + shlex.quote(_suggested_folder(current))
 
 
-def _better_place(current: Path) -> str:
+def _suggested_folder(current: Path) -> str:
     user = "cache"
     with suppress(KeyError, OSError):  # a container's user may have no name
         user = getpass.getuser()

@@ -15,20 +15,20 @@ from extsmith.system.watchdog import Watchdog
 
 
 def plain_temporary_folder() -> str:
-    """nvcc pastes it into shell commands, so TMPDIR does not always serve."""
+    """nvcc puts TMPDIR into shell commands unquoted, so it must have no special characters."""
     usual = tempfile.gettempdir()
-    fitting = (each for each in (usual, "/tmp", "/var/tmp") if re.fullmatch(r"[\w./+-]+", each, re.ASCII))
-    return next(filter(is_writable, fitting), usual)
+    safe = (folder for folder in (usual, "/tmp", "/var/tmp") if re.fullmatch(r"[\w./+-]+", folder, re.ASCII))
+    return next(filter(is_writable, safe), usual)
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     folder = Path(plain_temporary_folder(), f"extsmith-{os.urandom(6).hex()}")
-    guard = Watchdog("remove", folder)
+    watchdog = Watchdog("remove", folder)
     try:
         folder.mkdir(mode=0o700)
         yield folder
     finally:
         with suppress(OSError):
             remove(folder)
-        guard.dismiss()
+        watchdog.dismiss()

@@ -1,4 +1,4 @@
-"""A guard is a sleeping shell that clears up after this process if it is killed: see aftermath.py."""
+"""The cleanup watchdog: an idle shell that runs watchdog_cleanup.py if this process is killed."""
 
 from __future__ import annotations
 
@@ -8,29 +8,24 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-# Starts the mark of every child of this process.
+# The prefix of the marker of each child process: see orphans.py.
 OWN_MARK = f"{os.getpid()}-{os.urandom(4).hex()}."
 _START = (
     "import sys; sys.path.append(sys.argv.pop(1)); from extsmith.system.watchdog_cleanup import main; main()"
 )
-_WAIT = 'read line || exec "$@"'  # its input ends with no line when we die
+_WAIT = 'read line || exec "$@"'  # if this process dies, the pipe closes without a line
 
 
 class Watchdog:
     def __init__(self, *task: str | Path, detached: bool = False) -> None:
-        """One that is `detached` is not our child, and so outlives a kill of our whole tree of processes."""
+        """A `detached` watchdog is not our child, so it survives when our whole process tree is killed."""
         python = [sys.executable, "-I", "-S", "-c", _START, Path(__file__).parents[2]]
         script = f"exec 3<&0; ({_WAIT}) <&3 &" if detached else _WAIT
+        cleanup = map(str, [*python, OWN_MARK, os.getsid(0), *task])
         reading, self._writing = os.pipe()
         try:
             self._shell = subprocess.Popen(
-                [
-                    "/bin/sh",
-                    "-c",
-                    script,
-                    "extsmith-guard",
-                    *map(str, [*python, OWN_MARK, os.getsid(0), *task]),
-                ],
+                ["/bin/sh", "-c", script, "extsmith-watchdog", *cleanup],
                 stdin=reading,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

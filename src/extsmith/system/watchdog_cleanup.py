@@ -1,4 +1,4 @@
-"""What a guard runs once its extsmith has died: it ends that one's children, then does its own task."""
+"""Run by the watchdog after extsmith has died: kills its child processes, then does one cleanup task."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from pathlib import Path
 
 from extsmith.system.changes import take_back_unfinished
 from extsmith.system.files import remove
-from extsmith.system.orphans import end_marked
+from extsmith.system.orphans import kill_marked
 
-_TASKS: dict[str, Callable[[Path], object]] = {"remove": remove, "take-back": take_back_unfinished}
+_TASKS: dict[str, Callable[[Path], object]] = {"remove": remove, "roll-back": take_back_unfinished}
 
 
 def main() -> None:
     mark, session, *task = sys.argv[1:]
-    end_marked(mark, int(session))
+    kill_marked(mark, int(session))
     if task:
         _TASKS[task[0]](Path(task[1]))

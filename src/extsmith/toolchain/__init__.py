@@ -1,1 +1,1 @@
-"""Chooses a consistent set of tools, provisions what is absent and selects it."""
+"""Chooses compatible tools, downloads the missing ones and tests them."""

@@ -31,7 +31,7 @@ def cpu_switch(settings: Settings) -> str | None:
 
 
 def _asked(torch: Torch, settings: Settings) -> Asked:
-    """Of the two variables, a torch reads only its own."""
+    """The requested GPU targets. A CUDA torch reads only TORCH_CUDA_ARCH_LIST, a ROCm torch only its own."""
     if settings.arch_demanded:
         return Asked("--arch", settings.arch, settings.gfx)
     for_amd = torch.variant == "rocm"
@@ -47,18 +47,19 @@ def _asked(torch: Torch, settings: Settings) -> Asked:
     return Asked(variable, settings.arch, strays=strays) if torch.variant == "cuda" else Asked(variable)
 
 
-def _checked_archs(machine: Environment, settings: Settings) -> tuple[tuple[Arch, ...], list[str]]:
-    """With notes. The long lists that Docker images export may hold GPUs that this torch's CUDA has not."""
-    assert machine.torch
-    asked, notes = _asked(machine.torch, settings), []
-    beyond = beyond_torch(asked.archs, machine)
-    others = tuple(arch for arch in asked.archs if arch not in beyond)
+def _checked_archs(
+    asked: Asked, machine: Environment, settings: Settings
+) -> tuple[tuple[Arch, ...], list[str]]:
+    """Also returns notes. The long lists in Docker images may have GPUs that this torch's CUDA does not know."""
+    notes = []
+    unsupported = beyond_torch(asked.archs, machine)
+    supported = tuple(arch for arch in asked.archs if arch not in unsupported)
     is_here = any(
-        gpu.arch and gpu.arch.capability == arch.capability for gpu in machine.gpus for arch in beyond
+        gpu.arch and gpu.arch.capability == arch.capability for gpu in machine.gpus for arch in unsupported
     )
-    if others and not (settings.arch_demanded or settings.strict or is_here):
-        notes = [f"set aside {arch} in {asked.where}: {conflict}" for arch, conflict in beyond.items()]
-        asked = replace(asked, archs=others)
+    if supported and not (settings.arch_demanded or settings.strict or is_here):
+        notes = [f"set aside {arch} in {asked.where}: {conflict}" for arch, conflict in unsupported.items()]
+        asked = replace(asked, archs=supported)
     if cause := to_targets(asked, machine):
         raise BlockedError(cause.code, cause.summary, *cause.fixes)
     return asked.archs, notes
@@ -68,25 +69,25 @@ def _source(torch: Torch, machine: Environment, settings: Settings) -> ArchSourc
     for_amd = torch.variant == "rocm"
     if not (settings.gfx if for_amd else settings.arch):
         return "machine" if any(gpu.gfx if for_amd else gpu.arch for gpu in machine.gpus) else "default"
-    # A list that torch refuses does not reach the compiler as it is, so the shim has to apply it.
+    # A list that torch refuses does not reach the compiler as it is, so the compiler wrapper applies it.
     is_refused = not for_amd and not torch_accepts(torch, os.environ.get(CUDA_LIST, ""))
     return "option" if settings.arch_demanded or is_refused else "variable"
 
 
 def with_gpu_needs(needs: Needs, machine: Environment, settings: Settings) -> tuple[Needs, list[str]]:
-    """Settles `cuda_toolkit`, `gpu_code` and `archs` for this machine. Also returns what to tell the user.
+    """Decides `cuda_toolkit`, `gpu_code` and `archs` for this machine. Also returns what to tell the user.
 
-    With a ROCm torch, `cuda_toolkit` stands for hipcc.
+    With a ROCm torch, `cuda_toolkit` means hipcc.
     """
     torch, without = machine.torch, replace(needs, cuda_toolkit=False, gpu_code=False)
     if not needs.cuda_toolkit or not torch:
         return without, []
     if switch := cpu_switch(settings):
         return without, [f"building without GPU code, as {switch} asks"]
-    # A source without kernels builds whichever maker's GPUs were named.
-    is_its_maker = {"cuda": settings.arch, "rocm": settings.gfx}.get(torch.variant or "")
-    matters = needs.gpu_code or is_its_maker or not settings.arch_demanded
-    archs, notes = _checked_archs(machine, settings) if matters else ((), [])
+    # A source without kernels builds even if the GPUs named are another vendor's.
+    same_vendor = {"cuda": settings.arch, "rocm": settings.gfx}.get(torch.variant or "")
+    matters = needs.gpu_code or same_vendor or not settings.arch_demanded
+    archs, notes = _checked_archs(_asked(torch, settings), machine, settings) if matters else ((), [])
     needs = replace(needs, arch_source=_source(torch, machine, settings))
     if torch.variant == "rocm":
         if needs.includes is not None and not needs.gpu_code and not machine.hips:
@@ -109,9 +110,9 @@ def with_gpu_needs(needs: Needs, machine: Environment, settings: Settings) -> tu
                 Fix("To build for another machine, name its GPU with --arch"),
             )
         notes.append(f"{summary}, so the result will not run on this machine")
-    idle = [gpu for gpu in present if archs and not any(_runs(arch, gpu) for arch in archs)]
-    if idle:
-        notes.append(f"this machine's GPU is {idle[0]}, which the architectures asked for do not cover")
+    uncovered = [gpu for gpu in present if archs and not any(_runs(arch, gpu) for arch in archs)]
+    if uncovered:
+        notes.append(f"this machine's GPU is {uncovered[0]}, which the architectures asked for do not cover")
     return replace(needs, archs=archs or present), notes
 
 

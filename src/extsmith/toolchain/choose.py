@@ -1,4 +1,4 @@
-"""Ranks the toolchains that fit torch, source, GPU and driver together. It does no I/O."""
+"""Ranks the toolchains that are compatible with torch, the source, the GPU and the driver. No I/O."""
 
 from __future__ import annotations
 
@@ -52,13 +52,13 @@ class Chooser:
         machine = self.machine
         causes = {hip: objections.to_hip(hip, machine, self.gfx) for hip in machine.hips}
         if all(causes.values()):
-            raise no_hip(machine, tuple(_passed_over(hip, why) for hip, why in causes.items() if why))
-        for_the_host = replace(self, needs=replace(self.needs, cuda_toolkit=False)).ranked()
+            raise no_hip(machine, tuple(_rejection(hip, why) for hip, why in causes.items() if why))
+        host_toolchains = replace(self, needs=replace(self.needs, cuda_toolkit=False)).ranked()
         return [
             replace(toolchain, hip=hip, gfx=self.gfx or default_gfx(hip))
             for hip, cause in causes.items()
             if not cause
-            for toolchain in for_the_host
+            for toolchain in host_toolchains
         ]
 
     def _allowed(self, programs: tuple[_P, ...]) -> list[_P]:
@@ -73,23 +73,25 @@ class Chooser:
     def _fitting_toolkits(self) -> list[Toolkit]:
         offered = [
             Toolkit(
-                version=each.version, missing_headers=("cusparse.h",), missing_libraries=self.cuda_libraries
+                version=cuda.version, missing_headers=("cusparse.h",), missing_libraries=self.cuda_libraries
             )
-            for each in versions.cuda_releases()
-            if _is_on_conda_forge(each.version) or each.version in redist.releases()
+            for cuda in versions.cuda_releases()
+            if _is_on_conda_forge(cuda.version) or cuda.version in redist.releases()
         ]
         toolkits = [*self._allowed(self.machine.toolkits), *offered]
-        return [each for each in toolkits if not objections.to_toolkit(each, self.machine, self.needs)]
+        return [
+            toolkit for toolkit in toolkits if not objections.to_toolkit(toolkit, self.machine, self.needs)
+        ]
 
     def _cost(self, toolchain: Toolchain) -> tuple[object, ...]:
         named = sum(program.origin in NAMING_VARIABLES for program in toolchain.programs)
         sizes = table("downloads") | table("cuda_archives")["libraries"]
-        megabytes = sum(sizes[each.part].get("megabytes", 0) for each in toolchain.downloads)
+        megabytes = sum(sizes[download.part].get("megabytes", 0) for download in toolchain.downloads)
         torch, toolkit = self.machine.torch, toolchain.gpu_compiler
         own = torch and (torch.cuda or torch.rocm)
-        apart = abs(toolkit.version[1] - own[1]) if toolkit and toolkit.version and own else 0
-        lacking = bool(toolchain.hip and toolchain.hip.missing_headers)  # nothing can make up for them
-        return (-named, lacking, megabytes, toolchain.static_libstdcxx, apart)
+        version_distance = abs(toolkit.version[1] - own[1]) if toolkit and toolkit.version and own else 0
+        lacking = bool(toolchain.hip and toolchain.hip.missing_headers)  # these cannot be downloaded
+        return (-named, lacking, megabytes, toolchain.static_libstdcxx, version_distance)
 
     def _complete(self, compiler: Compiler, toolkit: Toolkit | None) -> Toolchain:
         machine, downloads = self.machine, []
@@ -114,7 +116,7 @@ class Chooser:
             archs=(self.needs.archs or default_archs(toolkit)) if toolkit else (),
             arch_source=self.needs.arch_source,
             standard=limits.standard_needed(machine.torch, replace(self.needs, standard=None)),
-            static_libstdcxx=self._outruns_runtime(compiler),
+            static_libstdcxx=self._needs_newer_libstdcxx(compiler),
             downloads=tuple(downloads),
         )
 
@@ -127,10 +129,10 @@ class Chooser:
             return [Download(part="libraries", version=release, label=f"CUDA {release} libraries")]
         return []
 
-    def _outruns_runtime(self, compiler: Compiler) -> bool:
+    def _needs_newer_libstdcxx(self, compiler: Compiler) -> bool:
         release = compiler.libstdcxx_release or (compiler.version or (0,))[0]
         loaded = self.machine.runtime.glibcxx
-        if not loaded or "/opt/rh/" in str(compiler.path):  # Red Hat's toolsets link what is new statically
+        if not loaded or "/opt/rh/" in str(compiler.path):  # Red Hat's toolsets link newer parts statically
             return False
         needed = versions.glibcxx_of_gcc(release)
         return needed > loaded if needed else compiler.origin == MANAGED
@@ -138,7 +140,7 @@ class Chooser:
     def _tool(self, name: str, toolkit: Toolkit | None) -> Program:
         installed = self._allowed(self.machine.tools_named(name))
         fitting = (
-            each for each in installed if not objections.to_tool(each, toolkit, self.machine, self.needs)
+            tool for tool in installed if not objections.to_tool(tool, toolkit, self.machine, self.needs)
         )
         return next(fitting, Program(name=name))
 
@@ -176,8 +178,8 @@ class Chooser:
             fix = Fix("Install a torch that is built for a CUDA release on which both agree")
             return BlockedError(code, fitting.conflict, fix)
         cuda = dotted(torch.cuda) if torch and torch.cuda else ""
-        passed_over = tuple(
-            _passed_over(toolkit, cause)
+        rejections = tuple(
+            _rejection(toolkit, cause)
             for toolkit in self.machine.toolkits
             if (cause := objections.to_toolkit(toolkit, self.machine, self.needs))
         )
@@ -187,35 +189,37 @@ class Chooser:
                 f"{torch} needs a CUDA {torch.cuda[0]} toolkit; none here fits, and extsmith cannot download one",
                 redist.runfile_fix(cuda),
                 Fix("If the CPU is enough, give --cpu-only and no --arch"),
-                evidence=passed_over,
+                evidence=rejections,
             )
         archs = ", ".join(map(str, self.needs.archs))
         summary = f"no known nvcc for {torch} (CUDA {cuda})" + (f" compiles for {archs}" if archs else "")
         code = "arch-unknown-to-toolchain" if archs else "cuda-toolkit-missing"
         return BlockedError(
-            code, summary, Fix("Install a toolkit that does, and set CUDA_HOME"), evidence=passed_over
+            code, summary, Fix("Install a toolkit that does, and set CUDA_HOME"), evidence=rejections
         )
 
-    def set_aside(self, chosen: Toolchain) -> list[tuple[Program, Cause]]:
-        """The tools that a plain build would have run and this one will not, each with the reason."""
+    def skipped_tools(self, chosen: Toolchain) -> list[tuple[Program, Cause]]:
+        """The tools that a plain build would run and this one does not, each with the reason."""
         machine, needs, toolkit = self.machine, self.needs, chosen.toolkit
         found: list[tuple[Program, Cause | None, Program]] = [
             (compiler, objections.to_compiler(compiler, toolkit, machine, needs), chosen.compiler)
-            for compiler in _in_front(machine.compilers)
+            for compiler in _default_choice(machine.compilers)
         ]
         if toolkit:
             found += [
-                (each, objections.to_toolkit(each, machine, needs), toolkit)
-                for each in _in_front(machine.toolkits)
+                (program, objections.to_toolkit(program, machine, needs), toolkit)
+                for program in _default_choice(machine.toolkits)
             ]
         if chosen.hip:
             found += [
-                (each, objections.to_hip(each, machine, self.gfx), chosen.hip)
-                for each in _in_front(machine.hips)
+                (program, objections.to_hip(program, machine, self.gfx), chosen.hip)
+                for program in _default_choice(machine.hips)
             ]
         for tool in chosen.tools:
-            in_front = _in_front(machine.tools_named(tool.name))
-            found += [(each, objections.to_tool(each, toolkit, machine, needs), tool) for each in in_front]
+            defaults = _default_choice(machine.tools_named(tool.name))
+            found += [
+                (program, objections.to_tool(program, toolkit, machine, needs), tool) for program in defaults
+            ]
         why = (
             "--managed-tools was given"
             if self.managed_only
@@ -232,10 +236,10 @@ def _is_on_conda_forge(cuda: Version) -> bool:
     return cuda >= version(table("downloads")["cuda"]["oldest"])
 
 
-def _passed_over(program: Program, cause: Cause) -> str:
+def _rejection(program: Program, cause: Cause) -> str:
     return f"{program} at {program.path}: {cause.summary}"
 
 
-def _in_front(programs: tuple[_P, ...]) -> list[_P]:
+def _default_choice(programs: tuple[_P, ...]) -> list[_P]:
     named = [program for program in programs if program.origin in NAMING_VARIABLES]
     return named or [program for program in programs[:1] if program.origin != MANAGED]

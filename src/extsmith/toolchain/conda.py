@@ -27,12 +27,12 @@ from extsmith.system.locks import locked
 from extsmith.system.room import check_room, says_disk_is_full
 
 CHANNEL = "conda-forge"
-# rattler's timeout is for a whole request, however steadily its bytes arrive.
-_LIST_SECONDS = 180
+# rattler's timeout covers a whole request, even while data is arriving.
+_REPODATA_SECONDS = 180
 _PACKAGE_SECONDS = 3600
 _STALLED_SECONDS = 120
-_STALLED_BYTES = 200_000  # more than the progress line takes meanwhile
-_LISTS = "repodata"
+_STALLED_BYTES = 200_000  # more than the progress display writes in that time
+_REPODATA = "repodata"
 _T = TypeVar("_T")
 
 
@@ -43,7 +43,7 @@ def _address(settings: dict[str, Any]) -> str:
 
 
 def _channel(address: str) -> rattler.Channel:
-    """rattler writes a channel's address into its cache and every prefix, so only the client has the credentials."""
+    """Without credentials, because rattler writes the address into its cache and every prefix."""
     return rattler.Channel(public_address(address).replace(MASK, "token") if "://" in address else address)
 
 
@@ -81,7 +81,7 @@ def _client(settings: dict[str, Any], seconds: int) -> rattler.Client:
 
 
 def _brief(error: str) -> str:
-    """Of rattler's chain of causes, the address and the last."""
+    """Shortens rattler's chain of causes to the address and the last cause."""
     causes = without_credentials(" ".join(error.split())).split(" Caused by: ")
     url = re.search(r"https?://[^\s)]+", " ".join(causes[:-1]))
     return (f"{url[0]}: {causes[-1]}" if url else ": ".join(causes))[:400]
@@ -93,18 +93,20 @@ class CondaForge:
         self._packages = packages
         self._channel = _channel(_address(settings))
         self._client = _client(settings, _PACKAGE_SECONDS)
-        self._list_client = _client(settings, _LIST_SECONDS)
+        self._repodata_client = _client(settings, _REPODATA_SECONDS)
         self._gateway = self._new_gateway()
 
     def _new_gateway(self) -> rattler.Gateway:
-        return rattler.Gateway(cache_dir=self._packages / _LISTS, client=self._list_client)
+        return rattler.Gateway(cache_dir=self._packages / _REPODATA, client=self._repodata_client)
 
     def solve(self, specs: list[str]) -> list[rattler.RepoDataRecord] | None:
         """None if the channel has no packages that meet the specs."""
         machine = [
-            each for each in rattler.VirtualPackage.detect() if "__cuda" not in str(each.into_generic())
+            package
+            for package in rattler.VirtualPackage.detect()
+            if "__cuda" not in str(package.into_generic())
         ]
-        had_lists = (self._packages / _LISTS).exists()
+        had_repodata = (self._packages / _REPODATA).exists()
         try:
             return self._run(
                 rattler.solve([self._channel], specs, gateway=self._gateway, virtual_packages=machine)
@@ -112,9 +114,9 @@ class CondaForge:
         except SolverError:
             return None
         except BlockedError as error:
-            if not had_lists or _is_of_the_network(error):
+            if not had_repodata or _is_not_from_damaged_cache(error):
                 raise
-        remove_at_once(self._packages / _LISTS)  # rattler does not notice that they are damaged
+        remove_at_once(self._packages / _REPODATA)  # it may be damaged, which rattler does not detect
         self._gateway = self._new_gateway()
         return self.solve(specs)
 
@@ -125,21 +127,21 @@ class CondaForge:
         return self._folder_of(record).is_dir()
 
     def install(self, records: list[rattler.RepoDataRecord], prefix: Path) -> None:
-        """In the place of what is there. conda's files hold their own path, so they cannot be made elsewhere."""
+        """Replaces `prefix`. conda's files contain their own path, so they cannot be made elsewhere and moved."""
         self._packages.mkdir(parents=True, exist_ok=True)
         with locked(self._packages / "extsmith.lock"):
-            for left in filter(Path.is_dir, self._packages.glob(".*")):  # by a download that was killed
-                remove(left)
+            for partial in filter(Path.is_dir, self._packages.glob(".*")):  # left by a killed download
+                remove(partial)
             try:
                 self._install(records, prefix)
             except BlockedError as error:
                 if error.causes[0].code != "network-failure":
                     raise
-                self._install(records, prefix)  # the packages that came whole are not fetched again
+                self._install(records, prefix)  # complete packages are not downloaded again
 
     def _install(self, records: list[rattler.RepoDataRecord], prefix: Path) -> None:
         remove_at_once(prefix)
-        for folder in itertools.filterfalse(_is_as_listed, map(self._folder_of, records)):
+        for folder in itertools.filterfalse(_is_intact, map(self._folder_of, records)):
             remove_at_once(folder)
             remove(Path(f"{folder}.lock"))
         installing = rattler.install(
@@ -170,13 +172,13 @@ class CondaForge:
             ) from None
 
 
-def _is_of_the_network(error: BlockedError) -> bool:
+def _is_not_from_damaged_cache(error: BlockedError) -> bool:
     cause = error.causes[0]
-    return cause.code != "network-failure" or any("://" in each.text for each in cause.evidence)
+    return cause.code != "network-failure" or any("://" in evidence.text for evidence in cause.evidence)
 
 
-def _is_as_listed(package: Path) -> bool:
-    """rattler takes an unpacked package on trust, though a prefix's files are links to its own."""
+def _is_intact(package: Path) -> bool:
+    """rattler does not check unpacked packages, though editing a prefix changes them through hard links."""
     listing = read_json(package / "info" / "paths.json")
     with suppress(OSError, LookupError, TypeError):
         return bool(listing and read_json(package / "info" / "index.json")) and all(
@@ -195,11 +197,11 @@ def _bytes_written() -> int | None:
 
 
 async def _unless_stalled(work: Coroutine[Any, Any, None], is_downloading: Callable[[], bool]) -> None:
-    """Packages are unpacked as they arrive, so a process that writes nothing is getting nothing."""
+    """Packages are unpacked as they arrive, so if this process writes nothing, the download has stalled."""
     task = asyncio.ensure_future(work)
     while True:
         before = _bytes_written()
         if (await asyncio.wait([task], timeout=_STALLED_SECONDS))[0]:
             return task.result()
         if before and (_bytes_written() or 0) - before < _STALLED_BYTES and is_downloading():
-            raise TimeoutError(f"next to nothing arrived in {_STALLED_SECONDS:g} s")
+            raise TimeoutError(f"almost no data arrived in {_STALLED_SECONDS:g} s")

@@ -16,23 +16,21 @@ from extsmith.system.room import check_room
 from extsmith.toolchain.links import link_libraries, link_missing
 
 _SYSTEM_INCLUDE = Path("/usr/include")
-_CUDA_LIBRARY = re.compile(r"lib(cu(?!ps|rl|rses|tee)|nv|npp|nccl)")  # Debian keeps them among all others
+_CUDA_LIBRARY = re.compile(r"lib(cu(?!ps|rl|rses|tee)|nv|npp|nccl)")  # Debian mixes them with other libraries
+_CUDA_PROGRAM = re.compile(r"nv|cu(da|obj|\+)|ptxas|fatbinary|bin2c|crt|__nvcc")  # conda's bin has others too
 _STUB_ERROR = 34  # CUDA_ERROR_STUB_LIBRARY
 
 
 def extra_folders(toolchain: Toolchain, torch: Torch, kind: str) -> list[Path]:
     """The "include" or "lib" folders that are not the toolkit's own."""
-    of_torch = torch.cuda_include_dirs if kind == "include" else torch.cuda_library_dirs
-    return [*of_torch, *(path for folder in toolchain.cuda_libraries if (path := folder / kind).is_dir())]
+    from_torch = torch.cuda_include_dirs if kind == "include" else torch.cuda_library_dirs
+    return [*from_torch, *(path for folder in toolchain.cuda_libraries if (path := folder / kind).is_dir())]
 
 
 def make_cuda_home(home: Path, toolchain: Toolchain, toolkit: Toolkit, torch: Torch) -> None:
-    """`home`/bin/nvcc, the shim, must be there already."""
+    """The compiler wrapper `home`/bin/nvcc must already exist."""
     assert toolkit.bin_dir and toolkit.include_dir
-    own_programs = re.compile(
-        r"nv|cu(da|obj|\+)|ptxas|fatbinary|bin2c|crt|__nvcc"
-    )  # conda's bin has others too
-    link_missing(home / "bin", (path for path in toolkit.bin_dir.iterdir() if own_programs.match(path.name)))
+    link_missing(home / "bin", (path for path in toolkit.bin_dir.iterdir() if _CUDA_PROGRAM.match(path.name)))
     link_missing(
         home, (path for name in ("nvvm", "extras") if (path := toolkit.bin_dir.parent / name).exists())
     )
@@ -72,6 +70,6 @@ def _driver_stub(stubs: Path, toolchain: Toolchain, toolkit: Toolkit) -> None:
             variables={**os.environ, "PATH": os.pathsep.join([str(driver.parent), *os.get_exec_path()])},
             timeout=60,
         )
-        if not made.ok:  # a kit must not be sealed without it for a reason that passes
+        if not made.ok:  # a full disk must not leave a cache entry without the stub
             check_room(stubs, said=made.errors)
     (stubs / "libcuda.so.1").symlink_to("libcuda.so")

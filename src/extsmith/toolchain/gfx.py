@@ -1,4 +1,4 @@
-"""Decides the AMD targets of a build, and words the lack of a ROCm that fits."""
+"""Chooses the AMD GPU targets of a build, and explains a missing or incomplete ROCm."""
 
 from __future__ import annotations
 
@@ -29,19 +29,19 @@ def wanted_gfx(machine: Environment, settings: Settings) -> tuple[str, ...]:
 
 def gfx_notes(machine: Environment, settings: Settings) -> list[str]:
     built = set(map(processor_of, settings.gfx))
-    if not built or not all(each[3:].isalnum() for each in built):  # a generic target serves many
+    if not built or not all(target[3:].isalnum() for target in built):  # a generic target covers many GPUs
         return []
-    idle = [gpu for gpu in _present(machine) if gpu not in built]
-    return [f"this machine's GPU is {gpu}, which the targets asked for do not cover" for gpu in idle[:1]]
+    uncovered = [gpu for gpu in _present(machine) if gpu not in built]
+    return [f"this machine's GPU is {gpu}, which the targets asked for do not cover" for gpu in uncovered[:1]]
 
 
 def default_gfx(hip: Hip) -> tuple[str, ...]:
     usual = table("rocm")["default_targets"]
-    return tuple(each for each in usual if each in (hip.targets or ())) or tuple(usual[:1])
+    return tuple(target for target in usual if target in (hip.targets or ())) or tuple(usual[:1])
 
 
 def wheel_fix(machine: Environment) -> Fix | None:
-    """For a torch that comes with ROCm as wheels, of which only rocm-sdk-devel holds the libraries' headers."""
+    """For ROCm installed as wheels, where only rocm-sdk-devel has the libraries' headers."""
     for site in machine.python.site_dirs:
         if (site / "rocm_sdk").is_dir() and not (site / "_rocm_sdk_devel").is_dir():
             python = shlex.quote(str(machine.python.executable))
@@ -69,7 +69,7 @@ def hip_notes(hip: Hip, machine: Environment) -> list[str]:
     return notes
 
 
-def no_hip(machine: Environment, passed_over: tuple[str, ...]) -> BlockedError:
+def no_hip(machine: Environment, rejections: tuple[str, ...]) -> BlockedError:
     torch = machine.torch
     assert torch and torch.rocm
     release = dotted(torch.rocm[:2])
@@ -81,4 +81,4 @@ def no_hip(machine: Environment, passed_over: tuple[str, ...]) -> BlockedError:
         Fix("If the CPU is enough, give --cpu-only and no --arch"),
     ]
     summary = f"{torch} needs the hipcc of ROCm {torch.rocm[0]}, at best {release}, and {found}"
-    return BlockedError("rocm-toolkit-problem", summary, *filter(None, fixes), evidence=passed_over)
+    return BlockedError("rocm-toolkit-problem", summary, *filter(None, fixes), evidence=rejections)

@@ -1,4 +1,4 @@
-"""The variables that name GPUs to a build. Build scripts choose by them, so none is set without need."""
+"""The variables that tell a build its GPU targets. They change what scripts do, so set only those needed."""
 
 from __future__ import annotations
 
@@ -39,18 +39,18 @@ def torch_accepts(torch: Torch, listed: str) -> bool:
 
 
 def list_for_torch(toolchain: Toolchain, torch: Torch) -> str:
-    """For a target that torch refuses it holds the nearest that torch accepts. The shim puts the wanted one back."""
+    """Replaces a target that torch rejects with the nearest that it accepts. The wrapper restores it."""
     accepted = torch.known_archs
     if toolchain.gfx or not accepted:
         return ";".join(map(str, toolchain.targets))
     plain, listed = [arch for arch in accepted if not arch.suffix], []
     for arch in toolchain.archs:
-        fitting = [each for each in plain if each.cubin_runs_on(arch)]
+        fitting = [known for known in plain if known.cubin_runs_on(arch)]
         if Arch(arch.major, arch.minor, arch.suffix) in accepted:
             listed.append(str(arch))
         elif fitting:
             listed.append(str(Arch(*max(fitting).capability, ptx=arch.ptx)))
-    earlier = [each for each in plain if each.capability < toolchain.archs[0].capability]
+    earlier = [known for known in plain if known.capability < toolchain.archs[0].capability]
     return ";".join(dict.fromkeys(listed)) or str(max(earlier or plain))
 
 
@@ -61,12 +61,12 @@ def names_the_targets(listed: str, toolchain: Toolchain) -> bool:
 
 
 def wanted_gpus(toolchain: Toolchain) -> list[Capability]:
-    of_amd = [(*capability_of(each), processor_of(each)) for each in toolchain.gfx]
-    return list(dict.fromkeys([*(arch.capability for arch in toolchain.archs), *of_amd]))
+    amd = [(*capability_of(target), processor_of(target)) for target in toolchain.gfx]
+    return list(dict.fromkeys([*(arch.capability for arch in toolchain.archs), *amd]))
 
 
 def usable_gpus(toolchain: Toolchain, machine: Environment) -> list[Capability]:
-    """Those that torch sees, in its order. It sees none through a driver that is too old for it."""
+    """The GPUs that torch sees, in its order. It sees none if the driver is too old for it."""
     if toolchain.gfx:
         return list(dict.fromkeys((*capability_of(gpu.gfx), gpu.gfx) for gpu in machine.gpus if gpu.gfx))
     cuda = machine.torch.cuda if machine.torch else None
@@ -76,18 +76,18 @@ def usable_gpus(toolchain: Toolchain, machine: Environment) -> list[Capability]:
 
 
 def is_for_other_gpus(toolchain: Toolchain, machine: Environment) -> bool:
-    """Whether a script that asks the machine would be misled. A list in a variable does not change the machine."""
+    """Whether the local GPUs differ from the targets. A list in a variable does not count as a difference."""
     here = usable_gpus(toolchain, machine)
     return not here or (toolchain.arch_source == "option" and set(here) != set(wanted_gpus(toolchain)))
 
 
 def has_features(toolchain: Toolchain) -> bool:
     """Whether a target says more than which GPU it is for, as 9.0a and gfx90a:xnack- do."""
-    return any(arch.suffix for arch in toolchain.archs) or any(":" in each for each in toolchain.gfx)
+    return any(arch.suffix for arch in toolchain.archs) or any(":" in target for target in toolchain.gfx)
 
 
 def cmake_variables(toolchain: Toolchain) -> dict[str, str]:
-    """CMake 3.25 refuses the suffix f. The shim puts it back."""
+    """CMake 3.25 refuses the suffix f. The compiler wrapper restores it."""
     source = toolchain.arch_source
     if not toolchain.archs or not (
         source == "option" or (source == "variable" and not os.getenv("CUDAARCHS"))
@@ -104,13 +104,13 @@ def shell_variables(toolchain: Toolchain, torch: Torch, machine: Environment) ->
     name, elsewhere = list_variable(toolchain), is_for_other_gpus(toolchain, machine)
     variables = cmake_variables(toolchain)
     if not (typed := os.environ.get(name)):
-        will_do = not elsewhere and not has_features(toolchain)
+        is_usable = not elsewhere and not has_features(toolchain)
     elif toolchain.gfx:
-        will_do = not re.search("[^\\w:+; -]", typed) and names_the_targets(typed, toolchain)
+        is_usable = not re.search("[^\\w:+; -]", typed) and names_the_targets(typed, toolchain)
     else:
         is_in_force = toolchain.arch_source == "variable" or names_the_targets(typed, toolchain)
-        will_do = (is_in_force or (typed == "native" and not elsewhere)) and torch_accepts(torch, typed)
-    if not will_do:
+        is_usable = (is_in_force or (typed == "native" and not elsewhere)) and torch_accepts(torch, typed)
+    if not is_usable:
         variables[name] = list_for_torch(toolchain, torch)
     if not usable_gpus(toolchain, machine) and "FORCE_CUDA" not in os.environ:
         variables["FORCE_CUDA"] = "1"

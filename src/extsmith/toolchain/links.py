@@ -1,4 +1,4 @@
-"""Fills a folder with links. The first entry of each name stays."""
+"""Fills a folder with symbolic links. An existing entry is never replaced."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def link_missing(folder: Path, entries: Iterable[Path]) -> None:
 
 
 def link_libraries(folder: Path, files: list[Path]) -> None:
-    """Also under the names that -l looks for, which wheels lack."""
+    """Also links the unversioned names that -l looks for, which wheels lack."""
     link_missing(folder, files)
     for file in files:
         name = re.sub(r"\.so\..*", ".so", file.name)

@@ -1,4 +1,4 @@
-"""Downloads what a toolchain lacks into the shared store."""
+"""Downloads the missing parts of a toolchain into the cache."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class Provisioner:
         if download.specs:
             return list(download.specs)
         sysroots = table("downloads")["gcc"]["sysroots"]
-        fitting = [each for each in sysroots if version(each) <= (self.machine.runtime.glibc or ())]
+        fitting = [sysroot for sysroot in sysroots if version(sysroot) <= (self.machine.runtime.glibc or ())]
         subdir = {"x86_64": "linux-64"}.get(platform.machine(), f"linux-{platform.machine()}")
         values = {"version": download.version, "subdir": subdir, "sysroot": (fitting or sysroots[:1])[-1]}
         return [spec.format(**values) for spec in table("downloads")[download.part]["specs"]]
@@ -76,20 +76,22 @@ class Provisioner:
 
     def absent(self, downloads: tuple[Download, ...]) -> list[Download]:
         return [
-            each for each in downloads if not self._is_ready(self.cache.root / "tools" / self._name(each))
+            download
+            for download in downloads
+            if not self._is_ready(self.cache.root / "tools" / self._name(download))
         ]
 
     def _is_ready(self, prefix: Path) -> bool:
         return self.cache.is_whole(prefix, READY_FILE)
 
-    def lost(self, toolchain: Toolchain) -> list[Program]:
-        """Those downloaded earlier that are damaged, or were pruned since they were found. The rest are held."""
-        store = self.cache.root / "tools"
+    def damaged(self, toolchain: Toolchain) -> list[Program]:
+        """The downloaded programs that are damaged or were pruned. The others are locked against pruning."""
+        tools = self.cache.root / "tools"
         return [
             program
             for program in toolchain.programs
-            if program.path and program.path.is_relative_to(store)
-            if not self._is_ready(self.cache.use("tools", program.path.relative_to(store).parts[0]))
+            if program.path and program.path.is_relative_to(tools)
+            if not self._is_ready(self.cache.use("tools", program.path.relative_to(tools).parts[0]))
         ]
 
     def provide(self, toolchain: Toolchain) -> Toolchain:
@@ -123,20 +125,21 @@ class Provisioner:
         )
 
     def fetch(self, downloads: tuple[Download, ...]) -> dict[str, Path]:
-        """The prefix of each part, but for the optional ones that cannot be had."""
+        """Returns the prefix of each part, except optional parts that are unavailable."""
         prefixes = {download.part: self.cache.use("tools", self._name(download)) for download in downloads}
         absent = self.absent(downloads)
         self.check_possible(absent)
-        archives = {each: found for each in absent if redist.serves(each) and (found := self._archives(each))}
-        of_conda = [download for download in absent if not redist.serves(download)]
-        if of_conda:
-            self.progress.stage(f"looking up {_labels(of_conda)} on conda-forge")
-        solved = {download: self._solve(download) for download in of_conda}
+        from_nvidia = filter(redist.serves, absent)
+        archives = {download: found for download in from_nvidia if (found := self._archives(download))}
+        from_conda = [download for download in absent if not redist.serves(download)]
+        if from_conda:
+            self.progress.stage(f"looking up {_labels(from_conda)} on conda-forge")
+        solved = {download: self._solve(download) for download in from_conda}
         for download, records in solved.items():
-            self.progress.note(self._offer(download, records))
+            self.progress.note(self._announcement(download, records))
         for download, files in archives.items():
             size = sum(file.size for file in files)
-            self.progress.note(_offer(download, size, self._mirror.name, files[0].licence))
+            self.progress.note(_announcement(download, size, self._mirror.name, files[0].licence))
         offered = [*solved, *archives]
         if (
             offered
@@ -152,33 +155,37 @@ class Provisioner:
             self._install(download, records, prefixes[download.part])
         return {part: prefix for part, prefix in prefixes.items() if self._is_ready(prefix)}
 
-    def is_out_of_reach(self, download: Download) -> bool:
+    def is_blocked_offline(self, download: Download) -> bool:
         return self.settings.offline and not (redist.serves(download) and self._mirror.is_local)
 
-    def unobtainable(self, downloads: Iterable[Download]) -> list[Download]:
+    def unavailable(self, downloads: Iterable[Download]) -> list[Download]:
         return self.absent(
-            tuple(each for each in downloads if self.is_out_of_reach(each) and not each.optional)
+            tuple(
+                download
+                for download in downloads
+                if self.is_blocked_offline(download) and not download.optional
+            )
         )
 
     def check_possible(self, absent: list[Download]) -> None:
-        if needed := self.unobtainable(absent):
+        if needed := self.unavailable(absent):
             summary = f"the build needs {_labels(needed)}, which cannot be downloaded offline"
             fix = Fix("Where there is a network, run `extsmith fetch` with the same arguments and cache")
             raise BlockedError(_code(needed), summary, fix)
 
-    def _do_without(self, download: Download, error: Exception) -> None:
+    def _skip_if_optional(self, download: Download, error: Exception) -> None:
         if not download.optional:
             raise error
-        self.progress.warn(f"going on without {download.label}, whose headers the source may need: {error}")
+        self.progress.warn(f"continuing without {download.label}, whose headers the source may need: {error}")
 
     def _archives(self, download: Download) -> list[CudaArchive]:
         try:
-            if self.is_out_of_reach(download):
+            if self.is_blocked_offline(download):
                 raise NotOfferedError("it cannot be downloaded offline")
             self.progress.stage(f"looking up CUDA {download.version} at {self._mirror.name}")
             return self._mirror.archives(download)
         except (NotOfferedError, BlockedError) as error:
-            self._do_without(download, error)
+            self._skip_if_optional(download, error)
         return []
 
     def _unpack(self, download: Download, archives: list[CudaArchive], prefix: Path) -> None:
@@ -186,13 +193,15 @@ class Provisioner:
             if self._is_ready(prefix):
                 return
             self.progress.stage(f"downloading {download.label}")
-            packages = [{"file": a.file_name, "sha256": a.sha256, "licence": a.licence} for a in archives]
+            packages = [
+                {"file": file.file_name, "sha256": file.sha256, "licence": file.licence} for file in archives
+            ]
             try:
                 with replacing(prefix) as partial:
                     self._mirror.install(download, archives, partial)
                     write_manifest(partial, READY_FILE, packages=packages)
             except NotOfferedError as error:
-                self._do_without(download, error)
+                self._skip_if_optional(download, error)
 
     def _writing(self, download: Download, prefix: Path) -> AbstractContextManager[None]:
         waiting = f"waiting for another download of {download.label}"
@@ -207,13 +216,14 @@ class Provisioner:
         wanted = [record for record in records if record.name.normalized not in download.without]
         return [record for record in wanted if not alone or record.name.normalized == download.part]
 
-    def _offer(self, download: Download, records: list[RepoDataRecord]) -> str:
+    def _announcement(self, download: Download, records: list[RepoDataRecord]) -> str:
         size = sum(record.size or 0 for record in records if not self._conda.is_cached(record))
         main = re.split("[=<>]", self._specs(download)[0])[0]
         licence = (
-            next((each.license for each in records if each.name.normalized == main), None) or "not stated"
+            next((record.license for record in records if record.name.normalized == main), None)
+            or "not stated"
         )
-        return _offer(download, size, "conda-forge", licence)
+        return _announcement(download, size, "conda-forge", licence)
 
     def _install(self, download: Download, records: list[RepoDataRecord], prefix: Path) -> None:
         with self._writing(download, prefix):
@@ -227,7 +237,7 @@ class Provisioner:
 
 
 def _escape_specs(prefix: Path) -> None:
-    """conda writes the prefix into gcc's specs as it is, and there a space would end the word."""
+    """conda writes the prefix into gcc's specs unescaped, where a space would split it."""
     plain = os.fsencode(prefix)
     escaped = re.sub(rb"([\s%|\\])", rb"\\\1", plain)
     for specs in prefix.glob("lib/gcc/*/*/*specs") if escaped != plain else ():
@@ -236,7 +246,7 @@ def _escape_specs(prefix: Path) -> None:
         specs.write_bytes(text.replace(plain, escaped))
 
 
-def _offer(download: Download, size: int, source: str, licence: str) -> str:
+def _announcement(download: Download, size: int, source: str, licence: str) -> str:
     return f"download {download.label}: {size / 1e6:.0f} MB from {source}, licence {licence}"
 
 

@@ -43,7 +43,7 @@ class NotOfferedError(Exception):
 
 
 class MirrorUnreachableError(BlockedError):
-    """The mirror does not answer, or breaks off."""
+    """The mirror does not answer, or drops the connection."""
 
 
 @dataclass(frozen=True)
@@ -69,14 +69,14 @@ def serves(download: Download) -> bool:
 
 
 def library_download(name: str, cuda: Version) -> Download:
-    """Optional, since the include that asks for it may be in code that is not built."""
+    """The download is optional, since the #include that needs it may be in code that is not built."""
     nearest = min(releases(), key=lambda release: abs(release[1] - cuda[1]))
     label = table("cuda_archives")["libraries"][name]["label"]
     return Download(part=name, version=dotted(nearest), label=label, optional=True)
 
 
 def components_of(download: Download) -> tuple[list[str], list[str]]:
-    """Those that it must have, and those that it may."""
+    """The required components and the optional ones."""
     toolkit = table("cuda_archives")["toolkit"]
     return (toolkit["components"], toolkit["extras"]) if download.part == "cuda" else ([download.part], [])
 
@@ -96,7 +96,7 @@ class Mirror:
         self._python = python
         self._cache = cache
         self._manifests: dict[str, dict[str, Any] | None] = {}
-        self._unreachable: BlockedError | None = None  # so that it is waited for only once
+        self._unreachable: BlockedError | None = None  # remembered, so that the timeout is paid only once
         named = settings.cuda_mirror
         if named and "://" not in named:
             named = Path(os.path.abspath(os.path.expanduser(named))).as_uri()
@@ -112,7 +112,7 @@ class Mirror:
 
     @contextmanager
     def _fetched(self, path: str, release: str) -> Iterator[Path | None]:
-        """None if there is no such file. A copy is gone afterwards, whatever happens."""
+        """Yields None if there is no such file. The downloaded copy is always removed afterwards."""
         if self._unreachable:
             raise self._unreachable
         with self._cache.writing(self._cache.root / "tools" / f"from-mirror-{PurePosixPath(path).name}"):
@@ -123,7 +123,7 @@ class Mirror:
                     raise
                 file = None
             except BlockedError as error:
-                why = tuple(each.text for each in error.causes[0].evidence)
+                why = tuple(evidence.text for evidence in error.causes[0].evidence)
                 fixes = (_MIRROR_FIX, runfile_fix(release))
                 self._unreachable = MirrorUnreachableError(
                     "network-failure", str(error), *fixes, evidence=why
@@ -136,7 +136,7 @@ class Mirror:
                     remove(file.parent)
 
     def _damaged(self, summary: str, *evidence: str) -> BlockedError:
-        fix = Fix(f"Nothing was kept. Try again; if it stays so, the copy at {self.name} is damaged")
+        fix = Fix(f"Nothing was kept. Try again; if it fails again, the copy at {self.name} is damaged")
         return BlockedError("network-failure", summary, fix, _MIRROR_FIX, evidence=evidence)
 
     def _manifest(self, name: str, release: str) -> dict[str, Any] | None:

@@ -13,20 +13,20 @@ from extsmith.model.version import dotted
 from extsmith.system.processes import ask
 from extsmith.toolchain.links import link_libraries, link_missing
 
-# A distribution or a conda environment keeps them among all others.
-_OF_ROCM = re.compile(r"(lib)?(hip|roc|amd|hsa|rccl|miopen|thrust$|ck(_tile)?$|half$)", re.IGNORECASE)
+# A Linux distribution or a conda environment mixes ROCm's files with others.
+_ROCM_FILE = re.compile(r"(lib)?(hip|roc|amd|hsa|rccl|miopen|thrust$|ck(_tile)?$|half$)", re.IGNORECASE)
 
 
 def make_rocm_home(home: Path, hip: Hip) -> None:
-    """`home`/bin/hipcc, the shim, must be there already."""
+    """The compiler wrapper `home`/bin/hipcc must already exist."""
     assert hip.root and hip.bin_dir and hip.include_dir
     is_shared = (hip.root / "conda-meta").is_dir() or hip.root in (Path("/usr"), Path("/usr/local"))
 
     def own(folder: Path) -> list[Path]:
-        return [path for path in sorted(folder.iterdir()) if not is_shared or _OF_ROCM.match(path.name)]
+        return [path for path in sorted(folder.iterdir()) if not is_shared or _ROCM_FILE.match(path.name)]
 
-    # The whole of bin would put ROCm's clang and others first on PATH.
-    link_missing(home / "bin", (path for path in hip.bin_dir.iterdir() if _OF_ROCM.match(path.name)))
+    # Linking all of bin would put ROCm's clang and other programs first on PATH.
+    link_missing(home / "bin", (path for path in hip.bin_dir.iterdir() if _ROCM_FILE.match(path.name)))
     link_missing(home / "include", own(hip.include_dir))
     for folder in hip.library_dirs:
         link_libraries(home / "lib", own(folder))
@@ -34,16 +34,16 @@ def make_rocm_home(home: Path, hip: Hip) -> None:
     link_missing(home, own(hip.root))
 
 
-def surround_clang(shim: Path, hip: Hip) -> None:
+def surround_clang(wrapper: Path, hip: Hip) -> None:
     """CMake and ROCm's CMake files look beside the compiler for its tools and its runtime library."""
     if hip.clang_path:
         real = hip.clang_path.resolve()
-        link_missing(shim.parent, real.parent.iterdir())
-        link_missing(shim.parent.parent, real.parent.parent.glob("lib*"))
+        link_missing(wrapper.parent, real.parent.iterdir())
+        link_missing(wrapper.parent.parent, real.parent.parent.glob("lib*"))
 
 
 def hip_settings(hip: Hip, targets: tuple[str, ...]) -> HipSettings:
-    # hipcc asks the driver for a target even to give its version, and with no GPU that is a traceback.
+    # hipcc asks the driver for a target even for --version, and crashes if there is no GPU.
     variables = dict(hip.variables) | {"HCC_AMDGPU_TARGET": ",".join(targets)}
     flags = [f"--hip-version={dotted(hip.version)}"] if hip.version else []
     flags += [f"--hip-device-lib-path={hip.device_libraries}"] if hip.device_libraries else []
@@ -57,9 +57,9 @@ def hip_settings(hip: Hip, targets: tuple[str, ...]) -> HipSettings:
 
 
 def host_library_flags(compiler: Compiler) -> tuple[list[str], list[str]]:
-    """Make ROCm's clang compile, and link, with this compiler's C++ library.
+    """The compile and link flags that make ROCm's clang use this compiler's C++ library.
 
-    Left alone it takes that of the newest gcc in /usr, which may be too old or have no C++ headers at all.
+    By default it uses that of the newest gcc in /usr, which may be too old or have no C++ headers at all.
     """
     assert compiler.path
     plain = {**os.environ, "LC_ALL": "C", "CPATH": "", "CPLUS_INCLUDE_PATH": ""}

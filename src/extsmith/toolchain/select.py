@@ -1,12 +1,11 @@
-"""From needs to a proven kit: choose, provision, prove, and say what was changed and why."""
+"""Selects a working toolchain: chooses, downloads and tests it, and says what differs from a plain build."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
 
 from extsmith.diagnose.machine import objections
 from extsmith.model.cause import Fix
@@ -24,14 +23,13 @@ from extsmith.toolchain.choose import NAMING_VARIABLES, Chooser
 from extsmith.toolchain.cuda_libraries import libraries_wanted
 from extsmith.toolchain.gfx import hip_notes, wanted_gfx
 from extsmith.toolchain.modules import module_fix
-from extsmith.toolchain.prove import fault_of
 from extsmith.toolchain.provision import NotOfferedError, Provisioner
 from extsmith.toolchain.redist import MirrorUnreachableError, releases, runfile_fix
+from extsmith.toolchain.smoke_test import smoke_test
 from extsmith.toolchain.wrapper_writer import make_wrappers
 from extsmith.toolchain.wrappers import Wrappers
 
-_P = TypeVar("_P", bound=Program)
-_MAX_FAILED_PROOFS = 4
+_MAX_FAILED_TESTS = 4
 
 
 def require_torch(machine: Environment) -> Torch:
@@ -41,6 +39,15 @@ def require_torch(machine: Environment) -> Torch:
         "torch-missing-in-build",
         f"{machine.python.executable} has no torch to build against",
         Fix("Install torch there first, or name another environment with --python"),
+    )
+
+
+def only_programs(machine: Environment, keep: Callable[[Program], bool]) -> Environment:
+    return replace(
+        machine,
+        compilers=tuple(filter(keep, machine.compilers)),
+        toolkits=tuple(filter(keep, machine.toolkits)),
+        tools=tuple(filter(keep, machine.tools)),
     )
 
 
@@ -56,7 +63,7 @@ def chooser_for(machine: Environment, needs: Needs, settings: Settings) -> Choos
 def changes(chooser: Chooser, toolchain: Toolchain, settings: Settings) -> list[str]:
     """How this differs from a plain build, with the reasons. With --strict, overriding a variable is an error."""
     lines = []
-    for program, cause in chooser.set_aside(toolchain):
+    for program, cause in chooser.skipped_tools(toolchain):
         named = program.origin in NAMING_VARIABLES
         what = f"{program} at {program.path}" if program.version else str(program.path)
         if named and settings.strict:
@@ -75,9 +82,7 @@ def changes(chooser: Chooser, toolchain: Toolchain, settings: Settings) -> list[
         )
     cuda = machine.torch.cuda if machine.torch else None
     if toolkit and not toolkit.path and cuda and cuda[:2] < releases()[0]:
-        lines.append(
-            f"NVIDIA has no archives of torch's own CUDA {dotted(cuda)}; a later 11.x serves as well"
-        )
+        lines.append(f"NVIDIA has no archives of torch's own CUDA {dotted(cuda)}; a later 11.x works too")
     if toolchain.hip:
         lines += hip_notes(toolchain.hip, machine)
     if toolchain.targets and not chooser.needs.archs and not chooser.gfx:
@@ -102,40 +107,31 @@ class Selector:
     def preview(self, needs: Needs) -> Toolchain:
         """What `select` would try first. Nothing is downloaded or written."""
         chooser = chooser_for(self.machine, needs, self.settings)
-        with self._offering_modules(chooser):
+        with self._suggesting_modules(chooser):
             toolchain = self._ranked(chooser)[0]
             self._announce(chooser, toolchain)
             absent = self.provisioner.absent(toolchain.downloads)
             self.provisioner.check_possible(absent)
-        within_reach = (each for each in absent if not self.provisioner.is_out_of_reach(each))
-        return replace(toolchain, downloads=tuple(within_reach))
+        possible = (download for download in absent if not self.provisioner.is_blocked_offline(download))
+        return replace(toolchain, downloads=tuple(possible))
 
     def select(self, needs: Needs, source_standard: int | None = None) -> Wrappers:
         while True:
             chooser = chooser_for(self.machine, needs, self.settings)
-            with self._offering_modules(chooser):
+            with self._suggesting_modules(chooser):
                 if wrappers := self._first_that_works(chooser, source_standard):
                     return wrappers
 
-    def _forget(self, lost: list[Program]) -> None:
-        """So that the next choice downloads them again."""
-
-        def others(programs: tuple[_P, ...]) -> tuple[_P, ...]:
-            return tuple(each for each in programs if all(each.path != other.path for other in lost))
-
-        for program in lost:
+    def _forget(self, damaged: list[Program]) -> None:
+        """Removes them from the machine, so that the next choice downloads them again."""
+        for program in damaged:
             self.progress.note(f"the downloaded {program} is damaged or gone")
-        machine = self.machine
-        compilers, toolkits, tools = (
-            others(machine.compilers),
-            others(machine.toolkits),
-            others(machine.tools),
-        )
-        self.machine = replace(machine, compilers=compilers, toolkits=toolkits, tools=tools)
+        paths = {program.path for program in damaged}
+        self.machine = only_programs(self.machine, lambda program: program.path not in paths)
 
     def _ranked(self, chooser: Chooser) -> list[Toolchain]:
-        """Offline, a set that is all here beats a better one that is not."""
-        return sorted(chooser.ranked(), key=lambda each: bool(self.provisioner.unobtainable(each.downloads)))
+        """Offline, a toolchain that is already downloaded comes before a better one that is not."""
+        return sorted(chooser.ranked(), key=lambda plan: bool(self.provisioner.unavailable(plan.downloads)))
 
     def _first_that_works(self, chooser: Chooser, source_standard: int | None) -> Wrappers | None:
         """None if the choice has to be made again."""
@@ -144,12 +140,12 @@ class Selector:
         hip_faults: list[tuple[Program, str]] = []
         ranked, unreachable = self._ranked(chooser), None
         for planned in ranked:
-            if len(faults) == _MAX_FAILED_PROOFS:
+            if len(faults) == _MAX_FAILED_TESTS:
                 break
             if any(hip == planned.hip and hip_faults.count((hip, why)) > 1 for hip, why in hip_faults):
-                continue  # it failed in one way beside two compilers, so a third will not help
-            if lost := self.provisioner.lost(planned):
-                self._forget(lost)
+                continue  # the same failure with two host compilers, so a third will not help
+            if damaged := self.provisioner.damaged(planned):
+                self._forget(damaged)
                 return None
             if not faults and not not_offered:
                 self._announce(chooser, planned)
@@ -158,7 +154,7 @@ class Selector:
             except NotOfferedError as error:
                 not_offered.append(str(error))
                 continue
-            except MirrorUnreachableError as error:  # an installed nvcc may do, with another gcc
+            except MirrorUnreachableError as error:  # an installed nvcc may work with another gcc
                 unreachable = error
                 continue
             pair = (toolchain.compiler.path, toolchain.gpu_compiler and toolchain.gpu_compiler.path)
@@ -167,34 +163,40 @@ class Selector:
             ):
                 continue
             wrappers = make_wrappers(toolchain, self.machine, self.cache, self.settings, source_standard)
-            fault = fault_of(wrappers, self.machine, self.cache)
+            fault = smoke_test(wrappers, self.machine, self.cache)
             if not fault:
                 self._announce(chooser, toolchain)  # each line is shown once
                 self.progress.note(f"using {toolchain}")
                 return wrappers
             faults[pair] = f"{toolchain}: {fault}"
             hip_faults += [(toolchain.hip, fault)] if toolchain.hip else []
-            if self.settings.strict and any(each.origin in NAMING_VARIABLES for each in toolchain.programs):
+            if self.settings.strict and any(tool.origin in NAMING_VARIABLES for tool in toolchain.programs):
                 break
             self.progress.note(f"set aside {faults[pair]}")
         if unreachable:
             raise unreachable
         evidence = (*faults.values(), *dict.fromkeys(not_offered))
-        torch, has_toolkit = self.machine.torch, any(each.toolkit and each.toolkit.path for each in ranked)
+        torch, has_toolkit = self.machine.torch, any(plan.toolkit and plan.toolkit.path for plan in ranked)
         if not faults and torch and torch.cuda and chooser.needs.cuda_toolkit and not has_toolkit:
-            summary = f"{torch} needs a CUDA {torch.cuda[0]} toolkit; none here fits, and none was on offer"
+            summary = (
+                f"{torch} needs a CUDA {torch.cuda[0]} toolkit; none here fits, and none could be downloaded"
+            )
             raise BlockedError(
                 "cuda-toolkit-missing", summary, runfile_fix(dotted(torch.cuda)), evidence=evidence[:6]
             )
         code = "rocm-toolkit-problem" if any("HIP" in why for _, why in hip_faults) else "compiler-missing"
-        raise BlockedError(code, "no toolchain that fits also works here", evidence=evidence[:6])
+        raise BlockedError(
+            code,
+            "every compatible toolchain failed its test or could not be downloaded",
+            evidence=evidence[:6],
+        )
 
     @cached_property
     def _modules(self) -> list[Module]:
         return [] if self.settings.managed_tools else probe_modules()
 
     @contextmanager
-    def _offering_modules(self, chooser: Chooser) -> Iterator[None]:
+    def _suggesting_modules(self, chooser: Chooser) -> Iterator[None]:
         """Puts a `module load` first among the fixes, where one would help."""
         try:
             yield

@@ -84,7 +84,7 @@ def test_first_use_through_a_shadowed_cmake_and_a_stale_cache(target, tmp_path):
 
     project = target.extsmith("doctor", "--json", **options).json["projects"][0]
     remarks = "\n".join(project["remarks"])
-    assert f"cmake 3.16.3 at {old} is first on PATH, but it needs CMake 3.18" in remarks
+    assert f"cmake 3.16.3 at {old} is first on PATH, but the source needs CMake 3.18" in remarks
     assert f"tied to {first}" in remarks and "pip install absent-helper" in remarks
 
     with subprocess.Popen(["cat"], cwd=cache / "build-1", stdin=subprocess.PIPE):  # as a running build would

@@ -1,4 +1,4 @@
-"""The lock file: JSON, in a numbered format. A reader passes over keys that it does not know."""
+"""The lock file: JSON, in a numbered format. Unknown keys are ignored."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from extsmith.system.files import write_json
 
 LOCK_FORMAT = 1
 _MAX_BYTES = 64 << 20
-_ANEW = "Restore it, or remove it to record a new one"
+_RESTORE_HINT = "Restore it, or remove it to record a new one"
 
 
-def _like(pattern: str, **options: Any) -> Any:
+def _matching(pattern: str, **options: Any) -> Any:
     return field(metadata={"pattern": pattern}, **options)
 
 
@@ -28,26 +28,28 @@ _SHA256, _WORD = r"[0-9a-f]{64}", r"\w[\w.+!-]*"
 
 @dataclass(frozen=True, kw_only=True)
 class LockedArchive:
-    file: str = _like(_WORD)
-    subdir: str | None = _like(_WORD, default=None)  # of conda-forge; None for an archive of NVIDIA's
-    sha256: str = _like(_SHA256)
+    file: str = _matching(_WORD)
+    subdir: str | None = _matching(_WORD, default=None)  # of conda-forge; None for an archive of NVIDIA's
+    sha256: str = _matching(_SHA256)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LockedDownload:
     """One download, as in knowledge/data/downloads.toml."""
 
-    part: str = _like(_WORD)
-    version: str = _like(r"[0-9.]*", default="")
+    part: str = _matching(_WORD)
+    version: str = _matching(r"[0-9.]*", default="")
     specs: tuple[str, ...] = ()
     archives: tuple[LockedArchive, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tool:
-    name: str = _like(_WORD)
-    version: str = _like(r"([0-9]{1,9}(\.[0-9]{1,9})*)?")
-    sha256: str | None = _like(_SHA256, default=None)  # of one that was the machine's own, not a download
+    name: str = _matching(_WORD)
+    version: str = _matching(r"([0-9]{1,9}(\.[0-9]{1,9})*)?")
+    sha256: str | None = _matching(
+        _SHA256, default=None
+    )  # set for a tool that was installed on the machine, not downloaded
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
@@ -60,39 +62,39 @@ class Tools:
     build_tools: tuple[Tool, ...] = ()
     downloads: tuple[LockedDownload, ...] = ()
     archs: tuple[str, ...] = ()
-    standard: int | None = None  # that every file was given
+    standard: int | None = None  # the C++ standard that was forced on every file
 
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    kind: str = _like("index|git|archive|folder")
-    location: str = _like(r"[^\0]+")  # a name, a URL, or a path from the lock's folder
+    kind: str = _matching("index|git|archive|folder")
+    location: str = _matching(r"[^\0]+")  # a name, a URL, or a path from the lock's folder
     subdirectory: str | None = None
-    version: str | None = _like(_WORD, default=None)
+    version: str | None = _matching(_WORD, default=None)
     requested_revision: str | None = None
-    commit: str | None = _like(r"[0-9a-f]{40}|[0-9a-f]{64}", default=None)
-    sha256: str | None = _like(_SHA256, default=None)
-    tree: str = _like(_SHA256)
+    commit: str | None = _matching(r"[0-9a-f]{40}|[0-9a-f]{64}", default=None)
+    sha256: str | None = _matching(_SHA256, default=None)
+    tree: str = _matching(_SHA256)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Patch:
-    file: str = _like(r"(?!/|(.*/)?\.\.(/|$))[^\0]+")
-    sha256: str | None = _like(_SHA256)  # afterwards; None for a file that is removed
+    file: str = _matching(r"(?!/|(.*/)?\.\.(/|$))[^\0]+")
+    sha256: str | None = _matching(_SHA256)  # of the patched file; None if the patch removes it
     diff: tuple[str, ...]  # the lines of its unified hunks
 
 
 @dataclass(frozen=True, kw_only=True)
 class LockedPackage:
-    name: str = _like(r"[^\x00-\x1f\x7f]+")
+    name: str = _matching(r"[^\x00-\x1f\x7f]+")
     source: Origin
     patches: tuple[Patch, ...] = ()
     tools: Tools | None = None
     build_requirements: tuple[str, ...] = ()
-    config_settings: tuple[tuple[str, ...], ...] = ()  # a key alone where the value is not kept
+    config_settings: tuple[tuple[str, ...], ...] = ()  # only the key, if the value may be a secret
     variables: Mapping[str, str] = field(default_factory=dict)
-    variables_without_values: tuple[str, ...] = ()  # they held a path, or what may be a secret
-    digests: tuple[str, ...] = ()  # of the values that are not kept
+    variables_without_values: tuple[str, ...] = ()  # their values were paths or possible secrets
+    digests: tuple[str, ...] = ()  # of the values that are not stored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,31 +115,30 @@ class LockFile:
 
 
 def _parsed(kind: Any, value: Any, where: str) -> Any:
-    """Raises ValueError, with the place of what does not fit."""
+    """Converts a JSON value to the type `kind`. Raises ValueError with the location of a mismatch."""
     origin, inner = get_origin(kind), get_args(kind)
     if origin is types.UnionType:
         return None if value is None else _parsed(inner[0], value, where)
     expected = dict if is_dataclass(kind) or origin is Mapping else list if origin is tuple else kind
-    fits = type(value) is expected  # so true is no number
-    if not fits:
+    if type(value) is not expected:  # isinstance would accept true as a number
         wording = {dict: "an object", list: "a list", str: "a string", int: "a number", bool: "true or false"}
         raise ValueError(f"{where} is not {wording[expected]}")
     if origin is tuple:
-        return tuple(_parsed(inner[0], each, f"{where}[{number}]") for number, each in enumerate(value))
+        return tuple(_parsed(inner[0], item, f"{where}[{number}]") for number, item in enumerate(value))
     if origin is Mapping:
-        return {key: _parsed(inner[1], each, f"{where}.{key}") for key, each in value.items()}
-    return _record(kind, value, where) if expected is dict else value
+        return {key: _parsed(inner[1], item, f"{where}.{key}") for key, item in value.items()}
+    return _parsed_dataclass(kind, value, where) if expected is dict else value
 
 
-def _record(kind: Any, given: dict[str, Any], where: str) -> Any:
+def _parsed_dataclass(kind: Any, given: dict[str, Any], where: str) -> Any:
     values, kinds = {}, get_type_hints(kind)
-    for each in fields(kind):
-        place = f"{where}.{each.name}".lstrip(".")
-        if each.name in given:
-            value = values[each.name] = _parsed(kinds[each.name], given[each.name], place)
-            if isinstance(value, str) and not re.fullmatch(each.metadata.get("pattern", "(?s).*"), value):
+    for member in fields(kind):
+        place = f"{where}.{member.name}".lstrip(".")
+        if member.name in given:
+            value = values[member.name] = _parsed(kinds[member.name], given[member.name], place)
+            if isinstance(value, str) and not re.fullmatch(member.metadata.get("pattern", "(?s).*"), value):
                 raise ValueError(f"{place} cannot be {value[:80]!r}")
-        elif each.default is MISSING and each.default_factory is MISSING:
+        elif member.default is MISSING and member.default_factory is MISSING:
             raise ValueError(f"{place} is missing")
     return kind(**values)
 
@@ -148,7 +149,7 @@ def read_lock(path: Path) -> LockFile:
         raise UsageError(f"the lock {path} {why}")
     content = path.read_bytes()
     try:
-        document = json.loads(content)  # which reads a BOM and UTF-16 too
+        document = json.loads(content)  # accepts a BOM and UTF-16 too
         if not isinstance(document, dict) or "format" not in document or "extsmith" not in document:
             raise UsageError(f"{path} is not one of extsmith's locks", "Give --lock a new file's name")
         if _parsed(int, document["format"], "format") != LOCK_FORMAT:
@@ -156,7 +157,7 @@ def read_lock(path: Path) -> LockFile:
                 f"the lock {path} is in format {document['format']!r}, and this release reads {LOCK_FORMAT}"
             )
             raise UsageError(summary, "Upgrade extsmith")
-        lock: LockFile = _record(LockFile, document, "")
+        lock: LockFile = _parsed_dataclass(LockFile, document, "")
     except (ValueError, RecursionError) as error:
         why = "it has a merge conflict" if re.search(rb"(?m)^<{7} ", content) else str(error)
         raise not_valid(path, why if content.strip() else "it is empty") from None
@@ -164,7 +165,7 @@ def read_lock(path: Path) -> LockFile:
 
 
 def not_valid(path: Path, why: str) -> UsageError:
-    return UsageError(f"the lock {path} is not valid: {why}", _ANEW)
+    return UsageError(f"the lock {path} is not valid: {why}", _RESTORE_HINT)
 
 
 def write_lock(path: Path, lock: LockFile) -> None:
@@ -172,7 +173,7 @@ def write_lock(path: Path, lock: LockFile) -> None:
 
 
 def cannot_repeat(path: Path, why: str, *fixes: Fix, evidence: tuple[str, ...] = ()) -> BlockedError:
-    anew = Fix(f"Remove {path}, to record a new lock on this machine")
+    start_over = Fix(f"Remove {path}, to record a new lock on this machine")
     return BlockedError(
-        "lock-mismatch", f"{path.name} cannot be repeated: {why}", *fixes, anew, evidence=evidence
+        "lock-mismatch", f"{path.name} cannot be repeated: {why}", *fixes, start_over, evidence=evidence
     )

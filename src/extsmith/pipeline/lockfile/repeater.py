@@ -14,11 +14,11 @@ from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Download, Toolchain
 from extsmith.model.version import dotted, find_version
 from extsmith.pipeline.lockfile.file import LockedDownload, Tool, Tools, cannot_repeat, not_valid
-from extsmith.pipeline.lockfile.identity import archives_in, file_of
+from extsmith.pipeline.lockfile.recorder import archives_in, program_digest
 from extsmith.probe.discover import READY_FILE
 from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
-from extsmith.system.files import digest_of, file_digest
+from extsmith.system.files import digest_of
 from extsmith.system.settings import Settings, load_settings
 from extsmith.toolchain.provision import NotOfferedError, Provisioner
 from extsmith.toolchain.select import Selector
@@ -32,19 +32,13 @@ _PART_OF = {"nvcc": "cuda"}
 
 
 class _ExactProvisioner(Provisioner):
-    """Fetches each archive by its name and hash, from this machine's mirror. Nothing is solved."""
+    """Downloads each package by its locked name and hash, without running the solver."""
 
     parts: tuple[LockedDownload, ...] = ()
 
     def locked(self, download: Download) -> LockedDownload | None:
-        return next(
-            (
-                each
-                for each in self.parts
-                if (each.part, each.specs[:1]) == (download.part, download.specs[:1])
-            ),
-            None,
-        )
+        wanted = (download.part, download.specs[:1])
+        return next((part for part in self.parts if (part.part, part.specs[:1]) == wanted), None)
 
     def _name(self, download: Download) -> str:
         if not (part := self.locked(download)):
@@ -61,15 +55,15 @@ class _ExactProvisioner(Provisioner):
 
     def fetch(self, downloads: tuple[Download, ...]) -> dict[str, Path]:
         for download in downloads:
-            # Headers that the first machine had of its own may have to be fetched here.
+            # Other parts, such as Python's headers, may be needed here though the recording machine had them.
             if download.part in ("gcc", "cuda") and not self.locked(download):
                 raise NotOfferedError(f"the lock has no {download.label}")
         prefixes = super().fetch(downloads)
-        for download in (each for each in downloads if each.part in prefixes):
-            part = self.locked(download)
+        for download in downloads:
+            part = self.locked(download) if download.part in prefixes else None
             for archive in set(part.archives) - set(archives_in(prefixes[download.part])) if part else ():
                 summary = (
-                    f"the download of {download.label} did not bring {archive.file} with the locked hash"
+                    f"the download of {download.label} does not contain {archive.file} with the locked hash"
                 )
                 raise BlockedError("lock-mismatch", summary, Fix("Check the mirror that it came from"))
         return prefixes
@@ -97,20 +91,20 @@ class _ExactProvisioner(Provisioner):
             )
         return records
 
-    def _offer(self, download: Download, records: list[RepoDataRecord]) -> str:
+    def _announcement(self, download: Download, records: list[RepoDataRecord]) -> str:
         if not self.locked(download):
-            return super()._offer(download, records)
+            return super()._announcement(download, records)
         return f"download {download.label}: the {len(records)} packages that the lock names, from conda-forge"
 
 
 def settings_for(tools: Tools, settings: Settings, lock: Path) -> Settings:
-    """The locked architectures in the place of this machine's."""
+    """The settings with the locked GPU architectures instead of this machine's."""
     try:
         locked = load_settings({"arch": ",".join(tools.archs) or "native"})
     except UsageError as error:
         raise not_valid(lock, str(error).removeprefix("--arch: ")) from None
     wanted = "code for " + ", ".join(tools.archs) if tools.archs else "no GPU code"
-    # --arch says nothing of a package with no GPU code, which may be one of several.
+    # --arch does not conflict with a package that has no GPU code, since it may be meant for another.
     if tools.archs and settings.arch_demanded and (settings.arch, settings.gfx) != (locked.arch, locked.gfx):
         raise cannot_repeat(
             lock, f"it builds {wanted}, which is not what --arch asks for", Fix("Leave --arch out")
@@ -130,7 +124,7 @@ def settings_for(tools: Tools, settings: Settings, lock: Path) -> Settings:
 
 
 class Repeater(Selector):
-    """Chooses on a machine that seems to have the locked tools and no others."""
+    """Selects a toolchain as if the locked tools were the only ones installed."""
 
     def __init__(
         self,
@@ -144,55 +138,64 @@ class Repeater(Selector):
         super().__init__(machine, settings, cache, progress)
         self.provisioner = self._exact = _ExactProvisioner(machine, settings, cache, progress)
         self._exact.parts, self._modules = tools.downloads, []
-        self._whole, self._tools, self._lock = machine, tools, lock
+        self._real_machine, self._tools, self._lock = machine, tools, lock
 
-    def _own(self, tool: Tool, programs: tuple[_P, ...], *, makes_code: bool = True) -> _P | None:
-        """This machine's copy of a tool that the first machine had of its own."""
-        working = [each for each in programs if each.name == tool.name and each.path and not each.problem]
-        alike = [each for each in working if dotted(each.version or ()) == tool.version]
-        if same := next((each for each in alike if file_digest(file_of(each)) == tool.sha256), None):
+    def _installed(self, tool: Tool, programs: tuple[_P, ...], *, is_compiler: bool = True) -> _P | None:
+        """This machine's copy of a tool that was installed, not downloaded, on the recording machine."""
+        working = [
+            program
+            for program in programs
+            if program.name == tool.name and program.path and not program.problem
+        ]
+        same_version = [program for program in working if dotted(program.version or ()) == tool.version]
+        if same := next(
+            (program for program in same_version if program_digest(program) == tool.sha256), None
+        ):
             return same
-        if self.settings.strict or (makes_code and not alike):
-            seen = tuple(f"{each} at {each.path}" for each in working[:6])
-            lacks = "another build of it, which --strict refuses" if alike else "none"
+        if self.settings.strict or (is_compiler and not same_version):
+            seen = tuple(f"{program} at {program.path}" for program in working[:6])
+            here = "another build of it, which --strict refuses" if same_version else "none"
             variable = {"nvcc": "CUDA_HOME", "hipcc": "ROCM_HOME"}.get(
-                tool.name, "CXX" if makes_code else "PATH"
+                tool.name, "CXX" if is_compiler else "PATH"
             )
-            why = f"it was made with the first machine's own {tool}, and this one has {lacks}"
+            why = f"it was made with the first machine's own {tool}, and this one has {here}"
             raise cannot_repeat(
                 self._lock, why, Fix(f"Install that {tool}, and name it in {variable}"), evidence=seen
             )
-        if makes_code:
+        if is_compiler:
             self.progress.warn(
-                f"{alike[0].path} is {tool}, but not the very build that {self._lock.name} recorded"
+                f"{same_version[0].path} is {tool}, but not the same build that {self._lock.name} recorded"
             )
-        elif not alike:
+        elif not same_version:
             self.progress.note(f"there is no {tool} here, so another version runs the build's steps")
-        return next(iter(alike or working), None)
+        return next(iter(same_version or working), None)
 
     def _planned(self) -> Toolchain:
-        tools, whole, gpu = self._tools, self._whole, self._tools.gpu_compiler
-        compiler: Compiler | None = Compiler(
+        tools, machine, gpu = self._tools, self._real_machine, self._tools.gpu_compiler
+        installed = self._installed(tools.compiler, machine.compilers) if tools.compiler.sha256 else None
+        compiler = installed or Compiler(
             name=tools.compiler.name, version=find_version(tools.compiler.version)
         )
-        compiler = self._own(tools.compiler, whole.compilers) if tools.compiler.sha256 else compiler
         toolkit = hip = None
         if gpu and gpu.name == "nvcc":
             toolkit = (
-                self._own(gpu, whole.toolkits) if gpu.sha256 else Toolkit(version=find_version(gpu.version))
+                self._installed(gpu, machine.toolkits)
+                if gpu.sha256
+                else Toolkit(version=find_version(gpu.version))
             )
         elif gpu:
-            hip = self._own(gpu, whole.hips)
+            hip = self._installed(gpu, machine.hips)
         build_tools = [
-            self._own(each, whole.tools, makes_code=False) if each.sha256 else Program(name=each.name)
-            for each in tools.build_tools
+            self._installed(tool, machine.tools, is_compiler=False)
+            if tool.sha256
+            else Program(name=tool.name)
+            for tool in tools.build_tools
         ]
-        assert compiler
         planned = Toolchain(
             compiler=compiler, toolkit=toolkit, hip=hip, tools=tuple(filter(None, build_tools))
         )
         downloads = []
-        for program in (each for each in planned.programs if not each.path):
+        for program in (tool for tool in planned.programs if not tool.path):
             name = "gcc" if program is compiler else _PART_OF.get(program.name, program.name)
             if not (part := self._exact.locked(Download(part=name, label=name))):
                 raise cannot_repeat(self._lock, f"it does not say which packages {program} is made of")
@@ -211,10 +214,10 @@ class Repeater(Selector):
         planned, standard = self._planned(), self._tools.standard or source_standard
         try:
             locked = self.provisioner.provide(planned)
-            names = frozenset(each.name for each in self._tools.build_tools)
-            others = tuple(each for each in self._whole.tools if each.name not in names)
+            names = frozenset(tool.name for tool in self._tools.build_tools)
+            others = tuple(tool for tool in self._real_machine.tools if tool.name not in names)
             self.machine = replace(
-                self._whole,
+                self._real_machine,
                 compilers=(locked.compiler,),
                 toolkits=tuple(filter(None, [locked.toolkit])),
                 hips=tuple(filter(None, [locked.hip])),
@@ -225,14 +228,10 @@ class Repeater(Selector):
             raise cannot_repeat(self._lock, str(error)) from None
         except BlockedError as error:
             cause = error.causes[0]
-            proof = tuple(each.text for each in cause.evidence)
-            if cause.code == "network-failure" and not re.search(r"404|(?i:hash|sha256)", " ".join(proof)):
+            evidence = tuple(line.text for line in cause.evidence)
+            if cause.code != "network-failure":
+                raise cannot_repeat(self._lock, cause.summary, *cause.fixes[:1], evidence=evidence) from None
+            if not re.search(r"404|(?i:hash|sha256)", " ".join(evidence)):
                 raise
-            why = (
-                "a package is gone from conda-forge, or has another hash"
-                if cause.code == "network-failure"
-                else cause.summary
-            )
-            raise cannot_repeat(
-                self._lock, why, *cause.fixes[: cause.code != "network-failure"], evidence=proof
-            ) from None
+            why = "a package is gone from conda-forge, or has another hash"
+            raise cannot_repeat(self._lock, why, evidence=evidence) from None

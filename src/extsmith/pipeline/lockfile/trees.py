@@ -1,4 +1,4 @@
-"""A source tree as it was obtained: its digest, the patches made to it since, and how to make them again."""
+"""A snapshot of a fetched source tree. It gives the tree's hash, records later patches and reapplies them."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ from extsmith.fetch.git import git
 from extsmith.pipeline.lockfile.file import Patch
 from extsmith.system.files import file_digest
 
-_LARGEST_PATCHED = 16 << 20
-# What gathers in a working folder and is no part of the project.
+_MAX_PATCHED_BYTES = 16 << 20
+# Files that accumulate in a working folder and are not part of the project.
 _CLUTTER = (".*", "*~", "*.egg-info", "__pycache__", "*.whl", "*.log", "*.lock", "*.lock.json", "*.o", "*.so")
-# In the copy of a folder, these count for neither the digest nor the patches. They are part of the lock's format.
+# Left out of the hash and the patches of a folder. This list is part of the lock's format.
 _GENERATED = ("__pycache__", ".tox", ".nox", ".*_cache", "node_modules", "*.cpython-*.so", "*.abi3.so")
 _SIGNS_OF_A_BUILD = ("temp.*-*", "lib.*-*", "bdist.*", "CMakeCache.txt", "*/CMakeCache.txt")
 _IS_SOURCE = re.compile(r"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hip|inl|py|pyx|cmake)$")
 
 
 def _is_generated(path: Path) -> bool:
-    """Of the user's own path."""
+    """`path` is in the user's folder, not in the copy."""
     if any(fnmatch.fnmatchcase(path.name, pattern) for pattern in _GENERATED):
         return True
     is_build = path.name in ("build", "_skbuild") and any(any(path.glob(sign)) for sign in _SIGNS_OF_A_BUILD)
@@ -34,7 +34,7 @@ def _is_generated(path: Path) -> bool:
 
 
 def _digests(top: Path, origin: Path | None) -> dict[str, str]:
-    """Of each file. `origin` is what `top` is a copy of. What the copy only links to counts by its content."""
+    """The hash of each file. If `top` is a copy of `origin`, links that the copying made are followed."""
 
     def counts(path: Path) -> bool:
         return path.name != ".git" and not (origin and _is_generated(origin / path.relative_to(top)))
@@ -51,7 +51,7 @@ def _digests(top: Path, origin: Path | None) -> dict[str, str]:
     return found
 
 
-def _of_project(top: Path, names: Iterable[str]) -> set[str]:
+def _project_files(top: Path, names: Iterable[str]) -> set[str]:
     """In a user's folder, the files that another checkout would have too."""
     if (top / ".git").exists() and shutil.which("git"):
         tracked = git(top, "ls-files", "-z", "--recurse-submodules").output.split("\0")
@@ -88,21 +88,23 @@ def _patched(lines: list[str], diff: tuple[str, ...]) -> bytes:
 
 class Pristine:
     def __init__(self, top: Path, copy: Path | None, origin: Path | None = None) -> None:
-        """Keeps the files in `copy`. A tree that is built in place has none, and is never patched."""
+        """Saves the files in `copy`, which is None for a tree that is built in place and so never patched."""
         self._top, self._copy, self._origin, self._files = top, copy, origin, _digests(top, origin)
         for name in self._files:
-            if copy and (top / name).stat().st_size <= _LARGEST_PATCHED:
+            if copy and (top / name).stat().st_size <= _MAX_PATCHED_BYTES:
                 (copy / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(top / name, copy / name)
 
     def digest(self, *, is_working_folder: bool, lock: Path | None) -> str:
-        """`lock` is the lock's own path below the top, where it is inside."""
-        names = self._files.keys() & _of_project(self._top, self._files) if is_working_folder else self._files
+        """`lock` is the lock file's path relative to the tree, which is left out of the hash."""
+        names = (
+            self._files.keys() & _project_files(self._top, self._files) if is_working_folder else self._files
+        )
         listing = sorted((name, self._files[name]) for name in names if Path(name) != lock)
         return hashlib.sha256(ascii(listing).encode()).hexdigest()
 
     def _changed(self, top: Path) -> dict[str, str | None]:
-        now = _digests(top, self._origin) if self._copy else self._files
+        now = _digests(top, self._origin)
         return {
             name: now.get(name)
             for name in sorted({*now, *self._files})
@@ -110,16 +112,16 @@ class Pristine:
         }
 
     def patches(self, top: Path) -> tuple[Patch, ...]:
-        def diff(name: str) -> tuple[str, ...]:
-            assert self._copy
-            return tuple(difflib.unified_diff(_lines(self._copy / name), _lines(top / name), n=2))[2:]
-
-        return tuple(
-            Patch(file=name, sha256=after, diff=diff(name)) for name, after in self._changed(top).items()
-        )
+        if not self._copy:
+            return ()
+        patches = []
+        for name, digest in self._changed(top).items():
+            diff = tuple(difflib.unified_diff(_lines(self._copy / name), _lines(top / name), n=2))
+            patches.append(Patch(file=name, sha256=digest, diff=diff[2:]))
+        return tuple(patches)
 
     def repatch(self, top: Path, patches: tuple[Patch, ...]) -> None:
-        """Makes these the only changes, whatever has been mended meanwhile. ValueError if one does not apply."""
+        """Undoes all other changes, such as mends, and applies these. Raises ValueError if one does not apply."""
         if not self._copy:
             if patches:
                 raise ValueError("it has patches, and an editable install leaves its source as it is")

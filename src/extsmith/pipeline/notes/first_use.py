@@ -62,7 +62,7 @@ def with_their_needs(needs: Needs, projects: list[InstalledProject]) -> Needs:
 
 
 def bounds_to_hand_down(projects: list[InstalledProject]) -> dict[str, str]:
-    """Each load under `run` chooses its own toolchain, and does so within these."""
+    """Passes the version bounds to the JIT loads under `run`, which each choose their own toolchain."""
     needs = with_their_needs(Needs(), projects)
     sides = [[pair for pair in pairs if pair[0] != "cmake"] for pairs in (needs.at_least, needs.at_most)]
     return {_BOUNDS_VARIABLE: json.dumps(sides)} if any(sides) else {}

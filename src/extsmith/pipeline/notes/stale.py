@@ -1,4 +1,4 @@
-"""Finds what a failed build has left in a project's own cache folder, where it would fail the next one too."""
+"""Finds files that a failed build left in a project's own cache, which would make the next build fail too."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from extsmith.model.notes import Note
 from extsmith.toolchain.wrappers import Wrappers
 
 _CMAKE_STATE = ("CMakeCache.txt", "CMakeFiles")  # what `cmake --fresh` removes
-_REMEMBERED = re.compile(r"^CMAKE_(?:C|CXX|CUDA)_COMPILER:\w+=(/.*)", re.MULTILINE)
+_CACHED_COMPILER = re.compile(r"^CMAKE_(?:C|CXX|CUDA)_COMPILER:\w+=(/.*)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,15 @@ class StaleFile:
 
 def _matches(patterns: tuple[str, ...]) -> list[Path]:
     home = glob.escape(os.path.expanduser("~"))
-    found = (path for each in patterns for path in glob.glob(home + each[1:] if each[0] == "~" else each))
+    found = (
+        path
+        for pattern in patterns
+        for path in glob.glob(home + pattern[1:] if pattern[0] == "~" else pattern)
+    )
     return [Path(path) for path in sorted(found) if not os.path.islink(path)]
 
 
-def _is_worked_in(folder: Path) -> bool:
+def _is_in_use(folder: Path) -> bool:
     inside = os.path.realpath(folder) + os.sep
     for link in glob.glob("/proc/[0-9]*/cwd"):
         with suppress(OSError):
@@ -47,36 +51,36 @@ def _old_configuration(folder: Path, wrappers: Wrappers | None) -> StaleFile | N
     ours = wrappers.folder if wrappers else None
     others = [
         path
-        for path in map(Path, _REMEMBERED.findall(text))
+        for path in map(Path, _CACHED_COMPILER.findall(text))
         if not (path.is_relative_to(ours) if ours else "/kits/" in str(path))
     ]
-    if not others or _is_worked_in(folder):
+    if not others or _is_in_use(folder):
         return None
     description = f"the CMake cache in {folder}, which an earlier build tied to {others[0]}"
     return StaleFile(tuple(folder / name for name in _CMAKE_STATE), description)
 
 
 def _half_built(file: Path) -> StaleFile | None:
-    """Python takes NAME.so for the module where the build stopped before NAME.cpython-*.so."""
+    """If a build stopped before writing NAME.cpython-*.so, Python imports the intermediate NAME.so."""
     from extsmith.binary.elf import read_library
 
     if not file.is_file() or any(file.parent.glob(f"{glob.escape(file.name.split('.')[0])}.*.so")):
         return None
     library = read_library(file)
-    if (library and library.is_python_module) or _is_worked_in(file.parent):
+    if (library and library.is_python_module) or _is_in_use(file.parent):
         return None
     return StaleFile((file,), f"{file}, which a failed build left in the place of a Python module")
 
 
 def leftovers(note: Note, wrappers: Wrappers | None) -> list[StaleFile]:
-    """Without a kit, a configuration made under any kit counts as fitting."""
+    """If `wrappers` is None, a CMake cache made with any of extsmith's wrappers is accepted."""
     found = [_old_configuration(folder, wrappers) for folder in _matches(note.cache_builds)]
     found += [_half_built(file) for file in _matches(note.cache_modules) if file.suffix == ".so"]
     return list(filter(None, found))
 
 
 def set_aside(leftover: StaleFile) -> Path:
-    """Returns the new folder that holds its files. They are not extsmith's to delete."""
+    """Moves the files into a new folder and returns it. They are the user's, so they are not deleted."""
     folder = Path(tempfile.mkdtemp(prefix=".extsmith-set-aside-", dir=leftover.paths[0].parent))
     for path in filter(os.path.lexists, leftover.paths):
         path.rename(folder / path.name)

@@ -1,4 +1,4 @@
-"""Reads the `shared-cache` and `workers` settings into sccache's configuration, with the credentials apart."""
+"""Parses the `shared-cache` and `workers` URLs into sccache's configuration, and finds their credentials."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 class Address:
     shown: str  # with no credentials
     tables: Mapping[str, Mapping[str, object]] = field(repr=False)  # of sccache's configuration file
-    variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # for sccache's server alone
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # only for sccache's server
     secrets: tuple[str, ...] = field(default=(), repr=False)
     endpoint: tuple[str, int] | None = None  # None where a proxy may be in between
     read_only: bool = False
@@ -41,12 +41,12 @@ class Address:
 
 
 def without_userinfo(url: str) -> str:
-    """Up to the last @, since a password that was pasted as it is may hold any character."""
+    """Cuts up to the last @, since an unescaped password may contain any character."""
     return re.sub(r"(?s)^(\w+://)?.*@", r"\1", url.strip())
 
 
 class _Url:
-    """An error never repeats the value: a mistyped URL may have its password anywhere."""
+    """Its errors never quote the URL, because a mistyped one may have the password anywhere."""
 
     def __init__(self, setting: str, text: str, forms: str) -> None:
         self._setting, self._forms = setting, forms
@@ -65,10 +65,10 @@ class _Url:
     def split(self, url: str) -> SplitResult:
         try:
             parts = urlsplit(url)
-            is_whole = parts.scheme and parts.hostname and parts.port != 0 and not parts.fragment
+            is_valid = parts.scheme and parts.hostname and parts.port != 0 and not parts.fragment
         except ValueError:
-            is_whole = False
-        if not is_whole:
+            is_valid = False
+        if not is_valid:
             raise self.error("is not a URL with a host and a valid port")
         return parts
 
@@ -93,14 +93,10 @@ class _Url:
 
 
 def _endpoint(parts: SplitResult) -> tuple[str, int] | None:
-    proxied = any(
-        os.environ.get(spell(f"{each}_proxy")) for each in (parts.scheme, "all") for spell in (str, str.upper)
-    )
-    return (
-        None
-        if proxied and parts.scheme[0] == "h"
-        else (parts.hostname or "", parts.port or _PORTS[parts.scheme])
-    )
+    proxies = (f"{parts.scheme}_proxy", "all_proxy")
+    if parts.scheme.startswith("http") and _first_variable(*proxies, *map(str.upper, proxies)):
+        return None
+    return parts.hostname or "", parts.port or _PORTS[parts.scheme]
 
 
 def _first_variable(*names: str) -> str:
@@ -146,7 +142,7 @@ def _aws_keys(url: _Url) -> dict[str, str]:
         tuple(map(_first_variable, _AWS_KEYS)),
         tuple(profiles.get(profile, name.lower(), fallback="") for name in _AWS_KEYS),
     )
-    keys = next((each for each in offered if each[0] and each[1]), ())
+    keys = next((source for source in offered if source[0] and source[1]), ())
     return {name: value for name, value in zip(_AWS_KEYS, keys, strict=False) if value}
 
 
@@ -167,8 +163,8 @@ def _s3(url: _Url, trusted: bool) -> Address:
     withheld = not trusted and (source == "role" or bool(keys and not url.user))
     if withheld:
         source, keys = "none", {}
-    # Only when told to does sccache ask the cloud's metadata service for a role.
-    of_role = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+    # sccache may ask the cloud's metadata service only with credentials=role.
+    aws_variables = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
     region = url.options.get("region") or _first_variable(
         "AWS_REGION", "AWS_DEFAULT_REGION", "SCCACHE_REGION"
     )
@@ -182,7 +178,7 @@ def _s3(url: _Url, trusted: bool) -> Address:
     return Address(
         shown=url.shown,
         tables={"cache.s3": table},
-        variables=of_role if source == "role" else keys | {"AWS_EC2_METADATA_DISABLED": "true"},
+        variables=aws_variables if source == "role" else keys | {"AWS_EC2_METADATA_DISABLED": "true"},
         secrets=(*keys.values(), *map(_first_variable, _AWS_KEYS)),
         endpoint=_endpoint(url.split(server)) if server else None,
         read_only=url.is_read_only,
@@ -200,7 +196,7 @@ def cache_address(text: str, *, trusted: bool = True) -> Address:
 
 
 def _token_of_sccache(scheduler: str) -> str:
-    """From the user's own configuration of sccache, if that is for the same scheduler."""
+    """The token in the user's sccache configuration, if that names the same scheduler."""
     home = _first_variable("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         file = Path(_first_variable("SCCACHE_CONF") or f"{home}/sccache/config")

@@ -27,15 +27,8 @@ class Connection:
     detail: str
 
 
-class _Silent(Progress):
-    """The report says it, once."""
-
-    def warn(self, text: str) -> None:
-        self.warnings.append(text)
-
-
 def _try_cache(link: Link) -> tuple[bool, str]:
-    key, content, begun = "doctor", b"extsmith", time.monotonic()
+    key, content, start = "doctor", b"extsmith", time.monotonic()
     store = SharedStore(link)
     store.put(key, content)
     found = store.get(key) == content
@@ -43,13 +36,13 @@ def _try_cache(link: Link) -> tuple[bool, str]:
         return False, why
     if not found and not link.read_only:
         return False, "an entry that was written could not be read back"
-    took = f"{(time.monotonic() - begun) * 1000:.0f} ms"
+    took = f"{(time.monotonic() - start) * 1000:.0f} ms"
     return True, f"read-only, answered in {took}" if link.read_only else f"written and read back in {took}"
 
 
-def _try_workers(team: RemoteSession, link: Link, compiler: Path | None) -> tuple[bool, str]:
+def _try_workers(remote: RemoteSession, link: Link, compiler: Path | None) -> tuple[bool, str]:
     if not compiler:
-        return True, f"{team.cluster}; no compile was tried, as there is no compiler here yet"
+        return True, f"{remote.cluster}; no compile was tried, as there is no compiler here yet"
     Path(link.folder, "trial.cpp").write_text("int answer() { return 42; }\n")
     answer = ask(
         [link.sccache, compiler, "-c", "trial.cpp", "-o", "trial.o"],
@@ -57,10 +50,10 @@ def _try_workers(team: RemoteSession, link: Link, compiler: Path | None) -> tupl
         cwd=Path(link.folder),
         timeout=link.worker_seconds * PACKING_ALLOWANCE,
     )
-    if answer.ok and team.counts()["workers"]["steps"]:
-        return True, f"{team.cluster}; one of them compiled a file"
-    why = team.troubles.get(WORKERS) or reason_in(answer.errors or "it was compiled here")
-    return False, f"{team.cluster}, but a trial compile failed: {team.addresses[WORKERS].masked(why)}"
+    if answer.ok and remote.counts()["workers"]["steps"]:
+        return True, f"{remote.cluster}; one of them compiled a file"
+    why = remote.failures.get(WORKERS) or reason_in(answer.errors or "it was compiled here")
+    return False, f"{remote.cluster}, but a trial compile failed: {remote.addresses[WORKERS].masked(why)}"
 
 
 def check_remote(
@@ -69,22 +62,24 @@ def check_remote(
     if not settings.shared_cache and not settings.workers:
         return ()
     settings = replace(settings, no_object_cache=False, audit=False)
-    compilers = [each.path for each in machine.compilers if not each.problem]
+    compilers = [found.path for found in machine.compilers if not found.problem]
     compiler = toolchain.compiler.path if toolchain else next(iter(compilers), None)
     rows = []
     with (
         closing(Cache(settings.cache_dir)) as cache,
-        RemoteSession(settings, cache, _Silent(quiet=True)) as team,
+        RemoteSession(settings, cache, Progress(silent=True)) as remote,
     ):
-        team.connect(here=1)
-        for service, address in team.addresses.items():
-            if service in team.troubles:
-                ok, detail = False, team.troubles[service]
-            elif not team.link:
+        remote.connect(local_jobs=1)
+        for service, address in remote.addresses.items():
+            if service in remote.failures:
+                ok, detail = False, remote.failures[service]
+            elif not remote.link:
                 ok, detail = True, f"not tried, because of --{'offline' if settings.offline else 'dry-run'}"
             else:
                 ok, detail = (
-                    _try_cache(team.link) if service == CACHE else _try_workers(team, team.link, compiler)
+                    _try_cache(remote.link)
+                    if service == CACHE
+                    else _try_workers(remote, remote.link, compiler)
                 )
             if address.withheld:
                 detail += f". {withheld_warning(service, address)}"

@@ -13,17 +13,17 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 from extsmith.compile.remote.link import Link
 from extsmith.pipeline.remote.addresses import Address
 from extsmith.system.processes import ask
 
-# Standard input is a pipe from the command. It closes if that is killed; then the server's folder and group go.
+# Standard input is a pipe from extsmith. When it closes, the server's folder is removed and its group is killed.
 _TIED_TO_PIPE = """exec 3<&0
 (read _ <&3; rm -rf -- "$1"; kill -s KILL 0) >/dev/null 2>&1 &
 exec "$0" </dev/null 3<&-"""
-_FOR_CONNECTING = re.compile(r"(?i)(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|HOME|TMPDIR")
+_NETWORK_VARIABLES = re.compile(r"(?i)(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|HOME|TMPDIR")
 _PLAIN_REASONS = {
     r"NOAUTH|WRONGPASS|[Aa]uthentication": "it does not accept the password",
     r"NoSuchBucket": "the bucket does not exist",
@@ -36,13 +36,13 @@ _PLAIN_REASONS = {
 
 
 class ServerUnreachableError(Exception):
-    """The text says why."""
+    """The message is the reason, for the user."""
 
 
-def reason_in(said: str) -> str:
-    """sccache's errors are long chains of causes."""
-    plain = next((text for pattern, text in _PLAIN_REASONS.items() if re.search(pattern, said)), None)
-    lines = [re.sub(r"^\[.*?\] *", "", line).strip() for line in said.splitlines() if line.strip()]
+def reason_in(output: str) -> str:
+    """Reduces sccache's long chain of causes to one short reason."""
+    plain = next((text for pattern, text in _PLAIN_REASONS.items() if re.search(pattern, output)), None)
+    lines = [re.sub(r"^\[.*?\] *", "", line).strip() for line in output.splitlines() if line.strip()]
     return plain or next(iter(lines), "sccache has stopped")[:200]
 
 
@@ -54,7 +54,7 @@ def _toml(tables: Mapping[str, Mapping[str, object]]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _greet_redis(connection: socket.socket, table: Mapping[str, object], host: str) -> None:
+def _log_in_to_redis(connection: socket.socket, table: Mapping[str, object], host: str) -> None:
     if str(table["endpoint"]).startswith("rediss:"):
         import ssl
 
@@ -72,14 +72,14 @@ def _greet_redis(connection: socket.socket, table: Mapping[str, object], host: s
                 )
 
 
-def knock(address: Address, seconds: float) -> None:
-    """sccache would try a closed port or a wrong password again and again, and say nothing."""
+def check_connection(address: Address, seconds: float) -> None:
+    """Fails early: sccache would silently keep retrying a closed port or a wrong password."""
     if not address.endpoint:
         return
     try:
         with socket.create_connection(address.endpoint, seconds) as connection:
             if table := address.tables.get("cache.redis"):
-                _greet_redis(connection, table, address.endpoint[0])
+                _log_in_to_redis(connection, table, address.endpoint[0])
     except TimeoutError:
         raise ServerUnreachableError(f"it gave no answer in {seconds:g} s") from None
     except (OSError, UnicodeError) as error:
@@ -89,12 +89,12 @@ def knock(address: Address, seconds: float) -> None:
 
 class Server:
     def __init__(self, link: Link, service: str, address: Address, on_line: Callable[[str], None]) -> None:
-        """What the server says goes to `on_line`, masked, and into no file."""
+        """The server's output goes to `on_line`, masked, and is not written to a file."""
         self._link, self._service, self._address = link, service, address
-        self.said: list[str] = []
-        self._configuration = Path(link.folder, f"{service}.toml")  # the folder is the user's alone
+        self.output: list[str] = []
+        self._configuration = Path(link.folder, f"{service}.toml")  # only the user can read this folder
         self._configuration.write_bytes(os.fsencode(_toml(address.tables)))
-        variables = {name: value for name, value in os.environ.items() if _FOR_CONNECTING.fullmatch(name)}
+        variables = {name: value for name, value in os.environ.items() if _NETWORK_VARIABLES.fullmatch(name)}
         variables |= link.client_variables(service) | dict(address.variables)
         variables |= {
             "SCCACHE_CONF": str(self._configuration),
@@ -114,15 +114,14 @@ class Server:
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        self._listener = threading.Thread(target=self._listen, args=(on_line,), daemon=True)
-        self._listener.start()
+        self._reader = threading.Thread(target=self._read_output, args=(on_line,), daemon=True)
+        self._reader.start()
 
-    def _listen(self, on_line: Callable[[str], None]) -> None:
-        assert self._process.stdout
-        with self._process.stdout as lines:
+    def _read_output(self, on_line: Callable[[str], None]) -> None:
+        with cast(IO[bytes], self._process.stdout) as lines:
             for line in lines:
-                self.said.append(self._address.masked(line.decode(errors="replace")))
-                on_line(self.said[-1])
+                self.output.append(self._address.masked(line.decode(errors="replace")))
+                on_line(self.output[-1])
 
     def wait_until_ready(self) -> None:
         """sccache listens only once it has reached its storage."""
@@ -130,11 +129,11 @@ class Server:
         try:
             while not self._is_listening():
                 if self._process.poll() is not None:
-                    self._listener.join(1)
-                    raise ServerUnreachableError(reason_in("".join(self.said)))
+                    self._reader.join(1)
+                    raise ServerUnreachableError(reason_in("".join(self.output)))
                 if time.monotonic() > deadline:
                     late = f"it gave no answer in {self._link.cache_seconds:g} s"
-                    raise ServerUnreachableError(reason_in("".join(self.said) or late))
+                    raise ServerUnreachableError(reason_in("".join(self.output) or late))
                 time.sleep(0.01)
         finally:
             self._configuration.unlink()
@@ -156,9 +155,8 @@ class Server:
         return dict(self.ask("--show-stats", "--stats-format=json").get("stats", {}))
 
     def stop(self) -> None:
-        assert self._process.stdin
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.stdin.close()
+        cast(IO[bytes], self._process.stdin).close()
         self._process.wait()
-        self._listener.join(1)
+        self._reader.join(1)

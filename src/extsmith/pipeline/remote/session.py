@@ -1,9 +1,7 @@
-"""One command's use of the shared cache and the workers. Neither can fail a build: each gets one warning."""
+"""One command's use of the remote cache and workers. If either fails, the build warns once and continues."""
 
 from __future__ import annotations
 
-import fcntl
-import itertools
 import math
 import os
 import re
@@ -14,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,20 +21,21 @@ from extsmith.compile.remote.link import CACHE, LINK_FILE, WORKERS, Link, read_l
 from extsmith.compile.slots import Slots
 from extsmith.model.errors import UsageError
 from extsmith.pipeline.remote.addresses import TOKEN_VARIABLE, Address, cache_address, workers_address
-from extsmith.pipeline.remote.engine import find_sccache, write_programs
-from extsmith.pipeline.remote.server import Server, ServerUnreachableError, knock, reason_in
+from extsmith.pipeline.remote.sccache import find_sccache, write_programs
+from extsmith.pipeline.remote.server import Server, ServerUnreachableError, check_connection, reason_in
 from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
 from extsmith.system.files import write_json
+from extsmith.system.locks import lock_first_free
 from extsmith.system.settings import Settings
 
 TIMEOUT_VARIABLE = "EXTSMITH_TEAM_TIMEOUT"
 NAMES = {CACHE: "shared cache", WORKERS: "workers"}
 _CACHE_SECONDS, _WORKER_SECONDS = 15.0, 30.0
-_SERVED_BY_ONE_CORE = 8  # preprocessing is about this small a part of a compile
-_LONGEST_FOLDER = 70  # a socket's whole path has 107 bytes at most
+_REMOTE_JOBS_PER_LOCAL_CORE = 8  # preprocessing, which stays local, is about an eighth of a compile
+_MAX_FOLDER_LENGTH = 70  # a socket's whole path has 107 bytes at most
 _URL_VARIABLES = {CACHE: "EXTSMITH_SHARED_CACHE", WORKERS: "EXTSMITH_WORKERS"}
-_HOLD_CREDENTIALS = (*_URL_VARIABLES.values(), TOKEN_VARIABLE, "SCCACHE_REDIS_PASSWORD")
+_SECRET_VARIABLES = (*_URL_VARIABLES.values(), TOKEN_VARIABLE, "SCCACHE_REDIS_PASSWORD")
 
 
 def addresses_in(settings: Settings) -> dict[str, Address]:
@@ -54,9 +54,9 @@ def withheld_warning(service: str, address: Address) -> str:
     )
 
 
-def jobs_with(cluster: int, here: int) -> int:
-    """The workers' cores, and those of this machine that feeding them leaves over."""
-    return cluster + max(0, here - math.ceil(cluster / _SERVED_BY_ONE_CORE))
+def jobs_with(remote_cores: int, local_jobs: int) -> int:
+    """The workers' cores, plus the local cores that are not busy preprocessing for them."""
+    return remote_cores + max(0, local_jobs - math.ceil(remote_cores / _REMOTE_JOBS_PER_LOCAL_CORE))
 
 
 def _timeout() -> float | None:
@@ -82,93 +82,99 @@ def _variables_changed(changes: dict[str, str | None]) -> Iterator[None]:
 
 
 class RemoteSession:
-    """A context manager. Nothing is started until `jobs` is asked for, which only a command that builds does."""
+    """A context manager. It connects only when `jobs` is called, so commands that do not build never connect."""
 
     def __init__(self, settings: Settings, cache: Cache, progress: Progress) -> None:
         self._settings, self._cache, self._progress = settings, cache, progress
-        self._outer = os.environ.get(REMOTE_VARIABLE, "")  # of an `extsmith run` round this command
+        self._outer = os.environ.get(REMOTE_VARIABLE, "")  # set if this command is inside `extsmith run`
         self._outer = self._outer if os.path.isdir(self._outer) else ""
         self.addresses = {} if self._outer else addresses_in(settings)
         self._seconds = _timeout() if self.addresses else None
-        self._stack, self._ended, self._warning = ExitStack(), threading.Event(), threading.Lock()
+        self._stack, self._ended, self._warning_lock = ExitStack(), threading.Event(), threading.Lock()
         self._servers: dict[str, Server] = {}
         self._folder, self._has_connected = "", False
         self.link: Link | None = None
-        self.troubles: dict[str, str] = {}
+        self.failures: dict[str, str] = {}
         self.workers = self.cores = 0
 
     def __enter__(self) -> RemoteSession:
         if self.addresses:
-            short = "/tmp" if len(os.fsencode(tempfile.gettempdir())) > _LONGEST_FOLDER else None
+            short = "/tmp" if len(os.fsencode(tempfile.gettempdir())) > _MAX_FOLDER_LENGTH else None
             folder = tempfile.TemporaryDirectory(prefix="extsmith-", dir=short, ignore_cleanup_errors=True)
             self._folder = self._stack.enter_context(folder)
-            # Out of the reach of a build script that prints its variables.
-            hidden: dict[str, str | None] = dict.fromkeys(_HOLD_CREDENTIALS)
+            # Hide them from build scripts, which may print their variables.
+            hidden: dict[str, str | None] = dict.fromkeys(_SECRET_VARIABLES)
             self._stack.enter_context(_variables_changed(hidden | {REMOTE_VARIABLE: self._folder}))
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._stack:
             self._ended.set()
-            self._sum_up()
+            self._print_summary()
 
     @property
     def settings(self) -> Settings:
-        """With no credentials in them."""
+        """The settings without the credentials in their URLs."""
         shown = {service: address.shown for service, address in self.addresses.items()}
         return replace(self._settings, shared_cache=shown.get(CACHE), workers=shown.get(WORKERS))
 
-    def jobs(self, here: int) -> int:
+    def jobs(self, local_jobs: int) -> int:
         """The job limit, given this machine's own."""
         if self.addresses and not self._has_connected:
             self._has_connected = True
-            self.connect(min(here, self._settings.jobs or here))
+            self.connect(min(local_jobs, self._settings.jobs or local_jobs))
         link = read_link(self._outer) if self._outer else self.link
         has_workers = link and not link.trouble(WORKERS) and link.slots_folder("away").is_dir()
-        cluster = Slots(link.slots_folder("away")).limit if link and has_workers else 0
-        return self._settings.jobs or jobs_with(cluster, here)
+        remote_cores = Slots(link.slots_folder("away")).limit if link and has_workers else 0
+        return self._settings.jobs or jobs_with(remote_cores, local_jobs)
 
     def _wanted(self) -> list[str]:
         settings = self._settings
         if settings.offline:
             self._progress.note(
-                f"offline, so doing without the {' and the '.join(map(NAMES.__getitem__, self.addresses))}"
+                f"offline, so not using the {' and the '.join(map(NAMES.__getitem__, self.addresses))}"
             )
         if settings.offline or settings.dry_run or settings.audit:
             return []
         return [service for service in self.addresses if service == WORKERS or not settings.no_object_cache]
 
-    def connect(self, here: int) -> None:
-        reachable = [service for service in self._wanted() if self._tried(service, self._knock)]
+    def connect(self, local_jobs: int) -> None:
+        reachable = [service for service in self._wanted() if self._succeeds(service, self._check_connection)]
         if not reachable:
             return
         try:
             sccache = find_sccache(self._settings, self._cache, self._progress)
         except ServerUnreachableError as error:
-            self.troubles |= dict.fromkeys(reachable, str(error))
+            self.failures |= dict.fromkeys(reachable, str(error))
             self._progress.warn(f"building on this machine alone, as {error}")
             return
         read_only = CACHE in self.addresses and self.addresses[CACHE].read_only
         seconds = (self._seconds or _CACHE_SECONDS, self._seconds or _WORKER_SECONDS)
-        self.link = Link(self._folder, sccache, str(write_programs(self._cache)), *seconds, read_only)
+        link = Link(self._folder, sccache, str(write_programs(self._cache)), *seconds, read_only)
         Path(self._folder, "client.toml").touch()
         for service in reachable:
-            if not self._tried(service, self._start):
-                self.link.give_up(service, self.troubles[service])
+            if not self._succeeds(service, partial(self._start, link)):
+                link.give_up(service, self.failures[service])
+        if CACHE in self._servers:
+            if any("write check failed" in line for line in self._servers[CACHE].output):
+                link = link._replace(read_only=True)
+            mode = ", read-only" if link.read_only else ""
+            self._progress.note(f"using the shared cache {self.addresses[CACHE].shown}{mode}")
         if self.cores:
-            Slots(self.link.slots_folder("here")).create(here)
-            Slots(self.link.slots_folder("away")).create(self.cores)
-        write_json(Path(self._folder, LINK_FILE), self.link._asdict())
+            Slots(link.slots_folder("here")).create(local_jobs)
+            Slots(link.slots_folder("away")).create(self.cores)
+        self.link = link
+        write_json(Path(self._folder, LINK_FILE), link._asdict())
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def _tried(self, service: str, step: Callable[[str], None]) -> bool:
+    def _succeeds(self, service: str, step: Callable[[str], None]) -> bool:
         try:
             step(service)
         except ServerUnreachableError as error:
             self._warn(service, str(error))
-        return service not in self.troubles
+        return service not in self.failures
 
-    def _knock(self, service: str) -> None:
+    def _check_connection(self, service: str) -> None:
         address, variable = self.addresses[service], _URL_VARIABLES[service]
         if address.withheld:
             self._progress.warn(withheld_warning(service, address))
@@ -178,24 +184,18 @@ class RemoteSession:
             self._progress.note(
                 f"other users can see a command line; put a URL with credentials in {variable}"
             )
-        knock(address, self._seconds or _CACHE_SECONDS)
+        check_connection(address, self._seconds or _CACHE_SECONDS)
 
-    def _start(self, service: str) -> None:
-        assert self.link
+    def _start(self, link: Link, service: str) -> None:
         address = self.addresses[service]
         if service == WORKERS:
             dist = {**address.tables["dist"], "cache_dir": str(self._toolchain_folder())}
             address = replace(address, tables={**address.tables, "dist": dist})
-        server = Server(self.link, service, address, lambda line: self._heard(service, line))
+        server = Server(link, service, address, partial(self._on_server_output, link, service))
         self._stack.callback(server.stop)
         server.wait_until_ready()
         self._servers[service] = server
         if service == CACHE:
-            if any("write check failed" in line for line in server.said):
-                self.link = self.link._replace(read_only=True)
-            self._progress.note(
-                f"using the shared cache {address.shown}" + ", read-only" * self.link.read_only
-            )
             return
         status = server.ask("--dist-status").get("SchedulerStatus")
         if not status:
@@ -210,57 +210,50 @@ class RemoteSession:
         return f"{self.workers} worker{'s' * (self.workers != 1)} with {self.cores} core{'s' * (self.cores != 1)}"
 
     def _toolchain_folder(self) -> Path:
-        """sccache keeps the compilers that it has packed for the workers in a folder that is one server's."""
-        for number in itertools.count():
+        """Where sccache keeps the compilers that it packs for the workers. Two servers cannot share one."""
+
+        def numbered(number: int) -> Path:
             folder = self._cache.use("objects", f"workers-{number}")
             folder.mkdir(exist_ok=True)
-            lock = (folder / "lock").open("w")
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                lock.close()
-            else:
-                self._stack.enter_context(lock)
-                break
+            return folder
+
+        folder, descriptor = lock_first_free(numbered, lambda folder: folder / "lock")
+        self._stack.callback(os.close, descriptor)
         return folder
 
-    def _heard(self, service: str, line: str) -> None:
-        assert self.link
+    def _on_server_output(self, link: Link, service: str, line: str) -> None:
         if "Cache read error" in line:
-            self.link.give_up(service, reason_in(line.partition("Cache read error: ")[2] or line))
+            link.give_up(service, reason_in(line.partition("Cache read error: ")[2] or line))
         elif "falling back to local" in line:
             why = reason_in(line.partition("to local: ")[2])
-            self._warn(
-                service,
-                why,
-                "a compile could not be done by the workers at {}: {}. Such files are compiled here",
-            )
-            self.link.mark("fallbacks")
-            # One dead worker of several is passed over by the scheduler. Mostly failures mean that none is left.
-            if self.link.counted("fallbacks") * 2 > self.link.counted("answers") + 2 * self.cores:
-                self.link.give_up(service, why)
+            template = "a compile could not be done by the workers at {}: {}. Such files are compiled here"
+            self._warn(service, why, template)
+            link.mark("fallbacks")
+            # The scheduler skips a dead worker. If most compiles fail, none is left.
+            if link.counted("fallbacks") * 2 > link.counted("answers") + 2 * self.cores:
+                link.give_up(service, why)
 
     def _watch(self) -> None:
         while not self._ended.wait(0.1):
-            self._pass_on_troubles()
+            self._report_failures()
 
-    def _pass_on_troubles(self) -> None:
+    def _report_failures(self) -> None:
         for service in self._servers:
             if self.link and (why := self.link.trouble(service)):
                 self._warn(service, reason_in(why))
 
-    def _warn(self, service: str, why: str, form: str = "") -> None:
+    def _warn(self, service: str, why: str, template: str = "") -> None:
         address = self.addresses[service]
-        with self._warning:
-            if service not in self.troubles:
-                self.troubles[service] = address.masked(why).rstrip(".")
-                form = form or f"going on without the {NAMES[service]} at {{}}: {{}}"
-                self._progress.warn(form.format(address.shown, self.troubles[service]))
+        with self._warning_lock:
+            if service not in self.failures:
+                self.failures[service] = address.masked(why).rstrip(".")
+                template = template or f"continuing without the {NAMES[service]} at {{}}: {{}}"
+                self._progress.warn(template.format(address.shown, self.failures[service]))
 
     def counts(self) -> dict[str, Any]:
         """For the JSON. `steps` and `errors` are sccache's own counters."""
         link, counts = self.link, dict[str, Any]()
-        self._pass_on_troubles()
+        self._report_failures()
         if link and CACHE in self._servers:
             if not link.read_only and self._servers[CACHE].counters().get("cache_write_errors"):
                 self._warn(CACHE, "objects could not be written to it")
@@ -277,10 +270,10 @@ class RemoteSession:
             }
         return counts
 
-    def _sum_up(self) -> None:
+    def _print_summary(self) -> None:
         counts = self.counts()
         if (cached := counts.get("shared_cache")) and (asked := cached["hits"] + cached["misses"]):
             self._progress.note(f"the shared cache had {cached['hits']} of {asked} objects")
         if steps := counts.get("workers", {}).get("steps"):
-            each = ", ".join(f"{number} on {worker}" for worker, number in sorted(steps.items()))
-            self._progress.note(f"the workers ran {sum(steps.values())} compile steps: {each}")
+            by_worker = ", ".join(f"{number} on {worker}" for worker, number in sorted(steps.items()))
+            self._progress.note(f"the workers ran {sum(steps.values())} compile steps: {by_worker}")

@@ -1,4 +1,4 @@
-"""Finds or downloads sccache, and writes the two scripts that go with it."""
+"""Finds or downloads sccache, and writes the two helper scripts that it runs."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from extsmith.model.toolchain import Download
 from extsmith.pipeline.remote.server import ServerUnreachableError
 from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
-from extsmith.system.files import digest_of, replacing
+from extsmith.system.files import digest_of, replacing, write_script
 from extsmith.system.processes import ask
 from extsmith.system.settings import Settings
 from extsmith.toolchain.provision import NotOfferedError, Provisioner
@@ -30,14 +30,14 @@ _START = (
 )
 
 
-def _fits(program: str) -> bool:
+def _is_recent_enough(program: str) -> bool:
     found = re.match(r"sccache (\d+)\.(\d+)", ask([program, "--version"]).output)
     return bool(found and (int(found[1]), int(found[2])) >= _OLDEST)
 
 
 def find_sccache(settings: Settings, cache: Cache, progress: Progress) -> str:
     for folder in () if settings.managed_tools else (*os.get_exec_path(), sysconfig.get_path("scripts")):
-        if (program := shutil.which("sccache", path=folder)) and _fits(program):
+        if (program := shutil.which("sccache", path=folder)) and _is_recent_enough(program):
             return os.path.abspath(program)
     try:
         provisioner = Provisioner(Environment(), settings, cache, progress)
@@ -50,7 +50,7 @@ def find_sccache(settings: Settings, cache: Cache, progress: Progress) -> str:
 
 
 def write_programs(cache: Cache) -> Path:
-    """In the cache, since programs may not run from the temporary folder's disk."""
+    """They go in the cache, because the temporary folder may be mounted noexec."""
     start = [sys.executable, "-I", "-S", "-c", _START, str(Path(extsmith.__file__).parent.parent)]
     scripts = {WRAPPER_NAME: WRAPPER, REMOTE_PROGRAM: f'#!/bin/sh\nexec {shlex.join(start)} "$@"\n'}
     folder = cache.use("kits", f"team-{digest_of(scripts)}")
@@ -58,7 +58,5 @@ def write_programs(cache: Cache) -> Path:
         if not folder.exists():
             with replacing(folder) as partial:
                 for name, script in scripts.items():
-                    (partial / name).parent.mkdir(parents=True, exist_ok=True)
-                    (partial / name).write_bytes(os.fsencode(script))
-                    (partial / name).chmod(0o755)
+                    write_script(partial / name, script)
     return folder

@@ -1,4 +1,4 @@
-"""Runs a command as if directly, while keeping the end of what it prints."""
+"""Runs a command in the foreground, forwarding signals and output, and keeps the end of its output."""
 
 from __future__ import annotations
 
@@ -11,45 +11,45 @@ import termios
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 
-from extsmith.commands.witness import Witness
-from extsmith.system.orphans import family
+from extsmith.commands.signal_monitor import SignalMonitor
+from extsmith.system.orphans import process_tree
 from extsmith.system.processes import shell_status
 
 KEPT_BYTES = 8 << 20
-# Slurm warns with the last two.
-_PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# Slurm sends SIGUSR1 or SIGUSR2 before it ends a job.
+_FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def _copy_size(terminal: int, other: int) -> None:
+def _copy_window_size(terminal: int, other: int) -> None:
     with suppress(OSError):
         fcntl.ioctl(other, termios.TIOCSWINSZ, fcntl.ioctl(terminal, termios.TIOCGWINSZ, bytes(8)))
 
 
 def _channel(destination: int) -> tuple[int, int]:
-    """The reading and writing ends. Where we have a terminal, so does the command."""
+    """Returns the reading and writing ends. If we have a terminal, the command gets one too."""
     if not os.isatty(destination):
         return os.pipe()
     reading, writing = os.openpty()
     modes = termios.tcgetattr(writing)
     modes[1] &= ~termios.OPOST  # the real terminal does that
     termios.tcsetattr(writing, termios.TCSANOW, modes)
-    _copy_size(destination, reading)
+    _copy_window_size(destination, reading)
     return reading, writing
 
 
 @contextmanager
 def _signals(routes: dict[int, int]) -> Iterator[set[int]]:
-    """Collects those that are for the command."""
+    """Collects the signals to forward to the command."""
     received: set[int] = set()
 
     def on_signal(number: int, _: object) -> None:
         if number == signal.SIGWINCH:
             for reading, destination in routes.items():
-                _copy_size(destination, reading)
+                _copy_window_size(destination, reading)
         else:
             received.add(number)
 
-    before = {each: signal.signal(each, on_signal) for each in (*_PASSED_ON, signal.SIGWINCH)}
+    before = {number: signal.signal(number, on_signal) for number in (*_FORWARDED, signal.SIGWINCH)}
     try:
         yield received
     finally:
@@ -57,24 +57,24 @@ def _signals(routes: dict[int, int]) -> Iterator[set[int]]:
             signal.signal(number, handler)
 
 
-def _pass_on(received: set[int], process: subprocess.Popen[bytes], witness: Witness) -> None:
-    """A terminal or a scheduler signals the whole job, and a second signal would interrupt the handler."""
-    taken = {received.pop() for _ in range(len(received))}
-    if taken and process.poll() is None:
-        had = witness.which_of(taken)
-        for number in taken - had if os.getpgid(process.pid) == os.getpgrp() else taken:
+def _forward_signals(received: set[int], process: subprocess.Popen[bytes], monitor: SignalMonitor) -> None:
+    """Skips signals that were sent to the whole job, because a second one would interrupt the handler."""
+    pending = {received.pop() for _ in range(len(received))}
+    if pending and process.poll() is None:
+        delivered = monitor.also_received(pending)
+        for number in pending - delivered if os.getpgid(process.pid) == os.getpgrp() else pending:
             process.send_signal(number)
 
 
 def _reap_orphans(own: int) -> None:
-    """As a container's first process, we inherit them."""
+    """As PID 1 of a container, this process inherits all orphans."""
     while os.getpid() == 1 and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
         if ended.si_pid == own:
             break
         os.waitpid(ended.si_pid, 0)
 
 
-def _pass_along(reading: int, destination: int) -> bytes:
+def _copy_output(reading: int, destination: int) -> bytes:
     """Empty at the end of the stream, or when its reader has gone."""
     try:
         data = rest = os.read(reading, 1 << 16)
@@ -85,16 +85,18 @@ def _pass_along(reading: int, destination: int) -> bytes:
     return data
 
 
-def relay(command: list[str], variables: Mapping[str, str], *, stdout_to_stderr: bool) -> tuple[int, bytes]:
-    """The exit status as a shell gives it, and the end of the output."""
-    with family(variables) as offspring:
-        status, output = _relay(command, offspring.variables, stdout_to_stderr)
-        if status < 0:  # it had no chance to end its compilers
-            offspring.end()
+def run_in_foreground(
+    command: list[str], variables: Mapping[str, str], *, stdout_to_stderr: bool
+) -> tuple[int, bytes]:
+    """Returns the exit status as a shell reports it, and the end of the output."""
+    with process_tree(variables) as tree:
+        status, output = _run(command, tree.variables, stdout_to_stderr)
+        if status < 0:  # it was killed, and could not stop its compilers
+            tree.kill()
     return shell_status(status), output
 
 
-def _relay(command: list[str], variables: Mapping[str, str], stdout_to_stderr: bool) -> tuple[int, bytes]:
+def _run(command: list[str], variables: Mapping[str, str], stdout_to_stderr: bool) -> tuple[int, bytes]:
     merged = stdout_to_stderr or os.path.sameopenfile(1, 2)  # one channel keeps the order of their lines
     channels = {destination: _channel(destination) for destination in ((2,) if merged else (1, 2))}
     routes = {reading: destination for destination, (reading, _) in channels.items()}
@@ -105,7 +107,7 @@ def _relay(command: list[str], variables: Mapping[str, str], stdout_to_stderr: b
     kept = bytearray()
     with (
         _signals(routes) as received,
-        closing(Witness(_PASSED_ON)) as witness,
+        closing(SignalMonitor(_FORWARDED)) as monitor,
         selectors.DefaultSelector() as streams,
     ):
         for reading, writing in channels.values():
@@ -113,13 +115,13 @@ def _relay(command: list[str], variables: Mapping[str, str], stdout_to_stderr: b
             streams.register(reading, selectors.EVENT_READ)
         reads_after_exit = 64  # a daemon that it started may hold the streams open, and write for ever
         while (streams.get_map() and reads_after_exit) or process.poll() is None:
-            _pass_on(received, process, witness)
+            _forward_signals(received, process, monitor)
             _reap_orphans(process.pid)
             ended = process.poll() is not None
             ready = streams.select(0 if ended else 0.1 if streams.get_map() else 0.01)
             reads_after_exit = (reads_after_exit - 1 if ready else 0) if ended else reads_after_exit
             for key, _ in ready:
-                data = _pass_along(key.fd, routes[key.fd])
+                data = _copy_output(key.fd, routes[key.fd])
                 kept += data
                 if not data:
                     streams.unregister(key.fd)

@@ -1,4 +1,4 @@
-"""Tells the entries that extsmith wrote in its cache from whatever else is in that folder."""
+"""Distinguishes extsmith's cache entries from other files in the cache folder."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from extsmith.knowledge.files import table
 from extsmith.system.files import is_abandoned
 
 
-def looks_like_an_entry(entry: Path) -> bool:
-    if is_abandoned(entry) is not None:  # it has the name of something that is being written
+def is_own_entry(entry: Path) -> bool:
+    if is_abandoned(entry) is not None:  # it has the name of a partial write
         return True
     with suppress(OSError, zlib.error):
-        return any(_fits(entry, row) for row in table("cache_entries").get(entry.parent.name, ()))
+        return any(_matches(entry, row) for row in table("cache_entries").get(entry.parent.name, ()))
     return False
 
 
-def _fits(entry: Path, row: dict[str, Any]) -> bool:
+def _matches(entry: Path, row: dict[str, Any]) -> bool:
     if not re.fullmatch(row["name"].replace("KEY", "[0-9a-f]{24}"), entry.name):
         return False
     mode = entry.lstat().st_mode
@@ -32,4 +32,5 @@ def _fits(entry: Path, row: dict[str, Any]) -> bool:
             return zlib.decompressobj().decompress(file.read(1024)).startswith(entry.name.encode())
     if "holds" not in row:
         return True
-    return stat.S_ISDIR(mode) and (not any(entry.iterdir()) or any(any(entry.glob(p)) for p in row["holds"]))
+    expected = (path for pattern in row["holds"] for path in entry.glob(pattern))
+    return stat.S_ISDIR(mode) and (not any(entry.iterdir()) or any(expected))

@@ -1,4 +1,4 @@
-"""Tells a signal that was sent to a whole job from one that was sent to this process alone."""
+"""Distinguishes a signal sent to the whole job from one sent only to this process."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-_SECONDS_FOR_A_ROUND = 0.1  # a scheduler signals a job's processes one after another
+_DELIVERY_SECONDS = 0.1  # a scheduler signals a job's processes one after another
 
 
-class Witness:
+class SignalMonitor:
     """An idle child that blocks the signals, so that the kernel shows which of them it was sent."""
 
     def __init__(self, signals: Iterable[int]) -> None:
@@ -30,9 +30,9 @@ class Witness:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
-    def which_of(self, received: set[int]) -> set[int]:
-        """Those that it got too. It then forgets them."""
-        time.sleep(_SECONDS_FOR_A_ROUND)
+    def also_received(self, received: set[int]) -> set[int]:
+        """The signals that the idle child also got. They are then cleared."""
+        time.sleep(_DELIVERY_SECONDS)
         try:
             pending = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{self._process.pid}/status").read_text())
         except OSError:

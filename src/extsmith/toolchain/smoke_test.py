@@ -1,4 +1,4 @@
-"""Proves a toolchain by compiling, linking and loading a tiny library, which catches what no table knows."""
+"""Tests a toolchain by compiling, linking and loading a tiny library. This finds what version tables miss."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from extsmith.system.room import check_room
 from extsmith.system.scratch import scratch_folder
 from extsmith.toolchain.wrappers import Wrappers, identity
 
-# Streams and exceptions are where a libstdc++ that is too new shows.
+# Streams and exceptions fail to load if the compiler's libstdc++ is too new.
 _HOST_SOURCE = """
 #include <Python.h>
 #include <iostream>
@@ -51,14 +51,14 @@ _LOAD = "import ctypes, sys; ctypes.CDLL('libstdc++.so.6'); sys.exit(ctypes.CDLL
 def _steps(
     wrappers: Wrappers, machine: Environment, folder: Path
 ) -> list[tuple[str, Command, dict[str, str]]]:
-    assert machine.python.executable
+    python = str(machine.python.executable)
     (folder / "host.cpp").write_text(_HOST_SOURCE)
     (folder / "device.cu").write_text(_DEVICE_SOURCE)
     variables = {**os.environ, **wrappers.variables(jobs=1), NO_OBJECT_CACHE: "1"}
-    for name in (FOLDER_VARIABLE, REMOTE_VARIABLE):  # the proof must run here, and is no part of a build
+    for name in (FOLDER_VARIABLE, REMOTE_VARIABLE):  # the test runs locally, and is not part of a build
         variables.pop(name, None)
     common = [f"-std=c++{wrappers.toolchain.standard or 14}", f"-I{machine.python.include_dir}"]
-    link = [variables["CXX"], *common, "-shared", "-fPIC", "host.cpp", "-o", "proof.so"]
+    link = [variables["CXX"], *common, "-shared", "-fPIC", "host.cpp", "-o", "test.so"]
     steps: list[tuple[str, Command, dict[str, str]]] = []
     if wrappers.cuda_home:
         compile_ = [variables["CUDACXX"], *common, "-Xcompiler", "-fPIC", "-c", "device.cu", "-o", "device.o"]
@@ -71,12 +71,8 @@ def _steps(
             ("compile HIP", [hipcc, *common, "-fPIC", "-c", "device.cu", "-o", "device.o"], variables)
         )
         link += ["device.o", "-lamdhip64", f"-Wl,-rpath,{wrappers.rocm_home / 'lib'}"]
-    load: Command = [machine.python.executable, "-c", _LOAD, folder / "proof.so"]
-    plain = (
-        plain_shell()
-        if ask([machine.python.executable, "-S", "-c", ""], variables=plain_shell()).ok
-        else None
-    )
+    load: Command = [python, "-c", _LOAD, folder / "test.so"]
+    plain = plain_shell() if ask([python, "-S", "-c", ""], variables=plain_shell()).ok else None
     return [
         *steps,
         ("compile and link C++", link, variables),
@@ -84,16 +80,16 @@ def _steps(
     ]
 
 
-def fault_of(wrappers: Wrappers, machine: Environment, cache: Cache) -> str | None:
-    """What goes wrong, if anything does. Success is remembered."""
+def smoke_test(wrappers: Wrappers, machine: Environment, cache: Cache) -> str | None:
+    """Returns what failed, or None. A success is cached."""
     toolchain = wrappers.toolchain
     facts = [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.targets]
     facts += [toolchain.standard, toolchain.static_libstdcxx, machine.runtime, machine.python.include_dir]
-    proof = cache.use("kits", f"proof-{digest_of(facts)}")
-    if proof.exists():
+    marker = cache.use("kits", f"proof-{digest_of(facts)}")
+    if marker.exists():
         return None
     with (
-        tempfile.TemporaryDirectory(dir=proof.parent, prefix=partial_prefix()) as folder,
+        tempfile.TemporaryDirectory(dir=marker.parent, prefix=partial_prefix()) as folder,
         scratch_folder() as scratch,
     ):
         for what, command, variables in _steps(wrappers, machine, Path(folder)):
@@ -101,7 +97,9 @@ def fault_of(wrappers: Wrappers, machine: Environment, cache: Cache) -> str | No
                 command, variables=variables | {"TMPDIR": str(scratch)}, cwd=Path(folder), timeout=300
             )
             if not answer.ok:
-                check_room(proof.parent, scratch.parent, said=answer.errors)  # no fault of the compiler's
+                check_room(
+                    marker.parent, scratch.parent, said=answer.errors
+                )  # a full disk is not the compiler's fault
                 return f"it cannot {what}: {answer.complaint}"
-    proof.touch()
+    marker.touch()
     return None
