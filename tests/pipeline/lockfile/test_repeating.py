@@ -66,7 +66,7 @@ def test_a_machines_own_compiler_has_to_be_found_again(tmp_path):
     repeated = env(CXX=other)
     assert str(other) not in repeated.stdout and "warning" not in repeated.stderr
     edit(lock, lambda document: document["tools"]["compiler"].update(sha256="0" * 64))
-    assert "not the very build" in env().stderr
+    assert "not the same build" in env().stderr
     assert "--strict refuses" in env("--strict", status=1).json["causes"][0]["summary"]
     edit(lock, lambda document: document["tools"]["compiler"].update(version="9.9.9"))
     assert "own gcc 9.9.9, and this one has none" in env(status=1).json["causes"][0]["summary"]

@@ -120,7 +120,8 @@ def _parsed(kind: Any, value: Any, where: str) -> Any:
     if origin is types.UnionType:
         return None if value is None else _parsed(inner[0], value, where)
     expected = dict if is_dataclass(kind) or origin is Mapping else list if origin is tuple else kind
-    if type(value) is not expected:  # isinstance would accept true as a number
+    has_type = type(value) is expected  # isinstance would accept true as a number
+    if not has_type:
         wording = {dict: "an object", list: "a list", str: "a string", int: "a number", bool: "true or false"}
         raise ValueError(f"{where} is not {wording[expected]}")
     if origin is tuple:
