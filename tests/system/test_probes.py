@@ -42,7 +42,7 @@ def test_a_probe_is_not_kept_waiting_by_its_daemon():
 
 
 @pytest.mark.parametrize("answer", ANSWERS)
-def test_they_are_set_aside(scene, answer):
+def test_a_tool_that_misbehaves_is_not_used(scene, answer):
     """They come last on PATH, and two are named by variables, so that each is asked and others are there too."""
     for name in PROBED:
         write_program(scene.folder / "bad/bin" / name, ANSWERS[answer])

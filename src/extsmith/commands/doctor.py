@@ -52,9 +52,9 @@ def check_machine(settings: Settings, *, test: bool) -> Checkup:
         from extsmith.commands.doctor_projects import check_project, with_self_tests
 
         checkup = replace(
-            checkup, projects=tuple(check_project(each, machine, settings) for each in projects)
+            checkup, projects=tuple(check_project(project, machine, settings) for project in projects)
         )
-        if testing and any(each.noted.note.self_test for each in projects):
+        if testing and any(project.noted.note.self_test for project in projects):
             checkup = with_self_tests(checkup, projects, settings)
     if settings.shared_cache or settings.workers:
         from extsmith.pipeline.remote.checkup import check_remote
@@ -66,7 +66,7 @@ def check_machine(settings: Settings, *, test: bool) -> Checkup:
 
 def _check_toolchain(machine: Environment, settings: Settings) -> Checkup:
     progress, needs, toolchain = Progress(quiet=True), ANY_EXTENSION, None
-    causes, free = _cache_faults(settings.cache_dir), room.free_bytes(settings.cache_dir)
+    causes, free = _cache_problems(settings.cache_dir), room.free_bytes(settings.cache_dir)
     try:
         require_torch(machine)
         needs, notes = with_gpu_needs(replace(needs, gpu_code=settings.arch_demanded), machine, settings)
@@ -89,7 +89,7 @@ def _check_toolchain(machine: Environment, settings: Settings) -> Checkup:
     )
 
 
-def _cache_faults(folder: Path) -> tuple[Cause, ...]:
+def _cache_problems(folder: Path) -> tuple[Cause, ...]:
     if is_writable(str(Cache(folder).root)):
         return ()
     fix = Fix("Move it to a disk that you can write to", (room.moving_command(folder),))
@@ -106,14 +106,14 @@ def _cache_notes(folder: Path, free: int) -> list[str]:
 
 
 def _objections(
-    machine: Environment, needs: Needs, of_projects: Needs, chosen: Toolchain | None
+    machine: Environment, needs: Needs, project_needs: Needs, chosen: Toolchain | None
 ) -> tuple[tuple[Program, str], ...]:
-    toolkit = chosen.toolkit if chosen else None
+    toolkit, gfx = (chosen.toolkit, chosen.gfx) if chosen else (None, ())
     found = [
-        *((each, objections.to_compiler(each, toolkit, machine, needs)) for each in machine.compilers),
-        *((each, objections.to_toolkit(each, machine, needs)) for each in machine.toolkits),
-        *((each, objections.to_hip(each, machine, chosen.gfx if chosen else ())) for each in machine.hips),
-        *((each, objections.to_tool(each, toolkit, machine, of_projects)) for each in machine.tools),
+        *((cxx, objections.to_compiler(cxx, toolkit, machine, needs)) for cxx in machine.compilers),
+        *((nvcc, objections.to_toolkit(nvcc, machine, needs)) for nvcc in machine.toolkits),
+        *((hip, objections.to_hip(hip, machine, gfx)) for hip in machine.hips),
+        *((tool, objections.to_tool(tool, toolkit, machine, project_needs)) for tool in machine.tools),
     ]
     return tuple((program, cause.summary) for program, cause in found if cause)
 
@@ -135,16 +135,10 @@ def _self_test(settings: Settings, *, with_kernel: bool) -> str:
         shutil.copytree(_SELFTEST, project, ignore=None if with_kernel else shutil.ignore_patterns("*.cu"))
         (project / "setup.py.txt").rename(project / "setup.py")
         planner = Planner(job, work, no_deps=True)
-        plan, preparer = (
-            planner.plan([parse_spec(str(project))], None),
-            Preparer(job, planner.fetcher, no_deps=True),
-        )
-        product = (
-            Builder(job, work, planner, preparer, plan)
-            .build(map(preparer.prepare, plan.packages))
-            .built[0]
-            .product
-        )
+        plan = planner.plan([parse_spec(str(project))], None)
+        preparer = Preparer(job, planner.fetcher, no_deps=True)
+        builder = Builder(job, work, planner, preparer, plan)
+        product = builder.build(map(preparer.prepare, plan.packages)).built[0].product
         first_gpu = [gpu.arch or gpu.gfx for gpu in job.machine.gpus[:1]]
         on_gpu = any(target and product.gpu_code.runs_on(target) for target in first_gpu)
         log = job.new_log("selftest")

@@ -1,4 +1,4 @@
-"""`doctor`'s look at the installed projects that have notes."""
+"""`doctor`'s checks of the installed projects that have notes."""
 
 from __future__ import annotations
 
@@ -38,10 +38,8 @@ def _cmake_remarks(project: InstalledProject, machine: Environment, toolchain: T
 
     if not (cause := objection(found[0])):
         return []
-    remark = (
-        f"{found[0]} at {found[0].path} is first on PATH, but {cause.summary.replace('the source', 'it')}"
-    )
-    hidden = next((each for each in found if not objection(each) and each.origin != "extsmith"), None)
+    remark = f"{found[0]} at {found[0].path} is first on PATH, but {cause.summary}"
+    hidden = next((other for other in found if not objection(other) and other.origin != "extsmith"), None)
     return [remark + (f"; {hidden} at {hidden.path} fits, and is shadowed" if hidden else "")]
 
 
@@ -61,9 +59,7 @@ def check_project(project: InstalledProject, machine: Environment, settings: Set
             remarks.append(
                 f"PATH has no {program.name}" + ("; `extsmith run` supplies it" if supplied else "")
             )
-        remarks += [
-            f"`extsmith run` will move aside {each.description}" for each in stale.leftovers(note, None)
-        ]
+        remarks += [f"`extsmith run` will move aside {file.description}" for file in stale.find(note, None)]
     if wanted := list(map(str, project.unmet)):
         remarks.append(f"it needs {' and '.join(wanted)}. Run: pip install {shlex.join(wanted)}")
     return ProjectCheckup(
@@ -76,7 +72,7 @@ def check_project(project: InstalledProject, machine: Environment, settings: Set
 
 
 def with_self_tests(checkup: Checkup, projects: list[InstalledProject], settings: Settings) -> Checkup:
-    """Runs each as `extsmith run` would. `projects` are those of the checkup, in its order."""
+    """Runs each project's self-test as `extsmith run` would. `projects` has the order of `checkup.projects`."""
     results = []
     with open_job(replace(settings, lock=None)) as job, job.cache.work_folder() as state:
         shell = open_shell(job)
@@ -85,7 +81,7 @@ def with_self_tests(checkup: Checkup, projects: list[InstalledProject], settings
             if code := project.noted.note.self_test:
                 job.progress.stage(f"running the self-test of {project}")
                 log = job.new_log(f"{result.name}-selftest")
-                command = [str(job.machine.python.executable), "-c", code]
+                command = [str(job.python), "-c", code]
                 passed = run_logged(command, log, job.progress, variables=variables, cwd=state)
                 if not passed:
                     failure = failed_self_test(job, str(project), log, shell.wrappers)

@@ -1,4 +1,4 @@
-"""`run` and `env`: the toolchain of `install`, for any other command."""
+"""`run` and `env`: makes the toolchain that `install` would use available to any other command."""
 
 from __future__ import annotations
 
@@ -51,10 +51,10 @@ _NOT_PASSED_ON = ("python", "json", "arch_demanded", "untrusted_addresses", "var
 @dataclass(frozen=True)
 class Shell:
     wrappers: Wrappers
-    variables: dict[str, str]  # that select the toolchain
-    noted: dict[str, str]  # those that project notes add
+    variables: dict[str, str]  # the variables that select the toolchain
+    noted: dict[str, str]  # the variables from project notes
     tool_folders: list[str]
-    in_front: list[str]  # all that goes before PATH
+    in_front: list[str]  # the folders to put at the start of PATH
 
 
 def selected(selector: Selector, needs: Needs) -> Wrappers:
@@ -65,15 +65,15 @@ def previewed(selector: Selector, needs: Needs) -> Toolchain:
     return selector.preview(needs)
 
 
-def _attempt(selector: Selector, needs: Needs, act: Callable[[Selector, Needs], _T]) -> _T:
+def _choose(selector: Selector, needs: Needs, act: Callable[[Selector, Needs], _T]) -> _T:
     settings, machine = selector.settings, selector.machine
     needs, notes = with_gpu_needs(needs, machine, settings)
     toolkit = chooser_for(machine, needs, settings).ranked()[0].toolkit
     for note in notes:
         selector.progress.note(note)
-    # A CMake that fits is put first where there is one, but none is downloaded on the chance.
+    # Put a compatible CMake first if one is installed, but do not download one that may not be needed.
     fitting = any(
-        not objections.to_tool(each, toolkit, machine, needs) for each in machine.tools_named("cmake")
+        not objections.to_tool(cmake, toolkit, machine, needs) for cmake in machine.tools_named("cmake")
     )
     if fitting and not settings.managed_tools:
         needs = replace(needs, build_tools=needs.build_tools | {"cmake"})
@@ -81,73 +81,84 @@ def _attempt(selector: Selector, needs: Needs, act: Callable[[Selector, Needs], 
 
 
 def _with_installed_toolkit(
-    selector: Selector, needs: Needs, act: Callable[[Selector, Needs], _T], user: InstalledProject | None
+    selector: Selector,
+    needs: Needs,
+    act: Callable[[Selector, Needs], _T],
+    any_toolkit_project: InstalledProject | None,
 ) -> _T | None:
-    """For a project whose kernels do not use torch's CUDA, and which would run the first nvcc that it finds."""
+    """For a project whose kernels do not use torch's CUDA: uses the first nvcc that the project would find."""
     machine = selector.machine
-    seen = (each for each in machine.toolkits if machine.gpus or each.origin in ("PATH", *NAMING_VARIABLES))
-    first = next((each for each in seen if not each.problem), None)
-    if not (user and first and first.version and machine.torch) or cpu_switch(selector.settings):
+    seen = (
+        toolkit
+        for toolkit in machine.toolkits
+        if machine.gpus or toolkit.origin in ("PATH", *NAMING_VARIABLES)
+    )
+    first = next((toolkit for toolkit in seen if not toolkit.problem), None)
+    if not (any_toolkit_project and first and first.version and machine.torch) or cpu_switch(
+        selector.settings
+    ):
         return None
-    if selector.settings.lock:  # it has the last word on the tools
+    if selector.settings.lock:  # the lock decides the tools
         return None
     matching = replace(machine, torch=replace(machine.torch, variant="cuda", cuda=first.version[:2]))
     with suppress(BlockedError):
-        result = _attempt(
-            Selector(matching, selector.settings, selector.cache, selector.progress), needs, act
-        )
-        selector.progress.note(f"no toolkit here fits {machine.torch}, but {user} can use any")
+        result = _choose(Selector(matching, selector.settings, selector.cache, selector.progress), needs, act)
+        selector.progress.note(f"no toolkit here fits {machine.torch}, but {any_toolkit_project} can use any")
         return result
     return None
 
 
-def _best_possible(
+def _choose_with_toolkit_if_possible(
     selector: Selector, projects: list[InstalledProject], act: Callable[[Selector, Needs], _T]
 ) -> _T:
     settings, torch = selector.settings, selector.machine.torch
     needs = with_their_needs(replace(ANY_EXTENSION, gpu_code=settings.arch_demanded), projects)
-    user = next((project for project in projects if project.noted.note.any_toolkit), None)
+    any_toolkit_project = next((project for project in projects if project.noted.note.any_toolkit), None)
     if torch and torch.variant == "cpu":
-        return _with_installed_toolkit(selector, needs, act, user) or _attempt(selector, needs, act)
+        return _with_installed_toolkit(selector, needs, act, any_toolkit_project) or _choose(
+            selector, needs, act
+        )
     try:
-        return _attempt(selector, needs, act)
+        return _choose(selector, needs, act)
     except BlockedError as error:
         if error.causes[0].code not in _NO_TOOLKIT:
             raise
-        if result := _with_installed_toolkit(selector, needs, act, user):
+        if result := _with_installed_toolkit(selector, needs, act, any_toolkit_project):
             return result
         if settings.arch_demanded or settings.strict:
             raise
-        result = _attempt(selector, replace(needs, cuda_toolkit=False), act)
+        result = _choose(selector, replace(needs, cuda_toolkit=False), act)
         selector.progress.warn(f"only C++ will compile: {error}")
         return result
 
 
 def settle(selector: Selector, projects: list[InstalledProject], act: Callable[[Selector, Needs], _T]) -> _T:
-    """Previews or selects, as `act` does. What the command will compile is unknown, so neither a toolkit nor
-    a project's tool that cannot be had stops it."""
+    """Calls `act` to preview or select a toolchain.
+
+    What the command will compile is unknown, so an unavailable toolkit or project tool is only a warning.
+    """
     try:
-        return _best_possible(selector, projects, act)
+        return _choose_with_toolkit_if_possible(selector, projects, act)
     except BlockedError as error:
         if selector.settings.strict or with_their_needs(Needs(), projects) == Needs():
             raise
-        result = _best_possible(selector, [], act)
+        result = _choose_with_toolkit_if_possible(selector, [], act)
         selector.progress.warn(f"{' and '.join(map(str, projects))} may not compile: {error}")
         return result
 
 
 def _prepare(job: Job, project: InstalledProject, wrappers: Wrappers) -> Path | None:
-    """Returns a folder for PATH, if the project needs one."""
+    """Prepares for a project that compiles at first use. Returns a folder for PATH, if it needs one."""
     if project.unmet:
         wanted = list(map(str, project.unmet))
         job.progress.warn(f"{project} needs {' and '.join(wanted)}. Run: pip install {shlex.join(wanted)}")
     for name, value in project.noted.variables.items():
         job.progress.note(f"setting {name}={value}, as the notes on {project} say")
-    for leftover in stale.leftovers(project.noted.note, wrappers):
+    for file in stale.find(project.noted.note, wrappers):
         try:
-            job.progress.note(f"moved {leftover.description}, to {stale.set_aside(leftover)}")
+            job.progress.note(f"moved {file.description}, to {stale.move_aside(file)}")
         except OSError as error:
-            job.progress.warn(f"cannot move {leftover.description}: {error.strerror}")
+            job.progress.warn(f"cannot move {file.description}: {error.strerror}")
     return programs_folder(job, project.noted.programs, str(project))
 
 
@@ -171,19 +182,19 @@ def open_shell(job: Job) -> Shell:
 
 
 def _options_as_variables(settings: Settings) -> dict[str, str]:
-    """So that the options of `run` hold for the loads of its command."""
-    without, variables = load_settings({}), {}
+    """Passes the options of `run` to the JIT loads in its command."""
+    defaults, variables = load_settings({}), {}
     skipped = (*_NOT_PASSED_ON, *settings.untrusted_addresses)  # in a variable, an address would be trusted
     for field in fields(settings):
         value = getattr(settings, field.name)
-        if field.name not in skipped and value != getattr(without, field.name):
+        if field.name not in skipped and value != getattr(defaults, field.name):
             words = value if isinstance(value, tuple) else (int(value) if isinstance(value, bool) else value,)
             variables[f"EXTSMITH_{field.name.upper()}"] = ",".join(map(str, words)) or "native"
     return variables
 
 
 def command_variables(job: Job, shell: Shell, state: Path) -> dict[str, str]:
-    """The toolchain, and the JIT in the place of torch's. The shims meet in the folder `state`."""
+    """The variables that select the toolchain and replace torch's JIT. The compiler wrappers share `state`."""
     Slots(state).create(job.jobs)
     CachingOptions(rebuild=job.settings.rebuild).write(state)
     handed = hand_down(shell.variables, shell.tool_folders) | _options_as_variables(job.settings)
@@ -206,7 +217,7 @@ def _state_folder(job: Job) -> AbstractContextManager[Path]:
 
 
 def run_command(command: list[str], settings: Settings) -> tuple[Environment, int, ExplainedError | None]:
-    """The command's exit status, and why it failed, if that was for a build's reason."""
+    """Also returns the command's exit status, and the diagnosis if it failed because of a build."""
     with open_job(settings) as job, _state_folder(job) as state:
         shell = open_shell(job)
         variables = command_variables(job, shell, state)

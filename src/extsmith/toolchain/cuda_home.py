@@ -29,7 +29,7 @@ def extra_folders(toolchain: Toolchain, torch: Torch, kind: str) -> list[Path]:
 
 def make_cuda_home(home: Path, toolchain: Toolchain, toolkit: Toolkit, torch: Torch) -> None:
     """The compiler wrapper `home`/bin/nvcc must already exist."""
-    assert toolkit.bin_dir and toolkit.include_dir
+    assert toolkit.bin_dir and toolkit.include_dir and toolchain.compiler.c_path
     link_missing(home / "bin", (path for path in toolkit.bin_dir.iterdir() if _CUDA_PROGRAM.match(path.name)))
     link_missing(
         home, (path for name in ("nvvm", "extras") if (path := toolkit.bin_dir.parent / name).exists())
@@ -47,23 +47,21 @@ def make_cuda_home(home: Path, toolchain: Toolchain, toolkit: Toolkit, torch: To
         files = sorted(path for path in folder.iterdir() if _CUDA_LIBRARY.match(path.name) and path.is_file())
         link_libraries(libraries, files)
     (home / "lib").symlink_to("lib64")
-    _driver_stub(libraries / "stubs", toolchain, toolkit)
+    _driver_stub(libraries / "stubs", toolchain.compiler.c_path, toolkit.include_dir / "cuda.h", toolkit)
 
 
-def _driver_stub(stubs: Path, toolchain: Toolchain, toolkit: Toolkit) -> None:
+def _driver_stub(stubs: Path, driver: Path, header: Path, toolkit: Toolkit) -> None:
     """A libcuda to link with, and to load against where there is no driver."""
-    assert toolkit.include_dir and toolchain.compiler.c_path
     stubs.mkdir()
     shipped = (path for folder in toolkit.library_dirs if (path := folder / "stubs" / "libcuda.so").is_file())
     if stub := next(shipped, None):
         (stubs / "libcuda.so").symlink_to(stub)
     else:
-        header = toolkit.include_dir / "cuda.h"
         text = header.read_text(errors="replace") if header.is_file() else ""
         names = set(re.findall(r"\bcu[A-Z]\w+", text))
         names |= {name + stream for name in names for stream in ("_ptds", "_ptsz")}
         aliases = "".join(f'int {name}(void) __attribute__((alias("stub")));\n' for name in sorted(names))
-        driver, output = toolchain.compiler.c_path, stubs / "libcuda.so"
+        output = stubs / "libcuda.so"
         made = ask(
             [driver, "-x", "c", "-", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", output],
             stdin=f"static int stub(void) {{ return {_STUB_ERROR}; }}\n{aliases}",

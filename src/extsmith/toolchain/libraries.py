@@ -21,14 +21,14 @@ _GCC_RELEASES = range(7, 20)
 
 def downloadable(names: Iterable[str]) -> list[SystemLibrary]:
     wanted = set(names) - set(table("conda_libraries")["not_movable"])
-    return [each for each in libraries() if each.name in wanted and each.conda]
+    return [library for library in libraries() if library.name in wanted and library.conda]
 
 
 def _downloads(wanted: list[SystemLibrary], machine: Environment) -> list[Download]:
-    """Best first. All go into one prefix, so that what they share is there in one version."""
+    """The alternatives, best first. All libraries share one prefix, so that common dependencies have one version."""
     facts, torch = table("conda_libraries"), machine.torch
-    specs = [spec for each in wanted for spec in facts["specs"].get(each.name, [each.conda])]
-    if torch and torch.cuda and any(each.name in facts["for_cuda"] for each in wanted):
+    specs = [spec for library in wanted for spec in facts["specs"].get(library.name, [library.conda])]
+    if torch and torch.cuda and any(library.name in facts["for_cuda"] for library in wanted):
         specs.append(f"cuda-version={dotted(torch.cuda[:1])}")
     loaded = machine.runtime.glibcxx
     needed = ((release, versions.glibcxx_of_gcc(release)) for release in _GCC_RELEASES)
@@ -37,7 +37,7 @@ def _downloads(wanted: list[SystemLibrary], machine: Environment) -> list[Downlo
     )
     # A library built by a newer gcc would not load beside the libstdc++ that Python already has.
     limits = [[f"libstdcxx-ng<{newest + 1}", f"libgcc-ng<{newest + 1}"]] if newest else []
-    label = ", ".join(each.name for each in wanted)
+    label = ", ".join(library.name for library in wanted)
     return [
         Download(part="library", label=label, specs=(*specs, *limit), without=tuple(facts["left_out"]))
         for limit in (*limits, [])
@@ -45,15 +45,15 @@ def _downloads(wanted: list[SystemLibrary], machine: Environment) -> list[Downlo
 
 
 def provide(needed: Iterable[SystemLibrary], provisioner: Provisioner) -> Path:
-    """The prefix that holds them."""
-    wanted = sorted(needed, key=lambda each: each.name)
+    """Downloads the libraries and returns their prefix."""
+    wanted = sorted(needed, key=lambda library: library.name)
     downloads = _downloads(wanted, provisioner.machine)
-    for download in sorted(downloads, key=lambda each: bool(provisioner.absent((each,)))):
+    for download in sorted(downloads, key=lambda option: bool(provisioner.absent((option,)))):
         try:
             return provisioner.fetch((download,))[download.part]
         except NotOfferedError:
             continue
-    packages = " ".join(each.apt for each in wanted if each.apt)
+    packages = " ".join(library.apt for library in wanted if library.apt)
     raise BlockedError(
         "system-library-missing",
         f"the build needs {downloads[0].label}, which conda-forge does not have for this machine",
@@ -66,9 +66,9 @@ def _include_folders(wanted: Iterable[SystemLibrary], prefix: Path) -> list[Path
     top = prefix / "include"
     deeper = {
         folder
-        for each in wanted
-        for folder in top.glob(f"{each.name.lower()}*/")
-        if any(any(folder.glob(f"{start}*")) for start in each.headers.split())
+        for library in wanted
+        for folder in top.glob(f"{library.name.lower()}*/")
+        if any(any(folder.glob(f"{start}*")) for start in library.headers.split())
     }
     return [top, *sorted(deeper)]
 

@@ -83,7 +83,7 @@ def test_the_job_limit_follows_the_cluster_and_both_workers_compile(cluster, tmp
     assert TOKEN not in result.stderr
 
 
-def test_an_extension_is_shaken_here_and_compiled_there(cluster, tmp_path):
+def test_an_extension_has_its_headers_pruned_here_and_is_compiled_there(cluster, tmp_path):
     project = extension_project(tmp_path / "project", files={"module.cpp": module_source("_C", "6 * 7")})
     target = Target(tmp_path / "target")
     result = target.install("--cpu-only", project, **cluster.variables)

@@ -1,4 +1,4 @@
-"""What a build asks of its lock. This one stands for none, and changes nothing."""
+"""The hooks through which a build uses a lock file."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ if TYPE_CHECKING:
 
 
 class Supplied(NamedTuple):
-    """The options that a build got from the lock, which its records have to name as the user's."""
+    """Options that came from the lock. Build and install records store them as if the user had given them."""
 
     config_settings: ConfigSettings = ()
     variables: tuple[tuple[str, str], ...] = ()
 
 
 class Lock:
+    """No-op implementation, used without `--lock`."""
+
     @property
     def is_repeating(self) -> bool:
         return False
@@ -29,26 +31,26 @@ class Lock:
         return job
 
     def pin(self, spec: Spec) -> Spec:
-        """Before a source is obtained."""
+        """Called before a source is fetched. Returns the spec of the locked version."""
         return spec
 
     def for_package(self, job: Job, item: PreparedPackage) -> Job:
-        """Once it is obtained, and before it is mended."""
+        """Called after a source is fetched and before it is mended."""
         return job
 
     def settle(self, attempt: Attempt) -> Attempt:
-        """Just before each try at building it."""
+        """Called before each build attempt, to record or apply the patches and options."""
         return attempt
 
     def patched_files(self, attempt: Attempt) -> list[str]:
-        """Those that `settle` will patch."""
+        """The files that the lock will patch."""
         return []
 
     def supplied_to(self, spec: Spec) -> Supplied:
         return Supplied()
 
     def built_with(self, attempt: Attempt, requirements: Iterable[str], installed: Installed) -> None:
-        """Once its build requirements are installed."""
+        """Called after the build requirements are installed."""
 
     def finish(self) -> None:
-        """When the command has succeeded."""
+        """Called when the command has succeeded."""

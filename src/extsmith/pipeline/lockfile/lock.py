@@ -1,4 +1,4 @@
-"""A lock that does not exist yet is recorded, and one that does is repeated."""
+"""Records a lock file if it does not exist yet, and repeats it if it does."""
 
 from __future__ import annotations
 
@@ -58,18 +58,20 @@ class FileLock(Lock):
         self._pristine: dict[Path, tuple[str, Pristine]] = {}  # by the package's work folder
         self._requested: dict[str, str | None] = {}
         self._recorded: dict[str, LockedPackage] = {}
-        self._supplied: dict[tuple[str, str | None], Supplied] = {}  # by the source's place
+        self._supplied: dict[
+            tuple[str, str | None], Supplied
+        ] = {}  # by the source's location and subdirectory
         self._exists = os.path.lexists(path)
         self._file = (
             read_lock(path)
             if self._exists
             else LockFile(extsmith=extsmith.__version__, target=_target_of(job))
         )
-        # In an earlier release's lock, a name that was taken from a URL has the query too.
+        # Earlier releases left the URL's query in a name that was taken from the URL.
         self._locked = {
-            str(canonicalize_name(each.name.partition("?")[0])): each for each in self._file.packages
+            str(canonicalize_name(package.name.partition("?")[0])): package for package in self._file.packages
         }
-        folder = next(each for each in path.absolute().parents if os.path.lexists(each))
+        folder = next(filter(os.path.lexists, path.absolute().parents))
         if not self._exists and not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise UsageError(f"the lock cannot be written: {folder} is not a folder you can write to")
         self._check_target()
@@ -87,28 +89,22 @@ class FileLock(Lock):
             fix = Fix(f"Name an environment with Python {then.python} and torch {then.torch} in --python")
             raise cannot_repeat(self._path, "it is for " + "; for ".join(found), fix)
 
-    def _with_tools(self, job: Job, tools: Tools | None, *, of_command: bool = False) -> Job:
+    def _with_tools(self, job: Job, tools: Tools | None, *, record_now: bool = False) -> Job:
         settings = replace(self._job.settings, fit=job.settings.fit and not self._locked)
         if not tools:
-            chosen = self._record_tools if of_command else None
-            return replace(
-                job,
-                settings=settings,
-                selector=LockRecorder(job.machine, settings, job.cache, job.progress, chosen),
-            )
+            on_select = self._record_tools if record_now else None
+            recorder = LockRecorder(job.machine, settings, job.cache, job.progress, on_select)
+            return replace(job, settings=settings, selector=recorder)
         settings = settings_for(tools, settings, self._path)
         selector = Repeater(job.machine, settings, job.cache, job.progress, tools, self._path)
         return replace(job, settings=settings, selector=selector)
 
     def for_command(self, job: Job) -> Job:
-        of_packages = sorted(
-            (each.tools for each in self._file.packages if each.tools), key=lambda t: not t.gpu_compiler
-        )
+        recorded = [package.tools for package in self._file.packages if package.tools]
+        with_gpu_first = min(recorded, key=lambda tools: not tools.gpu_compiler, default=None)
         if self._exists:
             job.progress.note(f"repeating {self._path}")
-        return self._with_tools(
-            replace(job, lock=self), self._file.tools or next(iter(of_packages), None), of_command=True
-        )
+        return self._with_tools(replace(job, lock=self), self._file.tools or with_gpu_first, record_now=True)
 
     def pin(self, spec: Spec) -> Spec:
         self._requested.setdefault(spec.location, spec.revision)
@@ -116,15 +112,15 @@ class FileLock(Lock):
 
     def for_package(self, job: Job, item: PreparedPackage) -> Job:
         name, source, spec = canonicalize_name(item.name), item.source, item.source.spec
-        if not item.project.name:  # or its name would be this machine's path
+        if not item.project.name:  # otherwise the name would be a path on this machine
             name = canonicalize_name(spec.name or _file_name(spec))
         pristine = Pristine(source.top, None if spec.editable else item.folder / "pristine", source.origin)
         self._pristine[item.folder] = name, pristine
         inside = os.path.relpath(self._path.resolve(), Path(spec.location, spec.subdirectory or ""))
-        own_path = (
+        lock_path = (
             Path(os.path.relpath(source.project / inside, source.top)) if spec.kind == "folder" else None
         )
-        tree = pristine.digest(is_working_folder=spec.kind == "folder", lock=own_path)
+        tree = pristine.digest(is_working_folder=spec.kind == "folder", lock=lock_path)
         if not self._locked:
             origin = origin_of(source, tree, self._path, self._requested.get(spec.location))
             self._recorded[name] = LockedPackage(name=name, source=origin)
@@ -136,10 +132,10 @@ class FileLock(Lock):
                 Fix("Give it a lock of its own"),
             )
         package = self._locked[name]
-        # A repository and its checkout have the same content, less what a working folder leaves out.
+        # A repository and a checkout of it count as the same source, so try the hash of either form.
         if package.source.tree not in (
             tree,
-            pristine.digest(is_working_folder=spec.kind != "folder", lock=own_path),
+            pristine.digest(is_working_folder=spec.kind != "folder", lock=lock_path),
         ):
             was = f" at commit {package.source.commit[:12]}" if package.source.commit else ""
             why = f"the source of {name} is not the one that was recorded{was}"
@@ -205,17 +201,16 @@ class FileLock(Lock):
     def built_with(self, attempt: Attempt, requirements: Iterable[str], installed: Installed) -> None:
         name = self._pristine[attempt.folder][0]
         if name in self._recorded:
+            applicable = applying(requirements, attempt.job.machine.python)
             needed = {
-                canonicalize_name(each.name)
-                for each in applying(requirements, attempt.job.machine.python)
-                if not each.url
+                canonicalize_name(requirement.name) for requirement in applicable if not requirement.url
             }
             others = sorted(needed - {"torch", *self._recorded})
-            pins = tuple(f"{each}=={version}" for each in others if (version := installed.version(each)))
+            pins = tuple(f"{other}=={version}" for other in others if (version := installed.version(other)))
             self._recorded[name] = replace(self._recorded[name], build_requirements=pins)
 
     def _record_tools(self, tools: Tools) -> None:
-        """At once, so that the loads of a command under `run` find it."""
+        """Writes the lock immediately, so that JIT loads under `run` find it."""
         self._file = replace(self._file, tools=tools)
         self._write()
 
@@ -231,15 +226,16 @@ class FileLock(Lock):
         if self._job.settings.dry_run:
             return
         write_lock(self._path, file)
-        for tools in filter(None, (file.tools, *(each.tools for each in file.packages))):
-            for tool in (each for each in (tools.compiler, tools.gpu_compiler) if each and each.sha256):
-                progress.warn(
-                    f"{self._path.name} has this machine's own {tool}, so it repeats only where that is installed"
-                )
-        hidden = {name for each in file.packages for name in each.variables_without_values}
-        hidden |= {
-            f"-C {pair[0]}" for each in file.packages for pair in each.config_settings if len(pair) == 1
-        }
+        for tools in filter(None, (file.tools, *(package.tools for package in file.packages))):
+            for tool in (tools.compiler, tools.gpu_compiler):
+                if tool and tool.sha256:
+                    progress.warn(
+                        f"{self._path.name} has this machine's own {tool}, so it repeats only where that is installed"
+                    )
+        hidden: set[str] = set()
+        for package in file.packages:
+            hidden.update(package.variables_without_values)
+            hidden.update(f"-C {setting[0]}" for setting in package.config_settings if len(setting) == 1)
         for name in sorted(hidden):
             progress.warn(f"{name} may hold a path or a secret, so {self._path.name} will ask for its value")
         progress.note(f"recorded {self._path}")

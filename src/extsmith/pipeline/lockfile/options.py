@@ -1,4 +1,4 @@
-"""The variables and config settings of a locked build: what a lock keeps of them, and what it asks for."""
+"""Records the variables and config settings of a build in its lock, and checks them when it is repeated."""
 
 from __future__ import annotations
 
@@ -17,23 +17,23 @@ from extsmith.pipeline.wheel.keys import matches
 from extsmith.report.masking import also_mask
 from extsmith.report.progress import Progress
 
-_OF_THE_MACHINE = re.compile(r"USER|LOGNAME|CI|SHELL|LANG|LC_.*|MAKEFLAGS|.*(JOBS|THREADS|PARALLEL_LEVEL)")
+_MACHINE_SPECIFIC = re.compile(r"USER|LOGNAME|CI|SHELL|LANG|LC_.*|MAKEFLAGS|.*(JOBS|THREADS|PARALLEL_LEVEL)")
 
 
 def _variables(attempt: Attempt) -> dict[str, str]:
-    """Those that are set and that bear on what is built."""
-    of_wrappers, read = attempt.wrappers.variables(1) if attempt.wrappers else {}, attempt.project.variables
+    """The variables that are set and that affect the build's result."""
+    from_wrappers, read = attempt.wrappers.variables(1) if attempt.wrappers else {}, attempt.project.variables
     return {
         name: value
         for name, value in sorted(attempt.job.settings.environ.items())
-        if name not in of_wrappers
-        and not _OF_THE_MACHINE.fullmatch(name)
-        and (is_option(name, read) or (name in read and _is_kept(name, value)))
+        if name not in from_wrappers
+        and not _MACHINE_SPECIFIC.fullmatch(name)
+        and (is_option(name, read) or (name in read and _can_be_stored(name, value)))
         and not matches(name, "incidental")
     }
 
 
-def _is_kept(name: str, value: str) -> bool:
+def _can_be_stored(name: str, value: str) -> bool:
     return "/" not in value and is_harmless(name, value)
 
 
@@ -44,18 +44,18 @@ def _may_differ(name: str, value: str) -> bool:
 
 def with_options(package: LockedPackage, attempt: Attempt) -> LockedPackage:
     variables, settings = _variables(attempt), attempt.config_settings
-    hidden = [(name, value) for name, value in variables.items() if not _is_kept(name, value)]
+    hidden = [(name, value) for name, value in variables.items() if not _can_be_stored(name, value)]
     return replace(
         package,
-        config_settings=tuple(each if is_harmless(*each) else each[:1] for each in settings),
-        variables={name: value for name, value in variables.items() if _is_kept(name, value)},
+        config_settings=tuple(pair if is_harmless(*pair) else pair[:1] for pair in settings),
+        variables={name: value for name, value in variables.items() if _can_be_stored(name, value)},
         variables_without_values=tuple(name for name, _ in hidden),
-        digests=tuple(digests_of([*hidden, *(each for each in settings if not is_harmless(*each))])),
+        digests=tuple(digests_of([*hidden, *(pair for pair in settings if not is_harmless(*pair))])),
     )
 
 
-def _check_hidden(package: LockedPackage, option: Option, lock: Path, progress: Progress) -> None:
-    """Of a value that the user gave because the lock lacks it."""
+def _check_against_digest(package: LockedPackage, option: Option, lock: Path, progress: Progress) -> None:
+    """Checks a value that the user gave, and of which the lock stores only a digest."""
     name, value = option.name, option.value or ""
     is_same = is_among(name, value, package.digests)
     if is_same or names_a_secret(name):
@@ -68,7 +68,7 @@ def _check_hidden(package: LockedPackage, option: Option, lock: Path, progress: 
     elif _may_differ(name, value) or not value:
         progress.warn(why)
     else:
-        raise cannot_repeat(lock, why, Fix("Give the same"))
+        raise cannot_repeat(lock, why, Fix("Use the recorded value"))
 
 
 def _check_variables(package: LockedPackage, attempt: Attempt, lock: Path) -> None:
@@ -76,11 +76,13 @@ def _check_variables(package: LockedPackage, attempt: Attempt, lock: Path) -> No
     if missing := [name for name in package.variables_without_values if name not in environ]:
         why = f"it does not hold the value of {', '.join(missing)}, with which {package.name} was built"
         commands = tuple(f"export {name}=VALUE" for name in missing if name.isidentifier())
-        raise cannot_repeat(lock, why, Fix("Set each one, to nothing if the build can do without", commands))
+        raise cannot_repeat(
+            lock, why, Fix("Set each one. Use an empty value if the build does not need it", commands)
+        )
     for name in sorted({*here, *package.variables, *package.variables_without_values} & environ.keys()):
         now, then = environ[name], package.variables.get(name)
         if name in package.variables_without_values:
-            _check_hidden(package, Option(name, now), lock, progress)
+            _check_against_digest(package, Option(name, now), lock, progress)
         elif then is None and _may_differ(name, now):
             progress.warn(f"{name} is set here, and the lock does not have it for {package.name}")
         elif now != then:
@@ -91,25 +93,28 @@ def _check_variables(package: LockedPackage, attempt: Attempt, lock: Path) -> No
 
 def _check_config_settings(package: LockedPackage, attempt: Attempt, lock: Path) -> None:
     given, locked = attempt.config_settings, package.config_settings
-    if not given and all(len(each) == 2 for each in locked):
+    if not given and all(len(setting) == 2 for setting in locked):
         return
     if len(given) != len(locked) or any(
         then not in (now, now[:1]) for now, then in zip(given, locked, strict=True)
     ):
-        shown = (each if len(each) == 2 and is_harmless(*each) else (*each[:1], "VALUE") for each in locked)
-        listed = " ".join("-C " + "=".join(each) for each in shown)
+        shown = (
+            setting if len(setting) == 2 and is_harmless(*setting) else (*setting[:1], "VALUE")
+            for setting in locked
+        )
+        listed = " ".join("-C " + "=".join(setting) for setting in shown)
         why = f"{package.name} was built with {listed or 'no config settings'}"
         raise cannot_repeat(
-            lock, why, Fix("Give the same" + ", with each VALUE filled in" * ("=VALUE" in listed))
+            lock, why, Fix("Give the same settings" + ", with each VALUE filled in" * ("=VALUE" in listed))
         )
     for (key, value), then in zip(given, locked, strict=True):
         if len(then) == 1:
-            _check_hidden(package, Option(f"-C {key}", value), lock, attempt.job.progress)
+            _check_against_digest(package, Option(f"-C {key}", value), lock, attempt.job.progress)
 
 
 def supplied_options(package: LockedPackage, attempt: Attempt, lock: Path) -> Supplied:
-    """What the lock has and the user left out. What it lacks has to be given, and what is given has to agree."""
-    settings = tuple((each[0], each[1]) for each in package.config_settings if len(each) == 2)
+    """The locked options that the user did not give. Raises if a given one differs, or a hidden one is missing."""
+    settings = tuple((setting[0], setting[1]) for setting in package.config_settings if len(setting) == 2)
     also_mask([*package.variables.items(), *settings])  # an earlier release kept more values
     _check_variables(package, attempt, lock)
     _check_config_settings(package, attempt, lock)
@@ -119,6 +124,6 @@ def supplied_options(package: LockedPackage, attempt: Attempt, lock: Path) -> Su
         raise not_valid(lock, "a variable cannot be set")
     for name in filter(names_a_secret, [*package.variables, *dict(settings)]):
         attempt.job.progress.warn(
-            f"{lock.name} holds the value of {name}. If that is a secret, record it anew"
+            f"{lock.name} holds the value of {name}. If that is a secret, record a new lock"
         )
     return Supplied(attempt.config_settings or settings, variables)

@@ -1,4 +1,4 @@
-"""Where a locked package came from, and the SPEC that gets exactly that again."""
+"""Records where a package came from, and makes the SPEC that fetches exactly that source again."""
 
 from __future__ import annotations
 
@@ -26,11 +26,8 @@ from extsmith.report.masking import mask_address
 
 def origin_of(source: Source, tree: str, lock: Path, requested: str | None) -> Origin:
     spec, details = source.spec, source.direct_url or {}
-    location, commit, version = (
-        mask_address(spec.location),
-        details.get("vcs_info", {}).get("commit_id"),
-        None,
-    )
+    location, version = mask_address(spec.location), None
+    commit = details.get("vcs_info", {}).get("commit_id")
     if spec.kind == "index":
         stated = re.search(r"(?m)^Version: *(\S+)", text_of(source.project / "PKG-INFO"))
         location, version = spec.name or "", stated[1] if stated else source.top.name.rpartition("-")[2]
@@ -59,7 +56,7 @@ def _spec_of(package: LockedPackage, lock: Path) -> Spec:
 
 def _spec_text(package: LockedPackage, lock: Path) -> str:
     origin = package.source
-    below = f"#subdirectory={origin.subdirectory}" if origin.subdirectory else ""
+    fragment = f"#subdirectory={origin.subdirectory}" if origin.subdirectory else ""
     if origin.kind == "index":
         return f"{origin.location}=={origin.version}" if origin.version else origin.location
     if MASK in origin.location:
@@ -71,7 +68,7 @@ def _spec_text(package: LockedPackage, lock: Path) -> str:
         raise cannot_repeat(
             lock, f"{package.name} came from {os.path.normpath(path)}, which is not here", fix
         )
-    return f"git+{url}@{origin.commit}{below}" if origin.kind == "git" else url + below
+    return f"git+{url}@{origin.commit}{fragment}" if origin.kind == "git" else url + fragment
 
 
 def locked_specs(lock: Path) -> tuple[Spec, ...]:
@@ -89,8 +86,8 @@ def _is_for(package: LockedPackage, spec: Spec) -> bool:
 
 
 def pinned(spec: Spec, packages: tuple[LockedPackage, ...], lock: Path) -> Spec:
-    """A folder or an archive is taken as given, and has to have the locked content."""
-    package = next((each for each in packages if _is_for(each, spec)), None)
+    """Pins a name or a repository to the lock. A folder or archive is used as given, and its hash checked later."""
+    package = next((locked for locked in packages if _is_for(locked, spec)), None)
     if not package or spec.kind not in ("index", "git"):
         return spec
     origin, fix = package.source, Fix("Ask for it without a version or revision")

@@ -72,16 +72,16 @@ def _half_built(file: Path) -> StaleFile | None:
     return StaleFile((file,), f"{file}, which a failed build left in the place of a Python module")
 
 
-def leftovers(note: Note, wrappers: Wrappers | None) -> list[StaleFile]:
+def find(note: Note, wrappers: Wrappers | None) -> list[StaleFile]:
     """If `wrappers` is None, a CMake cache made with any of extsmith's wrappers is accepted."""
     found = [_old_configuration(folder, wrappers) for folder in _matches(note.cache_builds)]
     found += [_half_built(file) for file in _matches(note.cache_modules) if file.suffix == ".so"]
     return list(filter(None, found))
 
 
-def set_aside(leftover: StaleFile) -> Path:
+def move_aside(stale: StaleFile) -> Path:
     """Moves the files into a new folder and returns it. They are the user's, so they are not deleted."""
-    folder = Path(tempfile.mkdtemp(prefix=".extsmith-set-aside-", dir=leftover.paths[0].parent))
-    for path in filter(os.path.lexists, leftover.paths):
+    folder = Path(tempfile.mkdtemp(prefix=".extsmith-set-aside-", dir=stale.paths[0].parent))
+    for path in filter(os.path.lexists, stale.paths):
         path.rename(folder / path.name)
     return folder
