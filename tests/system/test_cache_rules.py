@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support import extsmith, snapshot, write_files
 
-from extsmith.guest.jit import manifest as seals
+from extsmith.guest.jit import manifest
 from extsmith.guest.jit import places
 from extsmith.system.cache import AREAS, Cache
 from extsmith.system.files import partial_prefix
@@ -204,9 +204,9 @@ def test_what_a_dead_process_was_writing_goes_and_what_another_node_is_stays(tmp
 
 def test_another_formats_files_are_neither_used_nor_removed(tmp_path, monkeypatch):
     write_files(tmp_path, {"v2/wheels/entry": "x" * 5000, "v1/tools/a/mark": json.dumps({"format": 1})})
-    assert seals.is_whole(tmp_path / "v1/tools/a", "mark")  # from before there were seals
+    assert manifest.is_whole(tmp_path / "v1/tools/a", "mark")  # from before there were checksums
     write_files(tmp_path, {"v1/tools/a/mark": json.dumps({"format": 2})})
-    assert not seals.is_whole(tmp_path / "v1/tools/a", "mark")
+    assert not manifest.is_whole(tmp_path / "v1/tools/a", "mark")
     used_under("1K", tmp_path, monkeypatch)
     extsmith("cache", "clear", EXTSMITH_CACHE_DIR=tmp_path)
     assert (tmp_path / "v2/wheels/entry").exists()
@@ -214,12 +214,12 @@ def test_another_formats_files_are_neither_used_nor_removed(tmp_path, monkeypatc
 
 def test_a_large_entry_that_was_copied_is_read_once_and_kept(tmp_path):
     file = write_files(tmp_path, {"large": "x" * (3 << 20)}) / "large"
-    seals.write_manifest(tmp_path)
+    manifest.write_manifest(tmp_path)
     os.utime(file, (1, 1))
-    assert seals.is_whole(tmp_path)
-    assert json.loads((tmp_path / seals.MANIFEST).read_text())["contents"]["large"][2] == 10**9
+    assert manifest.is_whole(tmp_path)
+    assert json.loads((tmp_path / manifest.MANIFEST).read_text())["contents"]["large"][2] == 10**9
     file.write_text("y" * (3 << 20))
-    assert not seals.is_whole(tmp_path)
+    assert not manifest.is_whole(tmp_path)
 
 
 @pytest.fixture
@@ -273,7 +273,7 @@ def test_a_cache_that_another_user_owns_is_not_used(named, name):
 
 def test_nothing_is_run_or_loaded_from_a_cache_that_is_open(scene):
     scene.loads()
-    (wrappers,) = {shim.parent for shim in scene.cache.glob("v1/kits/*/bin")}
+    (wrappers,) = {folder.parent for folder in scene.cache.glob("v1/kits/*/bin")}
     (library,) = scene.cache.glob("v1/jit/loaded-*/*/loaded.so")
     (scene.cache / "v1").chmod(0o777)
     scene.variables["XDG_CACHE_HOME"] = os.devnull  # so that the library is opened where it is stored
