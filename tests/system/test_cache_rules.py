@@ -12,8 +12,7 @@ from pathlib import Path
 import pytest
 from support import extsmith, snapshot, write_files
 
-from extsmith.guest.jit import manifest
-from extsmith.guest.jit import places
+from extsmith.guest.jit import manifest, places
 from extsmith.system.cache import AREAS, Cache
 from extsmith.system.files import partial_prefix
 from extsmith.system.settings import cache_dir

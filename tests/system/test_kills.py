@@ -55,7 +55,7 @@ def test_an_install_whose_children_or_watchdogs_die_with_it(scene):
     run.end()
     scene.open_gates()
     assert not (scene.target.site / "sample/dropped.py").exists()
-    assert "took back" in scene.fail(scene.install("unknown"), "bad-input").stderr
+    assert "rolled back" in scene.fail(scene.install("unknown"), "bad-input").stderr
     scene.installs()
 
 

@@ -107,7 +107,7 @@ def test_files_that_the_user_wrote_after_a_power_cut_are_not_rolled_back(scene):
     )
     write_files(scene.target.site, theirs)
 
-    assert "took back" in scene.install("unknown").end().stderr
+    assert "rolled back" in scene.install("unknown").end().stderr
 
     assert all((scene.target.site / name).read_text() == "#" for name in theirs)
     assert (scene.target.site / "sample/dropped.py").exists()
