@@ -1,4 +1,5 @@
 # The tools are those of .venv, which `make lint` creates, so the hooks and CI use the same versions.
+exclude: ^tests/stored/673e2eb/
 repos:
   - repo: local
     hooks:

@@ -184,3 +184,12 @@ def _has_a_new_witness(pid, earlier):
             each != earlier and "os.read" in each.cmdline()[-1] for each in psutil.Process(pid).children()
         )
     return False
+
+
+def test_background_jobs_of_a_command_outlive_run_and_keep_their_output(target, tmp_path):
+    job = "(while [ ! -e go ]; do sleep 0.1; done; echo epoch 1; touch saved) &"
+    command = [sys.executable, "-m", "extsmith", "run", "--python", target.folder, "--", "sh", "-c", job]
+    with (tmp_path / "log").open("w") as log:
+        subprocess.run(command, cwd=tmp_path, stdout=log, stderr=log, check=True)
+    (tmp_path / "go").touch()
+    until(lambda: (tmp_path / "saved").exists() and "epoch 1" in (tmp_path / "log").read_text())

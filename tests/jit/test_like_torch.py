@@ -161,3 +161,18 @@ def test_a_compiler_that_the_program_patches_into_torchs_loader_is_used(project,
     project.write({"m.cpp": light("VALUE", "#ifndef VALUE\n#define VALUE 0\n#endif")})
     setup = f"import torch.utils.cpp_extension as e; e.get_cxx_compiler = lambda: {str(compiler)!r}"
     assert with_both("load('m', 'm.cpp').answer()", setup) == 3
+
+
+def test_a_loaded_library_keeps_its_state_when_a_variable_is_set(project, light):
+    project.write({"m.cpp": light("++calls", before="static long calls;")})
+    setup = "count = lambda: load('m', ['m.cpp']).answer()"
+    counts = "[count(), count(), os.environ.update(LIBRARY_PATH='/usr/lib') or count()]"
+    assert project.evaluate(counts, setup) == [1, 2, 3]
+
+
+def test_a_toolkit_that_the_program_assigns_is_passed_to_the_builder(project):
+    project.variables["CUDA_HOME"] = "/from/the/variable"
+    setup = "from torch.utils import cpp_extension; from extsmith.guest.jit.handover import users_variables"
+    home = "users_variables()['CUDA_HOME']"
+    homes = f"[{home}, setattr(cpp_extension, 'CUDA_HOME', '/chosen') or {home}]"
+    assert project.evaluate(homes, setup) == ["/from/the/variable", "/chosen"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import selectors
+import shutil
 import signal
 import subprocess
 import termios
@@ -85,6 +86,15 @@ def _copy_output(reading: int, destination: int) -> bytes:
     return data
 
 
+def _keep_forwarding(reading: int, destination: int) -> None:
+    """Background jobs of the command still write to this stream, and would die of SIGPIPE if it were closed."""
+    cat = shutil.which("cat", path=os.defpath) or "cat"
+    subprocess.Popen(
+        [cat], stdin=reading, stdout=destination, stderr=subprocess.DEVNULL, start_new_session=True
+    )
+    os.close(reading)
+
+
 def run_in_foreground(
     command: list[str], variables: Mapping[str, str], *, stdout_to_stderr: bool
 ) -> tuple[int, bytes]:
@@ -130,4 +140,6 @@ def _run(command: list[str], variables: Mapping[str, str], stdout_to_stderr: boo
             if len(kept) > 2 * KEPT_BYTES:
                 del kept[:-KEPT_BYTES]
         status = process.wait()
+    for reading, destination in routes.items():
+        _keep_forwarding(reading, destination)
     return status, bytes(kept)

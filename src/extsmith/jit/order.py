@@ -34,10 +34,9 @@ class Order:
         from extsmith.pipeline.job import open_job
 
         # The program may have found its torch by changing sys.path, and the probe must find the same one.
-        # The probe starts Python with this process's own variables, so Settings.variables would not reach it.
-        site, before = Path(self.request.torch_root).parent, os.environ.get("PYTHONPATH", "")
-        if not site.is_relative_to(Path(self.settings.python or "").parent.parent):
-            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(site), before)))
-        with open_job(self.settings) as job:
-            os.environ["PYTHONPATH"] = before
+        settings, site = self.settings, Path(self.request.torch_root).parent
+        if not site.is_relative_to(Path(settings.python or "").parent.parent):
+            entries = filter(None, (str(site), settings.environ.get("PYTHONPATH")))
+            settings = settings.with_variables({"PYTHONPATH": os.pathsep.join(entries)})
+        with open_job(settings) as job:
             yield job

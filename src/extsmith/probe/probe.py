@@ -43,7 +43,7 @@ def _deduplicated(toolkits: list[_T]) -> tuple[_T, ...]:
 def probe_machine(settings: Settings) -> Environment:
     with ThreadPoolExecutor(8) as pool:
         driver_query = pool.submit(probe_driver)
-        python, runtime, torch_root = probe_python(find_python(settings.python))
+        python, runtime, torch_root = probe_python(find_python(settings.python), settings.environ)
         finder = ToolFinder(python, Cache(settings.cache_dir))
         compilers = pool.map(probe_compiler, finder.compilers())
         toolkits = pool.map(probe_toolkit, finder.toolkits())

@@ -55,9 +55,14 @@ def plain_shell(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     return {name: value for name, value in environ.items() if name not in ("LD_LIBRARY_PATH", "LD_PRELOAD")}
 
 
-def probe_python(executable: Path) -> tuple[Python, Runtime, Path | None]:
+def probe_python(
+    executable: Path, environ: Mapping[str, str] = os.environ
+) -> tuple[Python, Runtime, Path | None]:
     """The interpreter, the libraries that it loads, and torch's folder."""
-    for variables in (plain_shell(), None):  # a cluster's Python may not start without its variables
+    for variables in (
+        plain_shell(environ),
+        environ,
+    ):  # a cluster's Python may not start without its variables
         answer = ask([executable, GUEST / "probe.py"], variables=variables, timeout=60)
         if answer.ok and (found := re.search(r'^\{"version".*', answer.output, re.MULTILINE)):
             with suppress(ValueError, LookupError, TypeError, AttributeError):  # truncated or foreign output

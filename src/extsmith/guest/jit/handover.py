@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from typing import Any, Dict, List, Mapping, Sequence
 
@@ -14,6 +15,11 @@ _START = (
     "import sys; sys.path.insert(0, sys.argv[1]); import extsmith; del sys.path[0]; "
     "sys.path += sys.argv[1:]; from extsmith.jit.builder import main; main()"
 )
+# Where torch looks for each toolkit by itself: a second variable, above a compiler on PATH, and a fixed folder.
+_TOOLKIT_SEARCH = {
+    "CUDA_HOME": ("CUDA_PATH", "nvcc", "/usr/local/cuda"),
+    "ROCM_HOME": ("ROCM_PATH", "hipcc", "/opt/rocm"),
+}
 
 
 def _inherited() -> Dict[str, Any]:
@@ -51,7 +57,20 @@ def users_variables() -> Dict[str, str]:
             del variables[name]
             variables.update({} if before is None else {name: before})
     path = [entry for entry in os.get_exec_path() if entry not in state["added_to_path"]]
-    return dict(variables, PATH=os.pathsep.join(path))
+    return dict(variables, PATH=os.pathsep.join(path), **_assigned_toolkits())
+
+
+def _assigned_toolkits() -> Dict[str, str]:
+    """A program can choose its toolkit by assigning to `cpp_extension.CUDA_HOME` or `ROCM_HOME`."""
+    loader, assigned = sys.modules.get("torch.utils.cpp_extension"), {}
+    for name, (other_name, compiler, usual_folder) in _TOOLKIT_SEARCH.items():
+        home = getattr(loader, name, None)
+        if home:
+            found = shutil.which(compiler) or ""
+            above = [os.path.dirname(os.path.dirname(path)) for path in (found, os.path.realpath(found))]
+            if str(home) not in (os.environ.get(name), os.environ.get(other_name), usual_folder, *above):
+                assigned[name] = str(home)
+    return assigned
 
 
 def builder_command() -> List[str]:

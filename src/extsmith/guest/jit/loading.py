@@ -66,7 +66,8 @@ def _loaded_versions(torch: Any, name: Optional[str] = None) -> List[Any]:
 def _is_unchanged(version: ExtensionVersion, load: LoadCall) -> bool:
     """Unlike torch, this also notices an edit to a header."""
     before = version.load
-    request = load.request._replace(directory=before.request.directory)  # the key has the folder
+    # The key has the folder. torch keeps a loaded library, with its state, when only variables have changed.
+    request = load.request._replace(directory=before.request.directory, variables=before.request.variables)
     if (before.key, before.as_module, before.request) != (load.key, load.as_module, request):
         return False
     if not version.library:
