@@ -3,7 +3,9 @@
 import pytest
 
 from extsmith.compile.depfile import Depfile
-from extsmith.jit.commands import words_of
+from extsmith.guest.jit.request import LoadRequest
+from extsmith.jit.commands import Commands, words_of
+from extsmith.jit.hip import HipCommands
 from extsmith.jit.needs import named_archs
 
 BOTH = """
@@ -13,14 +15,14 @@ from extsmith.guest.jit.loader_signature import loader_signature
 from extsmith.guest.jit.request import make_request
 from extsmith.jit.commands import Commands
 
-dialect = loader_signature(os.path.dirname(torch.__file__))
+signature = loader_signature(os.path.dirname(torch.__file__))
 theirs.CUDA_HOME = '/cuda'
-theirs._get_cuda_arch_flags = lambda *_: []  # the shim's part
+theirs._get_cuda_arch_flags = lambda *_: []  # the wrapper's part
 theirs._run_ninja_build = theirs._import_module_from_library = lambda *_, **__: None
 theirs.verify_ninja_availability = theirs.remove_extension_h_precompiler_headers = lambda: None
 
 def compare(**options):
-    request = make_request(dialect.bind('load_inline', [], options), torch, dialect)
+    request = make_request(signature.bind('load_inline', [], options), torch, signature)
     commands = Commands(request, {'CUDA_HOME': '/cuda'})
     theirs.load_inline(**options)
     def written(variable):
@@ -55,7 +57,7 @@ def test_sources_and_flags(project, options):
 def test_signatures(project):
     described = "[(p.name, repr(p.default)) for p in {}.parameters.values()]"
     for function in ("load", "load_inline"):
-        signatures = (f"dialect.signature('{function}')", f"inspect.signature(theirs.{function})")
+        signatures = (f"signature.signature('{function}')", f"inspect.signature(theirs.{function})")
         ours, theirs = project.evaluate(", ".join(map(described.format, signatures)), BOTH)
         assert ours == theirs
 
@@ -80,6 +82,16 @@ def test_architectures_named_by_flags(flags, archs):
 def test_flags_are_unquoted_as_by_ninja_and_the_shell():
     assert words_of(["-Wl,-rpath,'$$ORIGIN'", "-I a\\ b", ""]) == ["-Wl,-rpath,$ORIGIN", "-I", "a b"]
     assert words_of(["-I/it's"]) == ["-I/it's"]
+
+
+@pytest.mark.parametrize(("kind", "folder"), [(Commands, "/gpu/lib64"), (HipCommands, "/gpu/lib")])
+def test_the_toolkits_run_path_does_not_hide_ld_run_path(kind, folder):
+    variables = {"LD_RUN_PATH": "/mine"}
+    request = LoadRequest(*[[]] * 17)._replace(
+        torch_root="/torch", with_cuda=True, standalone=False, variables=variables
+    )
+    flags = kind(request, {"CUDA_HOME": "/gpu", "ROCM_HOME": "/gpu"}).link_flags()
+    assert f"-rpath=/mine:{folder}" in flags
 
 
 def test_make_rules_of_gcc_and_nvcc(tmp_path):

@@ -1,4 +1,4 @@
-"""One client's order, and what every step of carrying it out shares."""
+"""One request from the client, with the settings and caches that all steps of its build share."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, kw_only=True)
 class Order:
     request: LoadRequest
-    situation: str
+    choice_key: str  # names the stored choice of a toolchain
     installs: object
     settings: Settings
     progress: Progress
@@ -30,13 +30,13 @@ class Order:
 
     @contextmanager
     def job(self) -> Iterator[Job]:
-        """Probes the machine, which a load does only in a new situation or after a failure."""
+        """Probes the machine, which a load does only for a new `choice_key` or after a failure."""
         from extsmith.pipeline.job import open_job
 
-        # The program may have found its torch through a sys.path of its own making.
-        site, before = Path(self.request.torch_root).parent, os.environ.get("PYTHONPATH", "")
-        if not site.is_relative_to(Path(self.settings.python or "").parent.parent):
-            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(site), before)))
-        with open_job(self.settings) as job:
-            os.environ["PYTHONPATH"] = before
+        # The program may have found its torch by changing sys.path, and the probe must find the same one.
+        settings, site = self.settings, Path(self.request.torch_root).parent
+        if not site.is_relative_to(Path(settings.python or "").parent.parent):
+            entries = filter(None, (str(site), settings.environ.get("PYTHONPATH")))
+            settings = settings.with_variables({"PYTHONPATH": os.pathsep.join(entries)})
+        with open_job(settings) as job:
             yield job

@@ -1,4 +1,4 @@
-"""Reads the `shared-cache` and `workers` settings into sccache's configuration, with the credentials apart."""
+"""Parses the `shared-cache` and `workers` URLs into sccache's configuration, and finds their credentials."""
 
 from __future__ import annotations
 
@@ -28,10 +28,11 @@ _AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 class Address:
     shown: str  # with no credentials
     tables: Mapping[str, Mapping[str, object]] = field(repr=False)  # of sccache's configuration file
-    variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # for sccache's server alone
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # only for sccache's server
     secrets: tuple[str, ...] = field(default=(), repr=False)
     endpoint: tuple[str, int] | None = None  # None where a proxy may be in between
     read_only: bool = False
+    withheld: bool = False  # the environment has credentials that this address does not get
 
     def masked(self, text: str) -> str:
         for secret in filter(None, self.secrets):
@@ -40,12 +41,12 @@ class Address:
 
 
 def without_userinfo(url: str) -> str:
-    """Up to the last @, since a password that was pasted as it is may hold any character."""
+    """Cuts up to the last @, since an unescaped password may contain any character."""
     return re.sub(r"(?s)^(\w+://)?.*@", r"\1", url.strip())
 
 
 class _Url:
-    """An error never repeats the value: a mistyped URL may have its password anywhere."""
+    """Its errors never quote the URL, because a mistyped one may have the password anywhere."""
 
     def __init__(self, setting: str, text: str, forms: str) -> None:
         self._setting, self._forms = setting, forms
@@ -64,10 +65,10 @@ class _Url:
     def split(self, url: str) -> SplitResult:
         try:
             parts = urlsplit(url)
-            is_whole = parts.scheme and parts.hostname and parts.port != 0 and not parts.fragment
+            is_valid = parts.scheme and parts.hostname and parts.port != 0 and not parts.fragment
         except ValueError:
-            is_whole = False
-        if not is_whole:
+            is_valid = False
+        if not is_valid:
             raise self.error("is not a URL with a host and a valid port")
         return parts
 
@@ -92,24 +93,21 @@ class _Url:
 
 
 def _endpoint(parts: SplitResult) -> tuple[str, int] | None:
-    proxied = any(
-        os.environ.get(spell(f"{each}_proxy")) for each in (parts.scheme, "all") for spell in (str, str.upper)
-    )
-    return (
-        None
-        if proxied and parts.scheme[0] == "h"
-        else (parts.hostname or "", parts.port or _PORTS[parts.scheme])
-    )
+    proxies = (f"{parts.scheme}_proxy", "all_proxy")
+    if parts.scheme.startswith("http") and _first_variable(*proxies, *map(str.upper, proxies)):
+        return None
+    return parts.hostname or "", parts.port or _PORTS[parts.scheme]
 
 
 def _first_variable(*names: str) -> str:
     return next(filter(None, map(os.environ.get, names)), "")
 
 
-def _redis(url: _Url) -> Address:
+def _redis(url: _Url, trusted: bool) -> Address:
     url.allow("db", "prefix", "expire", "mode")
-    password = url.password or _first_variable("SCCACHE_REDIS_PASSWORD")
-    user = url.user or _first_variable("SCCACHE_REDIS_USERNAME")
+    own_user, own_password = (_first_variable(f"SCCACHE_REDIS_{name}") for name in ("USERNAME", "PASSWORD"))
+    user = url.user or (own_user if trusted else "")
+    password = url.password or (own_password if trusted else "")
     if user and not password:  # as redis-cli reads redis://PASSWORD@HOST
         user, password = "", user
     table = {
@@ -126,6 +124,7 @@ def _redis(url: _Url) -> Address:
         secrets=(password,),
         endpoint=_endpoint(url.parts),
         read_only=url.is_read_only,
+        withheld=bool(own_password and not password),
     )
 
 
@@ -143,11 +142,11 @@ def _aws_keys(url: _Url) -> dict[str, str]:
         tuple(map(_first_variable, _AWS_KEYS)),
         tuple(profiles.get(profile, name.lower(), fallback="") for name in _AWS_KEYS),
     )
-    keys = next((each for each in offered if each[0] and each[1]), ())
+    keys = next((source for source in offered if source[0] and source[1]), ())
     return {name: value for name, value in zip(_AWS_KEYS, keys, strict=False) if value}
 
 
-def _s3(url: _Url) -> Address:
+def _s3(url: _Url, trusted: bool) -> Address:
     url.allow("endpoint", "region", "credentials", "mode")
     if url.parts.scheme == "s3":
         bucket, prefix = url.parts.netloc, url.path
@@ -161,8 +160,11 @@ def _s3(url: _Url) -> Address:
         raise url.error("has an endpoint that does not start with http:// or https://")
     source = url.choice("credentials", "keys", "none", "role")
     keys = _aws_keys(url) if source == "keys" else {}
-    # Only when told to does sccache ask the cloud's metadata service for a role.
-    of_role = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+    withheld = not trusted and (source == "role" or bool(keys and not url.user))
+    if withheld:
+        source, keys = "none", {}
+    # sccache may ask the cloud's metadata service only with credentials=role.
+    aws_variables = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
     region = url.options.get("region") or _first_variable(
         "AWS_REGION", "AWS_DEFAULT_REGION", "SCCACHE_REGION"
     )
@@ -176,23 +178,25 @@ def _s3(url: _Url) -> Address:
     return Address(
         shown=url.shown,
         tables={"cache.s3": table},
-        variables=of_role if source == "role" else keys | {"AWS_EC2_METADATA_DISABLED": "true"},
+        variables=aws_variables if source == "role" else keys | {"AWS_EC2_METADATA_DISABLED": "true"},
         secrets=(*keys.values(), *map(_first_variable, _AWS_KEYS)),
         endpoint=_endpoint(url.split(server)) if server else None,
         read_only=url.is_read_only,
+        withheld=withheld,
     )
 
 
-def cache_address(text: str) -> Address:
+def cache_address(text: str, *, trusted: bool = True) -> Address:
+    """An address that is not `trusted` gets no credentials from variables, files or the cloud's role."""
     url = _Url("shared-cache", text, _CACHE_FORMS)
     read = {"redis": _redis, "rediss": _redis, "s3": _s3, "http": _s3, "https": _s3}.get(url.parts.scheme)
     if not read:
         raise url.error("is neither a Redis nor an S3 URL")
-    return read(url)
+    return read(url, trusted)
 
 
 def _token_of_sccache(scheduler: str) -> str:
-    """From the user's own configuration of sccache, if that is for the same scheduler."""
+    """The token in the user's sccache configuration, if that names the same scheduler."""
     home = _first_variable("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         file = Path(_first_variable("SCCACHE_CONF") or f"{home}/sccache/config")
@@ -202,14 +206,13 @@ def _token_of_sccache(scheduler: str) -> str:
     return ""
 
 
-def workers_address(text: str) -> Address:
+def workers_address(text: str, *, trusted: bool = True) -> Address:
     url = _Url("workers", text, _WORKERS_FORMS)
     if url.parts.scheme not in ("http", "https"):
         raise url.error("is not an http or https URL")
     url.allow()
-    token = (
-        url.password or url.user or _first_variable(TOKEN_VARIABLE).strip() or _token_of_sccache(url.shown)
-    )
+    own_token = _first_variable(TOKEN_VARIABLE).strip()
+    token = url.password or url.user or (own_token if trusted else "") or _token_of_sccache(url.shown)
     return Address(
         shown=url.shown,
         tables={
@@ -217,5 +220,6 @@ def workers_address(text: str) -> Address:
             **({"dist.auth": {"type": "token", "token": token}} if token else {}),
         },
         secrets=(token,),
+        withheld=bool(own_token and not token),
         endpoint=_endpoint(url.parts),
     )
