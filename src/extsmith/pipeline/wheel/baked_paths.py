@@ -116,7 +116,8 @@ class KeptFiles:
 
     def keep_named_in(self, site: Path) -> None:
         """Keeps what the files in `site` name, and what those files name in turn."""
-        generated, queue = [], [site]
+        generated: list[str] = []
+        queue = [site]
         for file in (file for top in queue for file in _files_with(top, self.paths.root + "/")):
             content = file.read_bytes()
             if file.suffix in _BUILD_METADATA_SUFFIXES or not _is_editable(file, content):
