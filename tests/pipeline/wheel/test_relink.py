@@ -1,5 +1,6 @@
 """After the private copy is gone, a package loads the libraries that it would load after pip's build."""
 
+import shutil
 import subprocess
 import tarfile
 
@@ -172,4 +173,13 @@ def test_a_bundled_library_reads_a_file_that_the_build_made(target, project):
     commands += r""" -DTABLE=\"$PWD/generated-table.txt\" """
     reader = '#include <stdio.h>\nint inner(void) { return fgetc(fopen(TABLE, "r")) - 48; }'
     install(target, write_files(project(commands, linking("inner"), "inner()"), {"reader.c": reader}))
+    assert target.evaluate(ANSWER) == "7"
+
+
+def test_libraries_from_the_cache_outlive_it(target, project, shared_cache, tmp_path):
+    """They are on LIBRARY_PATH, as downloaded libraries are."""
+    folder, downloaded = project("true", 'libraries=["outer"]', "outer()"), shared_cache / tmp_path.name
+    shell(folder, f"{INNER} && {OUTER} && mkdir -p {shared_cache} && mv lib {downloaded}")
+    install(target, folder, LIBRARY_PATH=downloaded)
+    shutil.rmtree(downloaded)
     assert target.evaluate(ANSWER) == "7"
