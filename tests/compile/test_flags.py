@@ -1,6 +1,7 @@
 import pytest
 
-from extsmith.compile.flags import raise_standard, sources_of
+from extsmith.compile.flags import raise_standard
+from extsmith.cxx.arguments import source_files
 
 
 @pytest.mark.parametrize(
@@ -20,4 +21,4 @@ def test_raising_the_standard(given, expected, too_low):
 
 
 def test_an_output_is_not_a_source():
-    assert sources_of(["-include", "x.cc", "-c", "a.cu", "-o", "a.cpp", "-DNAME=b.c"]) == ["a.cu"]
+    assert source_files(["-include", "x.cc", "-c", "a.cu", "-o", "a.cpp", "-DNAME=b.c"]) == ["a.cu"]

@@ -1,4 +1,4 @@
-"""The shim in front of the nvcc on PATH, and builds with a CPU torch that is relabelled for that CUDA."""
+"""The wrapper around the nvcc on PATH, and builds with a CPU torch that is relabelled for that CUDA."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from toolkits import relabel
 
 from extsmith.binary.elf import read_library
 from extsmith.compile.archs import targets_of
-from extsmith.compile.nvcc_options import effective_arguments
+from extsmith.cxx.arguments import effective_nvcc_arguments
 from extsmith.model.arch import Arch
 
 NVCC = shutil.which("nvcc")
@@ -36,16 +36,17 @@ def known():
 
 
 @pytest.fixture
-def shim(tmp_path):
+def wrapper(tmp_path):
     """Its kit.json is in the first release's form."""
 
-    def run(flags, wanted, source=KERNEL, standard=None, **variables):
+    def run(flags, wanted, source=KERNEL, standard=None, takes_md=True, **variables):
         settings = {
             "commands": {"nvcc": [NVCC], "cxx": [shutil.which("g++")]},
             "archs": wanted.split(), "known_archs": list(map(str, known())),
             "standard": standard, "standard_everywhere": False, "shim_folders": [], "host_flags": [],
             "link_flags": [], "fast": None, "object_cache": None, "object_cache_variables": {},
         }  # fmt: skip
+        settings |= {} if takes_md else {"nvcc_takes_md": False}
         write_files(tmp_path, {"kit.json": json.dumps({"shim": settings}), "k.cu": source})
         start = [sys.executable, "-c", "from extsmith.compile.shim import main; main()", "kit.json", "nvcc"]
         return output(*start, *flags.split(), cwd=tmp_path, env=os.environ | variables)
@@ -78,64 +79,80 @@ def test_flags_are_read_as_nvcc_reads_them(tmp_path, monkeypatch, flags):
     monkeypatch.setenv("NVCC_APPEND_FLAGS", "-gencode arch=compute_87,code=sm_87")
     steps = output(NVCC, *flags.split(), "-c", "k.cu", "--dryrun")
 
-    targets = targets_of(effective_arguments(flags.split()), known())
+    targets = targets_of(effective_nvcc_arguments(flags.split()), known())
 
     read = {({"sm": "elf", "compute": "ptx"}[target.kind], target.real.code) for target in targets}
     assert read == set(re.findall(r"kind=(\w+),sm=(\w+)", steps))
 
 
-def test_an_added_target_that_fails_is_taken_back(shim, tmp_path):
-    said = shim(COMPILE + "-arch=sm_90", "7.5 8.0 9.0", NEEDS_8_0)
+def test_an_added_target_that_fails_is_taken_back(wrapper, tmp_path):
+    said = wrapper(COMPILE + "-arch=sm_90", "7.5 8.0 9.0", NEEDS_8_0)
 
     assert code_in(tmp_path) == "sm_80 sm_90 compute_90"
     assert "k.cu does not compile for sm_75" in said and "error" not in said
 
 
-def test_a_file_for_newer_gpus_is_built_as_the_project_asks(shim, tmp_path):
-    shim(COMPILE + "-gencode=arch=compute_90,code=sm_90", "8.6", NEEDS_9_0)
+def test_a_file_for_newer_gpus_is_built_as_the_project_asks(wrapper, tmp_path):
+    wrapper(COMPILE + "-gencode=arch=compute_90,code=sm_90", "8.6", NEEDS_9_0)
     assert code_in(tmp_path) == "sm_90"
 
 
-def test_a_file_that_fails_with_the_projects_target_is_built_for_the_gpu(shim, tmp_path):
-    said = shim(COMPILE + "-arch=sm_75", "8.6", NEEDS_8_0)
+def test_a_file_that_fails_with_the_projects_target_is_built_for_the_gpu(wrapper, tmp_path):
+    said = wrapper(COMPILE + "-arch=sm_75", "8.6", NEEDS_8_0)
     assert code_in(tmp_path) == "sm_86" and "building sm_86" in said
 
 
-def test_a_wanted_gpu_keeps_the_projects_virtual_architecture(shim, tmp_path):
-    shim(COMPILE + "-arch=sm_80", "9.0", "#if __CUDA_ARCH__ > 800\nint lost[-1];\n#endif\n" + KERNEL)
+def test_the_note_says_why_an_older_target_serves_the_gpu(wrapper):
+    targets = " ".join(f"-gencode=arch=compute_{code},code=sm_{code}" for code in (75, 80, 90))
+    assert wrapper(COMPILE + targets, "8.6").strip() == (
+        "extsmith: note: the project asks nvcc for sm_75, sm_80, sm_90; building sm_80, "
+        "since the wanted GPUs (8.6) would not use sm_75, sm_90; 8.6 GPUs run the sm_80 code"
+    )
+
+
+def test_the_depfile_of_an_nvcc_without_md_comes_from_a_second_run(wrapper, tmp_path):
+    write_files(tmp_path, {"own.h": ""})
+    wrapper(COMPILE + "-MD -MF k.d", "8.0 9.0", '#include "own.h"\n' + KERNEL, takes_md=False)
+
+    depfile = (tmp_path / "k.d").read_text()
+    assert code_in(tmp_path) == "sm_80 sm_90" and depfile.startswith("k.o") and "own.h" in depfile
+
+
+def test_a_wanted_gpu_keeps_the_projects_virtual_architecture(wrapper, tmp_path):
+    wrapper(COMPILE + "-arch=sm_80", "9.0", "#if __CUDA_ARCH__ > 800\nint lost[-1];\n#endif\n" + KERNEL)
     assert code_in(tmp_path) == "sm_80 sm_90 compute_80"
 
 
-def test_targets_in_a_variable_are_neither_dropped_nor_overridden(shim, tmp_path):
-    shim(
+def test_targets_in_a_variable_are_neither_dropped_nor_overridden(wrapper, tmp_path):
+    wrapper(
         COMPILE + "-arch=sm_30", "9.0", NEEDS_9_0A, NVCC_APPEND_FLAGS="-gencode arch=compute_90a,code=sm_90a"
     )
     assert code_in(tmp_path) == "sm_90a"
 
 
 @pytest.mark.parametrize("flags", ["-dlto -arch=sm_80", "-dlto", "-dlto -arch=sm_30", "-arch=lto_80"])
-def test_code_for_link_time_optimisation(shim, flags):
-    assert "kind=nvvm,sm=80" in shim(f"-dc k.cu -o k.o --dryrun {flags}", "8.0 9.0")
+def test_code_for_link_time_optimisation(wrapper, flags):
+    assert "kind=nvvm,sm=80" in wrapper(f"-dc k.cu -o k.o --dryrun {flags}", "8.0 9.0")
 
 
-def test_a_device_link_does_without_a_target_that_an_object_lacks(shim, tmp_path):
-    shim("-Xcompiler -fPIC -dc k.cu -o k.o -arch=sm_80", "7.5 8.0", NEEDS_8_0)
-    shim("-Xcompiler -fPIC -dlink k.o -o linked.o -arch=sm_80", "7.5 8.0")
+def test_a_device_link_does_without_a_target_that_an_object_lacks(wrapper, tmp_path):
+    wrapper("-Xcompiler -fPIC -dc k.cu -o k.o -arch=sm_80", "7.5 8.0", NEEDS_8_0)
+    wrapper("-Xcompiler -fPIC -dlink k.o -o linked.o -arch=sm_80", "7.5 8.0")
     assert code_in(tmp_path, "linked.o") == "sm_80"
 
 
-def test_the_projects_host_compiler_stays_unless_it_fails(shim, tmp_path):
+def test_the_projects_host_compiler_stays_unless_it_fails(wrapper, tmp_path):
     own = write_program(tmp_path / "own-g++", 'exec g++ -DOWN_HOST "$@"')
 
-    assert "replaced" not in shim(f"{COMPILE} -ccbin {own}", "8.0", "static_assert(OWN_HOST);")
-    assert "replaced -ccbin g++-4.9" in shim(f"{COMPILE} -ccbin g++-4.9", "8.0")
+    assert "replaced" not in wrapper(f"{COMPILE} -ccbin {own}", "8.0", "static_assert(OWN_HOST);")
+    assert "replaced -ccbin g++-4.9" in wrapper(f"{COMPILE} -ccbin g++-4.9", "8.0")
 
 
-def test_a_standard_that_works_is_not_raised(shim):
+def test_a_standard_that_works_is_not_raised(wrapper):
     flags = COMPILE + "-std=c++14 -I/site/torch/include -arch=sm_80"
 
-    assert "raised" not in shim(flags, "8.0", KERNEL, standard=17)
-    assert "raised" in shim(flags, "8.0", "static_assert(__cplusplus >= 201703L);", standard=17)
+    assert "raised" not in wrapper(flags, "8.0", KERNEL, standard=17)
+    assert "raised" in wrapper(flags, "8.0", "static_assert(__cplusplus >= 201703L);", standard=17)
 
 
 @pytest.fixture

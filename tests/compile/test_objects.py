@@ -113,6 +113,11 @@ def test_a_change_that_the_list_of_headers_does_not_show(shell, tmp_path, case):
     assert shell.value(tmp_path, flags) == "2"
 
 
+def test_include_and_imacros_of_one_header_are_different_compiles(shell, tmp_path):
+    write_files(tmp_path, {"main.c": program("int value;\n#define VALUE value"), "v.h": "int value = 1;"})
+    assert [shell.value(tmp_path, f"{option} v.h") for option in ("-include", "-imacros")] == ["1", "0"]
+
+
 def test_a_link_that_leads_elsewhere_now(shell, tmp_path):
     write_files(tmp_path, {"main.c": program("#include <v.h>"), "one/v.h": ONE, "two/v.h": TWO})
     for folder, value in (("one", "1"), ("two", "2")):

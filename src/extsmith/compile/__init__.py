@@ -1,1 +1,1 @@
-"""Stands in front of the compiler: flag repair, job slots and the object cache."""
+"""The compiler wrapper: flag repairs, job slots, the object cache, remote workers and the fast compile."""

@@ -13,15 +13,19 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from extsmith.compile.flags import sources_of, take_option
-from extsmith.compile.nvcc_options import effective_arguments
-from extsmith.compile.targets import TargetPlan, named_in_the_shell
+from extsmith.compile.targets import TargetPlan, targets_from_shell
+from extsmith.cxx.arguments import (
+    NVCC_TARGET_OPTIONS,
+    effective_nvcc_arguments,
+    has_option,
+    last_value,
+    option_values,
+    source_files,
+    without_options,
+)
 from extsmith.model.arch import Arch, ArchSource
 
-_GENCODE = ("-gencode", "--generate-code")
-_ARCH = ("-arch", "--gpu-architecture")
-_CODE = ("-code", "--gpu-code")
-_LTO = {"-dlto", "--dlink-time-opt", "-lto", "--lto"}
+_LTO_OPTIONS = ("-dlto", "-lto")
 _EVERY_GPU = Arch(99, 0)
 
 
@@ -53,7 +57,7 @@ def _native(gpu: Arch, kind: str = "sm") -> NvccTarget:
 
 
 def native_targets(gpus: Iterable[Arch]) -> list[NvccTarget]:
-    """As torch spells them."""
+    """The targets that torch would pass for these GPUs."""
     return [_native(gpu, kind) for gpu in gpus for kind in ("sm", "compute")[: 1 + gpu.ptx]]
 
 
@@ -78,19 +82,11 @@ def _shorthand(value: str, known: list[Arch]) -> list[NvccTarget]:
     return [_native(arch, kind), _native(arch, "compute"), _native(replace(arch, suffix=""), "compute")]
 
 
-def _split(arguments: list[str]) -> tuple[list[str], list[str], str | None, list[str]]:
-    """The other arguments, and the values of -gencode, of -arch (the last one counts) and of -code."""
-    rest, pairs = take_option(arguments, _GENCODE)
-    rest, virtuals = take_option(rest, _ARCH)
-    rest, codes = take_option(rest, _CODE)
-    return rest, pairs, virtuals[-1] if virtuals else None, codes
-
-
 def targets_of(arguments: list[str], known: list[Arch]) -> list[NvccTarget]:
-    """Without those of -arch=native. Raises ValueError for a spelling that is not understood."""
-    _, pairs, virtual, codes = _split(arguments)
+    """Leaves out those of -arch=native. Raises ValueError for a spelling that is not understood."""
+    virtual, codes = last_value(arguments, "-arch"), option_values(arguments, "-code")
     targets = []
-    for pair in pairs:
+    for pair in option_values(arguments, "-gencode"):
         found = re.search(r"arch=(\w+)", pair)
         targets += _pairs(found[1] if found else "", re.sub(r"arch=\w+", "", pair))
     if codes:
@@ -100,7 +96,7 @@ def targets_of(arguments: list[str], known: list[Arch]) -> list[NvccTarget]:
     return list(dict.fromkeys(targets))
 
 
-def _run_by(gpu: Arch, targets: list[NvccTarget]) -> list[NvccTarget]:
+def _targets_run_by(gpu: Arch, targets: list[NvccTarget]) -> list[NvccTarget]:
     """The driver takes the newest machine code that fits, or else the newest PTX. All variants of it are returned."""
     fitting = [target for target in targets if target.runs_on(gpu)]
     fitting = [target for target in fitting if target.kind == "sm"] or fitting
@@ -109,23 +105,27 @@ def _run_by(gpu: Arch, targets: list[NvccTarget]) -> list[NvccTarget]:
 
 
 def _needed(usable: list[NvccTarget], gpus: list[Arch]) -> list[NvccTarget]:
-    """+PTX also asks for every later GPU, and the suffix f for the later ones of a family."""
-    needed = {target for gpu in gpus for target in _run_by(gpu, usable)}
+    """The targets that the GPUs would run. +PTX also asks for every later GPU, and `f` for the rest of a family."""
+    needed = {target for gpu in gpus for target in _targets_run_by(gpu, usable)}
     for gpu in (gpu for gpu in gpus if gpu.ptx or gpu.suffix == "f"):
         later = (target for target in usable if target.real.capability >= gpu.capability)
         needed.update(target for target in later if gpu.ptx or target.real.major == gpu.major)
         if gpu.ptx:
-            needed.update(_run_by(gpu, [target for target in usable if target.runs_on(_EVERY_GPU)]))
-    compiled = {target.virtual.capability for target in needed}  # their PTX costs next to nothing
-    needed.update(t for t in usable if t.kind == "compute" and t.virtual.capability in compiled)
+            needed.update(_targets_run_by(gpu, [target for target in usable if target.runs_on(_EVERY_GPU)]))
+    compiled = {target.virtual.capability for target in needed}  # keeping their PTX costs almost no time
+    needed.update(
+        target for target in usable if target.kind == "compute" and target.virtual.capability in compiled
+    )
     # Only making machine code shows whether PTX is valid.
-    unchecked = {t.virtual for t in needed} - {t.virtual for t in needed if t.kind == "sm"}
+    unchecked = {target.virtual for target in needed} - {
+        target.virtual for target in needed if target.kind == "sm"
+    }
     return [target for target in usable if target in needed or target.virtual in unchecked]
 
 
 def _additions(gpu: Arch, usable: list[NvccTarget], source: ArchSource) -> dict[NvccTarget, list[NvccTarget]]:
-    """Each with the project's targets that it replaces."""
-    running, native = _run_by(gpu, usable), _native(gpu)
+    """The targets to add for a GPU, each with the project's targets that it replaces."""
+    running, native = _targets_run_by(gpu, usable), _native(gpu)
     machine_code = [target for target in usable if target.kind == "sm"] or usable
     is_for_certain_chips = bool(usable) and all(target.suffix for target in machine_code)
     is_too_old = bool(usable) and all(gpu.capability < target.real.capability for target in usable)
@@ -135,46 +135,49 @@ def _additions(gpu: Arch, usable: list[NvccTarget], source: ArchSource) -> dict[
             return {}
         added[native] = []
     elif gpu.suffix and source == "option" and not any(target.suffix for target in running):
-        added[native] = [t for t in running if t.kind == "sm" and t.real.capability == gpu.capability]
+        added[native] = [
+            target for target in running if target.kind == "sm" and target.real.capability == gpu.capability
+        ]
     elif all(target.kind == "compute" for target in running):
-        # What the driver would make of the PTX at every start, if it is new enough to read it.
+        # Build now what the driver would otherwise compile from the PTX at every start.
         virtual = max(running, key=lambda target: (target.suffix == "a", target.suffix)).virtual
         added[NvccTarget(virtual, "sm", Arch(gpu.major, gpu.minor, virtual.suffix))] = []
     if native in added and any(target.kind == "lto" for target in usable):
         added[_native(gpu, "lto")] = []
-    has_ptx = any(t.kind != "sm" and t.runs_on(gpu) and (gpu.suffix or not t.suffix) for t in usable)
+    has_ptx = any(
+        target.kind != "sm" and target.runs_on(gpu) and (gpu.suffix or not target.suffix) for target in usable
+    )
     if gpu.ptx and not has_ptx and not is_for_certain_chips:
         added[_native(gpu, "compute")] = []
     return added
 
 
-def _gpus_here(source: ArchSource) -> list[Arch]:
-    """Only --arch says that this machine's own GPUs do not matter."""
+def _local_gpus(source: ArchSource) -> list[Arch]:
+    """Empty with --arch, which says that this machine's own GPUs do not matter."""
     if source in ("option", "jit"):
         return []
     from extsmith.probe.gpus import probe_driver  # most commands are planned without it
 
-    if sys.flags.no_site:  # the shim starts without the installed packages, and this needs NVML's
+    if sys.flags.no_site:  # the wrapper starts without site-packages, and this needs NVML's package
         __import__("site").main()
     return sorted({gpu.arch for gpu in probe_driver().gpus if gpu.arch})
 
 
 def _also_wanted(source: ArchSource) -> list[Arch]:
-    """GPUs for which nothing is added, but whose code stays."""
-    lists = f"{named_in_the_shell('TORCH_CUDA_ARCH_LIST')} {os.environ.get('CUDAARCHS', '')}"
+    """GPUs for which no target is added, but whose targets are kept."""
+    lists = f"{targets_from_shell('TORCH_CUDA_ARCH_LIST')} {os.environ.get('CUDAARCHS', '')}"
     words = re.findall(r"\d[\d.]+[af]?(?:\+PTX)?", lists)
-    return [*filter(None, map(Arch.parse, words)), *_gpus_here(source)]
+    return [*filter(None, map(Arch.parse, words)), *_local_gpus(source)]
 
 
 def _is_device_linked(arguments: list[str]) -> bool:
-    """Then all of a program's commands must name the same targets, and this one cannot see the others."""
-    relocatable = take_option(arguments, ("-rdc", "--relocatable-device-code"))[1][-1:] == ["true"]
-    return relocatable or not {"-dc", "--device-c", "-dlink", "--device-link", *_LTO}.isdisjoint(arguments)
+    """If so, all of a program's commands must name the same targets, and this one cannot see the others."""
+    return last_value(arguments, "-rdc") == "true" or has_option(arguments, "-dc", "-dlink", *_LTO_OPTIONS)
 
 
 def _lto_plan(plan: TargetPlan[NvccTarget], arguments: list[str], oldest: Arch) -> TargetPlan[NvccTarget]:
     """When it compiles, -dlto takes a single -arch and no -gencode. The result links for later GPUs too."""
-    single = [*_split(arguments)[0], f"-arch=sm_{oldest.code}"]
+    single = [*without_options(arguments, *NVCC_TARGET_OPTIONS), f"-arch=sm_{oldest.code}"]
     return TargetPlan(
         tool="nvcc",
         arguments_for=lambda targets: single if targets else arguments,
@@ -182,12 +185,13 @@ def _lto_plan(plan: TargetPlan[NvccTarget], arguments: list[str], oldest: Arch) 
         unknown=plan.unknown,
         kept=[],
         added={_native(oldest, "lto"): []},
+        wanted=plan.wanted,
     )
 
 
 def _last_resort(plan: TargetPlan[NvccTarget], wanted: list[Arch]) -> list[NvccTarget]:
     """The GPUs' own architectures, for source that needs more than the project asks for. Suffixes stay."""
-    running = {gpu: _run_by(gpu, plan.first) for gpu in wanted}
+    running = {gpu: _targets_run_by(gpu, plan.first) for gpu in wanted}
     older = [
         gpu
         for gpu, targets in running.items()
@@ -199,35 +203,44 @@ def _last_resort(plan: TargetPlan[NvccTarget], wanted: list[Arch]) -> list[NvccT
     return list(dict.fromkeys(chosen)) if older else []
 
 
+def _older_code_used(gpus: list[Arch], built: list[NvccTarget]) -> list[str]:
+    """Explains why `--arch 8.6` can build sm_80 and no sm_86."""
+    return [
+        f"{gpu.major}.{gpu.minor} GPUs run the {running[0]} code"
+        for gpu in gpus
+        if (running := _targets_run_by(gpu, built)) and running[0].real.capability != gpu.capability
+    ]
+
+
 def plan_for(
     arguments: list[str], wanted: list[Arch], known: list[Arch], source: ArchSource
 ) -> TargetPlan[NvccTarget] | None:
     """None if the command is to stay as it is. `known` is what this nvcc can compile for."""
-    effective, links_only = effective_arguments(arguments), not sources_of(arguments)
-    rest, _, virtual, _ = _split(arguments)
+    effective, links_only = effective_nvcc_arguments(arguments), not source_files(arguments)
+    rest, virtual = without_options(arguments, *NVCC_TARGET_OPTIONS), last_value(arguments, "-arch")
     try:
         asked = targets_of(effective, known)
-        # Those of options files and of nvcc's variables cannot be taken off the command line.
-        elsewhere = targets_of(effective_arguments(rest), known)
+        # Targets in options files and in nvcc's variables cannot be removed from the command.
+        fixed = targets_of(effective_nvcc_arguments(rest), known)
     except ValueError:
         return None
-    is_native = _split(effective)[2] == "native"
+    is_native = last_value(effective, "-arch") == "native"
     if not wanted or (is_native and virtual != "native"):
         return None
-    means_the_wanted = is_native or source == "jit"
-    if means_the_wanted:
-        asked = list(dict.fromkeys([*asked, *native_targets([*wanted, *_gpus_here(source)])]))
+    asks_for_wanted_gpus = is_native or source == "jit"
+    if asks_for_wanted_gpus:
+        asked = list(dict.fromkeys([*asked, *native_targets([*wanted, *_local_gpus(source)])]))
 
     def arguments_for(targets: list[NvccTarget]) -> list[str]:
-        if not means_the_wanted and set(asked) <= set(targets):
+        if not asks_for_wanted_gpus and set(asked) <= set(targets):
             return [*arguments, *(target.flag for target in targets if target not in asked)]
-        return [*rest, *(target.flag for target in targets if target not in elsewhere)]
+        return [*rest, *(target.flag for target in targets if target not in fixed)]
 
     capabilities = {arch.capability for arch in known}
     unknown = [t for t in asked if known and not {t.virtual.capability, t.real.capability} <= capabilities]
     usable = [target for target in asked if target not in unknown]
     kept = _needed(usable, wanted)
-    if elsewhere or links_only or source == "default" or _is_device_linked(effective):
+    if fixed or links_only or source == "default" or _is_device_linked(effective):
         kept = usable
     elif kept != usable:
         kept = _needed(usable, [*wanted, *_also_wanted(source)])
@@ -235,7 +248,7 @@ def plan_for(
     if asked or source in ("option", "variable"):  # else nvcc's default runs on every GPU, as after pip
         for gpu in wanted:
             added |= _additions(gpu, usable, source)
-    if elsewhere:
+    if fixed:
         added = {target: replaced for target, replaced in added.items() if not replaced}
     plan = TargetPlan(
         tool="nvcc",
@@ -245,8 +258,10 @@ def plan_for(
         unknown=unknown,
         kept=kept,
         added=added,
+        wanted=[str(gpu) for gpu in wanted],
+        explain=lambda built: _older_code_used(wanted, built),
     )
-    if not links_only and not _LTO.isdisjoint(effective):
-        needs_an_arch = means_the_wanted or (added and not usable)
+    if not links_only and has_option(effective, *_LTO_OPTIONS):
+        needs_an_arch = asks_for_wanted_gpus or (added and not usable)
         return _lto_plan(plan, arguments, min(wanted)) if needs_an_arch else None
-    return plan if elsewhere else replace(plan, last_resort=_last_resort(plan, wanted))
+    return plan if fixed else replace(plan, last_resort=_last_resort(plan, wanted))

@@ -1,4 +1,4 @@
-"""Runs a compile or a link, records what it read if that is wanted, and takes objects from the caches."""
+"""Runs a compile or a link, records its inputs if the build wants them, and takes objects from the caches."""
 
 from __future__ import annotations
 
@@ -10,16 +10,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from extsmith.compile import flags
+from extsmith.compile.depfile import with_full_depfile
+from extsmith.compile.diagnostics import Completed
 from extsmith.compile.objects import CachedObject, LocalStore, ObjectCache, Store
 from extsmith.compile.reads import CompileReads, inputs_of_link
 from extsmith.compile.recording import InputRecorder
 
 if TYPE_CHECKING:
     from extsmith.compile.remote.store import SharedStore
-
-Done = subprocess.CompletedProcess[bytes]
-_PRINTS_ITSELF = re.compile(r"(^|,)(-t|--trace|-M|--print-map|--verbose|--version|-v)(,|$)|/dev/stdout")
+_WRITES_TO_STDOUT = re.compile(r"(^|,)(-t|--trace|-M|--print-map|--verbose|--version|-v)(,|$)|/dev/stdout")
 
 
 class Caches(NamedTuple):
@@ -42,31 +41,28 @@ class CachedCompile(NamedTuple):
     recorder: InputRecorder | None
 
     def run(
-        self, arguments: list[str], run_compiler: Callable[[list[str]], Done]
-    ) -> tuple[Done, Store | None]:
+        self, arguments: list[str], run_compiler: Callable[[list[str]], Completed]
+    ) -> tuple[Completed, Store | None]:
         """The result, and the store that it came from, if any."""
-        lists_by_variable = not {"DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES"}.isdisjoint(
-            os.environ
-        )  # -MD would win
-        if lists_by_variable or not (self.caches.stores or self.recorder):
+        # These variables ask gcc for a depfile, and our -MD would override them.
+        has_depfile_variable = "DEPENDENCIES_OUTPUT" in os.environ or "SUNPRO_DEPENDENCIES" in os.environ
+        if has_depfile_variable or not (self.caches.stores or self.recorder):
             return run_compiler(arguments), None
         with tempfile.TemporaryDirectory(prefix="extsmith-") as scratch:
-            listing = flags.with_all_dependencies(arguments, os.path.join(scratch, "headers.d"))
+            with_depfile = with_full_depfile(arguments, os.path.join(scratch, "headers.d"))
             try:
-                compile_ = CompileReads(self.program, listing, self.role, self.libraries)
+                reads = CompileReads(self.program, with_depfile, self.role, self.libraries)
             except (OSError, ValueError):
                 return run_compiler(arguments), None
-            return self._run(compile_, run_compiler)
+            return self._run(reads, run_compiler)
 
     def _run(
-        self, compile_: CompileReads, run_compiler: Callable[[list[str]], Done]
-    ) -> tuple[Done, Store | None]:
+        self, reads: CompileReads, run_compiler: Callable[[list[str]], Completed]
+    ) -> tuple[Completed, Store | None]:
         cache = None
         with suppress(OSError, ValueError):
             cache = (
-                ObjectCache(compile_, self.caches.build_folder, fast=self.fast)
-                if self.caches.stores
-                else None
+                ObjectCache(reads, self.caches.build_folder, fast=self.fast) if self.caches.stores else (None)
             )
         if cache and (hit := self._fetch(cache)):
             cached, store = hit
@@ -74,15 +70,15 @@ class CachedCompile(NamedTuple):
             if self.recorder:
                 self.recorder.finish(cached.inputs)
             return subprocess.CompletedProcess(self.program, 0, None, cached.warnings), store
-        done = run_compiler(compile_.arguments)
+        done = run_compiler(reads.arguments)
         if done.returncode == 0 and (cache or self.recorder):
             with suppress(OSError, ValueError):  # the record then stays unsure, and nothing is stored
-                scan = compile_.scan()
+                scan = reads.scan()
                 if self.recorder:
-                    self.recorder.finish(compile_.on_disk(scan.inputs))
+                    self.recorder.finish(reads.on_disk(scan.inputs))
                 if cache and (result := cache.result_of(scan, done.stderr)):
                     for store in self.caches.stores:
-                        cache.keep(store, result)
+                        cache.put(store, result)
         return done, None
 
     def _fetch(self, cache: ObjectCache) -> tuple[CachedObject, Store] | None:
@@ -97,13 +93,15 @@ class CachedCompile(NamedTuple):
         if not local or not (cached := cache.fetch(local)):
             return None
         if shared:
-            cache.keep(shared, cached)
+            cache.put(shared, cached)
         return cached, local
 
 
-def run_link(program: list[str], arguments: list[str], role: str, recorder: InputRecorder | None) -> Done:
-    """With --trace the linker names the files that it reads. Twice, it names a thin archive's members too."""
-    is_traced = recorder and role in ("cc", "cxx") and not any(map(_PRINTS_ITSELF.search, arguments))
+def run_link(
+    program: list[str], arguments: list[str], role: str, recorder: InputRecorder | None
+) -> Completed:
+    """With --trace the linker names the files that it reads. Given twice, it names a thin archive's members too."""
+    is_traced = recorder and role in ("cc", "cxx") and not any(map(_WRITES_TO_STDOUT.search, arguments))
     if not is_traced:
         done, traced = subprocess.run([*program, *arguments], stderr=subprocess.PIPE, close_fds=False), []
     else:
@@ -115,5 +113,5 @@ def run_link(program: list[str], arguments: list[str], role: str, recorder: Inpu
         traced = list(filter(os.path.isfile, parts))
     if recorder and done.returncode == 0:
         with suppress(OSError, ValueError):
-            recorder.finish(inputs_of_link(arguments, traced))
+            recorder.finish(inputs_of_link(arguments, traced, nvcc=role == "nvcc"))
     return done

@@ -1,4 +1,4 @@
-"""How shims and the build hook tell the command that started the build what they do: a file of JSON lines."""
+"""How the wrappers and the build hook report to the command that started the build: a file of JSON lines."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 FOLDER_VARIABLE = "EXTSMITH_BUILD_STATE"
-OBSERVE_FILE = "observe.json"  # in that folder, where the build may be mended
+OBSERVE_FILE = "observe.json"  # exists in that folder if the build may be mended
 REMOTE_VARIABLE = "EXTSMITH_TEAM"  # the folder of a command that has a shared cache or workers
 
 
@@ -27,7 +27,7 @@ def observing_folder() -> Path | None:
 
 def tell(**event: object) -> None:
     if folder := state_folder():
-        with suppress(OSError), (folder / "events").open("a") as file:  # a full disk will show itself
+        with suppress(OSError), (folder / "events").open("a") as file:  # the compiler will report a full disk
             file.write(json.dumps(event) + "\n")
 
 
@@ -42,6 +42,6 @@ class EventReader:
             file.seek(self._position)
             for line in (line for line in file if line.endswith(b"\n")):
                 self._position += len(line)
-                with suppress(ValueError):  # the rest of one that was cut short
+                with suppress(ValueError):  # the rest of a line that was cut short
                     events.append(json.loads(line))
         return events

@@ -9,15 +9,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from extsmith.binary.image import Image, UnreadableFileError
-from extsmith.compile.commands import OUTPUT_OPTIONS, last_value
+from extsmith.cxx.arguments import last_value
 from extsmith.guest.in_place import JOURNAL_VARIABLE, is_library_name, is_library_of_project
 from extsmith.guest.journal import Journal, located
 
 _CONTENT = (".text", ".rodata", ".data", ".nv_fatbin", ".hip_fatbin")
 
 
-def _mark_of(library: Path, journal: Path) -> Path | None:
-    """Named after what stripping a library, or changing its search path, leaves the same."""
+def _marker_file(library: Path, journal: Path) -> Path | None:
+    """Its name is a digest of the sections that stay the same when the library is stripped or its rpath changes."""
     digest = hashlib.sha256()
     with suppress(OSError, UnreadableFileError), Image(library) as image:
         for start, end in (image.sections.get(name, (0, 0)) for name in _CONTENT):
@@ -27,14 +27,14 @@ def _mark_of(library: Path, journal: Path) -> Path | None:
 
 
 def is_copy_of_linked(library: Path, journal: Path) -> bool:
-    """As `cp` or `cmake --install` makes of a library that was linked elsewhere."""
-    return bool((mark := _mark_of(library, journal)) and mark.exists())
+    """Whether this is a copy, as by `cp` or `cmake --install`, of a library that this build linked elsewhere."""
+    return bool((marker := _marker_file(library, journal)) and marker.exists())
 
 
 @contextmanager
-def noting_link(arguments: list[str]) -> Iterator[None]:
-    """Around a compiler's run. It does nothing unless that links a library."""
-    journal, output = os.environ[JOURNAL_VARIABLE], last_value(arguments, OUTPUT_OPTIONS)
+def recording_link(arguments: list[str]) -> Iterator[None]:
+    """Wraps a compiler's run. It does nothing unless that run links a library."""
+    journal, output = os.environ[JOURNAL_VARIABLE], last_value(arguments, "-o")
     library = located(output) if output and is_library_name(os.path.basename(output)) else None
     is_in_place = library and is_library_of_project(library)
     if library and is_in_place:
@@ -44,5 +44,5 @@ def noting_link(arguments: list[str]) -> Iterator[None]:
     finally:
         if is_in_place:
             Journal(journal).note()
-        if library and (mark := _mark_of(Path(library), Path(journal))):
-            mark.touch()
+        if library and (marker := _marker_file(Path(library), Path(journal))):
+            marker.touch()

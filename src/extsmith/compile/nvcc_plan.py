@@ -10,15 +10,28 @@ import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from extsmith.cxx.arguments import has_option, option_values, source_files
+
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)")
-# nvcc lists the headers by itself, and whoever runs the steps removes their files.
+# nvcc writes the depfile itself, and whoever runs the steps removes the temporary files.
 _IS_NO_COMMAND = ("-- Filter Dependencies", "rm ")
+Step = list[str]
 
 
 class NvccPlan(NamedTuple):
-    steps: list[list[str]]
-    variables: dict[str, str]  # that the steps run with
+    steps: list[Step]
+    variables: dict[str, str]  # the environment of the steps
     warnings: bytes
+
+    def steps_that_read(self, source: str) -> list[Step]:
+        """The host compiler's runs on the source: one for the host code and one for each GPU architecture."""
+        return [step for step in self.steps if source in source_files(step) and has_option(step, "-E", "-c")]
+
+
+def device_architecture(step: Step) -> str | None:
+    """The value of __CUDA_ARCH__ in a step. None in the pass for host code."""
+    macros = dict(definition.partition("=")[::2] for definition in option_values(step, "-D"))
+    return macros.get("__CUDA_ARCH__")
 
 
 def _step(line: str, variables: dict[str, str]) -> list[str]:
@@ -31,7 +44,7 @@ def _step(line: str, variables: dict[str, str]) -> list[str]:
 
 
 def plan_of(command: list[str], variables: Mapping[str, str]) -> NvccPlan:
-    """Raises ValueError if nvcc will not say."""
+    """Raises ValueError if `nvcc --dryrun` fails, or prints steps that cannot be run without a shell."""
     done = subprocess.run([*command, "--dryrun"], env=variables, capture_output=True)
     if done.returncode:
         raise ValueError("nvcc refuses its arguments")

@@ -1,7 +1,8 @@
-"""The object cache, on this machine and shared.
+"""The object cache, on this machine and remote.
 
-The command and the source lead to the records of earlier compiles, which name what each read and looked for.
-A record and the present content of its files lead to the object. So a hit runs no preprocessor.
+A lookup has two steps. The command and the source give the key of the records of earlier compiles, which name the
+files that each compile read or looked for. A record and the present content of those files give the key of the
+object. So a hit needs no preprocessor run.
 """
 
 from __future__ import annotations
@@ -17,17 +18,25 @@ from typing import Any, NamedTuple, Protocol
 
 import extsmith
 from extsmith.compile import commands
-from extsmith.compile.flags import take_option
-from extsmith.compile.headers import HeaderScan
-from extsmith.compile.reads import FORCED_OPTIONS, CompileReads
+from extsmith.compile.depfile import depfile_of
+from extsmith.compile.header_scan import HeaderScan
+from extsmith.compile.reads import CompileReads
+from extsmith.cxx.arguments import (
+    FORCED_INCLUDE_OPTIONS,
+    INCLUDE_FOLDER_OPTIONS,
+    has_option,
+    last_value,
+    option_values,
+    parse_arguments,
+    without_options,
+)
 from extsmith.guest.jit.inputs import Inputs, digest_in, kind_of
 from extsmith.system.files import file_digest, replacing
 from extsmith.system.limit import note_growth
 
-ENTRY_FORMAT = 2
-_MAX_RECORDS = 4  # for one source and command, as when a team has two versions of torch
-_READ = "read"  # in a record, in the place of a file's digest
-_SAYS_NOTHING_OF_CODE = ("-ccbin", "--compiler-bindir", "-t", "--threads")
+ENTRY_FORMAT = 3
+_MAX_RECORDS = 4  # for one source and command, as when machines have different versions of torch
+_READ = "read"  # stands in a record instead of a file's digest
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH")
 _MAPPED_FOLDER = re.compile(r"(-f\w+-prefix-map=)([^=]*)")
 _DAMAGED = (OSError, ValueError, TypeError, LookupError, AttributeError, zlib.error)
@@ -36,7 +45,7 @@ _DAMAGED = (OSError, ValueError, TypeError, LookupError, AttributeError, zlib.er
 class Store(Protocol):
     @property
     def identity(self) -> str | None:
-        """Of the toolchain, for a store on this machine. None for a store that machines share."""
+        """Identifies the toolchain, for a store on this machine. None for a store that machines share."""
 
     def get(self, key: str) -> bytes | None: ...
 
@@ -87,59 +96,68 @@ class CachedObject(NamedTuple):
 
 
 class ObjectCache:
-    def __init__(self, compile_: CompileReads, build_folder: str | None, *, fast: bool) -> None:
-        """Raises ValueError or OSError for a compile that has other results than its object."""
-        self._compile, self._build_folder = compile_, build_folder
-        self._output = commands.last_value(compile_.arguments, commands.OUTPUT_OPTIONS) or ""
-        words = commands.without_files(commands.for_compiling(compile_.words))
-        if not self._output or commands.is_tied_to_machine([*words, *compile_.variables.values()]):
+    def __init__(self, reads: CompileReads, build_folder: str | None, *, fast: bool) -> None:
+        """Raises ValueError or OSError for a compile that cannot be cached."""
+        self._reads, self._build_folder = reads, build_folder
+        self._output = last_value(reads.arguments, "-o") or ""
+        words = commands.without_files(commands.without_linking(reads.words))
+        if not self._output or commands.uses_other_files([*words, *reads.variables.values()]):
             raise ValueError("the command has other inputs or outputs")
-        named, search = compile_.roots.named, compile_.search
-        words, forced = take_option(commands.without_folders(words), FORCED_OPTIONS)
-        words = [_MAPPED_FOLDER.sub(r"\1", word) for word in take_option(words, _SAYS_NOTHING_OF_CODE)[0]]
-        ordinary = set(map(os.path.realpath, commands.values_of(compile_.words, ("-I", "-iquote"))))
+        named, search = reads.roots.named, reads.search
+        forced = [
+            (argument.name, os.path.basename(path) if path in named else path)
+            for argument in parse_arguments(words)
+            if argument.name in FORCED_INCLUDE_OPTIONS
+            for path in argument.values(nvcc=reads.role == "nvcc")
+        ]
+        # Paths differ between machines. The record and `search` cover what they lead to.
+        words = without_options(words, *INCLUDE_FOLDER_OPTIONS, *FORCED_INCLUDE_OPTIONS, "-ccbin", "-t")
+        not_system = set(map(os.path.realpath, option_values(reads.host_options, "-I", "-iquote")))
+        before_source = reads.words[: reads.words.index(reads.source)]
         self._key = _key(
             extsmith.__version__,
-            [fast, compile_.role, search.traits, words],
-            "-x"
-            in compile_.words[: compile_.words.index(compile_.source)],  # it holds for the files after it
-            {name: value for name, value in compile_.variables.items() if name not in _SEARCH_VARIABLES},
-            [search.quote_only, [os.path.realpath(folder) in ordinary for folder in search.folders]],
-            [os.path.basename(name) if name in named else name for name in (compile_.source, *forced)],
-            file_digest(Path(compile_.source)),
+            [fast, reads.role, search.traits, [_MAPPED_FOLDER.sub(r"\1", word) for word in words]],
+            has_option(before_source, "-x"),  # it applies only to the files after it
+            {name: value for name, value in reads.variables.items() if name not in _SEARCH_VARIABLES},
+            [search.quote_only, [os.path.realpath(folder) in not_system for folder in search.folders]],
+            [os.path.basename(reads.source), forced],
+            file_digest(Path(reads.source)),
         )
 
-    def _lasting(self, path: str) -> list[str]:
+    def _stable_path(self, path: str) -> list[str]:
+        """Without the temporary build folder, which has another name in each build."""
         paths = [path] if os.path.isabs(path) else [os.getcwd(), path]
-        return [each.removeprefix(self._build_folder or "") for each in paths]
+        return [part.removeprefix(self._build_folder or "") for part in paths]
 
     def _key_in(self, store: Store) -> str:
         if not store.identity:
             return self._key
-        # Debug information names the working folder. That of extsmith's own builds is gone afterwards.
-        has_debug = not self._build_folder and any(word.startswith("-g") for word in self._compile.words)
-        return _key(self._key, store.identity, self._lasting(self._compile.source), has_debug and os.getcwd())
+        # Debug information names the working folder, which matters unless it is extsmith's temporary one.
+        has_debug = not self._build_folder and any(word.startswith("-g") for word in self._reads.words)
+        return _key(
+            self._key, store.identity, self._stable_path(self._reads.source), has_debug and os.getcwd()
+        )
 
     def _object_key(self, store: Store, record: dict[str, Any], digests: list[str]) -> str:
-        """The paths of the user's files can be in an object. A team shares it unless its code asks for them."""
-        compile_, paths = self._compile, []
-        if store.identity or record["names_own_path"]:
+        """An object can hold the paths of the user's files. Machines still share it, unless its code uses __FILE__."""
+        reads, paths = self._reads, []
+        if store.identity or record["uses_file_path"]:
             read = {
                 folder.partition("/")[0]
                 for folder, names in record["folders"].items()
                 if _READ in names.values()
             }
-            folders = [folder for number, folder in enumerate(compile_.search.folders) if str(number) in read]
-            own = [each for each in folders if each in compile_.own_folders]
-            mapped = _MAPPED_FOLDER.findall(" ".join(compile_.words))
-            paths = list(map(self._lasting, (*compile_.roots.named, *own, *(old for _, old in mapped))))
+            folders = [folder for number, folder in enumerate(reads.search.folders) if str(number) in read]
+            own = [folder for folder in folders if folder in reads.user_folders]
+            mapped = _MAPPED_FOLDER.findall(" ".join(reads.words))
+            paths = list(map(self._stable_path, (*reads.roots.named, *own, *(old for _, old in mapped))))
         return _key(self._key_in(store), record, digests, paths)
 
     def _records(self, store: Store) -> list[dict[str, Any]]:
         return list(json.loads(_get(store, self._key_in(store)) or "[]"))
 
     def fetch(self, store: Store) -> CachedObject | None:
-        known = Inputs()  # the records name much the same files
+        known = Inputs()  # saves reading a file again for each record
         with suppress(*_DAMAGED):
             for record in self._records(store):
                 if found := self._fetch(store, record, known):
@@ -149,7 +167,7 @@ class ObjectCache:
     def _fetch(self, store: Store, record: dict[str, Any], known: Inputs) -> CachedObject | None:
         inputs, digests = Inputs(), []
         for portable, state in Inputs(record).states():
-            path = self._compile.roots.on_disk(portable)
+            path = self._reads.roots.on_disk(portable)
             if state != _READ:
                 if kind_of(path) != state:
                     return None
@@ -164,30 +182,30 @@ class ObjectCache:
         if not entry:
             return None
         end = 4 + int.from_bytes(entry[:4], "big")
-        return CachedObject(entry[end:], entry[4:end], record, digests, self._compile.on_disk(inputs))
+        return CachedObject(entry[end:], entry[4:end], record, digests, self._reads.on_disk(inputs))
 
     def write_out(self, cached: CachedObject) -> None:
         if os.path.isfile(self._output):
             os.unlink(self._output)  # it may be a hard link into another cache
         Path(self._output).write_bytes(cached.content)
-        if depfile := commands.depfile_of(self._compile.arguments):
-            depfile.write(self._compile.source, [dict.fromkeys(cached.inputs.files(), False)])
+        if depfile := depfile_of(self._reads.arguments):
+            depfile.write(self._reads.source, [dict.fromkeys(cached.inputs.files(), False)])
 
     def result_of(self, scan: HeaderScan, warnings: bytes) -> CachedObject | None:
         """None if the same inputs need not give the same object."""
         inputs = scan.inputs
-        was_edited_meanwhile = inputs.changed_at >= self._compile.began_at
+        was_edited_meanwhile = inputs.changed_at >= self._reads.began_at
         if inputs.unsure or inputs.reads_clock or was_edited_meanwhile or not os.path.isfile(self._output):
             return None
         folders = {
             folder: {name: _READ if digest_in(state) else state for name, state in names.items()}
             for folder, names in inputs.folders.items()
         }
-        record = {"folders": folders, "names_own_path": scan.names_own_path}
+        record = {"folders": folders, "uses_file_path": scan.uses_file_path}
         digests = [digest for _, state in inputs.states() if (digest := digest_in(state))]
         return CachedObject(Path(self._output).read_bytes(), warnings, record, digests, inputs)
 
-    def keep(self, store: Store, cached: CachedObject) -> None:
+    def put(self, store: Store, cached: CachedObject) -> None:
         key, warnings = self._key_in(store), cached.warnings
         with suppress(*_DAMAGED):
             _put(

@@ -10,21 +10,21 @@ import fnmatch
 import json
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from extsmith.compile import flags
-from extsmith.compile.depfile import Depfile, take_depfile
+from extsmith.compile.depfile import files_read
+from extsmith.compile.diagnostics import Completed
 from extsmith.compile.events import tell
-from extsmith.compile.old_nvcc import in_two_runs
+from extsmith.cxx.arguments import flattened, option_values, parse_arguments, source_files
 
 ROOT_VARIABLE = "EXTSMITH_COPY_ROOT"
 PROJECT_VARIABLE = "EXTSMITH_COPY_OF"
-# For a second build, where paths led to files that the first one made: [those paths, a folder, its lasting stand-in].
+# Set for a second build, if compiled paths lead to files that the first build generated. Its value is JSON: [those
+# paths, their folder, the permanent folder that replaces it].
 KEPT_VARIABLE = "EXTSMITH_KEPT_FILES"
 CODE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".h", ".hh", ".hpp", ".cuh", ".inl", ".inc")
 
@@ -35,10 +35,9 @@ _INTERMEDIATES = (
 )
 _PATH_END = re.compile(rb"[^\w.+-]|$")
 _FOR_THE_PREPROCESSOR = re.compile(rb"\s*#\s*(include|embed|line|\d)|.*\.incbin")
-_FOR_A_LIBRARY = re.compile(r"-f(PIC|pic)\b|^-shared$")
-_STARTS_A_PROGRAM = re.compile(rb"(?m)^\s*int\s+main\s*\(")
+_LIBRARY_OPTION = re.compile(r"-f(PIC|pic)\b|^-shared$")
+_DEFINES_MAIN = re.compile(rb"(?m)^\s*int\s+main\s*\(")
 _EMBEDS_A_FILE = re.compile(rb"\.incbin\b|#\s*embed\b")
-_Done = subprocess.CompletedProcess[bytes]
 
 
 class CopyPaths(NamedTuple):
@@ -52,11 +51,14 @@ class CopyPaths(NamedTuple):
         return {ROOT_VARIABLE: self.root, PROJECT_VARIABLE: self.project}
 
     def holds(self, path: str | Path) -> bool:
-        """Whether a path, root included, leads to a file of the copy's own."""
+        """Whether a path, root included, leads to a file inside the copy and not through a link out of it."""
         return os.path.realpath(path).startswith(self.root + "/")
 
     def mentions(self, text: bytes, start: str = "/", *, rooted: bool = True) -> Iterator[tuple[int, str]]:
-        """Where the text has a path that begins with `start`. It has spaces only as far as it exists in the copy."""
+        """The offset and path of each path in the text that begins with `start`.
+
+        A path may contain spaces only in the part that exists in the copy.
+        """
         root = os.fsencode(self.root)
         before = re.escape(root) if rooted else b"(?<!%s)" % re.escape(root)
         pattern = rb"%s(?=(%s[^\0\n\r\"]{0,4000}))" % (before, re.escape(os.fsencode(start)))
@@ -69,10 +71,14 @@ class CopyPaths(NamedTuple):
     def generated_part(self, path: str) -> str | None:
         """The path, or the new folder that it would be in, if the build has made it."""
         path = os.path.normpath(path)
-        there = next(
-            str(each) for each in (path, *Path(path).parents) if os.path.exists(f"{self.root}{each}")
+        existing = next(
+            str(other) for other in (path, *Path(path).parents) if os.path.exists(f"{self.root}{other}")
         )
-        return there if self.is_generated(there) and (there == path or not os.path.exists(there)) else None
+        return (
+            existing
+            if self.is_generated(existing) and (existing == path or not os.path.exists(existing))
+            else None
+        )
 
     def is_generated(self, path: str) -> bool:
         """Whether the copy has something there that the user's folder lacks.
@@ -97,28 +103,31 @@ class CopyPaths(NamedTuple):
             if not any(fnmatch.fnmatchcase(name, pattern) for pattern in _INTERMEDIATES)
         ]
 
-    def lasting(self, text: bytes) -> bytes:
-        """With the user's paths. Each is reported, since the build may yet make a file there."""
-        kept, folder, stand_in = json.loads(os.environ.get(KEPT_VARIABLE) or '[[], "/", "/"]')
+    def with_users_paths(self, text: bytes) -> bytes:
+        """Replaces the copy's paths. Each is reported, since the build may still generate a file there."""
+        kept, folder, replacement = json.loads(os.environ.get(KEPT_VARIABLE) or '[[], "/", "/"]')
         for start, path in reversed(list(self.mentions(text))):
             tell(baked=path)
             plain, old, new = Path(os.path.normpath(path)), self.root, ""
-            is_kept = any(plain.is_relative_to(each) or plain in Path(each).parents for each in kept)
+            is_kept = any(plain.is_relative_to(other) or plain in Path(other).parents for other in kept)
             if is_kept and Path(path).is_relative_to(folder):
-                old, new = self.root + folder.rstrip("/"), stand_in
+                old, new = self.root + folder.rstrip("/"), replacement
             elif path.endswith(CODE_SUFFIXES) and self.is_generated(path):
                 continue  # it may be included
             text = text[:start] + os.fsencode(new) + text[start + len(os.fsencode(old)) :]
         return text
 
 
-def _with_lasting_macros(arguments: list[str], paths: CopyPaths) -> list[str]:
+def _with_users_paths_in_macros(arguments: list[str], paths: CopyPaths) -> list[str]:
     return [
-        os.fsdecode(paths.lasting(os.fsencode(word)))
-        if word.startswith(("-D", "--define-macro")) or before in ("-D", "--define-macro")
-        else word
-        for before, word in zip(["", *arguments], arguments, strict=False)
+        os.fsdecode(paths.with_users_paths(os.fsencode(word))) if _defines_a_macro(name, value) else word
+        for name, value, words in parse_arguments(arguments)
+        for word in words
     ]
+
+
+def _defines_a_macro(option: str, value: str) -> bool:
+    return option == "-D" or (option in ("-Xcompiler", "-Xpreprocessor") and value.startswith("-D"))
 
 
 def _prefix_map(root: str, role: str) -> list[str]:
@@ -130,12 +139,15 @@ def _prefix_map(root: str, role: str) -> list[str]:
 
 
 def _rewrite(file: str, paths: CopyPaths) -> None:
-    """Of a generated source or header. Its date stays, or make would compile everything again."""
+    """Replaces the copy's paths in a generated file. Its date stays, or make would compile everything again."""
     with open(file, "rb") as stream:
         text, status = stream.read(), os.fstat(stream.fileno())
     if os.fsencode(paths.root) not in text or b"\0" in text:
         return
-    lines = (line if _FOR_THE_PREPROCESSOR.match(line) else paths.lasting(line) for line in text.split(b"\n"))
+    lines = (
+        line if _FOR_THE_PREPROCESSOR.match(line) else paths.with_users_paths(line)
+        for line in text.split(b"\n")
+    )
     if (changed := b"\n".join(lines)) != text:
         handle, partial = tempfile.mkstemp(dir=os.path.dirname(file), prefix=".")
         with open(handle, "wb") as stream:
@@ -154,37 +166,25 @@ def _any_has(files: set[str], pattern: re.Pattern[bytes]) -> bool:
     return any(pattern.search(Path(file).read_bytes()) for file in files)
 
 
-def _files_read(program: list[str], arguments: list[str], paths: CopyPaths) -> list[str]:
-    """From the build's own list if that has all of the copy's headers, and else from the preprocessor."""
-    rest, outputs = flags.take_option(arguments, ("-o", "--output-file"))
-    rest, depfile = take_depfile(rest, outputs[-1] if outputs else "")
-    system_folders = flags.take_option(rest, ("-isystem",))[1]
-    system_folders += [word[8:] for word in rest if word.startswith("-isystem") and word[8:9] not in "="]
-    with suppress(OSError):
-        if depfile and (depfile.with_system or not any(map(paths.holds, system_folders))):
-            return depfile.read()
-    files, sources = [], flags.sources_of(rest)
-    for source in sources:
-        with tempfile.NamedTemporaryFile() as listing:
-            words = [*(word for word in rest if word not in sources), source, "-o", "x", "-MF", listing.name]
-            if (
-                subprocess.run([*program, *(in_two_runs(words)[1] or ())], capture_output=True).returncode
-                == 0
-            ):
-                files += Depfile(listing.name, [], True, False).read()
-    return files
+def _headers_in_copy(program: list[str], arguments: list[str], role: str, paths: CopyPaths) -> set[str]:
+    system_folders = option_values(flattened(arguments, nvcc=role == "nvcc"), "-isystem")
+    with suppress(OSError, ValueError):
+        return _in_copy(
+            files_read(program, arguments, with_system=any(map(paths.holds, system_folders))), paths
+        )
+    return set()
 
 
 def compile_with_users_paths(
-    program: list[str], arguments: list[str], role: str, compile_: Callable[[list[str]], _Done]
-) -> _Done:
+    program: list[str], arguments: list[str], role: str, compile_: Callable[[list[str]], Completed]
+) -> Completed:
     """Calls `compile_`, perhaps more than once, so that its result names the user's folder and not the copy."""
     paths = CopyPaths(os.environ.get(ROOT_VARIABLE, ""), os.environ.get(PROJECT_VARIABLE, ""))
     if not paths.root or not os.path.isdir(paths.root):
         return compile_(arguments)
     mapping = _prefix_map(paths.root, role)
 
-    def mapped(words: list[str]) -> _Done:
+    def mapped(words: list[str]) -> Completed:
         done = compile_([*mapping, *words])  # first, so that a mapping of the project's own wins
         if mapping and done.returncode and b"-ffile-prefix-map" in done.stderr:
             mapping.clear()  # gcc before 8, clang before 10
@@ -192,23 +192,23 @@ def compile_with_users_paths(
         return done
 
     # Code that is not for a library may be a tool that the build runs, which must not write to the user's folder.
-    sources = _in_copy(flags.sources_of(arguments), paths)
-    if not any(map(_FOR_A_LIBRARY.search, arguments)) or _any_has(sources, _STARTS_A_PROGRAM):
+    sources = _in_copy(source_files(arguments), paths)
+    if not any(map(_LIBRARY_OPTION.search, arguments)) or _any_has(sources, _DEFINES_MAIN):
         return mapped(arguments)
     for source in sources:
         _rewrite(source, paths)
-    with tempfile.TemporaryFile(dir=paths.root) as clock:  # a file server's may differ from this machine's
+    with tempfile.TemporaryFile(dir=paths.root) as clock:  # a file server's clock may differ from ours
         started = os.fstat(clock.fileno()).st_ctime_ns
-    words = _with_lasting_macros(arguments, paths)
+    words = _with_users_paths_in_macros(arguments, paths)
     done = mapped(words)
     if done.returncode and words != arguments:  # a macro may be part of the name of a generated header
         done = mapped(words := arguments)
     if done.returncode:
         return done
-    headers = _in_copy(_files_read(program, words, paths), paths) - sources
+    headers = _headers_in_copy(program, words, role, paths) - sources
     if words != arguments and _any_has(sources | headers, _EMBEDS_A_FILE):  # a macro may name the file
         return mapped(arguments)
     for header in headers:
         _rewrite(header, paths)
-    # By the date, since another compile may have rewritten a header after this one read it.
+    # Compare dates, since another compile may have rewritten a header after this one read it.
     return mapped(words) if any(os.stat(header).st_ctime_ns >= started for header in headers) else done

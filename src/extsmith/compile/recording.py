@@ -1,4 +1,4 @@
-"""What a command tells its compiles about caching, and the records of inputs that they leave for it."""
+"""The caching options that a command gives its compiles, and the records of inputs that they leave for it."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from extsmith.compile.events import state_folder
 from extsmith.guest.jit.inputs import Inputs, digest_of_bytes
 
 _OPTIONS_FILE, _RECORDS = "caching.json", "inputs"
-_BEGUN = "a compiler was stopped, or was used in a way that is not followed"
+_UNFINISHED = "a compiler was stopped, or was used in a way that extsmith cannot track"
 
 
 class CachingOptions(NamedTuple):
     records_inputs: bool = False
     rebuild: bool = False  # nothing is taken from a cache
-    build_folder: str | None = None  # it has another name in the next build
+    build_folder: str | None = None  # temporary: it has another name in the next build
     editable_objects: str | None = None  # an editable install's own folder of objects
 
     def write(self, state: Path) -> None:
@@ -47,7 +47,7 @@ class InputRecorder:
         self._file = _record_file(state, self._output)
         with suppress(FileNotFoundError):  # an earlier command made the same file, and its inputs count too
             self._file.rename(self._file.with_name(uuid.uuid4().hex))
-        self.finish(Inputs({"unsure": _BEGUN}))
+        self.finish(Inputs({"unsure": _UNFINISHED}))
 
     def finish(self, inputs: Inputs) -> None:
         self._file.write_text(json.dumps({"output": self._output, **inputs.document}))

@@ -1,4 +1,4 @@
-"""Records what a rejected compile really read, so that mends can rest on the compiler and not on a guess.
+"""Records what a rejected compile really read, so that mends are based on the compiler's view and not on a guess.
 
 It runs inside the compiler wrapper, where the command, its folder and its variables are the build's own.
 """
@@ -10,24 +10,22 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from extsmith.compile import flags
-from extsmith.compile.depfile import marked_path, take_depfile
+from extsmith.compile.diagnostics import Completed, missing_header, without_colour
 from extsmith.compile.events import OBSERVE_FILE
-from extsmith.compile.nvcc_plan import plan_of
+from extsmith.compile.line_markers import sections_in
+from extsmith.compile.nvcc_plan import device_architecture, plan_of
+from extsmith.cxx.arguments import DEPFILE_OPTIONS, has_option, without_options
 
 _REPORTS = "compiles"
-_ONLY_A_QUESTION = {"-E", "--preprocess", "-fsyntax-only"}
-_OTHER_STAGES = {"-c", "-S", "-M", "-MM", "-E", "-P", "-Werror", "-Wfatal-errors", "-Wunused-macros"}
-_LINE_MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"[ \d]*\n', re.MULTILINE)
-_NOT_FOUND = re.compile(r"fatal error: (?:(.+): No such file or directory|'(.+)' file not found)")
+_DISTURBS_PREPROCESSING = (
+    *("-o", "-c", "-S", "-M", "-MM", "-E", "-P", *DEPFILE_OPTIONS),
+    *("-Werror", "-Wfatal-errors", "-Wunused-macros"),
+)
 _BUNDLE_MARK = re.compile(r"// __CLANG_OFFLOAD_BUNDLE__.*")  # between the passes of hipcc
-_DEVICE_PASS = re.compile(r"-D__CUDA_ARCH__=(\d+)")
-_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _MAX_ERROR_BYTES = 4 << 20
 
 
@@ -56,7 +54,7 @@ class RejectionReport:
     # For each file of the tree that was read, the lines kept with each value of __CUDA_ARCH__ ("0" for none).
     lines: dict[str, dict[str, list[int]]] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)  # headers, as they are included
-    foreign: list[str] = field(default_factory=list)  # `names_in` all that is not the tree's or a library's
+    foreign: list[str] = field(default_factory=list)  # `names_in` the text of all other headers
 
 
 def reports_in(state: Path) -> list[RejectionReport]:
@@ -66,7 +64,7 @@ def reports_in(state: Path) -> list[RejectionReport]:
 
 
 def names_in(text: str) -> set[str]:
-    """Its words, `namespace x` for each namespace that it opens, and `type()` if it has one for dtypes."""
+    """The identifiers, `namespace x` for each namespace opened, and `type()` if a type() returns a dtype."""
     opened = re.findall(r"\bnamespace\s+([\w:]+)\s*{", text)
     return {
         *re.findall(r"[A-Za-z_]\w*", text, re.ASCII),
@@ -82,8 +80,7 @@ def name_below(top: str, path: str) -> str | None:
 
 def _preprocessed(command: list[str], variables: dict[str, str], missing: list[str]) -> str:
     """Macros stay unexpanded, so every line keeps its number. An empty file stands in for a missing header."""
-    words = take_depfile(flags.take_option(command, ("-o",))[0], "")[0]
-    words = [word for word in words if word not in _OTHER_STAGES]
+    words = without_options(command, *_DISTURBS_PREPROCESSING)
     options = ["-E", "-dD", "-dI", "-w", "-fdirectives-only"]
     with tempfile.TemporaryDirectory() as scratch:
         # Deep enough for the `../` of any include to stay inside.
@@ -96,8 +93,7 @@ def _preprocessed(command: list[str], variables: dict[str, str], missing: list[s
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
             )
-            errors = _COLOUR.sub("", os.fsdecode(done.stderr))
-            header = "".join(found.groups("")) if (found := _NOT_FOUND.search(errors)) else ""
+            header = missing_header(done) or ""
             if not header and not done.stdout and "-fdirectives-only" in options:
                 options.pop()  # which hipcc, and clang before 15, cannot do
                 continue
@@ -109,35 +105,27 @@ def _preprocessed(command: list[str], variables: dict[str, str], missing: list[s
             missing.append(header)
 
 
-def _pieces(text: str) -> Iterator[tuple[str, int, str]]:
-    """Each stretch of preprocessed text, after its file and its first line."""
-    parts = _LINE_MARKER.split(text)
-    for line, spelt, piece in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
-        yield marked_path(spelt), int(line), piece
-
-
-def _fill(
-    report: RejectionReport, request: RejectionOptions, role: str, command: list[str], source: str
+def _add_what_was_read(
+    report: RejectionReport, options: RejectionOptions, role: str, command: list[str], source: str
 ) -> None:
     steps, variables = [command], dict(os.environ)
     if role == "nvcc":  # it has the host compiler read the file once for the host and once for each GPU
         plan = plan_of(command, variables)
-        steps = [step for step in plan.steps if source in step and {"-E", "-c"} & set(step)]
-        variables = plan.variables
+        steps, variables = plan.steps_that_read(source), plan.variables
     foreign: set[str] = set()
     real: dict[str, str] = {}
     for step in steps:
-        arch = next((found[1] for word in step if (found := _DEVICE_PASS.fullmatch(word))), "0")
-        for path, first, piece in _pieces(_preprocessed(step, variables, report.missing)):
+        arch = device_architecture(step) or "0"
+        for path, first, section in sections_in(_preprocessed(step, variables, report.missing)):
             if path not in real:
                 real[path] = path if path.startswith("<") else os.path.realpath(path)
-            if real[path].startswith(tuple(request.libraries)):
+            if real[path].startswith(tuple(options.libraries)):
                 continue
-            if real[path].startswith(request.top + os.sep):
-                kept = report.lines.setdefault(real[path][len(request.top) + 1 :], {}).setdefault(arch, [])
-                kept += (number for number, line in enumerate(piece.split("\n"), first) if line.strip())
+            if real[path].startswith(options.top + os.sep):
+                kept = report.lines.setdefault(real[path][len(options.top) + 1 :], {}).setdefault(arch, [])
+                kept += (number for number, line in enumerate(section.split("\n"), first) if line.strip())
             else:
-                foreign.add(piece)
+                foreign.add(section)
     report.foreign = sorted(names_in("\n".join(foreign)))
 
 
@@ -149,21 +137,23 @@ def _compile_empty_file(command: list[str], source: str, state: Path) -> int:
     ).returncode
 
 
-def observe(
-    state: Path, role: str, command: list[str], source: str, done: subprocess.CompletedProcess[bytes]
-) -> int:
+def observe(state: Path, role: str, command: list[str], source: str, done: Completed) -> int:
     """Reports a finished compile where that was asked for. Returns the status that the build is to see."""
-    request = RejectionOptions(**json.loads((state / OBSERVE_FILE).read_text()))
-    name = name_below(request.top, source)
-    if not name or _ONLY_A_QUESTION & set(command) or not (done.returncode or request.with_accepted):
+    options = RejectionOptions(**json.loads((state / OBSERVE_FILE).read_text()))
+    name = name_below(options.top, source)
+    if (
+        not name
+        or has_option(command, "-E", "-fsyntax-only")
+        or not (done.returncode or options.with_accepted)
+    ):
         return done.returncode
-    errors = _COLOUR.sub("", os.fsdecode(done.stderr[:_MAX_ERROR_BYTES]))
+    errors = without_colour(done.stderr[:_MAX_ERROR_BYTES])
     report = RejectionReport(folder=os.getcwd(), source=name, rejected=bool(done.returncode), errors=errors)
     with suppress(ValueError):  # nvcc refuses its arguments, which no mend would cure
-        _fill(report, request, role, command, source)
+        _add_what_was_read(report, options, role, command, source)
     with tempfile.NamedTemporaryFile("w", dir=state / _REPORTS, delete=False) as file:
         json.dump(asdict(report), file)
-    os.rename(file.name, f"{file.name}.json")  # whole, though a failed build may end this process
-    if done.returncode and request.keep_going and not _compile_empty_file(command, source, state):
+    os.rename(file.name, f"{file.name}.json")  # atomic, since a failed build may kill this process
+    if done.returncode and options.keep_going and not _compile_empty_file(command, source, state):
         return 0
     return done.returncode

@@ -1,4 +1,7 @@
-"""What runs in place of gcc, g++ and nvcc. It starts for every compile, so it imports little."""
+"""The wrapper for gcc, g++ and nvcc. It starts for every compile, so it imports little.
+
+Wrapper scripts that earlier releases wrote import this module's `main` by name.
+"""
 
 from __future__ import annotations
 
@@ -14,16 +17,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import extsmith
-from extsmith.compile import flags
+from extsmith.compile import commands
 from extsmith.compile.caching import CachedCompile, Caches, run_link
-from extsmith.compile.commands import OUTPUT_OPTIONS, last_value
+from extsmith.compile.depfile import take_depfile
+from extsmith.compile.diagnostics import Completed, ran_out_of_memory
 from extsmith.compile.events import REMOTE_VARIABLE, observing_folder, state_folder, tell
+from extsmith.compile.fast.eligibility import can_be_pruned
 from extsmith.compile.objects import LocalStore
-from extsmith.compile.old_nvcc import in_two_runs
 from extsmith.compile.paths import compile_with_users_paths
 from extsmith.compile.recording import InputRecorder, caching_options
-from extsmith.compile.repairs import Planner, is_cmake_trial, repaired, run_repaired
-from extsmith.compile.slots import SLOT_VARIABLE, Slots, ran_out_of_memory
+from extsmith.compile.repairs import Planner, is_cmake_check, repaired, run_repaired
+from extsmith.compile.slots import SLOT_VARIABLE, Slots
+from extsmith.cxx.arguments import has_option, last_value, source_files
 from extsmith.model.arch import ArchSource
 from extsmith.system.processes import shell_status
 
@@ -32,12 +37,11 @@ if TYPE_CHECKING:
 
 FAST_PROGRAM = "extsmith-fast"
 NO_OBJECT_CACHE = "EXTSMITH_NO_OBJECT_CACHE"
-_Done = subprocess.CompletedProcess[bytes]
 
 
 @dataclass(frozen=True, kw_only=True)
 class WrapperSettings:
-    """A kit's kit.json."""
+    """The "shim" object of kit.json. The names are stored, so they must not change."""
 
     commands: dict[str, list[str]]  # by role: "cc", "cxx", "nvcc"
     shim_folders: list[str]
@@ -47,18 +51,20 @@ class WrapperSettings:
     known_archs: list[str]
     host_flags: list[str]
     link_flags: list[str]
-    fast: str | None  # the folder that holds FAST_PROGRAM, unless shortcuts are off
+    fast: str | None  # the folder that holds FAST_PROGRAM, unless the fast compile is off
     objects: str | None = None  # the folder of the object cache, unless that is off
     identity: str = ""  # of the compilers and of this code. Empty if no object may be reused
-    nvcc_standard: list[int] | None = None  # the one that torch passes and this nvcc lacks, and its newest
-    nvcc_takes_md: bool = True
+    nvcc_standard: list[int] | None = (
+        None  # [the standard that torch passes and this nvcc lacks, nvcc's newest]
+    )
+    nvcc_takes_md: bool = True  # False before CUDA 10.2
     arch_source: ArchSource = "option"
     gpu_headers: str | None = None  # the toolkit's include folder
     release: str = ""  # of the extsmith that wrote it
 
     @classmethod
     def of(cls, document: dict[str, Any]) -> WrapperSettings:
-        """Saved `env` output can name a kit of an earlier release, which has other keys."""
+        """Saved `env` output can name the wrappers of an earlier release, whose file has other keys."""
         wrappers = cls(
             **{field.name: document[field.name] for field in fields(cls) if field.name in document}
         )
@@ -66,20 +72,20 @@ class WrapperSettings:
         return wrappers if wrappers.release == extsmith.__version__ else replace(wrappers, fast=None)
 
 
-def _run_in_a_slot(command: list[str], source: str, here: Slots | None) -> _Done:
-    """A compile that is killed for memory runs again beside fewer others, and at last alone.
+def _run_in_a_slot(command: list[str], source: str, local_slots: Slots | None) -> Completed:
+    """A compile that is killed for lack of memory runs again with fewer parallel jobs, and finally alone.
 
-    With workers the build's limit is the cluster's, and `here` is this machine's own.
+    With workers, the build's limit is the cluster's, and `local_slots` is this machine's own limit.
     """
     folder = state_folder()
-    limits = [slots for slots in (Slots(folder) if folder else None, here) if slots]
+    limits = [slots for slots in (Slots(folder) if folder else None, local_slots) if slots]
     while True:
         with ExitStack() as held:
             limit = 1
             for slots in limits:
                 slot, limit = slots.take()
                 held.enter_context(slot)
-            if here:
+            if local_slots:
                 os.set_inheritable(slot.fileno(), True)
                 os.environ[SLOT_VARIABLE] = str(slot.fileno())
             done = subprocess.run(command, stderr=subprocess.PIPE, check=False, close_fds=False)
@@ -88,8 +94,8 @@ def _run_in_a_slot(command: list[str], source: str, here: Slots | None) -> _Done
                 tell(note=f"compiling {source} ran out of memory; going on with {limit // 2} at a time")
                 continue
         if done.returncode < 0:
-            said = f"{os.path.basename(command[0])}: error: {signal.strsignal(-done.returncode)}\n"
-            done.stderr += os.fsencode(said)
+            message = f"{os.path.basename(command[0])}: error: {signal.strsignal(-done.returncode)}\n"
+            done.stderr += os.fsencode(message)
         return done
 
 
@@ -112,50 +118,47 @@ class _RealCompiler:
     recorder: InputRecorder | None
     is_unchanged: bool = False  # whether an editable install had the object already
 
-    def run(self, arguments: list[str], may_cache: bool) -> _Done:
-        program, sources = self.wrappers.commands[self.role], flags.sources_of(arguments)
+    def run(self, arguments: list[str], may_cache: bool) -> Completed:
+        program, sources = self.wrappers.commands[self.role], source_files(arguments)
         if not sources:
             return run_link(program, arguments, self.role, self.recorder)
-        if is_cmake_trial(sources):  # too small for any shortcut
+        if is_cmake_check(sources):  # too small to be worth caching
             return _run_in_a_slot([*program, *arguments], os.path.basename(sources[0]), None)
         done = compile_with_users_paths(program, arguments, self.role, partial(self._compile, may_cache))
         done.args = [*program, *arguments]  # without launchers, for `observe`
         return done
 
-    def _compile(self, may_cache: bool, arguments: list[str]) -> _Done:
-        program, sources = self.wrappers.commands[self.role], flags.sources_of(arguments)
-        is_old_nvcc = self.role == "nvcc" and not self.wrappers.nvcc_takes_md
-        if may_cache and flags.makes_object(arguments) and len(sources) == 1 and not is_old_nvcc:
-            return self._make_object(arguments)
-        arguments, listing = in_two_runs(arguments) if is_old_nvcc else (arguments, None)
+    def _compile(self, may_cache: bool, arguments: list[str]) -> Completed:
+        program, sources = self.wrappers.commands[self.role], source_files(arguments)
+        depfile = None
+        if self.role == "nvcc" and not self.wrappers.nvcc_takes_md:
+            arguments, depfile = take_depfile(arguments)
+        elif may_cache and commands.makes_object(arguments) and len(sources) == 1:
+            return self._make_object(program, arguments, sources[0])
         done = _run_in_a_slot([*program, *arguments], os.path.basename(sources[0]), None)
-        if listing and done.returncode == 0:
-            done.returncode = subprocess.call([*program, *listing])
+        if depfile and done.returncode == 0:
+            listed = depfile.write_with_compiler(program, arguments, sources[0])
+            return listed if listed.returncode else done
         return done
 
-    def _make_object(self, arguments: list[str]) -> _Done:
-        wrappers, program, source = (
-            self.wrappers,
-            self.wrappers.commands[self.role],
-            flags.sources_of(arguments)[0],
-        )
-        can_be_fast = wrappers.fast and flags.can_be_shaken([*program[1:], *arguments])
-        fast, team = (
-            os.path.join(wrappers.fast, FAST_PROGRAM) if wrappers.fast and can_be_fast else None,
-            None,
-        )
+    def _make_object(self, program: list[str], arguments: list[str], source: str) -> Completed:
+        launcher, local_slots, shared = None, None, None
         if REMOTE_VARIABLE in os.environ:
-            from extsmith.compile.remote.part import part_in_team  # a build on one machine does without
+            from extsmith.compile.remote.link import current_link  # most builds do not need these
+            from extsmith.compile.remote.store import shared_store
 
-            team = part_in_team()
+            if link := current_link():
+                launcher, local_slots, shared = link.remote_program(), link.local_slots(), shared_store(link)
+        is_fast = False
+        if self.wrappers.fast and can_be_pruned([*program[1:], *arguments]):
+            launcher, is_fast = os.path.join(self.wrappers.fast, FAST_PROGRAM), True
 
-        def run_compiler(words: list[str]) -> _Done:
-            launcher = fast or (team.remote_program if team else None)
+        def run_compiler(words: list[str]) -> Completed:
             command = [*([launcher] if launcher else []), *program, *words]
-            return _run_in_a_slot(command, os.path.basename(source), team.slots_here if team else None)
+            return _run_in_a_slot(command, os.path.basename(source), local_slots)
 
-        caches = _caches(wrappers, team.store if team else None)
-        cached = CachedCompile(program, self.role, self.libraries, bool(fast), caches, self.recorder)
+        caches = _caches(self.wrappers, shared)
+        cached = CachedCompile(program, self.role, self.libraries, is_fast, caches, self.recorder)
         done, store = cached.run(arguments, run_compiler)
         self.is_unchanged = bool(store and store is caches.local and caching_options().editable_objects)
         return done
@@ -164,23 +167,23 @@ class _RealCompiler:
 def _run(
     role: str, arguments: list[str], wrappers: WrapperSettings, libraries: list[str], planner: Planner | None
 ) -> int:
-    program, sources, state = wrappers.commands[role], flags.sources_of(arguments), state_folder()
-    output = last_value(arguments, OUTPUT_OPTIONS)
-    is_recorded = state and caching_options().records_inputs and not flags.asks_about_itself(arguments)
+    program, sources, state = wrappers.commands[role], source_files(arguments), state_folder()
+    output = last_value(arguments, "-o")
+    is_recorded = state and caching_options().records_inputs and not commands.asks_about_itself(arguments)
     compiler = _RealCompiler(
         role, wrappers, libraries, InputRecorder(state, output) if state and is_recorded else None
     )
     if not (done := run_repaired(arguments, role, wrappers, compiler.run, planner)):
         arguments = repaired(arguments, role, wrappers)
-        is_observed = sources and "-o" in arguments and observing_folder()  # as `nvcc -ptx` and `-M` are
-        if not is_observed and (sources or not state or not flags.links(arguments)):
+        is_observed = sources and has_option(arguments, "-o") and observing_folder()  # as `nvcc -ptx` is
+        if not is_observed and (sources or not state or not commands.links(arguments)):
             os.execv(program[0], [*program, *arguments])
         done = compiler.run(arguments, False)
-    if done.returncode == 0 and sources and not is_cmake_trial(sources):
+    if done.returncode == 0 and sources and not is_cmake_check(sources):
         tell(planned=-1) if compiler.is_unchanged else tell(compiled=sources[0])
     sys.stderr.buffer.write(done.stderr)
-    if sources and not is_cmake_trial(sources) and (state := observing_folder()):
-        from extsmith.compile.rejections import observe  # the JIT and `run` do without
+    if sources and not is_cmake_check(sources) and (state := observing_folder()):
+        from extsmith.compile.rejections import observe  # the JIT and `run` do not need it
 
         done.returncode = observe(state, role, done.args, sources[0], done)
     return shell_status(done.returncode)
@@ -190,20 +193,18 @@ def main(planner: Planner | None = None) -> None:
     """Arguments: kit.json, the role, then the compiler's own. `planner` chooses hipcc's targets."""
     with open(sys.argv[1], encoding="utf-8") as file:
         document = json.load(file)
-    wrappers, libraries = (
-        WrapperSettings.of(document["shim"]),
-        document.get("fast", {}).get("library_folders", []),
-    )
+    wrappers = WrapperSettings.of(document["shim"])
+    libraries = document.get("fast", {}).get("library_folders", [])
     role, arguments = sys.argv[2], sys.argv[3:]
-    # A compiler that is a wrapper script would otherwise find the shim again.
+    # A compiler that is itself a script would otherwise find this wrapper again.
     os.environ["PATH"] = os.pathsep.join(
         entry for entry in os.get_exec_path() if entry not in wrappers.shim_folders
     )
     try:
-        if "EXTSMITH_IN_PLACE" in os.environ and flags.links(arguments):
-            from extsmith.compile.in_place import noting_link  # only editable builds pay for importing it
+        if "EXTSMITH_IN_PLACE" in os.environ and commands.links(arguments):
+            from extsmith.compile.in_place import recording_link  # only editable builds pay for importing it
 
-            with noting_link(arguments):
+            with recording_link(arguments):
                 sys.exit(_run(role, arguments, wrappers, libraries, planner))
         sys.exit(_run(role, arguments, wrappers, libraries, planner))
     except FileNotFoundError as error:

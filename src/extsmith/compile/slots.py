@@ -6,9 +6,6 @@ A slot is a file lock, so a compiler that dies gives its slot back.
 from __future__ import annotations
 
 import fcntl
-import re
-import signal
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,17 +16,7 @@ from extsmith.probe.resources import usable_memory
 
 # A file that includes torch/extension.h peaks near this, under g++ and under nvcc.
 BYTES_PER_JOB = 2 << 30
-_OUT_OF_MEMORY = re.compile(
-    rb"Killed signal terminated|error: Killed|^Killed$|died due to signal 9|command failed due to signal.*Killed"
-    rb"|virtual memory exhausted|out of memory allocating|LLVM ERROR: out of memory|error: out of memory",
-    re.MULTILINE,
-)
 SLOT_VARIABLE = "EXTSMITH_SLOT"  # the descriptor of a slot that a compile may give back early
-_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
-
-
-def ran_out_of_memory(done: subprocess.CompletedProcess[bytes]) -> bool:
-    return done.returncode in _KILLED or bool(done.returncode and _OUT_OF_MEMORY.search(done.stderr))
 
 
 def jobs_for(cores: int | None, memory: int | None) -> int:
@@ -75,7 +62,7 @@ class Slots:
 
     def try_to_take(self) -> tuple[BinaryIO, int] | None:
         with (self.folder.parent / "looking").open("w") as looking:
-            fcntl.flock(looking, fcntl.LOCK_EX)  # looking locks the free slots for a moment
+            fcntl.flock(looking, fcntl.LOCK_EX)  # counting briefly locks the free slots too
             return self._try_to_take()
 
     def _try_to_take(self) -> tuple[BinaryIO, int] | None:

@@ -254,17 +254,15 @@ def _words_in_file(path: str, *, nvcc: bool) -> list[str]:
 def _expand(words: Iterable[str], read: list[str], enclosing: tuple[str, ...]) -> Iterator[str]:
     for argument in parse_arguments(words):
         nvcc = argument.name == "-optf"
-        if nvcc:
-            paths, before = argument.values(nvcc=True), ()
-        else:
-            # gcc expands @file wherever it stands, as after -Xlinker.
-            names_a_file = argument.words[-1].startswith("@") and argument.name != "-Xcompiler"
-            paths, before = [argument.words[-1][1:]] if names_a_file else [], argument.words[:-1]
+        paths = argument.values(nvcc=True) if nvcc else []
+        # gcc expands @file wherever it stands, as after -Xlinker.
+        if not nvcc and argument.words[-1].startswith("@") and argument.name != "-Xcompiler":
+            paths = [argument.words[-1][1:]]
         readable = [path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)]
         if not paths or readable != paths or any(path in enclosing for path in paths):
             yield from argument.words
             continue
-        yield from before
+        yield from () if nvcc else argument.words[:-1]
         for path in paths:
             read.append(path)
             yield from _expand(_words_in_file(path, nvcc=nvcc), read, (*enclosing, path))

@@ -1,4 +1,4 @@
-"""Makes a kit: decides what its shims will do, and writes them."""
+"""Writes the folder of compiler wrappers for a toolchain, with the settings that they read."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ from extsmith.toolchain.rocm_home import hip_settings, host_library_flags, make_
 from extsmith.toolchain.wrappers import HIP_CLANG, Wrappers, identity, is_wrapper_path_entry, torch_identity
 
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
-_SHIM_NAMES = {"cc": ("gcc", "cc"), "cxx": ("g++", "c++")}
-_START_SHIM = "import sys; sys.path.append(sys.argv.pop(1)); from extsmith.compile.{} import main; main()"
+_WRAPPER_NAMES = {"cc": ("gcc", "cc"), "cxx": ("g++", "c++")}
+_START_WRAPPER = "import sys; sys.path.append(sys.argv.pop(1)); from extsmith.compile.{} import main; main()"
 _HIP_SETTINGS_FILE = "kit-hip.json"
 
 
 def _conda_prefix(compiler: Compiler) -> Path | None:
-    """Of a conda compiler, which has a sysroot of its own and so sees nothing in /usr."""
+    """The prefix of a conda compiler, which has its own sysroot and so does not search /usr."""
     assert compiler.path
     real = compiler.path.resolve()
     return real.parent.parent if "-conda" in real.name else None
@@ -71,7 +71,7 @@ def _nvcc(toolkit: Toolkit) -> str:
     return str(toolkit.path if toolkit.path and toolkit.path.resolve() != real.resolve() else real)
 
 
-def _shim_settings(
+def _wrapper_settings(
     wrappers: Wrappers, cache: Cache, settings: Settings, source_standard: int | None
 ) -> WrapperSettings:
     toolchain, compiler, toolkit = wrappers.toolchain, wrappers.toolchain.compiler, wrappers.toolchain.toolkit
@@ -108,7 +108,7 @@ def _shim_settings(
 
 
 def _nvcc_standard(wrappers: Wrappers) -> list[int] | None:
-    """The chooser has seen to it that nvcc knows the standard that is needed. torch may pass a later one."""
+    """The standard that torch passes and nvcc's newest, if nvcc lacks the former. The headers work with the latter."""
     toolkit, passed = wrappers.toolchain.toolkit, wrappers.torch.passed_standard
     release = versions.cuda_release(toolkit.version) if toolkit and toolkit.version else None
     return [passed, release.standard] if release and passed and passed > release.standard else None
@@ -141,17 +141,17 @@ def _fast_settings(
     )
 
 
-def _hip_document(wrappers: Wrappers, of_host: WrapperSettings) -> dict[str, Any]:
-    """The settings of hipcc's shim, which takes no shortcut."""
+def _hip_document(wrappers: Wrappers, host_settings: WrapperSettings) -> dict[str, Any]:
+    """The settings of hipcc's wrapper, which has no fast compile."""
     hip = wrappers.toolchain.hip
     assert hip and hip.bin_dir
     headers, libraries = host_library_flags(wrappers.toolchain.compiler)
     commands = {"hipcc": [str(hip.bin_dir / "hipcc")], "hip-clang": [str(hip.clang_path)]}
     shim = replace(
-        of_host,
+        host_settings,
         commands=commands,
-        host_flags=headers + of_host.host_flags,
-        link_flags=libraries + of_host.link_flags,
+        host_flags=headers + host_settings.host_flags,
+        link_flags=libraries + host_settings.link_flags,
         fast=None,
     )
     return {
@@ -163,20 +163,20 @@ def _hip_document(wrappers: Wrappers, of_host: WrapperSettings) -> dict[str, Any
 
 @functools.cache
 def own_code(package: str = "compile") -> object:
-    """Changes when the shims' code does, so that nothing they have stored outlives it."""
+    """Changes when the wrappers' code does, so that nothing they have cached is reused afterwards."""
     own = Path(extsmith.__file__).parent
-    files = [*sorted((own / package).rglob("*")), own / "guest/jit/inputs.py"]
+    files = [*sorted((own / package).rglob("*")), own / "cxx/arguments.py", own / "guest/jit/inputs.py"]
     return [extsmith.__version__, [file_digest(file) for file in files if file.suffix in (".py", ".cpp")]]
 
 
-def _write_shim(path: Path, role: str, wrappers: Wrappers, module: str = "shim") -> None:
+def _write_wrapper(path: Path, role: str, wrappers: Wrappers, module: str = "shim") -> None:
     package_parent = Path(extsmith.__file__).parent.parent
     command = [
         sys.executable,
         "-I",
         "-S",
         "-c",
-        _START_SHIM.format(module),
+        _START_WRAPPER.format(module),
         package_parent,
         wrappers.folder / (_HIP_SETTINGS_FILE if module == "hip" else WRAPPER_SETTINGS_FILE),
         role,
@@ -192,7 +192,7 @@ def _tool_links(toolchain: Toolchain) -> dict[str, Path]:
     links = {tool.name: tool.path for tool in toolchain.tools if tool.path}
     driver, path = (
         toolchain.compiler.path,
-        [e for e in os.get_exec_path() if not is_wrapper_path_entry(Path(e))],
+        [entry for entry in os.get_exec_path() if not is_wrapper_path_entry(Path(entry))],
     )
     prefix = driver.name.rpartition("-gnu-")[0]
     for name in _BINUTILS:
@@ -216,41 +216,41 @@ def make_wrappers(
     links = _tool_links(toolchain)
 
     def document(wrappers: Wrappers) -> dict[str, Any]:
-        shim, fast = (
-            _shim_settings(wrappers, cache, settings, source_standard),
-            _fast_settings(wrappers, machine, cache, settings),
-        )
-        return {"format": CACHE_FORMAT, "shim": asdict(shim), "fast": fast._asdict()}
+        return {
+            "format": CACHE_FORMAT,
+            "shim": asdict(_wrapper_settings(wrappers, cache, settings, source_standard)),
+            "fast": _fast_settings(wrappers, machine, cache, settings)._asdict(),
+        }
 
     template = document(Wrappers(Path("/kit"), toolchain, torch))
-    makers = [extsmith.__file__, sys.executable, MANIFEST]
+    written_by = [extsmith.__file__, sys.executable, MANIFEST]
     parts = [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.cuda_libraries]
     parts += [asdict(hip_settings(toolchain.hip, toolchain.gfx))] if toolchain.hip else []
     name = digest_of(
-        [makers, parts, template, links, torch.root, torch_identity(torch), torch.cuda_library_dirs]
+        [written_by, parts, template, links, torch.root, torch_identity(torch), torch.cuda_library_dirs]
     )
     wrappers = Wrappers(cache.use("kits", name), toolchain, torch)
     with cache.writing(wrappers.folder):
         if not cache.is_whole(wrappers.folder):
-            _fill(wrappers, links, document(wrappers))
+            _write_folder(wrappers, links, document(wrappers))
     return wrappers
 
 
-def _fill(wrappers: Wrappers, links: dict[str, Path], document: dict[str, Any]) -> None:
+def _write_folder(wrappers: Wrappers, links: dict[str, Path], document: dict[str, Any]) -> None:
     remove(wrappers.folder)
-    for role, names in _SHIM_NAMES.items():
+    for role, names in _WRAPPER_NAMES.items():
         for name in names:
-            _write_shim(wrappers.folder / "bin" / name, role, wrappers)
-    _write_shim(wrappers.folder / "fast" / FAST_PROGRAM, "compile", wrappers, "fast.main")
+            _write_wrapper(wrappers.folder / "bin" / name, role, wrappers)
+    _write_wrapper(wrappers.folder / "fast" / FAST_PROGRAM, "compile", wrappers, "fast.main")
     (wrappers.folder / "tools").mkdir()
     for name, target in links.items():
         (wrappers.folder / "tools" / name).symlink_to(target)
     if wrappers.cuda_home and wrappers.toolchain.toolkit:
-        _write_shim(wrappers.cuda_home / "bin" / "nvcc", "nvcc", wrappers)
+        _write_wrapper(wrappers.cuda_home / "bin" / "nvcc", "nvcc", wrappers)
         make_cuda_home(wrappers.cuda_home, wrappers.toolchain, wrappers.toolchain.toolkit, wrappers.torch)
     if wrappers.rocm_home and wrappers.toolchain.hip:
-        _write_shim(wrappers.rocm_home / "bin" / "hipcc", "hipcc", wrappers, "hip")
-        _write_shim(wrappers.folder / HIP_CLANG, "hip-clang", wrappers, "hip")
+        _write_wrapper(wrappers.rocm_home / "bin" / "hipcc", "hipcc", wrappers, "hip")
+        _write_wrapper(wrappers.folder / HIP_CLANG, "hip-clang", wrappers, "hip")
         make_rocm_home(wrappers.rocm_home, wrappers.toolchain.hip)
         surround_clang(wrappers.folder / HIP_CLANG, wrappers.toolchain.hip)
         write_json(

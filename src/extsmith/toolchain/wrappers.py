@@ -1,4 +1,4 @@
-"""A kit is a folder of shims and links for one toolchain and one torch, and the variables that select it."""
+"""A folder of compiler wrappers and links for one toolchain and one torch, and the variables that select it."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Wrappers:
         return [*self.shim_folders, self.folder / "tools"]
 
     def variables(self, jobs: int, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
-        """What selects this toolchain, given `environ`. gpu_variables.py has those for the GPUs."""
+        """The variables that select this toolchain, given `environ`. gpu_variables.py has those for the GPUs."""
         assert self.torch.root
         bin_folder, hip = self.folder / "bin", self.toolchain.hip
         others = [
@@ -75,7 +75,7 @@ class Wrappers:
             "MAX_JOBS": str(jobs),
             "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
             "CMAKE_PREFIX_PATH": _appended(environ, "CMAKE_PREFIX_PATH", cmake_prefixes),
-            "TORCH_NO_COMPILER_WRAPPER": "1",  # the shims call the object cache themselves
+            "TORCH_NO_COMPILER_WRAPPER": "1",  # our wrappers have their own object cache
             "TORCH_DONT_CHECK_COMPILER_ABI": "1",  # its table of limits is less exact than the toolkit's own
         }
         if self.toolchain.python_headers:
@@ -102,9 +102,9 @@ class Wrappers:
         }
 
 
-def _as_one_word(shim: Path) -> str:
-    """Builds split CC and CXX at spaces. The bare name finds the same shim, which is first on PATH."""
-    return str(shim) if shlex.quote(str(shim)) == str(shim) else shim.name
+def _as_one_word(wrapper: Path) -> str:
+    """Builds split CC and CXX at spaces. The bare name finds the same wrapper, which is first on PATH."""
+    return str(wrapper) if shlex.quote(str(wrapper)) == str(wrapper) else wrapper.name
 
 
 def is_wrapper_path_entry(entry: Path) -> bool:

@@ -1,4 +1,4 @@
-"""The fast compile behind the shims, with torch's real headers."""
+"""The fast compile behind the wrappers, with torch's real headers."""
 
 import json
 import subprocess
@@ -47,7 +47,7 @@ except RuntimeError as error:
 
 
 def compile_under_run(target, folder, *options, status=0, more="", **variables):
-    """Returns the command's result, and what the shims reported."""
+    """Returns the command's result, and what the wrappers reported."""
     include = target.site / "torch/include"
     flags = f"-std=c++20 -I{include} -I{sysconfig.get_path('include')} {more}"
     events = '"$EXTSMITH_BUILD_STATE/events"'
@@ -60,7 +60,7 @@ def compile_under_run(target, folder, *options, status=0, more="", **variables):
     }
 
 
-def test_an_extension_is_right_with_the_companion_and_passes_the_audit(target, tmp_path):
+def test_an_extension_is_right_with_the_inline_object_and_passes_the_audit(target, tmp_path):
     unoptimised = 'CppExtension("sample._C", ["module.cpp"], extra_compile_args=["-O0", "-g0"])'
     project = extension_project(tmp_path / "p", files={"module.cpp": SOURCE}, extensions=unoptimised)
 
@@ -68,7 +68,7 @@ def test_an_extension_is_right_with_the_companion_and_passes_the_audit(target, t
 
     assert target.evaluate(CALLS) == "4 [3.0, 5.0]\nby is -1"
     assert any("inline functions once" in note for note in notes)
-    assert any(note.startswith("audit: module.cpp") and "with the companion" in note for note in notes)
+    assert any(note.startswith("audit: module.cpp") and "with the inline object" in note for note in notes)
 
 
 def test_fast_math_calls_the_functions_that_the_plain_compile_calls(target, tmp_path):
@@ -106,7 +106,7 @@ def test_the_switch(target, tmp_path, options, expected):
     assert compile_under_run(target, tmp_path, *options)[1].keys() - {"note"} == expected
 
 
-def test_a_kit_of_an_earlier_release_still_compiles(tmp_path):
+def test_wrappers_of_an_earlier_release_still_compile(tmp_path):
     fast = {
         "folder": str(tmp_path),
         "torch": "",
@@ -135,7 +135,7 @@ def test_errors_are_the_plain_compiles(target, tmp_path):
     write_files(tmp_path, {"a.cpp": source})
 
     fast, plain = (
-        compile_under_run(target, tmp_path, "-q", *each, status=1)[0] for each in ((), ("--plain",))
+        compile_under_run(target, tmp_path, "-q", *options, status=1)[0] for options in ((), ("--plain",))
     )
 
     assert "a.cpp:4" in fast.stderr and "in expansion of macro" in fast.stderr

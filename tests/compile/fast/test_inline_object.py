@@ -1,4 +1,4 @@
-"""A file gives the same value with a prebuilt companion as without. A small library is in torch's place."""
+"""A file gives the same value with a prebuilt inline object as without. A small library is in torch's place."""
 
 import os
 import shutil
@@ -7,10 +7,8 @@ import subprocess
 import pytest
 from support import write_files
 
-from extsmith.compile.fast import inline_object as companion
-from extsmith.compile.fast import main
-from extsmith.compile.fast import pch as core
-from extsmith.compile.fast.basis import Basis
+from extsmith.compile.fast import inline_object, main, pch
+from extsmith.compile.fast.compatibility import InlineObjectCheck
 from extsmith.compile.fast.settings import FastSettings
 from extsmith.compile.fast.unit import FastCompileInput
 
@@ -55,7 +53,9 @@ LIBRARY = {
 }
 NAMES = ("callee", "variable", "type", "layout", "overload", "late", "trait", "knob", "is_signed")
 INCLUDE = "#include <torch/extension.h>\n"
-SEED = INCLUDE + f"int seed() {{ return torch::is_nan(0) + {' + '.join(f'torch::{n}()' for n in NAMES)}; }}"
+SAMPLE_SOURCE = (
+    INCLUDE + f"int sample() {{ return torch::is_nan(0) + {' + '.join(f'torch::{n}()' for n in NAMES)}; }}"
+)
 
 
 class Place:
@@ -63,7 +63,8 @@ class Place:
         self.folder, self.torch = folder, folder / "torch"
         write_files(self.torch / "include", LIBRARY)
         write_files(
-            folder, {"seed.cpp": SEED, "cache/.keep": "", "width.cpp": "int width(double) { return 8; }"}
+            folder,
+            {"sample.cpp": SAMPLE_SOURCE, "cache/.keep": "", "width.cpp": "int width(double) { return 8; }"},
         )
         self.settings = FastSettings(
             str(folder / "cache"), str(self.torch), [str(self.torch)], "g++", True, "", [], None, True
@@ -77,13 +78,13 @@ class Place:
         scratch.mkdir()
         arguments = ["-isystem", f"{self.torch}/include", "-fPIC", *flags, "-c", "a.cpp", "-o", "a.o"]
         unit = FastCompileInput("g++", arguments, str(scratch), self.settings)
-        return unit, main._attempt(unit)
+        return unit, main._checked_fast_compile(unit)
 
     def answer(self, *given, **parts):
-        """What the program returns, and whether it has a companion's code."""
+        """What the program returns, and whether it has the inline object's code."""
         compiled = self.compile(*given, **parts)[1]
         subprocess.run(["g++", "a.o", "width.cpp", "-o", "program"], check=True)
-        return subprocess.run(["./program"]).returncode, bool(compiled.companion)
+        return subprocess.run(["./program"]).returncode, bool(compiled.inline_object)
 
     def edit(self, old, new):
         """Neither the size nor the time of modification shows it."""
@@ -93,17 +94,17 @@ class Place:
         os.utime(header, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-@pytest.fixture(params=["1", "all"], ids=["companion", "core"])
+@pytest.fixture(params=["1", "all"], ids=["inline object", "precompiled header"])
 def place(request, tmp_path, monkeypatch):
     """With one ready for files that have no flags of their own."""
     monkeypatch.chdir(tmp_path)
-    for module in (companion, core):
-        monkeypatch.setattr(module, "SEED", str(tmp_path / "seed.cpp"))
+    for module in (inline_object, pch):
+        monkeypatch.setattr(module, "SAMPLE_SOURCE", str(tmp_path / "sample.cpp"))
     made = Place(tmp_path)
     with monkeypatch.context() as preparing:
         preparing.setenv("EXTSMITH_PREPARE", request.param)
         compiled = made.compile("torch::callee()")[1]
-    assert compiled.companion and compiled.is_on_core == (request.param == "all")
+    assert compiled.inline_object and compiled.used_pch == (request.param == "all")
     return made
 
 
@@ -167,26 +168,28 @@ def test_an_edited_header_gets_a_new_one(place, monkeypatch):
 def test_the_audit_covers_it(place, monkeypatch, capsys):
     call, parts, _ = DIFFERENT["a later overload"]
     unit, compiled = place.compile(call)
-    assert compiled.companion and main._audit(unit, compiled) == 0
+    assert compiled.inline_object and main._audit(unit, compiled) == 0
 
-    monkeypatch.setattr(Basis, "difference", lambda *_: None)
+    monkeypatch.setattr(InlineObjectCheck, "first_conflict", lambda *_: None)
     unit, compiled = place.compile(call, **parts)
 
     assert main._audit(unit, compiled) == 1
     assert "kind_of" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("seed_includes", ["", "#include <math.h>\n"])
-def test_the_overloads_that_math_h_adds_count(tmp_path, monkeypatch, seed_includes):
+@pytest.mark.parametrize("sample_includes", ["", "#include <math.h>\n"])
+def test_the_overloads_that_math_h_adds_count(tmp_path, monkeypatch, sample_includes):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EXTSMITH_PREPARE", "1")
-    monkeypatch.setattr(companion, "SEED", str(tmp_path / "seed.cpp"))
+    monkeypatch.setattr(inline_object, "SAMPLE_SOURCE", str(tmp_path / "sample.cpp"))
     place = Place(tmp_path)
     header = (
         "#pragma once\n#include <cmath>\nnamespace torch { inline int root() { return sizeof(sqrt(1.f)); } }"
     )
     write_files(place.torch, {"include/torch/extension.h": header})
-    write_files(tmp_path, {"seed.cpp": f"{INCLUDE}{seed_includes}int seed() {{ return torch::root(); }}"})
+    write_files(
+        tmp_path, {"sample.cpp": f"{INCLUDE}{sample_includes}int sample() {{ return torch::root(); }}"}
+    )
 
     assert place.answer("torch::root()") == (8, True)
     assert place.answer("torch::root()", before="#include <math.h>") == (4, False)

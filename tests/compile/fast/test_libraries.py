@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from support import write_files
 
-from extsmith.compile.depfile import headers_in
-from extsmith.compile.fast.libraries import Libraries
+from extsmith.compile.fast.pruning.libraries import LibraryHeaders
+from extsmith.compile.line_markers import headers_in
 
 TORCH = Path(find_spec("torch").origin).parent
 # One folder for all, as /usr/include or a conda prefix can be.
@@ -34,17 +34,17 @@ OTHERS = [
 
 def test_a_shared_folder_proves_nothing(tmp_path):
     write_files(tmp_path, dict.fromkeys(THEIRS + OTHERS, ""))
-    libraries = Libraries(str(TORCH))
+    libraries = LibraryHeaders(str(TORCH))
     assert [name for name in THEIRS + OTHERS if libraries.name_of(f"{tmp_path}/{name}")] == THEIRS
 
 
 def test_a_well_known_name_proves_nothing(tmp_path):
-    assert not Libraries(str(TORCH)).name_of(str(write_files(tmp_path, {"math.h": ""}) / "math.h"))
+    assert not LibraryHeaders(str(TORCH)).name_of(str(write_files(tmp_path, {"math.h": ""}) / "math.h"))
 
 
 @pytest.mark.parametrize("name", ["fmt/format.h", "google/protobuf/message.h", "ATen/../dnnl.hpp"])
 def test_what_torch_bundles_is_not_torchs(name):
-    assert not Libraries(str(TORCH)).name_of(f"{TORCH}/include/{name}")
+    assert not LibraryHeaders(str(TORCH)).name_of(f"{TORCH}/include/{name}")
 
 
 def test_the_common_headers_are_all_known():
@@ -60,5 +60,5 @@ def test_the_common_headers_are_all_known():
         "-",
     ]
     headers = headers_in(subprocess.check_output(command, input=source, text=True))
-    libraries = Libraries(str(TORCH))
+    libraries = LibraryHeaders(str(TORCH))
     assert [name for name in headers if not libraries.name_of(name) and "pyconfig" not in name] == []

@@ -1,4 +1,4 @@
-"""The precompiled core, made of a small library in torch's place."""
+"""The precompiled header, made of a small library in torch's place."""
 
 import os
 import subprocess
@@ -6,8 +6,7 @@ import subprocess
 import pytest
 from support import write_files
 
-from extsmith.compile.fast import host
-from extsmith.compile.fast import pch as core
+from extsmith.compile.fast import host, pch
 from extsmith.compile.fast.settings import FastSettings
 from extsmith.compile.fast.unit import FastCompileInput
 
@@ -24,19 +23,19 @@ LIBRARY = {
 
 @pytest.fixture(scope="module")
 def place(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("core of é")
+    folder = tmp_path_factory.mktemp("pch of é")
     write_files(folder / "torch/include", LIBRARY)
-    return write_files(folder, {"seed.cpp": "#include <torch/extension.h>\n", "cache/.keep": ""})
+    return write_files(folder, {"sample.cpp": "#include <torch/extension.h>\n", "cache/.keep": ""})
 
 
 @pytest.fixture
 def answer(place, monkeypatch, tmp_path):
-    """What a program returns, and whether it was compiled on top of the core."""
-    torch, shaken, shake = str(place / "torch"), [], host._shaken
+    """What a program returns, and whether it was compiled with the precompiled header."""
+    torch, pruned, prune = str(place / "torch"), [], host._compile_pruned
     settings = FastSettings(str(place / "cache"), torch, [torch], "g++", True, "", [], None, False)
     monkeypatch.setenv("EXTSMITH_PREPARE", "all")
-    monkeypatch.setattr(core, "SEED", str(place / "seed.cpp"))
-    monkeypatch.setattr(host, "_shaken", lambda *given: shaken.append(True) or shake(*given))
+    monkeypatch.setattr(pch, "SAMPLE_SOURCE", str(place / "sample.cpp"))
+    monkeypatch.setattr(host, "_compile_pruned", lambda *given: pruned.append(True) or prune(*given))
     monkeypatch.chdir(tmp_path)
 
     def run(expression, *flags):
@@ -44,11 +43,11 @@ def answer(place, monkeypatch, tmp_path):
             tmp_path, {"a.cpp": f"#include <torch/extension.h>\nint main() {{ return {expression}; }}\n"}
         )
         arguments = ["-isystem", f"{torch}/include", "-fPIC", *flags, "-c", "a.cpp", "-o", "a.o"]
-        shaken.clear()
+        pruned.clear()
         done = host.compile_host(FastCompileInput("g++", arguments, str(tmp_path), settings)).done
         assert (done.returncode, done.stderr) == (0, b"")
         subprocess.run(["g++", "a.o", "-o", "program"], check=True)
-        return subprocess.run(["./program"]).returncode, not shaken
+        return subprocess.run(["./program"]).returncode, not pruned
 
     return run
 

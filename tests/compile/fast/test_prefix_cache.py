@@ -1,4 +1,4 @@
-"""Resuming the preprocessor after a file's opening includes gives what running through them gives."""
+"""Resuming the preprocessor after a file's first includes gives what running through them gives."""
 
 import os
 import re
@@ -7,10 +7,11 @@ import subprocess
 import pytest
 from support import write_files
 
-from extsmith.compile.depfile import headers_in, take_depfile
+from extsmith.compile.depfile import take_depfile
 from extsmith.compile.fast.prefix_cache import preprocess
 from extsmith.compile.fast.preprocessor import Preprocessor
 from extsmith.compile.fast.settings import FastSettings
+from extsmith.compile.line_markers import headers_in
 
 LIBRARY = {
     "torch/extension.h": """#pragma once
@@ -40,7 +41,7 @@ LIBRARY = {
     "asked/other.h": "",
     "repeats.h": "extern int again;\n",
 }
-OPENING = "// A comment\n/* and\n another */\n#include <torch/extension.h>\n"
+PREFIX = "// A comment\n/* and\n another */\n#include <torch/extension.h>\n"
 USES_MACROS = "int a = KEPT + __COUNTER__ + __LINE__ + INT8_MAX + linux + OWN;\n"
 
 
@@ -74,22 +75,22 @@ def code_of(text):
 @pytest.fixture
 def place(tmp_path):
     made = Place(tmp_path)
-    assert [made.is_resumed(OPENING) for _ in range(2)] == [False, True]
+    assert [made.is_resumed(PREFIX) for _ in range(2)] == [False, True]
     return made
 
 
 @pytest.mark.parametrize(
     ("text", "flags", "resumed"),
     [
-        (OPENING + USES_MACROS, (), True),
-        ("\ufeff" + (OPENING + USES_MACROS).replace("\n", "\r\n"), ("-DOWN=2", "-Wall", "-g"), True),
-        (OPENING + "#include <torch/later.h>\n#include <stdint.h>\n#include <optional_part.h>\n", (), True),
-        (OPENING + '#include "library/torch/part.h"\n', (), False),
-        (OPENING + "#define KEPT 2\n", (), False),
-        (OPENING, ("-DWIDE",), False),
-        (OPENING, ("-DUSE_SPEED",), False),
-        (OPENING, ("-Dcounted=other",), False),
-        ("#define WIDE\n" + OPENING, (), False),
+        (PREFIX + USES_MACROS, (), True),
+        ("\ufeff" + (PREFIX + USES_MACROS).replace("\n", "\r\n"), ("-DOWN=2", "-Wall", "-g"), True),
+        (PREFIX + "#include <torch/later.h>\n#include <stdint.h>\n#include <optional_part.h>\n", (), True),
+        (PREFIX + '#include "library/torch/part.h"\n', (), False),
+        (PREFIX + "#define KEPT 2\n", (), False),
+        (PREFIX, ("-DWIDE",), False),
+        (PREFIX, ("-DUSE_SPEED",), False),
+        (PREFIX, ("-Dcounted=other",), False),
+        ("#define WIDE\n" + PREFIX, (), False),
         ("// goes on \\\n#include <torch/extension.h>\n", (), False),
     ],
 )
@@ -99,12 +100,12 @@ def test_the_text_is_the_compilers(place, text, flags, resumed):
 
 def test_a_new_header_that_hides_the_librarys_is_seen(place):
     write_files(place.folder / "own", {"optional_part.h": "int from_the_user;\n"})
-    assert not any(place.is_resumed(OPENING) for _ in range(3))
+    assert not any(place.is_resumed(PREFIX) for _ in range(3))
 
 
 def test_an_edited_library_is_read_again(place):
     write_files(place.library, {"torch/part.h": "#pragma once\nstruct Patched {};\n"})
-    assert [place.is_resumed(OPENING) for _ in range(3)] == [False, False, True]
+    assert [place.is_resumed(PREFIX) for _ in range(3)] == [False, False, True]
 
 
 def test_an_edit_that_keeps_the_size_and_time_is_seen(place):
@@ -112,29 +113,29 @@ def test_an_edit_that_keeps_the_size_and_time_is_seen(place):
     before = header.stat()
     header.write_text(header.read_text().replace("Part", "Trap"))
     os.utime(header, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert not place.is_resumed(OPENING)
+    assert not place.is_resumed(PREFIX)
 
 
 def test_a_copy_of_the_same_header_keeps_it(place):
     write_files(place.library, {"torch/part.h": LIBRARY["torch/part.h"]})
-    assert place.is_resumed(OPENING)
+    assert place.is_resumed(PREFIX)
 
 
 @pytest.mark.parametrize("name", ["stdint.h", "asked/for.h"])
 def test_a_new_header_in_an_installed_folder_is_seen(place, name):
     write_files(place.library, {name: "int is_new;\n"})
-    assert not place.is_resumed(OPENING)
+    assert not place.is_resumed(PREFIX)
 
 
-def test_an_opening_that_adds_code_each_time_is_never_resumed(place):
-    assert not any(place.is_resumed("#include <repeats.h>\n" + OPENING) for _ in range(3))
+def test_a_prefix_that_adds_code_each_time_is_never_resumed(place):
+    assert not any(place.is_resumed("#include <repeats.h>\n" + PREFIX) for _ in range(3))
 
 
-@pytest.mark.parametrize("part", ["listing", "text.ii", "macros.h", "words"])
-def test_a_damaged_preamble_is_made_again(place, part):
-    file = next((place.folder / "cache").glob(f"preamble-*/{part}"))
+@pytest.mark.parametrize("part", ["manifest", "text.ii", "macros.h", "words"])
+def test_a_damaged_prefix_is_made_again(place, part):
+    file = next((place.folder / "cache").glob(f"prefix-*/{part}"))
     file.write_bytes(file.read_bytes()[:20])
-    assert [place.is_resumed(OPENING + USES_MACROS, "-DOWN") for _ in range(2)] == [False, True]
+    assert [place.is_resumed(PREFIX + USES_MACROS, "-DOWN") for _ in range(2)] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -144,11 +145,13 @@ def test_the_dependency_file_is_gccs(tmp_path, monkeypatch, options):
     write_files(tmp_path, {"a b.cpp": '#include "é #$.h"\n#include <stdint.h>\n', "é #$.h": ""})
     monkeypatch.chdir(tmp_path)
     subprocess.run(["g++", *options, "-c", "a b.cpp", "-o", "out.o"], check=True)
-    rest, depfile = take_depfile([*options, "a b.cpp"], "out.o")
-    written = tmp_path / depfile.path
-    expected = written.read_text()
-    written.unlink()
+    rest, depfile = take_depfile([*options, "a b.cpp", "-o", "out.o"])
+    path = tmp_path / depfile.path
+    expected = path.read_text()
+    path.unlink()
 
-    depfile.write("a b.cpp", [headers_in(subprocess.check_output(["g++", "-E", *rest]).decode("latin-1"))])
+    depfile.write(
+        "a b.cpp", [headers_in(subprocess.check_output(["g++", "-E", *rest[:-2]]).decode("latin-1"))]
+    )
 
-    assert set(written.read_text().split()) - {"\\"} == set(expected.split()) - {"\\"}
+    assert set(path.read_text().split()) - {"\\"} == set(expected.split()) - {"\\"}

@@ -1,14 +1,14 @@
-"""Shaking, on small libraries in which a careless cut would still compile and give another answer."""
+"""Pruning, on small libraries in which a careless cut would still compile and give another answer."""
 
 import subprocess
 
 import pytest
 
 from extsmith.compile.fast.assembly import compare
-from extsmith.compile.fast.outlines import Outlines
-from extsmith.compile.fast.output import written
-from extsmith.compile.fast.prune import reached
-from extsmith.compile.fast.settings import ShortcutError
+from extsmith.compile.fast.pruning.output import pruned_text
+from extsmith.compile.fast.pruning.parse_cache import ParseCache
+from extsmith.compile.fast.pruning.prune import mark_needed
+from extsmith.compile.fast.settings import FastCompileError
 
 UNUSED = "struct Unused { int never_called() { return 1; } }; inline int never_called_either() { return 2; }"
 
@@ -155,17 +155,17 @@ CASES = {
 }
 
 
-def shaken(folder, library, body):
+def pruned(folder, library, body):
     (folder / "lib").mkdir()
     (folder / "lib/library.h").write_text(f"{UNUSED}\n{library}\n")
     (folder / "a.cpp").write_text(
         f"#include <library.h>\nint answer() {{ {body} }}\nint main() {{ return answer(); }}\n"
     )
-    whole = subprocess.check_output(
+    preprocessed = subprocess.check_output(
         ["g++", "-std=c++20", "-isystem", "lib", "-E", "a.cpp"], cwd=folder, text=True
     )
-    nodes = reached(whole, {"lib/library.h": "library"}.get, Outlines(None), None)
-    return whole, written(whole, nodes, None)
+    nodes = mark_needed(preprocessed, {"lib/library.h": "library"}.get, ParseCache(None), None)
+    return preprocessed, pruned_text(preprocessed, nodes, None)
 
 
 def compiled(text, *options):
@@ -175,26 +175,26 @@ def compiled(text, *options):
 
 @pytest.mark.parametrize(("library", "body", "expected"), CASES.values(), ids=CASES)
 def test_the_meaning_is_kept_and_the_rest_is_cut(tmp_path, library, body, expected):
-    whole, result = shaken(tmp_path, library, body)
+    preprocessed, result = pruned(tmp_path, library, body)
 
     compiled(result, "-o", tmp_path / "program")
 
     assert subprocess.run([tmp_path / "program"]).returncode == expected
     assert "never_called" not in result
-    assert not compare(*(compiled(text, "-S", "-o", "-") for text in (whole, result))).different
+    assert not compare(*(compiled(text, "-S", "-o", "-") for text in (preprocessed, result))).different
 
 
 def test_lines_are_kept(tmp_path):
     library = "\n\nstruct A {\n  void unused();\n\n  int line() { return __builtin_LINE(); }\n};"
     compiled(
-        shaken(tmp_path, library, "return A().line() * 10 + __builtin_LINE();")[1], "-o", tmp_path / "program"
+        pruned(tmp_path, library, "return A().line() * 10 + __builtin_LINE();")[1], "-o", tmp_path / "program"
     )
     assert subprocess.run([tmp_path / "program"]).returncode == 72
 
 
 def test_what_cannot_be_cut_safely_is_refused(tmp_path):
-    with pytest.raises(ShortcutError, match="every member of Box"):
-        shaken(
+    with pytest.raises(FastCompileError, match="every member of Box"):
+        pruned(
             tmp_path,
             "template <class T> struct Box { void f() {} };",
             "return 0; } template struct Box<int>; void g() {",
@@ -202,8 +202,8 @@ def test_what_cannot_be_cut_safely_is_refused(tmp_path):
 
 
 def test_a_librarys_own_explicit_instantiation_is_refused(tmp_path):
-    with pytest.raises(ShortcutError, match="every member of Box"):
-        shaken(
+    with pytest.raises(FastCompileError, match="every member of Box"):
+        pruned(
             tmp_path, "template <class T> struct Box { void f() {} }; template struct Box<int>;", "return 0;"
         )
 
@@ -211,7 +211,7 @@ def test_a_librarys_own_explicit_instantiation_is_refused(tmp_path):
 def test_a_librarys_static_assertion_still_fails(tmp_path):
     with pytest.raises(subprocess.CalledProcessError):
         compiled(
-            shaken(tmp_path, "struct A {}; static_assert(sizeof(A) == 2);", "return 0;")[1], "-fsyntax-only"
+            pruned(tmp_path, "struct A {}; static_assert(sizeof(A) == 2);", "return 0;")[1], "-fsyntax-only"
         )
 
 
@@ -220,8 +220,10 @@ def test_a_librarys_static_assertion_still_fails(tmp_path):
     [("inline int f(float) { return 2; }", "answer"), ("static int registered = f(1.);", "_GLOBAL__sub_I")],
 )
 def test_the_audit_sees_a_change_that_still_compiles(lost, culprit):
-    whole = f"inline int f(double) {{ return 1; }} {lost} int answer() {{ return f(1.f); }}"
-    comparison = compare(*(compiled(text, "-S", "-o", "-") for text in (whole, whole.replace(lost, ""))))
+    preprocessed = f"inline int f(double) {{ return 1; }} {lost} int answer() {{ return f(1.f); }}"
+    comparison = compare(
+        *(compiled(text, "-S", "-o", "-") for text in (preprocessed, preprocessed.replace(lost, "")))
+    )
     assert any(culprit in name for name in comparison.different)
 
 

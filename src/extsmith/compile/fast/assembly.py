@@ -20,9 +20,9 @@ _CONSTANT = re.compile(
     re.M,
 )
 # A constructor or destructor has two names, and which of them is the alias depends on which was needed first.
-_SECOND_NAME = re.compile(r"(\b_Z\w*?[CD])2(?=[EIB])")
+_CONSTRUCTOR_VARIANT = re.compile(r"(\b_Z\w*?[CD])2(?=[EIB])")
 # Under -fvisibility=hidden, a function's address is loaded this way only where the file does not define it.
-_ADDRESS_BY_TABLE = re.compile(r"movq\t([\w$.]+)@GOTPCREL")
+_GOT_LOAD = re.compile(r"movq\t([\w$.]+)@GOTPCREL")
 _EXPORTED = re.compile(r"^\t\.globl\t(\S+)|^\.visible \.entry (\w+)", re.MULTILINE)
 # It lists the headers' unused __device__ constants too. The kernels in it are compared as PTX.
 _REGISTERS_DEVICE_NAMES = "_ZL31__nv_cudaEntityRegisterCallbackPPv"
@@ -33,7 +33,7 @@ _NOISE = re.compile(
     r"^\s*(?:(?:nop|\.(?:loc|file|section|text|align|p2align|globl))\b|//|#).*\n|\s*(?://|#) .*", re.MULTILINE
 )
 # Names that hold a count of all that came before them, or a hash of the whole file.
-_COUNTED = re.compile(
+_UNSTABLE_NAME = re.compile(
     r"\d+\._anon_\d+|\d+_(?:GLOBAL__N_|INTERNAL)_\w+?_cu_[0-9a-f]{8}(?:_\d+)??|(?<=\w)\.\d+\b|tmpxft_\w+"
 )
 _PTX_FUNCTION = re.compile(
@@ -45,13 +45,14 @@ _PTX_FUNCTION = re.compile(
 class Comparison:
     same: int
     different: list[str]
-    prebuilt: int = 0  # how many were compared as the companion has them
+    prebuilt: int = 0  # how many of them came from the inline object
 
 
 def _normalised(code: str, constants: dict[str, str]) -> str:
     labels: dict[str, int] = {}
     return _LABEL.sub(
-        lambda m: constants.get(m[0]) or f"L{labels.setdefault(m[0], len(labels))}", _NOISE.sub("", code)
+        lambda label: constants.get(label[0]) or f"L{labels.setdefault(label[0], len(labels))}",
+        _NOISE.sub("", code),
     )
 
 
@@ -64,39 +65,47 @@ def definitions_in(assembly: str) -> dict[str, set[str]]:
         found.append((function[1], assembly[function.end() : end]))
     definitions: dict[str, set[str]] = {}
     for name, code in found:
-        definitions.setdefault(_steady(name), set()).add(_steady(_normalised(code, constants)))
+        definitions.setdefault(_with_stable_names(name), set()).add(
+            _with_stable_names(_normalised(code, constants))
+        )
     return definitions
 
 
-def _steady(text: str) -> str:
-    text = _ADDRESS_BY_TABLE.sub(r"leaq\t\1", text)
-    return _SECOND_NAME.sub(r"\g<1>1", _COUNTED.sub("_", text).replace("@PLT", ""))
+def _with_stable_names(text: str) -> str:
+    text = _GOT_LOAD.sub(r"leaq\t\1", text)
+    return _CONSTRUCTOR_VARIANT.sub(r"\g<1>1", _UNSTABLE_NAME.sub("_", text).replace("@PLT", ""))
 
 
 def _names_in(codes: Iterable[set[str]]) -> set[str]:
-    return {name for each in codes for code in each for name in re.findall(r"[\w$]+", code)}
+    return {name for variants in codes for code in variants for name in re.findall(r"[\w$]+", code)}
 
 
-def _taken(got: dict[str, set[str]], companion: dict[str, set[str]]) -> dict[str, set[str]]:
-    """What the linker takes of a companion: all that an object lacks, and all that those refer to."""
-    taken: dict[str, set[str]] = {}
+def _linked_from_inline_object(
+    got: dict[str, set[str]], inline_object: dict[str, set[str]]
+) -> dict[str, set[str]]:
+    """The definitions that the object lacks, and all that those refer to."""
+    linked: dict[str, set[str]] = {}
     wanted = _names_in(got.values()) - got.keys()
-    while more := {name: companion[name] for name in wanted if name in companion and name not in taken}:
-        taken |= more
+    while more := {
+        name: inline_object[name] for name in wanted if name in inline_object and name not in linked
+    }:
+        linked |= more
         wanted = _names_in(more.values())
-    return taken
+    return linked
 
 
-def compare(plain: str, fast: str, companion: str = "") -> Comparison:
-    """What only the plain compile has must be unused there: neither exported nor referred to."""
+def compare(plain: str, fast: str, inline_object: str = "") -> Comparison:
+    """A definition that only the plain compile has must be unused: neither exported nor referred to."""
     expected, got = definitions_in(plain), definitions_in(fast)
     got.pop(_REGISTERS_DEVICE_NAMES, None)
     expected.pop(_REGISTERS_DEVICE_NAMES, None)
-    taken = _taken(got, definitions_in(companion))
-    got |= {name: codes | got.get(name, set()) for name, codes in taken.items()}
+    linked = _linked_from_inline_object(got, definitions_in(inline_object))
+    got |= {name: codes | got.get(name, set()) for name, codes in linked.items()}
     different = [name for name, codes in got.items() if not codes <= expected.get(name, set())]
-    needed = {_steady("".join(groups)) for groups in _EXPORTED.findall(plain)} | _names_in(got.values())
+    needed = {_with_stable_names("".join(groups)) for groups in _EXPORTED.findall(plain)} | _names_in(
+        got.values()
+    )
     different += [
         name for name in expected if name not in got and (name in needed or "_GLOBAL__sub_I" in name)
     ]
-    return Comparison(len(got.keys() - different), different, len(taken))
+    return Comparison(len(got.keys() - different), different, len(linked))

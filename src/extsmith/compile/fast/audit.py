@@ -1,4 +1,4 @@
-"""`--audit`: checks the very text that a fast compile used, prebuilt parts included, against the plain compile's.
+"""`--audit`: compares the code that a fast compile used, prebuilt parts included, with the plain compile's.
 
 Each side is preprocessed with the real flags. Only the host compiler's last step is repeated without optimisation.
 """
@@ -16,48 +16,51 @@ from pathlib import Path
 from extsmith.compile.depfile import take_depfile
 from extsmith.compile.events import tell
 from extsmith.compile.fast.assembly import Comparison, compare
-from extsmith.compile.fast.inline_object import Compiled, InlineObject
-from extsmith.compile.fast.settings import ShortcutError
+from extsmith.compile.fast.inline_object import FastCompileResult, InlineObject
+from extsmith.compile.fast.settings import FastCompileError
 from extsmith.compile.fast.unit import FastCompileInput
-from extsmith.compile.flags import take_option
 from extsmith.compile.nvcc_plan import plan_of
+from extsmith.cxx.arguments import without_options
 from extsmith.system.files import replacing
 
-# gcc otherwise drops the handlers round calls that it has seen cannot throw, which depends on order.
+# Without the last flag, gcc drops the handlers around calls that it has seen cannot throw, which depends on order.
 _TO_ASSEMBLY = ("-S", "-O0", "-g0", "-w", "-fno-lto", "-fnon-call-exceptions")
 _TEMPORARY = re.compile(r"^tmpxft_\w+-\d+_")
 _MAX_NAMES_SHOWN = 20
 
 
 def _assembly(step: list[str], variables: Mapping[str, str]) -> str | None:
-    command = [*take_option(step, ("-o",))[0], *_TO_ASSEMBLY, "-o", "-"]
+    command = [*without_options(step, "-o"), *_TO_ASSEMBLY, "-o", "-"]
     done = subprocess.run(command, env=variables, capture_output=True)
     return None if done.returncode else done.stdout.decode(errors="replace")
 
 
-def _companions_assembly(companion: InlineObject, variables: Mapping[str, str]) -> str:
-    kept = Path(f"{companion.stem}.s")
+def _inline_object_assembly(inline_object: InlineObject, variables: Mapping[str, str]) -> str:
+    kept = Path(f"{inline_object.stem}.s")
     with suppress(OSError):
         return kept.read_text(encoding="utf-8")
-    assembly = _assembly([*companion.command, f"{companion.stem}.ii"], variables) or ""
+    assembly = _assembly([*inline_object.command, f"{inline_object.stem}.ii"], variables) or ""
     if assembly:
         with suppress(OSError), replacing(kept) as partial:
             partial.write_text(assembly, encoding="utf-8")
     return assembly
 
 
-def _own_flags(unit: FastCompileInput) -> list[str]:
-    return take_option(take_depfile(unit.arguments, unit.output)[0], ("-o",))[0]
+def _without_outputs(unit: FastCompileInput) -> list[str]:
+    return without_options(take_depfile(unit.arguments)[0], "-o")
 
 
 def _plain_assembly(unit: FastCompileInput, folder: Path) -> str | None:
     """nvcc leaves its PTX in the folder."""
     variables: Mapping[str, str] = os.environ
     if unit.compiler == unit.settings.nvcc:
-        command = [unit.compiler, *_own_flags(unit), "-o", str(folder / "out.o")]
+        command = [unit.compiler, *_without_outputs(unit), "-o", str(folder / "out.o")]
         steps, variables, _ = plan_of(command, {**os.environ, "TMPDIR": str(folder)})
     else:
-        text, flags = str(folder / "text.ii"), [word for word in _own_flags(unit) if word != unit.source]
+        text, flags = (
+            str(folder / "text.ii"),
+            [word for word in _without_outputs(unit) if word != unit.source],
+        )
         steps = [[unit.compiler, *flags, "-E", unit.source, "-o", text]]
         steps.append([unit.compiler, *flags, "-x", "c++-cpp-output", text])
     *earlier, last = steps
@@ -70,59 +73,65 @@ def _ptx_in(folder: Path) -> dict[str, str]:
     return {_TEMPORARY.sub("", file.name): file.read_text(errors="replace") for file in folder.glob("*.ptx")}
 
 
-def _comparison(unit: FastCompileInput, compile_: Callable[[], Compiled]) -> Comparison | None:
-    """None if the plain compile needs optimisation."""
+def _comparison(unit: FastCompileInput, compile_: Callable[[], FastCompileResult]) -> Comparison | None:
+    """None if the file does not compile without optimisation."""
     folder = Path(unit.scratch, "plain")
     folder.mkdir()
     if (plain := _plain_assembly(unit, folder)) is None:
         return None
     fast = None
-    with suppress(ShortcutError):
+    with suppress(FastCompileError):
         compiled = compile_()
         fast = None if compiled.done.returncode else _assembly(compiled.step, compiled.variables)
     if fast is None:
         return Comparison(0, ["all: only the plain compile works at -O0"])
-    prebuilt = _companions_assembly(compiled.companion, compiled.variables) if compiled.companion else ""
+    prebuilt = (
+        _inline_object_assembly(compiled.inline_object, compiled.variables) if compiled.inline_object else ""
+    )
     devices = _ptx_in(Path(unit.scratch))
     results = [compare(plain, fast, prebuilt)]
     results += [compare(ptx, devices.get(name, "")) for name, ptx in _ptx_in(folder).items()]
-    different = [name for each in results for name in each.different]
-    return Comparison(sum(each.same for each in results), different, results[0].prebuilt)
+    different = [name for result in results for name in result.different]
+    return Comparison(sum(result.same for result in results), different, results[0].prebuilt)
 
 
 def _unoptimised(unit: FastCompileInput) -> FastCompileInput:
     scratch = Path(unit.scratch, "unoptimised")
     scratch.mkdir()
     level = ["-Xcompiler", "-O0"] if unit.compiler == unit.settings.nvcc else ["-O0"]
-    flags = [word for word in _own_flags(unit) if not word.startswith("-O")]
+    flags = [word for word in _without_outputs(unit) if not word.startswith("-O")]
     return unit._replace(
-        arguments=[*flags, *level, "-o", str(scratch / "out.o")], scratch=str(scratch), alone=True
+        arguments=[*flags, *level, "-o", str(scratch / "out.o")], scratch=str(scratch), without_prebuilt=True
     )
 
 
 def audit(
-    unit: FastCompileInput, compiled: Compiled, shortcut: Callable[[FastCompileInput], Compiled]
+    unit: FastCompileInput,
+    compiled: FastCompileResult,
+    fast_compile: Callable[[FastCompileInput], FastCompileResult],
 ) -> int:
     """Returns the exit status."""
     name = os.path.basename(unit.source)
-    part = "the core" if compiled.is_on_core else "the companion"
+    part = "the precompiled header" if compiled.used_pch else "the inline object"
     comparison = _comparison(unit, lambda: compiled)
-    if not comparison:  # under -O the compiler's intrinsics take a form that needs it
+    if not comparison:  # with -O, the headers define intrinsics in a form that needs optimisation
         again = _unoptimised(unit)
-        comparison = _comparison(again, lambda: shortcut(again))
-        if comparison and compiled.companion:
-            # It cannot be compared, so the object that was asked for does without it.
-            if shortcut(unit._replace(alone=True)).done.returncode:
+        comparison = _comparison(again, lambda: fast_compile(again))
+        if comparison and compiled.inline_object:
+            # The prebuilt code was not compared, so compile the real object again without it.
+            if fast_compile(unit._replace(without_prebuilt=True)).done.returncode:
                 comparison = Comparison(0, [f"all: it compiles only with {part}"])
-            compiled = compiled._replace(companion=None)
+            compiled = compiled._replace(inline_object=None)
     if not comparison:
         tell(note=f"audit: {name} was not compared, as it needs optimisation to compile")
         return 0
     if comparison.different:
         names = "\n  ".join(comparison.different[:_MAX_NAMES_SHOWN])
-        message = f"{unit.source}: error: audit: the fast compile changes these. Use --plain:\n  {names}"
+        message = (
+            f"{unit.source}: error: audit: the fast compile changes the code below. Use --plain.\n  {names}"
+        )
         print(message, file=sys.stderr)
         return 1
-    prebuilt = f", {comparison.prebuilt} of them prebuilt with {part}" if compiled.companion else ""
+    prebuilt = f", {comparison.prebuilt} of them prebuilt with {part}" if compiled.inline_object else ""
     tell(note=f"audit: {name}: {comparison.same} functions and objects match the plain compile's{prebuilt}")
     return 0

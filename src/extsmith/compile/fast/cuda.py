@@ -1,4 +1,4 @@
-"""The fast compile with nvcc: its steps are run here, side by side, and each pass's text is shaken."""
+"""The fast compile with nvcc. We run nvcc's passes ourselves, in parallel, and prune the text of each."""
 
 from __future__ import annotations
 
@@ -12,26 +12,35 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from extsmith.compile.depfile import Headers, take_depfile
-from extsmith.compile.fast import preprocessed
-from extsmith.compile.fast.bodies import RemovableBodies
-from extsmith.compile.fast.code_flags import refuse_unsafe_flags, without_preprocessing
-from extsmith.compile.fast.host import FEWER_COLLECTIONS
-from extsmith.compile.fast.inline_object import Compiled, InlineObject, finish, shaken_beside
-from extsmith.compile.fast.nvcc_steps import Step, Steps, output_of, steps_of
+from extsmith.compile.commands import without_preprocessing
+from extsmith.compile.depfile import take_depfile
+from extsmith.compile.diagnostics import Completed
+from extsmith.compile.fast.eligibility import can_be_pruned, refuse_unsafe_flags
+from extsmith.compile.fast.host import LARGER_GC_HEAP
+from extsmith.compile.fast.host_command import HostCommand
+from extsmith.compile.fast.inline_object import (
+    FastCompileResult,
+    InlineObject,
+    finish_object,
+    prune_with_inline_object,
+)
+from extsmith.compile.fast.nvcc_steps import NvccPasses, passes_of
 from extsmith.compile.fast.prefix_cache import preprocess
-from extsmith.compile.fast.preprocessor import Preprocessor
-from extsmith.compile.fast.recipe import HostCommand
-from extsmith.compile.fast.settings import FlagError
-from extsmith.compile.fast.tools import run_step
-from extsmith.compile.fast.unit import FastCompileInput
-from extsmith.compile.flags import can_be_shaken
+from extsmith.compile.fast.preprocessor import Preprocessor, write_text
+from extsmith.compile.fast.pruning.inline_bodies import RemovableBodies
+from extsmith.compile.fast.pruning.output import pruned_text
+from extsmith.compile.fast.pruning.prune import mark_with_cache
+from extsmith.compile.fast.settings import UnsupportedFlagError
+from extsmith.compile.fast.unit import FastCompileInput, run_step
+from extsmith.compile.line_markers import Headers
+from extsmith.compile.nvcc_plan import Step
+from extsmith.cxx.arguments import last_value
 
-_MAX_LANES_AT_ONCE = 3
+_MAX_PARALLEL_PASSES = 3
 
 
 def _module_id(unit: FastCompileInput) -> str:
-    """In nvcc's own form. It tells one file's private symbols from another's, and every pass must agree on it."""
+    """In nvcc's own format. It makes the names of a file's private symbols unique, and all passes must agree on it."""
     name = re.sub(r"\W", "_", os.path.basename(unit.source), flags=re.ASCII)
     digest = hashlib.sha1(
         ascii([os.getcwd(), unit.arguments]).encode() + Path(unit.source).read_bytes()
@@ -39,7 +48,7 @@ def _module_id(unit: FastCompileInput) -> str:
     return f"_{digest[:8]}_{len(name)}_{name}_{digest[8:16]}"
 
 
-def _run(steps: list[Step], variables: dict[str, str], messages: bytes) -> subprocess.CompletedProcess[bytes]:
+def _run(steps: list[Step], variables: dict[str, str], messages: bytes) -> Completed:
     done = subprocess.CompletedProcess[bytes]([], 0)
     for step in steps:
         done = run_step(step, variables)
@@ -50,48 +59,53 @@ def _run(steps: list[Step], variables: dict[str, str], messages: bytes) -> subpr
     return done
 
 
-def _recipe(unit: FastCompileInput, steps: Steps) -> HostCommand:
-    """From nvcc's own steps, which show what its options and variables amount to."""
-    preprocessing, cudafe = steps.host_lane
-    cpp = Preprocessor.of(preprocessing, unit.source, steps.variables, unit.scratch)
-    command = without_preprocessing(steps.host_compile, steps.host_source)
-    return HostCommand.of(cpp, command, [word for word in cudafe if word != output_of(preprocessing)])
+def _host_command(unit: FastCompileInput, plan: NvccPasses) -> HostCommand:
+    """Read from nvcc's own steps, which show the effect of its options and variables."""
+    preprocessing, cudafe = plan.host_pass
+    cpp = Preprocessor.of(preprocessing, unit.source, plan.variables, unit.scratch)
+    command = without_preprocessing(plan.host_compile, plan.host_source)
+    return HostCommand.of(cpp, command, [word for word in cudafe if word != last_value(preprocessing, "-o")])
 
 
-def _run_lane(
-    unit: FastCompileInput, steps: Steps, lane: list[Step]
-) -> tuple[subprocess.CompletedProcess[bytes], Headers, InlineObject | None]:
-    first, settings, companion = lane[0], unit.settings, None
-    cpp = Preprocessor.of(first, unit.source, steps.variables, unit.scratch)
-    whole = preprocess(cpp, unit.source, settings)
-    if lane == steps.host_lane:
-        text, companion = shaken_beside(unit, whole, _recipe(unit, steps), "cuda")
-    else:  # no host code comes of this pass
-        text = preprocessed.shaken(whole.text, settings, "device", RemovableBodies(settings.torch))
-    preprocessed.write(output_of(first) or "", text)
-    return _run(lane[1:], steps.variables, whole.messages), whole.headers, companion
+def _run_pass(
+    unit: FastCompileInput, plan: NvccPasses, nvcc_pass: list[Step]
+) -> tuple[Completed, Headers, InlineObject | None]:
+    first, settings, inline_object = nvcc_pass[0], unit.settings, None
+    cpp = Preprocessor.of(first, unit.source, plan.variables, unit.scratch)
+    preprocessed = preprocess(cpp, unit.source, settings)
+    if nvcc_pass == plan.host_pass:
+        text, inline_object = prune_with_inline_object(unit, preprocessed, _host_command(unit, plan), "cuda")
+    else:  # a device pass generates no host code, so torch's inline functions need no bodies
+        bodies = RemovableBodies(settings.torch)
+        text = pruned_text(
+            preprocessed.text, mark_with_cache(preprocessed.text, settings, "device", bodies), bodies
+        )
+    write_text(last_value(first, "-o") or "", text)
+    return _run(nvcc_pass[1:], plan.variables, preprocessed.messages), preprocessed.headers, inline_object
 
 
-def compile_cuda(unit: FastCompileInput) -> Compiled:
+def compile_cuda(unit: FastCompileInput) -> FastCompileResult:
     begun = time.monotonic()
-    arguments, depfile = take_depfile(unit.arguments, unit.output)
-    steps = steps_of([unit.compiler, *arguments], unit.scratch)
+    arguments, depfile = take_depfile(unit.arguments)
+    plan = passes_of([unit.compiler, *arguments], unit.scratch)
     # The steps also show what came from NVCC_APPEND_FLAGS or an options file.
-    refuse_unsafe_flags([*steps.host_compile, *steps.host_lane[1]])
-    if not can_be_shaken([*arguments, *without_preprocessing(steps.host_compile[1:], steps.host_source)]):
-        raise FlagError("its flags keep unused code")
-    if steps.module_id_file:
-        Path(steps.module_id_file).write_text(_module_id(unit))
-    at_once = min(len(steps.lanes), _MAX_LANES_AT_ONCE)
+    refuse_unsafe_flags([*plan.host_compile, *plan.host_pass[1]])
+    if not can_be_pruned([*arguments, *without_preprocessing(plan.host_compile[1:], plan.host_source)]):
+        raise UnsupportedFlagError("its flags keep unused code")
+    if plan.module_id_file:
+        Path(plan.module_id_file).write_text(_module_id(unit))
+    at_once = min(len(plan.passes), _MAX_PARALLEL_PASSES)
     with ProcessPoolExecutor(at_once, multiprocessing.get_context("fork")) as pool:
-        lanes = list(pool.map(partial(_run_lane, unit, steps), steps.lanes))
-    companion = next((each for _, _, each in lanes if each), None)
-    if not (done := next((done for done, _, _ in lanes if done.returncode), None)):
+        results = list(pool.map(partial(_run_pass, unit, plan), plan.passes))
+    inline_object = next((used for _, _, used in results if used), None)
+    if not (done := next((done for done, _, _ in results if done.returncode), None)):
         if depfile:
-            depfile.write(unit.source, [headers for _, headers, _ in lanes])
-        tuning = FEWER_COLLECTIONS if unit.settings.is_gcc else ()
-        last = [[*step, *tuning] if step == steps.host_compile else step for step in steps.last]
-        done = _run(last, steps.variables, steps.warnings + b"".join(done.stderr for done, _, _ in lanes))
+            depfile.write(unit.source, [headers for _, headers, _ in results])
+        tuning = LARGER_GC_HEAP if unit.settings.is_gcc else ()
+        final_steps = [[*step, *tuning] if step == plan.host_compile else step for step in plan.final_steps]
+        done = _run(
+            final_steps, plan.variables, plan.warnings + b"".join(done.stderr for done, _, _ in results)
+        )
     if not done.returncode:
-        finish(unit, _recipe(unit, steps), companion, time.monotonic() - begun)
-    return Compiled(done, steps.host_compile, steps.variables, companion)
+        finish_object(unit, _host_command(unit, plan), inline_object, time.monotonic() - begun)
+    return FastCompileResult(done, plan.host_compile, plan.variables, inline_object)

@@ -1,13 +1,13 @@
-"""An object file with torch's and pybind11's common inline functions, compiled once.
+"""The inline object: an object file with torch's and pybind11's common inline functions, compiled once.
 
-It is like one more file of the project, with the same headers and flags: the linker already takes an inline
-function from any file that has it. So a file may leave out the functions that would come out the same there.
+It acts like one more file of the project, with the same headers and flags. The linker takes an inline function from
+any file that has it, so a file may leave out the bodies that would compile to the same code there. The functions in
+it are those that sample_extension.cpp reaches.
 """
 
 from __future__ import annotations
 
 import fcntl
-import hashlib
 import os
 import shutil
 import subprocess
@@ -18,215 +18,219 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from extsmith.compile.depfile import headers_in
+from extsmith.compile.diagnostics import Completed
 from extsmith.compile.events import tell
-from extsmith.compile.fast import declarations as kinds
-from extsmith.compile.fast import preprocessed
-from extsmith.compile.fast.basis import Basis, HeaderDeclarations, companion_text
-from extsmith.compile.fast.bodies import RemovableBodies
-from extsmith.compile.fast.code_flags import level_of
-from extsmith.compile.fast.lexing import as_in_text
-from extsmith.compile.fast.libraries import libraries_of
-from extsmith.compile.fast.nodes import Node
-from extsmith.compile.fast.output import written
+from extsmith.compile.fast.compatibility import HeaderDeclarations, InlineObjectCheck, inline_object_source
+from extsmith.compile.fast.eviction import evict, latest_first
+from extsmith.compile.fast.host_command import HostCommand
 from extsmith.compile.fast.preprocessor import Preprocessed
-from extsmith.compile.fast.recipe import HostCommand
-from extsmith.compile.fast.settings import PREPARE_VARIABLE, FastSettings, ShortcutError
+from extsmith.compile.fast.pruning import declarations as kinds
+from extsmith.compile.fast.pruning.declarations import Node
+from extsmith.compile.fast.pruning.inline_bodies import RemovableBodies
+from extsmith.compile.fast.pruning.lexing import fingerprint, path_as_latin1
+from extsmith.compile.fast.pruning.libraries import libraries_of
+from extsmith.compile.fast.pruning.output import pruned_text
+from extsmith.compile.fast.pruning.prune import mark_with_cache
+from extsmith.compile.fast.settings import PREPARE_VARIABLE, FastCompileError, FastSettings
 from extsmith.compile.fast.symbols import global_symbols
 from extsmith.compile.fast.unit import FastCompileInput
+from extsmith.compile.line_markers import headers_in
+from extsmith.cxx.arguments import parse_arguments, words_of
 from extsmith.system.files import partial_prefix, read_json, write_json
 
-SEED = os.path.join(os.path.dirname(__file__), "seed.cpp")
-# Preparing costs about as much as this many compiles save, by whether they are optimised.
+SAMPLE_SOURCE = os.path.join(os.path.dirname(__file__), "sample_extension.cpp")
+# By whether the flags optimise: building an inline object costs about as much time as this many compiles save.
 _SLOW_COMPILES_BEFORE_PREPARING = {False: 3, True: 12}
 _SLOW_SECONDS = 4
-_MAX_KEPT = 24  # about 15 MB each
+_MAX_ENTRIES = 24  # about 15 MB each
 
 
 class InlineObject(NamedTuple):
-    stem: str  # of its files: the object, the text that it was compiled from, and the listing
+    stem: str  # the path, without a suffix, of the object (.o), its source (.ii) and its manifest (.json)
     command: list[str]
-    functions: frozenset[str]
-    basis: Basis
+    functions: frozenset[str]  # fingerprints
+    check: InlineObjectCheck
 
 
-def contents_of(whole: Preprocessed, nodes: list[Node], settings: FastSettings) -> HeaderDeclarations:
-    return HeaderDeclarations(whole.text, nodes, whole.headers, libraries_of(settings.torch))
+def header_declarations(
+    preprocessed: Preprocessed, nodes: list[Node], settings: FastSettings
+) -> HeaderDeclarations:
+    return HeaderDeclarations(preprocessed.text, nodes, preprocessed.headers, libraries_of(settings.torch))
 
 
-def load_companion(stem: str) -> InlineObject | None:
-    listing = read_json(Path(f"{stem}.json")) or {}
+def load_inline_object(stem: str) -> InlineObject | None:
+    manifest = read_json(Path(f"{stem}.json")) or {}
     with suppress(OSError, KeyError):
-        if [os.path.getsize(stem + end) for end in (".o", ".ii")] == listing["sizes"]:
-            return InlineObject(
-                stem, listing["command"], frozenset(listing["functions"]), Basis(listing["basis"])
-            )
+        if [os.path.getsize(stem + end) for end in (".o", ".ii")] == manifest["sizes"]:
+            functions, check = frozenset(manifest["functions"]), InlineObjectCheck(manifest["check"])
+            return InlineObject(stem, manifest["command"], functions, check)
     return None
 
 
-def was_cut_short(done: subprocess.CompletedProcess[bytes]) -> bool:
+def was_interrupted(done: Completed) -> bool:
     return done.returncode < 0 or b"Killed" in done.stderr or b"No space" in done.stderr
 
 
-def compile_companion(
-    text: str, basis: dict[str, Any], bodies: RemovableBodies, recipe: HostCommand, stem: str
-) -> subprocess.CompletedProcess[bytes]:
-    """One that does not compile is recorded as empty, so that it is not tried again."""
+def compile_inline_object(
+    text: str, record: dict[str, Any], bodies: RemovableBodies, host_command: HostCommand, stem: str
+) -> Completed:
+    """If it does not compile, the manifest records the error, so that it is not tried again."""
     with tempfile.TemporaryDirectory(dir=os.path.dirname(stem), prefix=partial_prefix()) as scratch:
-        source, built = os.path.join(scratch, "seed.ii"), os.path.join(scratch, "seed.o")
-        command = [*recipe.command, "-w", "-ffunction-sections", "-fdata-sections", "-c", source, "-o", built]
-        done = recipe.write_for_the_host_compiler(text, source)
+        source, built = os.path.join(scratch, "sample.ii"), os.path.join(scratch, "sample.o")
+        options = ["-w", "-ffunction-sections", "-fdata-sections"]
+        command = [*host_command.command, *options, "-c", source, "-o", built]
+        done = host_command.write_for_the_host_compiler(text, source)
         if not done.returncode:
-            done = subprocess.run(command, env=recipe.cpp.variables, capture_output=True)
+            done = subprocess.run(command, env=host_command.cpp.variables, capture_output=True)
         if not done.returncode:
-            listing = {
-                "command": recipe.command,
+            manifest = {
+                "command": host_command.command,
                 "functions": sorted(bodies.chosen),
                 "sizes": [os.path.getsize(built), os.path.getsize(source)],
-                "basis": basis,
+                "check": record,
             }
             os.replace(built, f"{stem}.o")
             os.replace(source, f"{stem}.ii")
-            write_json(Path(f"{stem}.json"), listing)
-        elif not was_cut_short(done):
+            write_json(Path(f"{stem}.json"), manifest)
+        elif not was_interrupted(done):
             write_json(Path(f"{stem}.json"), {"error": done.stderr.decode(errors="replace")[:4000]})
     return done
 
 
-def _preprocessed_seed(recipe: HostCommand, settings: FastSettings) -> Preprocessed:
-    """With the file's own flags and folders, and after those the folders that only the seed may need."""
-    options = [each for each in recipe.cpp.options if each[0] != "-include" or each[1] == "cuda_runtime.h"]
-    more = (f"{settings.torch}/include/torch/csrc/api/include", settings.python_include)
-    named = set(
-        map(os.path.realpath, recipe.cpp.searched())
-    )  # naming one again would make it a system folder
-    options += [("-idirafter", folder) for folder in more if folder and os.path.realpath(folder) not in named]
-    text, _ = recipe.cpp._replace(options=options).run(SEED, "-w")
+def _preprocessed_sample(host_command: HostCommand, settings: FastSettings) -> Preprocessed:
+    """With the file's own flags and folders, followed by the folders that only the sample may need."""
+    cpp = host_command.cpp
+    arguments = parse_arguments(cpp.options)
+    options = words_of(
+        given for given in arguments if given.name != "-include" or given.value == "cuda_runtime.h"
+    )
+    named = set(map(os.path.realpath, cpp.include_folders()))
+    for folder in (f"{settings.torch}/include/torch/csrc/api/include", settings.python_include):
+        if folder and os.path.realpath(folder) not in named:  # naming one again would make it a system folder
+            options += ["-idirafter", folder]
+    text, _ = cpp._replace(options=options).run(SAMPLE_SOURCE, "-w")
     return Preprocessed(text, headers_in(text), b"")
 
 
 def _prepare(
-    file: HeaderDeclarations, recipe: HostCommand, prefix: str, settings: FastSettings, kind: str
+    file: HeaderDeclarations, host_command: HostCommand, flags_stem: str, settings: FastSettings, kind: str
 ) -> str | None:
-    """Returns its stem. None if a companion made with this file's flags would not suit the file."""
-    whole = _preprocessed_seed(recipe, settings)
-    bodies = RemovableBodies(settings.torch, optimised=recipe.is_optimised, are_provided=True)
-    seed = contents_of(whole, preprocessed.declarations(whole.text, settings, kind, bodies), settings)
-    # A header of the user's that hides a library's could define something, which would then exist twice.
-    others = {node.file for node in seed.nodes if node.file and node.is_users and node.kind == kinds.ALWAYS}
-    if any(not path.startswith(as_in_text(settings.torch)) for path in others):
+    """Builds an inline object with this file's flags and returns its stem. None if the file could not use it."""
+    preprocessed = _preprocessed_sample(host_command, settings)
+    bodies = RemovableBodies(settings.torch, optimised=host_command.is_optimised, is_provider=True)
+    nodes = mark_with_cache(preprocessed.text, settings, kind, bodies)
+    sample = header_declarations(preprocessed, nodes, settings)
+    # A user's header that hides a library's could define something, which would then be defined twice.
+    defining = {node.file for node in nodes if node.is_user_code and node.kind == kinds.ALWAYS_KEPT}
+    if any(path and not path.startswith(path_as_latin1(settings.torch)) for path in defining):
         return None
-    text, basis = companion_text(seed, bodies)
-    if Basis(basis).difference(file):
+    text, record = inline_object_source(sample, bodies)
+    if InlineObjectCheck(record).first_conflict(file):
         return None
-    stem = f"{prefix}-{hashlib.sha1(ascii(seed.digests).encode()).hexdigest()[:16]}"
-    if "error" not in (read_json(Path(f"{stem}.json")) or {}) and not load_companion(stem):
-        level = level_of(recipe.command)
+    stem = f"{flags_stem}-{fingerprint(ascii(sample.digests))}"
+    if "error" not in (read_json(Path(f"{stem}.json")) or {}) and not load_inline_object(stem):
+        level = host_command.optimisation_level
         tell(note=f"compiling torch's inline functions once ({level}), which later compiles will skip")
-        compile_companion(text, basis, bodies, recipe, stem)
-        for oldest in _latest_first(settings.folder, "companion")[_MAX_KEPT:]:
-            for each in oldest.parent.glob(f"{oldest.stem}.*"):
-                each.unlink(missing_ok=True)
+        compile_inline_object(text, record, bodies, host_command, stem)
+        evict(settings.folder, "inline-*.o", _MAX_ENTRIES)
     return stem
 
 
-def _latest_first(folder: str, prefix: str) -> list[Path]:
-    with suppress(OSError):  # another compile may be removing one
-        return sorted(Path(folder).glob(f"{prefix}-*.o"), key=os.path.getmtime, reverse=True)
-    return []
+def _existing(flags_stem: str) -> Iterator[InlineObject]:
+    """One set of flags can have several inline objects, if headers were edited or saw other macros."""
+    folder, name = os.path.split(flags_stem)
+    stems = (str(path.with_suffix("")) for path in latest_first(folder, f"{name}-*.o"))
+    return filter(None, map(load_inline_object, stems))
 
 
-def _existing(prefix: str) -> Iterator[InlineObject]:
-    """For one set of flags there may be several, of headers that were edited or given other macros."""
-    stems = (str(path.with_suffix("")) for path in _latest_first(*os.path.split(prefix)))
-    return filter(None, map(load_companion, stems))
-
-
-def _when_due(
+def _prepare_when_due(
     file: Callable[[], HeaderDeclarations],
-    recipe: HostCommand,
-    prefix: str,
+    host_command: HostCommand,
+    flags_stem: str,
     settings: FastSettings,
     kind: str,
 ) -> InlineObject | None:
-    """None until enough slow compiles have lacked one for it to be worth preparing."""
-    with suppress(OSError, ShortcutError), open(f"{prefix}.uses", "a") as uses:
+    """None until there have been enough slow compiles without an inline object to make building one worthwhile."""
+    with suppress(OSError, FastCompileError), open(f"{flags_stem}.uses", "a") as uses:
         asked = bool(os.environ.get(PREPARE_VARIABLE))
-        if asked or uses.tell() >= _SLOW_COMPILES_BEFORE_PREPARING[recipe.is_optimised]:
-            fcntl.flock(uses, fcntl.LOCK_EX | (0 if asked else fcntl.LOCK_NB))  # others go on without it
+        if asked or uses.tell() >= _SLOW_COMPILES_BEFORE_PREPARING[host_command.is_optimised]:
+            fcntl.flock(uses, fcntl.LOCK_EX | (0 if asked else fcntl.LOCK_NB))  # others do not wait
             uses.truncate(0)
-            stem = _prepare(file(), recipe, prefix, settings, kind)
-            companion = load_companion(stem) if stem else None
-            return companion if companion and not companion.basis.difference(file()) else None
+            stem = _prepare(file(), host_command, flags_stem, settings, kind)
+            inline_object = load_inline_object(stem) if stem else None
+            return inline_object if inline_object and not inline_object.check.first_conflict(file()) else None
     return None
 
 
-def _prefix(unit: FastCompileInput, recipe: HostCommand) -> str | None:
-    if unit.alone or not recipe.can_be_merged:
+def _stem_for_flags(unit: FastCompileInput, host_command: HostCommand) -> str | None:
+    """How the paths of the inline objects for these flags begin. None if the file cannot use one."""
+    if unit.without_prebuilt or not host_command.can_be_merged:
         return None
-    return os.path.join(unit.settings.folder, f"companion-{recipe.key()}")
+    return os.path.join(unit.settings.folder, f"inline-{host_command.key()}")
 
 
-def shaken_beside(
-    unit: FastCompileInput, whole: Preprocessed, recipe: HostCommand, kind: str
+def prune_with_inline_object(
+    unit: FastCompileInput, preprocessed: Preprocessed, host_command: HostCommand, kind: str
 ) -> tuple[str, InlineObject | None]:
-    """The text to compile, and the companion that has the functions left out of it, if one suits the file."""
-    settings, prefix = unit.settings, _prefix(unit, recipe)
+    """The text to compile, and the inline object that has the bodies left out of it, if the file can use one."""
+    settings, flags_stem = unit.settings, _stem_for_flags(unit, host_command)
 
-    def reached(companion: InlineObject | None) -> tuple[list[Node], RemovableBodies | None]:
-        bodies = RemovableBodies(settings.torch, available=companion.functions) if companion else None
-        return preprocessed.declarations(whole.text, settings, kind, bodies), bodies
+    def mark_for(inline_object: InlineObject | None) -> tuple[list[Node], RemovableBodies | None]:
+        bodies = RemovableBodies(settings.torch, available=inline_object.functions) if inline_object else None
+        return mark_with_cache(preprocessed.text, settings, kind, bodies), bodies
 
-    others = _existing(prefix) if prefix else iter(())
-    companion = likeliest = next(others, None)
-    nodes, bodies = reached(likeliest)
-    if prefix:
-        file = cache(lambda: contents_of(whole, nodes, settings))
-        if not likeliest or likeliest.basis.difference(file()):
-            suitable = (each for each in others if not each.basis.difference(file()))
-            companion = next(suitable, None) or _when_due(file, recipe, prefix, settings, kind)
-    if companion is not likeliest:
-        nodes, bodies = reached(companion)
-    if companion:
+    others = _existing(flags_stem) if flags_stem else iter(())
+    inline_object = latest = next(others, None)
+    nodes, bodies = mark_for(latest)
+    if flags_stem:
+        file = cache(lambda: header_declarations(preprocessed, nodes, settings))
+        if not latest or latest.check.first_conflict(file()):
+            suitable = (other for other in others if not other.check.first_conflict(file()))
+            inline_object = next(suitable, None) or _prepare_when_due(
+                file, host_command, flags_stem, settings, kind
+            )
+    if inline_object is not latest:
+        nodes, bodies = mark_for(inline_object)
+    if inline_object:
         with suppress(OSError):
-            os.utime(f"{companion.stem}.o")
-    return written(whole.text, nodes, bodies), companion
+            os.utime(f"{inline_object.stem}.o")
+    return pruned_text(preprocessed.text, nodes, bodies), inline_object
 
 
-def finish(
-    unit: FastCompileInput, recipe: HostCommand, companion: InlineObject | None, seconds: float
+def finish_object(
+    unit: FastCompileInput, host_command: HostCommand, inline_object: InlineObject | None, seconds: float
 ) -> None:
-    """After a compile that went well."""
-    if companion:
-        merge_into(unit, companion)
-    elif seconds >= _SLOW_SECONDS and (prefix := _prefix(unit, recipe)):
-        with suppress(OSError), open(f"{prefix}.uses", "a") as uses:
+    """After a successful compile, merges the inline object, or counts a slow compile that had none."""
+    if inline_object:
+        merge_into(unit, inline_object)
+    elif seconds >= _SLOW_SECONDS and (flags_stem := _stem_for_flags(unit, host_command)):
+        with suppress(OSError), open(f"{flags_stem}.uses", "a") as uses:
             uses.write(".")
 
 
-def merge_into(unit: FastCompileInput, companion: InlineObject) -> None:
-    """Adds what the object needs of the companion, so that it is whole, and links and caches as any other."""
-    output, lender = unit.output, f"{companion.stem}.o"
+def merge_into(unit: FastCompileInput, inline_object: InlineObject) -> None:
+    """Adds what the object needs from the inline object, so that it links and is cached like any other."""
+    output, prebuilt = unit.output, f"{inline_object.stem}.o"
     roots, part, merged = (os.path.join(unit.scratch, name) for name in ("roots", "part.o", "merged.o"))
-    wanted = set(global_symbols(output)[1]).intersection(global_symbols(lender)[0])
+    wanted = set(global_symbols(output)[1]).intersection(global_symbols(prebuilt)[0])
     if not wanted:
         return
     with open(roots, "wb") as file:
         file.writelines(b"-u %s\n" % name for name in sorted(wanted))
     partial_link = [unit.settings.cxx, "-r", "-nostdlib", "-no-pie"]
     for command in (
-        ["-Wl,--gc-sections", "-Xlinker", f"@{roots}", lender, "-o", part],
-        [part, output, "-o", merged],  # its variables are initialised first, as the headers' are in a file
+        ["-Wl,--gc-sections", "-Xlinker", f"@{roots}", prebuilt, "-o", part],
+        [part, output, "-o", merged],  # in this order the headers' variables are initialised first
     ):
         if (done := subprocess.run([*partial_link, *command], capture_output=True)).returncode:
-            raise ShortcutError(done.stderr.decode(errors="replace")[:200])
+            raise FastCompileError(done.stderr.decode(errors="replace")[:200])
     shutil.copyfile(merged, output)
 
 
-class Compiled(NamedTuple):
-    done: subprocess.CompletedProcess[bytes]
-    # For the audit: the host compiler's run on the shaken text, and what else is in the object.
+class FastCompileResult(NamedTuple):
+    done: Completed
+    # For the audit: the host compiler's run on the pruned text, and what else went into the object.
     step: list[str]
     variables: Mapping[str, str]
-    companion: InlineObject | None
-    is_on_core: bool = False
+    inline_object: InlineObject | None
+    used_pch: bool = False

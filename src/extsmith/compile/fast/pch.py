@@ -1,14 +1,13 @@
-"""A precompiled header of all in torch/extension.h that files commonly reach.
+"""A precompiled header with the parts of torch/extension.h that files commonly reach.
 
 Precompiling the whole header saves little, since gcc instantiates what its function bodies need again in every
-file. So the core is shaken too, generously, and has a companion of its own. A file may use it if all that the
-file reaches is in it.
+file. So this header is pruned too, though less than a single file is, and has an inline object of its own. A file
+may use it if it has every declaration that the file reaches.
 """
 
 from __future__ import annotations
 
 import fcntl
-import hashlib
 import os
 import re
 import subprocess
@@ -18,25 +17,26 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from extsmith.compile.diagnostics import Completed
 from extsmith.compile.events import tell
-from extsmith.compile.fast import preprocessed
-from extsmith.compile.fast.basis import companion_text
-from extsmith.compile.fast.bodies import RemovableBodies
-from extsmith.compile.fast.code_flags import level_of
+from extsmith.compile.fast.compatibility import inline_object_source
+from extsmith.compile.fast.eviction import evict
+from extsmith.compile.fast.host_command import HostCommand
 from extsmith.compile.fast.inline_object import (
-    SEED,
+    SAMPLE_SOURCE,
     InlineObject,
-    compile_companion,
-    contents_of,
-    load_companion,
-    was_cut_short,
+    compile_inline_object,
+    header_declarations,
+    load_inline_object,
+    was_interrupted,
 )
-from extsmith.compile.fast.lexing import as_in_text
-from extsmith.compile.fast.nodes import Node
-from extsmith.compile.fast.output import written
 from extsmith.compile.fast.prefix_cache import preprocess
-from extsmith.compile.fast.preprocessor import Opening, Preprocessed
-from extsmith.compile.fast.recipe import HostCommand
+from extsmith.compile.fast.preprocessor import PrefixSpan, Preprocessed, read_text, write_text
+from extsmith.compile.fast.pruning.declarations import Node
+from extsmith.compile.fast.pruning.inline_bodies import RemovableBodies
+from extsmith.compile.fast.pruning.lexing import fingerprint, path_as_latin1
+from extsmith.compile.fast.pruning.output import pruned_text
+from extsmith.compile.fast.pruning.prune import mark_with_cache
 from extsmith.compile.fast.settings import PREPARE_VARIABLE, FastSettings
 from extsmith.compile.fast.unit import FastCompileInput
 from extsmith.system.files import partial_prefix, read_json, write_json
@@ -45,127 +45,128 @@ _COMMONLY_USED = re.compile(
     r"/ATen/(ops/(?!.*_(ops|native|meta)\.h)|[A-Z]\w+\.h|core/Tensor)|/c10/(util|core)/|/headeronly/|/pybind11/"
     r"|/torch/(types|library|cuda|utils|fft|linalg|special)\.h|/variable_factories\.h|/torch/nn/functional/"
 )
-_WRAPPERS = re.compile(r"/ATen/(ops/|core/TensorBody)")  # thousands of one-liners, which instantiate nothing
-_COMPILES_BEFORE_PREPARING = 50  # which together would have saved about what it costs
-_MAX_KEPT = 2  # about 500 MB each
-_MAX_OTHER_TEXT = 1_500_000  # characters after the opening, which are compiled unshaken
+# Thousands of one-line functions, which instantiate nothing.
+_OPERATOR_WRAPPERS = re.compile(r"/ATen/(ops/|core/TensorBody)")
+_COMPILES_BEFORE_PREPARING = 50  # it costs about as much time as this many compiles save
+_MAX_ENTRIES = 2  # about 500 MB each
+_MAX_OTHER_TEXT = 1_500_000  # characters after the prefix, which are compiled without pruning
 
 
 class PrecompiledHeader(NamedTuple):
-    stem: str  # of its files: the precompiled header, the text that it was made from, and the listing
-    companion: InlineObject
-    levels: dict[str, int]  # how much it has of each declaration, by its place in the opening
+    stem: str  # the path, without a suffix, of the header (.gch), its source (.ii) and its manifest (.json)
+    inline_object: InlineObject
+    levels: dict[str, int]  # the `level` of each declaration in it, by its offset in the prefix
 
-    def text_for(self, whole: Preprocessed) -> str:
+    def text_for(self, preprocessed: Preprocessed) -> str:
         name = self.stem.replace("\\", "\\\\").replace('"', '\\"')
-        return _opening_with(f'#pragma GCC pch_preprocess "{as_in_text(name)}.gch"', whole)
+        return _with_prefix_replaced(f'#pragma GCC pch_preprocess "{path_as_latin1(name)}.gch"', preprocessed)
 
-    def spelt_out_for(self, whole: Preprocessed) -> str:
-        """The same, for the audit, whose flags the precompiled header does not fit."""
-        return _opening_with(preprocessed.read(f"{self.stem}.ii"), whole)
+    def full_text_for(self, preprocessed: Preprocessed) -> str:
+        """With the header's source instead, for the audit, whose flags cannot use the precompiled form."""
+        return _with_prefix_replaced(read_text(f"{self.stem}.ii"), preprocessed)
 
-    def is_enough_for(self, whole: Preprocessed, settings: FastSettings) -> bool:
-        assert whole.opening
-        bodies = RemovableBodies(settings.torch, available=self.companion.functions)
-        nodes = preprocessed.declarations(whole.text, settings, "host", bodies)
-        needed = _levels(nodes, whole.opening)
-        has_all = all(self.levels.get(place, 0) >= level for place, level in needed.items())
-        return has_all and not self.companion.basis.difference(contents_of(whole, nodes, settings))
+    def is_enough_for(self, preprocessed: Preprocessed, settings: FastSettings) -> bool:
+        assert preprocessed.prefix
+        bodies = RemovableBodies(settings.torch, available=self.inline_object.functions)
+        nodes = mark_with_cache(preprocessed.text, settings, "host", bodies)
+        needed = _levels(nodes, preprocessed.prefix)
+        if any(self.levels.get(offset, 0) < level for offset, level in needed.items()):
+            return False
+        return not self.inline_object.check.first_conflict(header_declarations(preprocessed, nodes, settings))
 
 
-def _opening_with(text: str, whole: Preprocessed) -> str:
-    assert whole.opening
-    return f"{whole.text[: whole.opening.start]}\n{text}{whole.text[whole.opening.end :]}"
+def _with_prefix_replaced(text: str, preprocessed: Preprocessed) -> str:
+    assert preprocessed.prefix
+    return f"{preprocessed.text[: preprocessed.prefix.start]}\n{text}{preprocessed.text[preprocessed.prefix.end :]}"
 
 
 class _HeaderBodies(RemovableBodies):
-    def smallest_in(self, path: str) -> int | None:
-        return None if _WRAPPERS.search(path) else super().smallest_in(path)
+    def min_movable_size(self, path: str) -> int | None:
+        return None if _OPERATOR_WRAPPERS.search(path) else super().min_movable_size(path)
 
 
-def _levels(nodes: list[Node], opening: Opening) -> dict[str, int]:
+def _levels(nodes: list[Node], prefix: PrefixSpan) -> dict[str, int]:
     return {
-        str(node.start - opening.start): node.level
-        for node in nodes
-        if node.level and node.start < opening.end
+        str(node.start - prefix.start): node.level for node in nodes if node.level and node.start < prefix.end
     }
 
 
-def _generously(seed: Preprocessed, bodies: RemovableBodies, settings: FastSettings) -> list[Node]:
-    def is_whole(path: str) -> bool:
+def _mark_commonly_used(sample: Preprocessed, bodies: RemovableBodies, settings: FastSettings) -> list[Node]:
+    def keeps_all_of(path: str) -> bool:
         return not path.startswith(bodies.folder) or bool(_COMMONLY_USED.search(path, len(bodies.folder)))
 
-    return preprocessed.declarations(seed.text, settings, "host", bodies, is_whole)
+    return mark_with_cache(sample.text, settings, "host", bodies, keeps_all_of)
 
 
-def _precompile(text: str, command: list[str], scratch: str) -> subprocess.CompletedProcess[bytes]:
-    source = os.path.join(scratch, "core.ii")
-    preprocessed.write(source, text)
-    header = ["-fpreprocessed", "-x", "c++-header", source, "-o", os.path.join(scratch, "core.gch")]
+def _precompile(text: str, command: list[str], scratch: str) -> Completed:
+    source = os.path.join(scratch, "pch.ii")
+    write_text(source, text)
+    header = ["-fpreprocessed", "-x", "c++-header", source, "-o", os.path.join(scratch, "pch.gch")]
     return subprocess.run([*command, "-w", *header], capture_output=True)
 
 
-def _prepare(unit: FastCompileInput, seed: Preprocessed, recipe: HostCommand, stem: str) -> None:
-    assert seed.opening
-    settings, listing = unit.settings, {}
-    level = level_of(recipe.command)
+def _prepare(unit: FastCompileInput, sample: Preprocessed, host_command: HostCommand, stem: str) -> None:
+    assert sample.prefix
+    settings, manifest = unit.settings, {}
+    level = host_command.optimisation_level
     tell(note=f"precompiling the common part of torch's headers once ({level}), which takes a minute or two")
-    provided = _HeaderBodies(settings.torch, optimised=recipe.is_optimised, are_provided=True)
-    text, basis = companion_text(contents_of(seed, _generously(seed, provided, settings), settings), provided)
+    provided = _HeaderBodies(settings.torch, optimised=host_command.is_optimised, is_provider=True)
+    nodes = _mark_commonly_used(sample, provided, settings)
+    text, record = inline_object_source(header_declarations(sample, nodes, settings), provided)
     with tempfile.TemporaryDirectory(dir=settings.folder, prefix=partial_prefix()) as scratch:
         with ThreadPoolExecutor(1) as pool:
-            companion = pool.submit(compile_companion, text, basis, provided, recipe, f"{stem}-companion")
+            inline_object = pool.submit(
+                compile_inline_object, text, record, provided, host_command, f"{stem}-inline"
+            )
             bodies = RemovableBodies(settings.torch, available=frozenset(provided.chosen))
-            nodes = [node for node in _generously(seed, bodies, settings) if node.start < seed.opening.end]
-            header = _precompile(written(seed.text, nodes, bodies), recipe.command, scratch)
-        if was_cut_short(header) or was_cut_short(companion.result()):
+            nodes = _mark_commonly_used(sample, bodies, settings)
+            nodes = [node for node in nodes if node.start < sample.prefix.end]
+            header = _precompile(pruned_text(sample.text, nodes, bodies), host_command.command, scratch)
+        if was_interrupted(header) or was_interrupted(inline_object.result()):
             return
-        if not header.returncode and not companion.result().returncode:
+        if not header.returncode and not inline_object.result().returncode:
             for end in (".ii", ".gch"):
-                os.replace(os.path.join(scratch, f"core{end}"), stem + end)
-            listing = {"size": os.path.getsize(f"{stem}.gch"), "levels": _levels(nodes, seed.opening)}
-    write_json(Path(f"{stem}.json"), listing or {"error": header.stderr.decode(errors="replace")[:4000]})
-    for oldest in sorted(Path(settings.folder).glob("core-*.gch"), key=os.path.getmtime)[:-_MAX_KEPT]:
-        for file in oldest.parent.glob(f"{oldest.stem}*"):
-            file.unlink(missing_ok=True)
+                os.replace(os.path.join(scratch, f"pch{end}"), stem + end)
+            manifest = {"size": os.path.getsize(f"{stem}.gch"), "levels": _levels(nodes, sample.prefix)}
+    write_json(Path(f"{stem}.json"), manifest or {"error": header.stderr.decode(errors="replace")[:4000]})
+    evict(settings.folder, "pch-*.gch", _MAX_ENTRIES)
 
 
 def _load(stem: str) -> PrecompiledHeader | None:
-    listing = read_json(Path(f"{stem}.json")) or {}
-    if "error" in listing:
+    manifest = read_json(Path(f"{stem}.json")) or {}
+    if "error" in manifest:
         return None
-    companion = load_companion(f"{stem}-companion")
+    inline_object = load_inline_object(f"{stem}-inline")
     with suppress(OSError, KeyError):
-        if companion and os.path.getsize(f"{stem}.gch") == listing["size"]:
+        if inline_object and os.path.getsize(f"{stem}.gch") == manifest["size"]:
             with suppress(OSError):
                 os.utime(f"{stem}.gch")
-            return PrecompiledHeader(stem, companion, listing["levels"])
+            return PrecompiledHeader(stem, inline_object, manifest["levels"])
     with suppress(OSError):
-        os.unlink(f"{stem}.json")  # damaged, and so to be made again
+        os.unlink(f"{stem}.json")  # damaged, so it will be built again
     return None
 
 
-def core_for(unit: FastCompileInput, whole: Preprocessed, recipe: HostCommand) -> PrecompiledHeader | None:
-    settings, opening = unit.settings, whole.opening
-    if unit.alone or not (settings.is_gcc and opening and recipe.can_be_merged):
+def pch_for(
+    unit: FastCompileInput, preprocessed: Preprocessed, host_command: HostCommand
+) -> PrecompiledHeader | None:
+    settings, prefix = unit.settings, preprocessed.prefix
+    if unit.without_prebuilt or not (settings.is_gcc and prefix and host_command.can_be_merged):
         return None
-    # Debug information would describe all of the core in every object.
-    if len(whole.text) - opening.end > _MAX_OTHER_TEXT or any(re.match("-g(?!0)", w) for w in unit.arguments):
+    # Debug information would describe the whole precompiled header in every object.
+    has_debug_information = any(re.match("-g(?!0)", word) for word in unit.arguments)
+    if has_debug_information or len(preprocessed.text) - prefix.end > _MAX_OTHER_TEXT:
         return None
-    name = hashlib.sha1(ascii([opening.digest, recipe.key()]).encode()).hexdigest()[:16]
-    stem = os.path.join(settings.folder, f"core-{name}")
+    stem = os.path.join(settings.folder, f"pch-{fingerprint(prefix.digest, host_command.key())}")
     if not os.path.exists(f"{stem}.json"):
         with suppress(OSError), open(f"{stem}.uses", "ab", buffering=0) as uses:
             asked = os.environ.get(PREPARE_VARIABLE) == "all"
             uses.write(b".")
             if asked or uses.tell() >= _COMPILES_BEFORE_PREPARING:
-                fcntl.flock(uses, fcntl.LOCK_EX | (0 if asked else fcntl.LOCK_NB))  # others go on without it
+                fcntl.flock(uses, fcntl.LOCK_EX | (0 if asked else fcntl.LOCK_NB))  # others do not wait
                 uses.truncate(0)
-                seed = preprocess(recipe.cpp, SEED, settings)
-                if (
-                    seed.opening
-                    and seed.opening.digest == opening.digest
-                    and not os.path.exists(f"{stem}.json")
-                ):
-                    _prepare(unit, seed, recipe, stem)
+                sample = preprocess(host_command.cpp, SAMPLE_SOURCE, settings)
+                has_same_prefix = sample.prefix and sample.prefix.digest == prefix.digest
+                if has_same_prefix and not os.path.exists(f"{stem}.json"):
+                    _prepare(unit, sample, host_command, stem)
     return _load(stem) if os.path.exists(f"{stem}.json") else None

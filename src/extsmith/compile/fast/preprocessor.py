@@ -1,4 +1,4 @@
-"""A preprocessor's command line, taken apart."""
+"""Runs the preprocessor. Its output is decoded as Latin-1, so that every byte survives."""
 
 from __future__ import annotations
 
@@ -9,18 +9,26 @@ import tempfile
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from extsmith.compile.depfile import Headers
-from extsmith.compile.fast import preprocessed
-from extsmith.compile.fast.settings import ShortcutError
+from extsmith.compile.fast.settings import FastCompileError
+from extsmith.compile.line_markers import Headers
+from extsmith.cxx.arguments import INCLUDE_FOLDER_OPTIONS, option_values, without_options
 
-_SEARCH_OPTIONS = ("-iquote", "-I", "-isystem", "-idirafter")
 _SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
-_WITH_A_VALUE = (*_SEARCH_OPTIONS, "-D", "-U", "-include", "-x")
 _DEFINITION = re.compile(r"^#define ([\w$]+).*", re.MULTILINE)
 
 
-class Opening(NamedTuple):
-    """Where a preamble's text stands in a file's."""
+def read_text(path: str) -> str:
+    with open(path, encoding="latin-1", newline="") as file:
+        return file.read()
+
+
+def write_text(path: str, text: str) -> None:
+    with open(path, "w", encoding="latin-1", newline="") as file:
+        file.write(text)
+
+
+class PrefixSpan(NamedTuple):
+    """Where the cached prefix is in a file's preprocessed text."""
 
     digest: str
     start: int
@@ -31,60 +39,48 @@ class Preprocessed(NamedTuple):
     text: str
     headers: Headers
     messages: bytes
-    opening: Opening | None = None
+    prefix: PrefixSpan | None = None
 
 
 class Preprocessor(NamedTuple):
     program: str
-    options: list[tuple[str, ...]]  # each with its value, if it takes one. Neither the source nor -E nor -o
+    options: list[str]  # without the source, -E and -o
     variables: Mapping[str, str]
     scratch: str
 
     @classmethod
     def of(cls, command: list[str], source: str, variables: Mapping[str, str], scratch: str) -> Preprocessor:
-        options: list[tuple[str, ...]] = []
-        words = iter(command[1:])
-        for word in words:
-            joined = next((name for name in _WITH_A_VALUE if word.startswith(name)), None)
-            if word == "-o":
-                next(words, None)
-            elif word in _WITH_A_VALUE:
-                options.append((word, next(words, "")))
-            elif joined:
-                options.append((joined, word[len(joined) :]))
-            elif word not in (source, "-E", "-c", "-S"):
-                options.append((word,))
+        options = [word for word in without_options(command[1:], "-o", "-E", "-c", "-S") if word != source]
         return cls(command[0], options, variables, scratch)
 
-    def words(self) -> list[str]:
-        return [word for option in self.options for word in option]
-
-    def values(self, *names: str) -> list[str]:
-        return [option[1] for option in self.options if option[0] in names]
-
     def without(self, *names: str) -> Preprocessor:
-        return self._replace(options=[option for option in self.options if option[0] not in names])
+        return self._replace(options=without_options(self.options, *names))
 
-    def searched(self) -> list[str]:
-        """The folders that are given, without the compiler's own."""
+    def include_folders(self) -> list[str]:
+        """The include folders that options and variables name, without the compiler's own."""
         listed = [self.variables[name] for name in _SEARCH_VARIABLES if self.variables.get(name)]
-        return [*self.values(*_SEARCH_OPTIONS), *(each or "." for text in listed for each in text.split(":"))]
+        return [
+            *option_values(self.options, *INCLUDE_FOLDER_OPTIONS),
+            *(folder or "." for text in listed for folder in text.split(":")),
+        ]
 
-    def run(self, source: str, *first: str) -> tuple[str, bytes]:
+    def run(self, source: str, *first_options: str) -> tuple[str, bytes]:
         """The text and the warnings."""
         handle, output = tempfile.mkstemp(".ii", dir=self.scratch)
         os.close(handle)
-        command = [self.program, *first, *self.words(), "-E", source, "-o", output]
+        command = [self.program, *first_options, *self.options, "-E", source, "-o", output]
         done = subprocess.run(command, env=self.variables, stderr=subprocess.PIPE)
         if done.returncode:
-            raise ShortcutError("it did not preprocess")
-        text = preprocessed.read(output)
+            raise FastCompileError("preprocessing failed")
+        text = read_text(output)
         os.unlink(output)
         return text, done.stderr
 
-    def macros_after(self, source: str, *first: str) -> dict[str, str]:
-        """Each name's #define line."""
-        return {found[1]: found[0] for found in _DEFINITION.finditer(self.run(source, "-dM", *first)[0])}
+    def macros_after(self, source: str, *first_options: str) -> dict[str, str]:
+        """The #define line of each macro that is defined at the end of the source."""
+        return {
+            found[1]: found[0] for found in _DEFINITION.finditer(self.run(source, "-dM", *first_options)[0])
+        }
 
     def macros_at_start(self) -> dict[str, str]:
         return self.without("-include").macros_after(os.devnull, "-x", "c++")

@@ -1,13 +1,17 @@
-"""What a kit tells the fast compile."""
+"""The settings and errors of the fast compile."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-PREPARE_VARIABLE = "EXTSMITH_PREPARE"  # "all" includes what takes minutes
+PREPARE_VARIABLE = (
+    "EXTSMITH_PREPARE"  # set by `warm`: build the caches now. "all" includes the precompiled header
+)
 
 
 class FastSettings(NamedTuple):
+    """The "fast" object of kit.json. The names are stored, so they must not change."""
+
     folder: str  # in the cache, for this torch and compiler
     torch: str
     library_folders: list[str]  # where torch, Python and the toolkit are installed
@@ -19,9 +23,9 @@ class FastSettings(NamedTuple):
     audit: bool
 
 
-class ShortcutError(Exception):
-    """The file has to be compiled plainly. The text says why."""
+class FastCompileError(Exception):
+    """The file needs the plain compile. The text says why."""
 
 
-class FlagError(ShortcutError):
-    """The reason is in the flags, so it says nothing about the file."""
+class UnsupportedFlagError(FastCompileError):
+    """The reason is in the flags, so the same file may still compile fast with other flags."""

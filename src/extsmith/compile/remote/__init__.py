@@ -1,1 +1,1 @@
-"""A compile's side of the shared cache and the workers. build/team/ starts and stops what it talks to."""
+"""How a compile uses the remote cache and the workers. pipeline/remote/ starts and stops the servers."""

@@ -10,19 +10,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extsmith.compile.events import REMOTE_VARIABLE, state_folder
+from extsmith.compile.slots import Slots
 
 CACHE, WORKERS = "cache", "workers"
 PACKING_ALLOWANCE = 4  # times the usual wait, while sccache packs a tool and sends it to the workers
 LINK_FILE = "link.json"
 REMOTE_PROGRAM = "extsmith-remote"
-# sccache sends a compile's variables to the worker, so it gets only those that bear on a compiler.
+# sccache sends a compile's variables to the worker, so it gets only those that affect a compiler.
 _PASSED_ON = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "SOURCE_DATE_EPOCH")
 
 
 class Link(NamedTuple):
+    """The connection to one command's sccache servers. Compiles share its state through files in `folder`."""
+
     folder: str  # private to the command
     sccache: str
-    programs: str  # a folder with the store's stand-in compiler and REMOTE_PROGRAM
+    programs: str  # holds the store's dummy compiler and REMOTE_PROGRAM
     cache_seconds: float
     worker_seconds: float
     read_only: bool
@@ -41,11 +44,10 @@ class Link(NamedTuple):
         return False
 
     def give_up(self, service: str, why: str) -> None:
-        """For the rest of the command. The first reason stays."""
+        """Stops using a service for the rest of the command. Only the first reason is kept."""
         with suppress(OSError):
-            os.symlink(
-                why[:300] or "no reason was given", self._trouble_file(service)
-            )  # written whole or not at all
+            # A link is created atomically, and only once.
+            os.symlink(why[:300] or "no reason was given", self._trouble_file(service))
 
     def trouble(self, service: str) -> str | None:
         with suppress(OSError):
@@ -56,6 +58,7 @@ class Link(NamedTuple):
         return os.path.join(self.folder, f"{service}.trouble")
 
     def mark(self, what: str) -> None:
+        """Adds one to a counter."""
         with suppress(OSError), open(os.path.join(self.folder, f"{what}.count"), "a") as file:
             file.write(".")
 
@@ -65,21 +68,29 @@ class Link(NamedTuple):
         return 0
 
     def first_time(self, what: str) -> float:
-        """When any compile of the command first called this."""
+        """The time at which any compile of the command first called this."""
         with open(os.path.join(self.folder, f"{what}.time"), "a") as file:
             return os.fstat(file.fileno()).st_mtime
 
     def slots_folder(self, where: str) -> Path:
-        """Of the compiles that work "here", and of those that are "away" at the workers."""
+        """`where` is "here" for the compiles on this machine, or "away" for those on the workers."""
         return Path(self.folder, where)
+
+    def local_slots(self) -> Slots | None:
+        """They still apply after the workers are given up, since the build goes on starting as many jobs."""
+        folder = self.slots_folder("here")
+        return Slots(folder) if folder.is_dir() else None
+
+    def remote_program(self) -> str | None:
+        return os.path.join(self.programs, REMOTE_PROGRAM) if self.is_up(WORKERS) else None
 
     def client_variables(self, service: str) -> dict[str, str]:
         return {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
-            # A worker's assembler is there, and a build's own PATH may have only a copy of that folder.
+            # A worker's assembler is in /usr/bin, which a build's own PATH may lack.
             "PATH": os.pathsep.join([*os.get_exec_path(), "/usr/bin", "/bin"]),
             "SCCACHE_SERVER_UDS": self.socket(service),
             "SCCACHE_CONF": os.path.join(self.folder, "client.toml"),
-            # For a server that a client starts after all, in the moment that ours dies.
+            # In case ours dies just now, and the client starts a server of its own.
             "SCCACHE_DIR": os.path.join(self.folder, "unused"),
             "SCCACHE_IDLE_TIMEOUT": "1",
         }

@@ -12,11 +12,18 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from extsmith.compile import commands
-from extsmith.compile.flags import makes_object, sources_of, take_option
+from extsmith.compile.depfile import take_depfile
 from extsmith.compile.nvcc_plan import plan_of
+from extsmith.cxx.arguments import (
+    expand_response_files,
+    flattened,
+    has_option,
+    last_value,
+    option_values,
+    source_files,
+    without_options,
+)
 
-_ONLY_PREPROCESSING = ("-D", "-U", "-include", "-imacros", "-x")
-_FOR_AMD_GPUS = re.compile("--(offload|cuda-gpu)-arch|--amdgpu")
 _MODULE_ID = "--module_id_file_name"
 _OUTPUTS_OF = {
     "cudafe++": ("--gen_c_file_name",),
@@ -25,95 +32,101 @@ _OUTPUTS_OF = {
 }
 
 
-class Step(NamedTuple):
+class RemoteStep(NamedTuple):
     command: list[str]
     is_remote: bool = False
     also_reads: str | None = None  # a file that sccache would not know to send
 
 
-class Route(NamedTuple):
+class RemotePlan(NamedTuple):
     preprocessing: list[list[str]]
-    steps: list[Step]
-    variables: dict[str, str]  # for what runs here
-    outputs: dict[
-        str, str
-    ]  # made in the scratch folder, so that a compile here can race with this; and their places
-    lists_headers: bool = False  # nvcc does that itself, between its steps
+    steps: list[RemoteStep]
+    variables: dict[str, str]  # for what runs on this machine
+    # Each output's temporary and final path. A local compile may write the final one at the same time.
+    outputs: dict[str, str]
 
 
 def _is_clang(compiler: str) -> bool:
     return "clang" in os.path.basename(os.path.realpath(compiler))
 
 
-def _for_this_processor(compiler: str, flags: list[str]) -> list[str]:
+def _with_native_expanded(compiler: str, flags: list[str]) -> list[str]:
     """-march=native would mean the worker's processor."""
     native = [flag for flag in flags if re.fullmatch(r"-m\w+=native", flag)]
     if not native:
         return flags
     of_target = [flag for flag in flags if flag.startswith("-m")]
-    said = subprocess.run([compiler, "-###", *of_target, "-E", "-x", "c", os.devnull], capture_output=True)
-    inner = re.search(r"(?m)^ .*/cc1\"? .*", os.fsdecode(said.stderr))
-    if not inner:
+    done = subprocess.run([compiler, "-###", *of_target, "-E", "-x", "c", os.devnull], capture_output=True)
+    cc1 = re.search(r"(?m)^ .*/cc1\"? .*", os.fsdecode(done.stderr))
+    if not cc1:
         raise ValueError("the compiler does not say what native means")
-    words = shlex.split(inner[0])
-    spelt = [word for word in words if word.startswith("-m")]
-    spelt += [f"--param={value}" for value in take_option(words, ("--param",))[1]]
-    return [*spelt, *(flag for flag in flags if flag not in of_target)]
+    words = shlex.split(cc1[0])
+    expanded = [word for word in words if word.startswith("-m")]
+    expanded += [f"--param={value}" for value in option_values(words, "--param")]
+    return [*expanded, *(flag for flag in flags if flag not in of_target)]
 
 
-def _compiling(compiler: str, arguments: list[str], text: str, output: str, language: str) -> Step:
-    rest = take_option(commands.without_folders(commands.without_files(arguments)), _ONLY_PREPROCESSING)[0]
-    rest = [word for word in rest if word != text and not word.startswith(("-D", "-U", "-Wp,"))]
+def _compile_step(
+    compiler: str, arguments: list[str], preprocessed: str, output: str, language: str
+) -> RemoteStep:
+    rest = commands.without_preprocessing(arguments, preprocessed)
     # Not every sccache knows a preprocessed file by its name.
-    as_it_is = ["-undef", "-Wno-pedantic"] if _is_clang(compiler) else ["-fpreprocessed"]
-    words = [*_for_this_processor(compiler, rest), *as_it_is, "-x", language, text, "-o", output]
-    return Step([compiler, *words], is_remote=True)
+    no_preprocessing = ["-undef", "-Wno-pedantic"] if _is_clang(compiler) else ["-fpreprocessed"]
+    words = [
+        *_with_native_expanded(compiler, rest),
+        *no_preprocessing,
+        "-x",
+        language,
+        preprocessed,
+        "-o",
+        output,
+    ]
+    return RemoteStep([compiler, *words], is_remote=True)
 
 
-def _preprocessing(compiler: str, arguments: list[str], text: str) -> list[str]:
-    rest = [word for word in take_option(arguments, commands.OUTPUT_OPTIONS)[0] if word != "-c"]
-    if depfile := commands.depfile_of(arguments):  # these take their defaults from -o
-        target = commands.last_value(arguments, commands.OUTPUT_OPTIONS) or ""
-        rest += [] if "-MF" in rest else ["-MF", depfile.path]
-        rest += [] if "-MT" in rest or "-MQ" in rest else ["-MQ", target]
-    return [compiler, *rest, "-E", "-o", text]
+def _preprocess_command(compiler: str, arguments: list[str], preprocessed: str) -> list[str]:
+    return [compiler, *without_options(take_depfile(arguments)[0], "-o", "-c"), "-E", "-o", preprocessed]
 
 
-def _host_route(compiler: str, arguments: list[str], scratch: str, variables: dict[str, str]) -> Route:
-    output, sources = os.path.join(scratch, "out.o"), sources_of(arguments)
-    outputs = {output: commands.last_value(arguments, commands.OUTPUT_OPTIONS) or ""}
+def _plan_for_host_compiler(
+    compiler: str, arguments: list[str], scratch: str, variables: dict[str, str]
+) -> RemotePlan:
+    output, sources = os.path.join(scratch, "out.o"), source_files(arguments)
+    outputs = {output: last_value(arguments, "-o") or ""}
     if not sources:
-        [text] = [word for word in arguments if word.endswith(".ii")]
-        return Route([], [_compiling(compiler, arguments, text, output, "c++")], variables, outputs)
+        [preprocessed] = [word for word in arguments if word.endswith(".ii")]
+        return RemotePlan(
+            [], [_compile_step(compiler, arguments, preprocessed, output, "c++")], variables, outputs
+        )
     is_c = sources[0].endswith(".c") and "++" not in os.path.basename(compiler)
-    language = commands.last_value(arguments, ("-x",)) or ("c" if is_c else "c++")
+    language = last_value(arguments, "-x") or ("c" if is_c else "c++")
     if language not in ("c", "c++") or len(sources) > 1 or sources[0].endswith((".cu", ".hip")):
-        raise ValueError("only C and C++ can be preprocessed apart")
-    text = os.path.join(scratch, "text.ii")
-    step = _compiling(compiler, arguments, text, output, language)
-    return Route([_preprocessing(compiler, arguments, text)], [step], variables, outputs)
+        raise ValueError("only C and C++ can be preprocessed separately")
+    preprocessed = os.path.join(scratch, "text.ii")
+    step = _compile_step(compiler, arguments, preprocessed, output, language)
+    return RemotePlan([_preprocess_command(compiler, arguments, preprocessed)], [step], variables, outputs)
 
 
-def _nvcc_route(nvcc: str, arguments: list[str], scratch: str, variables: dict[str, str]) -> Route:
+def _plan_for_nvcc(nvcc: str, arguments: list[str], scratch: str, variables: dict[str, str]) -> RemotePlan:
     output = os.path.join(scratch, "out.o")
-    words = [*commands.without_files(arguments), *sources_of(arguments), "-o", output]
-    words = [word for word in take_option(words, ("-t", "--threads"))[0] if not re.fullmatch(r"-t\d+", word)]
+    sources = source_files(arguments)
+    words = [*without_options(commands.without_files(arguments), "-t"), *sources, "-o", output]
     plan = plan_of([nvcc, *words, "--keep", "--keep-dir", scratch], variables)
-    outputs = {output: commands.last_value(arguments, commands.OUTPUT_OPTIONS) or ""}
-    route = Route([], [], plan.variables, outputs, lists_headers=True)
+    outputs = {output: last_value(arguments, "-o") or ""}
+    remote = RemotePlan([], [], plan.variables, outputs)
     for program, *rest in plan.steps:
         tool = os.path.basename(program)
-        if "-E" in rest and sources_of(rest) == sources_of(arguments):
-            route.preprocessing.append([program, *rest])
-        elif "-c" in rest and commands.last_value(rest, ("-o",)) == output:
-            text = os.path.join(scratch, "host.ii")
-            route.steps.append(Step(_preprocessing(program, rest, text)))
-            route.steps.append(_compiling(program, rest, text, output, "c++"))
+        if has_option(rest, "-E") and source_files(rest) == sources:
+            remote.preprocessing.append([program, *rest])
+        elif has_option(rest, "-c") and last_value(rest, "-o") == output:
+            preprocessed = os.path.join(scratch, "host.ii")
+            remote.steps.append(RemoteStep(_preprocess_command(program, rest, preprocessed)))
+            remote.steps.append(_compile_step(program, rest, preprocessed, output, "c++"))
         else:
             reads_id = tool == "cudafe++" and "--gen_module_id_file" not in rest
-            module_id = commands.last_value(rest, (_MODULE_ID,)) if reads_id else None
-            route.steps.append(Step([program, *rest], _suits_a_worker(tool, rest), module_id))
-    return route
+            module_id = last_value(rest, _MODULE_ID) if reads_id else None
+            remote.steps.append(RemoteStep([program, *rest], _suits_a_worker(tool, rest), module_id))
+    return remote
 
 
 def _suits_a_worker(tool: str, arguments: list[str]) -> bool:
@@ -124,34 +137,38 @@ def _suits_a_worker(tool: str, arguments: list[str]) -> bool:
     return tool in ("cicc", "ptxas") and usual and not any("lto" in word[:6] for word in arguments)
 
 
-def _tool_route(program: str, arguments: list[str], scratch: str, variables: dict[str, str]) -> Route:
+def _plan_for_nvcc_tool(
+    program: str, arguments: list[str], scratch: str, variables: dict[str, str]
+) -> RemotePlan:
     tool = os.path.basename(program)
     if not _suits_a_worker(tool, arguments):
         raise ValueError("sccache does not know this use of the tool")
     words, outputs, module_id = list(arguments), {}, None
-    for place, option in enumerate(arguments[:-1], 1):
+    for index, option in enumerate(arguments[:-1], 1):
         if option in (*_OUTPUTS_OF[tool], _MODULE_ID):
-            words[place] = os.path.join(scratch, os.path.basename(arguments[place]))
+            words[index] = os.path.join(scratch, os.path.basename(arguments[index]))
             if option == _MODULE_ID and "--gen_module_id_file" not in arguments:
-                module_id = shutil.copyfile(arguments[place], words[place])
+                module_id = shutil.copyfile(arguments[index], words[index])
             else:
-                outputs[words[place]] = arguments[place]
+                outputs[words[index]] = arguments[index]
     # sccache takes cudafe++'s module id to be an output, always.
-    step = Step([program, *words], is_remote=True, also_reads=module_id if tool == "cudafe++" else None)
-    return Route([], [step], variables, outputs)
+    step = RemoteStep([program, *words], is_remote=True, also_reads=module_id if tool == "cudafe++" else None)
+    return RemotePlan([], [step], variables, outputs)
 
 
-def route_for(command: list[str], scratch: str, variables: Mapping[str, str]) -> Route | None:
+def plan_for(command: list[str], scratch: str, variables: Mapping[str, str]) -> RemotePlan | None:
     """None for a command that has to run here."""
     with suppress(OSError, ValueError):
         program, arguments = command[0], command[1:]
         if os.path.basename(program) in _OUTPUTS_OF:
-            return _tool_route(program, arguments, scratch, dict(variables))
+            return _plan_for_nvcc_tool(program, arguments, scratch, dict(variables))
         is_nvcc = os.path.basename(program) == "nvcc"
-        arguments = commands.expanded(arguments) if is_nvcc else commands.for_compiling(arguments)
-        has_output = commands.last_value(arguments, commands.OUTPUT_OPTIONS)
-        is_tied = commands.is_tied_to_machine(arguments) or any(map(_FOR_AMD_GPUS.match, arguments))
-        if has_output and makes_object(arguments) and not is_tied:
-            split = _nvcc_route if is_nvcc else _host_route
+        arguments = expand_response_files(arguments)
+        arguments = arguments if is_nvcc else commands.without_linking(arguments)
+        # -P leaves out the line markers, from which the depfile is written.
+        is_unsupported = has_option(flattened(arguments, nvcc=is_nvcc), "--offload-arch", "-P")
+        must_be_local = is_unsupported or commands.uses_other_files(arguments)
+        if has_option(arguments, "-o") and commands.makes_object(arguments) and not must_be_local:
+            split = _plan_for_nvcc if is_nvcc else _plan_for_host_compiler
             return split(program, arguments, scratch, dict(variables))
     return None

@@ -1,7 +1,7 @@
-"""Gets and puts entries of the team's storage, through sccache.
+"""Gets and puts entries of the remote cache, through sccache.
 
-sccache keys a compile on its preprocessed text, which holds this machine's paths and takes seconds to make.
-So it is given a compiler wrapper whose only input is extsmith's own key, and whose output is the entry.
+sccache keys a compile on its preprocessed text, which holds this machine's paths and takes seconds to make. So it
+is given a dummy compiler whose only input is extsmith's own key, and whose output is the entry.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from extsmith.compile.remote.link import CACHE, Link
 
-WRAPPER_NAME = "store/gcc"  # apart, since the folder above goes on PATH
-# sccache hashes this text into every key: a change empties every team's cache.
+WRAPPER_NAME = "store/gcc"  # in a folder of its own, since the parent folder goes on PATH
+# sccache hashes this text into every key, so changing it invalidates every remote cache.
 WRAPPER = """#!/bin/sh
 case " $* " in
 *" -E "*) printf 'compiler_id=gcc\\ncompiler_version="extsmith 1"\\n' ;;
@@ -55,3 +55,7 @@ class SharedStore(NamedTuple):
     def put(self, key: str, content: bytes) -> None:
         if not self.link.read_only:
             _exchange(self.link, key, content)
+
+
+def shared_store(link: Link) -> SharedStore | None:
+    return SharedStore(link) if link.is_up(CACHE) else None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from extsmith.compile.fast.bodies import RemovableBodies
-from extsmith.compile.fast.declarations import CLOSE
-from extsmith.compile.fast.nodes import Node
+from extsmith.compile.fast.pruning.declarations import BLOCK_CLOSE, Node
+from extsmith.compile.fast.pruning.inline_bodies import RemovableBodies
+from extsmith.compile.line_markers import MARKED_PATH
 
-_MARKER = re.compile(r'\n# (\d+) ("(?:[^"\\\n]|\\.)*")(?: [12])?([ 34]*)')
+_MARKER = re.compile(rf'\n# (\d+) ("{MARKED_PATH}")(?: [12])?([ 34]*)')
 _NESTING_FLAG = re.compile(r'(\n# \d+ "[^\n]*") [12]\b')
 _PLAIN_MARKER = re.compile(r'\n# \d+ "([^\n]*)"(?=\n)')
 _INLINE = re.compile(r"\binline\b")
@@ -23,7 +23,7 @@ class _Output:
         self._parts: list[str] = []
         self._end = -1
 
-    def copy(self, start: int, end: int, *, placed: bool = True) -> None:
+    def copy(self, start: int, end: int, *, with_marker: bool = True) -> None:
         text = self._text
         if (
             self._end >= 0
@@ -31,7 +31,7 @@ class _Output:
             and start - self._end < 200
         ):
             self._parts.append(text[self._end : end])
-        elif placed and (marker := _MARKER.match(text, max(0, text.rfind("\n# ", 0, start)))):
+        elif with_marker and (marker := _MARKER.match(text, max(0, text.rfind("\n# ", 0, start)))):
             line = int(marker[1]) + text.count("\n", marker.end(), start) - 1
             indent = " " * (start - text.rfind("\n", 0, start) - 1)
             self._parts.append(f"\n# {line} {marker[2]}{marker[3]}\n{indent}{text[start:end]}")
@@ -41,7 +41,8 @@ class _Output:
             return
         self._end = end
 
-    def _add_moved(self, node: Node, body_start: int) -> None:
+    def _add_prebuilt_function(self, node: Node, body_start: int) -> None:
+        """The inline object must emit the function. Every other file gets only its declaration."""
         if self._provides_bodies:
             self.copy(node.start, node.start)
             self._parts.append("[[gnu::used]] ")
@@ -52,8 +53,8 @@ class _Output:
             self._end = -1
 
     def add(self, node: Node) -> None:
-        if node.is_moved and node.body:
-            self._add_moved(node, node.body[0])
+        if node.has_prebuilt_body and node.body:
+            self._add_prebuilt_function(node, node.body[0])
             return
         if node.members is None or not node.body:
             self.copy(node.start, node.end)
@@ -70,15 +71,15 @@ class _Output:
 
 
 def _as_system_headers(text: str, headers: set[str]) -> str:
-    """Or the compiler would warn of each variable whose users were cut, and each function whose body was."""
+    """Otherwise the compiler would warn about variables whose uses were removed, and functions without a body."""
     return _PLAIN_MARKER.sub(lambda marker: marker[0] + " 3" * (marker[1] in headers), text)
 
 
-def written(text: str, nodes: list[Node], bodies: RemovableBodies | None) -> str:
-    output = _Output(text, bool(bodies and bodies.are_provided))
+def pruned_text(text: str, nodes: list[Node], bodies: RemovableBodies | None) -> str:
+    output = _Output(text, bool(bodies and bodies.is_provider))
     for node in nodes:
-        if node.kind <= CLOSE:
-            output.copy(node.start, node.end, placed=False)
+        if node.kind <= BLOCK_CLOSE:
+            output.copy(node.start, node.end, with_marker=False)
         elif node.level:
             output.add(node)
-    return _as_system_headers(output.text(), {node.file for node in nodes if not node.is_users})
+    return _as_system_headers(output.text(), {node.file for node in nodes if not node.is_user_code})

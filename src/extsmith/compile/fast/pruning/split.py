@@ -4,33 +4,21 @@ from __future__ import annotations
 
 import re
 
-from extsmith.compile.fast.classify import classify
-from extsmith.compile.fast.declarations import ALWAYS, CLASS, CLOSE, FIXED, OPEN, Declaration
-from extsmith.compile.fast.lexing import IDENTIFIER, TOKEN, blanked
+from extsmith.compile.fast.pruning.classify import classify
+from extsmith.compile.fast.pruning.declarations import (
+    ALWAYS_KEPT,
+    BLOCK_CLOSE,
+    BLOCK_OPEN,
+    CLASS,
+    PRAGMA_OR_LABEL,
+    Declaration,
+)
+from extsmith.compile.fast.pruning.lexing import IDENTIFIER, TOKEN, blank_non_code
 
 _ACCESS = ("public", "protected", "private")
-# These pragmas are about the declaration that follows, and go or stay with it.
+# These pragmas apply to the declaration that follows, and are kept or removed with it.
 _LEADING_PRAGMA = re.compile(r"#\s*pragma\s+(omp|acc|nv_exec_check_disable|hd_warning_disable)")
-_CONTINUING = {
-    ",",
-    "(",
-    "{",
-    ">",
-    "&&",
-    "||",
-    ".",
-    "...",
-    "=",
-    "[",
-    ":",
-    "?",
-    "catch",
-    "<",
-    "+",
-    "-",
-    "*",
-    "&",
-}
+_CONTINUES_DECLARATION = {*",({<>.=[:?+-*&", "&&", "||", "...", "catch"}
 _TAGS = ("class", "struct", "union", "enum")
 # A static data member that is defined in its class, or an attribute that keeps a function.
 _MAY_BE_EMITTED = re.compile(
@@ -39,8 +27,8 @@ _MAY_BE_EMITTED = re.compile(
 _ATTRIBUTE = re.compile(r"__attribute__\s*\(.*\)|\[\[.*?\]\]", re.DOTALL)
 
 
-def _opened(token: str) -> tuple[str, ...]:
-    """The names that a block adds to the path. An inline namespace's has a "+", and an unnamed one is "+"."""
+def _namespace_names(token: str) -> tuple[str, ...]:
+    """The namespaces that a block opens. An inline namespace's name begins with "+", and an unnamed one is "+"."""
     if token.startswith("extern"):
         return ()
     words = re.findall(IDENTIFIER, _ATTRIBUTE.sub(" ", token))
@@ -52,23 +40,28 @@ def _opened(token: str) -> tuple[str, ...]:
     return tuple(names) or ("+",)
 
 
-def _is_requires_expression(head: list[str]) -> bool:
-    at = len(head) - (3 if head[-2][0] == "(" else 2)
-    if at < 1 or head[at] != "requires":
+def _is_requires_expression(tokens: list[str]) -> bool:
+    at = len(tokens) - (3 if tokens[-2][0] == "(" else 2)
+    if at < 1 or tokens[at] != "requires":
         return False
     return (
-        head[-2] == "requires"
-        or head[at - 1] in ("requires", "=", "!")
-        or ("requires" in head[:at] and head[at - 1] in ("&&", "||"))
+        tokens[-2] == "requires"
+        or tokens[at - 1] in ("requires", "=", "!")
+        or ("requires" in tokens[:at] and tokens[at - 1] in ("&&", "||"))
     )
 
 
-def _ends_with_body(head: list[str], following: str) -> bool:
-    """Whether the braces that end `head` are a function's body."""
-    if following in _CONTINUING or following[0] in "({" or len(head) < 2 or _is_requires_expression(head):
+def _ends_with_body(tokens: list[str], following: str) -> bool:
+    """Whether the braces at the end of `tokens` are a function's body."""
+    if (
+        following in _CONTINUES_DECLARATION
+        or following[0] in "({"
+        or len(tokens) < 2
+        or _is_requires_expression(tokens)
+    ):
         return False
     depth, has_parameters, has_tag = 0, False, False
-    for before, token in zip(["", *head], head[:-1], strict=False):
+    for before, token in zip(["", *tokens], tokens[:-1], strict=False):
         if token == "operator":
             return True
         depth += (token == "<") - (token == ">" and depth > 0)
@@ -80,20 +73,20 @@ def _ends_with_body(head: list[str], following: str) -> bool:
     return has_parameters or not has_tag
 
 
-def _is_emitted_unused(class_body: str) -> bool:
+def _is_emitted_even_if_unused(class_body: str) -> bool:
     """Whether a class has a member that is in the program even if nothing names the class."""
     if not _MAY_BE_EMITTED.search(class_body):
         return False
     members = split(class_body[1:-1], in_class=True)
     return members is None or any(
-        kind == ALWAYS and _MAY_BE_EMITTED.search(class_body, start + 1, end + 1)
+        kind == ALWAYS_KEPT and _MAY_BE_EMITTED.search(class_body, start + 1, end + 1)
         for start, end, kind, *_ in members
     )
 
 
 def split(text: str, *, in_class: bool = False) -> list[Declaration] | None:
     """None if the text ends in the middle of a declaration."""
-    matches = list(TOKEN.finditer(blanked(text).rstrip()))
+    matches = list(TOKEN.finditer(blank_non_code(text).rstrip()))
     tokens = [match[1] for match in matches]
     found: list[Declaration] = []
     first = 0
@@ -104,23 +97,23 @@ def split(text: str, *, in_class: bool = False) -> list[Declaration] | None:
                 following = tokens[index + 1] if index + 1 < len(tokens) else "}"
                 if following == ";" or not _ends_with_body(tokens[first : index + 1], following):
                     continue
-            kind, names, gates, body = classify(tokens[first : index + 1], in_class)
+            kind, names, required_types, body = classify(tokens[first : index + 1], in_class)
             is_template = tokens[first] == "template" and tokens[first + 2] != ">"
-            if kind == CLASS and not is_template and _is_emitted_unused(tokens[first + body]):
-                kind, names, gates, body = ALWAYS, (), (), 0
+            if kind == CLASS and not is_template and _is_emitted_even_if_unused(tokens[first + body]):
+                kind, names, required_types, body = ALWAYS_KEPT, (), (), 0
             span = (matches[first + body].start(1), matches[first + body].end()) if body else None
-            found.append((matches[first].start(1), matches[index].end(), kind, names, gates, span))
+            found.append((matches[first].start(1), matches[index].end(), kind, names, required_types, span))
         elif token in ("(", "{", ")") or (token == "}" and (index > first or in_class)):
             return None
         elif token == "}" or token[-1] == "{":
             if index > first:
                 return None
-            kind, names = (CLOSE, ()) if token == "}" else (OPEN, _opened(token))
+            kind, names = (BLOCK_CLOSE, ()) if token == "}" else (BLOCK_OPEN, _namespace_names(token))
             found.append((*matches[index].span(1), kind, names, (), None))
         elif (lead == "#" and index == first and not _LEADING_PRAGMA.match(token)) or (
             lead == ":" and index == first + 1 and tokens[first] in _ACCESS and token == ":"
         ):
-            found.append((matches[first].start(1), matches[index].end(), FIXED, (), (), None))
+            found.append((matches[first].start(1), matches[index].end(), PRAGMA_OR_LABEL, (), (), None))
         else:
             continue
         first = index + 1

@@ -43,4 +43,4 @@ std::vector<torch::Tensor> common(torch::Tensor x, c10::optional<torch::Tensor> 
 
 }  // namespace
 
-PYBIND11_MODULE(seed, module) {}
+PYBIND11_MODULE(sample, module) {}

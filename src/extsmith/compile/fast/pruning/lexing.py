@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 
 IDENTIFIER = r"[A-Za-z_$\x80-\xff][\w$\x80-\xff]*"
-_DEEPEST_NESTING = 48
+_MAX_NESTING = 48
 BUILTIN_TYPES = frozenset(
     re.findall(
         r"\w+",
         "void bool char short int long float double signed unsigned auto wchar_t char8_t char16_t char32_t",
     )
 )
-# Those that can stand before a name.
+# The keywords that can come before a name.
 KEYWORDS = BUILTIN_TYPES.union(
     re.findall(
         r"\w+",
@@ -34,8 +35,8 @@ def _blank(found: re.Match[str]) -> str:
     return " " * len(text) if text[0] == "\n" else text[0] + " " * (len(text) - 2) + text[0]
 
 
-def blanked(text: str) -> str:
-    """The same length, with line markers and the insides of literals as spaces."""
+def blank_non_code(text: str) -> str:
+    """Replaces line markers and the contents of literals by spaces, so that offsets stay the same."""
     return _NOT_CODE.sub(_blank, text)
 
 
@@ -48,7 +49,7 @@ def _group(depth: int) -> str:
 
 TOKEN = re.compile(
     r"""\s*((?:inline\s+)?namespace\b[^{};=]*\{|extern\s*" *"\s*\{"""
-    rf"|{IDENTIFIER}|::|{_group(_DEEPEST_NESTING)}"
+    rf"|{IDENTIFIER}|::|{_group(_MAX_NESTING)}"
     r"""|\[\[(?s:.*?)\]\]|\#[^\n]*|" *"|\d[\w.']*|->|<=>|<<|[<>!=]=|&&|\|\||\.\.\.|\S)"""
 )
 
@@ -94,6 +95,11 @@ def comma_separated(tokens: list[str]) -> list[list[str]] | None:
     return [part for part in parts if part]
 
 
-def as_in_text(path: str) -> str:
-    """Preprocessed text is read as Latin-1."""
+def path_as_latin1(path: str) -> str:
+    """The path as it appears in preprocessed text, which is decoded as Latin-1."""
     return os.fsencode(path).decode("latin-1")
+
+
+def fingerprint(*texts: str) -> str:
+    """A short digest of text that was decoded as Latin-1."""
+    return hashlib.sha1("\0".join(texts).encode("latin-1")).hexdigest()[:16]

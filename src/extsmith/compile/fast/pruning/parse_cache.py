@@ -1,4 +1,4 @@
-"""Remembers how pieces of library text split into declarations, which is most of the work of shaking."""
+"""Caches how library text splits into declarations, and what each refers to. That is most of the work of pruning."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
-from extsmith.compile.fast import declarations as kinds
-from extsmith.compile.fast.declarations import Declaration
-from extsmith.compile.fast.references import References, in_library_code
-from extsmith.compile.fast.split import split
+from extsmith.compile.fast.pruning import declarations as kinds
+from extsmith.compile.fast.pruning.declarations import Declaration
+from extsmith.compile.fast.pruning.references import References, in_library_code
+from extsmith.compile.fast.pruning.split import split
 from extsmith.system.files import partial_prefix
 
 _WORTH_SAVING_BYTES = 100_000  # of newly split text
@@ -29,12 +29,12 @@ _DECLARE_TYPES = (
 _T = TypeVar("_T")
 
 
-class Outlines:
-    """Keyed by content, so a header that differs by a macro or an include order is only split again."""
+class ParseCache:
+    """Keyed by content, so a header whose text changes with a macro or the include order is simply parsed again."""
 
     def __init__(self, file: str | None) -> None:
         self._file = file
-        self._known: dict[bytes, bytes] = self._load()
+        self._entries: dict[bytes, bytes] = self._load()
         self._new_bytes = 0
 
     def _load(self) -> dict[bytes, bytes]:
@@ -44,20 +44,20 @@ class Outlines:
                 return dict(marshal.loads(data))
         return {}
 
-    def _remembered(self, question: str, text: str, answer: Callable[[], _T]) -> _T:
-        key = hashlib.sha1(f"{question}\0{text}".encode("latin-1")).digest()[:14]
-        if key not in self._known:
-            self._known[key] = marshal.dumps(cast(Any, answer()))
+    def _cached(self, query: str, text: str, compute: Callable[[], _T]) -> _T:
+        key = hashlib.sha1(f"{query}\0{text}".encode("latin-1")).digest()[:14]
+        if key not in self._entries:
+            self._entries[key] = marshal.dumps(cast(Any, compute()))
             self._new_bytes += len(text)
-        return cast(_T, marshal.loads(self._known[key]))
+        return cast(_T, marshal.loads(self._entries[key]))
 
-    def of(self, text: str, *, remember: bool) -> list[Declaration] | None:
-        if not remember and len(text) < _WORTH_SAVING_BYTES // 10:
+    def declarations(self, text: str, *, is_library: bool) -> list[Declaration] | None:
+        if not is_library and len(text) < _WORTH_SAVING_BYTES // 10:
             return split(text)
-        return self._remembered("file", text, lambda: split(text))
+        return self._cached("file", text, lambda: split(text))
 
-    def of_class(self, body: str) -> list[Declaration] | None:
-        return self._remembered("class", body, lambda: split(body, in_class=True))
+    def members(self, body: str) -> list[Declaration] | None:
+        return self._cached("class", body, lambda: split(body, in_class=True))
 
     def references(self, text: str, kind: int, name: str) -> References:
         def read() -> tuple[Any, ...]:
@@ -69,14 +69,14 @@ class Outlines:
                 )
             )
 
-        return References(*self._remembered(f"references {kind}", text, read))
+        return References(*self._cached(f"references {kind}", text, read))
 
     def save(self) -> None:
         if not self._file or self._new_bytes < _WORTH_SAVING_BYTES:
             return
-        merged = self._load() | self._known  # another compile may have saved meanwhile
+        merged = self._load() | self._entries  # another compile may have saved meanwhile
         data = marshal.dumps(dict(list(merged.items())[-_MAX_ENTRIES:]))
-        partial = os.path.join(os.path.dirname(self._file), f"{partial_prefix()}outlines")
+        partial = os.path.join(os.path.dirname(self._file), f"{partial_prefix()}parsed")
         with suppress(OSError):
             with open(partial, "wb") as file:
                 file.write(hashlib.sha1(data).digest() + data)

@@ -1,12 +1,12 @@
-"""What compilers use without the source naming it."""
+"""The names that compilers use without the source naming them."""
 
 from __future__ import annotations
 
 import re
 
-from extsmith.compile.fast import declarations as kinds
-from extsmith.compile.fast.names import Names
-from extsmith.compile.fast.references import chains
+from extsmith.compile.fast.pruning import declarations as kinds
+from extsmith.compile.fast.pruning.references import name_uses
+from extsmith.compile.fast.pruning.symbol_table import SymbolTable
 
 # For range-for, structured bindings, braces, typeid, new and <=>.
 _CXX = """
@@ -20,40 +20,40 @@ _CUDA = """
     cudaGetParameterBufferV2 threadIdx blockIdx blockDim gridDim warpSize .x .y .z
     std::move std::forward std::is_same std::enable_if std::remove_reference std::declval
 """
-# gcc calls these headers' functions for its built-in ones. It goes by their declarations, which say, for one, that
-# -ffast-math may use their vector forms.
+# gcc's built-in functions call those of these headers. Their declarations matter: for example, they say
+# that -ffast-math may use vector forms.
 _HAS_BUILT_INS = re.compile(r"/(bits/c?math[\w-]*|math|string|strings|stdlib|stdio)\.h$")
-# The stubs also include headers that call into all of the C library. These global functions are not of it.
+# The stubs also include headers that may call any C library function. These global functions are not among those.
 _NOT_FROM_LIBC = re.compile(
     r"_?Py|TH|cu(?!daLaunch)|nccl|pthread|__(b?h|u?(short|int|ll)2|float2|nv_)|make_|tex|surf"
 )
 
 
-def implicit_references(names: Names) -> set[str]:
-    if "__cudaPushCallConfiguration" not in names.declared:
+def implicit_references(symbols: SymbolTable) -> set[str]:
+    if "__cudaPushCallConfiguration" not in symbols.declared:
         built_in = (
             f"::{name};"
-            for name, nodes in names.declared.items()
+            for name, nodes in symbols.declared.items()
             if any(
-                not node.space and node.kind == kinds.FUNCTION and _HAS_BUILT_INS.search(node.file)
+                not node.namespace and node.kind == kinds.FUNCTION and _HAS_BUILT_INS.search(node.file)
                 for node in nodes
             )
         )
-        return chains(_CXX + " ".join(built_in))
+        return name_uses(_CXX + " ".join(built_in))
     # A stub registers each constant that a device pass kept, and the host pass must then have it too.
     constants = {
-        f"{node.space.rpartition('::')[2]}::{name}"
-        for name, nodes in names.declared.items()
+        f"{node.namespace.rpartition('::')[2]}::{name}"
+        for name, nodes in symbols.declared.items()
         for node in nodes
-        if node.kind == kinds.VARIABLE and node.space.startswith("::thrust") and not name.endswith("_v")
+        if node.kind == kinds.VARIABLE and node.namespace.startswith("::thrust") and not name.endswith("_v")
     }
     return (
-        chains(_CXX + _CUDA)
+        name_uses(_CXX + _CUDA)
         | constants
         | {
             name
-            for name, nodes in names.declared.items()
+            for name, nodes in symbols.declared.items()
             if not _NOT_FROM_LIBC.match(name)
-            and any(not node.space and node.kind == kinds.FUNCTION for node in nodes)
+            and any(not node.namespace and node.kind == kinds.FUNCTION for node in nodes)
         }
     )

@@ -6,19 +6,19 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from extsmith.compile.fast.lexing import IDENTIFIER, blanked
+from extsmith.compile.fast.pruning.lexing import IDENTIFIER, blank_non_code
 
 
 class References(NamedTuple):
-    chains: set[str]
+    uses: set[str]  # such as "a::b", ".size(" or "vector<"
     local: set[str]  # declared in the code itself
     namespaces: list[tuple[str, str]]  # (alias, namespace), or ("", namespace) for a using-directive
     suffixes: list[str]  # of literals
-    brought_in: list[str]  # by a using-declaration, after which a member no longer hides them
+    using_declarations: list[str]  # their names, which a member of the same name no longer hides
 
 
-# A name with its qualifiers, what leads up to it, and the first character of what follows.
-_CHAIN = re.compile(
+# A use of a name: any ".", "->" or "::" before it, the qualified name, and any "(" or "<" after it.
+_NAME_USE = re.compile(
     rf"(?:(?<!\.)\.\s*|->\s*|::\s*|(?<![\w$]))(?:template\s+|~\s*)?{IDENTIFIER}"
     rf"(?:\s*::\s*(?:template\s+|~\s*)?{IDENTIFIER})*(?:\s*[(<])?"
 )
@@ -43,13 +43,13 @@ _ENUMERATOR = re.compile(rf"[{{,]\s*(?:#.*\s*)*({IDENTIFIER})(?=\s*(?:[,}}=]|__a
 _TEMPLATE_PARAMETER = re.compile(r"[<,]\s*(?:typename|class)(?:\s*\.\.\.\s*|\s+)(\w+)\s*(?=[,>=])")
 
 
-def chains(code: str) -> set[str]:
-    return set(_CHAIN.findall(code))
+def name_uses(code: str) -> set[str]:
+    return set(_NAME_USE.findall(code))
 
 
 @cache
-def words(chain: str) -> list[str]:
-    return [word for word in _WORD.findall(chain) if word != "template"]
+def identifiers(use: str) -> list[str]:
+    return [word for word in _WORD.findall(use) if word != "template"]
 
 
 def declared_names(code: str) -> set[str]:
@@ -62,26 +62,28 @@ def enumerators(code: str) -> list[str]:
 
 
 def template_parameters(code: str) -> set[str]:
-    """Each also as the chain that constructs one."""
+    """Each name, and also "name(", which is how a constructor call uses it."""
     names = _TEMPLATE_PARAMETER.findall(code) if "template" in code else []
     return {*names, *(f"{name}(" for name in names)}
 
 
-def in_users_code(text: str) -> References:
-    return _found(blanked(text), set(), set())
+def in_user_code(text: str) -> References:
+    return _references(blank_non_code(text), set(), set())
 
 
 def in_library_code(text: str, *, declares_values: bool, is_enum: bool, own_name: str) -> References:
-    """Leaves out the names that the code itself introduces, which would reach their namesakes."""
-    code = blanked(text)
+    """Leaves out the names that the code itself declares, which would keep other declarations of those names."""
+    code = blank_non_code(text)
     declarators = (found for found in _DECLARATOR.finditer(code) if found[1] == own_name)
     if own_name and (declarator := next(declarators, None)):
         code = code[: declarator.start()] + code[declarator.end() :]
     local = set(enumerators(code)) if is_enum else declared_names(code) if declares_values else set()
-    return _found(code, local, template_parameters(code))
+    return _references(code, local, template_parameters(code))
 
 
-def _found(code: str, local: set[str], hidden: set[str]) -> References:
+def _references(code: str, local: set[str], parameters: set[str]) -> References:
     namespaces = _NAMESPACE_USE.findall(code) if "namespace" in code else []
-    brought_in = _USING.findall(code) if "(" in code else []
-    return References(chains(code) - local - hidden, local, namespaces, _SUFFIX.findall(code), brought_in)
+    using_declarations = _USING.findall(code) if "(" in code else []
+    return References(
+        name_uses(code) - local - parameters, local, namespaces, _SUFFIX.findall(code), using_declarations
+    )

@@ -6,7 +6,7 @@ import os
 import re
 from functools import cache
 
-from extsmith.compile.fast.library_names import LIBRARIES, TORCH_FOLDERS
+from extsmith.compile.fast.pruning.library_names import LIBRARIES, TORCH_FOLDERS
 
 
 @cache
@@ -26,10 +26,12 @@ def _libraries_around(folder: str) -> tuple[tuple[str, str], ...]:
     return here + (_libraries_around(parent) if parent != folder else ())
 
 
-class Libraries:
+class LibraryHeaders:
     def __init__(self, torch: str) -> None:
         # Resolved one by one, since conda's torch has links to them.
-        self._of_torch = {os.path.realpath(f"{torch}/include/{name}") + "/": name for name in TORCH_FOLDERS}
+        self._torch_folders = {
+            os.path.realpath(f"{torch}/include/{name}") + "/": name for name in TORCH_FOLDERS
+        }
         self._real = cache(os.path.realpath)
         self.name_of = cache(self._name_of)
 
@@ -41,7 +43,7 @@ class Libraries:
         folder, name = os.path.split(os.fsdecode(path.encode("latin-1")))
         folder = self._real(folder)
         real = f"{folder}/{name}"
-        for root, part in self._of_torch.items():
+        for root, part in self._torch_folders.items():
             if real.startswith(root):
                 return f"torch:{part}/{real[len(root) :]}"
         for library, root in _libraries_around(folder):
@@ -50,4 +52,4 @@ class Libraries:
         return None
 
 
-libraries_of = cache(Libraries)
+libraries_of = cache(LibraryHeaders)
