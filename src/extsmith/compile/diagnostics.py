@@ -21,13 +21,13 @@ _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 _STOPPING_SIGNALS = (signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
 
 
-def without_colour(stderr: bytes) -> str:
-    return _COLOUR.sub("", os.fsdecode(stderr))
+def without_colour(text: str) -> str:
+    return _COLOUR.sub("", text)
 
 
 def missing_header(done: Completed) -> str | None:
     """The header that was not found, as the #include spells it."""
-    found = _MISSING_HEADER.search(without_colour(done.stderr)) if done.returncode else None
+    found = _MISSING_HEADER.search(without_colour(os.fsdecode(done.stderr))) if done.returncode else None
     return found[1] or found[2] if found else None
 
 

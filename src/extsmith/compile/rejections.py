@@ -147,7 +147,7 @@ def observe(state: Path, role: str, command: list[str], source: str, done: Compl
         or not (done.returncode or options.with_accepted)
     ):
         return done.returncode
-    errors = without_colour(done.stderr[:_MAX_ERROR_BYTES])
+    errors = without_colour(os.fsdecode(done.stderr[:_MAX_ERROR_BYTES]))
     report = RejectionReport(folder=os.getcwd(), source=name, rejected=bool(done.returncode), errors=errors)
     with suppress(ValueError):  # nvcc refuses its arguments, which no mend would cure
         _add_what_was_read(report, options, role, command, source)

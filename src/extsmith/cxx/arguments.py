@@ -183,7 +183,7 @@ def source_files(words: Iterable[str]) -> list[str]:
     return [argument.value for argument in parse_arguments(words) if argument.is_source]
 
 
-def _shell_words(text: str) -> list[str]:
+def shell_words(text: str) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError:  # the compiler will report the unclosed quote
@@ -192,7 +192,7 @@ def _shell_words(text: str) -> list[str]:
 
 def host_compiler_options(words: Iterable[str]) -> list[str]:
     """The words that nvcc's -Xcompiler passes on. nvcc gives them to a shell."""
-    return [word for value in option_values(words, "-Xcompiler", nvcc=True) for word in _shell_words(value)]
+    return [word for value in option_values(words, "-Xcompiler", nvcc=True) for word in shell_words(value)]
 
 
 def flattened(words: Iterable[str], *, nvcc: bool) -> list[str]:
@@ -282,5 +282,5 @@ def response_files(words: Iterable[str]) -> list[str]:
 
 def effective_nvcc_arguments(words: Iterable[str]) -> list[str]:
     """With the words of NVCC_PREPEND_FLAGS, NVCC_APPEND_FLAGS and options files in their places."""
-    before, after = (_shell_words(os.environ.get(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))
+    before, after = (shell_words(os.environ.get(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))
     return expand_response_files([*before, *words, *after])

@@ -65,7 +65,7 @@ def _checked_fast_compile(unit: FastCompileInput) -> FastCompileResult:
     compiled = _fast_compile(unit)
     done = compiled.done
     if done.returncode and not ran_out_of_memory(done):
-        messages = without_colour(done.stderr)
+        messages = without_colour(done.stderr.decode(errors="replace"))
         if not (error := _ERROR.search(messages)):
             raise FastCompileError("it did not compile")
         tell(first_error=error[0][:_MAX_ERROR_LENGTH])
