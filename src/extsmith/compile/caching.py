@@ -60,10 +60,9 @@ class CachedCompile(NamedTuple):
         self, reads: CompileReads, run_compiler: Callable[[list[str]], Completed]
     ) -> tuple[Completed, Store | None]:
         cache = None
-        with suppress(OSError, ValueError):
-            cache = (
-                ObjectCache(reads, self.caches.build_folder, fast=self.fast) if self.caches.stores else (None)
-            )
+        if self.caches.stores:
+            with suppress(OSError, ValueError):
+                cache = ObjectCache(reads, self.caches.build_folder, fast=self.fast)
         if cache and (hit := self._fetch(cache)):
             cached, store = hit
             cache.write_out(cached)
