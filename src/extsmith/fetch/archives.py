@@ -21,6 +21,7 @@ if sys.version_info >= (3, 14):
 else:  # Python 3.14's tarfile. Before 3.10.12 and 3.11.4, as in Debian 12, the standard one has no filters
     from backports.zstd import tarfile
 
+__all__ = ["MAX_UNPACKED_BYTES", "check_hashes", "may_need_torch", "tarfile", "unpack"]
 MAX_UNPACKED_BYTES = 20 << 30
 _BUILD_FILE = re.compile(r"(\./)?([^/]+/){0,2}(setup\.(py|cfg)|pyproject\.toml|CMakeLists\.txt|PKG-INFO)")
 _MAX_SCRIPT_BYTES = 1 << 20

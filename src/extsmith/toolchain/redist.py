@@ -7,7 +7,6 @@ import lzma
 import os
 import platform
 import re
-import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
+from extsmith.fetch.archives import tarfile
 from extsmith.fetch.pip_settings import PipSettings
 from extsmith.knowledge.files import table
 from extsmith.model.cause import Fix
@@ -202,10 +202,6 @@ class Mirror:
 
 def _unpack(file: Path, folder: Path, component: str, *, static: bool) -> None:
     """An archive has one folder at its top, and in it a LICENSE beside bin, include or lib."""
-    if not hasattr(tarfile, "data_filter"):
-        raise UsageError(
-            "this Python cannot unpack archives safely", "Run extsmith on 3.10.12, 3.11.4 or later"
-        )
 
     def inside(name: str) -> str:
         return "/".join(PurePosixPath(name).parts[1:])

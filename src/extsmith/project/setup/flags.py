@@ -8,13 +8,20 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
+from extsmith.cxx.arguments import (
+    FORCED_INCLUDE_OPTIONS,
+    INCLUDE_FOLDER_OPTIONS,
+    Argument,
+    flattened,
+    parse_arguments,
+)
 from extsmith.project.setup.operations import item_at
 from extsmith.project.setup.state import InterpreterState
 from extsmith.project.setup.values import UNKNOWN, Instance, Maybe, items_of, leaves, options_of
 
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_FLAGS")
 _ARCHITECTURES = "TORCH_CUDA_ARCH_LIST"
-_OPTIONS_WITH_VALUE = ("-D", "-I", "-U", "-isystem", "-include", "--pre-include", "-imacros")
+_UNKNOWN_END = "\0"  # stands for the part of a flag that only running setup.py would tell
 _FROM_TORCH = ("TORCH_EXTENSION_NAME", "TORCH_API_INCLUDE_EXTENSION_H")
 _FROM_TORCH_FOR_NVCC = (
     "__CUDA_NO_HALF_OPERATORS__",
@@ -72,7 +79,7 @@ def flags_of(state: InterpreterState, extension: Instance, compiler: str, *, may
     ]
     for variable in _FLAG_VARIABLES:
         words += [(value, False) for value, _ in leaves(dict.get(state.environ, variable))]
-    _add_words(state, flags, words)
+    _add_words(state, flags, words, nvcc=compiler == "nvcc")
     listed = dict.get(state.environ, _ARCHITECTURES)
     if (
         compiler == "nvcc"
@@ -94,34 +101,37 @@ def _add_folder(state: InterpreterState, flags: Flags, folder: Any) -> None:
         flags.more_dirs = True
 
 
-def _add_words(state: InterpreterState, flags: Flags, given: list[tuple[Any, bool]]) -> None:
-    before = ""
-    for whole, sure in given:
-        known = isinstance(whole, str | PurePosixPath)
-        text = str(whole) if known else getattr(whole, "prefix", "")
-        for word in _split(text) or [""] * (not known):
-            word, before = (
-                (before + word, "")
-                if before
-                else (word, word if word in _OPTIONS_WITH_VALUE and known else "")
-            )
-            if before:
-                continue
-            if defined := re.match(
-                r"(?:-D|/D|--define-macro=)(\w+)(=.*)?$" if known else r"-D(\w+)(=)", word
-            ):
-                flags.define(defined[1], (defined[2] or "=1")[1:] if known else None, sure)
-            elif folder := re.match(r"(?:-I|-isystem=?|-iquote|--include-path=)(.*)", word):
-                _add_folder(state, flags, folder[1] if known else UNKNOWN)
-            elif word.startswith("-U") and known:
-                flags.macros[word[2:]] = (None, False)
-            elif (not known and (len(word) < 3 or word.startswith("-D"))) or re.match(
-                r"--?(pre-)?include|-imacros|@|.*,-([DI]|include)", word
-            ):
-                flags.more_dirs = flags.more_macros = True
-                flags.forces_include |= bool(re.search(r"(include|imacros)(.*\.\w+$|$)", word))
-            elif known and re.search(r"(sm|compute)_\d|\+\+\d", word):
-                flags.targets.append((word, sure))
+def _add_words(state: InterpreterState, flags: Flags, given: list[tuple[Any, bool]], *, nvcc: bool) -> None:
+    words: list[str] = []
+    certainties: list[bool] = []
+    for flag, sure in given:
+        known = isinstance(flag, str | PurePosixPath)
+        parts = _split(str(flag) if known else getattr(flag, "prefix", "") + _UNKNOWN_END)
+        words += (re.sub(r"^/D(?=\w+(=|$))", "-D", part) for part in parts)  # MSVC's spelling
+        certainties += [sure] * len(parts)
+    start = 0
+    for argument in parse_arguments(words):
+        sure = all(certainties[start : (start := start + len(argument.words))])
+        for option in parse_arguments(flattened(argument.words, nvcc=nvcc)):
+            _add_option(state, flags, option, sure)
+
+
+def _add_option(state: InterpreterState, flags: Flags, option: Argument, sure: bool) -> None:
+    name, value, text = option.name, option.value, " ".join(option.words)
+    known = _UNKNOWN_END not in text
+    if name == "-D" and (defined := re.fullmatch(r"(\w+)(=.*)?", value)):
+        flags.define(defined[1], (defined[2] or "=1")[1:] if known else None, sure)
+    elif name in INCLUDE_FOLDER_OPTIONS:
+        _add_folder(state, flags, value if known and value else UNKNOWN)
+    elif name == "-U" and known:
+        flags.macros[value] = (None, False)
+    elif name in FORCED_INCLUDE_OPTIONS:
+        flags.more_dirs = flags.more_macros = True
+        flags.forces_include |= not known or "." in value
+    elif name == "-optf" or text.startswith("@") or (not known and (name == "-D" or len(text) <= 3)):
+        flags.more_dirs = flags.more_macros = True  # it may be any option
+    elif known and re.search(r"(sm|compute)_\d|\+\+\d", text):
+        flags.targets.append((option.words[-1], sure))
 
 
 def _split(text: str) -> list[str]:
