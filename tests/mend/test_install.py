@@ -7,10 +7,6 @@ import sys
 import pytest
 from support import Target, extension_project, extsmith, module_source, snapshot, write_files
 
-from extsmith.mend.remembered import remembered_plan
-from extsmith.mend.target import MendTarget
-from extsmith.system.cache import Cache
-
 
 def small_project(folder, before, value="42", **options):
     return extension_project(folder, files={"module.cpp": module_source("_C", value, before)}, **options)
@@ -173,21 +169,6 @@ def test_cmake_4_configures_an_old_project_once_ported(tmp_path):
     )
 
     assert subprocess.run(configure, capture_output=True).returncode == 0
-
-
-def test_a_plan_is_made_once_for_a_source_and_its_tools(tmp_path, monkeypatch):
-    old = {"a.cpp": f"// é\n{OLD}", "a.py": "import imp"}
-    cache, tools = Cache(tmp_path / "cache"), MendTarget(torch=(2, 13), python=(3, 12))
-    folders = [write_files(tmp_path / name, old) for name in ("first", "second")]
-    first = remembered_plan(cache, folders[0], tools, folders[0])
-    assert first.files and first.remaining
-    assert not remembered_plan(cache, folders[0], MendTarget(torch=(1, 4)), folders[0]).files
-    (folders[0] / "a.cpp").write_text("")
-    assert not remembered_plan(cache, folders[0], tools, folders[0]).files
-
-    monkeypatch.setattr("extsmith.mend.remembered.plan_mends", None)
-
-    assert remembered_plan(cache, folders[1], tools, folders[1]) == first
 
 
 OLD_CYTHON = """

@@ -8,8 +8,9 @@ import pytest
 from support import Target, snapshot
 
 from extsmith.cli.main import main
+from extsmith.cxx.walk import Scans
 from extsmith.knowledge.files import table
-from extsmith.mend.cxx.tree import CxxProject
+from extsmith.mend.cxx.static_project import AnyBuildProject
 from extsmith.mend.draft import Draft
 from extsmith.mend.files import Files
 from extsmith.mend.plan import plan_mends
@@ -54,7 +55,10 @@ def mended(tmp_path_factory):
         folder = sample.write(tmp_path_factory.mktemp("sample"))
         target = replace(newest(sample, tmp_path_factory.getbasetemp()), deprecated=bool(sample.flags))
         used = [
-            rewrite for _, rewrite, _ in matches(CxxProject(Draft(folder), Files(folder, folder), target))
+            rewrite
+            for _, rewrite, _ in matches(
+                AnyBuildProject(Draft(folder), Files(folder, folder), target, Scans())
+            )
         ]
         mending = plan_mends(folder, target)
         mending.apply(folder)

@@ -1,4 +1,4 @@
-"""`port`, from top to bottom. It runs none of the project's code."""
+"""The `port` command. It runs none of the project's code."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from extsmith.diagnose.source import is_needed
 from extsmith.fetch import folders
 from extsmith.fetch.git import says
-from extsmith.mend.plan import plan_mends
 from extsmith.mend.result import Mending
 from extsmith.mend.target import MendTarget, arch_numbers
 from extsmith.model.environment import Environment
@@ -21,19 +21,23 @@ from extsmith.pipeline.analysis.fit.environment import fitting_environment
 from extsmith.pipeline.analysis.source_analysis import SourceAnalysis
 from extsmith.system.settings import Settings
 
-_OF_AGE = ("torch-too-new", "cuda-too-new")
+_TOO_NEW = ("torch-too-new", "cuda-too-new")
 
 
-def _unmended(analysis: SourceAnalysis, mending: Mending) -> Iterator[Unmended]:
-    """What `check` finds too old, and no rule has dealt with."""
-    known = {each.name for each in mending.changes} | {each.name for each in mending.remaining}
-    told = {(each.file, each.line) for each in mending.changes}
+def _unmended(analysis: SourceAnalysis) -> Iterator[Unmended]:
+    """The uses of removed headers and names that no rule knows."""
+    known = {place.name for place in analysis.mending.remaining}
     for problem in analysis.problems:
         cause = problem.cause
-        if cause.code not in _OF_AGE or problem.severity == "handled" or problem.subject in known:
+        if (
+            cause.code not in _TOO_NEW
+            or problem.mends
+            or problem.severity == "handled"
+            or problem.subject in known
+        ):
             continue
         for place in cause.evidence:
-            if place.file and (problem.severity == "blocking" or (place.file, place.line) not in told):
+            if place.file:
                 yield Unmended(
                     file=place.file,
                     line=place.line or 1,
@@ -62,7 +66,6 @@ def port(folder: str, machine: Environment, settings: Settings, *, write: bool, 
     top = folders.top_of(project)
     target = replace(MendTarget.of(machine), deprecated=deprecated)
     target = replace(target, archs=arch_numbers(settings.arch or ()) or target.archs)
-    mending = plan_mends(top, target, project)
     analysis = SourceAnalysis(
         spec=Spec(text=folder, kind="folder", location=str(project)),
         name=None,
@@ -72,13 +75,17 @@ def port(folder: str, machine: Environment, settings: Settings, *, write: bool, 
         config=build_config_for(machine, settings, (), os.environ),
         may_mend=True,
         with_dependencies=False,
+        port_target=target,
     )
+    mending = analysis.mending
     remaining = sorted(
-        {*mending.remaining, *_unmended(analysis, mending)}, key=lambda one: (one.file, one.line, one.name)
+        {*mending.remaining, *_unmended(analysis)}, key=lambda place: (place.file, place.line, place.name)
     )
-    bounds = [bound for each in remaining for bound in each.at_most]
-    needs_one = bounds or any(each.blocking for each in remaining)
-    fitting = fitting_environment(bounds, analysis.torch_range(), machine, folder) if needs_one else None
+    bounds = [bound for place in remaining for bound in place.at_most]
+    needs_older_tools = bounds or any(place.blocking for place in remaining)
+    fitting = (
+        fitting_environment(bounds, analysis.torch_range(), machine, folder) if needs_older_tools else None
+    )
     if write:
         mending.apply(top)
     base = _base(top, project, mending)
@@ -89,6 +96,11 @@ def port(folder: str, machine: Environment, settings: Settings, *, write: bool, 
         patch=mending.patch_from(top, base),
         files=len(mending.files),
         changes=mending.changes,
+        unneeded=frozenset(
+            mend
+            for mend in mending.changes
+            if mend.file in mending.originals and is_needed(mend, analysis.source_scan) is False
+        ),
         remaining=tuple(remaining),
         fitting=fitting,
         written=write,

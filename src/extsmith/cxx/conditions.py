@@ -1,4 +1,4 @@
-"""Evaluates the condition of an #if. None is unknown, and spreads as far as it could change the result."""
+"""Evaluates the condition of an #if. None means unknown; the result is unknown only if it depends on one."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Macro(NamedTuple):
 
 
 class Question(NamedTuple):
-    """What the project's own macros leave open."""
+    """A part of a condition that the project's own macros do not answer."""
 
     kind: str  # "defined", "value" or "header"
     subject: str
@@ -31,7 +31,7 @@ class Question(NamedTuple):
 
 Term = str | int | Question | None
 Macros = Mapping[str, Macro | None]  # None for one that was undefined
-Answering = Callable[[Question], int | None]
+Answerer = Callable[[Question], int | None]
 
 
 class _ConditionSyntaxError(Exception):
@@ -76,7 +76,9 @@ def _is_defined(name: str, macros: Macros) -> Term:
 def _expand(condition: str, macros: Macros) -> tuple[Term, ...]:
     terms: list[Term] = []
     # Each token goes with the macros that it came from, which it may not expand again.
-    waiting: list[tuple[str, frozenset[str]]] = [(each, frozenset()) for each in reversed(_tokens(condition))]
+    waiting: list[tuple[str, frozenset[str]]] = [
+        (token, frozenset()) for token in reversed(_tokens(condition))
+    ]
     for _ in range(_MAX_STEPS):
         if not waiting:
             return tuple(terms)
@@ -120,7 +122,7 @@ def names_in(text: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=8192)
 def _expand_with(condition: str, macros: tuple[tuple[str, Macro | None], ...]) -> tuple[Term, ...] | None:
-    """None if those macros lead to others."""
+    """A cached expansion. None if those macros use other macros, which the cache key lacks."""
     is_closed = not any(macro and macro.body and names_in(macro.body) for _, macro in macros)
     return _expand(condition, dict(macros)) if is_closed else None
 
@@ -176,7 +178,7 @@ def _combined(sign: str, left: int | None, right: int | None) -> int | None:
         return None
 
 
-def _operand(rest: list[Term], answer: Answering) -> int | None:
+def _operand(rest: list[Term], answer: Answerer) -> int | None:
     term = rest.pop()
     if isinstance(term, Question):
         return answer(term)
@@ -193,12 +195,14 @@ def _operand(rest: list[Term], answer: Answering) -> int | None:
     return value
 
 
-def _expression(rest: list[Term], answer: Answering, weakest: int) -> int | None:
+def _expression(rest: list[Term], answer: Answerer, min_precedence: int) -> int | None:
     value = _operand(rest, answer)
-    while rest and isinstance(sign := rest[-1], str) and sign in _BINARY and _BINARY[sign][0] > weakest:
+    while (
+        rest and isinstance(sign := rest[-1], str) and sign in _BINARY and _BINARY[sign][0] > min_precedence
+    ):
         rest.pop()
         value = _combined(sign, value, _expression(rest, answer, _BINARY[sign][0]))
-    if weakest == 0 and rest and rest[-1] == "?":
+    if min_precedence == 0 and rest and rest[-1] == "?":
         rest.pop()
         then = _expression(rest, answer, 0)
         if rest.pop() != ":":
@@ -208,7 +212,7 @@ def _expression(rest: list[Term], answer: Answering, weakest: int) -> int | None
     return value
 
 
-def evaluate(terms: Sequence[Term], answer: Answering) -> bool | None:
+def evaluate(terms: Sequence[Term], answer: Answerer) -> bool | None:
     rest = list(reversed(terms))
     try:
         value = _expression(rest, answer, 0)

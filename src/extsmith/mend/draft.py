@@ -6,6 +6,7 @@ Text is decoded as Latin-1, so a character is a byte whatever the file's real en
 from __future__ import annotations
 
 import bisect
+import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,16 @@ from extsmith.model.mends import Mend, Unmended
 
 BOM = "\xef\xbb\xbf"
 MAX_BYTES = 8 << 20  # larger files are generated tables, and are left alone
+# The cause code for source that is too old for each library or tool.
+TOO_NEW = {
+    "torch": "torch-too-new",
+    "cuda": "cuda-too-new",
+    "gcc": "compiler-too-new-for-source",
+    "cmake": "cmake-too-new",
+    "python": "python-version-unsupported",
+    "numpy": "python-version-unsupported",
+    "setuptools": "packaging-tool-problem",
+}
 
 
 class Span(NamedTuple):
@@ -28,9 +39,12 @@ class Span(NamedTuple):
 
 
 class Why(NamedTuple):
+    """The reason for an edit. These become the fields of its Mend."""
+
     rule: str
     name: str
     summary: str
+    code: str
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,10 @@ class _Edit:
     span: Span
     parts: tuple[str | Span, ...]
     why: Why | None
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", text))
 
 
 class Document:
@@ -109,12 +127,14 @@ class Document:
                     continue
                 pieces.append(self.text[position : edit.span.start])
                 newline = self.newline_at(edit.span.start)
-                for part in edit.parts:
-                    pieces.append(
-                        part.replace("\n", newline) if isinstance(part, str) else rendered(part, number + 1)
-                    )
+                new = "".join(
+                    part.replace("\n", newline) if isinstance(part, str) else rendered(part, number + 1)
+                    for part in edit.parts
+                )
+                pieces.append(new)
                 if edit.why:
-                    changes.append(Mend(self.name, self.line_of(edit.span.start), *edit.why))
+                    removed = _words(self.text[edit.span.start : edit.span.end]) - _words(new)
+                    changes.append(Mend(self.name, self.line_of(edit.span.start), *edit.why, removed))
                 position = edit.span.end
             return "".join(pieces) + self.text[position : span.end]
 
@@ -142,7 +162,8 @@ class Draft:
             content = file.read_bytes()
         except (OSError, RuntimeError):
             return None
-        return None if b"\0" in content else Document(name, content.decode("latin-1"))
+        is_wide = b"\0" in content or content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return None if is_wide else Document(name, content.decode("latin-1"))
 
     def add(self, name: str) -> Document:
         document = self._documents[name] = Document(name, "")

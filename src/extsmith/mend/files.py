@@ -8,28 +8,35 @@ import re
 from functools import cached_property
 from pathlib import Path
 
+from extsmith.model.source_tree import SourceTree
 from extsmith.project.scripts import files_below, read_scripts
+from extsmith.project.tree import FolderTree
 
 SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu")
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl")
-GENERATED_PREFIX = "extsmith_"
 _NEVER = re.compile(r"\..*|node_modules|site-packages|__pycache__|CMakeFiles")
 _NOT_SHIPPED = re.compile(r"tests?|examples?|samples?|docs?|benchmarks?|tutorials?|build|dist", re.IGNORECASE)
 _SET_BY_A_SCRIPT = re.compile(r"""[-/]D ?(\w+)|\(\s*["']([A-Z]\w+)["']\s*,|\b([A-Z]\w+)=[A-Za-z]""")
 
 
+def is_generated(name: str) -> bool:
+    """Whether extsmith wrote the file."""
+    return posixpath.basename(name).startswith("extsmith_")
+
+
 class Files:
     """Names are POSIX paths below `top`."""
 
-    def __init__(self, top: Path, project: Path) -> None:
+    def __init__(self, top: Path, project: Path, tree: SourceTree | None = None) -> None:
         self.top = top
+        self.tree = tree or FolderTree(top)
         self.project = project
         self.all = [self.name_of(file) for file in files_below(top, _NEVER)]
         self._plain = list(files_below(project))
         self.scripts = read_scripts(project, self._plain)
 
     def name_of(self, file: Path) -> str:
-        return file.relative_to(self.top).as_posix()
+        return "/".join(file.parts[len(self.top.parts) :])  # much faster than relative_to
 
     @cached_property
     def macros(self) -> frozenset[str]:
@@ -48,7 +55,8 @@ class Files:
     def _own(self) -> list[str]:
         """A link stands for the file that it leads to."""
         real = (Path(os.path.realpath(file)) if file.is_symlink() else file for file in self._plain)
-        return list(dict.fromkeys(self.name_of(file) for file in real if file.is_relative_to(self.top)))
+        top = self.top.parts
+        return list(dict.fromkeys(self.name_of(file) for file in real if file.parts[: len(top)] == top))
 
     def _shipped(self, name: str) -> bool:
         return not any(map(_NOT_SHIPPED.fullmatch, name.split("/")[:-1]))

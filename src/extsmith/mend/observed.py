@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extsmith.compile.rejections import RejectionReport, name_below, names_in
-from extsmith.mend.files import GENERATED_PREFIX
+from extsmith.mend.files import is_generated
 from extsmith.project.scripts import files_below
 
 _ERROR = re.compile(
@@ -43,13 +43,9 @@ class RejectedCompile:
     errors: tuple[CompilerError, ...]
 
 
-def _is_generated(name: str) -> bool:
-    return posixpath.basename(name).startswith(GENERATED_PREFIX)
-
-
 def needs_mending(report: RejectionReport) -> bool:
     """One that compiled with a generated header may still fail to link, as with `extern THCState* state`."""
-    return report.rejected or any(map(_is_generated, report.lines))
+    return report.rejected or any(map(is_generated, report.lines))
 
 
 def texts_read(reports: Iterable[RejectionReport], top: Path) -> dict[str, bytes]:
@@ -82,7 +78,7 @@ def _originals(texts: Mapping[str, bytes], top: Path) -> dict[str, tuple[str, Ca
     found = {}
     for name, text in texts.items():
         read, is_there = text.splitlines(), (top / name).is_file()
-        candidates = [name] if is_there else [] if _is_generated(name) else by_stem[_stem(name)]
+        candidates = [name] if is_there else [] if is_generated(name) else by_stem[_stem(name)]
         lines = {each: (top / each).read_bytes().splitlines() for each in candidates}
         shared = {each: len(set(read).intersection(lines[each])) for each in candidates}
         best = max(sorted(shared), key=shared.__getitem__, default=None)
@@ -111,7 +107,7 @@ def compiles_of(
                 lines[original] = {
                     int(arch): frozenset(filter(None, map(line_of, kept))) for arch, kept in passes.items()
                 }
-            elif not _is_generated(name):
+            elif not is_generated(name):
                 foreign |= names_in(texts.get(name, b"").decode("latin-1"))
         missing = set(report.missing)
         if any(originals[name][0] != name for name in report.lines.keys() & originals.keys()):

@@ -1,14 +1,16 @@
-"""Works out how a source tree must change to fit a target. It reads the tree and writes nothing."""
+"""Works out how a source tree must change to fit a target. It writes nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from extsmith.mend.cxx.including import Includer
-from extsmith.mend.cxx.observed_tree import ObservedTree
-from extsmith.mend.cxx.tree import CxxProject
+from extsmith.cxx.walk import Scans, Walk
+from extsmith.mend.cxx.include_adder import IncludeAdder
+from extsmith.mend.cxx.observed_project import ObservedProject
+from extsmith.mend.cxx.project import CxxProject
+from extsmith.mend.cxx.static_project import AnyBuildProject, OneBuildProject
 from extsmith.mend.draft import Draft
 from extsmith.mend.errors import undeclared_names
 from extsmith.mend.files import Files
@@ -35,56 +37,79 @@ def plan_mends(
     target: MendTarget,
     project: Path | None = None,
     *,
+    build: Walk | None = None,
     only: frozenset[str] | None = None,
     cxx_only: bool = False,
 ) -> Mending:
-    """All that reading the source suggests, for any way of building it.
+    """The mends for every way of building the project, including all those of `build`.
 
-    `project` is the folder with the build scripts, where that is below `top`.
-    `only` names the C++ files to start from, in place of all the project's.
+    `project` is the folder with the build scripts, if that is below `top`.
+    `only` names the C++ files to start from, instead of all the project's.
     """
-    draft = Draft(top.resolve())
-    files = Files(draft.top, (project or top).resolve())
+    draft, listing, target = _start(top, project or top, target, build)
     if only is not None:
-        files.cxx = sorted(only)
-    if files.forbids_deprecated:
-        target = replace(target, deprecated=True)
-    _mend_cxx(CxxProject(draft, files, target), set())
-    if cxx_only:
-        return draft.finish()
-    mend_python(draft, files, target)
-    mend_cython(draft, files, target)
-    ask_for_old_setuptools(draft, files, target)
-    raise_policy_versions(draft, files, target)
+        listing.cxx = sorted(only)
+    _mend_cxx(AnyBuildProject(draft, listing, target, build.scan_cache if build else Scans(), build))
+    if not cxx_only:
+        _mend_scripts(draft, listing, target)
+    return draft.finish()
+
+
+def plan_for_build(top: Path, target: MendTarget, project: Path, build: Walk) -> Mending:
+    """The part of `plan_mends` that one build is expected to need."""
+    draft, listing, target = _start(top, project, target, build)
+    _mend_cxx(OneBuildProject(draft, listing, target, build))
+    _mend_scripts(draft, listing, target)
+    return draft.finish()
+
+
+def plan_for_torch(top: Path, target: MendTarget, project: Path, build: Walk) -> Mending:
+    """Only the C++ mends that torch calls for, which is quick enough to repeat for several releases."""
+    draft, listing, target = _start(top, project, replace(target, gcc=None, cuda_include=None), build)
+    _mend_cxx(OneBuildProject(draft, listing, target, build))
     return draft.finish()
 
 
 def plan_for_compiles(
     top: Path, target: MendTarget, project: Path, compiles: Sequence[RejectedCompile]
 ) -> Mending:
-    """The C++ mends of one build: only in the files and lines that its rejected compiles read."""
-    draft = Draft(top.resolve())
-    errors = [error for each in compiles for error in each.errors]
+    """The C++ mends of a real build: only in the files and lines that its rejected compiles read."""
+    draft, listing, target = _start(top, project, target, None)
+    errors = [error for rejected in compiles for error in rejected.errors]
     deprecated = any("deprecated" in error.message for error in errors) or any(
-        "C10_NODEPRECATED" in each.foreign for each in compiles
+        "C10_NODEPRECATED" in rejected.foreign for rejected in compiles
     )
     target = replace(target, deprecated=deprecated, builds_kernels=True)
-    tree = ObservedTree(draft, Files(draft.top, project.resolve()), target, compiles)
-    _mend_cxx(tree, undeclared_names(error for error in errors if error.file in tree.files.cxx))
+    _mend_cxx(ObservedProject(draft, listing, target, compiles), undeclared_names(errors))
     return draft.finish()
 
 
-def _mend_cxx(tree: CxxProject, undeclared: set[tuple[str, str]]) -> None:
-    includer = Includer()
-    retire_vendored_cub(tree)
-    move_headers(tree)
-    supply_thc(tree, includer)
-    supply_cccl(tree, includer)
-    rewrite_tokens(tree, includer)
-    dispatch_on_scalar_type(tree)
-    end_assertions(tree)
-    guard_atomics(tree)
-    mask_shuffles(tree)
-    add_standard_headers(tree, includer)
-    add_library_headers(tree, includer)
-    add_missed_headers(tree, includer, undeclared)
+def _start(
+    top: Path, project: Path, target: MendTarget, build: Walk | None
+) -> tuple[Draft, Files, MendTarget]:
+    draft = Draft(top.resolve())
+    listing = Files(draft.top, project.resolve(), build.tree if build else None)
+    return draft, listing, replace(target, deprecated=target.deprecated or listing.forbids_deprecated)
+
+
+def _mend_scripts(draft: Draft, listing: Files, target: MendTarget) -> None:
+    mend_python(draft, listing, target)
+    mend_cython(draft, listing, target)
+    ask_for_old_setuptools(draft, listing, target)
+    raise_policy_versions(draft, listing, target)
+
+
+def _mend_cxx(project: CxxProject, undeclared: Collection[tuple[str, str]] = ()) -> None:
+    adder = IncludeAdder()
+    retire_vendored_cub(project)
+    move_headers(project)
+    supply_thc(project, adder)
+    supply_cccl(project, adder)
+    rewrite_tokens(project, adder)
+    dispatch_on_scalar_type(project)
+    end_assertions(project)
+    guard_atomics(project)
+    mask_shuffles(project)
+    add_standard_headers(project, adder)
+    add_library_headers(project, adder)
+    add_missed_headers(project, adder, undeclared)

@@ -10,7 +10,8 @@ from typing import Any
 
 from extsmith.knowledge import api, versions
 from extsmith.model.arch import Arch
-from extsmith.model.environment import Compiler, Environment
+from extsmith.model.environment import Compiler, Environment, Torch
+from extsmith.model.source_scan import BuildConfig
 from extsmith.model.toolchain import Toolchain
 from extsmith.model.version import Version, below, find_version, version
 from extsmith.probe.packages import Installed
@@ -78,6 +79,11 @@ class MendTarget:
             cuda_include=toolkit.include_dir if toolkit else None,
             compiler=host.path if host else None,
         )
+
+    def build_config(self) -> BuildConfig:
+        root = self.torch_root if self.torch_header_text("ATen/ATen.h") is not None else None
+        torch = Torch(version=self.torch, variant="rocm" if self.rocm else None, root=root)
+        return BuildConfig(torch=torch, python=self.python, cuda=self.cuda)
 
     def release(self, library: str) -> Version | None:
         found: Version | None = getattr(self, library)

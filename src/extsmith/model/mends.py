@@ -1,8 +1,8 @@
-"""Changes to old source, and what has no safe rewrite."""
+"""Mends (automatic patches for old source), and old code that has no safe rewrite."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from extsmith.model.cause import Fix
@@ -17,6 +17,10 @@ class Mend:
     rule: str
     name: str  # the old header or name
     summary: str
+    code: str | None = None  # of the cause; None for a mend that was read from a wheel or a lock
+    removed_names: frozenset[str] = field(
+        default=frozenset(), compare=False
+    )  # identifiers that the edit removes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +30,10 @@ class Unmended:
     name: str
     code: str  # of the cause
     summary: str
-    blocking: bool  # the file cannot compile, whether or not the build uses it
+    blocking: bool  # the file cannot compile, if the build uses it
     advice: str | None = None  # how to port it by hand
     at_most: tuple[tuple[str, Version], ...] = ()  # "torch", "cuda", "python", "numpy", "cmake"
-    requirement: str | None = None  # a build requirement that cures it
+    requirement: str | None = None  # a build requirement that solves it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +44,7 @@ class Port:
     patch: bytes
     files: int
     changes: tuple[Mend, ...]
+    unneeded: frozenset[Mend]  # the changes to code that this build does not use
     remaining: tuple[Unmended, ...]
-    fitting: Fix | None  # makes an environment in which what remains is no problem
+    fitting: Fix | None  # creates an environment in which the remaining code works
     written: bool

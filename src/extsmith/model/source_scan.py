@@ -1,21 +1,24 @@
-"""What reading a source tree reveals, before any judgement.
+"""The facts that static analysis finds in a source tree, before diagnosis.
 
-`sure` is true only of what the build is certain to meet. Paths are POSIX, from the top of the tree.
+`sure` means that the build will certainly reach it. Paths are POSIX, from the top of the tree.
 """
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from extsmith.model.arch import Arch
 from extsmith.model.environment import Torch
 from extsmith.model.spec import ConfigSettings
-from extsmith.model.version import Version
+from extsmith.model.version import Version, dotted
 
 Library = Literal["torch", "cuda", "std"]
+# What would have to change for setup.py not to stop.
+Obstacle = Literal["newer torch", "older torch", "gpu", "system"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,14 @@ class BuildConfig:
     @property
     def rocm(self) -> bool:
         return self.torch.variant == "rocm"
+
+    def with_torch(self, release: Version) -> BuildConfig:
+        """The same build with another release of torch, which is not installed."""
+        old = self.torch
+        new = Torch(
+            version=release, full_version=dotted(release), variant=old.variant, cuda=old.cuda, rocm=old.rocm
+        )
+        return replace(self, torch=new)
 
 
 @dataclass(frozen=True, order=True)
@@ -120,8 +131,18 @@ class SourceScan:
     files: frozenset[str] = frozenset()  # the sources and headers that were read
     unit_of: Mapping[str, TranslationUnit] = field(default_factory=dict)  # for each that is surely compiled
     unread: tuple[str, ...] = ()  # over the size limit
+    # Library names that occur only in macros that nothing expands, or only in files that declare them.
+    unneeded_names: frozenset[str] = frozenset()
     # For each file, the lines from which it is surely compiled (True), perhaps (None), or not (False).
-    stretches: Mapping[str, Sequence[tuple[int, bool | None]]] = field(default_factory=dict)
+    compiled_lines: Mapping[str, Sequence[tuple[int, bool | None]]] = field(default_factory=dict)
+    obstacle: Obstacle | None = None  # for recipe.refusal
+    # Whether this torch has each of its headers in `uses`. None if that is unknown.
+    torch_headers: Mapping[str, bool | None] = field(default_factory=dict)
+    torch_has_cuda_headers: bool | None = None
+    installed: frozenset[str] = frozenset()  # the CUDA headers and CMake packages that this machine has
 
     def compiles(self, file: str, line: int) -> bool | None:
-        return next((sure for start, sure in reversed(self.stretches.get(file, ())) if start <= line), False)
+        starts = self.compiled_lines.get(file)
+        if not starts:
+            return False
+        return starts[max(0, bisect.bisect_right(starts, line, key=lambda start: start[0]) - 1)][1]

@@ -1,4 +1,4 @@
-"""The whole answer about one source."""
+"""The result of checking one source."""
 
 from __future__ import annotations
 
@@ -8,19 +8,22 @@ from typing import Literal
 from extsmith.model.cause import Cause
 from extsmith.model.environment import Environment
 from extsmith.model.fit import RevisionSearch
+from extsmith.model.mends import Mend
 from extsmith.model.needs import Needs
 from extsmith.model.version import Version
 
-# A handled one stops a plain build, and `install` deals with it.
+# A handled problem stops a plain build, but `install` fixes it.
 Severity = Literal["blocking", "handled", "warning"]
-Span = tuple[Version, Version]  # both ends included
+SEVERITIES: tuple[Severity, ...] = ("blocking", "handled", "warning")  # the worst first
+VersionRange = tuple[Version, Version]  # both ends included
 
 
 @dataclass(frozen=True)
 class Problem:
-    subject: str  # the header, name or file, by which it is told from others
+    subject: str  # the header, name or file, that identifies it
     severity: Severity
     cause: Cause
+    mends: tuple[Mend, ...] = ()  # the edits that fix it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +34,7 @@ class CheckResult:
     name: str | None = None
     problems: tuple[Problem, ...] = ()
     needs: Needs = field(default_factory=Needs)
-    torch_range: tuple[Span, ...] | None = None  # of the source as it is
+    torch_range: tuple[VersionRange, ...] | None = None  # for the unchanged source
     search: RevisionSearch | None = None
     extensions: tuple[str, ...] = ()
     files: int = 0

@@ -1,79 +1,25 @@
-"""A source tree, wherever its files are kept. Paths are POSIX and relative to its top, which is ""."""
+"""Source trees on disk."""
 
 from __future__ import annotations
 
-import codecs
 import os
-import posixpath
 import stat
-from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
-Kind = Literal["file", "folder"]
-MAX_FILE_BYTES = 16 << 20
+from extsmith.model.source_tree import MAX_FILE_BYTES, Kind, SourceTree, is_outside, joined
+
+__all__ = ["MAX_FILE_BYTES", "FolderTree", "Kind", "RecordingTree", "SourceTree", "is_outside", "joined"]
+
 _MAX_FILES = 200_000
 _NEVER_SOURCE = (".git", "__pycache__", "node_modules", ".tox", ".nox")
 
 
-def joined(*parts: str) -> str:
-    path = posixpath.normpath(posixpath.join(*parts))
-    return "" if path == "." else path
-
-
-def is_outside(path: str) -> bool:
-    return path == ".." or path.startswith(("/", "../"))
-
-
-def decoded(content: bytes) -> str:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-
-
-class SourceTree(ABC):
-    @abstractmethod
-    def kind(self, path: str) -> Kind | None: ...
-
-    @abstractmethod
-    def names(self, folder: str) -> tuple[str, ...]:
-        """Sorted, and empty for what is no folder."""
-
-    @abstractmethod
-    def read(self, path: str) -> bytes | None:
-        """None for a file that is absent, unreadable or over MOST_FILE_BYTES."""
-
-    @abstractmethod
-    def identity(self, path: str) -> Hashable:
-        """Equal only for files of equal content."""
-
-    @abstractmethod
-    def files(self) -> tuple[str, ...]: ...
-
-    def text(self, path: str) -> str:
-        return decoded(self.read(path) or b"")
-
-    def named(self, name: str) -> tuple[str, ...]:
-        """The files that have this name, in any folder."""
-        return tuple(self._by_name.get(name, ()))
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for path in self.files():
-            found.setdefault(path.rpartition("/")[2], []).append(path)
-        return found
-
-
 class FolderTree(SourceTree):
-    """`overlay` holds files that stand in for those on disk."""
-
-    def __init__(self, top: Path, overlay: Mapping[str, bytes] | None = None) -> None:
+    def __init__(self, top: Path) -> None:
         self._top = str(top)
-        self._overlay = overlay or {}
-        self._kinds: dict[str, Kind | None] = dict.fromkeys(self._overlay, "file")
+        self._kinds: dict[str, Kind | None] = {}
 
     def kind(self, path: str) -> Kind | None:
         if path not in self._kinds:
@@ -93,8 +39,8 @@ class FolderTree(SourceTree):
             return ()
 
     def read(self, path: str) -> bytes | None:
-        if path in self._overlay or self.kind(path) != "file":
-            return self._overlay.get(path)
+        if self.kind(path) != "file":
+            return None
         try:
             with open(os.path.join(self._top, path), "rb") as stream:
                 return stream.read() if os.fstat(stream.fileno()).st_size <= MAX_FILE_BYTES else None
@@ -102,14 +48,14 @@ class FolderTree(SourceTree):
             return None
 
     def identity(self, path: str) -> Hashable:
-        return self._overlay.get(path) or (self._top, path)
+        return self._top, path
 
     def files(self) -> tuple[str, ...]:
         return self._files
 
     @cached_property
     def _files(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((*self._walk(), *self._overlay)))
+        return tuple(self._walk())
 
     def _walk(self) -> Iterator[str]:
         count = 0
@@ -124,14 +70,14 @@ class FolderTree(SourceTree):
             yield from (prefix.removeprefix("./") + name for name in sorted(names))
 
 
-class Watched(SourceTree):
-    """Remembers what was asked of a tree, so that a result can be kept for another that answers alike."""
+class RecordingTree(SourceTree):
+    """Records the queries made to a tree, so that a result can be reused for a tree with the same answers."""
 
     def __init__(self, tree: SourceTree) -> None:
         self._tree = tree
         self._answers: dict[tuple[str, ...], object] = {}
 
-    def holds_for(self, other: SourceTree) -> bool:
+    def matches(self, other: SourceTree) -> bool:
         return all(getattr(other, key[0])(*key[1:]) == answer for key, answer in self._answers.items())
 
     def kind(self, path: str) -> Kind | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict
 from typing import Any
 
 from extsmith.model.mends import Mend, Unmended
@@ -29,7 +28,8 @@ def leftover_lines(leftovers: Iterable[Unmended]) -> list[str]:
 
 
 def change_documents(changes: Iterable[Mend]) -> list[dict[str, Any]]:
-    return list(map(asdict, changes))
+    keys = ("file", "line", "rule", "name", "summary")
+    return [{key: getattr(change, key) for key in keys} for change in changes]
 
 
 def leftover_document(leftover: Unmended) -> dict[str, Any]:

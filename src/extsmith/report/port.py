@@ -42,6 +42,15 @@ def _ending(port: Port) -> str:
     return f"the patch fits {files} to {target}; apply it with --write, or with `git apply` in {port.base}"
 
 
+def _mend_lines(port: Port) -> list[str]:
+    needed = change_lines(mend for mend in port.changes if mend not in port.unneeded)
+    unneeded = change_lines(sorted(port.unneeded))
+    return [
+        *(f"mend     {line}" for line in needed),
+        *(f"mend     {line} (this build does not use that code)" for line in unneeded),
+    ]
+
+
 def _show_patch(patch: bytes) -> None:
     """Byte for byte, unless a terminal reads it."""
     if not sys.stdout.isatty():
@@ -69,7 +78,7 @@ def show_port(port: Port, *, as_json: bool, quiet: bool) -> None:
         return
     if not port.written:
         _show_patch(port.patch)
-    lines = [] if quiet else [f"mend     {line}" for line in change_lines(port.changes)]
+    lines = [] if quiet else _mend_lines(port)
     for label, blocking in (("remains", True), ("warning", False)):
         left = leftover_lines(each for each in port.remaining if each.blocking == blocking)
         shown = left if blocking else left[:_MAX_WARNINGS]

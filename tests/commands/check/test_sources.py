@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from extsmith.cxx.conditions import Macro, evaluate, expand
-from extsmith.cxx.scan import scan
+from extsmith.cxx.lexer import scan
 
 TORCH = "#include <torch/extension.h>\n"
 GONE = "void f() { AT_CHECK(true); }\n"
@@ -240,7 +240,7 @@ def test_conditions_come_out_as_in_the_real_preprocessor():
     real = subprocess.run(
         ["g++", "-E", "-P", "-w", "-xc++", "-"], input=text, capture_output=True, text=True, check=True
     )
-    macros = {item.subject: Macro(item.body, item.parameters) for item in scan(definitions).items}
+    macros = {item.subject: Macro(item.body, item.parameters) for item in scan(definitions.encode()).items}
     ours = [evaluate(expand(each, macros), lambda _: 0) for each in conditions]
     assert ours == [word == "yes" for word in real.stdout.split()]
     # With NONE unknown, an answer may be withheld but never wrong.
@@ -274,11 +274,32 @@ def test_any_text_can_be_scanned():
     ]
     for _ in range(500):
         text = "".join(chance.choices(pieces, k=30))
-        found = scan(text)
-        assert found.text.count("\n") == text.count("\n") + 1, text
-        assert all(
-            evaluate(expand(item.subject, {}), lambda _: None) in (True, False, None) for item in found.items
-        )
+        found = scan(text.encode())
+        assert len(found.text) == len(text) + 1, text
+        for item in found.items:
+            assert item.line == text.count("\n", 0, item.start) + 1, text
+            # These pieces make no number, so a condition is either malformed or depends on the macro `a`.
+            assert item.kind != "if" or evaluate(expand(item.subject, {}), lambda _: None) is None, text
+
+
+@pytest.mark.parametrize(
+    ("condition", "value"),
+    [
+        ("1 || UNKNOWN", True),
+        ("UNKNOWN && 0", False),
+        ("UNKNOWN ? 2 : 2", True),
+        ("UNKNOWN || 0", None),
+        ("!defined(UNKNOWN)", None),
+        ("1 /* a\n comment */ + \\\r\n -1", False),
+        ("1 / 0", None),
+        ("(1", None),
+        ("1 1", None),
+        ("", None),
+    ],
+)
+def test_a_condition_is_unknown_only_if_it_is_malformed_or_depends_on_an_unknown_macro(condition, value):
+    (item,) = scan(f"#if {condition}\n".encode()).items
+    assert evaluate(expand(item.subject, {}), lambda _: None) is value
 
 
 def test_the_installed_torch_is_asked_for_its_headers(project, check, target):

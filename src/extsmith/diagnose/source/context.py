@@ -1,33 +1,19 @@
-"""What every question about a source is given, and how its finding becomes a Problem."""
+"""The input of every rule about a source, and how a finding becomes a Problem."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
 from extsmith.diagnose.fixes import fixes_for, remedy_for
 from extsmith.model.cause import Cause, Evidence, Fix
-from extsmith.model.source_scan import BuildConfig, Recipe, SourceLocation, SourceScan
+from extsmith.model.source_scan import BuildConfig, SourceLocation, SourceScan
 from extsmith.model.verdict import Problem, Severity
-
-
-class SourceReader(Protocol):
-    """The source reader, for the questions that a first reading raises. The judge opens no file itself."""
-
-    def recipe(self, config: BuildConfig) -> Recipe: ...
-
-    def source_scan(self, config: BuildConfig, recipe: Recipe | None = None) -> SourceScan: ...
-
-    def torch_has_header(self, config: BuildConfig, header: str) -> bool | None: ...
-
-    def is_installed(self, config: BuildConfig, pattern: str) -> bool: ...
 
 
 @dataclass(frozen=True)
 class CheckContext:
-    reader: SourceReader
     source_scan: SourceScan
     config: BuildConfig
     case: DiagnosisContext

@@ -1,4 +1,4 @@
-"""The standard, compiler, CMake and architectures that a source needs. `install` sees to them all."""
+"""The standard, compiler, CMake and architectures that a source needs. `install` provides them all."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import replace
 from extsmith.diagnose import limits
 from extsmith.diagnose.finding import Finding
 from extsmith.diagnose.source.context import CheckContext
-from extsmith.diagnose.source.lifetimes import is_absent, lifetime_of
+from extsmith.diagnose.source.missing_apis import is_absent, lifetime_of
 from extsmith.knowledge import api, versions
 from extsmith.model.arch import Arch
 from extsmith.model.environment import Toolkit
@@ -199,5 +199,5 @@ def _architectures(context: CheckContext) -> Iterator[Problem]:
 
 
 def problems(context: CheckContext) -> Iterator[Problem]:
-    for question in (_standards, _compiler, _cmake, _architectures):
-        yield from question(context)
+    for rule in (_standards, _compiler, _cmake, _architectures):
+        yield from rule(context)

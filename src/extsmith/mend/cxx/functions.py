@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from extsmith.mend.cxx.lexer import Stream, is_name
+from extsmith.mend.cxx.stream import Stream, is_name
 
 _LOOPS = ("for", "while")
 _AFTER_PARAMETERS = ("const", "noexcept")

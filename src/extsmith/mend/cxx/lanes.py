@@ -11,7 +11,7 @@ from collections.abc import Collection
 from typing import Protocol
 
 from extsmith.mend.cxx.functions import CxxFunction, Statement, statement_at
-from extsmith.mend.cxx.lexer import Stream, is_name
+from extsmith.mend.cxx.stream import Stream, is_name
 from extsmith.mend.cxx.variables import (
     ASSIGNS,
     CONSTANT,
@@ -34,10 +34,10 @@ CONTROL = frozenset(
     ("if", "else", "for", "while", "do", "switch", "case", "default", "?", "&&", "||", "and", "or")
 )
 _EXITS = frozenset(("return", "break", "continue", "goto"))
-_ASSEMBLY = frozenset(("asm", "__asm", "__asm__"))
+ASSEMBLY = frozenset(("asm", "__asm", "__asm__"))
 _PUNCTUATION = OPERATORS | {"&", "?", ":", "(", ")", ","}
 _PURE = frozenset((*UNIFORM["functions"], *NUMBER_WORDS))
-_STATEMENT_WORDS = CONTROL | _EXITS | _ASSEMBLY | {"sizeof", "volatile", "decltype", "static_assert"}
+_STATEMENT_WORDS = CONTROL | _EXITS | ASSEMBLY | {"sizeof", "volatile", "decltype", "static_assert"}
 _OF_AN_ACCESSOR = re.compile(r"\.(size|stride)\(\d+\)")
 
 

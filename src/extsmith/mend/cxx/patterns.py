@@ -1,4 +1,4 @@
-"""Matches a row of tokens with blanks in it, such as `$type.zeros($$sizes)`.
+"""Matches a sequence of tokens with placeholders, such as `$type.zeros($$sizes)`.
 
 `$name` is one argument, or at the start the object of a member call. `$$name` is several arguments.
 `$tensor` is only what is declared as a tensor. `$type` is only what torch 0.4 called a Type,
@@ -14,23 +14,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
-from extsmith.mend.cxx.kinds import is_a_tensor, options_of
-from extsmith.mend.cxx.lexer import CLOSERS, Stream, is_name, tokens
+from extsmith.cxx.lexer import tokens
+from extsmith.mend.cxx.stream import CLOSERS, Stream, is_name
+from extsmith.mend.cxx.tensor_types import is_a_tensor, options_of
 from extsmith.mend.draft import Span
 
-_SAME_SCOPE = ("at", "torch", "c10")  # each shows the names of the next
+_SAME_SCOPE = ("at", "torch", "c10")  # each imports the names of the next
 _NOT_A_CALLEE = ("return", "if", "while", "for", "switch", "else", "do", "case", "throw")
 
 
 @dataclass(frozen=True)
 class Match:
     span: Span
-    blanks: dict[str, list[str | Span]]
+    placeholders: dict[str, list[str | Span]]
     scope: str  # as written, with its last `::`
 
     def fill(self, template: str) -> list[str | Span]:
         parts = re.split(r"(\$+\w+)", template.replace("$scope::", self.scope))
-        return [piece for part in parts if part for piece in self.blanks.get(part, [part])]
+        return [piece for part in parts if part for piece in self.placeholders.get(part, [part])]
 
 
 def start_of_object(stream: Stream, last: int) -> int | None:
@@ -76,7 +77,7 @@ def means_scope(written: list[str], wanted: list[str], used: Callable[[], Collec
         return True
     if len(written) >= len(wanted):
         return False
-    return any(_canonical([*one.split("::"), *written]) == _canonical(wanted) for one in used())
+    return any(_canonical([*namespace.split("::"), *written]) == _canonical(wanted) for namespace in used())
 
 
 class Pattern:
@@ -93,17 +94,17 @@ class Pattern:
         self.scope_words = _SAME_SCOPE if _canonical(self.scope)[:1] == ["at"] else tuple(self.scope[:1])
 
     @cached_property
-    def sign(self) -> re.Pattern[str]:
-        """Found in any text that has a match. It gives up, and says yes, at a comment or directive."""
+    def prefilter(self) -> re.Pattern[str]:
+        """Matches any scanned text in which the pattern may match. It assumes a match at a directive."""
         pattern = ""
         for word in reversed(list(takewhile(lambda word: word[0] != "$", self.rest))):
-            pattern = rf"[\s\\]*(?:/[/*]|#|{re.escape(word)}{pattern})"
+            pattern = rf"\s*(?:#|{re.escape(word)}{pattern})"
         return re.compile(re.escape(self.anchor) + pattern)
 
     def match(self, stream: Stream, at: int, used: Callable[[], Collection[str]]) -> Match | None:
         """`at` is the place of the anchor, the pattern's first plain name."""
-        blanks: dict[str, range] = {}
-        end = _match_rest(stream, at + 1, self.rest, blanks)
+        placeholders: dict[str, range] = {}
+        end = _match_rest(stream, at + 1, self.rest, placeholders)
         if end is None or stream[end] == "##":
             return None
         first, scope = at - len(self.lead), ""
@@ -119,26 +120,28 @@ class Pattern:
             start = start_of_object(stream, first - 1)
             if start is None:
                 return None
-            blanks[self.object], first = range(start, first), start
-        filled: dict[str, list[str | Span]] = {name: [stream.span(part)] for name, part in blanks.items()}
-        if "$tensor" in blanks and not is_a_tensor(stream, blanks["$tensor"]):
+            placeholders[self.object], first = range(start, first), start
+        filled: dict[str, list[str | Span]] = {
+            name: [stream.span(part)] for name, part in placeholders.items()
+        }
+        if "$tensor" in placeholders and not is_a_tensor(stream, placeholders["$tensor"]):
             return None
-        if "$type" in blanks:
-            if not (options := options_of(stream, blanks["$type"])):
+        if "$type" in placeholders:
+            if not (options := options_of(stream, placeholders["$type"])):
                 return None
             filled["$options"] = options
         return Match(stream.span(range(first, end)), filled, scope)
 
 
-def _match_rest(stream: Stream, at: int, words: list[str], blanks: dict[str, range]) -> int | None:
+def _match_rest(stream: Stream, at: int, words: list[str], placeholders: dict[str, range]) -> int | None:
     for number, word in enumerate(words):
         if word.startswith("$"):
             stops = CLOSERS | {"", ";"} | (set() if word.startswith("$$") else {","})
             end = at
             while stream[end] not in stops:
                 end = stream.after(end)
-                blanks[word] = range(at, end)
-                if (found := _match_rest(stream, end, words[number + 1 :], blanks)) is not None:
+                placeholders[word] = range(at, end)
+                if (found := _match_rest(stream, end, words[number + 1 :], placeholders)) is not None:
                     return found
             return None
         if stream[at] != word:

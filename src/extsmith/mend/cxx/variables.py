@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from extsmith.knowledge.files import table
 from extsmith.mend.cxx.functions import CxxFunction, Statement
-from extsmith.mend.cxx.lexer import Stream, is_name
+from extsmith.mend.cxx.stream import Stream, is_name
 
 UNIFORM = table("mends/intrinsics")["uniform"]
 INTEGERS = frozenset(UNIFORM["integers"])

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from extsmith.cxx.any_build import HOST
 from extsmith.knowledge.files import table
-from extsmith.mend.cxx.lexer import Stream, is_name
-from extsmith.mend.cxx.tree import CxxProject
-from extsmith.mend.cxx.unit import HOST, CxxFile
-from extsmith.mend.draft import Why
+from extsmith.mend.cxx.file import CxxFile
+from extsmith.mend.cxx.project import CxxProject
+from extsmith.mend.cxx.stream import Stream, is_name
+from extsmith.mend.draft import TOO_NEW, Why
 
 
 def _declaration(code: Stream, at: int) -> range | None:
@@ -22,25 +23,25 @@ def _declaration(code: Stream, at: int) -> range | None:
     return range(first, code.after(body))
 
 
-def _guard(tree: CxxProject, unit: CxxFile, kind: str, passes: frozenset[int]) -> tuple[str, str] | None:
+def _guard(project: CxxProject, file: CxxFile, kind: str, passes: frozenset[int]) -> tuple[str, str] | None:
     """The condition under which it is still needed, and who has it otherwise."""
     rows = table("mends/intrinsics")
     of_cuda = [row for row in rows["atomic_add"] if kind in row["types"]]
-    if firsts := [row["arch"] for row in of_cuda if tree.target.reaches("cuda", row["cuda"])]:
+    if firsts := [row["arch"] for row in of_cuda if project.target.reaches("cuda", row["cuda"])]:
         clashes = any(arch == HOST or arch >= firsts[-1] for arch in passes)
         return (f"defined(__CUDA_ARCH__) && __CUDA_ARCH__ < {firsts[-1]}", "CUDA") if clashes else None
     of_torch = rows["torch_atomic_add"]
-    together = (tree.outside_headers(tree.closure(root)) for root in tree.roots_of(unit) or [unit])
+    together = (project.outside_headers(project.closure(root)) for root in project.roots_of(file) or [file])
     if kind in of_torch["types"] and all(not headers.isdisjoint(of_torch["headers"]) for headers in together):
         return "0  // torch has its own", "torch"
     return None
 
 
-def guard_atomics(tree: CxxProject) -> None:
-    if not tree.may_have_error(r"\batomicAdd\b"):
+def guard_atomics(project: CxxProject) -> None:
+    if not project.may_have_error(r"\batomicAdd\b"):
         return
-    for unit in tree.units:
-        for code, at in unit.uses(frozenset(["atomicAdd"])):
+    for file in project.files:
+        for code, at in file.uses(frozenset(["atomicAdd"])):
             whole = _declaration(code, at)
             if not whole or "*" not in code.texts[at : code.after(at + 1)]:
                 continue
@@ -51,9 +52,14 @@ def guard_atomics(tree: CxxProject) -> None:
             ):
                 continue  # another overload, which clashes with nothing
             start, end = code.tokens[whole.start].start, code.tokens[whole.stop - 1].end
-            guard = _guard(tree, unit, kind, unit.passes_at(start))
-            if guard and unit.branches_at(start) == unit.branches_at(end):
-                why = Why("atomics", "atomicAdd", f"{guard[1]} has its own atomicAdd for {kind}")
-                unit.document.insert_lines(start, f"#if {guard[0]}", None)
-                unit.document.note(code.tokens[at].start, why)
-                unit.document.append_lines(end, "#endif")
+            guard = _guard(project, file, kind, file.passes_at(start))
+            if guard and file.branches_at(start) == file.branches_at(end):
+                why = Why(
+                    "atomics",
+                    "atomicAdd",
+                    f"{guard[1]} has its own atomicAdd for {kind}",
+                    TOO_NEW[guard[1].lower()],
+                )
+                file.document.insert_lines(start, f"#if {guard[0]}", None)
+                file.document.note(code.tokens[at].start, why)
+                file.document.append_lines(end, "#endif")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from extsmith.mend.draft import Document, Draft, Span, Why
+from extsmith.mend.draft import TOO_NEW, Document, Draft, Span, Why
 from extsmith.mend.files import Files
 from extsmith.mend.target import MendTarget
 from extsmith.model.mends import Unmended
@@ -34,7 +34,10 @@ def raise_policy_versions(draft: Draft, files: Files, target: MendTarget) -> Non
         for found in _COMMAND.finditer(document.text):
             if found["lowest"] and version(found["range"] or found["lowest"]) < version(_OLDEST):
                 why = Why(
-                    "cmake", found["command"].lower(), f"CMake 4 needs a policy version of {_OLDEST} or later"
+                    "cmake",
+                    found["command"].lower(),
+                    f"CMake 4 needs a policy version of {_OLDEST} or later",
+                    TOO_NEW["cmake"],
                 )
                 end = found.end("range" if found["range"] else "lowest")
                 document.replace(Span(found.end("lowest"), end), f"...{_OLDEST}", why)

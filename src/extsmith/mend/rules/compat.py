@@ -8,12 +8,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache, partial
 
+from extsmith.cxx.lexer import ScanItem
 from extsmith.knowledge.files import table
-from extsmith.mend.cxx.including import Includer
+from extsmith.mend.cxx.file import CxxFile
+from extsmith.mend.cxx.include_adder import IncludeAdder
 from extsmith.mend.cxx.patterns import Pattern
-from extsmith.mend.cxx.tree import CxxProject
-from extsmith.mend.cxx.unit import CxxFile, Include
-from extsmith.mend.draft import Document, Span, Why
+from extsmith.mend.cxx.project import CxxProject
+from extsmith.mend.draft import TOO_NEW, Document, Span, Why
 from extsmith.mend.rows import expanded
 from extsmith.mend.rules.headers import successor
 from extsmith.mend.rules.rewrites import means_the_library
@@ -32,13 +33,17 @@ def pieces_of(family: str) -> list[Row]:
     return [{"library": header["library"], **piece} for piece in expanded(header["piece"])]
 
 
+def _why(family: str, name: str, summary: str) -> Why:
+    return Why(family, name, summary, TOO_NEW[table("mends/compat")[family]["library"]])
+
+
 @dataclass
 class _Demand:
     pieces: set[str] = field(default_factory=set)  # by first name
     uses: dict[CxxFile, list[tuple[int, str]]] = field(default_factory=lambda: defaultdict(list))
 
 
-def _demand(tree: CxxProject, family: str) -> _Demand:
+def _demand(project: CxxProject, family: str) -> _Demand:
     named = {
         pattern.anchor: (pattern, name, piece)
         for piece in pieces_of(family)
@@ -46,20 +51,20 @@ def _demand(tree: CxxProject, family: str) -> _Demand:
         if (pattern := Pattern(name))
     }
     demand = _Demand()
-    for unit in tree.cxx_units():
-        present = (named[word] for word in unit.words & named.keys())
+    for file in project.cxx_files():
+        present = (named[word] for word in file.words & named.keys())
         lost = (
             p.anchor
             for p, name, piece in present
-            if tree.may_match(unit, p) and tree.target.has_lost(piece, name)
+            if project.may_match(file, p) and project.target.has_lost(piece, name)
         )
-        used = cache(partial(tree.namespaces_used, unit))
-        for stream, at in unit.uses(frozenset(lost)):
+        used = cache(partial(project.namespaces_used, file))
+        for stream, at in file.uses(frozenset(lost)):
             pattern, name, piece = named[stream[at]]
             match = pattern.match(stream, at, used)
-            if match and means_the_library(tree, unit, stream, at, pattern.scope, bool(match.scope)):
+            if match and means_the_library(project, file, stream, at, pattern.scope, bool(match.scope)):
                 demand.pieces |= {piece["names"][0], *piece.get("needs", ())}
-                demand.uses[unit].append((match.span.start, name))
+                demand.uses[file].append((match.span.start, name))
     return demand
 
 
@@ -106,107 +111,110 @@ def _add_pieces(document: Document, family: str, pieces: list[Row], why: Why) ->
         document.insert_lines(place, _piece_text(piece), why)
 
 
-def _write_header(tree: CxxProject, family: str, demand: _Demand, users: list[CxxFile]) -> str:
+def _write_header(project: CxxProject, family: str, demand: _Demand, users: list[CxxFile]) -> str:
     """One for the tree, in the folder that holds all its users. One from an earlier run is added to."""
     base = table("mends/compat")[family]["file"]
-    earlier = (tree.draft.document(name) for name in tree.files.all if posixpath.basename(name) == base)
-    folder = posixpath.commonpath([posixpath.dirname(unit.name) for unit in users])
-    document = next(filter(None, earlier), None) or tree.draft.add(posixpath.join(folder, base))
+    earlier = (
+        project.draft.document(name) for name in project.listing.all if posixpath.basename(name) == base
+    )
+    folder = posixpath.commonpath([posixpath.dirname(file.name) for file in users])
+    document = next(filter(None, earlier), None) or project.draft.add(posixpath.join(folder, base))
     used = {name for uses in demand.uses.values() for _, name in uses}
     lacking = {name for name in used if not re.search(_DEFINITION.format(re.escape(name)), document.text)}
     asked = (piece for piece in pieces_of(family) if lacking.intersection(piece["names"]))
     wanted = {name for piece in asked for name in (piece["names"][0], *piece.get("needs", ()))}
     pieces = [piece for piece in pieces_of(family) if piece["names"][0] in wanted and piece["code"]]
     _add_pieces(
-        document, family, pieces, Why(family, base, "supplies what the project uses of the removed names")
+        document, family, pieces, _why(family, base, "supplies what the project uses of the removed names")
     )
     return document.name
 
 
-def _spelled_for(unit: CxxFile, header: str) -> str:
-    return f'"{posixpath.relpath(f"/{header}", posixpath.dirname(f"/{unit.name}"))}"'
+def _spelled_for(file: CxxFile, header: str) -> str:
+    return f'"{posixpath.relpath(f"/{header}", posixpath.dirname(f"/{file.name}"))}"'
 
 
 def _include_for_uses(
-    tree: CxxProject, includer: Includer, family: str, header: str, demand: _Demand
+    project: CxxProject, adder: IncludeAdder, family: str, header: str, demand: _Demand
 ) -> None:
     base = posixpath.basename(header)
-    document = tree.draft.document(header)
+    document = project.draft.document(header)
     was_complete = document and not document.is_edited
-    for unit, uses in demand.uses.items():
-        spelled = _spelled_for(unit, header)
-        if was_complete and all(includer.covers(unit, spelled, place) for place, _ in uses):
+    for file, uses in demand.uses.items():
+        spelled = _spelled_for(file, header)
+        if was_complete and all(adder.covers(file, spelled, place) for place, _ in uses):
             continue
         for place, name in sorted(uses):
-            includer.add(unit, spelled, place, None)
-            unit.document.note(place, Why(family, name, f"{name} now comes from {base}"))
+            adder.add(file, spelled, place, None)
+            file.document.note(place, _why(family, name, f"{name} now comes from {base}"))
 
 
-def supply_cccl(tree: CxxProject, includer: Includer) -> None:
-    demand = _demand(tree, "cccl")
+def supply_cccl(project: CxxProject, adder: IncludeAdder) -> None:
+    demand = _demand(project, "cccl")
     if demand.uses:
-        header = _write_header(tree, "cccl", demand, list(demand.uses))
-        _include_for_uses(tree, includer, "cccl", header, demand)
+        header = _write_header(project, "cccl", demand, list(demand.uses))
+        _include_for_uses(project, adder, "cccl", header, demand)
 
 
-def _lost_thc_includes(tree: CxxProject, unit: CxxFile) -> list[Include]:
+def _lost_thc_includes(project: CxxProject, file: CxxFile) -> list[ScanItem]:
     return [
         include
-        for include, own in tree.included_by(unit)
+        for include, own in project.included_by(file)
         if not own
-        and re.fullmatch(table("mends/headers")["thc"], include.path)
-        and unit.passes_at(include.span.start)
-        and tree.target.has_header(include.path) is False
-        and tree.lacks_header(unit, include.path)
-        and not successor(tree.target, include.path)
+        and re.fullmatch(table("mends/headers")["thc"], include.subject)
+        and file.passes_at(include.start)
+        and project.target.has_header(include.subject) is False
+        and project.lacks_header(file, include.subject)
+        and not successor(project.target, include.subject)
     ]
 
 
-def supply_thc(tree: CxxProject, includer: Includer) -> None:
-    demand = _demand(tree, "thc")
-    lost = {unit: found for unit in tree.cxx_units() if (found := _lost_thc_includes(tree, unit))}
+def supply_thc(project: CxxProject, adder: IncludeAdder) -> None:
+    demand = _demand(project, "thc")
+    lost = {file: found for file in project.cxx_files() if (found := _lost_thc_includes(project, file))}
     if not lost and not demand.uses:
         return
-    header = _write_header(tree, "thc", demand, [*lost, *demand.uses])
-    for unit, includes in lost.items():
-        spelled = _spelled_for(unit, header)
+    header = _write_header(project, "thc", demand, [*lost, *demand.uses])
+    for file, includes in lost.items():
+        spelled = _spelled_for(file, header)
         for include in includes:
-            why = Why(
-                "thc", include.path, f"<{include.path}> is gone; {posixpath.basename(header)} stands in"
+            why = _why(
+                "thc",
+                include.subject,
+                f"<{include.subject}> is gone; {posixpath.basename(header)} replaces it",
             )
-            directive = include.directive
-            if includer.covers(unit, spelled, directive.start):
-                unit.document.replace(Span(directive.start, directive.end), "", why)
+            if adder.covers(file, spelled, include.start):
+                file.document.replace(Span(include.start, include.end), "", why)
             else:
-                unit.document.replace(include.span, spelled, why)
-                includer.note(unit, spelled, directive.end)
-    _include_for_uses(tree, includer, "thc", header, demand)
+                file.document.replace(Span(*include.span), spelled, why)
+                adder.note(file, spelled, include.end)
+    _include_for_uses(project, adder, "thc", header, demand)
     if "THCState" in demand.pieces:
-        _define_states(tree)
+        _define_states(project)
 
 
-def _define_states(tree: CxxProject) -> None:
+def _define_states(project: CxxProject) -> None:
     """`extern THCState *state;` named a variable in torch's library, and would now fail the import."""
     declared: list[tuple[CxxFile, Span, Span, str]] = []
     defined = set()
-    for unit in tree.cxx_units():
-        for code, at in unit.uses(frozenset(["THCState"])):
+    for file in project.cxx_files():
+        for code, at in file.uses(frozenset(["THCState"])):
             first = at - 1 - (code[at - 1] == "struct")
             if found := _STATE_DECLARATION.fullmatch(code.spelling(range(max(0, first), at + 4))):
                 ends = code.span(range(first, first + 1)), code.span(range(at + 3, at + 4))
-                declared.append((unit, *ends, found[1]))
+                declared.append((file, *ends, found[1]))
             elif code[at + 3] in ("=", ";") and code.parent[at] == -1 and code[first] != "static":
                 defined.add(code[at + 2])
-    for unit, keyword, semicolon, name in declared:
+    for file, keyword, semicolon, name in declared:
         if name in defined:
             continue
-        why = Why("thc", "THCState", f"torch no longer defines `{name}`, and nothing needs it to be set")
+        why = _why("thc", "THCState", f"torch no longer defines `{name}`, and nothing needs it to be set")
         together = sum(
-            other in tree.visible(unit) and other_name == name for other, _, _, other_name in declared
+            other in project.visible(file) and other_name == name for other, _, _, other_name in declared
         )
         if together > 1:
             guard = f"EXTSMITH_THC_HAS_{name}"
-            unit.document.insert_lines(keyword.start, f"#ifndef {guard}\n#define {guard}", None)
-            unit.document.append_lines(semicolon.end, "#endif")
-        unit.document.replace(keyword, "static", why)
-        unit.document.insert(semicolon.start, " = nullptr", None)
+            file.document.insert_lines(keyword.start, f"#ifndef {guard}\n#define {guard}", None)
+            file.document.append_lines(semicolon.end, "#endif")
+        file.document.replace(keyword, "static", why)
+        file.document.insert(semicolon.start, " = nullptr", None)

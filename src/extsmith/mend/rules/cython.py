@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from extsmith.knowledge.files import table
-from extsmith.mend.draft import Draft, Span, Why
+from extsmith.mend.draft import TOO_NEW, Draft, Span, Why
 from extsmith.mend.files import Files
 from extsmith.mend.target import MendTarget
 
@@ -42,5 +42,7 @@ def mend_cython(draft: Draft, files: Files, target: MendTarget) -> None:
                 else:
                     new = row["new"]
                 document.replace(
-                    Span(*use.span()), new, Why("numpy", f"numpy.{name}", f"{use[0]} is now {new}")
+                    Span(*use.span()),
+                    new,
+                    Why("numpy", f"numpy.{name}", f"{use[0]} is now {new}", TOO_NEW["numpy"]),
                 )

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 
-from extsmith.mend.cxx.kinds import options_of
-from extsmith.mend.cxx.lexer import Stream, tokens
-from extsmith.mend.cxx.tree import CxxProject
-from extsmith.mend.cxx.unit import CxxFile, is_declaration
-from extsmith.mend.draft import Why
+from extsmith.mend.cxx.file import CxxFile, is_declaration
+from extsmith.mend.cxx.project import CxxProject
+from extsmith.mend.cxx.stream import Stream
+from extsmith.mend.cxx.tensor_types import options_of
+from extsmith.mend.draft import TOO_NEW, Why
 
 _CONVERSION = {
     "gone": "2.6",
     "deprecated": "1.2",
     "shown_by": ("ATen/Dispatch.h", r"scalar_type\(\s*const (at::)?(DeprecatedTypeProperties|Type)\b"),
 }
-_WHY = Why("dispatch", "Tensor::type", "dispatch takes .scalar_type(), not .type()")
+_WHY = Why("dispatch", "Tensor::type", "dispatch takes .scalar_type(), not .type()", TOO_NEW["torch"])
 _NO_DTYPES = ("int", "unsigned", "long", "short", "char", "bool", "size_t", "int64_t", "string", "*")
+_TYPE_WORDS = frozenset(("type", "CPU", "CUDA", "Type", "DeprecatedTypeProperties"))
+_MAY_GIVE_A_TYPE = re.compile(r"\b(?:(?:type|CPU|CUDA)\s*\(|(?:Type|DeprecatedTypeProperties)\s*&)")
 _Wrappers = dict[str, set[int]]  # the project's macros, and which arguments they hand on as the type
 
 
@@ -47,8 +50,8 @@ def _ends_in_type(stream: Stream, stretch: range) -> bool:
     return stream.spelling(stretch[-4:]) in (".type()", "->type()")
 
 
-def _wrappers(tree: CxxProject) -> _Wrappers:
-    bodies = [body for unit in tree.units for body in unit.macro_bodies if body.parameters]
+def _wrappers(project: CxxProject) -> _Wrappers:
+    bodies = [body for file in project.files for body in file.macro_bodies if body.parameters]
     wrappers: _Wrappers = defaultdict(set)
     size = -1
     while size != (size := sum(map(len, wrappers.values()))):
@@ -68,26 +71,26 @@ def _alias_of(body: Stream, name: str) -> str:
     return next((body[at + 2] for at in copies if body[at + 3] == ";"), name)
 
 
-def _gives_a_type(tree: CxxProject, stream: Stream, stretch: range) -> bool:
+def _gives_a_type(project: CxxProject, stream: Stream, stretch: range) -> bool:
     """As a variable, a longer expression, or one of the project's macros."""
     if stream.after(stretch.start + 1) == stretch.stop or len(stretch) == 1:
-        bodies = [Stream(tokens(one.body or "")) for _, one in tree.definers(stream[stretch.start])]
+        bodies = project.macro_bodies(stream[stretch.start])
         if bodies:
             return all(options_of(body, _bare(body, range(len(body)))) for body in bodies)
     return bool(options_of(stream, stretch))
 
 
-def _has_a_rival(unit: CxxFile) -> bool:
+def _has_a_rival(file: CxxFile) -> bool:
     """A `typedef T type`, or an `int type()`, is none."""
-    return unit.declares("type") and any(
-        unit.code[at + 1] == "(" and is_declaration(unit.code, at) and unit.code[at - 1] not in _NO_DTYPES
-        for at in unit.code.places("type")
+    return file.declares("type") and any(
+        file.code[at + 1] == "(" and is_declaration(file.code, at) and file.code[at - 1] not in _NO_DTYPES
+        for at in file.code.places("type")
     )
 
 
-def _is_a_tensor(tree: CxxProject, unit: CxxFile, stream: Stream, name: str) -> bool:
+def _is_a_tensor(project: CxxProject, file: CxxFile, stream: Stream, name: str) -> bool:
     """Any object is, unless the project or a library has a type() that could be dispatched on."""
-    if not any(map(_has_a_rival, tree.visible(unit))) and not tree.is_foreign(unit, "type()"):
+    if not any(map(_has_a_rival, project.visible(file))) and not project.is_foreign(file, "type()"):
         return True
     kinds = (
         stream[at - 1 - (stream[at - 1] in ("&", "*"))] for at, t in enumerate(stream.texts) if t == name
@@ -95,20 +98,34 @@ def _is_a_tensor(tree: CxxProject, unit: CxxFile, stream: Stream, name: str) -> 
     return any(kind in ("Tensor", "Variable") for kind in kinds)
 
 
-def dispatch_on_scalar_type(tree: CxxProject) -> None:
-    if not tree.target.has_lost(_CONVERSION, _WHY.name):
+def _suspects(project: CxxProject) -> list[CxxFile]:
+    """The files that mention a Type, directly or through a macro. The others need not be tokenized."""
+    direct = {
+        file for file in project.files if file.words & _TYPE_WORDS and _MAY_GIVE_A_TYPE.search(file.text)
+    }
+    macros = {
+        item.subject for file in direct for item in file.definitions if _MAY_GIVE_A_TYPE.search(item.body)
+    }
+    return [file for file in project.files if file in direct or not macros.isdisjoint(file.words)]
+
+
+def dispatch_on_scalar_type(project: CxxProject) -> None:
+    if not project.target.has_lost(_CONVERSION, _WHY.name):
         return
-    wrappers = _wrappers(tree)
-    for unit in tree.units:
-        for stream, at in unit.uses(lambda w: _is_dispatch(w) or w in wrappers or w == "scalar_type"):
+    suspects = _suspects(project)
+    wrappers = _wrappers(project) if suspects else {}
+    for file in suspects:
+        for stream, at in file.uses(lambda w: _is_dispatch(w) or w in wrappers or w == "scalar_type"):
             name = stream[at]
-            is_foreign = tree.is_foreign(unit, name) and not tree.may_have_error("DeprecatedTypeProperties")
-            if _is_dispatch(name) and name not in wrappers and (is_foreign or tree.defines(unit, name)):
+            is_foreign = project.is_foreign(file, name) and not project.may_have_error(
+                "DeprecatedTypeProperties"
+            )
+            if _is_dispatch(name) and name not in wrappers and (is_foreign or project.defines(file, name)):
                 continue
             for given in _type_arguments(stream, at, wrappers):
                 argument = _bare(stream, given)
                 if _ends_in_type(stream, argument):
-                    if _is_a_tensor(tree, unit, stream, stream[argument.stop - 5]):
-                        unit.document.replace(stream.span(argument[-3:-2]), "scalar_type", _WHY)
-                elif argument and _gives_a_type(tree, stream, argument):
-                    unit.document.insert(stream.span(argument).end, ".scalarType()", _WHY)
+                    if _is_a_tensor(project, file, stream, stream[argument.stop - 5]):
+                        file.document.replace(stream.span(argument[-3:-2]), "scalar_type", _WHY)
+                elif argument and _gives_a_type(project, stream, argument):
+                    file.document.insert(stream.span(argument).end, ".scalarType()", _WHY)

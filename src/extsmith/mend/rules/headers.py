@@ -3,37 +3,43 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 
 from extsmith.knowledge import api
 from extsmith.knowledge.files import table
-from extsmith.mend.cxx.tree import CxxProject
-from extsmith.mend.draft import Why
-from extsmith.mend.target import MendTarget
+from extsmith.mend.cxx.project import CxxProject
+from extsmith.mend.draft import TOO_NEW, Span, Why
+from extsmith.mend.target import MendTarget, Row
 
 
-def successor(target: MendTarget, header: str) -> str | None:
-    """None where the release still has the header, or nothing is known to have taken its place."""
+@cache
+def _moved(header: str) -> tuple[Row, list[str]] | None:
+    """The header's row in the table, and the headers that may have replaced it."""
     for row in table("mends/headers")["moved"]:
-        if found := re.fullmatch(row["old"], header):
-            present = target.has_header(header)
-            if present is False or (
-                present is None and "gone" in row and target.reaches("torch", row["gone"])
-            ):
-                candidates = map(found.expand, row["new"])
-                return next(
-                    (new for new in candidates if api.std_header(new) or target.has_header(new)), None
-                )
+        if match := re.fullmatch(row["old"], header):
+            return row, [match.expand(new) for new in row["new"]]
     return None
 
 
-def move_headers(tree: CxxProject) -> None:
-    for unit in tree.units:
-        for include, own in tree.included_by(unit):
-            if (
-                not own
-                and unit.passes_at(include.span.start)
-                and tree.lacks_header(unit, include.path)
-                and (new := successor(tree.target, include.path))
-            ):
-                why = Why("headers", include.path, f"<{include.path}> is now <{new}>")
-                unit.document.replace(include.span, f"<{new}>", why)
+def successor(target: MendTarget, header: str) -> str | None:
+    """None if the release still has the header, or nothing is known to have replaced it."""
+    if not (moved := _moved(header)):
+        return None
+    row, candidates = moved
+    present = target.has_header(header)
+    if present is False or (present is None and "gone" in row and target.reaches("torch", row["gone"])):
+        return next((new for new in candidates if api.std_header(new) or target.has_header(new)), None)
+    return None
+
+
+def move_headers(project: CxxProject) -> None:
+    for file in project.files:
+        for include, own in project.included_by(file):
+            old = include.subject
+            if own or not (moved := _moved(old)) or not (new := successor(project.target, old)):
+                continue
+            if file.passes_at(include.start) and project.lacks_header(file, old):
+                why = Why(
+                    "headers", old, f"<{old}> is now <{new}>", TOO_NEW[moved[0].get("library", "torch")]
+                )
+                file.document.replace(Span(*include.span), f"<{new}>", why)

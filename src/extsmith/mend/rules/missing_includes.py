@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 
+from extsmith.cxx.includes import include_lines
 from extsmith.knowledge import api
 from extsmith.knowledge.files import table
-from extsmith.mend.cxx.including import Includer
-from extsmith.mend.cxx.lexer import Stream
+from extsmith.mend.cxx.file import CxxFile
+from extsmith.mend.cxx.include_adder import IncludeAdder
 from extsmith.mend.cxx.patterns import written_scope
-from extsmith.mend.cxx.tree import CxxProject
-from extsmith.mend.cxx.unit import CxxFile
-from extsmith.mend.draft import Why
+from extsmith.mend.cxx.project import CxxProject
+from extsmith.mend.cxx.stream import Stream
+from extsmith.mend.draft import TOO_NEW, Why
 from extsmith.mend.rules.headers import successor
 from extsmith.system.processes import ask
 
@@ -29,13 +30,15 @@ _KNOWN_LIBRARY = re.compile(
     r"|(cu(da|blas|dnn|fft|rand|solver|sparse|Complex)|device_|Python|omp|math_|.*extsmith_)\w*\.(h|cuh)$"
 )
 _MAX_QUESTIONS = 24  # to the compiler, at about a third of a second each
+_RULES = {"thrust": ("cccl", "cuda"), "at": ("headers", "torch")}  # by namespace: the rule and the library
 _Seen = frozenset[str]
 
 
-def _add(includer: Includer, unit: CxxFile, place: int, name: str, header: str) -> None:
-    rule = {"thrust": "cccl", "at": "headers"}.get(name.partition("::")[0], "standard-headers")
-    includer.add(unit, f"<{header}>", place, None)
-    unit.document.note(place, Why(rule, name, f"{name} needs <{header}>, which no longer comes by accident"))
+def _add(adder: IncludeAdder, file: CxxFile, place: int, name: str, header: str) -> None:
+    rule, library = _RULES.get(name.partition("::")[0], ("standard-headers", "gcc"))
+    summary = f"{name} needs <{header}>, which other headers no longer include"
+    adder.add(file, f"<{header}>", place, None)
+    file.document.note(place, Why(rule, name, summary, TOO_NEW[library]))
 
 
 def _standard(header: str) -> bool:
@@ -47,33 +50,33 @@ def are_well_known(headers: set[str]) -> bool:
     return all(_standard(one) or _KNOWN_LIBRARY.match(one) for one in headers)
 
 
-def _stretches(tree: CxxProject, root: CxxFile) -> Iterator[tuple[CxxFile, int, _Seen]]:
+def _stretches(project: CxxProject, root: CxxFile) -> Iterator[tuple[CxxFile, int, _Seen]]:
     """In the compiler's order: each file up to an offset, with the standard headers included before there.
 
     It ends at the first header from elsewhere, such as torch's, which may bring anything.
     """
     seen = set(_WITH_NVCC if root.name.endswith(".cu") else ())
-    entered, stack = {root}, [(root, iter(tree.included_by(root)))]
+    entered, stack = {root}, [(root, iter(project.included_by(root)))]
     while stack:
-        unit, includes = stack[-1]
+        file, includes = stack[-1]
         include, own = next(includes, (None, None))
-        yield unit, include.directive.start if include else len(unit.text), frozenset(seen)
+        yield file, include.start if include else len(file.text), frozenset(seen)
         if not include:
             stack.pop()
         elif own and own not in entered:
             entered.add(own)
-            stack.append((own, iter(tree.included_by(own))))
-        elif not own and _standard(include.path):
-            seen.add(include.path)
-        elif not own and not _KNOWN_SMALL.fullmatch(include.path):
+            stack.append((own, iter(project.included_by(own))))
+        elif not own and _standard(include.subject):
+            seen.add(include.subject)
+        elif not own and not _KNOWN_SMALL.fullmatch(include.subject):
             return
 
 
 class _Standard:
-    def __init__(self, tree: CxxProject, includer: Includer) -> None:
-        self.tree = tree
-        self.includer = includer
-        gcc = (tree.target.gcc or (0,))[0]
+    def __init__(self, project: CxxProject, adder: IncludeAdder) -> None:
+        self.project = project
+        self.adder = adder
+        gcc = (project.target.gcc or (0,))[0]
         self.suspects = {name for name, since in table("mends/headers")["standard"].items() if gcc >= since}
         self._uses: dict[CxxFile, list[tuple[int, str, str]]] = {}
         self._answers: dict[tuple[_Seen, str], bool] = {}
@@ -83,33 +86,33 @@ class _Standard:
         feature = api.std_name(name)
         return feature.header if feature and feature.header in self.suspects else None
 
-    def uses(self, unit: CxxFile) -> list[tuple[int, str, str]]:
+    def uses(self, file: CxxFile) -> list[tuple[int, str, str]]:
         """The place, spelling and header of the first use of each name. Macros may be used anywhere."""
-        if unit not in self._uses:
+        if file not in self._uses:
             candidates = {
-                *re.findall(r"\bstd\s*::\s*(\w+)", unit.text),
-                *filter(_FIXED_WIDTH.fullmatch, unit.words),
+                *re.findall(r"\bstd\s*::\s*(\w+)", file.text),
+                *filter(_FIXED_WIDTH.fullmatch, file.words),
             }
             first: dict[str, tuple[int, str, str]] = {}
-            for stream, at in unit.uses(frozenset(filter(self._header_of, candidates))):
-                if (spelling := self._spelling(unit, stream, at)) and not stream.macro:
+            for stream, at in file.uses(frozenset(filter(self._header_of, candidates))):
+                if (spelling := self._spelling(file, stream, at)) and not stream.macro:
                     first.setdefault(
                         spelling, (stream.tokens[at].start, spelling, self._header_of(stream[at]) or "")
                     )
-            self._uses[unit] = list(first.values())
-        return self._uses[unit]
+            self._uses[file] = list(first.values())
+        return self._uses[file]
 
-    def _spelling(self, unit: CxxFile, stream: Stream, at: int) -> str | None:
+    def _spelling(self, file: CxxFile, stream: Stream, at: int) -> str | None:
         scope = written_scope(stream, at)[0]
         if scope == ["std"]:
             return f"std::{stream[at]}"
         is_global = (
-            not scope and _FIXED_WIDTH.fullmatch(stream[at]) and not self.tree.defines(unit, stream[at])
+            not scope and _FIXED_WIDTH.fullmatch(stream[at]) and not self.project.defines(file, stream[at])
         )
         return f"::{stream[at]}" if is_global else None
 
     def lacking(self, seen: _Seen, names: list[str]) -> list[str]:
-        compiler = self.tree.target.compiler
+        compiler = self.project.target.compiler
         unasked = [name for name in names if (seen, name) not in self._answers]
         if unasked and compiler and len({key[0] for key in self._answers}) < _MAX_QUESTIONS:
             self._answers |= {(seen, name): lacks for name, lacks in _ask(compiler, seen, unasked).items()}
@@ -118,19 +121,19 @@ class _Standard:
     def mend(self, root: CxxFile) -> None:
         added: set[str] = set()
         reached: dict[CxxFile, int] = defaultdict(int)
-        for unit, end, before in _stretches(self.tree, root):
-            start, reached[unit] = reached[unit], end
-            if not unit.text[start:end].strip():
+        for file, end, before in _stretches(self.project, root):
+            start, reached[file] = reached[file], end
+            if not file.text[start:end].strip():
                 continue
             seen = before | added
             doubtful = {
                 name: (place, header)
-                for place, name, header in self.uses(unit)
+                for place, name, header in self.uses(file)
                 if start <= place < end and seen.isdisjoint((header, f"{header[1:]}.h"))
             }
             for name in self.lacking(seen, list(doubtful)):
                 place, header = doubtful[name]
-                _add(self.includer, unit, place, name.removeprefix("::"), header)
+                _add(self.adder, file, place, name.removeprefix("::"), header)
                 added.add(header)
 
 
@@ -146,40 +149,44 @@ def _ask(compiler: Path, headers: _Seen, names: list[str]) -> dict[str, bool]:
     return {name: number in failed for number, name in enumerate(names, 1)}
 
 
-def add_standard_headers(tree: CxxProject, includer: Includer) -> None:
-    standard = _Standard(tree, includer)
-    for root in tree.roots if standard.suspects else ():
+def add_standard_headers(project: CxxProject, adder: IncludeAdder) -> None:
+    standard = _Standard(project, adder)
+    for root in project.roots if standard.suspects else ():
         if not root.name.endswith(".c"):
             standard.mend(root)
 
 
-def add_missed_headers(tree: CxxProject, includer: Includer, undeclared: set[tuple[str, str]]) -> None:
-    for file, name in sorted(undeclared):
-        unit, feature = tree.unit(file), api.std_name(name)
+def add_missed_headers(
+    project: CxxProject, adder: IncludeAdder, undeclared: Collection[tuple[str, str]]
+) -> None:
+    """`undeclared` holds the files and names that the compiler reported."""
+    for path, name in sorted(undeclared):
+        file, feature = project.file(path), api.std_name(name)
         macros = table("mends/headers")["macros"].items()
         header = next((one for one, names in macros if re.fullmatch(names, name)), feature and feature.header)
-        if not unit or not header or file.endswith(".c"):
+        if not file or not header or path.endswith(".c"):
             continue
-        for stream, at in unit.uses(frozenset([name])):
+        for stream, at in file.uses(frozenset([name])):
             scope, place = written_scope(stream, at)[0], stream.tokens[at].start
             # Only C's names are global, and any other may be a plain mistake.
             is_global = header.startswith("c") and _C_HEADER.fullmatch(f"{header[1:]}.h")
             is_standard = scope == ["std"] or (
-                not scope and (is_global or "using namespace std" in unit.text)
+                not scope and (is_global or "using namespace std" in file.text)
             )
-            if is_standard and not includer.covers(unit, f"<{header}>", place):
-                _add(includer, unit, place, "::".join([*scope, name]), header)
+            if is_standard and not adder.covers(file, f"<{header}>", place):
+                _add(adder, file, place, "::".join([*scope, name]), header)
 
 
 @cache
 def _includes_of(folder: Path, header: str) -> list[str]:
     for file in (folder / header, folder / "cccl" / header):
         if file.is_file():
-            return re.findall(r'^#\s*include [<"]([^>"]+)', file.read_text(errors="replace"), re.MULTILINE)
+            return [line.header for line in include_lines(file.read_bytes())]
     return []
 
 
-def _brought_by(folder: Path, headers: set[str]) -> set[str]:
+@cache
+def _brought_by(folder: Path, headers: frozenset[str]) -> set[str]:
     """Whatever their conditions. Only headers for the GPU lead to others of them."""
     found, waiting = set(headers), list(headers)
     while waiting:
@@ -191,27 +198,29 @@ def _brought_by(folder: Path, headers: set[str]) -> set[str]:
     return found | {header.replace("Light.h", ".h") for header in found}
 
 
-def _add_library_headers(tree: CxxProject, includer: Includer, scope: str, folder: Path) -> None:
+def _add_library_headers(project: CxxProject, adder: IncludeAdder, scope: str, folder: Path) -> None:
     header_of = {
         n: header for header, names in table("mends/headers")["declared"][scope].items() for n in names
     }
-    for unit in tree.units:
-        if not unit.words.issuperset(scope.split("::")) or unit.words.isdisjoint(header_of):
+    for file in project.files:
+        if not file.words.issuperset(scope.split("::")) or file.words.isdisjoint(header_of):
             continue
-        headers = tree.outside_headers(tree.visible(unit))
+        headers = project.outside_headers(project.visible(file))
         if not are_well_known(headers):
             continue
         if any(re.search(r"extsmith_thc|THC/(?!THCAtomics|THCDeviceUtils)", one) for one in headers):
             headers.add("ATen/cuda/CUDAContext.h")
-        included = _brought_by(folder, headers | {successor(tree.target, one) or one for one in headers})
-        for stream, at in unit.uses(frozenset(name for name in header_of if header_of[name] not in included)):
+        included = _brought_by(
+            folder, frozenset(headers | {successor(project.target, one) or one for one in headers})
+        )
+        for stream, at in file.uses(frozenset(name for name in header_of if header_of[name] not in included)):
             if written_scope(stream, at)[0] == scope.split("::") and not stream.macro:
-                _add(includer, unit, stream.tokens[at].start, f"{scope}::{stream[at]}", header_of[stream[at]])
+                _add(adder, file, stream.tokens[at].start, f"{scope}::{stream[at]}", header_of[stream[at]])
 
 
-def add_library_headers(tree: CxxProject, includer: Includer) -> None:
-    target = tree.target
+def add_library_headers(project: CxxProject, adder: IncludeAdder) -> None:
+    target = project.target
     if target.cuda_include and target.reaches("cuda", "11.6"):
-        _add_library_headers(tree, includer, "thrust", target.cuda_include)
+        _add_library_headers(project, adder, "thrust", target.cuda_include)
     if target.torch_root and target.torch_header_text("c10/cuda/CUDAGuard.h"):
-        _add_library_headers(tree, includer, "at::cuda", target.torch_root / "include")
+        _add_library_headers(project, adder, "at::cuda", target.torch_root / "include")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from extsmith.knowledge.files import table
-from extsmith.mend.draft import Document, Draft, Why
+from extsmith.mend.draft import TOO_NEW, Document, Draft, Why
 from extsmith.mend.files import Files
 from extsmith.mend.python_source import PythonSource
 from extsmith.mend.rows import expanded
@@ -16,11 +16,7 @@ from extsmith.mend.target import MendTarget, Row, release_before
 from extsmith.model.mends import Unmended
 from extsmith.model.version import Version, version
 
-_CODES = {
-    "torch": "torch-too-new",
-    "python": "python-version-unsupported",
-    "setuptools": "python-dependency-missing",
-}
+_FAILED_IMPORT_CODES = TOO_NEW | {"setuptools": "python-dependency-missing"}
 _AUTOGRAD_BASES = re.compile(r"torch\.autograd(\.function)?\.(Inplace)?Function")
 
 
@@ -31,7 +27,11 @@ def _lost_names(target: MendTarget) -> dict[str, Row]:
             is_back = "back" in row and target.reaches(group["library"], row["back"])
             usable = "python" not in group or target.reaches("python", group["python"])
             if target.reaches(group["library"], row["gone"]) and usable and not is_back:
-                found[f"{group['module']}.{row['old']}"] = {**row, "rule": group["rule"]}
+                found[f"{group['module']}.{row['old']}"] = {
+                    **row,
+                    "rule": group["rule"],
+                    "library": group["library"],
+                }
     return found
 
 
@@ -43,7 +43,7 @@ def _last_with(library: str, gone: str) -> tuple[tuple[str, Version], ...]:
 
 
 def _why(name: str, row: Row) -> Why:
-    return Why(row["rule"], name, f"{name} is now {row['new']}")
+    return Why(row["rule"], name, f"{name} is now {row['new']}", TOO_NEW[row["library"]])
 
 
 def _takes_a_plain_name(call: ast.AST) -> bool:
@@ -170,7 +170,8 @@ class _File:
                 statements += (
                     [f"import {name.partition('.')[0]}"] if "." in alias.name and not alias.asname else []
                 )
-                whys.append(Why("python-imports", name, f"{name} is gone, and is no longer needed"))
+                code = TOO_NEW[self.modules[name]["library"]]
+                whys.append(Why("python-imports", name, f"{name} was removed, and is no longer needed", code))
             else:
                 kept.append(ast.unparse(alias))
                 continue
@@ -196,7 +197,7 @@ class _File:
                             file=self.document.name,
                             line=node.lineno,
                             name=module,
-                            code=_CODES[row["library"]],
+                            code=_FAILED_IMPORT_CODES[row["library"]],
                             summary=f"{module} was removed in {row['library']} {row['gone']}, so this import fails",
                             blocking=row.get("blocking", False),
                             advice=row["advice"],

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from extsmith.knowledge.files import table
-from extsmith.mend.cxx.including import Includer
-from extsmith.mend.cxx.lexer import Stream
+from extsmith.mend.cxx.file import CxxFile
+from extsmith.mend.cxx.include_adder import IncludeAdder
 from extsmith.mend.cxx.patterns import Match, Pattern
-from extsmith.mend.cxx.tree import CxxProject
-from extsmith.mend.cxx.unit import CxxFile
-from extsmith.mend.draft import Why
+from extsmith.mend.cxx.project import CxxProject
+from extsmith.mend.cxx.stream import Stream
+from extsmith.mend.draft import TOO_NEW, Why
 from extsmith.mend.rows import expanded
 from extsmith.mend.rules.missing_includes import are_well_known
 from extsmith.mend.target import Row
@@ -36,46 +36,47 @@ def rewrites() -> dict[str, list[Rewrite]]:
     for rule, rows in table("mends/rewrites").items():
         for row in expanded(rows):
             old, new = (re.sub(r"\$scope::|\$|^::", "", row[key]) for key in ("old", "new"))
-            why = Why(rule, row.get("name", row["old"]), row.get("why", f"{old} is now {new}"))
+            summary, library = row.get("why", f"{old} is now {new}"), row.get("library", "torch")
+            why = Why(rule, row.get("name", row["old"]), summary, TOO_NEW[library])
             pattern = Pattern(row["old"])
             found[pattern.anchor].append(Rewrite(pattern, row, why))
     return dict(found)
 
 
-def may_be_foreign(tree: CxxProject, unit: CxxFile, stream: Stream, at: int) -> bool:
+def may_be_foreign(project: CxxProject, file: CxxFile, stream: Stream, at: int) -> bool:
     """Whether another library has the name too, and the compiler has not rejected this use of it."""
-    return tree.is_foreign(unit, stream[at]) and not tree.is_rejected_at(unit, stream, at)
+    return project.is_foreign(file, stream[at]) and not project.is_rejected_at(file, stream, at)
 
 
 def means_the_library(
-    tree: CxxProject, unit: CxxFile, stream: Stream, at: int, scope: list[str], written: bool
+    project: CxxProject, file: CxxFile, stream: Stream, at: int, scope: list[str], written: bool
 ) -> bool:
     """Whether a name is nobody else's. A qualified one is only if they add to that namespace."""
     name = stream[at]
-    if (scope[0] if scope else name.partition("_")[0]) in tree.vendored_in_use:
+    if (scope[0] if scope else name.partition("_")[0]) in project.vendored_in_use:
         return False
-    is_open = not (scope and written) or tree.is_foreign(unit, f"namespace {stream[at - 2]}")
-    if is_open and may_be_foreign(tree, unit, stream, at):
+    is_open = not (scope and written) or project.is_foreign(file, f"namespace {stream[at - 2]}")
+    if is_open and may_be_foreign(project, file, stream, at):
         return False
     if not (scope and written):
-        return not tree.defines(unit, name)
+        return not project.defines(file, name)
     opened = re.compile(rf"\bnamespace\s+(\w+::)*{scope[-1]}\s*{{")
-    return not any(other.declares(name) and opened.search(other.text) for other in tree.visible(unit))
+    return not any(other.declares(name) and opened.search(other.text) for other in project.visible(file))
 
 
 def _applies(
-    tree: CxxProject, unit: CxxFile, rewrite: Rewrite, stream: Stream, at: int, match: Match
+    project: CxxProject, file: CxxFile, rewrite: Rewrite, stream: Stream, at: int, match: Match
 ) -> bool:
     row, pattern = rewrite.row, rewrite.pattern
-    if "unless_defined" in row and any(one.declares(row["unless_defined"]) for one in tree.visible(unit)):
+    if "unless_defined" in row and any(one.declares(row["unless_defined"]) for one in project.visible(file)):
         return False
     if row.get("common"):
-        headers = tree.outside_headers(tree.visible(unit))
-        if not tree.is_observed and not are_well_known(headers):
+        headers = project.outside_headers(project.visible(file))
+        if not project.is_observed and not are_well_known(headers):
             return False
         if not any(map(_TORCH_HEADER.match, headers)):
             return False
-    if any(word in one.words for word in row.get("unless_mentioned", ()) for one in tree.visible(unit)):
+    if any(word in one.words for word in row.get("unless_mentioned", ()) for one in project.visible(file)):
         return False
     if row.get("as_value"):
         before = [token.text for token in stream.tokens if token.start < match.span.start][-1:]
@@ -83,31 +84,31 @@ def _applies(
     if stream.macro and stream.macro in re.findall(r"\w+", row["new"])[:1]:
         return False  # a fallback for older releases, which would come to name itself
     if pattern.lead:
-        return not may_be_foreign(tree, unit, stream, at + (stream[at] == "template"))
-    return means_the_library(tree, unit, stream, at, pattern.scope, bool(match.scope))
+        return not may_be_foreign(project, file, stream, at + (stream[at] == "template"))
+    return means_the_library(project, file, stream, at, pattern.scope, bool(match.scope))
 
 
-def matches(tree: CxxProject) -> Iterator[tuple[CxxFile, Rewrite, Match]]:
+def matches(project: CxxProject) -> Iterator[tuple[CxxFile, Rewrite, Match]]:
     @cache
     def lost(anchor: str) -> list[Rewrite]:
-        return [one for one in rewrites()[anchor] if tree.target.has_lost(one.row, one.why.name)]
+        return [one for one in rewrites()[anchor] if project.target.has_lost(one.row, one.why.name)]
 
-    for unit in tree.units:
+    for file in project.files:
         wanted = {
-            anchor: [one for one in lost(anchor) if tree.may_match(unit, one.pattern)]
-            for anchor in unit.words & rewrites().keys()
+            anchor: [one for one in lost(anchor) if project.may_match(file, one.pattern)]
+            for anchor in file.words & rewrites().keys()
         }
-        used = cache(partial(tree.namespaces_used, unit))
-        for stream, at in unit.uses(frozenset(filter(wanted.get, wanted))):
+        used = cache(partial(project.namespaces_used, file))
+        for stream, at in file.uses(frozenset(filter(wanted.get, wanted))):
             for rewrite in wanted[stream[at]]:
                 match = rewrite.pattern.match(stream, at, used)
-                if match and _applies(tree, unit, rewrite, stream, at, match):
-                    yield unit, rewrite, match
+                if match and _applies(project, file, rewrite, stream, at, match):
+                    yield file, rewrite, match
                     break
 
 
-def rewrite_tokens(tree: CxxProject, includer: Includer) -> None:
-    for unit, rewrite, match in matches(tree):
-        unit.document.replace(match.span, match.fill(rewrite.row["new"]), rewrite.why)
+def rewrite_tokens(project: CxxProject, adder: IncludeAdder) -> None:
+    for file, rewrite, match in matches(project):
+        file.document.replace(match.span, match.fill(rewrite.row["new"]), rewrite.why)
         if "include" in rewrite.row:
-            includer.add(unit, f"<{rewrite.row['include']}>", match.span.start, None)
+            adder.add(file, f"<{rewrite.row['include']}>", match.span.start, None)

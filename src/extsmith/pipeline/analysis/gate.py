@@ -14,7 +14,6 @@ from extsmith.model.needs import Needs
 from extsmith.model.verdict import Problem
 from extsmith.pipeline.analysis.alternatives import Alternatives
 from extsmith.pipeline.analysis.build_config import build_config_for
-from extsmith.pipeline.analysis.mendable import is_mended
 from extsmith.pipeline.analysis.source_analysis import SourceAnalysis
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import PreparedPackage, SourcePackage
@@ -41,7 +40,6 @@ def analyse(job: Job, package: SourcePackage, *, no_deps: bool) -> SourceAnalysi
         config=build_config_for(job.machine, settings, package.config_settings, variables),
         may_mend=not (settings.no_mend or source.spec.editable),
         with_dependencies=not no_deps,
-        cache=None if source.spec.editable or settings.rebuild else job.cache,
     )
 
 
@@ -134,7 +132,7 @@ def report_problems(job: Job, package: SourcePackage, analysis: SourceAnalysis) 
         raise _blocked_by(job, package, analysis, blocking)
     for cause in (each.cause for each in blocking[:_MAX_WARNINGS]):
         job.progress.warn(f"{package.name} may not build: {_first_place(cause)}{cause.summary}")
-    for cause in (each.cause for each in problems if job.settings.dry_run and is_mended(each)):
+    for cause in (each.cause for each in problems if job.settings.dry_run and analysis.may_mend and each.mends):
         job.progress.note(f"would mend {_first_place(cause)}{cause.summary}")
     unmended = [each.cause for each in problems if each.cause.code == "torch-too-new" and each.cause.fixes]
     for cause in unmended[:1] if job.settings.dry_run and not analysis.may_mend else ():

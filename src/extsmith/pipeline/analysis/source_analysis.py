@@ -1,25 +1,27 @@
-"""One reading of one source for one build: its problems, and what `install` mends of them."""
+"""The static analysis of one source for one build. `check`, `port` and `install` all get their findings here."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import bisect
+import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from extsmith.cxx.walk import Scans
 from extsmith.diagnose.finding import DiagnosisContext
-from extsmith.diagnose.source import fitting_releases, problems_of, spans
+from extsmith.diagnose.source import CheckContext, fitting_releases, is_needed, problems_of, spans, with_mends
+from extsmith.fetch.sources import is_project
 from extsmith.mend.result import Mending
+from extsmith.mend.target import MendTarget, arch_numbers
+from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment
 from extsmith.model.reading import Build
 from extsmith.model.source_scan import BuildConfig, SourceScan
 from extsmith.model.spec import Spec
-from extsmith.model.verdict import Problem, Span
-from extsmith.pipeline.analysis import mendable
+from extsmith.model.verdict import Problem, VersionRange
+from extsmith.model.version import Version
 from extsmith.project.scanner import SourceScanner
 from extsmith.project.tree import FolderTree
-from extsmith.system.cache import Cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +34,7 @@ class SourceAnalysis:
     config: BuildConfig
     may_mend: bool
     with_dependencies: bool
-    cache: Cache | None = None  # for the plan of mends, where the tree is a private copy
+    port_target: MendTarget | None = None  # `port` also mends what only other builds compile
 
     @cached_property
     def case(self) -> DiagnosisContext:
@@ -42,87 +44,79 @@ class SourceAnalysis:
         )
 
     @cached_property
-    def _scans(self) -> Scans:
-        return Scans()
-
-    @cached_property
     def scanner(self) -> SourceScanner:
-        return SourceScanner(
-            FolderTree(self.top), "/".join(self.project.relative_to(self.top).parts), self._scans
-        )
+        return SourceScanner(FolderTree(self.top), "/".join(self.project.relative_to(self.top).parts))
 
     @cached_property
     def source_scan(self) -> SourceScan:
         return self.scanner.source_scan(self.config)
 
-    def _problems(self, scanner: SourceScanner, source_scan: SourceScan) -> list[Problem]:
-        return problems_of(
-            scanner, source_scan, self.config, self.case, with_dependencies=self.with_dependencies
+    @cached_property
+    def problems(self) -> list[Problem]:
+        """Every finding, with its mends if it has any."""
+        mending = self.mending
+        return with_mends(
+            self.as_it_is, mending.changes, mending.remaining, self._context, self._how_to_mend()
         )
 
     @cached_property
     def as_it_is(self) -> list[Problem]:
-        return self._problems(self.scanner, self.source_scan)
+        """The problems that are found without the mend rules, which take longer."""
+        return problems_of(self._context)
 
     @cached_property
-    def _mending(self) -> Mending:
-        return self._planned(self.config)
+    def mending(self) -> Mending:
+        from extsmith.mend.plan import plan_for_build, plan_mends  # slow to import, and often not needed
 
-    @cached_property
-    def _left(self) -> list[Problem]:
-        mended = self._mending.files
-        return self._left_after(mended) if mended and self.as_it_is else self.as_it_is
+        build = self.scanner.walk(self.config, self.source_scan.recipe)
+        if self.port_target:
+            return plan_mends(self.top, self.port_target, self.project, build=build)
+        return plan_for_build(self.top, self._target, self.project, build)
 
-    @cached_property
-    def _if_mended(self) -> list[Problem]:
-        return mendable.accounted(self.as_it_is, self._left, self._mending, self.source_scan, self.case)
-
-    @cached_property
-    def problems(self) -> list[Problem]:
-        """Those that mending removes count as handled."""
-        if self.may_mend and self.config.system == "linux":
-            return self._if_mended
-        advice = mendable.how_to_mend(self.spec, self.project, self.config.system)
-        return mendable.left_unmended(self.as_it_is, self._left, self._if_mended, advice)
-
-    @cached_property
-    def _sample(self) -> frozenset[str] | None:
-        tree = self.scanner.tree
-        scans = ((path, self._scans.of(tree, path)) for path in sorted(self.source_scan.files))
-        return mendable.sample(
-            self.source_scan, self.as_it_is, ((path, each.text) for path, each in scans if each)
-        )
-
-    def _planned(self, config: BuildConfig) -> Mending:
-        return mendable.planned(self.top, self.project, self.machine, config, self._sample, cache=self.cache)
-
-    def _planned_for_range(self, config: BuildConfig) -> Mending:
-        """It is asked for several releases, and only compiled files bear on the answer."""
-        only = self.source_scan.files if self._sample is None else self._sample
-        return mendable.planned(self.top, self.project, self.machine, config, only, cxx_only=True)
-
-    def _left_after(self, mended: Mapping[str, bytes]) -> list[Problem]:
-        """A problem that is mended in a sample of the units is taken to be mended in all."""
-
-        def problems(tree: FolderTree) -> list[Problem]:
-            scanner = SourceScanner(tree, self.scanner.project, self._scans)
-            recipe = scanner.recipe(self.config)
-            units = tuple(unit for unit in recipe.units if self._sample is None or unit.path in self._sample)
-            return self._problems(scanner, scanner.source_scan(self.config, replace(recipe, units=units)))
-
-        left = problems(FolderTree(self.top, mended))
-        if self._sample is None:
-            return left
-        sampled = {each.subject for each in problems(FolderTree(self.top))}
-        return [*left, *(each for each in self.as_it_is if each.subject not in sampled)]
-
-    def torch_range(self) -> tuple[Span, ...] | None:
+    def torch_range(self) -> tuple[VersionRange, ...] | None:
+        """The releases of torch that the unchanged source suits. None if nothing is compiled."""
         if not self.source_scan.files and not self.source_scan.recipe.refusal:
             return None
-        fitting = fitting_releases(self.scanner, self.source_scan, self.config)
-        here = (self.config.torch.version or ())[:2]
-        if here in fitting and any(map(mendable.is_for_torch, self._if_mended)):
-            fitting = mendable.needing_no_mend(
-                fitting, self._planned_for_range, self.config, self.source_scan
-            )
-        return spans(fitting)
+        releases = fitting_releases(self.scanner.scans_by_release(self.config, self.source_scan.recipe))
+        # The index knows names but not signatures. What a rule mends for one torch, it mends for all later ones.
+        if (self.config.torch.version or ())[:2] in releases and self._mends_for_torch(self.mending):
+            releases = releases[: bisect.bisect_left(releases, True, key=self._needs_mends)]
+        return spans(releases)
+
+    @cached_property
+    def _context(self) -> CheckContext:
+        return CheckContext(self.source_scan, self.config, self.case, self.with_dependencies)
+
+    @cached_property
+    def _target(self) -> MendTarget:
+        config = self.config
+        return replace(
+            MendTarget.of(self.machine),
+            cuda=config.cuda,
+            archs=arch_numbers(config.archs),
+            builds_kernels=bool(config.cuda or config.rocm),
+        )
+
+    def _how_to_mend(self) -> Fix | None:
+        """None if `install` applies the mends itself."""
+        if self.config.system != "linux":
+            return Fix("`extsmith port` prints a patch that mends this. It needs Linux or WSL 2")
+        if self.may_mend:
+            return None
+        command = shlex.join(["extsmith", "port", "--write", str(self.project)])
+        if not is_project(self.project):
+            return Fix("these files are compiled in place, so mend the folder itself", (command,))
+        if self.spec.editable:
+            return Fix("an editable install is built in place, so mend the folder itself first", (command,))
+        return Fix("extsmith can mend this: leave out --no-mend")
+
+    def _mends_for_torch(self, mending: Mending) -> bool:
+        cxx = (mend for mend in mending.changes if mend.file in self.source_scan.files)
+        return any(mend.code == "torch-too-new" and is_needed(mend, self.source_scan) for mend in cxx)
+
+    def _needs_mends(self, release: Version) -> bool:
+        from extsmith.mend.plan import plan_for_torch
+
+        build = self.scanner.walk(self.config.with_torch(release), self.source_scan.recipe)
+        target = replace(self._target, torch=release)
+        return self._mends_for_torch(plan_for_torch(self.top, target, self.project, build))

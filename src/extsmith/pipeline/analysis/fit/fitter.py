@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 
 from extsmith.cxx.walk import Scans
 from extsmith.diagnose.finding import DiagnosisContext
-from extsmith.diagnose.source import problems_of
+from extsmith.diagnose.source import CheckContext, problems_of
 from extsmith.model.cause import Cause
 from extsmith.model.source_scan import BuildConfig, Recipe, SourceScan
+from extsmith.model.source_tree import SourceTree, joined
 from extsmith.model.spec import ConfigSettings
 from extsmith.model.verdict import Problem
 from extsmith.project.scanner import SourceScanner
-from extsmith.project.tree import SourceTree, Watched, joined
+from extsmith.project.tree import RecordingTree
 
 _ON = ("1", "true", "yes", "on")
 _CUSTOMARY = re.compile(r"(FORCE|WITH|USE|BUILD_WITH)_(CUDA|ROCM|ONLY_\w+|CPU)|CUDA_\w+|TORCH_\w+|MAX_JOBS")
@@ -79,8 +80,8 @@ class Fitter:
         self.with_dependencies = with_dependencies
         self.understood: set[str] = set()  # the variables that some revision knew, in either spelling
         self._scans = Scans()
-        self._recipe: tuple[Watched, Recipe, BuildConfig, tuple[Cause, ...]] | None = None
-        self._last: tuple[Watched, Recipe, RevisionScan] | None = None
+        self._recipe: tuple[RecordingTree, Recipe, BuildConfig, tuple[Cause, ...]] | None = None
+        self._last: tuple[RecordingTree, Recipe, RevisionScan] | None = None
         self._suspect: str | None = None  # the unit that failed last, and most likely fails again
 
     def read(self, tree: SourceTree, *, in_full: bool = False) -> RevisionScan:
@@ -88,20 +89,20 @@ class Fitter:
         recipe, config, causes = self._recipe_of(tree)
         if causes:
             return RevisionScan(causes)
-        if self._last and not in_full and self._last[1] is recipe and self._last[0].holds_for(tree):
+        if self._last and not in_full and self._last[1] is recipe and self._last[0].matches(tree):
             return self._last[2]
         suspects = tuple(unit for unit in recipe.units if unit.path == self._suspect and not in_full)
         for units in (suspects[:1], recipe.units) if suspects else (recipe.units,):
-            watched = Watched(tree)
-            if causes := self._causes(watched, replace(recipe, units=units), config):
+            recording = RecordingTree(tree)
+            if causes := self._causes(recording, replace(recipe, units=units), config):
                 break
-        self._last = (watched, recipe, RevisionScan(causes, config.config_settings))
+        self._last = (recording, recipe, RevisionScan(causes, config.config_settings))
         return self._last[2]
 
     def _recipe_of(self, tree: SourceTree) -> tuple[Recipe, BuildConfig, tuple[Cause, ...]]:
-        if not self._recipe or not self._recipe[0].holds_for(tree):
-            watched = Watched(tree)
-            self._recipe = (watched, *self._read_scripts(watched))
+        if not self._recipe or not self._recipe[0].matches(tree):
+            recording = RecordingTree(tree)
+            self._recipe = (recording, *self._read_scripts(recording))
         return self._recipe[1:]
 
     def _read_scripts(self, tree: SourceTree) -> tuple[Recipe, BuildConfig, tuple[Cause, ...]]:
@@ -127,9 +128,7 @@ class Fitter:
     def _causes(self, tree: SourceTree, recipe: Recipe, config: BuildConfig) -> tuple[Cause, ...]:
         scanner = SourceScanner(tree, self.project, self._scans)
         source_scan = scanner.source_scan(config, recipe)
-        problems = problems_of(
-            scanner, source_scan, config, self.case, with_dependencies=self.with_dependencies
-        )
+        problems = problems_of(CheckContext(source_scan, config, self.case, self.with_dependencies))
         causes = tuple(
             problem.cause
             for problem in problems

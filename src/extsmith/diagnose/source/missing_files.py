@@ -145,9 +145,8 @@ def problems(context: CheckContext) -> Iterator[Problem | None]:
         yield _in_submodule(context, submodule, needs)
     for package in source_scan.recipe.cmake_packages if context.config.header_dirs is not None else ():
         library = library_named(package.name)
-        stems = [stem.rstrip("/") for stem in library.headers.split()] if library and library.conda else []
-        is_there = any(context.reader.is_installed(context.config, f"{stem}*") for stem in stems)
-        if library and package.sure and stems and not is_there:
+        can_be_fetched = library and library.conda and library.headers
+        if library and can_be_fetched and package.sure and package.name not in source_scan.installed:
             yield context.problem(
                 package.name,
                 not_installed(package.name, library),

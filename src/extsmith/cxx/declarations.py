@@ -1,11 +1,11 @@
-"""Reads the text around a name: whether it declares it, and what it stands in."""
+"""Inspects the text around a name without tokenizing it: whether it is declared there, and what encloses it."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
-from extsmith.cxx.scan import ScanItem
+from extsmith.cxx.lexer import CONTINUATION, ScanItem
 
 _LOOK_BACK = 60_000  # characters
 _NOT_TYPES = (
@@ -40,14 +40,14 @@ def positions(name: str, text: str, item: ScanItem) -> Iterator[int]:
 
 
 def declares(text: str, name: str) -> bool:
-    for position in positions(name, text, ScanItem("code", 0, 1, len(text))):
-        before = text[max(0, position - 200) : position].replace("\\\n", " ").rstrip()
+    for position in positions(name, text, ScanItem("code", 1, 0, len(text))):
+        before = text[max(0, position - 200) : position].replace(CONTINUATION, " ").rstrip()
         if before.endswith((";", "(", "=", ")")) or (before.endswith(("{", ",")) and "enum" not in before):
             continue
         after = text[position + len(name) : position + len(name) + 40].lstrip()
         last = re.search(r"\b(\w+)$|>$", before.rstrip(" \t\n*&")[-40:])
         statement = _STATEMENT_END.split(before)[-1]
-        line = text[text.rfind("\n", 0, position) + 1 : position].lstrip()
+        line = text[text.rfind("\n", 0, position) + 1 : position].rpartition(CONTINUATION)[2].lstrip()
         if line.startswith("#") or (before.endswith("::") and not re.search(r"\busing\s+[\w:]+$", before)):
             continue
         follows_a_directive = not line and before.rpartition("\n")[2].lstrip().startswith("#")
@@ -69,7 +69,7 @@ def declares(text: str, name: str) -> bool:
 
 
 def is_on_a_tensor(text: str, position: int) -> bool:
-    """Whether the nearest declaration of the object before the dot makes it one."""
+    """Whether the object before the dot was last declared as a Tensor."""
     receiver = re.search(r"(?<![\w.>])\w+$", text[max(0, position - 60) : position])
     before = text[max(0, position - 20_000) : position]
     types = re.findall(rf"([\w>]+)[\s&]+{receiver[0]}\s*[,)=;]", before) if receiver else []
@@ -77,7 +77,7 @@ def is_on_a_tensor(text: str, position: int) -> bool:
 
 
 def enclosing(text: str, position: int, floor: int) -> tuple[list[str], str]:
-    """The names before the open parentheses around a position, and the headings of its open braces."""
+    """The functions and macros whose arguments contain a position, and the head of the template around it."""
     start = max(floor, position - _LOOK_BACK)
     opened: list[tuple[int, int]] = []
     statement = start
@@ -89,7 +89,8 @@ def enclosing(text: str, position: int, floor: int) -> tuple[list[str], str]:
         statement = found.end() if found[0] in "{};" else statement
     callers = [re.search(r"(\w*)\s*$", text[max(0, at - 80) : at]) for _, at in opened if text[at] == "("]
     headings = [text[max(begun, at - 2000) : at] for begun, at in opened if text[at] == "{"]
-    return [each[1] for each in callers if each], next((h for h in headings if "template" in h), "")
+    template = next((heading for heading in headings if "template" in heading), "")
+    return [caller[1] for caller in callers if caller], template
 
 
 def may_drop_an_argument(macro: ScanItem) -> bool:

@@ -1,73 +1,17 @@
-"""Splits C++ into directives and tokens. Comments and the insides of literals are never tokens."""
+"""A sequence of C++ tokens, with its brackets matched."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
 
+from extsmith.cxx.lexer import Token
 from extsmith.mend.draft import Span
 
-_SPLICE = r"\\[ \t]*(?:\r\n|\r|\n)"
-_BLOCK_COMMENT = r"/\*[\s\S]*?(?:\*/|\Z)"
-_COMMENT = rf"//(?:[^\\\r\n]+|{_SPLICE}|\\)*|{_BLOCK_COMMENT}"
-_LITERAL = (
-    r'R"(?P<fence>[^\s()\\]{0,16})\([\s\S]*?\)(?P=fence)"'
-    r'|"(?:[^"\\\r\n]|\\\r\n|\\[\s\S])*"'
-    r"|(?<![0-9A-Fa-f])'(?:[^'\\\r\n]|\\.){1,12}'"
-)
-_DIRECTIVE_OR_SKIPPED = re.compile(
-    rf"(?:^(?:\xef\xbb\xbf)?|(?<=[\r\n]))[ \t\f]*(?:/\*[^\r\n*]*\*/[ \t]*)*(?P<hash>\#)|{_COMMENT}|{_LITERAL}"
-)
-_END_OF_LINE_OR_SKIPPED = re.compile(rf"{_SPLICE}|{_COMMENT}|{_LITERAL}|(?P<end>\r\n|\r|\n|\Z)")
-_INCLUDED = re.compile(rf'[ \t]*(?:{_BLOCK_COMMENT}[ \t]*)*(<[^>\r\n]*>|"[^"\r\n]*")')
-_KEYWORD = re.compile(r"[ \t]*(\w*)")
-# `<` and `>` stay single, since two may close two templates.
-_TOKEN = re.compile(
-    rf"(?P<skip>{_SPLICE}|{_COMMENT}|\xef\xbb\xbf)|(?:u8|[uUL])?(?:{_LITERAL})"
-    r"|\.?\d(?:[eEpP][-+]|'\w|[\w.])*|[\w$\x80-\xff]+"
-    r"|::|->|\+\+|--|&&|\|\||\#\#|\.\.\.|<<=|>>=|[-+*/%&|^!=<>]=|\S",
-    re.ASCII,
-)
 _CLOSERS = {")": "(", "]": "[", "}": "{"}
 OPENERS = frozenset(_CLOSERS.values())
 CLOSERS = frozenset(_CLOSERS)
-
-
-class Token(NamedTuple):
-    text: str
-    start: int
-
-    @property
-    def end(self) -> int:
-        return self.start + len(self.text)
-
-
-class Directive(NamedTuple):
-    keyword: str
-    start: int  # of the #
-    body: int  # just past the keyword
-    end: int  # just past the line ending
-    included: Token | None  # with its quotes or angle brackets
-
-
-def directives(text: str) -> Iterator[Directive]:
-    position = 0
-    while found := _DIRECTIVE_OR_SKIPPED.search(text, position):
-        position = found.end()
-        if found["hash"] and (keyword := _KEYWORD.match(text, position)):
-            header = _INCLUDED.match(text, keyword.end()) if keyword[1] == "include" else None
-            pieces = _END_OF_LINE_OR_SKIPPED.finditer(text, (header or keyword).end())
-            position = next(piece.end() for piece in pieces if piece["end"] is not None)
-            included = Token(header[1], header.start(1)) if header else None
-            yield Directive(keyword[1], found.start("hash"), keyword.end(), position, included)
-
-
-def tokens(text: str, start: int = 0, end: int | None = None) -> list[Token]:
-    found = _TOKEN.finditer(text, start, len(text) if end is None else end)
-    return [Token(one[0], one.start()) for one in found if not one["skip"]]
 
 
 def is_name(text: str) -> bool:
@@ -75,19 +19,19 @@ def is_name(text: str) -> bool:
 
 
 class Stream:
-    """Tokens in a row: a file's code, or the body of one macro."""
+    """The tokens of a file's code, or of one macro's body."""
 
     def __init__(
-        self, row: Sequence[Token], macro: str | None = None, parameters: Sequence[str] = ()
+        self, tokens: Sequence[Token], macro: str | None = None, parameters: Sequence[str] = ()
     ) -> None:
-        self.tokens = row
+        self.tokens = tokens
         self.macro = macro
         self.parameters = parameters
-        self.texts = [token.text for token in row]
+        self.texts = [token.text for token in tokens]
 
     @cached_property
     def _brackets(self) -> tuple[dict[int, int], list[int]]:
-        """Both sides of an #if may open one, so a closer skips what it does not match."""
+        """Both branches of an #if may open a bracket, so a closing bracket skips those that it does not match."""
         partner: dict[int, int] = {}
         parent, opened, texts = [], [-1], self.texts
         for at, text in enumerate(texts):
@@ -104,7 +48,7 @@ class Stream:
 
     @property
     def partner(self) -> dict[int, int]:
-        """Of each bracket, both ways."""
+        """The matching bracket of each opening and closing bracket."""
         return self._brackets[0]
 
     @property
@@ -122,7 +66,7 @@ class Stream:
         return len(self.texts)
 
     def __getitem__(self, at: int) -> str:
-        """Empty beyond either end."""
+        """An empty string beyond either end."""
         return self.texts[at] if 0 <= at < len(self.texts) else ""
 
     def after(self, at: int) -> int:

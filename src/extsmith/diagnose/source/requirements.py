@@ -1,10 +1,9 @@
-"""What a project itself insists on: in its requirements, by stopping its setup.py, or with #error."""
+"""What a project itself requires: in its requirements, by stopping its setup.py, or with #error."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -13,12 +12,10 @@ from extsmith.diagnose.finding import Finding
 from extsmith.diagnose.source.context import CheckContext
 from extsmith.knowledge import versions
 from extsmith.model.cause import Fix
-from extsmith.model.source_scan import Mention, Recipe
+from extsmith.model.source_scan import Mention, Obstacle, Recipe
 from extsmith.model.verdict import Problem
 from extsmith.model.version import dotted
 
-# What would have to change for setup.py to go on.
-Obstacle = Literal["newer torch", "older torch", "gpu", "system"]
 _CODES: dict[Obstacle, str] = {
     "newer torch": "torch-too-old",
     "older torch": "torch-too-new",
@@ -91,8 +88,9 @@ def _by_topic(text: str) -> str:
     )
 
 
-def problems(context: CheckContext, obstacle: Obstacle | None) -> Iterator[Problem]:
+def problems(context: CheckContext) -> Iterator[Problem]:
     recipe, config = context.source_scan.recipe, context.config
+    obstacle = context.source_scan.obstacle
     yield from _requirements(context)
     yield from _python(context)
     gpu = next((each for each in recipe.gpu_extensions if each.sure), None)

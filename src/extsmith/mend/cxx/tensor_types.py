@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from extsmith.mend.cxx.lexer import Stream, is_name
+from extsmith.mend.cxx.stream import Stream, is_name
 from extsmith.mend.draft import Span
 
 _REDUCTION = re.compile(r"\.(sum|mean|max|min|norm)\(\)")

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from extsmith.cxx.conditions import integer
+from extsmith.mend.cxx.file import CxxFile, is_declaration
 from extsmith.mend.cxx.functions import CxxFunction, function_around, is_in_template
-from extsmith.mend.cxx.lanes import CONTROL, WARP, Lanes, is_built_in
-from extsmith.mend.cxx.lexer import Stream, is_name
-from extsmith.mend.cxx.tree import CxxProject
-from extsmith.mend.cxx.unit import CxxFile, is_declaration
+from extsmith.mend.cxx.lanes import ASSEMBLY, CONTROL, WARP, Lanes, is_built_in
+from extsmith.mend.cxx.project import CxxProject
+from extsmith.mend.cxx.stream import Stream, is_name
 from extsmith.mend.cxx.variables import ASSIGNS, CONSTANT, INTEGERS, NUMBER_WORDS, OPERATORS, STEPS
 
 _DEEPEST = 12  # of calls, and of constants that are made of others
@@ -50,8 +50,8 @@ def _type_before(code: Stream, at: int) -> set[str]:
 class CallGraph:
     """All of a project's C++, since a function may be called or launched from any file."""
 
-    def __init__(self, tree: CxxProject, *, has_all_callers: bool = True) -> None:
-        self.tree = tree
+    def __init__(self, project: CxxProject, *, has_all_callers: bool = True) -> None:
+        self.project = project
         self._has_all_callers = has_all_callers
         self._lanes: dict[tuple[str, int], Lanes | None] = {}
         self._macro_words: dict[str, frozenset[str] | None] = {}
@@ -59,23 +59,18 @@ class CallGraph:
 
     def _places(self, name: str) -> list[_Place]:
         if name not in self._places_of:
-            units = (unit for unit in self.tree.units if name in unit.words)
-            streams = ((unit, stream) for unit in units for stream in (unit.code, *unit.macro_bodies))
+            files = (file for file in self.project.files if name in file.words)
+            streams = ((file, stream) for file in files for stream in (file.code, *file.macro_bodies))
             self._places_of[name] = [
-                (unit, stream, at) for unit, stream in streams for at in stream.places(name)
+                (file, stream, at) for file, stream in streams for at in stream.places(name)
             ]
         return self._places_of[name]
-
-    def _macro_bodies(self, name: str) -> list[Stream]:
-        units = (unit for unit in self.tree.units if name in unit.words)
-        found = (one for unit in units for one in unit.definitions if one.name == name)
-        return [Stream(one.body, name, one.macro.parameters or ()) for one in found]
 
     def macro_words(self, name: str) -> frozenset[str] | None:
         """All that a macro may expand to, but for its parameters. None for what is no macro."""
         if name not in self._macro_words:
             self._macro_words[name] = None
-            bodies = self._macro_bodies(name)
+            bodies = self.project.macro_bodies(name)
             words = {word for body in bodies for word in body.texts if word not in body.parameters}
             for body in bodies:
                 if body.texts.count("{") != body.texts.count("}"):
@@ -122,7 +117,7 @@ class CallGraph:
     def _initial_values(self, code: Stream, at: int) -> list[tuple[Stream, range]] | None:
         """What a name was given at each of its declarations. None if it may have been changed since."""
         name, function = code[at], None if code.macro else function_around(code, at)
-        if bodies := self._macro_bodies(name):
+        if bodies := self.project.macro_bodies(name):
             is_closed = all(len(body) == 1 or body.after(0) == len(body) for body in bodies)
             return [(body, range(len(body))) for body in bodies] if is_closed else None
         if code.macro and (name in code.parameters or not self.is_constant(name)):
@@ -192,8 +187,8 @@ class CallGraph:
 
     def _mentions(self, name: str) -> list[_Place]:
         return [
-            (unit, stream, at)
-            for unit, stream, at in self._places(name)
+            (file, stream, at)
+            for file, stream, at in self._places(name)
             if stream.macro or function_around(stream, at) or not is_declaration(stream, at)
         ]
 
@@ -216,11 +211,11 @@ class CallGraph:
         calls, uniform, in_rows = self._mentions(function.name), set(range(len(function.parameters))), True
         if (self._has_all_callers and not calls) or not all(self.all_reach(*c, depth + 1) for c in calls):
             return None
-        for unit, stream, at in calls:
+        for file, stream, at in calls:
             opener, caller = _opener_after(stream, at), None if stream.macro else function_around(stream, at)
             if opener is None:
                 return None
-            lanes, given = caller and self._lanes_of(unit, caller, depth), stream.arguments(opener)
+            lanes, given = caller and self._lanes_of(file, caller, depth), stream.arguments(opener)
             if lanes and len(given) == len(function.parameters):
                 uniform &= {number for number, argument in enumerate(given) if lanes.is_uniform(argument)}
             else:
@@ -228,25 +223,26 @@ class CallGraph:
             in_rows &= bool(lanes and lanes.in_rows)
         return Lanes(code, function, uniform, self, in_rows=in_rows)
 
-    def _lanes_of(self, unit: CxxFile, function: CxxFunction, depth: int) -> Lanes | None:
+    def _lanes_of(self, file: CxxFile, function: CxxFunction, depth: int) -> Lanes | None:
         """None unless every lane enters the function."""
-        key = (unit.name, function.body.start)
+        key = (file.name, function.body.start)
         if key not in self._lanes:
             self._lanes[key] = None  # for a function that calls itself
             if function.is_kernel:
-                self._lanes[key] = self._of_kernel(unit.code, function)
+                self._lanes[key] = self._of_kernel(file.code, function)
             elif (
                 not function.is_member
-                and "operator" not in unit.code.texts[function.head.start : function.head.stop]
+                and "operator" not in file.code.texts[function.head.start : function.head.stop]
             ):
-                self._lanes[key] = self._of_called(unit.code, function, depth)
+                self._lanes[key] = self._of_called(file.code, function, depth)
         return self._lanes[key]
 
     @cached_property
     def _ends_threads(self) -> bool:
-        return any("exit" in unit.words and _ENDS_THREAD.search(unit.text) for unit in self.tree.units)
+        with_assembly = (file for file in self.project.files if not file.words.isdisjoint(ASSEMBLY))
+        return any(_ENDS_THREAD.search(self.project.listing.tree.text(file.name)) for file in with_assembly)
 
-    def all_reach(self, unit: CxxFile, stream: Stream, at: int, depth: int = 0) -> bool:
+    def all_reach(self, file: CxxFile, stream: Stream, at: int, depth: int = 0) -> bool:
         if depth > _DEEPEST or self._ends_threads:
             return False
         if stream.macro:
@@ -257,7 +253,7 @@ class CallGraph:
             is_used = bool(uses) or not self._has_all_callers
             return is_straight and is_used and all(self.all_reach(*use, depth + 1) for use in uses)
         function = function_around(stream, at)
-        lanes = function and self._lanes_of(unit, function, depth)
+        lanes = function and self._lanes_of(file, function, depth)
         return bool(lanes and lanes.all_reach(at))
 
     def is_instantiated(self, stream: Stream, at: int, seen: set[str] | None = None) -> bool:

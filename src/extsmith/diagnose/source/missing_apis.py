@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 from collections.abc import Iterator
 from typing import Literal
 
@@ -13,9 +12,6 @@ from extsmith.model.cause import Fix
 from extsmith.model.source_scan import BuildConfig, Use
 from extsmith.model.verdict import Problem
 from extsmith.model.version import Version, below, dotted
-
-# A CPU torch ships most of the CUDA headers, which all need this one.
-_ONLY_WITH_CUDA = "c10/cuda/impl/cuda_cmake_macros.h"
 
 
 def lifetime_of(use: Use) -> api.Lifetime | None:
@@ -70,7 +66,7 @@ def _is_between_releases(config: BuildConfig, lifetime: api.Lifetime) -> bool:
 def _of_torch(context: CheckContext, use: Use) -> Problem | None:
     config, lifetime = context.config, lifetime_of(use)
     release = config.torch.version or ()
-    has_header = context.reader.torch_has_header(config, use.name) if use.kind == "header" else None
+    has_header = context.source_scan.torch_headers.get(use.name)
     is_for_gpus = use.kind == "header" and bool((lifetime and lifetime.cuda_only) or "/cuda/" in use.name)
     if lifetime and not has_header and is_absent(lifetime, release):
         sure = use.sure and (has_header is False or not _is_between_releases(config, lifetime))
@@ -79,7 +75,7 @@ def _of_torch(context: CheckContext, use: Use) -> Problem | None:
         is_for_gpus
         and config.torch.variant == "cpu"
         and config.torch.root
-        and not context.reader.torch_has_header(config, _ONLY_WITH_CUDA)
+        and not context.source_scan.torch_has_cuda_headers
     ):
         finding = Finding("torch-without-gpu-support", f"{use.name} is for CUDA, and {config.torch} is not")
         return context.problem(use.name, finding, use.places, sure=False) if use.sure else None
@@ -123,7 +119,7 @@ def _of_cuda(context: CheckContext, use: Use) -> Problem | None:
         if others
         else None
     )
-    is_installed = use.kind == "header" and context.reader.is_installed(context.config, glob.escape(use.name))
+    is_installed = use.name in context.source_scan.installed
     return context.problem(
         use.name, finding, use.places, sure=use.sure and not is_installed, handling=handling
     )
