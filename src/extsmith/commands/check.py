@@ -1,4 +1,4 @@
-"""`check`, from top to bottom. It runs on every system, and none of the project's code."""
+"""The `check` command. It works on every system, and runs none of the project's code."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from extsmith.diagnose.limits import standard_needed
 from extsmith.diagnose.source import refined
 from extsmith.fetch import archives, folders
 from extsmith.fetch.pip_settings import PipSettings, is_local
@@ -18,6 +19,7 @@ from extsmith.model.environment import Environment
 from extsmith.model.errors import UsageError
 from extsmith.model.fit import RevisionSearch
 from extsmith.model.needs import Needs
+from extsmith.model.source_scan import BuildConfig
 from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.model.verdict import CheckResult, Problem
 from extsmith.model.version import below, dotted
@@ -34,21 +36,21 @@ _SECONDS_FOR_COMMITS, _SECONDS_FOR_RELEASES = 60, 15
 
 
 def _compiles_at_first_use(folder: Path) -> bool:
-    """It has C++ for torch, and no build script."""
+    """Whether the folder has C++ for torch but no build script."""
     if is_project(folder) or projects_below(folder):
         return False
     return read_project(folder, with_includes=False).is_extension
 
 
 def _tree_of(spec: Spec, fetcher: SourceFetcher, folder: Path) -> tuple[Path, Path] | None:
-    """Its top and the project's folder. None for a release that has only wheels."""
+    """The top of the tree and the project's folder. None for a release that has only wheels."""
     if spec.kind == "index":
         address = fetcher.index.find(spec).source
         top = archives.unpack(fetcher.index.download(address), folder) if address else None
         return (top, top) if top else None
     if spec.kind == "folder" and _compiles_at_first_use(loose := Path(spec.location)):
         return loose, loose
-    # As if editable, a folder is read where it lies.
+    # A folder is fetched as if it were editable, so that it is read in place.
     source = fetcher.fetch(replace(spec, editable=spec.kind == "folder"), folder)
     if not isinstance(source, Source):
         raise UsageError(f"{spec} is a wheel, with no source to check", f"Try: extsmith inspect {spec}")
@@ -68,11 +70,11 @@ def _notes(analysis: SourceAnalysis) -> list[str]:
         )
     elif not (recipe.units or recipe.refusal or recipe.absent_inputs or recipe.unknown_options):
         switches = f"; setup.py looks for {', '.join(sorted(recipe.options))}" if recipe.options else ""
-        notes.append(f"no C, C++ or CUDA file is compiled as things stand{switches}")
-    if not recipe.extensions and (others := projects_below(analysis.project)):
-        notes.append(f"these folders have build scripts of their own: {', '.join(map(str, others))}")
+        notes.append(f"no C, C++ or CUDA file is compiled with these options{switches}")
+    if not recipe.extensions and (folders_below := projects_below(analysis.project)):
+        notes.append(f"these folders have build scripts of their own: {', '.join(map(str, folders_below))}")
     if source_scan.unread:
-        notes.append(f"{source_scan.unread[0]} is unreadable or too large, and was passed over")
+        notes.append(f"{source_scan.unread[0]} is unreadable or too large, and was skipped")
     newest = {
         "torch": (config.torch.version, api.indexed_range("torch")[1]),
         "CUDA": (config.cuda, versions.cuda_releases()[-1].version),
@@ -85,8 +87,8 @@ def _notes(analysis: SourceAnalysis) -> list[str]:
     return notes
 
 
-def _stray(variable: str, search: RevisionSearch | None) -> Problem:
-    """That an earlier revision read it shows that it was meant for this project."""
+def _unread_variable(variable: str, search: RevisionSearch | None) -> Problem:
+    """If an earlier revision read the variable, it was certainly meant for this project."""
     sure = bool(search and search.fit)
     summary = f"{variable} is set, but this revision does not read it" + (
         ", so what it asks for is not built" * sure
@@ -96,17 +98,25 @@ def _stray(variable: str, search: RevisionSearch | None) -> Problem:
     return Problem(variable, "blocking" if sure else "warning", cause)
 
 
-def _verdict(others: Alternatives, search: RevisionSearch | None, needs: Needs) -> CheckResult:
-    analysis = others.source
-    problems = [*analysis.problems, *(_stray(variable, search) for variable in others.strays)]
+def _with_torch_standard(needs: Needs, config: BuildConfig) -> Needs:
+    """The standard that the scripts ask for is not enough if torch's headers need a later one."""
+    return replace(needs, standard=standard_needed(config.torch, needs)) if needs.standard else needs
+
+
+def _result(alternatives: Alternatives, search: RevisionSearch | None, needs: Needs) -> CheckResult:
+    analysis = alternatives.source
+    problems = [
+        *analysis.problems,
+        *(_unread_variable(variable, search) for variable in alternatives.unread_variables),
+    ]
     problems.sort(key=lambda problem: problem.severity != "blocking")
     return CheckResult(
         spec=str(analysis.spec),
         environment=analysis.machine,
         cuda=analysis.config.cuda,
         name=analysis.name,
-        problems=tuple(others.advised(problems, search)),
-        needs=refined(needs, analysis.source_scan, analysis.config),
+        problems=tuple(alternatives.advised(problems, search)),
+        needs=_with_torch_standard(refined(needs, analysis.source_scan, analysis.config), analysis.config),
         torch_range=analysis.torch_range(),
         search=search,
         extensions=analysis.source_scan.recipe.extensions,
@@ -137,7 +147,7 @@ def check_source(
         fetcher, scratch = SourceFetcher(pip, machine.python, cache), Path(work).resolve()
         if spec.kind == "index" and os.path.isdir(spec.text):
             progress.warn(f"{spec} is taken from the index, as pip does. For the folder, write ./{spec}")
-        progress.stage("" if is_here else f"obtaining {spec}")
+        progress.stage("" if is_here else f"fetching {spec}")
         found = _tree_of(spec, fetcher, scratch / "source")
         if not found:
             return CheckResult(
@@ -158,11 +168,11 @@ def check_source(
             may_mend=not settings.no_mend and is_project(found[1]),
             with_dependencies=not no_deps,
         )
-        others, search = Alternatives(analysis), None
-        if others.objections or others.strays:
+        alternatives, search = Alternatives(analysis), None
+        if alternatives.objections or alternatives.unread_variables:
             progress.stage("" if is_here else "looking for a revision that fits")
             seconds = _SECONDS_FOR_RELEASES if spec.kind == "index" else _SECONDS_FOR_COMMITS
-            search = others.search(
+            search = alternatives.search(
                 fetcher, scratch / "revisions", is_private=spec.kind == "git", seconds=seconds
             )
-        return _verdict(others, search, noted.added_to(project.needs))
+        return _result(alternatives, search, noted.added_to(project.needs))

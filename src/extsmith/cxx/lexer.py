@@ -6,12 +6,14 @@ scanned text is also a byte offset in the file, and edits can use it whatever th
 
 from __future__ import annotations
 
+import bisect
 import codecs
 import os
 import re
 import string
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from extsmith.cxx.includes import HEADER_NAME
@@ -101,18 +103,34 @@ class Scan:
         """The names that look like torch's, CUDA's or the standard library's. Members start with a dot."""
         return frozenset(_LIBRARY_NAME.findall(" " + self._names))
 
+    @cached_property
+    def lines(self) -> list[int]:
+        """The first line of each item."""
+        return [item.line for item in self.items]
+
+    @cached_property
+    def _ends(self) -> list[int]:
+        return [item.end for item in self.items]
+
+    def item_at(self, offset: int) -> int:
+        """The number of the item that contains the offset, or else of the next one."""
+        return bisect.bisect_right(self._ends, offset)
+
+    def items_with(self, word: str) -> Iterator[int]:
+        """The numbers of the items whose text has the word, perhaps as part of a longer one."""
+        ends, offset = self._ends, 0
+        while (offset := self.text.find(word, offset)) >= 0 and (number := self.item_at(offset)) < len(ends):
+            yield number
+            offset = ends[number]
+
     def line_at(self, item: ScanItem, offset: int) -> int:
-        return item.line + _count_lines(self.text, item.start, offset)
+        return item.line + sum(self.text.count(ending, item.start, offset) for ending in ("\n", CONTINUATION))
 
 
 def tokens(text: str, start: int = 0, end: int | None = None) -> list[Token]:
     """`text` must have no comments: use `Scan.text`."""
     matches = _TOKEN.finditer(text, start, len(text) if end is None else end)
     return [Token(match[0], match.start()) for match in matches]
-
-
-def _count_lines(text: str, start: int, end: int) -> int:
-    return text.count("\n", start, end) + text.count(CONTINUATION, start, end)
 
 
 def _normalized(source: str) -> str:
@@ -126,13 +144,15 @@ def _normalized(source: str) -> str:
 
 def _blanked(match: re.Match[str]) -> str:
     token = match[0]
+    is_one_line = "\n" not in token and CONTINUATION not in token
     if token[0] == "/":
-        return token.translate(_TO_SPACES)
+        return " " * len(token) if is_one_line else token.translate(_TO_SPACES)
     is_letter = token[0] == "'" and len(token) == 3 and token[1].isalnum()  # an #if may compare it
     if is_letter or len(token) == 1 or match.lastgroup in ("doubled_slash", "has_include"):
         return token
-    blank = token[1:].translate(_TO_SPACES)
-    return '"' + (blank if blank[-1] == CONTINUATION else blank[:-1] + '"')
+    if is_one_line:
+        return f'"{" " * (len(token) - 2)}"'
+    return '"' + token[1:].translate(_TO_SPACES).replace(" ", '"', 1)
 
 
 def _distinct_names(text: str) -> str:
@@ -141,21 +161,27 @@ def _distinct_names(text: str) -> str:
     return b" ".join(set(spaced.split())).decode()
 
 
-def _directive(match: re.Match[str], source: str, line: int) -> ScanItem | None:
+@lru_cache(maxsize=8192)
+def _header_path(spelling: str) -> str:
+    return re.sub(r"[/\\]+", "/", os.fsdecode(spelling[1:-1].encode("latin-1")).strip())
+
+
+def _directive(match: re.Match[str], source: str, line: int, start: int) -> ScanItem | None:
     """The offsets of `match` are one too high, since it was made with a line break in front."""
     kind, rest = match[2], match[3].rstrip()
-    start, rest_start, end = match.start(1) - 1, match.start(3) - 1, min(match.end(), len(source))
+    end = min(match.end(), len(source))
+    if kind in ("if", "elif", "else", "endif", "undef", "error"):
+        return ScanItem(kind, line, start, end, rest)
     if kind in ("ifdef", "ifndef", "elifdef", "elifndef"):
         name = re.match(r"\w*", rest)
         condition = f"{'!' * kind.endswith('ndef')}defined({name[0] if name else ''})"
         return ScanItem("if" if kind[0] == "i" else "elif", line, start, end, condition)
-    if kind in ("if", "elif", "else", "endif", "undef", "error"):
-        return ScanItem(kind, line, start, end, rest)
+    rest_start = match.start(3) - 1
     if kind in ("include", "import"):
         header = HEADER_NAME.match(source, rest_start)
         if not header:  # a macro names the header
             return ScanItem("include", line, start, end)
-        path = os.fsdecode(header[0][1:-1].encode("latin-1")).strip().replace("\\", "/").replace("//", "/")
+        path = _header_path(header[0])
         return ScanItem("include", line, start, end, path, quoted=header[0][0] == '"', span=header.span())
     if kind == "define" and (parts := _DEFINITION.match(rest)):
         parameters = None if parts[2] is None else tuple(filter(None, map(str.strip, parts[2].split(","))))
@@ -182,26 +208,21 @@ def scan(content: bytes) -> Scan:
     source = content.decode("latin-1")
     text = _COMMENT_OR_LITERAL.sub(_blanked, _normalized(source)) + "\n"
     items: list[ScanItem] = []
-    once, position, line, counted = False, 0, 1, 0
-
-    def line_at(offset: int) -> int:
-        nonlocal line, counted
-        line, counted = line + _count_lines(text, counted, offset), offset
-        return line
-
-    def add_code(end: int) -> None:
-        if first := _NOT_BLANK.search(text, position, end):
-            items.append(ScanItem("code", line_at(first.start()), first.start(), end))
-
-    for match in _DIRECTIVE.finditer("\n" + text):
-        if match.start() > position:
-            add_code(match.start())
-        if item := _directive(match, source, line_at(match.start(1) - 1)):
+    once, position, line = False, 0, 1
+    lines = text.replace(CONTINUATION, "\n")
+    for match in _DIRECTIVE.finditer(f"\n{text}#"):  # the last match ends the last block of code
+        start, end = match.span()
+        if start > position and (code := _NOT_BLANK.search(text, position, start)):
+            first = code.start()
+            items.append(ScanItem("code", line + lines.count("\n", position, first), first, start))
+        hash_sign = match.start(1) - 1
+        line += lines.count("\n", position, hash_sign)
+        if item := _directive(match, source, line, hash_sign):
             items.append(item)
         elif match[2] == "pragma" and match[3].rstrip() == "once":
             once = True
-        position = match.end()
-    add_code(len(source))
+        line += lines.count("\n", hash_sign, end)
+        position = end
     guard = _include_guard(items)
     items = items[1:-1] if guard else items
     return Scan(text, tuple(items), once or bool(guard), guard, hash(source), _distinct_names(text))

@@ -87,11 +87,14 @@ class Uses:
         found: dict[int, list[Site]] = {SURE: [], MAYBE: []}
         for path in self._users.get(name, ()):
             file, levels = self.walk.scans[path], self.walk.levels[path]
-            if len(found[SURE]) >= _MAX_PLACES or (len(found[MAYBE]) >= _MAX_PLACES and SURE not in levels):
+            if len(found[SURE]) >= _MAX_PLACES:
+                break
+            if not file or (len(found[MAYBE]) >= _MAX_PLACES and SURE not in levels):
                 continue
-            for item, level in zip(file.items if file else (), levels, strict=True):
+            for number in file.items_with(name.removeprefix(".")):
+                item, level = file.items[number], levels[number]
                 is_compiled = level > UNLIKELY and item.kind in ("code", "define")
-                if is_compiled and next(positions(name, self._text(path), item), None) is not None:
+                if is_compiled and next(positions(name, file.text, item), None) is not None:
                     found[level].append(Site(path, item, level))
         return [*found[SURE], *found[MAYBE]][:_MAX_PLACES]
 

@@ -13,7 +13,7 @@ from extsmith.cxx.conditions import Macro, Question, Term, evaluate, expand
 from extsmith.cxx.lexer import Scan, ScanItem, scan
 from extsmith.cxx.predefined import CXX, GPU, HOST_PASS, OPAQUE, PredefinedMacros
 from extsmith.cxx.surroundings import has_header, is_system_header, library_of, traits_from
-from extsmith.model.source_scan import BuildConfig, TranslationUnit
+from extsmith.model.source_scan import BuildConfig, CompiledLines, TranslationUnit
 from extsmith.model.source_tree import SourceTree, is_outside, joined
 
 # How certain it is that an item is compiled. UNLIKELY code counts for what it defines, but is never reported.
@@ -99,13 +99,10 @@ class Walk:
         other = PredefinedMacros(config)
         return all(_branch_levels(other, *key) == levels for key, levels in self._conditions.items())
 
-    def compiled_lines(self) -> dict[str, list[tuple[int, bool | None]]]:
-        """See SourceScan.compiled_lines."""
-        meaning = {DEAD: False, UNLIKELY: False, MAYBE: None, SURE: True}
+    def compiled_lines(self) -> dict[str, CompiledLines]:
+        meaning = (False, False, None, True)  # by level
         return {
-            path: [
-                (item.line, meaning[level]) for item, level in zip(file.items, self.levels[path], strict=True)
-            ]
+            path: CompiledLines(file.lines, [meaning[level] for level in self.levels[path]])
             for path, file in self.scans.items()
             if file
         }
@@ -176,9 +173,8 @@ class Walk:
         if _has_include(terms):
             terms = tuple(self._answer_from_tree(term, path) for term in terms)
         key = (terms, self._state.traits)
-        if key not in self._conditions:
-            self._conditions[key] = _branch_levels(self.predefined, *key)
-        return self._conditions[key]
+        levels = self._conditions.get(key)
+        return levels or self._conditions.setdefault(key, _branch_levels(self.predefined, *key))
 
     def _answer_from_tree(self, term: Term, path: str) -> Term:
         if not isinstance(term, Question) or term.kind != "header":
@@ -227,10 +223,11 @@ class Walk:
                 self._state.traits |= traits_from(header)
         else:
             self._note_unknown_header(level)
-        outside = (folder for folder in unit.include_dirs if folder.startswith("/"))
-        if header and not any(Path(folder, header).is_file() for folder in outside):
-            include = ExternalInclude(path, item, unit.more_dirs)
-            self.external_includes[include] = max(level, self.external_includes.get(include, DEAD))
+        include = ExternalInclude(path, item, unit.more_dirs)
+        if header and level > self.external_includes.get(include, DEAD):
+            outside = (folder for folder in unit.include_dirs if folder.startswith("/"))
+            if not any(Path(folder, header).is_file() for folder in outside):
+                self.external_includes[include] = level
 
     def _note_unknown_header(self, level: int) -> None:
         if level > UNLIKELY:

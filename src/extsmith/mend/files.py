@@ -51,12 +51,11 @@ class Files:
             strict and not re.search(r"-Wno-(error=)?deprecated-declarations", text)
         )
 
-    @cached_property
-    def _own(self) -> list[str]:
-        """A link stands for the file that it leads to."""
-        real = (Path(os.path.realpath(file)) if file.is_symlink() else file for file in self._plain)
-        top = self.top.parts
-        return list(dict.fromkeys(self.name_of(file) for file in real if file.parts[: len(top)] == top))
+    def _own(self, *suffixes: str) -> list[str]:
+        """The project's files outside vendored folders. A link stands for the file that it leads to."""
+        files = (file for file in self._plain if file.name.endswith(suffixes))
+        real = (Path(os.path.realpath(file)) if file.is_symlink() else file for file in files)
+        return list(dict.fromkeys(self.name_of(file) for file in real if file.is_relative_to(self.top)))
 
     def _shipped(self, name: str) -> bool:
         return not any(map(_NOT_SHIPPED.fullmatch, name.split("/")[:-1]))
@@ -73,13 +72,13 @@ class Files:
             return by_folder and (base in words or (searches and self._shipped(name)))
 
         named = (name for name in self.all if name.endswith(SOURCES) and is_named(name))
-        return list(dict.fromkeys((*(n for n in self._own if n.endswith(SOURCES + HEADERS)), *named)))
+        return list(dict.fromkeys((*self._own(*SOURCES, *HEADERS), *named)))
 
     @cached_property
     def python(self) -> list[str]:
         """The project's own, and subpackages whatever their names, but for tests."""
         present = set(self.all)
-        own = {name for name in self._own if name.endswith(".py")}
+        own = set(self._own(".py"))
 
         def in_own_package(name: str) -> bool:
             folder = posixpath.dirname(name)
@@ -95,7 +94,7 @@ class Files:
 
     @property
     def cython(self) -> list[str]:
-        return [name for name in self._own if name.endswith((".pyx", ".pxd", ".pxi"))]
+        return self._own(".pyx", ".pxd", ".pxi")
 
     @cached_property
     def cmake(self) -> list[str]:

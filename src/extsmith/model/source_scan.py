@@ -9,7 +9,7 @@ import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from extsmith.model.arch import Arch
 from extsmith.model.environment import Torch
@@ -121,6 +121,13 @@ class EmptySubmodule:
     place: SourceLocation
 
 
+class CompiledLines(NamedTuple):
+    """The parts of one file."""
+
+    starts: Sequence[int]  # the first line of each
+    compiled: Sequence[bool | None]  # None if that is uncertain
+
+
 @dataclass(frozen=True, kw_only=True)
 class SourceScan:
     recipe: Recipe
@@ -133,8 +140,7 @@ class SourceScan:
     unread: tuple[str, ...] = ()  # over the size limit
     # Library names that occur only in macros that nothing expands, or only in files that declare them.
     unneeded_names: frozenset[str] = frozenset()
-    # For each file, the lines from which it is surely compiled (True), perhaps (None), or not (False).
-    compiled_lines: Mapping[str, Sequence[tuple[int, bool | None]]] = field(default_factory=dict)
+    compiled_lines: Mapping[str, CompiledLines] = field(default_factory=dict)
     obstacle: Obstacle | None = None  # for recipe.refusal
     # Whether this torch has each of its headers in `uses`. None if that is unknown.
     torch_headers: Mapping[str, bool | None] = field(default_factory=dict)
@@ -142,7 +148,5 @@ class SourceScan:
     installed: frozenset[str] = frozenset()  # the CUDA headers and CMake packages that this machine has
 
     def compiles(self, file: str, line: int) -> bool | None:
-        starts = self.compiled_lines.get(file)
-        if not starts:
-            return False
-        return starts[max(0, bisect.bisect_right(starts, line, key=lambda start: start[0]) - 1)][1]
+        starts, compiled = self.compiled_lines.get(file, ((), ()))
+        return bool(starts) and compiled[max(0, bisect.bisect_right(starts, line) - 1)]

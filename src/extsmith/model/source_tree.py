@@ -6,13 +6,14 @@ import codecs
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 Kind = Literal["file", "folder"]
 MAX_FILE_BYTES = 16 << 20
 
 
+@lru_cache(maxsize=8192)
 def joined(*parts: str) -> str:
     path = posixpath.normpath(posixpath.join(*parts))
     return "" if path == "." else path

@@ -7,8 +7,8 @@ from typing import Any
 from extsmith.knowledge import versions
 from extsmith.model.cause import Cause, Fix
 from extsmith.model.fit import Revision, RevisionSearch
-from extsmith.model.verdict import CheckResult, Problem
-from extsmith.model.version import dotted
+from extsmith.model.verdict import SEVERITIES, CheckResult, Problem
+from extsmith.model.version import Version, dotted
 from extsmith.report.console import show_json, show_result
 from extsmith.report.documents import cause_document, common_keys, environment_document, version_text
 from extsmith.report.layout import SYSTEM_NAMES, WIDTH, counted, fix_lines, labelled, source_line
@@ -18,50 +18,45 @@ _PLACES = {"blocking": 3, "handled": 1, "warning": 1}
 _MAX_OF_A_KIND = 12
 
 
-def _places(cause: Cause, most: int | None) -> list[str]:
-    lines = [source_line(each)[: WIDTH * 2] for each in cause.evidence]
-    left = len(lines[most:]) if most else 0
-    return [*lines[:most], *([f"  and {counted(left, 'more place')}"] if left else [])]
+def _places(cause: Cause, limit: int | None) -> list[str]:
+    lines = [source_line(place)[: WIDTH * 2] for place in cause.evidence]
+    left = len(lines[limit:]) if limit else 0
+    return [*lines[:limit], *([f"  and {counted(left, 'more place')}"] if left else [])]
 
 
-def _problem(problem: Problem, told: set[Fix], in_full: bool) -> list[str]:
-    """A fix that was already given is not repeated."""
+def _problem(problem: Problem, shown_fixes: set[Fix], in_full: bool) -> list[str]:
+    """A fix that was already shown is not repeated."""
     cause = problem.cause
-    most = None if in_full else _PLACES[problem.severity] + (cause.code == "submodule-missing")
-    lines = [f"{_LABELS[problem.severity]}[{cause.code}]: {cause.summary}", *_places(cause, most)]
-    has_offer = any("--fit" in command for fix in cause.fixes[:1] for command in fix.commands)
-    is_advised = any(" port " in command for fix in cause.fixes[:1] for command in fix.commands)
-    shown = (
-        cause.fixes
-        if in_full or problem.severity == "blocking"
-        else cause.fixes[: problem.severity == "handled" or has_offer or is_advised]
-    )
-    lines += fix_lines(fix for fix in shown if fix not in told)
-    told.update(shown)
+    limit = None if in_full else _PLACES[problem.severity] + (cause.code == "submodule-missing")
+    lines = [f"{_LABELS[problem.severity]}[{cause.code}]: {cause.summary}", *_places(cause, limit)]
+    fixes = cause.fixes if in_full or problem.severity == "blocking" else cause.fixes[:1]
+    if problem.severity == "warning" and not in_full:
+        fixes = tuple(fix for fix in fixes if fix.commands and fix.kind in ("mend", "other-revision"))
+    lines += fix_lines(fix for fix in fixes if fix not in shown_fixes)
+    shown_fixes.update(fixes)
     return lines
 
 
-def _range(verdict: CheckResult) -> str:
-    newest = versions.newest_known_torch()
-    parts = [
-        f"{dotted(first)} or later"
-        if last == newest
-        else dotted(first)
-        if first == last
-        else f"{dotted(first)} to {dotted(last)}"
-        for first, last in verdict.torch_range or ()
-    ]
-    if not parts:
-        return "no release of torch from 1.0 on, as it is"
-    has_doubts = any(cause.code in ("torch-too-new", "torch-too-old") for cause in verdict.causes("warning"))
-    return f"torch {', '.join(parts)}, as it is" + ", but for the warnings" * has_doubts
+def _releases(first: Version, last: Version) -> str:
+    if last == versions.newest_known_torch():
+        return f"{dotted(first)} or later"
+    return dotted(first) if first == last else f"{dotted(first)} to {dotted(last)}"
 
 
-def _target(verdict: CheckResult) -> str:
-    machine = verdict.environment
+def _range(result: CheckResult) -> str:
+    """It is about torch's API only, so it must not claim that the source builds."""
+    if not result.torch_range:
+        return "matches no release of torch from 1.0 on"
+    releases = ", ".join(_releases(*span) for span in result.torch_range)
+    has_doubts = any(cause.code in ("torch-too-new", "torch-too-old") for cause in result.causes("warning"))
+    return f"matches torch {releases}" + (", apart from the warnings" if has_doubts else "")
+
+
+def _target(result: CheckResult) -> str:
+    machine = result.environment
     gpu = (
-        f"CUDA {dotted(verdict.cuda)}"
-        if verdict.cuda
+        f"CUDA {dotted(result.cuda)}"
+        if result.cuda
         else "ROCm"
         if machine.torch and machine.torch.variant == "rocm"
         else "no CUDA"
@@ -70,8 +65,8 @@ def _target(verdict: CheckResult) -> str:
     return ", ".join(filter(None, (str(machine.torch), gpu, python, SYSTEM_NAMES.get(machine.system or ""))))
 
 
-def _needs(verdict: CheckResult) -> str:
-    needs, names = verdict.needs, {"cmake": "CMake", "cuda": "CUDA"}
+def _needs(result: CheckResult) -> str:
+    needs, names = result.needs, {"cmake": "CMake", "cuda": "CUDA"}
     lowest = dict(sorted(needs.at_least))
     parts = [f"C++{needs.standard}"] if needs.standard else []
     return ", ".join(
@@ -79,46 +74,47 @@ def _needs(verdict: CheckResult) -> str:
     )
 
 
-def _summary(verdict: CheckResult) -> list[str]:
-    blocking, handled, warnings = (len(verdict.causes(each)) for each in ("blocking", "handled", "warning"))
+def _heading(result: CheckResult) -> str:
+    name = result.name or result.spec
+    blocking, handled, warnings = (len(result.causes(severity)) for severity in SEVERITIES)
+    ending = f", and {counted(warnings, 'warning')}" if warnings else ""
     if blocking:
-        outcome = f"will not build: {counted(blocking, 'blocking problem')}"
-    elif handled:
-        outcome = f"needs `extsmith install`, which handles its {counted(handled, 'problem')}"
-    else:
-        outcome = "has no problem that reading can show" if not warnings else "has no certain problem"
-    fit = verdict.search.fit if verdict.search else None
-    places = [each for cause in fit.causes[:1] for each in cause.evidence[:1]] if fit else []
-    where = "".join(f"{each.file}:{each.line}" for each in places)
+        return f"{name} will not build: {counted(blocking, 'blocking problem')}{ending}"
+    if handled:
+        return f"{name} needs `extsmith install`, which handles its {counted(handled, 'problem')}{ending}"
+    return f"static analysis found no {'definite ' if warnings else ''}problems in {name}{ending}"
+
+
+def _summary(result: CheckResult) -> list[str]:
+    fit = result.search.fit if result.search else None
+    places = [place for cause in fit.causes[:1] for place in cause.evidence[:1]] if fit else []
+    where = "".join(f"{place.file}:{place.line}" for place in places)
     rows = [
         (
             "read ",
-            counted(verdict.files, "file")
-            + (f" of {counted(len(verdict.extensions), 'extension')}" if verdict.extensions else ""),
+            counted(result.files, "file")
+            + (f" of {counted(len(result.extensions), 'extension')}" if result.extensions else ""),
         ),
-        ("for  ", _target(verdict)),
-        ("needs", _needs(verdict)),
-        ("fits ", _range(verdict) if verdict.torch_range is not None else ""),
+        ("for  ", _target(result)),
+        ("needs", _needs(result)),
+        ("API  ", _range(result) if result.torch_range is not None else ""),
         ("broke", f"{fit.broken_by}, at {where}" if fit and where else ""),
-        *(("note ", note) for note in verdict.notes),
+        *(("note ", note) for note in result.notes),
     ]
-    heading = f"{verdict.name or verdict.spec} {outcome}" + (
-        f", and {counted(warnings, 'warning')}" if warnings else ""
-    )
-    return [heading, *(line for label, text in rows if text for line in labelled(label, text))]
+    return [_heading(result), *(line for label, text in rows if text for line in labelled(label, text))]
 
 
-def render(verdict: CheckResult, *, in_full: bool = False) -> str:
-    told: set[Fix] = set()
+def render(result: CheckResult, *, in_full: bool = False) -> str:
+    shown_fixes: set[Fix] = set()
     paragraphs = []
     for severity in _LABELS:
-        problems = [problem for problem in verdict.problems if problem.severity == severity]
+        problems = [problem for problem in result.problems if problem.severity == severity]
         shown = problems if in_full or severity == "blocking" else problems[:_MAX_OF_A_KIND]
-        paragraphs += [_problem(problem, told, in_full) for problem in shown]
+        paragraphs += [_problem(problem, shown_fixes, in_full) for problem in shown]
         paragraphs += [[f"{len(problems) - len(shown)} more of that kind; -v shows them"]] * (
             len(shown) < len(problems)
         )
-    return "\n\n".join("\n".join(lines) for lines in (*paragraphs, _summary(verdict)))
+    return "\n\n".join("\n".join(lines) for lines in (*paragraphs, _summary(result)))
 
 
 def _revision(revision: Revision | None) -> dict[str, Any] | None:
@@ -144,34 +140,37 @@ def _search(search: RevisionSearch) -> dict[str, Any]:
     }
 
 
-def document(verdict: CheckResult) -> dict[str, Any]:
+def document(result: CheckResult) -> dict[str, Any]:
     def listed(*severities: str) -> list[dict[str, Any]]:
-        chosen = (problem for problem in verdict.problems if problem.severity in severities)
-        return [{**cause_document(each.cause), "blocking": each.severity == "blocking"} for each in chosen]
+        chosen = (problem for problem in result.problems if problem.severity in severities)
+        return [
+            {**cause_document(problem.cause), "blocking": problem.severity == "blocking"}
+            for problem in chosen
+        ]
 
-    spans = verdict.torch_range
+    spans = result.torch_range
     return {
         **common_keys(),
         "causes": listed("blocking", "handled"),
         "warnings": listed("warning"),
-        "environment": environment_document(verdict.environment) | {"cuda": version_text(verdict.cuda)},
-        "name": verdict.name,
-        "extensions": list(verdict.extensions),
-        "files_read": verdict.files,
+        "environment": environment_document(result.environment) | {"cuda": version_text(result.cuda)},
+        "name": result.name,
+        "extensions": list(result.extensions),
+        "files_read": result.files,
         "needs": {
-            "standard": verdict.needs.standard,
-            "at_least": {tool: dotted(least) for tool, least in sorted(verdict.needs.at_least)},
+            "standard": result.needs.standard,
+            "at_least": {tool: dotted(least) for tool, least in sorted(result.needs.at_least)},
         },
         "torch_range": None
         if spans is None
         else [{"from": dotted(first), "to": dotted(last)} for first, last in spans],
-        "fit": _search(verdict.search) if verdict.search else None,
-        "notes": list(verdict.notes),
+        "fit": _search(result.search) if result.search else None,
+        "notes": list(result.notes),
     }
 
 
-def show_verdict(verdict: CheckResult, *, as_json: bool, in_full: bool) -> None:
+def show_verdict(result: CheckResult, *, as_json: bool, in_full: bool) -> None:
     if as_json:
-        show_json(document(verdict))
+        show_json(document(result))
     else:
-        show_result(render(verdict, in_full=in_full))
+        show_result(render(result, in_full=in_full))

@@ -15,7 +15,7 @@ from extsmith.model.source_scan import SourceScan
 from extsmith.model.verdict import SEVERITIES, Problem
 
 _INSTALL_MENDS = Fix(
-    "`extsmith install` mends this in its private copy, and `extsmith port` prints the patch"
+    "`extsmith install` mends this in its private copy, and `extsmith port` prints the patch", kind="mend"
 )
 _SCRIPTS = (".py", ".pyx", ".pxd", ".pxi", ".cmake", "CMakeLists.txt", ".toml", ".cfg")
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
-import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Protocol
@@ -45,18 +43,17 @@ class CxxFile:
             raise UsageError(f"{self.name} was changed while it was being read", "Run the command again")
         return document
 
-    @cached_property
-    def _ends(self) -> list[int]:
-        return [item.end for item in self.scan.items]
-
     def passes_at(self, offset: int) -> frozenset[int]:
         """The values of __CUDA_ARCH__ with which this offset is compiled. Empty if it must not be mended."""
-        number = bisect.bisect_right(self._ends, offset)
-        passes = self._coverage.passes(self.name, number) if number < len(self._ends) else frozenset()
-        return passes if passes and self._coverage.draft.document(self.name) else frozenset()
+        number = self.scan.item_at(offset)
+        return self._passes(number) if number < len(self.scan.items) else frozenset()
+
+    def _passes(self, number: int) -> frozenset[int]:
+        passes = self._coverage.passes(self.name, number)
+        return frozenset() if passes and not self._coverage.draft.document(self.name) else passes
 
     def branches_at(self, offset: int) -> tuple[int, ...]:
-        return self.branches[bisect.bisect_right(self._ends, offset)]
+        return self.branches[self.scan.item_at(offset)]
 
     @cached_property
     def branches(self) -> list[tuple[int, ...]]:
@@ -99,11 +96,7 @@ class CxxFile:
         """Each occurrence of one of the names in code that may be mended."""
         wanted = self.words & names if isinstance(names, frozenset) else set(filter(names, self.words))
         # Tokenizing is slow, so skip it if the names occur only in branches that are not compiled.
-        wanted = {
-            word
-            for word in wanted
-            if any(self.passes_at(match.start()) for match in re.finditer(rf"{word}\b", self.text))
-        }
+        wanted = {word for word in wanted if any(map(self._passes, self.scan.items_with(word)))}
         for stream in (self.code, *self.macro_bodies) if wanted else ():
             for at in sorted(at for word in wanted - set(stream.parameters) for at in stream.places(word)):
                 if self.passes_at(stream.tokens[at].start):

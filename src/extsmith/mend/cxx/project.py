@@ -105,6 +105,10 @@ class CxxProject(ABC):
         files = (file for file in self.files if name in file.words)
         return [body for file in files for body in file.macro_bodies if body.macro == name]
 
+    def is_external(self, file: CxxFile, include: ScanItem) -> bool:
+        name = self.resolve(file, include)
+        return not (name and self.file(name))
+
     def included_by(self, file: CxxFile) -> list[tuple[ScanItem, CxxFile | None]]:
         if file.name not in self._included:
             names = ((include, self.resolve(file, include)) for include in file.includes)

@@ -156,12 +156,17 @@ def supply_cccl(project: CxxProject, adder: IncludeAdder) -> None:
         _include_for_uses(project, adder, "cccl", header, demand)
 
 
+@cache
+def _is_thc_header(header: str) -> bool:
+    return bool(re.fullmatch(table("mends/headers")["thc"], header))
+
+
 def _lost_thc_includes(project: CxxProject, file: CxxFile) -> list[ScanItem]:
     return [
         include
-        for include, own in project.included_by(file)
-        if not own
-        and re.fullmatch(table("mends/headers")["thc"], include.subject)
+        for include in file.includes
+        if _is_thc_header(include.subject)
+        and project.is_external(file, include)
         and file.passes_at(include.start)
         and project.target.has_header(include.subject) is False
         and project.lacks_header(file, include.subject)

@@ -34,11 +34,15 @@ def successor(target: MendTarget, header: str) -> str | None:
 
 def move_headers(project: CxxProject) -> None:
     for file in project.files:
-        for include, own in project.included_by(file):
+        for include in file.includes:
             old = include.subject
-            if own or not (moved := _moved(old)) or not (new := successor(project.target, old)):
+            if not (moved := _moved(old)) or not (new := successor(project.target, old)):
                 continue
-            if file.passes_at(include.start) and project.lacks_header(file, old):
+            if (
+                project.is_external(file, include)
+                and file.passes_at(include.start)
+                and project.lacks_header(file, old)
+            ):
                 why = Why(
                     "headers", old, f"<{old}> is now <{new}>", TOO_NEW[moved[0].get("library", "torch")]
                 )

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from extsmith.diagnose.source import refined
 from extsmith.fetch.sources import SourceFetcher
+from extsmith.knowledge.files import table
 from extsmith.model.cause import Cause, Fix
 from extsmith.model.errors import ExtsmithError
 from extsmith.model.explanation import ExplainedError
@@ -20,8 +20,8 @@ from extsmith.pipeline.packages import PreparedPackage, SourcePackage
 from extsmith.project.notes import noted_source
 from extsmith.project.reader import read_project
 
-_SECONDS_FOR_AN_OFFER = 15
-_UNSYNCHRONISED = re.compile(rb"__(shfl(_up|_down|_xor)?|ballot|any|all)\s*\(")
+_SEARCH_SECONDS = 15
+_WORTH_A_WARNING = ("torch-too-old", "cuda-too-old", "rocm-source-unsupported")
 _DECLARED = ("python", "torch")  # the subjects of `Requires-Python` and of a pin of torch
 _MAX_WARNINGS = 5
 _MAX_CAUSES, _MAX_PLACES = 6, 3
@@ -65,26 +65,29 @@ def missing_libraries(analysis: SourceAnalysis) -> set[str]:
     return {name for cause in causes if cause.remedy for name in cause.remedy.libraries}
 
 
-def _has_old_intrinsics(analysis: SourceAnalysis) -> bool:
-    """The index cannot show that these are gone. Mending tells which of them have no safe rewrite."""
-    files = analysis.source_scan.unit_of if analysis.config.cuda else ()
-    return any(_UNSYNCHRONISED.search((analysis.top / file).read_bytes()) for file in files)
-
-
 def blocked(problems: list[Problem]) -> ExtsmithError:
-    """Each fix is given once, and each cause with its first few places."""
-    told: set[Fix] = set()
+    """Shows each fix once, and each cause with its first few places."""
+    shown: set[Fix] = set()
     causes = []
     for cause in (problem.cause for problem in problems[:_MAX_CAUSES]):
-        fixes = tuple(fix for fix in cause.fixes if fix not in told)
-        told.update(fixes)
+        fixes = tuple(fix for fix in cause.fixes if fix not in shown)
+        shown.update(fixes)
         causes.append(replace(cause, evidence=cause.evidence[:_MAX_PLACES], fixes=fixes))
     return ExtsmithError(*causes)
 
 
+def _has_old_intrinsics(analysis: SourceAnalysis) -> bool:
+    """The API index cannot show that these were removed, so only the mend rules report them."""
+    if not analysis.config.cuda:
+        return False
+    names = frozenset(table("mends/intrinsics")["unsynchronised"])
+    scans = analysis.scanner.walk(analysis.config, analysis.source_scan.recipe).scans.values()
+    return any(scan and not names.isdisjoint(scan.words) for scan in scans)
+
+
 def _problems(job: Job, analysis: SourceAnalysis) -> list[Problem]:
-    # Planning the mends takes time, and `install` tells of them itself.
-    is_blocked = any(each.severity == "blocking" for each in analysis.as_it_is)
+    # Planning the mends takes time, and a real build reports the ones that it makes.
+    is_blocked = any(problem.severity == "blocking" for problem in analysis.as_it_is)
     in_full = is_blocked or job.settings.dry_run or _has_old_intrinsics(analysis)
     return analysis.problems if in_full else analysis.as_it_is
 
@@ -92,61 +95,55 @@ def _problems(job: Job, analysis: SourceAnalysis) -> list[Problem]:
 def _blocked_by(
     job: Job, package: SourcePackage, analysis: SourceAnalysis, blocking: list[Problem]
 ) -> ExtsmithError:
-    """With the ways out: an older environment, or another revision."""
-    fetcher = SourceFetcher(job.pip, job.machine.python, job.cache)
-    others = Alternatives(analysis)
-    may_search = others.objections and not job.settings.fit
-    search = (
-        others.search(fetcher, package.folder / "revisions", is_private=False, seconds=_SECONDS_FOR_AN_OFFER)
-        if may_search
-        else None
-    )
+    """The error, with an older environment or another revision as a fix."""
+    alternatives, search = Alternatives(analysis), None
+    if alternatives.objections and not job.settings.fit:
+        fetcher, scratch = SourceFetcher(job.pip, job.machine.python, job.cache), package.folder / "revisions"
+        search = alternatives.search(fetcher, scratch, is_private=False, seconds=_SEARCH_SECONDS)
     if len(blocking) > _MAX_CAUSES:
         job.progress.warn(f"{package.name} has {len(blocking)} problems; `extsmith check` lists them all")
-    return blocked(others.advised(blocking, search))
+    return blocked(alternatives.advised(blocking, search))
 
 
 def with_source_causes(job: Job, package: PreparedPackage, failure: ExplainedError) -> ExtsmithError:
-    """A build stops at its first error. Where that bears out what reading foresaw, all of that is told."""
+    """A build stops at its first error. If static analysis predicted that error, report all its findings."""
     if job.lock.is_repeating:
         return failure
-    analysis = package.analysis
-    blocking = [problem for problem in _problems(job, analysis) if problem.severity == "blocking"]
-    said = "\n".join(
-        text for cause in failure.causes for text in (cause.summary, *(each.text for each in cause.evidence))
+    blocking = [problem for problem in _problems(job, package.analysis) if problem.severity == "blocking"]
+    output = "\n".join(
+        text for cause in failure.causes for text in (cause.summary, *(line.text for line in cause.evidence))
     )
     codes = {cause.code for cause in failure.causes}
-    is_borne_out = any(each.cause.code in codes or each.subject in said for each in blocking)
-    # A script that failed to download a ready wheel would have had to build, so both are told.
-    if not is_borne_out and not (blocking and failure.causes[0].code == "network-failure"):
+    was_predicted = any(problem.cause.code in codes or problem.subject in output for problem in blocking)
+    # A script that failed to download a prebuilt wheel would have had to build, so report both.
+    if not was_predicted and not (blocking and failure.causes[0].code == "network-failure"):
         return failure
-    foreseen = _blocked_by(job, package, analysis, blocking).causes
-    return ExtsmithError(*foreseen, *(() if is_borne_out else failure.causes[:1]), log=failure.log)
+    predicted = _blocked_by(job, package, package.analysis, blocking).causes
+    return ExtsmithError(*predicted, *(() if was_predicted else failure.causes[:1]), log=failure.log)
 
 
 def report_problems(job: Job, package: SourcePackage, analysis: SourceAnalysis) -> None:
     """Warns of likely failures. A real build is stopped only by a requirement that the project declares."""
     problems = _problems(job, analysis)
     blocking = [problem for problem in problems if problem.severity == "blocking"]
-    if any(job.settings.dry_run or each.subject in _DECLARED for each in blocking):
+    if any(job.settings.dry_run or problem.subject in _DECLARED for problem in blocking):
         raise _blocked_by(job, package, analysis, blocking)
-    for cause in (each.cause for each in blocking[:_MAX_WARNINGS]):
-        job.progress.warn(f"{package.name} may not build: {_first_place(cause)}{cause.summary}")
-    for cause in (each.cause for each in problems if job.settings.dry_run and analysis.may_mend and each.mends):
-        job.progress.note(f"would mend {_first_place(cause)}{cause.summary}")
-    unmended = [each.cause for each in problems if each.cause.code == "torch-too-new" and each.cause.fixes]
-    for cause in unmended[:1] if job.settings.dry_run and not analysis.may_mend else ():
-        way_out = ": ".join((cause.fixes[0].summary, *cause.fixes[0].commands[:1]))
-        job.progress.warn(f"{package.name} may not build: {_first_place(cause)}{cause.summary}; {way_out}")
+    mendable = [problem.cause for problem in problems if problem.mends] if job.settings.dry_run else []
+    if analysis.may_mend:
+        for cause in mendable:
+            job.progress.note(f"would mend {_located(cause)}")
+    elif mendable:
+        fix = mendable[0].fixes[0]
+        advice = ": ".join((fix.summary, *fix.commands[:1]))
+        job.progress.warn(f"{package.name} may not build: {_located(mendable[0])}; {advice}")
     doubts = [
-        each.cause
-        for each in problems
-        if each.severity == "warning"
-        and each.cause.code in ("torch-too-old", "cuda-too-old", "rocm-source-unsupported")
+        problem
+        for problem in problems
+        if problem.severity == "warning" and problem.cause.code in _WORTH_A_WARNING
     ]
-    for cause in doubts[:_MAX_WARNINGS]:
-        job.progress.warn(f"{package.name} may not build: {_first_place(cause)}{cause.summary}")
+    for problem in (*blocking[:_MAX_WARNINGS], *doubts[:_MAX_WARNINGS]):
+        job.progress.warn(f"{package.name} may not build: {_located(problem.cause)}")
 
 
-def _first_place(cause: Cause) -> str:
-    return "".join(f"{each.file}:{each.line}: " for each in cause.evidence[:1])
+def _located(cause: Cause) -> str:
+    return "".join(f"{place.file}:{place.line}: " for place in cause.evidence[:1]) + cause.summary

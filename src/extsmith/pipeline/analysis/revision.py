@@ -11,12 +11,12 @@ from extsmith.pipeline.packages import SourcePackage
 
 
 def fitting(job: Job, fetcher: SourceFetcher, package: SourcePackage, *, no_deps: bool) -> Fit | None:
-    """None where the source fits as it is. Raises where no revision does."""
+    """None if the source already fits. Raises if no revision does."""
     analysis = analyse(job, package, no_deps=no_deps)
-    others = Alternatives(analysis)
-    if not others.objections and not others.strays:
+    alternatives = Alternatives(analysis)
+    if not alternatives.objections and not alternatives.unread_variables:
         return None
-    search = others.search(fetcher, package.folder / "revisions", is_private=True)
+    search = alternatives.search(fetcher, package.folder / "revisions", is_private=True)
     if search and search.fit:
         return search.fit
     blocking = [problem for problem in analysis.problems if problem.severity == "blocking"]
@@ -26,4 +26,4 @@ def fitting(job: Job, fetcher: SourceFetcher, package: SourcePackage, *, no_deps
         job.progress.warn(
             f"--fit needs a git checkout or a name on the index, and {package.source.spec} is neither"
         )
-    raise blocked(others.advised(blocking, search))
+    raise blocked(alternatives.advised(blocking, search))

@@ -99,16 +99,16 @@ class SourceAnalysis:
 
     def _how_to_mend(self) -> Fix | None:
         """None if `install` applies the mends itself."""
+        port = (shlex.join(["extsmith", "port", "--write", str(self.project)]),)
         if self.config.system != "linux":
-            return Fix("`extsmith port` prints a patch that mends this. It needs Linux or WSL 2")
+            return Fix("`extsmith port` prints a patch that mends this. It needs Linux or WSL 2", kind="mend")
         if self.may_mend:
             return None
-        command = shlex.join(["extsmith", "port", "--write", str(self.project)])
         if not is_project(self.project):
-            return Fix("these files are compiled in place, so mend the folder itself", (command,))
+            return Fix("these files are compiled in place, so mend the folder itself", port, "mend")
         if self.spec.editable:
-            return Fix("an editable install is built in place, so mend the folder itself first", (command,))
-        return Fix("extsmith can mend this: leave out --no-mend")
+            return Fix("an editable install is built in place, so mend the folder itself first", port, "mend")
+        return Fix("extsmith can mend this: leave out --no-mend", kind="mend")
 
     def _mends_for_torch(self, mending: Mending) -> bool:
         cxx = (mend for mend in mending.changes if mend.file in self.source_scan.files)

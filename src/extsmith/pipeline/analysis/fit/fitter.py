@@ -1,4 +1,4 @@
-"""Decides whether a revision fits, by reading it. What one revision shares with the last is not read again."""
+"""Decides whether a revision fits, by static analysis. Results are reused while the files stay the same."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ class RevisionScan:
     config_settings: ConfigSettings = ()
 
 
-def stray_variables(recipe: Recipe, config: BuildConfig, name: str | None) -> list[str]:
-    """Those that are on, are named after the project, and are not read by this revision."""
+def unread_variables(recipe: Recipe, config: BuildConfig, name: str | None) -> list[str]:
+    """The variables that are switched on and named after the project, but that this revision does not read."""
     prefix = re.sub(r"\W", "_", name or "").upper() + "_"
     return sorted(
         variable
@@ -39,7 +39,7 @@ def stray_variables(recipe: Recipe, config: BuildConfig, name: str | None) -> li
 
 
 def switching_variables(scanner: SourceScanner, recipe: Recipe, config: BuildConfig) -> list[str]:
-    """Those without which fewer extensions would be built."""
+    """The variables without which fewer extensions would be built."""
 
     def adds_one(variable: str) -> bool:
         others = {name: value for name, value in config.variables.items() if name != variable}
@@ -54,8 +54,8 @@ def switching_variables(scanner: SourceScanner, recipe: Recipe, config: BuildCon
 def _option_for(variable: str, options: Collection[str]) -> str | None:
     """--cuda_ext for APEX_CUDA_EXT."""
     stems = (variable.split("_", words)[-1] for words in range(3))
-    spelt = {option.lstrip("-").replace("-", "_").upper(): option for option in options}
-    return next((spelt[stem] for stem in stems if stem in spelt), None)
+    spelled = {option.lstrip("-").replace("-", "_").upper(): option for option in options}
+    return next((spelled[stem] for stem in stems if stem in spelled), None)
 
 
 class Fitter:
@@ -78,7 +78,7 @@ class Fitter:
         self.mended = mended
         self.must_compile = must_compile
         self.with_dependencies = with_dependencies
-        self.understood: set[str] = set()  # the variables that some revision knew, in either spelling
+        self.known_variables: set[str] = set()  # the variables that some revision knew, in either spelling
         self._scans = Scans()
         self._recipe: tuple[RecordingTree, Recipe, BuildConfig, tuple[Cause, ...]] | None = None
         self._last: tuple[RecordingTree, Recipe, RevisionScan] | None = None
@@ -113,7 +113,7 @@ class Fitter:
         options = {
             name: _option_for(name, recipe.options) for name in self.variables if name not in recipe.variables
         }
-        self.understood.update(name for name in self.variables if options.get(name, name))
+        self.known_variables.update(name for name in self.variables if options.get(name, name))
         if unknown := [name for name, option in options.items() if not option and not recipe.refusal]:
             return recipe, config, (Cause("setting-malformed", f"its setup.py has no switch {unknown[0]}"),)
         if added := tuple((_SWITCH_SETTING, option) for option in options.values() if option):
@@ -144,8 +144,8 @@ class Fitter:
 def rules_out(problem: Problem, source_scan: SourceScan) -> bool:
     """Whether a revision with this problem does not fit.
 
-    That torch is too old is only ever a suspicion where the build cannot be followed, or where no known torch
-    has the header, and there a suspicion counts.
+    That torch is too old can never be certain if the build scripts cannot be followed, or if no known torch
+    has the header. In those cases a warning is enough.
     """
     if problem.severity == "blocking":
         return True
