@@ -15,6 +15,7 @@ from extsmith.model.source_tree import SourceTree
 from extsmith.model.version import Version
 
 HOST = 0  # stands for the pass in which __CUDA_ARCH__ is not defined
+SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu")
 
 
 class AnyBuildMacros(PredefinedMacros):
@@ -56,12 +57,14 @@ class AnyBuildWalk(Walk):
 
     def __init__(self, tree: SourceTree, predefined: AnyBuildMacros, scans: Scans) -> None:
         super().__init__(tree, predefined, scans)
+        self._followed: set[str] = set()
         self._version_macros: set[str] = set()  # the project's macros that expand to a version test
 
     def follow_files(self, paths: Iterable[str]) -> None:
-        """Takes each file as a translation unit, unless an earlier one has included it."""
+        """Takes each new file as a translation unit, except headers that an earlier one has included."""
         for path in paths:
-            if path not in self.scans or not path.endswith((".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl")):
+            if path not in self._followed and not (path in self.scans and not path.endswith(SOURCE_SUFFIXES)):
+                self._followed.add(path)
                 self.follow([TranslationUnit(path=path, sure=True, named_at=SourceLocation(path))])
 
     def _is_about_versions(self, name: str) -> bool:

@@ -8,12 +8,12 @@ import re
 from functools import cached_property
 from pathlib import Path
 
+from extsmith.cxx.any_build import SOURCE_SUFFIXES
 from extsmith.model.source_tree import SourceTree
 from extsmith.project.scripts import files_below, read_scripts
 from extsmith.project.tree import FolderTree
 
-SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu")
-HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl")
+_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl")
 _NEVER = re.compile(r"\..*|node_modules|site-packages|__pycache__|CMakeFiles")
 _NOT_SHIPPED = re.compile(r"tests?|examples?|samples?|docs?|benchmarks?|tutorials?|build|dist", re.IGNORECASE)
 _SET_BY_A_SCRIPT = re.compile(r"""[-/]D ?(\w+)|\(\s*["']([A-Z]\w+)["']\s*,|\b([A-Z]\w+)=[A-Za-z]""")
@@ -71,8 +71,8 @@ class Files:
             by_folder = not folder or posixpath.basename(folder) in words
             return by_folder and (base in words or (searches and self._shipped(name)))
 
-        named = (name for name in self.all if name.endswith(SOURCES) and is_named(name))
-        return list(dict.fromkeys((*self._own(*SOURCES, *HEADERS), *named)))
+        named = (name for name in self.all if name.endswith(SOURCE_SUFFIXES) and is_named(name))
+        return list(dict.fromkeys((*self._own(*SOURCE_SUFFIXES, *_HEADER_SUFFIXES), *named)))
 
     @cached_property
     def python(self) -> list[str]:

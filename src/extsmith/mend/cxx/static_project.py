@@ -5,18 +5,47 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import cached_property
 
-from extsmith.cxx.any_build import HOST, AnyBuildMacros, AnyBuildWalk
+from extsmith.cxx.any_build import HOST, SOURCE_SUFFIXES, AnyBuildMacros, AnyBuildWalk
 from extsmith.cxx.lexer import ScanItem
 from extsmith.cxx.walk import DEAD, MAYBE, SURE, Scans, Walk
 from extsmith.mend.cxx.file import CxxFile
 from extsmith.mend.cxx.project import CxxProject
 from extsmith.mend.draft import Draft
-from extsmith.mend.files import SOURCES, Files
+from extsmith.mend.files import Files
 from extsmith.mend.target import MendTarget
+
+_MAX_ROOTS_PER_FILE = 3
 
 
 def _level(walk: Walk | None, name: str, number: int) -> int:
     return walk.levels[name][number] if walk and name in walk.levels else DEAD
+
+
+class _Passes:
+    """An AnyBuildWalk for each of nvcc's passes. They are one walk until a condition tests __CUDA_ARCH__."""
+
+    def __init__(self, listing: Files, target: MendTarget, scans: Scans) -> None:
+        config = target.build_config()
+        self._macros = {
+            arch: AnyBuildMacros(config, listing.macros, target.gcc, arch)
+            for arch in (HOST, *target.device_passes)
+        }
+        self.walks = {
+            arch: AnyBuildWalk(listing.tree, macros, scans) for arch, macros in self._macros.items()
+        }
+        self._paths: dict[str, None] = {}
+
+    def follow(self, paths: Iterable[str]) -> None:
+        self._paths |= dict.fromkeys(paths)
+        for arch, walk in self.walks.items():
+            if arch == HOST or self._macros[HOST].tested_arch:
+                walk.follow_files(self._paths)
+
+    def of(self, name: str, number: int) -> frozenset[int]:
+        differ = self._macros[HOST].tested_arch
+        return frozenset(
+            arch for arch in self.walks if _level(self.walks[arch if differ else HOST], name, number) >= MAYBE
+        )
 
 
 class AnyBuildProject(CxxProject):
@@ -29,25 +58,16 @@ class AnyBuildProject(CxxProject):
         self._build = build
         self._built = [unit.path for unit in build.units if unit.sure] if build else []
         own = [name for name in listing.cxx if target.builds_kernels or not name.endswith((".cu", ".cuh"))]
-        self._sources = [name for name in own if name.endswith(SOURCES)]
+        self._sources = [name for name in own if name.endswith(SOURCE_SUFFIXES)]
         self._sources += [unit.path for unit in build.units] if build else []
-        paths = dict.fromkeys((*self._sources, *own, *(build.scans if build else ())))
-        self._walks: dict[int, Walk] = {}
-        tests_arch = False
-        for arch in (HOST, *target.device_passes):
-            if arch != HOST and not tests_arch:
-                self._walks[arch] = self._walks[HOST]
-                continue
-            predefined = AnyBuildMacros(target.build_config(), listing.macros, target.gcc, arch)
-            self._walks[arch] = walk = AnyBuildWalk(listing.tree, predefined, scans)
-            walk.follow_files(paths)
-            tests_arch = predefined.tested_arch
+        self._passes = _Passes(listing, target, scans)
+        self._passes.follow((*self._sources, *own, *(build.scans if build else ())))
         self._resolved: dict[tuple[str, str], str] = {}
-        for other in filter(None, (*self._walks.values(), build)):
+        for other in filter(None, (*self._passes.walks.values(), build)):
             self._resolved |= other.included
 
     def file_names(self) -> Iterable[str]:
-        return dict.fromkeys(name for walk in self._walks.values() for name in walk.scans)
+        return dict.fromkeys(name for walk in self._passes.walks.values() for name in walk.scans)
 
     def root_names(self) -> Iterable[str]:
         """A source that another file includes relies on the headers that were included before it."""
@@ -58,12 +78,12 @@ class AnyBuildProject(CxxProject):
         return self._resolved.get((file.name, include.subject))
 
     def is_read(self, name: str, number: int) -> bool:
-        return any(_level(walk, name, number) for walk in (*self._walks.values(), self._build))
+        return any(_level(walk, name, number) for walk in (*self._passes.walks.values(), self._build))
 
     def passes(self, name: str, number: int) -> frozenset[int]:
         if _level(self._build, name, number) == SURE:
-            return frozenset(self._walks)
-        return frozenset(arch for arch, walk in self._walks.items() if _level(walk, name, number) >= MAYBE)
+            return frozenset(self._passes.walks)
+        return self._passes.of(name, number)
 
     @property
     def whole(self) -> CxxProject:
@@ -76,7 +96,8 @@ class OneBuildProject(CxxProject):
     def __init__(self, draft: Draft, listing: Files, target: MendTarget, build: Walk) -> None:
         super().__init__(draft, listing, target, build.scan_cache)
         self._build = build
-        self._all_passes = frozenset((HOST, *target.device_passes))
+        self._passes = _Passes(listing, target, self.scans)
+        self._followed: set[str] = set()
 
     def file_names(self) -> Iterable[str]:
         return self._build.scans
@@ -94,9 +115,13 @@ class OneBuildProject(CxxProject):
 
     def passes(self, name: str, number: int) -> frozenset[int]:
         level = _level(self._build, name, number)
-        if level == MAYBE:
-            return self.whole.passes(name, number)
-        return self._all_passes if level == SURE else frozenset()
+        if level != MAYBE:
+            return frozenset(self._passes.walks if level == SURE else ())
+        # Uncertain code is mended only if `whole` mends it. Walking all of that would be slow.
+        if name not in self._followed and (file := self.file(name)):
+            self._followed.add(name)
+            self._passes.follow([*(root.name for root in self.roots_of(file)[:_MAX_ROOTS_PER_FILE]), name])
+        return self._passes.of(name, number)
 
     @cached_property
     def whole(self) -> CxxProject:

@@ -58,7 +58,7 @@ def guard_atomics(project: CxxProject) -> None:
                     "atomics",
                     "atomicAdd",
                     f"{guard[1]} has its own atomicAdd for {kind}",
-                    TOO_NEW[guard[1].lower()],
+                    TOO_NEW["cuda"],
                 )
                 file.document.insert_lines(start, f"#if {guard[0]}", None)
                 file.document.note(code.tokens[at].start, why)

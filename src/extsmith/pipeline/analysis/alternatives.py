@@ -125,10 +125,10 @@ class Alternatives:
             )
             offer, fixes = self._revision_fix(search), problems[first].cause.fixes
             if search.fit:  # this replaces the general advice to look for another revision
-                fixes = (offer, *(fix for fix in fixes if fix.kind != "other-revision"))
+                others = (fix for fix in fixes if fix.kind != "other-revision")
+                problems[first] = _with_fixes(problems[first], offer, *others)
             else:
-                fixes = (*fixes, offer)
-            problems[first] = _with_fixes(problems[first], *fixes)
+                problems[first] = _with_fixes(problems[first], *fixes, offer)
         return problems
 
 
