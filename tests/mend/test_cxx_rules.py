@@ -205,11 +205,11 @@ ATOMIC = "__device__ double atomicAdd(double* a, double v) { return 0; }\n"
         ("#include <THC/THCAtomics.cuh>\n" + ATOMIC.replace("double", "int64_t"), True),
     ],
 )
-def test_a_home_made_atomic_add(mend, source, clashes):
+def test_a_projects_own_atomic_add(mend, source, clashes):
     assert bool(mend({"a.cu": source}).files) == clashes
 
 
-def test_an_old_cub_gives_way_only_where_it_clashes(mend):
+def test_an_old_cub_is_replaced_only_where_it_clashes(mend):
     cub = {"deps/cub/cub.cuh": "#pragma once\n", "deps/cub/block/block_scan.cuh": "#pragma once\n"}
     alone = "#include <cub/block/block_scan.cuh>\nauto m = cub::Max();\n"
 

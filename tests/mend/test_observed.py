@@ -82,7 +82,7 @@ def test_a_deprecated_name_is_mended_where_the_flags_reject_it(rejected, tmp_pat
     assert mended["a.cpp"] == source.replace("data<", "data_ptr<", 2)
 
 
-def test_reading_alone_leaves_a_common_name_beside_an_unknown_header(mend):
+def test_static_analysis_leaves_a_common_name_beside_an_unknown_header(mend):
     assert not mend({"a.cpp": f"{TORCH}#include <status.h>\nvoid f() {{ CHECK_EQ(1, 2); }}\n"}).files
 
 

@@ -15,7 +15,6 @@ from extsmith.model.source_tree import SourceTree
 from extsmith.model.version import Version
 
 HOST = 0  # stands for the pass in which __CUDA_ARCH__ is not defined
-SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu")
 
 
 class AnyBuildMacros(PredefinedMacros):
@@ -60,10 +59,10 @@ class AnyBuildWalk(Walk):
         self._followed: set[str] = set()
         self._version_macros: set[str] = set()  # the project's macros that expand to a version test
 
-    def follow_files(self, paths: Iterable[str]) -> None:
+    def follow_files(self, paths: Iterable[str], source_suffixes: tuple[str, ...]) -> None:
         """Takes each new file as a translation unit, except headers that an earlier one has included."""
         for path in paths:
-            if path not in self._followed and not (path in self.scans and not path.endswith(SOURCE_SUFFIXES)):
+            if path not in self._followed and not (path in self.scans and not path.endswith(source_suffixes)):
                 self._followed.add(path)
                 self.follow([TranslationUnit(path=path, sure=True, named_at=SourceLocation(path))])
 

@@ -1,1 +1,1 @@
-"""Changes a private copy of the source: submodules, API ports, an older revision."""
+"""Plans mends: automatic patches for source that was written for older tools."""

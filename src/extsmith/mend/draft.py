@@ -32,7 +32,7 @@ TOO_NEW = {
 
 
 class Span(NamedTuple):
-    """A stretch of the original. As part of a replacement, it brings along the edits inside it."""
+    """A range of the original text. When used in a replacement, the edits inside it are applied too."""
 
     start: int
     end: int
@@ -83,7 +83,7 @@ class Document:
         return found[0] if found else "\n"
 
     def replace(self, span: Span, parts: str | Sequence[str | Span], why: Why | None) -> None:
-        """An edit with no `why` belongs to another, and is not listed."""
+        """An edit with no `why` is part of another mend, and is not listed."""
         edit = _Edit(span, (parts,) if isinstance(parts, str) else tuple(parts), why)
         self._edits.append(edit)
 
@@ -99,7 +99,7 @@ class Document:
         return bool(self._edits)
 
     def insert_lines(self, offset: int, lines: str, why: Why | None) -> None:
-        """On lines of their own, breaking the line at `offset` if there is text before it."""
+        """Inserts whole lines. If there is text before `offset`, its line is split."""
         start = self.start_of_line(self.line_of(offset))
         if self.text[start:offset].strip():
             self.insert(offset, f"\n{lines}\n", why)
@@ -107,13 +107,15 @@ class Document:
             self.insert(start, f"{lines}\n", why)
 
     def append_lines(self, offset: int, lines: str) -> None:
-        """On lines of their own, breaking the line at `offset` if there is text after it."""
+        """Inserts whole lines after `offset`. If there is text after it, its line is split."""
         rest = self.text[offset : self.start_of_line(self.line_of(offset) + 1)]
         self.insert(offset, f"\n{lines}" + "\n" * bool(rest.strip()), None)
 
     def render(self) -> tuple[str, list[Mend]]:
         # Insertions come before a replacement at their place, and an outer edit before those inside it.
-        edits = sorted(self._edits, key=lambda e: (e.span.start, e.span.end > e.span.start, -e.span.end))
+        edits = sorted(
+            self._edits, key=lambda edit: (edit.span.start, edit.span.end > edit.span.start, -edit.span.end)
+        )
         starts = [edit.span.start for edit in edits]
         changes: list[Mend] = []
 
@@ -149,7 +151,7 @@ class Draft:
         self._added: set[str] = set()
 
     def document(self, name: str) -> Document | None:
-        """None for what is not to be edited: unreadable, huge, not 8-bit text, or behind a link."""
+        """None for a file that must not be edited: unreadable, huge, not 8-bit text, or behind a link."""
         if name not in self._documents:
             self._documents[name] = self._read(name)
         return self._documents[name]
@@ -182,5 +184,5 @@ class Draft:
                 changes.update(made)
                 if name not in self._added:
                     originals[name] = document.text.encode("latin-1")
-        remaining = sorted(set(self.remaining), key=lambda one: (one.file, one.line, one.name))
+        remaining = sorted(set(self.remaining), key=lambda place: (place.file, place.line, place.name))
         return Mending(tuple(sorted(changes)), tuple(remaining), files, originals)

@@ -1,4 +1,4 @@
-"""Which files of a tree are looked at."""
+"""Lists the files of a tree that may be mended."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from extsmith.cxx.any_build import SOURCE_SUFFIXES
 from extsmith.model.source_tree import SourceTree
-from extsmith.project.scripts import files_below, read_scripts
+from extsmith.project.scripts import SOURCE_SUFFIXES, files_below, read_scripts
 from extsmith.project.tree import FolderTree
 
+SOURCES = tuple(suffix for suffix in SOURCE_SUFFIXES if suffix != ".hip")  # hipify generates those
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl")
-_NEVER = re.compile(r"\..*|node_modules|site-packages|__pycache__|CMakeFiles")
+_SKIPPED_FOLDERS = re.compile(r"\..*|node_modules|site-packages|__pycache__|CMakeFiles")
 _NOT_SHIPPED = re.compile(r"tests?|examples?|samples?|docs?|benchmarks?|tutorials?|build|dist", re.IGNORECASE)
 _SET_BY_A_SCRIPT = re.compile(r"""[-/]D ?(\w+)|\(\s*["']([A-Z]\w+)["']\s*,|\b([A-Z]\w+)=[A-Za-z]""")
 
@@ -31,16 +31,16 @@ class Files:
         self.top = top
         self.tree = tree or FolderTree(top)
         self.project = project
-        self.all = [self.name_of(file) for file in files_below(top, _NEVER)]
-        self._plain = list(files_below(project))
-        self.scripts = read_scripts(project, self._plain)
+        self.all = [self.name_of(file) for file in files_below(top, _SKIPPED_FOLDERS)]
+        self._project_files = list(files_below(project))
+        self.scripts = read_scripts(project, self._project_files)
 
     def name_of(self, file: Path) -> str:
         return "/".join(file.parts[len(self.top.parts) :])  # much faster than relative_to
 
     @cached_property
     def macros(self) -> frozenset[str]:
-        """Those that the build scripts may define."""
+        """The macros that the build scripts may define."""
         return frozenset(map("".join, _SET_BY_A_SCRIPT.findall(self.scripts.text)))
 
     @property
@@ -53,7 +53,7 @@ class Files:
 
     def _own(self, *suffixes: str) -> list[str]:
         """The project's files outside vendored folders. A link stands for the file that it leads to."""
-        files = (file for file in self._plain if file.name.endswith(suffixes))
+        files = (file for file in self._project_files if file.name.endswith(suffixes))
         real = (Path(os.path.realpath(file)) if file.is_symlink() else file for file in files)
         return list(dict.fromkeys(self.name_of(file) for file in real if file.is_relative_to(self.top)))
 
@@ -62,7 +62,7 @@ class Files:
 
     @cached_property
     def cxx(self) -> list[str]:
-        """The project's own, and sources elsewhere that its scripts name. What they include comes on top."""
+        """The project's own C++ files, and sources elsewhere that its scripts name."""
         words = set(re.findall(r"[\w.+-]+", self.scripts.text))
         searches = bool(re.search(r"glob|listdir|walk", self.scripts.text, re.IGNORECASE))
 
@@ -71,12 +71,12 @@ class Files:
             by_folder = not folder or posixpath.basename(folder) in words
             return by_folder and (base in words or (searches and self._shipped(name)))
 
-        named = (name for name in self.all if name.endswith(SOURCE_SUFFIXES) and is_named(name))
-        return list(dict.fromkeys((*self._own(*SOURCE_SUFFIXES, *_HEADER_SUFFIXES), *named)))
+        named = (name for name in self.all if name.endswith(SOURCES) and is_named(name))
+        return list(dict.fromkeys((*self._own(*SOURCES, *_HEADER_SUFFIXES), *named)))
 
     @cached_property
     def python(self) -> list[str]:
-        """The project's own, and subpackages whatever their names, but for tests."""
+        """The project's own Python files, and all their subpackages except tests."""
         present = set(self.all)
         own = set(self._own(".py"))
 
@@ -98,7 +98,7 @@ class Files:
 
     @cached_property
     def cmake(self) -> list[str]:
-        """Vendored ones too, since add_subdirectory reads them."""
+        """Includes vendored scripts, since add_subdirectory reads them."""
         lists = (
             name for name in self.all if re.search(r"(^|/)CMakeLists\.txt(\.in)?$|\.cmake(\.in)?$", name)
         )

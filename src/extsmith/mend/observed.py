@@ -1,4 +1,4 @@
-"""What compilers really read and rejected in a source tree, by the files and lines of the tree as it came."""
+"""What compilers really read and rejected in a source tree, mapped to the files and lines of the original source."""
 
 from __future__ import annotations
 
@@ -27,35 +27,35 @@ _Lines = list[bytes]
 
 
 class CompilerError(NamedTuple):
-    file: str  # absolute where it is not the tree's
+    file: str  # absolute if it is outside the tree
     line: int
     message: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class RejectedCompile:
-    """One run of a compiler on a file that cannot be compiled as it came."""
+    """One run of a compiler on a file that cannot be compiled unchanged."""
 
     source: str
     lines: Mapping[str, Mapping[int, frozenset[int]]]  # kept by the preprocessor, by file and __CUDA_ARCH__
     missing: frozenset[str]  # headers that were not found
-    foreign: frozenset[str]  # the names in what it read of neither the project nor torch or CUDA
+    foreign: frozenset[str]  # the names in other libraries' headers and in the flags
     errors: tuple[CompilerError, ...]
 
 
 def needs_mending(report: RejectionReport) -> bool:
-    """One that compiled with a generated header may still fail to link, as with `extern THCState* state`."""
+    """A file that compiled with a generated header may still fail to link, as with `extern THCState* state`."""
     return report.rejected or any(map(is_generated, report.lines))
 
 
 def texts_read(reports: Iterable[RejectionReport], top: Path) -> dict[str, bytes]:
-    """To be taken before the tree that was built in is replaced."""
+    """Call this before the build folder is reset."""
     names = {name for report in reports for name in report.lines}
     return {name: (top / name).read_bytes() for name in names if (top / name).is_file()}
 
 
 def _stem(name: str) -> str:
-    """What stays of a file's name when it is copied, configured or hipified."""
+    """The part of a file's name that stays the same when it is copied, configured or hipified."""
     return re.sub(r"_?(hip|cuda)", "", posixpath.basename(name).partition(".")[0].lower())
 
 
@@ -70,7 +70,7 @@ def _line_map(read: _Lines, original: _Lines) -> Callable[[int], int | None]:
 
 
 def _originals(texts: Mapping[str, bytes], top: Path) -> dict[str, tuple[str, Callable[[int], int | None]]]:
-    """For each file that was read, the file that it was made of and how their lines correspond."""
+    """For each file that was read, the file that it was generated from and how their lines correspond."""
     by_stem = defaultdict(list)
     if not all((top / name).is_file() for name in texts):
         for file in filter(Path.is_file, files_below(top, re.compile(r"\.git"))):
@@ -79,8 +79,8 @@ def _originals(texts: Mapping[str, bytes], top: Path) -> dict[str, tuple[str, Ca
     for name, text in texts.items():
         read, is_there = text.splitlines(), (top / name).is_file()
         candidates = [name] if is_there else [] if is_generated(name) else by_stem[_stem(name)]
-        lines = {each: (top / each).read_bytes().splitlines() for each in candidates}
-        shared = {each: len(set(read).intersection(lines[each])) for each in candidates}
+        lines = {path: (top / path).read_bytes().splitlines() for path in candidates}
+        shared = {path: len(set(read).intersection(lines[path])) for path in candidates}
         best = max(sorted(shared), key=shared.__getitem__, default=None)
         if best and (is_there or 2 * shared[best] > len(set(read))):
             found[name] = best, _line_map(read, lines[best])
@@ -90,7 +90,7 @@ def _originals(texts: Mapping[str, bytes], top: Path) -> dict[str, tuple[str, Ca
 def compiles_of(
     reports: Iterable[RejectionReport], texts: Mapping[str, bytes], top: Path
 ) -> list[RejectedCompile]:
-    """`texts` are the files as they were compiled, and `top` holds the tree as it came."""
+    """`texts` are the files as they were compiled, and `top` holds the original source."""
     originals, real_top = _originals(texts, top), os.path.realpath(top)
 
     def errors(report: RejectionReport) -> Iterable[CompilerError]:
@@ -111,7 +111,7 @@ def compiles_of(
                 foreign |= names_in(texts.get(name, b"").decode("latin-1"))
         missing = set(report.missing)
         if any(originals[name][0] != name for name in report.lines.keys() & originals.keys()):
-            missing |= {re.sub("|".join(_HIPIFIED), lambda m: _HIPIFIED[m[0]], each) for each in missing}
+            missing |= {re.sub("|".join(_HIPIFIED), lambda m: _HIPIFIED[m[0]], header) for header in missing}
         return RejectedCompile(
             source=originals.get(report.source, (report.source,))[0],
             lines=lines,

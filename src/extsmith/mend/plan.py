@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from extsmith.cxx.walk import Scans, Walk
+from extsmith.mend.compiler_errors import undeclared_names
 from extsmith.mend.cxx.include_adder import IncludeAdder
 from extsmith.mend.cxx.observed_project import ObservedProject
 from extsmith.mend.cxx.project import CxxProject
 from extsmith.mend.cxx.static_project import AnyBuildProject, OneBuildProject
 from extsmith.mend.draft import Draft
-from extsmith.mend.errors import undeclared_names
 from extsmith.mend.files import Files
 from extsmith.mend.observed import RejectedCompile
 from extsmith.mend.result import Mending

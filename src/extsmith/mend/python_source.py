@@ -27,7 +27,7 @@ class PythonSource:
 
     @classmethod
     def parse(cls, document: Document) -> PythonSource | None:
-        """None for what is not Python 3."""
+        """None if the file is not valid Python 3."""
         content = document.text.encode("latin-1")
         try:
             with warnings.catch_warnings():
@@ -57,25 +57,27 @@ class PythonSource:
         )
 
     def ancestors(self, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
-        """Each with its child on the way."""
+        """Each ancestor, with the child that leads to the node."""
         while node in self.parent:
             yield self.parent[node], node
             node = self.parent[node]
 
     def is_guarded(self, node: ast.AST) -> bool:
-        """Whether the author has provided for its absence, by a `try` or a test of versions."""
+        """Whether the author handles its absence, with a `try` or a version test."""
         for outer, inner in self.ancestors(node):
             if isinstance(outer, ast.If | ast.IfExp) and inner is not outer.test:
                 if _ASKS_ABOUT_VERSIONS.search(ast.unparse(outer.test)):
                     return True
             elif isinstance(outer, ast.Try) and inner not in outer.finalbody:
-                caught = (ast.unparse(one.type) if one.type else "ImportError" for one in outer.handlers)
+                caught = (
+                    ast.unparse(handler.type) if handler.type else "ImportError" for handler in outer.handlers
+                )
                 is_short = len(outer.body) <= 3
                 if is_short and any(_CATCHES.search(kind) or kind == "Exception" for kind in caught):
                     return True
             elif isinstance(outer, ast.With) and inner in outer.body:
-                managers = [ast.unparse(each.context_expr) for each in outer.items]
-                if any("suppress(" in each and _CATCHES.search(each) for each in managers):
+                managers = [ast.unparse(item.context_expr) for item in outer.items]
+                if any("suppress(" in manager and _CATCHES.search(manager) for manager in managers):
                     return True
         return False
 
@@ -119,7 +121,7 @@ class PythonSource:
         return None
 
     def separator_after(self, statement: ast.stmt) -> str:
-        """What joins another statement to this one."""
+        """The text to put between this statement and a new one after it."""
         before = self.document.text[
             self.document.start_of_line(statement.lineno) : self.span(statement).start
         ]

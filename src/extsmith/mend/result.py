@@ -1,4 +1,4 @@
-"""What mending a tree would change, and what it leaves."""
+"""The planned changes to a tree, and the old code that remains."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Mending:
         )
 
     def __or__(self, other: Mending) -> Mending:
-        """They must change different files."""
+        """The two plans must change different files."""
         return Mending(
             tuple(sorted((*self.changes, *other.changes))),
             (*self.remaining, *other.remaining),
@@ -52,7 +52,7 @@ class Mending:
 
     @property
     def build_requirements(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(one.requirement for one in self.remaining if one.requirement))
+        return tuple(dict.fromkeys(place.requirement for place in self.remaining if place.requirement))
 
     def apply(self, top: Path) -> None:
         """Writes every file or none. Each is replaced, so that no hard link to it changes."""

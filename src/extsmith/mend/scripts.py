@@ -1,4 +1,4 @@
-"""Picks, of the mends that reading suggests for Python, Cython and build scripts, those that a failure calls for."""
+"""Selects the planned mends of Python, Cython and build scripts that a failed build needs."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _python_fails(planned: Mending, output: str) -> bool:
 
 
 def _is_same_file(in_traceback: str, in_tree: str) -> bool:
-    """An installed file keeps its name, wherever the tree had it. An __init__.py goes by its package's."""
+    """An installed file keeps its name, wherever the tree had it. An __init__.py is identified by its package."""
     if in_traceback == "<string>":  # setuptools runs setup.py with exec
         return posixpath.basename(in_tree) == "setup.py"
     parts = in_tree.split("/")[-2 if in_tree.endswith("/__init__.py") else -1 :]
@@ -34,27 +34,27 @@ def _is_same_file(in_traceback: str, in_tree: str) -> bool:
 
 
 def _cmake_files(planned: Mending, output: str) -> set[str]:
-    """CMake names a file from its own top folder, which is not known. Each error mends the next that fits."""
+    """CMake names a file from its own top folder, which is not known. Each error selects the next matching file."""
     found: set[str] = set()
     for path, line in _CMAKE_ERROR.findall(output):
-        files = {each.file for each in planned.changes if each.rule == "cmake"} - found
-        named = {each for each in files if f"/{each}".endswith(f"/{path}") or path.endswith(f"/{each}")}
-        at_line = named & {each.file for each in planned.changes if each.line == int(line)}
-        templates = {each for each in files if each.endswith(".in")}
-        found.update(sorted(at_line or named or templates, key=lambda each: (each.count("/"), each))[:1])
+        files = {mend.file for mend in planned.changes if mend.rule == "cmake"} - found
+        named = {name for name in files if f"/{name}".endswith(f"/{path}") or path.endswith(f"/{name}")}
+        at_line = named & {mend.file for mend in planned.changes if mend.line == int(line)}
+        templates = {name for name in files if name.endswith(".in")}
+        found.update(sorted(at_line or named or templates, key=lambda name: (name.count("/"), name))[:1])
     return found
 
 
 def called_for(planned: Mending, output: str, *, cxx_is_mended: bool) -> Mending:
-    """`output` is that of the failures so far.
+    """`output` is the output of the failed attempts so far.
 
-    Python that has lost a name fails only when the line runs, which no build can show. So all of it is mended
-    once the project has failed for its age, and none while it works as it is.
+    A removed Python name fails only when its line runs, which a build cannot show. So all the Python is mended
+    once the project has failed because it is too old, and none of it while the project works unchanged.
     """
     files = _cmake_files(planned, output)
     cython_fails = not set(_CYTHON_ERROR.findall(output)).isdisjoint(map(posixpath.basename, planned.files))
     if cxx_is_mended or cython_fails or _python_fails(planned, output):
         files |= {name for name in planned.files if name.endswith((".py", *_CYTHON_FILES))}
     missed = {row["uses"] for row in table("mends/python")["setuptools"] if re.search(row["error"], output)}
-    requirements = tuple(each for each in planned.remaining if each.requirement and each.name in missed)
+    requirements = tuple(place for place in planned.remaining if place.requirement and place.name in missed)
     return planned.of_files(files) | Mending(remaining=requirements)

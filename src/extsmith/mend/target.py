@@ -1,4 +1,4 @@
-"""What a source tree is to be fitted to."""
+"""The versions of the libraries and tools that a source is mended for."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def arch_numbers(archs: Iterable[Arch]) -> tuple[int, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class MendTarget:
-    """Nothing is mended for a tool whose version is None. An absent NumPy or setuptools is the newest."""
+    """Nothing is mended for a tool whose version is None. A missing NumPy or setuptools counts as the newest."""
 
     torch: Version | None = None
     cuda: Version | None = None
@@ -40,14 +40,14 @@ class MendTarget:
     builds_kernels: bool = True
     rocm: bool = False
     deprecated: bool = False  # also mend what still compiles, with a warning
-    # What is installed settles what the tables cannot, as long as it is the release named above.
+    # The installed files take precedence over the tables, if they are of the release named above.
     torch_root: Path | None = None
     cuda_include: Path | None = None
     compiler: Path | None = None
 
     @classmethod
     def of(cls, machine: Environment, toolchain: Toolchain | None = None) -> MendTarget:
-        """For the tools of one build, or else for those that this machine's torch calls for."""
+        """For the tools of one build, or else for those that suit this machine's torch."""
         torch, installed = machine.torch, Installed(machine.python)
         rocm = bool(torch and torch.variant == "rocm")
         host: Compiler | None
@@ -56,9 +56,18 @@ class MendTarget:
             host, toolkit, cmake = toolchain.compiler, toolchain.toolkit, toolchain.tool("cmake")
             archs = toolchain.archs
         else:
-            usable = (one for one in machine.toolkits if one.version and not one.problem and not rocm)
+            usable = (
+                candidate
+                for candidate in machine.toolkits
+                if candidate.version and not candidate.problem and not rocm
+            )
             toolkit = next(
-                (one for one in usable if not wanted or (one.version or ())[:1] == wanted[:1]), None
+                (
+                    candidate
+                    for candidate in usable
+                    if not wanted or (candidate.version or ())[:1] == wanted[:1]
+                ),
+                None,
             )
             cmake = next(iter(machine.tools_named("cmake")), None)
             archs = tuple(gpu.arch for gpu in machine.gpus if gpu.arch)
@@ -97,10 +106,6 @@ class MendTarget:
     def device_passes(self) -> tuple[int, ...]:
         return self.archs or (_USUAL_ARCH if not self.cuda or self.cuda >= (11,) else 700,)
 
-    def has(self, library: str, name: str) -> bool | None:
-        """Whether torch or CUDA declares a name. None where the tables do not say."""
-        return self._present(library, api.torch_name(name) if library == "torch" else api.cuda_name(name))
-
     def has_header(self, include: str) -> bool | None:
         lifetime = api.torch_header(include)
         if lifetime and self.torch_header_text(include) is not None:
@@ -131,7 +136,7 @@ class MendTarget:
             return None
 
     def has_lost(self, row: Row, name: str) -> bool:
-        """Whether what a row describes is gone: by the installed header, the row's `gone`, or the index."""
+        """Whether the API in a row was removed, according to the installed header, the row's `gone`, or the index."""
         library = row.get("library", "torch")
         if self.deprecated and "deprecated" in row and self.reaches(library, row["deprecated"]):
             return True

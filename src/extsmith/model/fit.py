@@ -12,7 +12,7 @@ from extsmith.model.spec import ConfigSettings
 @dataclass(frozen=True)
 class Revision:
     kind: Literal["commit", "release"]
-    name: str  # a whole commit id, or a version
+    name: str  # a full commit id, or a version
     date: str = ""
     subject: str = ""
 
@@ -49,4 +49,4 @@ class Fit:
 class RevisionSearch:
     fit: Fit | None
     read: int  # revisions
-    limit: str | None = None  # why there may be others, which were not read
+    limit: str | None = None  # why other revisions were not read

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from extsmith.cxx.predefined import PredefinedMacros
 from extsmith.cxx.surroundings import is_installed, torch_has_header
 from extsmith.cxx.uses import Uses
 from extsmith.cxx.walk import Scans, Walk
+from extsmith.fetch.gitmodules import parse_gitmodules
 from extsmith.knowledge import versions
 from extsmith.knowledge.libraries import library_named
 from extsmith.model.source_scan import (
@@ -29,25 +29,18 @@ _MANY_FILES = 200
 _RELEASES_APART = 3
 # A CPU torch ships most of the CUDA headers, but not this one, which they all need.
 _ONLY_WITH_CUDA = "c10/cuda/impl/cuda_cmake_macros.h"
-_ENTRY = re.compile(r"^[ \t]*(path|url)[ \t]*=[ \t]*\"?(.*?)\"?[ \t]*$", re.MULTILINE)
 
 
 def empty_submodules(tree: SourceTree, folder: str = "", depth: int = 0) -> Iterator[EmptySubmodule]:
     listing = joined(folder, ".gitmodules")
-    text, line = tree.text(listing), 1
-    for section in re.split(r"(?m)^(?=[ \t]*\[)", text):
-        entries = dict(_ENTRY.findall(section))
-        path = joined(folder, entries.get("path", ""))
-        if path != folder and not is_outside(path):
-            if not tree.names(path):
-                yield EmptySubmodule(
-                    path,
-                    entries.get("url"),
-                    SourceLocation(listing, line, section.strip().partition("\n")[0]),
-                )
-            elif depth < 3:
-                yield from empty_submodules(tree, path, depth + 1)
-        line += section.count("\n")
+    for section in parse_gitmodules(tree.text(listing)):
+        path = joined(folder, section.path)
+        if path == folder or is_outside(path):
+            continue
+        if not tree.names(path):
+            yield EmptySubmodule(path, section.url, SourceLocation(listing, section.line, section.header))
+        elif depth < 3:
+            yield from empty_submodules(tree, path, depth + 1)
 
 
 class SourceScanner:

@@ -1,4 +1,4 @@
-"""Words the changes made to a source, and what remains."""
+"""Formats the changes made to a source, and what remains."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from extsmith.model.mends import Mend, Unmended
 
 
 def _grouped(places: Iterable[tuple[str, int, str]]) -> list[str]:
-    """One line for each thing said of each file, with all its line numbers."""
+    """One line for each message in each file, with all its line numbers."""
     lines: dict[tuple[str, str], dict[int, None]] = defaultdict(dict)
     for file, line, text in places:
         lines[file, text][line] = None
@@ -18,12 +18,13 @@ def _grouped(places: Iterable[tuple[str, int, str]]) -> list[str]:
 
 
 def change_lines(changes: Iterable[Mend]) -> list[str]:
-    return _grouped((each.file, each.line, each.summary) for each in changes)
+    return _grouped((change.file, change.line, change.summary) for change in changes)
 
 
 def leftover_lines(leftovers: Iterable[Unmended]) -> list[str]:
     return _grouped(
-        (one.file, one.line, "; ".join(filter(None, (one.summary, one.advice)))) for one in leftovers
+        (place.file, place.line, "; ".join(filter(None, (place.summary, place.advice))))
+        for place in leftovers
     )
 
 

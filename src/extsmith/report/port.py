@@ -1,4 +1,4 @@
-"""The result of `port`: the patch on standard output, and all else on standard error."""
+"""The result of `port`: the patch on standard output, and everything else on standard error."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ _MAX_WARNINGS = 15
 
 def _causes(port: Port) -> list[Cause]:
     blocking: dict[str, list[Unmended]] = defaultdict(list)
-    for leftover in (each for each in port.remaining if each.blocking):
+    for leftover in (place for place in port.remaining if place.blocking):
         blocking[leftover.summary].append(leftover)
     return [
         Cause(
             first.code,
             first.summary,
-            evidence=tuple(Evidence(each.name, each.line, each.file) for each in (first, *others)),
+            evidence=tuple(Evidence(place.name, place.line, place.file) for place in (first, *others)),
             fixes=tuple(filter(None, (Fix(first.advice) if first.advice else None, port.fitting))),
         )
         for first, *others in blocking.values()
@@ -39,7 +39,9 @@ def _ending(port: Port) -> str:
         return f"nothing {'can be mended' if port.remaining else 'needs mending'} for {target}"
     if port.written:
         return f"wrote {files} for {target}"
-    return f"the patch fits {files} to {target}; apply it with --write, or with `git apply` in {port.base}"
+    return (
+        f"the patch updates {files} for {target}; apply it with --write, or with `git apply` in {port.base}"
+    )
 
 
 def _mend_lines(port: Port) -> list[str]:
@@ -80,7 +82,7 @@ def show_port(port: Port, *, as_json: bool, quiet: bool) -> None:
         _show_patch(port.patch)
     lines = [] if quiet else _mend_lines(port)
     for label, blocking in (("remains", True), ("warning", False)):
-        left = leftover_lines(each for each in port.remaining if each.blocking == blocking)
+        left = leftover_lines(place for place in port.remaining if place.blocking == blocking)
         shown = left if blocking else left[:_MAX_WARNINGS]
         lines += [f"{label}  {line}" for line in shown]
         lines += [f"{label}  and {len(left) - len(shown)} more, which --json lists"] * (shown != left)
@@ -88,7 +90,7 @@ def show_port(port: Port, *, as_json: bool, quiet: bool) -> None:
         lines += [
             "",
             f"Port these by hand, or {fitting.summary}:",
-            *(f"    {each}" for each in fitting.commands),
+            *(f"    {command}" for command in fitting.commands),
             "",
         ]
     lines += [] if quiet else [_ending(port)]

@@ -1,4 +1,4 @@
-"""The command itself, and what `install` makes of the same reading."""
+"""The command itself, and how `install` uses the same analysis."""
 
 import subprocess
 import sys
@@ -36,7 +36,7 @@ def test_the_report(project, capsys):
         "demo will not build: 1 blocking problem\n"
         "  read   2 files of 1 extension\n"
         "  for    torch 2.11, CUDA 12.8, Linux\n"
-        "  fits   torch 1.0 to 1.4, as it is\n"
+        "  API    matches torch 1.0 to 1.4\n"
     )
 
 
@@ -57,11 +57,12 @@ def test_a_changed_signature_is_a_warning_where_nothing_mends_it(project, check,
     assert answer.severity == "warnings" and advice in answer.warnings[0]["fixes"][0]["summary"]
 
 
-def test_mends_are_planned_for_a_sample_of_a_large_tree(project, check):
+def test_mends_are_planned_for_every_file_of_a_large_tree(project, check):
     files = {f"src/k{number}.cpp": OLD_CODE for number in range(130)}
     answer = check(project({**files, "src/z.cu": "int x = cusparseScsrgemm();"}), torch="2.11")
     assert [cause["summary"].split()[0] for cause in answer.blocking] == ["cusparseScsrgemm"]
     assert [cause["summary"].split()[0] for cause in answer.handled] == ["AT_CHECK", "dispatch"]
+    assert len(answer.handled[1]["evidence"]) == 130
 
 
 def test_what_mending_leaves_blocks_only_where_it_is_compiled(project, check):
@@ -121,7 +122,7 @@ def test_a_dry_run_stops_before_the_script_runs(project, target, tmp_path):
     assert not mark.exists()
 
 
-def test_a_failed_install_tells_all_that_reading_foresaw(project, target):
+def test_a_failed_install_reports_all_that_static_analysis_predicted(project, target):
     setup = (
         "from setuptools import setup\nfrom torch.utils.cpp_extension import BuildExtension, CppExtension\n"
     )

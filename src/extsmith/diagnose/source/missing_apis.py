@@ -23,24 +23,26 @@ def lifetime_of(use: Use) -> api.Lifetime | None:
 
 
 def is_absent(lifetime: api.Lifetime, release: Version) -> bool:
-    """Beyond either end of the index, what is absent at that end is taken to stay so."""
+    """A name that is absent at one end of the index is assumed to be absent beyond that end too."""
     (first, in_first), (last, in_last) = lifetime.history[0], lifetime.history[-1]
     beyond = (release[:2] < first and not in_first) or (release[:2] > last and not in_last)
     return beyond or lifetime.present_in(release) is False
 
 
-def _dated(library: Literal["torch", "cuda"], name: str, lifetime: api.Lifetime, release: Version) -> Finding:
+def _version_finding(
+    library: Literal["torch", "cuda"], name: str, lifetime: api.Lifetime, release: Version
+) -> Finding:
     label = "CUDA" if library == "cuda" else library
     this = f"this is {label} {dotted(release)}"
-    earlier = [each for each, present in lifetime.history if present and below(each, release)]
+    earlier = [version for version, present in lifetime.history if present and below(version, release)]
     if earlier:
-        gone = next(each for each, _ in lifetime.history if each > earlier[-1])
+        gone = next(version for version, _ in lifetime.history if version > earlier[-1])
         return Finding(
             f"{library}-too-new",
             f"{name} was removed in {label} {dotted(gone)}; {this}",
             at_most={library: earlier[-1]},
         )
-    first = next(each for each, present in lifetime.history if present)
+    first = next(version for version, present in lifetime.history if present)
     return Finding(
         f"{library}-too-old",
         f"{name} was added in {label} {dotted(first)}; {this}",
@@ -49,7 +51,7 @@ def _dated(library: Literal["torch", "cuda"], name: str, lifetime: api.Lifetime,
 
 
 def _is_between_releases(config: BuildConfig, lifetime: api.Lifetime) -> bool:
-    """A nightly or a vendor's build may have what only the releases on either side have."""
+    """A nightly or a vendor's build may have a name from the previous or the next release."""
     torch = config.torch
     is_release = (torch.full_version or "").partition("+")[0].replace(
         ".", ""
@@ -70,7 +72,9 @@ def _of_torch(context: CheckContext, use: Use) -> Problem | None:
     is_for_gpus = use.kind == "header" and bool((lifetime and lifetime.cuda_only) or "/cuda/" in use.name)
     if lifetime and not has_header and is_absent(lifetime, release):
         sure = use.sure and (has_header is False or not _is_between_releases(config, lifetime))
-        return context.problem(use.name, _dated("torch", use.name, lifetime, release), use.places, sure=sure)
+        return context.problem(
+            use.name, _version_finding("torch", use.name, lifetime, release), use.places, sure=sure
+        )
     if (
         is_for_gpus
         and config.torch.variant == "cpu"
@@ -107,12 +111,12 @@ def _of_cuda(context: CheckContext, use: Use) -> Problem | None:
     cuda, lifetime = context.config.cuda, lifetime_of(use)
     if not cuda or not lifetime or not is_absent(lifetime, cuda):
         return None
-    finding = _dated("cuda", use.name, lifetime, cuda)
+    finding = _version_finding("cuda", use.name, lifetime, cuda)
     # torch takes any toolkit of its own major version.
     others = [
-        each.version
-        for each in versions.cuda_releases()
-        if each.version[0] == cuda[0] and not is_absent(lifetime, each.version)
+        toolkit.version
+        for toolkit in versions.cuda_releases()
+        if toolkit.version[0] == cuda[0] and not is_absent(lifetime, toolkit.version)
     ]
     handling = (
         f"takes CUDA {dotted(others[-1 if finding.at_most else 0])} or another that has it"

@@ -27,13 +27,17 @@ def _letters(text: str) -> str:
 
 def _submodule_with_file(context: CheckContext, path: str) -> EmptySubmodule | None:
     return next(
-        (each for each in context.source_scan.empty_submodules if f"{path}/".startswith(f"{each.path}/")),
+        (
+            submodule
+            for submodule in context.source_scan.empty_submodules
+            if f"{path}/".startswith(f"{submodule.path}/")
+        ),
         None,
     )
 
 
 def _submodule_with_header(context: CheckContext, use: Use) -> EmptySubmodule | None:
-    """By the path beside the includer, by its name, or else by an include folder that leads into it."""
+    """The empty submodule that has the header: chosen by its name, or by a path that leads into it."""
     empty, units = context.source_scan.empty_submodules, context.source_scan.recipe.units
     folders = {
         posixpath.dirname(use.places[0].file),
@@ -46,7 +50,9 @@ def _submodule_with_header(context: CheckContext, use: Use) -> EmptySubmodule | 
         _letters(use.name.lstrip("./").split("/")[0].split(".")[0]),
         _letters(library.name) if library else "",
     } - {""}
-    named = [each for each in (*holders, *empty) if _letters(posixpath.basename(each.path)) in names]
+    named = [
+        submodule for submodule in (*holders, *empty) if _letters(posixpath.basename(submodule.path)) in names
+    ]
     return next(iter(named or (holders if not library or library.vendored else [])), None)
 
 
@@ -104,7 +110,7 @@ def _header(context: CheckContext, use: Use) -> Problem | None:
             name, finding, use.places, sure=sure, handling=_PROVIDES if library.conda else None
         )
     if not use.sure and not library and not all(unit.sure for unit in recipe.units):
-        return None  # too little is known of such a build for this to be worth a warning
+        return None  # too little is known about this build to warn
     if library or use.quoted:
         made_here = any(
             path

@@ -46,14 +46,14 @@ def _requirements(context: CheckContext) -> Iterator[Problem]:
     spellings = [torch.full_version] if torch.full_version else [dotted(torch.version or ())]
     spellings += [dotted(wheels.version)] if wheels and len(torch.version or ()) < 3 else []
     for requirement, mention in torch_pins(context.source_scan.recipe):
-        if any(requirement.specifier.contains(each, prereleases=True) for each in spellings):
+        if any(requirement.specifier.contains(spelling, prereleases=True) for spelling in spellings):
             continue
         allowed = [
-            each.version
-            for each in versions.all_torch_wheels()
-            if dotted(each.version) in requirement.specifier
+            known.version
+            for known in versions.all_torch_wheels()
+            if dotted(known.version) in requirement.specifier
         ]
-        later = [each for each in allowed if each > (torch.version or ())]
+        later = [release for release in allowed if release > (torch.version or ())]
         summary = f"the project asks for {requirement}; this is {torch}"
         if allowed and not later:
             finding = Finding("torch-too-new", summary, at_most={"torch": allowed[-1][:2]})
@@ -93,7 +93,7 @@ def problems(context: CheckContext) -> Iterator[Problem]:
     obstacle = context.source_scan.obstacle
     yield from _requirements(context)
     yield from _python(context)
-    gpu = next((each for each in recipe.gpu_extensions if each.sure), None)
+    gpu = next((extension for extension in recipe.gpu_extensions if extension.sure), None)
     if gpu and not config.cuda and not config.rocm:
         why = (
             f"{config.torch} has no CUDA"

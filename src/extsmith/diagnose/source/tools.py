@@ -21,7 +21,7 @@ from extsmith.model.version import Version, below, dotted, version
 _STANDARD = re.compile(r"(?:c|gnu)\+\+(1[147]|2[03])\b")
 _ARCHITECTURE = re.compile(r"(?:sm|compute)_\d+|(?<![^ ;])\d+\.\d\b")  # in a flag, or in a list for torch
 _NEWEST_RAISED_TO = 20
-# Every toolkit with C++17 accepts this gcc, so asking for it on a mere suspicion costs nothing else.
+# Every toolkit with C++17 accepts this gcc, so it is safe to require it even if the need is uncertain.
 _HARMLESS_GCC = (8,)
 
 
@@ -50,7 +50,7 @@ def _gcc_needed(source_scan: SourceScan, config: BuildConfig) -> tuple[Version, 
 
 
 def _standard_needed(source_scan: SourceScan) -> tuple[int, Use] | None:
-    """A header alone says nothing: most are empty under an older standard."""
+    """An #include alone proves nothing: most are empty under an older standard."""
     found = [
         (feature.standard or 0, use)
         for use, feature in _features(source_scan)
@@ -62,14 +62,14 @@ def _standard_needed(source_scan: SourceScan) -> tuple[int, Use] | None:
 
 
 def _cmake_needed(source_scan: SourceScan) -> tuple[Version, Mention] | None:
-    found = [(version(each.name), each) for each in source_scan.recipe.cmake_minimums]
+    found = [(version(minimum.name), minimum) for minimum in source_scan.recipe.cmake_minimums]
     return max(found, key=lambda pair: pair[0], default=None)
 
 
 def _cuda_bounds(source_scan: SourceScan, config: BuildConfig) -> Iterator[tuple[Version, Version]]:
     """For each name that only some toolkits of torch's CUDA have, the first and last of them."""
     major = (config.cuda or ())[:1]
-    releases = [each.version for each in versions.cuda_releases() if each.version[:1] == major]
+    releases = [toolkit.version for toolkit in versions.cuda_releases() if toolkit.version[:1] == major]
     for use in source_scan.uses:
         lifetime = lifetime_of(use) if use.library == "cuda" and use.sure else None
         having = [release for release in releases if lifetime and not is_absent(lifetime, release)]
@@ -113,7 +113,7 @@ def _standards(context: CheckContext) -> Iterator[Problem]:
     if low:
         summary, places = (
             f"{who} needs C++{needed}, and the build passes {low[0].name}",
-            [each.place for each in low],
+            [flag.place for flag in low],
         )
     elif used and not given and needed > _passed(config) and not used[1].places[0].file.endswith(".c"):
         summary, places = (

@@ -1,1 +1,1 @@
-"""Reads C++ and CUDA source as tokens, as far as rewriting it needs."""
+"""Analyses the tokens of C++ and CUDA source, as far as the mend rules need."""

@@ -15,7 +15,7 @@ from extsmith.mend.cxx.project import CxxProject
 from extsmith.mend.cxx.stream import Stream, is_name
 from extsmith.mend.cxx.variables import ASSIGNS, CONSTANT, INTEGERS, NUMBER_WORDS, OPERATORS, STEPS
 
-_DEEPEST = 12  # of calls, and of constants that are made of others
+_MAX_DEPTH = 12  # of calls, and of constants that are made of others
 _ENDS_THREAD = re.compile(r'\basm\b[^;]*"[^"]*\bexit\b|__asm[^;]*"[^"]*\bexit\b')
 _Place = tuple[CxxFile, Stream, int]
 
@@ -67,7 +67,7 @@ class CallGraph:
         return self._places_of[name]
 
     def macro_words(self, name: str) -> frozenset[str] | None:
-        """All that a macro may expand to, but for its parameters. None for what is no macro."""
+        """Every word that a macro may expand to, except its parameters. None if the name is not a macro."""
         if name not in self._macro_words:
             self._macro_words[name] = None
             bodies = self.project.macro_bodies(name)
@@ -95,7 +95,7 @@ class CallGraph:
 
     def is_constant(self, name: str) -> bool:
         types = [_type_before(code, at) if code[at + 1] == "=" else set() for code, at in self._globals(name)]
-        return bool(types) and all(each & CONSTANT and each <= NUMBER_WORDS for each in types)
+        return bool(types) and all(words & CONSTANT and words <= NUMBER_WORDS for words in types)
 
     def _functions(self, name: str) -> list[tuple[Stream, int]]:
         places = ((code, at) for _, code, at in self._places(name) if code[at + 1] == "(" and not code.macro)
@@ -115,7 +115,7 @@ class CallGraph:
     # Numbers that are known before the program runs
 
     def _initial_values(self, code: Stream, at: int) -> list[tuple[Stream, range]] | None:
-        """What a name was given at each of its declarations. None if it may have been changed since."""
+        """The initial value of a name at each of its declarations. None if it may have been changed since."""
         name, function = code[at], None if code.macro else function_around(code, at)
         if bodies := self.project.macro_bodies(name):
             is_closed = all(len(body) == 1 or body.after(0) == len(body) for body in bodies)
@@ -133,7 +133,7 @@ class CallGraph:
         else:
             is_parameter, declared = bool(declared), self._globals(name)
             is_hidden = is_parameter or any(code[n + 1] in ("=", "(", "{") for n in mentions)
-            if is_hidden or not all(_type_before(*each) & CONSTANT for each in declared):
+            if is_hidden or not all(_type_before(*place) & CONSTANT for place in declared):
                 return None
         found = []
         for stream, n in declared:
@@ -157,11 +157,11 @@ class CallGraph:
 
     def _sizes(self, code: Stream, stretch: range, depth: int = 0) -> set[tuple[int, ...]] | None:
         """Each value that a number or a dim3 may have. None where that is not known."""
-        if not stretch or depth > _DEEPEST:
+        if not stretch or depth > _MAX_DEPTH:
             return None
         stretch = stretch[code[stretch.start] == "dim3" :]
         if code[stretch.start] in ("(", "{") and code.after(stretch.start) == stretch.stop:
-            parts = [self._sizes(code, each, depth + 1) for each in code.arguments(stretch.start)]
+            parts = [self._sizes(code, argument, depth + 1) for argument in code.arguments(stretch.start)]
             if len(parts) == 1:
                 return parts[0]
             known = [min(part)[0] for part in parts if part and len(part) == 1]
@@ -170,14 +170,14 @@ class CallGraph:
             if word in ("warpSize", "C10_WARP_SIZE"):
                 return {(WARP,)}
             values = [
-                self._sizes(*each, depth + 1) for each in self._initial_values(code, stretch.start) or ()
+                self._sizes(*value, depth + 1) for value in self._initial_values(code, stretch.start) or ()
             ]
             return set().union(*filter(None, values)) if values and all(values) else None
         if len(stretch) == 1:
             return None if (value := integer(code[stretch.start])) is None else {(value,)}
         factors = [self.number(code, at, depth + 1) for at in stretch[::2]]
         is_product = all(code[at] == "*" for at in stretch[1::2]) and None not in factors
-        return {(math.prod(each or 0 for each in factors),)} if is_product else None
+        return {(math.prod(factor or 0 for factor in factors),)} if is_product else None
 
     def number(self, code: Stream, at: int, depth: int = 0) -> int | None:
         sizes = self._sizes(code, range(at, at + 1), depth) or set()
@@ -201,10 +201,10 @@ class CallGraph:
     def _of_kernel(self, code: Stream, kernel: CxxFunction) -> Lanes | None:
         blocks = list(self._blocks(kernel.name))
         if (self._has_all_callers and not blocks) or any(
-            not each or math.prod(each) % WARP for each in blocks
+            not block or math.prod(block) % WARP for block in blocks
         ):
             return None
-        in_rows = all(each and each[0] % WARP == 0 for each in blocks)
+        in_rows = all(block and block[0] % WARP == 0 for block in blocks)
         return Lanes(code, kernel, range(len(kernel.parameters)), self, in_rows=in_rows)
 
     def _of_called(self, code: Stream, function: CxxFunction, depth: int) -> Lanes | None:
@@ -243,7 +243,7 @@ class CallGraph:
         return any(_ENDS_THREAD.search(self.project.listing.tree.text(file.name)) for file in with_assembly)
 
     def all_reach(self, file: CxxFile, stream: Stream, at: int, depth: int = 0) -> bool:
-        if depth > _DEEPEST or self._ends_threads:
+        if depth > _MAX_DEPTH or self._ends_threads:
             return False
         if stream.macro:
             uses, words = self._places(stream.macro), self.macro_words(stream.macro) or frozenset()

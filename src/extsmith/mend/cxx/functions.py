@@ -57,7 +57,7 @@ def _defined_at(code: Stream, brace: int) -> CxxFunction | None:
 
 
 def function_around(code: Stream, at: int) -> CxxFunction | None:
-    """The outermost."""
+    """The outermost function that contains the token."""
     found = None
     while (at := code.parent[at]) != -1:
         found = (code[at] == "{" and _defined_at(code, at)) or found
@@ -88,7 +88,7 @@ def statement_at(code: Stream, first: int, limit: int) -> Statement:
         return Statement("loop", range(first, end + 1), [range(body.whole.stop + 2, end - 1)], [body])
     opener = first + 1 + (code[first + 1] == "constexpr")
     following = code.after(opener)
-    # A macro that heads a statement, as CUDA_KERNEL_LOOP(i, n) does, is a loop of which nothing is known.
+    # A macro that heads a statement, as CUDA_KERNEL_LOOP(i, n) does, is treated as an unknown loop.
     heads = is_name(word) and word != "return" and (code[following] == "{" or is_name(code[following]))
     if code[opener] == "(" and (word in ("if", "switch", *_LOOPS) or heads):
         children = [statement_at(code, following, limit)]

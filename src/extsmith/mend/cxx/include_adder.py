@@ -1,4 +1,4 @@
-"""Adds an #include where every use that needs it will see it, and no other configuration does."""
+"""Adds an #include before the code that needs it, inside the same #if branch."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _encloses(file: CxxFile, place: int, use: int) -> bool:
 
 
 def _place_for(file: CxxFile, use: int) -> int:
-    """After the last #include or #if that comes before the use and governs it; else before the first code."""
+    """After the last #include or #if that comes before the use and encloses it; else before the first code."""
     items = file.scan.items
     for item in reversed(items):
         is_guard = item is items[0] and file.scan.guard

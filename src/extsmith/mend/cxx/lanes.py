@@ -1,6 +1,6 @@
 """Finds the places in a device function that all the lanes of a warp reach together.
 
-A value is *uniform* if all lanes agree on it. Only what is listed here is: literals, constants, the block's
+A value is *uniform* if all lanes agree on it. Only these count as uniform: literals, constants, the block's
 number and size, and plain numbers and pointers to which nothing but uniform values is ever assigned.
 """
 
@@ -42,7 +42,7 @@ _OF_AN_ACCESSOR = re.compile(r"\.(size|stride)\(\d+\)")
 
 
 class LaneContext(Protocol):
-    """What the function's surroundings say."""
+    """What is known about the rest of the project."""
 
     def macro_words(self, name: str) -> frozenset[str] | None: ...
     def is_constant(self, name: str) -> bool: ...
@@ -65,29 +65,33 @@ class Lanes:
         *,
         in_rows: bool,
     ) -> None:
-        """`uniform` has the numbers of the arguments that are. `in_rows` says that blockDim.x is whole warps."""
+        """`uniform` has the indices of the uniform arguments. `in_rows` means that blockDim.x is a multiple of 32."""
         self.code = code
         self.function = function
         self.program = program
         self.in_rows = in_rows
         self._body = statement_at(code, function.body.start, function.body.stop)
         self._variables = variables = Variables(code, function, self._body)
-        given = [each for number, each in enumerate(variables.parameters) if each and number in uniform]
-        self._accessors = {each.variable for each in given if self._is_accessor(each)}
-        self._uniform = {each.variable for each in (*given, *variables.locals) if each.is_plain}
-        self._uniform -= {each.variable for each in variables.locals if not each.is_plain}
+        given = [
+            parameter
+            for number, parameter in enumerate(variables.parameters)
+            if parameter and number in uniform
+        ]
+        self._accessors = {parameter.variable for parameter in given if self._is_accessor(parameter)}
+        self._uniform = {local.variable for local in (*given, *variables.locals) if local.is_plain}
+        self._uniform -= {local.variable for local in variables.locals if not local.is_plain}
         self._templated = self._template_numbers()
-        self._split: set[int] = set()  # the tokens that only some lanes may reach
+        self._divergent: set[int] = set()  # the tokens that only some lanes may reach
         self._writes: dict[int, LocalVariable] = {}
         self._changed: set[LocalVariable] = set()
         self._find_changes()
         state = None
-        while state != (state := (len(self._uniform), len(self._split))):
+        while state != (state := (len(self._uniform), len(self._divergent))):
             self._visit(self._body, [])
             self._follow_values()
 
     def all_reach(self, at: int) -> bool:
-        return at not in self._split
+        return at not in self._divergent
 
     def _is_accessor(self, parameter: Declaration) -> bool:
         return self.function.is_kernel and any("PackedTensorAccessor" in word for word in parameter.type)
@@ -97,40 +101,46 @@ class Lanes:
         code, head = self.code, self.function.head
         starts = (at for at in head if code[at - 1] in ("<", ",") and code[at] in NUMBER_WORDS)
         ends = ((at, next((n for n in head if n > at and code[n] in (",", ">", "=")), at)) for at in starts)
-        found = (each for at, end in ends for each in declarations_in(code, range(at, end), head))
-        return {each.variable.name for each in found if each.is_plain}
+        found = (declared for at, end in ends for declared in declarations_in(code, range(at, end), head))
+        return {declared.variable.name for declared in found if declared.is_plain}
 
     def _words(self, stretch: range) -> set[str]:
-        """With those that its macros bring."""
+        """Includes the words that its macros expand to."""
         words = set(self.code.texts[stretch.start : stretch.stop])
         return words.union(*(self.program.macro_words(word) or () for word in words))
 
     # Variables
 
     def _takes_values(self, callee: str) -> bool:
-        brought = self.program.macro_words(callee)
-        if brought is None:
+        expansion = self.program.macro_words(callee)
+        if expansion is None:
             return is_built_in(callee) or callee == "sizeof" or self.program.takes_values(callee)
         return all(
             word in _PUNCTUATION - {"&"} or word[:1].isdigit() or is_built_in(word) or self._is_fixed(word)
-            for word in brought
+            for word in expansion
         )
 
     def _find_changes(self) -> None:
-        """A variable with any mention but a read or a plain assignment is not followed."""
+        """A variable is not uniform if anything is done to it other than reading or plain assignment."""
         code, variables = self.code, self._variables
         in_macros = {word for at in self.function.body for word in self.program.macro_words(code[at]) or ()}
-        lost = {each.variable for each in variables.declared.values() if each.variable.name in in_macros}
+        untracked = {
+            declared.variable
+            for declared in variables.declared.values()
+            if declared.variable.name in in_macros
+        }
         for at in self.function.body:
-            meant = variables.meant_at(at) if is_name(code[at]) and at not in variables.declared else []
-            if not meant or all(each.type & CONSTANT for each in meant):
+            declarations = (
+                variables.meant_at(at) if is_name(code[at]) and at not in variables.declared else []
+            )
+            if not declarations or all(declared.type & CONSTANT for declared in declarations):
                 continue
             if self._is_assigned(at):
-                self._writes[at] = meant[0].variable
+                self._writes[at] = declarations[0].variable
             elif not variables.is_only_read(at, self._takes_values) or self._is_in_other_macro(at):
-                lost.add(meant[0].variable)
-        self._uniform -= lost
-        self._changed = lost | set(self._writes.values())
+                untracked.add(declarations[0].variable)
+        self._uniform -= untracked
+        self._changed = untracked | set(self._writes.values())
 
     def _is_in_other_macro(self, at: int) -> bool:
         """In a macro's argument even `n + 1` may end up on the left of an assignment, or after an `&`."""
@@ -156,18 +166,18 @@ class Lanes:
 
     def _follow_values(self) -> None:
         code = self.code
-        for each in self._variables.locals:
-            if each.value and not self.is_uniform(each.value):
-                self._uniform.discard(each.variable)
+        for local in self._variables.locals:
+            if local.value and not self.is_uniform(local.value):
+                self._uniform.discard(local.variable)
         for at, variable in self._writes.items():
             value = range(at + 2, end_of_value(code, at, len(code)))
-            if at in self._split or (code[at + 1] in ASSIGNS and not self.is_uniform(value)):
+            if at in self._divergent or (code[at + 1] in ASSIGNS and not self.is_uniform(value)):
                 self._uniform.discard(variable)
 
     # Expressions
 
     def is_uniform(self, stretch: range) -> bool:
-        if self._is_one_value_a_warp(stretch):
+        if self._is_same_within_a_warp(stretch):
             return True
         at: int | None = stretch.start
         while at is not None and at < stretch.stop:
@@ -185,10 +195,10 @@ class Lanes:
             return at + 1
         if word == "sizeof" and code[at + 1] == "(":
             return code.after(at + 1)
-        if (brought := self.program.macro_words(word)) is not None:
-            return at + 1 if all(map(self._is_uniform_in_macro, brought)) else None
-        if meant := self._variables.meant_at(at):
-            variable = meant[0].variable
+        if (expansion := self.program.macro_words(word)) is not None:
+            return at + 1 if all(map(self._is_uniform_in_macro, expansion)) else None
+        if declarations := self._variables.meant_at(at):
+            variable = declarations[0].variable
             if variable in self._accessors and _OF_AN_ACCESSOR.fullmatch(
                 code.spelling(range(at + 1, at + 6))
             ):
@@ -205,7 +215,7 @@ class Lanes:
 
     def _is_fixed(self, word: str) -> bool:
         """A constant, which no variable of this function hides."""
-        if any(each.variable.name == word for each in self._variables.declared.values()):
+        if any(declared.variable.name == word for declared in self._variables.declared.values()):
             return False
         is_declared_unseen = any(
             self.code[at] == word and (self.code[at + 1] in ASSIGNS or self.code[at + 1] == ":")
@@ -219,7 +229,7 @@ class Lanes:
         is_plain = word in _PUNCTUATION or word[:1].isdigit() or word in _PURE
         return is_plain or self.program.macro_words(word) is not None or self._is_fixed(word)
 
-    def _is_one_value_a_warp(self, stretch: range) -> bool:
+    def _is_same_within_a_warp(self, stretch: range) -> bool:
         """`threadIdx.x / 32`, `threadIdx.x >> 5` and `threadIdx.x < 32`."""
         number = self.program.number(self.code, stretch[-1]) if len(stretch) > 2 and self.in_rows else None
         if not number:
@@ -232,14 +242,14 @@ class Lanes:
     def _is_thread_number(self, stretch: range) -> bool:
         if len(stretch) != 1:
             return self.code.spelling(stretch) == "threadIdx.x"
-        meant = self._variables.meant_at(stretch.start)
-        return bool(meant) and all(
-            each in self._variables.locals
-            and each.is_plain
-            and each.type - CONSTANT <= INTEGERS | {"auto"}
-            and each.variable not in self._changed
-            and self.code.spelling(each.value or range(0)) == "threadIdx.x"
-            for each in meant
+        declarations = self._variables.meant_at(stretch.start)
+        return bool(declarations) and all(
+            declared in self._variables.locals
+            and declared.is_plain
+            and declared.type - CONSTANT <= INTEGERS | {"auto"}
+            and declared.variable not in self._changed
+            and self.code.spelling(declared.value or range(0)) == "threadIdx.x"
+            for declared in declarations
         )
 
     # Control flow
@@ -254,21 +264,21 @@ class Lanes:
             or code[at - 1] in (".", "->", "::")
         ):
             return False
-        if (brought := self.program.macro_words(word)) is not None:
+        if (expansion := self.program.macro_words(word)) is not None:
             return any(
-                one.isupper() and not self._is_uniform_in_macro(one) for one in brought if len(one) > 1
+                part.isupper() and not self._is_uniform_in_macro(part) for part in expansion if len(part) > 1
             )
         is_known = word in _STATEMENT_WORDS or is_built_in(word) or self.program.is_function(word)
         return not (is_known or self._variables.meant_at(at))
 
-    def _split_inside(self, part: range) -> None:
-        """What follows `?` or `&&`, and what a lambda, a label or a macro with a branch holds."""
+    def _mark_divergent_parts(self, part: range) -> None:
+        """Marks as divergent what follows `?` or `&&`, and the contents of a lambda, a label or a branching macro."""
         for at in part:
             if self.code[at] == "{" or not CONTROL.isdisjoint(self._words(range(at, at + 1))):
-                self._split.update(range(at + 1, part.stop))
+                self._divergent.update(range(at + 1, part.stop))
                 return
             if self._may_be_unseen_macro(at):
-                self._split.update(range(at + 1, self.code.after(at + 1)))
+                self._divergent.update(range(at + 1, self.code.after(at + 1)))
 
     def _visit(self, statement: Statement, loops: list[range]) -> None:
         first = self.code[statement.whole.start]
@@ -278,9 +288,9 @@ class Lanes:
             is_ranged = first == "for" and len(statement.head) != 3
             if not known or is_ranged or first == "switch" or not all(map(self.is_uniform, conditions)):
                 inside = statement.whole if statement.kind == "loop" else statement.children[0].whole
-                self._split.update(range(inside.start, statement.whole.stop))
+                self._divergent.update(range(inside.start, statement.whole.stop))
         for part in statement.head:
-            self._split_inside(part)
+            self._mark_divergent_parts(part)
             self._note_exits(part, loops, is_statement=statement.kind == "plain" or not known)
         inner = [*loops, statement.whole] if statement.kind == "loop" or first == "switch" else loops
         for child in statement.children:
@@ -290,9 +300,9 @@ class Lanes:
         words = self._words(part)
         may_return = is_statement and bool(part) and self._may_be_unseen_macro(part.start)
         if "goto" in words:
-            self._split.update(self.function.body)
-        elif may_return or not self._split.isdisjoint(part) or not CONTROL.isdisjoint(words):
+            self._divergent.update(self.function.body)
+        elif may_return or not self._divergent.isdisjoint(part) or not CONTROL.isdisjoint(words):
             if may_return or "return" in words:
-                self._split.update(range(loops[0].start if loops else part.stop, self.function.body.stop))
+                self._divergent.update(range(loops[0].start if loops else part.stop, self.function.body.stop))
             elif words & _EXITS:
-                self._split.update(*(loops if "continue" in words else loops[-1:]))
+                self._divergent.update(*(loops if "continue" in words else loops[-1:]))

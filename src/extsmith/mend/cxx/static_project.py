@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import cached_property
 
-from extsmith.cxx.any_build import HOST, SOURCE_SUFFIXES, AnyBuildMacros, AnyBuildWalk
+from extsmith.cxx.any_build import HOST, AnyBuildMacros, AnyBuildWalk
 from extsmith.cxx.lexer import ScanItem
 from extsmith.cxx.walk import DEAD, MAYBE, SURE, Scans, Walk
 from extsmith.mend.cxx.file import CxxFile
 from extsmith.mend.cxx.project import CxxProject
 from extsmith.mend.draft import Draft
-from extsmith.mend.files import Files
+from extsmith.mend.files import SOURCES, Files
 from extsmith.mend.target import MendTarget
 
 _MAX_ROOTS_PER_FILE = 3
@@ -39,7 +39,7 @@ class _Passes:
         self._paths |= dict.fromkeys(paths)
         for arch, walk in self.walks.items():
             if arch == HOST or self._macros[HOST].tested_arch:
-                walk.follow_files(self._paths)
+                walk.follow_files(self._paths, SOURCES)
 
     def of(self, name: str, number: int) -> frozenset[int]:
         differ = self._macros[HOST].tested_arch
@@ -58,7 +58,7 @@ class AnyBuildProject(CxxProject):
         self._build = build
         self._built = [unit.path for unit in build.units if unit.sure] if build else []
         own = [name for name in listing.cxx if target.builds_kernels or not name.endswith((".cu", ".cuh"))]
-        self._sources = [name for name in own if name.endswith(SOURCE_SUFFIXES)]
+        self._sources = [name for name in own if name.endswith(SOURCES)]
         self._sources += [unit.path for unit in build.units] if build else []
         self._passes = _Passes(listing, target, scans)
         self._passes.follow((*self._sources, *own, *(build.scans if build else ())))

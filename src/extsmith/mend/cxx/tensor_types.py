@@ -1,4 +1,4 @@
-"""Tells, by the nearest declarations, whether an expression is a tensor or what torch 0.4 called a Type."""
+"""Uses the nearest declarations to decide whether an expression is a tensor or what torch 0.4 called a Type."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def options_of(stream: Stream, stretch: range) -> list[str | Span] | None:
 
 
 def is_a_tensor(stream: Stream, stretch: range) -> bool:
-    """A variable that is declared as one, or an element or reduction of it."""
+    """A variable that is declared as a tensor, or an element or reduction of it."""
     at = stretch.start + 1
     while at < stretch.stop:
         if stream[at] != "[" and not _REDUCTION.fullmatch(stream.spelling(range(at, at + 4))):
@@ -50,7 +50,7 @@ def is_a_tensor(stream: Stream, stretch: range) -> bool:
 
 
 def _declaration(stream: Stream, at: int) -> tuple[int, int]:
-    """The places of the type and the name, in the nearest one before a variable. -1 where there is none."""
+    """The positions of the type and the name in a variable's nearest declaration. -1 if there is none."""
     for name in reversed([place for place in stream.places(stream[at]) if place < at]):
         kind = name - 1 - (stream[name - 1] == "&")
         if (is_name(stream[kind]) and stream[kind] not in ("return", "else")) or stream[kind] == ">":

@@ -1,4 +1,4 @@
-"""The numbers and pointers that a function declares, and which mentions of them cannot change them."""
+"""The numbers and pointers that a function declares, and which uses of them cannot change them."""
 
 from __future__ import annotations
 
@@ -98,25 +98,25 @@ class Variables:
     def __init__(self, code: Stream, function: CxxFunction, body: Statement) -> None:
         self.code = code
         self.parameters = [
-            next(declarations_in(code, each, function.body), None) for each in function.parameters
+            next(declarations_in(code, parameter, function.body), None) for parameter in function.parameters
         ]
         self.locals = list(_in_statement(code, body, function.body))
-        self.declared = {each.at: each for each in (*self.parameters, *self.locals) if each}
+        self.declared = {declared.at: declared for declared in (*self.parameters, *self.locals) if declared}
 
     def meant_at(self, at: int) -> list[Declaration]:
-        """The declarations of the variable that a name means. The sides of an #if may have one each."""
+        """The declarations of the variable that a name means. Each branch of an #if may have one."""
         if self.code[at - 1] in (".", "->", "::"):
             return []
         name = self.code[at]
         around = [
-            each
-            for each in self.declared.values()
-            if each.variable.name == name and each.at <= at < each.variable.scope.stop
+            declared
+            for declared in self.declared.values()
+            if declared.variable.name == name and declared.at <= at < declared.variable.scope.stop
         ]
-        return [each for each in around if each.variable == around[-1].variable]
+        return [declared for declared in around if declared.variable == around[-1].variable]
 
     def is_only_read(self, at: int, takes_values: Callable[[str], bool]) -> bool:
-        """Whether this mention of a variable surely uses its value, and gives out no reference to it."""
+        """Whether this use of a variable only reads its value, and takes no reference to it."""
         code, first, last = self.code, at, at
         while True:
             before, after, opener = code[first - 1], code[last + 1], code.parent[first]
@@ -130,7 +130,7 @@ class Variables:
                 return True
             if before in ASSIGNS:
                 return not any(
-                    each.value and first in each.value and not each.is_plain for each in self.locals
+                    local.value and first in local.value and not local.is_plain for local in self.locals
                 )
             if before == ")":
                 return is_cast(code, first - 1)
@@ -160,7 +160,7 @@ def callee_of(code: Stream, opener: int) -> str:
 
 
 def is_cast(code: Stream, closer: int) -> bool:
-    """To a number."""
+    """Whether the parenthesis ends a cast to a number type."""
     opener = code.partner.get(closer, closer)
     is_sizeof = code[opener - 1] == "sizeof"
     return code[closer] == ")" and not is_sizeof and set(code.texts[opener + 1 : closer]) <= NUMBER_WORDS
@@ -172,7 +172,7 @@ def ends_operand(code: Stream, at: int) -> bool:
     if word == ")":
         opener = code.partner.get(at, at)
         may_be_type = all(
-            is_name(each) or each in ("*", "&", "::", "<", ">") for each in code.texts[opener + 1 : at]
+            is_name(text) or text in ("*", "&", "::", "<", ">") for text in code.texts[opener + 1 : at]
         )
         callee = callee_of(code, opener)
         return callee not in ("if", "while", "for") and (bool(callee) or not may_be_type)

@@ -1,1 +1,1 @@
-"""One family of mends a module. Each has a function that reads the source and adds to a draft."""
+"""Each module is one family of mends. It reads the source and adds edits to a Draft."""

@@ -1,4 +1,4 @@
-"""A home-made atomicAdd for a type that CUDA or torch has since taken on."""
+"""A project's own atomicAdd, for a type that CUDA or torch now supports."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from extsmith.mend.draft import TOO_NEW, Why
 
 
 def _declaration(code: Stream, at: int) -> range | None:
-    """Of a plain function at file scope whose name is at `at`. Elsewhere it only hides CUDA's."""
+    """The declaration of a plain function at file scope. In any other scope it only hides CUDA's."""
     if code.macro or code.parent[at] != -1 or code[at + 1] != "(" or not is_name(code[at - 1]):
         return None
     first = at
@@ -24,7 +24,7 @@ def _declaration(code: Stream, at: int) -> range | None:
 
 
 def _guard(project: CxxProject, file: CxxFile, kind: str, passes: frozenset[int]) -> tuple[str, str] | None:
-    """The condition under which it is still needed, and who has it otherwise."""
+    """The condition under which it is still needed, and the library that has it otherwise."""
     rows = table("mends/intrinsics")
     of_cuda = [row for row in rows["atomic_add"] if kind in row["types"]]
     if firsts := [row["arch"] for row in of_cuda if project.target.reaches("cuda", row["cuda"])]:

@@ -1,4 +1,4 @@
-"""Removed names whose meaning fits in a few lines: a generated header supplies those that are used."""
+"""Removed names that take only a few lines to implement: a generated header supplies those that are used."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from extsmith.mend.rules.rewrites import means_the_library
 from extsmith.mend.target import Row
 
 _PIECE_MARK = "// --- "
-# Of a name that the user has ported by hand in the generated header: as a macro, or as a function.
+# Matches a macro or function that the user has added to the generated header.
 _DEFINITION = r"#\s*define\s+{0}\b|(?m:^)\w[^\n(]*\b{0}\s*\([^;{{}}]*\)\s*{{"
 _CONDITIONAL = re.compile(r"^[ \t]*#[ \t]*(if|endif)", re.MULTILINE)
 _STATE_DECLARATION = re.compile(r"extern(?:struct)?THCState\*(\w+);")
@@ -38,19 +38,19 @@ def _why(family: str, name: str, summary: str) -> Why:
 
 
 @dataclass
-class _Demand:
+class _NeededPieces:
     pieces: set[str] = field(default_factory=set)  # by first name
     uses: dict[CxxFile, list[tuple[int, str]]] = field(default_factory=lambda: defaultdict(list))
 
 
-def _demand(project: CxxProject, family: str) -> _Demand:
+def _needed_pieces(project: CxxProject, family: str) -> _NeededPieces:
     named = {
         pattern.anchor: (pattern, name, piece)
         for piece in pieces_of(family)
         for name in piece["names"]
         if (pattern := Pattern(name))
     }
-    demand = _Demand()
+    needed = _NeededPieces()
     for file in project.cxx_files():
         present = (named[word] for word in file.words & named.keys())
         lost = (
@@ -63,9 +63,9 @@ def _demand(project: CxxProject, family: str) -> _Demand:
             pattern, name, piece = named[stream[at]]
             match = pattern.match(stream, at, used)
             if match and means_the_library(project, file, stream, at, pattern.scope, bool(match.scope)):
-                demand.pieces |= {piece["names"][0], *piece.get("needs", ())}
-                demand.uses[file].append((match.span.start, name))
-    return demand
+                needed.pieces |= {piece["names"][0], *piece.get("needs", ())}
+                needed.uses[file].append((match.span.start, name))
+    return needed
 
 
 def _piece_text(piece: Row) -> str:
@@ -111,15 +111,15 @@ def _add_pieces(document: Document, family: str, pieces: list[Row], why: Why) ->
         document.insert_lines(place, _piece_text(piece), why)
 
 
-def _write_header(project: CxxProject, family: str, demand: _Demand, users: list[CxxFile]) -> str:
-    """One for the tree, in the folder that holds all its users. One from an earlier run is added to."""
+def _write_header(project: CxxProject, family: str, needed: _NeededPieces, users: list[CxxFile]) -> str:
+    """Writes one header in the folder that holds all its users, or extends the one from an earlier run."""
     base = table("mends/compat")[family]["file"]
     earlier = (
         project.draft.document(name) for name in project.listing.all if posixpath.basename(name) == base
     )
     folder = posixpath.commonpath([posixpath.dirname(file.name) for file in users])
     document = next(filter(None, earlier), None) or project.draft.add(posixpath.join(folder, base))
-    used = {name for uses in demand.uses.values() for _, name in uses}
+    used = {name for uses in needed.uses.values() for _, name in uses}
     lacking = {name for name in used if not re.search(_DEFINITION.format(re.escape(name)), document.text)}
     asked = (piece for piece in pieces_of(family) if lacking.intersection(piece["names"]))
     wanted = {name for piece in asked for name in (piece["names"][0], *piece.get("needs", ()))}
@@ -135,12 +135,12 @@ def _spelled_for(file: CxxFile, header: str) -> str:
 
 
 def _include_for_uses(
-    project: CxxProject, adder: IncludeAdder, family: str, header: str, demand: _Demand
+    project: CxxProject, adder: IncludeAdder, family: str, header: str, needed: _NeededPieces
 ) -> None:
     base = posixpath.basename(header)
     document = project.draft.document(header)
     was_complete = document and not document.is_edited
-    for file, uses in demand.uses.items():
+    for file, uses in needed.uses.items():
         spelled = _spelled_for(file, header)
         if was_complete and all(adder.covers(file, spelled, place) for place, _ in uses):
             continue
@@ -150,10 +150,10 @@ def _include_for_uses(
 
 
 def supply_cccl(project: CxxProject, adder: IncludeAdder) -> None:
-    demand = _demand(project, "cccl")
-    if demand.uses:
-        header = _write_header(project, "cccl", demand, list(demand.uses))
-        _include_for_uses(project, adder, "cccl", header, demand)
+    needed = _needed_pieces(project, "cccl")
+    if needed.uses:
+        header = _write_header(project, "cccl", needed, list(needed.uses))
+        _include_for_uses(project, adder, "cccl", header, needed)
 
 
 @cache
@@ -175,11 +175,11 @@ def _lost_thc_includes(project: CxxProject, file: CxxFile) -> list[ScanItem]:
 
 
 def supply_thc(project: CxxProject, adder: IncludeAdder) -> None:
-    demand = _demand(project, "thc")
+    needed = _needed_pieces(project, "thc")
     lost = {file: found for file in project.cxx_files() if (found := _lost_thc_includes(project, file))}
-    if not lost and not demand.uses:
+    if not lost and not needed.uses:
         return
-    header = _write_header(project, "thc", demand, [*lost, *demand.uses])
+    header = _write_header(project, "thc", needed, [*lost, *needed.uses])
     for file, includes in lost.items():
         spelled = _spelled_for(file, header)
         for include in includes:
@@ -193,8 +193,8 @@ def supply_thc(project: CxxProject, adder: IncludeAdder) -> None:
             else:
                 file.document.replace(Span(*include.span), spelled, why)
                 adder.note(file, spelled, include.end)
-    _include_for_uses(project, adder, "thc", header, demand)
-    if "THCState" in demand.pieces:
+    _include_for_uses(project, adder, "thc", header, needed)
+    if "THCState" in needed.pieces:
         _define_states(project)
 
 

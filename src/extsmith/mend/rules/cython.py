@@ -1,4 +1,4 @@
-"""NumPy's dropped names in Cython, which Python's parser cannot read."""
+"""Removed NumPy names in Cython, which Python's parser cannot read."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ _WHY = Why("dispatch", "Tensor::type", "dispatch takes .scalar_type(), not .type
 _NO_DTYPES = ("int", "unsigned", "long", "short", "char", "bool", "size_t", "int64_t", "string", "*")
 _TYPE_WORDS = frozenset(("type", "CPU", "CUDA", "Type", "DeprecatedTypeProperties"))
 _MAY_GIVE_A_TYPE = re.compile(r"\b(?:(?:type|CPU|CUDA)\s*\(|(?:Type|DeprecatedTypeProperties)\s*&)")
-_Wrappers = dict[str, set[int]]  # the project's macros, and which arguments they hand on as the type
+_Wrappers = dict[str, set[int]]  # the project's macros, and which arguments they pass on as the type
 
 
 def _is_dispatch(word: str) -> bool:
@@ -72,7 +72,7 @@ def _alias_of(body: Stream, name: str) -> str:
 
 
 def _gives_a_type(project: CxxProject, stream: Stream, stretch: range) -> bool:
-    """As a variable, a longer expression, or one of the project's macros."""
+    """Whether a variable, an expression or one of the project's macros evaluates to a Type."""
     if stream.after(stretch.start + 1) == stretch.stop or len(stretch) == 1:
         bodies = project.macro_bodies(stream[stretch.start])
         if bodies:
@@ -80,8 +80,8 @@ def _gives_a_type(project: CxxProject, stream: Stream, stretch: range) -> bool:
     return bool(options_of(stream, stretch))
 
 
-def _has_a_rival(file: CxxFile) -> bool:
-    """A `typedef T type`, or an `int type()`, is none."""
+def _has_own_type_method(file: CxxFile) -> bool:
+    """A `typedef T type` or an `int type()` does not count."""
     return file.declares("type") and any(
         file.code[at + 1] == "(" and is_declaration(file.code, at) and file.code[at - 1] not in _NO_DTYPES
         for at in file.code.places("type")
@@ -89,8 +89,8 @@ def _has_a_rival(file: CxxFile) -> bool:
 
 
 def _is_a_tensor(project: CxxProject, file: CxxFile, stream: Stream, name: str) -> bool:
-    """Any object is, unless the project or a library has a type() that could be dispatched on."""
-    if not any(map(_has_a_rival, project.visible(file))) and not project.is_foreign(file, "type()"):
+    """Any object is assumed to be a tensor, unless the project or a library has a type() that could be dispatched on."""
+    if not any(map(_has_own_type_method, project.visible(file))) and not project.is_foreign(file, "type()"):
         return True
     kinds = (
         stream[at - 1 - (stream[at - 1] in ("&", "*"))] for at, t in enumerate(stream.texts) if t == name

@@ -1,4 +1,4 @@
-"""Headers of the standard library, of Thrust and of torch that used to come along with others."""
+"""Headers of the standard library, of Thrust and of torch that other headers used to include."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _KNOWN_LIBRARY = re.compile(
     r"(torch|ATen|c10|THC?|thrust|cub|cuda|pybind11)/"
     r"|(cu(da|blas|dnn|fft|rand|solver|sparse|Complex)|device_|Python|omp|math_|.*extsmith_)\w*\.(h|cuh)$"
 )
-_MAX_QUESTIONS = 24  # to the compiler, at about a third of a second each
+_MAX_COMPILER_RUNS = 24  # each takes about a third of a second
 _RULES = {"thrust": ("cccl", "cuda"), "at": ("headers", "torch")}  # by namespace: the rule and the library
 _Seen = frozenset[str]
 
@@ -46,14 +46,14 @@ def _standard(header: str) -> bool:
 
 
 def are_well_known(headers: set[str]) -> bool:
-    """Whether all are the standard's, torch's, CUDA's or Python's. Any other may bring anything."""
-    return all(_standard(one) or _KNOWN_LIBRARY.match(one) for one in headers)
+    """Whether all are the standard's, torch's, CUDA's or Python's. Any other header may include anything."""
+    return all(_standard(header) or _KNOWN_LIBRARY.match(header) for header in headers)
 
 
-def _stretches(project: CxxProject, root: CxxFile) -> Iterator[tuple[CxxFile, int, _Seen]]:
+def _in_include_order(project: CxxProject, root: CxxFile) -> Iterator[tuple[CxxFile, int, _Seen]]:
     """In the compiler's order: each file up to an offset, with the standard headers included before there.
 
-    It ends at the first header from elsewhere, such as torch's, which may bring anything.
+    It ends at the first header from elsewhere, such as torch's, which may include anything.
     """
     seen = set(_WITH_NVCC if root.name.endswith(".cu") else ())
     entered, stack = {root}, [(root, iter(project.included_by(root)))]
@@ -72,7 +72,7 @@ def _stretches(project: CxxProject, root: CxxFile) -> Iterator[tuple[CxxFile, in
             return
 
 
-class _Standard:
+class _StandardHeaders:
     def __init__(self, project: CxxProject, adder: IncludeAdder) -> None:
         self.project = project
         self.adder = adder
@@ -114,30 +114,32 @@ class _Standard:
     def lacking(self, seen: _Seen, names: list[str]) -> list[str]:
         compiler = self.project.target.compiler
         unasked = [name for name in names if (seen, name) not in self._answers]
-        if unasked and compiler and len({key[0] for key in self._answers}) < _MAX_QUESTIONS:
-            self._answers |= {(seen, name): lacks for name, lacks in _ask(compiler, seen, unasked).items()}
+        if unasked and compiler and len({key[0] for key in self._answers}) < _MAX_COMPILER_RUNS:
+            self._answers |= {
+                (seen, name): lacks for name, lacks in _undeclared_after(compiler, seen, unasked).items()
+            }
         return [name for name in names if self._answers.get((seen, name), not compiler)]
 
     def mend(self, root: CxxFile) -> None:
         added: set[str] = set()
         reached: dict[CxxFile, int] = defaultdict(int)
-        for file, end, before in _stretches(self.project, root):
+        for file, end, before in _in_include_order(self.project, root):
             start, reached[file] = reached[file], end
             if not file.text[start:end].strip():
                 continue
             seen = before | added
-            doubtful = {
+            unproven = {
                 name: (place, header)
                 for place, name, header in self.uses(file)
                 if start <= place < end and seen.isdisjoint((header, f"{header[1:]}.h"))
             }
-            for name in self.lacking(seen, list(doubtful)):
-                place, header = doubtful[name]
+            for name in self.lacking(seen, list(unproven)):
+                place, header = unproven[name]
                 _add(self.adder, file, place, name.removeprefix("::"), header)
                 added.add(header)
 
 
-def _ask(compiler: Path, headers: _Seen, names: list[str]) -> dict[str, bool]:
+def _undeclared_after(compiler: Path, headers: _Seen, names: list[str]) -> dict[str, bool]:
     """Whether each name is undeclared after these headers."""
     lines = [f"#if __has_include(<{header}>)\n#include <{header}>\n#endif" for header in sorted(headers)]
     lines += [
@@ -150,7 +152,7 @@ def _ask(compiler: Path, headers: _Seen, names: list[str]) -> dict[str, bool]:
 
 
 def add_standard_headers(project: CxxProject, adder: IncludeAdder) -> None:
-    standard = _Standard(project, adder)
+    standard = _StandardHeaders(project, adder)
     for root in project.roots if standard.suspects else ():
         if not root.name.endswith(".c"):
             standard.mend(root)
@@ -163,7 +165,10 @@ def add_missed_headers(
     for path, name in sorted(undeclared):
         file, feature = project.file(path), api.std_name(name)
         macros = table("mends/headers")["macros"].items()
-        header = next((one for one, names in macros if re.fullmatch(names, name)), feature and feature.header)
+        header = next(
+            (candidate for candidate, names in macros if re.fullmatch(names, name)),
+            feature and feature.header,
+        )
         if not file or not header or path.endswith(".c"):
             continue
         for stream, at in file.uses(frozenset([name])):
@@ -186,8 +191,8 @@ def _includes_of(folder: Path, header: str) -> list[str]:
 
 
 @cache
-def _brought_by(folder: Path, headers: frozenset[str]) -> set[str]:
-    """Whatever their conditions. Only headers for the GPU lead to others of them."""
+def _included_through(folder: Path, headers: frozenset[str]) -> set[str]:
+    """All that the headers include, ignoring #if. Only GPU headers include other GPU headers."""
     found, waiting = set(headers), list(headers)
     while waiting:
         if _FOR_THE_GPU.search(header := waiting.pop()):
@@ -208,10 +213,10 @@ def _add_library_headers(project: CxxProject, adder: IncludeAdder, scope: str, f
         headers = project.outside_headers(project.visible(file))
         if not are_well_known(headers):
             continue
-        if any(re.search(r"extsmith_thc|THC/(?!THCAtomics|THCDeviceUtils)", one) for one in headers):
+        if any(re.search(r"extsmith_thc|THC/(?!THCAtomics|THCDeviceUtils)", header) for header in headers):
             headers.add("ATen/cuda/CUDAContext.h")
-        included = _brought_by(
-            folder, frozenset(headers | {successor(project.target, one) or one for one in headers})
+        included = _included_through(
+            folder, frozenset(headers | {successor(project.target, header) or header for header in headers})
         )
         for stream, at in file.uses(frozenset(name for name in header_of if header_of[name] not in included)):
             if written_scope(stream, at)[0] == scope.split("::") and not stream.macro:

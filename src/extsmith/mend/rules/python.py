@@ -1,4 +1,4 @@
-"""The Python beside the extension: names that torch, NumPy, setuptools and Python have dropped."""
+"""The Python beside the extension: names that torch, NumPy, setuptools and Python have removed."""
 
 from __future__ import annotations
 
@@ -81,18 +81,18 @@ class _File:
             for call in calls
         )
 
-    def _unhidden(self, expression: str, module: str | None) -> tuple[str, str | None]:
-        """With the names that this file uses for something else spelt out, and the module to import for it."""
+    def _unshadowed(self, expression: str, module: str | None) -> tuple[str, str | None]:
+        """The expression with the names that this file shadows written in full, and the module to import for it."""
         top = (module or "").partition(".")[0]
 
-        def spelt(found: re.Match[str]) -> str:
+        def written_in_full(found: re.Match[str]) -> str:
             name = found[0]
             is_hidden = name in self.source.assigned or self.source.imported.get(name, name) != name
             if is_hidden and name == top:
                 return f"__import__('{module}')"
             return f"__import__('builtins').{name}" if is_hidden and hasattr(builtins, name) else name
 
-        new = re.sub(r"(?<![\w.])[a-zA-Z]\w*", spelt, expression)
+        new = re.sub(r"(?<![\w.])[a-zA-Z]\w*", written_in_full, expression)
         return new, None if f"__import__('{module}')" in new else module
 
     def mend(self) -> None:
@@ -114,7 +114,7 @@ class _File:
         if f"{module}." in new:
             new = new.replace(f"{module}.", f"{ast.unparse(node.value)}.")
         else:
-            new, needs = self._unhidden(new, needs)
+            new, needs = self._unshadowed(new, needs)
         if needs:
             self._add_import(node, needs)
         self.mended.add(node.value)
@@ -135,7 +135,7 @@ class _File:
         first = next(s for s in code if getattr(s, "module", None) != "__future__")
         if (first, module) not in self.imports_added:
             self.imports_added.add((first, module))
-            line = min((one.lineno for one in getattr(first, "decorator_list", ())), default=0)
+            line = min((decorator.lineno for decorator in getattr(first, "decorator_list", ())), default=0)
             place = self.document.start_of_line(line) if line else self.source.span(first).start
             self.document.insert(place, f"import {module}\n", None)
 
@@ -149,7 +149,7 @@ class _File:
             return [f"import {new}" + f" as {local}" * (local != new)]
         if new == local:
             return [f"from builtins import {new}"]
-        new, needs = self._unhidden(new, next(iter(re.findall(r"(\w+)\.", new)), None))
+        new, needs = self._unshadowed(new, next(iter(re.findall(r"(\w+)\.", new)), None))
         return [*([f"import {needs}"] if needs else []), f"{local} = {new}"]
 
     def _is_unused_now(self, module: str) -> bool:
@@ -209,13 +209,15 @@ def _old_autograd_functions(source: PythonSource, gone: str) -> Iterator[Unmende
     for node in source.parent:
         if not isinstance(node, ast.ClassDef) or source.is_guarded(node):
             continue
-        methods = {one.name: one for one in node.body if isinstance(one, ast.FunctionDef)}
+        methods = {method.name: method for method in node.body if isinstance(method, ast.FunctionDef)}
         forward = methods.get("forward")
         if not forward or not any(
             _AUTOGRAD_BASES.fullmatch(source.meaning(base) or "") for base in node.bases
         ):
             continue
-        is_static = any(ast.unparse(one) in ("staticmethod", "classmethod") for one in forward.decorator_list)
+        is_static = any(
+            ast.unparse(decorator) in ("staticmethod", "classmethod") for decorator in forward.decorator_list
+        )
         # Without the decorator it still works through apply(), as long as no instance is made.
         only_applied = "__init__" not in methods and re.search(
             rf"\b{node.name}\.apply\b", source.document.text
@@ -242,7 +244,7 @@ def _patched_in(documents: list[Document], name: str) -> bool:
 
 
 def _may_use(text: str, words: set[str], name: str) -> bool:
-    """Spares parsing the many files that only have the words `numpy` and `int`."""
+    """Avoids parsing the many files that only have the words `numpy` and `int`."""
     module, _, last = name.rpartition(".")
     if not words.issuperset(name.split(".")):
         return False

@@ -51,7 +51,7 @@ def may_be_foreign(project: CxxProject, file: CxxFile, stream: Stream, at: int) 
 def means_the_library(
     project: CxxProject, file: CxxFile, stream: Stream, at: int, scope: list[str], written: bool
 ) -> bool:
-    """Whether a name is nobody else's. A qualified one is only if they add to that namespace."""
+    """Whether a name means the library's. A qualified name does, unless someone adds it to that namespace."""
     name = stream[at]
     if (scope[0] if scope else name.partition("_")[0]) in project.vendored_in_use:
         return False
@@ -68,7 +68,9 @@ def _applies(
     project: CxxProject, file: CxxFile, rewrite: Rewrite, stream: Stream, at: int, match: Match
 ) -> bool:
     row, pattern = rewrite.row, rewrite.pattern
-    if "unless_defined" in row and any(one.declares(row["unless_defined"]) for one in project.visible(file)):
+    if "unless_defined" in row and any(
+        other.declares(row["unless_defined"]) for other in project.visible(file)
+    ):
         return False
     if row.get("common"):
         headers = project.outside_headers(project.visible(file))
@@ -76,13 +78,15 @@ def _applies(
             return False
         if not any(map(_TORCH_HEADER.match, headers)):
             return False
-    if any(word in one.words for word in row.get("unless_mentioned", ()) for one in project.visible(file)):
+    if any(
+        word in other.words for word in row.get("unless_mentioned", ()) for other in project.visible(file)
+    ):
         return False
     if row.get("as_value"):
         before = [token.text for token in stream.tokens if token.start < match.span.start][-1:]
         return before in (["="], ["("], [","], ["return"])
     if stream.macro and stream.macro in re.findall(r"\w+", row["new"])[:1]:
-        return False  # a fallback for older releases, which would come to name itself
+        return False  # a fallback for older releases, which would then expand to itself
     if pattern.lead:
         return not may_be_foreign(project, file, stream, at + (stream[at] == "template"))
     return means_the_library(project, file, stream, at, pattern.scope, bool(match.scope))
@@ -91,11 +95,15 @@ def _applies(
 def matches(project: CxxProject) -> Iterator[tuple[CxxFile, Rewrite, Match]]:
     @cache
     def lost(anchor: str) -> list[Rewrite]:
-        return [one for one in rewrites()[anchor] if project.target.has_lost(one.row, one.why.name)]
+        return [
+            rewrite
+            for rewrite in rewrites()[anchor]
+            if project.target.has_lost(rewrite.row, rewrite.why.name)
+        ]
 
     for file in project.files:
         wanted = {
-            anchor: [one for one in lost(anchor) if project.may_match(file, one.pattern)]
+            anchor: [rewrite for rewrite in lost(anchor) if project.may_match(file, rewrite.pattern)]
             for anchor in file.words & rewrites().keys()
         }
         used = cache(partial(project.namespaces_used, file))

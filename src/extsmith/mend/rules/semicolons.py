@@ -14,8 +14,8 @@ def _last_call(body: Stream) -> str:
     return body[body.partner.get(len(body) - 1, 0) - 1] if body[len(body) - 1] == ")" else ""
 
 
-def _ending_in_one(project: CxxProject) -> frozenset[str]:
-    """With the project's macros whose last call is one of them."""
+def _ending_in_an_assertion(project: CxxProject) -> frozenset[str]:
+    """The assertion macros, and the project's macros that end with one."""
     bodies = [body for file in project.files for body in file.macro_bodies]
     names = set(_ASSERTS) - {body.macro for body in bodies}
     while more := {body.macro for body in bodies if body.macro and _last_call(body) in names} - names:
@@ -28,7 +28,7 @@ def end_assertions(project: CxxProject) -> None:
         return
     if all(file.words.isdisjoint(_ASSERTS) for file in project.files):
         return
-    names = _ending_in_one(project)
+    names = _ending_in_an_assertion(project)
     for file in project.files:
         if any(project.is_foreign(file, name) for name in _ASSERTS) and not project.may_have_error(
             "expected"

@@ -40,7 +40,7 @@ def mask_shuffles(project: CxxProject) -> None:
             if not programs:  # a file that no compiler has rejected may still call into a mended header
                 programs = [CallGraph(project.whole)]
                 programs += [] if project.whole is project else [CallGraph(project, has_all_callers=False)]
-            if stream[at + 1] == "(" and all(_all_reach(each, file.name, place) for each in programs):
+            if stream[at + 1] == "(" and all(_all_reach(graph, file.name, place) for graph in programs):
                 why = Why(
                     "shuffles",
                     name,

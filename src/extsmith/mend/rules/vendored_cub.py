@@ -1,6 +1,6 @@
 """An old copy of CUB in the tree, which clashes with the toolkit's Thrust or uses what CUDA has removed.
 
-The include path is the build script's business, so the copy's headers are made to hand over to the
+The build script controls the include path, so the copy's headers are changed to include the
 toolkit's. They keep their text for older toolkits.
 """
 
@@ -22,7 +22,7 @@ _RENAMES_CUB = ("CUB_NS_PREFIX", "CUB_WRAPPED_NAMESPACE", "THRUST_IGNORE_CUB_VER
 _WITHOUT_TEXTURE_REFERENCES = 101400
 _TEXTURES = "iterator/tex_ref"  # cub.cuh includes this iterator, and CUDA 12 cannot compile it
 _CCCL_3 = 300000
-_HANDOVER = """{mark}
+_FORWARDING = """{mark}
 #if __CUDACC_VER_MAJOR__ >= {major}
 #if __has_include_next(<{header}>)
 #include_next <{header}>
@@ -40,7 +40,7 @@ def _version(project: CxxProject, folder: str) -> int:
 
 
 def _has_thrust(project: CxxProject, folder: str) -> bool:
-    """A whole CCCL agrees with itself."""
+    """A complete copy of CCCL has a Thrust that matches its CUB."""
     around = posixpath.dirname(posixpath.dirname(folder))
     return any(
         name.startswith(around) and f"/{name}".endswith("/thrust/version.h") for name in project.listing.all
@@ -98,7 +98,7 @@ def retire_vendored_cub(project: CxxProject) -> None:
             ):
                 header = "cub" + name.removeprefix(folder)
                 document.insert_lines(
-                    0, _HANDOVER.format(mark=_MARK, major=project.target.cuda[0], header=header), None
+                    0, _FORWARDING.format(mark=_MARK, major=project.target.cuda[0], header=header), None
                 )
                 document.insert(
                     len(document.text), "#endif\n" if document.text.endswith("\n") else "\n#endif\n", None

@@ -1,1 +1,1 @@
-"""Fits a source to this build: what stops it, what is mended, which revision is taken."""
+"""Static analysis of a source for this build: its problems, their mends, and other revisions that fit."""

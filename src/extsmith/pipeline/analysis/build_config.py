@@ -1,4 +1,4 @@
-"""Describes the build that `install` would run on a machine, for the source reader."""
+"""Describes the build that `install` would run on a machine, for static analysis."""
 
 from __future__ import annotations
 
@@ -32,29 +32,36 @@ def _header_dirs(machine: Environment, variables: Mapping[str, str]) -> tuple[Pa
     torch, python = machine.torch, machine.python
     if machine.system != "linux" or not torch or not torch.root:
         return None
-    folders: list[Path | None] = [Path(each) for pattern in _SYSTEM_HEADERS for each in glob.glob(pattern)]
+    folders: list[Path | None] = [
+        Path(folder) for pattern in _SYSTEM_HEADERS for folder in glob.glob(pattern)
+    ]
     folders += [
-        Path(each) for name in _PATH_VARIABLES for each in variables.get(name, "").split(os.pathsep) if each
+        Path(folder)
+        for name in _PATH_VARIABLES
+        for folder in variables.get(name, "").split(os.pathsep)
+        if folder
     ]
     flags = " ".join(variables.get(name, "") for name in ("CFLAGS", "CXXFLAGS", "CPPFLAGS"))
     folders += map(Path, re.findall(r"(?:-I|-isystem)\s*(/\S+)", flags))
     prefixes = [
         python.prefix,
         python.base_prefix,
-        *(each.path.parent.parent for each in machine.compilers[:1] if each.path),
+        *(compiler.path.parent.parent for compiler in machine.compilers[:1] if compiler.path),
     ]
     folders += [prefix / "include" for prefix in prefixes if prefix]
     folders += [torch.root / "include", torch.root / "include/torch/csrc/api/include", python.include_dir]
-    folders += [*torch.cuda_include_dirs, *(each.include_dir for each in machine.toolkits)]
-    folders += [each.include_dir for each in machine.hips]
+    folders += [*torch.cuda_include_dirs, *(toolkit.include_dir for toolkit in machine.toolkits)]
+    folders += [hip.include_dir for hip in machine.hips]
     return tuple(dict.fromkeys(filter(None, folders)))
 
 
 def _cuda(machine: Environment) -> Version | None:
-    """A toolkit that is here and that torch takes, or else torch's own, which would be fetched."""
+    """The version of an installed toolkit that torch accepts, or else torch's own, which would be downloaded."""
     wanted = machine.torch.cuda if machine.torch else None
-    versions = [each.version[:2] for each in machine.toolkits if each.version and not each.problem]
-    return wanted and next((each for each in versions if each[0] == wanted[0]), wanted[:2])
+    versions = [
+        toolkit.version[:2] for toolkit in machine.toolkits if toolkit.version and not toolkit.problem
+    ]
+    return wanted and next((version for version in versions if version[0] == wanted[0]), wanted[:2])
 
 
 def refuse_unknown_archs(machine: Environment, settings: Settings) -> None:

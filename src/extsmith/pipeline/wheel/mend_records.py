@@ -1,4 +1,4 @@
-"""Says what was mended or could be, and keeps that in the wheel."""
+"""Reports the mends of a build, and records them in the wheel."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from extsmith.system.files import read_json, replacing, write_json
 
 PATCH_RECORD = "extsmith-mends.patch"  # in the wheel's .dist-info
 CHANGES_RECORD = "extsmith-mends.json"
-# The causes that an edit to the source can bring about or cure.
+# The causes that an edit to the source can cause or fix.
 _OF_THE_SOURCE = re.compile(
     r"(torch|cuda|cmake)-too-(old|new)|compiler-(too-old|too-new-for-source|crash)|(submodule|system-library)-missing"
     r"|source-error|cxx-standard-too-low|arch-too-low-for-source|torch-abi-mismatch|text-encoding-problem"
@@ -59,7 +59,7 @@ def record_mends(mending: Mending, dist_info: Path) -> None:
 
 
 def recorded_mends(cache: Cache, dist_info: Path) -> tuple[tuple[dict[str, Any], ...], Path | None]:
-    """The changes that a wheel was built with, and a lasting copy of their patch."""
+    """The changes that a wheel was built with, and a saved copy of their patch."""
     record = read_json(dist_info / CHANGES_RECORD)
     if not record or not (dist_info / PATCH_RECORD).is_file():
         return (), None
@@ -69,17 +69,19 @@ def recorded_mends(cache: Cache, dist_info: Path) -> tuple[tuple[dict[str, Any],
 def tell_mends(job: Job, changes: Sequence[Mend], patch: Path) -> None:
     for line in change_lines(changes):
         job.progress.note(f"mended {line}")
-    job.progress.note(f"the patch is in {patch}; your source is unchanged, and --no-mend builds it as it is")
+    job.progress.note(
+        f"the patch is in {patch}; your source is unchanged, and --no-mend builds it without mends"
+    )
 
 
 def tell_recorded_mends(job: Job, dist_info: Path) -> None:
     changes, patch = recorded_mends(job.cache, dist_info)
     if patch:
-        tell_mends(job, [Mend(**each) for each in changes], patch)
+        tell_mends(job, [Mend(**fields) for fields in changes], patch)
 
 
 def with_advice(attempt: Attempt, failure: ExplainedError) -> ExplainedError:
-    """Where mending was not allowed, says that it would help."""
+    """If mending was not allowed but would help, adds that as a fix."""
     source, cause = attempt.source, failure.causes[0]
     forbidden = attempt.job.settings.no_mend
     if (
@@ -94,7 +96,7 @@ def with_advice(attempt: Attempt, failure: ExplainedError) -> ExplainedError:
     if not changes:
         return failure
     if source.spec.editable:
-        fix = Fix("mend your folder, which an editable install leaves as it is", (port_command(attempt),))
+        fix = Fix("mend your folder, which an editable install does not change", (port_command(attempt),))
     else:
         fix = Fix(f"leave out --no-mend: extsmith can mend this source ({change_lines(changes)[0]})")
     causes = (replace(cause, fixes=(fix, *cause.fixes)), *failure.causes[1:])

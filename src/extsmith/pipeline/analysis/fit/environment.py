@@ -21,7 +21,7 @@ def fitting_environment(
     machine: Environment,
     spec: str,
 ) -> Fix | None:
-    """With the newest torch whose plain wheel keeps every bound. None if there is none, or no bound."""
+    """Uses the newest torch whose default wheel meets every bound. None if there is no such torch."""
     bounds: dict[str, Version] = {}
     for tool, bound in at_most:
         bounds[tool] = min(bound, bounds.get(tool, bound))
@@ -32,7 +32,9 @@ def fitting_environment(
     here = machine.torch
     for wheels in reversed(versions.all_torch_wheels()):
         minor = wheels.version[:2]
-        pythons = [one for one in wheels.pythons if one >= _OLDEST_PYTHON and allows("python", one)]
+        pythons = [
+            python for python in wheels.pythons if python >= _OLDEST_PYTHON and allows("python", python)
+        ]
         in_range = not torch_range or any(low <= minor <= high for low, high in torch_range)
         is_newer = bool(here and here.version and minor > here.version[:2])
         if (

@@ -1,4 +1,4 @@
-"""Finds the newest commit that fits. Fitting comes and goes in a history, so each commit is read in turn."""
+"""Finds the newest commit that fits. Compatibility can come and go, so commits are read in turn, not bisected."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _complete(repository: Path, *, offline: bool) -> str | None:
 def _culprit(
     repository: Path, objects: Objects, fitter: Fitter, fitting: HistoryCommit, following: HistoryCommit
 ) -> HistoryCommit:
-    """Behind a merge, the first commit of the merged branch that has the merge's problem."""
+    """For a merge, the first commit of the merged branch that has the merge's problem."""
     if len(following.parents) < 2:
         return following
     problems = {cause.summary for cause in fitter.read(GitTree(objects, following), in_full=True).causes}
@@ -67,13 +67,13 @@ def _search(repository: Path, fitter: Fitter, deadline: float) -> RevisionSearch
                 return RevisionSearch(
                     None, number, f"only the newest {number} were read; `install --fit` reads them all"
                 )
-            reading = fitter.read(GitTree(objects, commit))
-            if reading.causes:
+            result = fitter.read(GitTree(objects, commit))
+            if result.causes:
                 continue
             culprit = _culprit(repository, objects, fitter, commit, history[number - 1]) if number else None
             fit = Fit(
                 found=_revision(commit),
-                config_settings=reading.config_settings,
+                config_settings=result.config_settings,
                 broken_by=_revision(culprit) if culprit else None,
                 causes=fitter.read(GitTree(objects, culprit), in_full=True).causes if culprit else (),
             )

@@ -23,17 +23,17 @@ from extsmith.system.files import remove
 
 
 def _archives(fetcher: SourceFetcher, spec: Spec, not_before: str | None) -> Iterator[tuple[str, str]]:
-    """Versions and addresses, newest first. The user's bounds hold, but an exact pin is what is to be replaced."""
+    """Versions and addresses, newest first. The user's bounds apply, except for an exact pin."""
     requirement = Requirement(spec.location)
     bounds = [
-        str(each)
-        for each in requirement.specifier
-        if each.operator not in ("==", "===") or "*" in each.version
+        str(clause)
+        for clause in requirement.specifier
+        if clause.operator not in ("==", "===") or "*" in clause.version
     ]
     bounds += [f">={not_before}"] if not_before else []
     seen: list[str] = []
     while True:
-        wanted = SpecifierSet(",".join([*bounds, *(f"!={each}" for each in seen)]))
+        wanted = SpecifierSet(",".join([*bounds, *(f"!={version}" for version in seen)]))
         try:
             release = fetcher.index.find(replace(spec, location=f"{requirement.name}{wanted}"))
             is_early = Version(release.version).is_prerelease and not fetcher.pip.is_on("pre")
@@ -62,18 +62,18 @@ def search_releases(
                     None, read, f"only the newest {read} were read; `install --fit` reads them all"
                 )
             # A folder of its own, since the scans tell files apart by their paths.
-            reading = _read(fetcher.index.download(address), fitter, scratch / f"release-{read}")
+            result = _read(fetcher.index.download(address), fitter, scratch / f"release-{read}")
             revision, read = Revision("release", version), read + 1
-            if reading and not reading.causes:
+            if result and not result.causes:
                 fit = Fit(
                     found=revision,
-                    config_settings=reading.config_settings,
+                    config_settings=result.config_settings,
                     broken_by=following[0],
                     causes=following[1],
                 )
                 return RevisionSearch(fit, read)
-            following = (revision, reading.causes) if reading else following
-    except ExtsmithError as error:  # which must not take the place of the source's own problem
+            following = (revision, result.causes) if result else following
+    except ExtsmithError as error:  # it must not hide the source's own problem
         return RevisionSearch(
             None, read, "only those on this machine were read" if fetcher.pip.offline else str(error)
         )

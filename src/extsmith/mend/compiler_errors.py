@@ -1,4 +1,4 @@
-"""Reads from a compiler's errors the standard names that a file used without their header."""
+"""Finds the names that a compiler reported as undeclared."""
 
 from __future__ import annotations
 
