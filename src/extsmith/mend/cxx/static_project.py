@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from extsmith.cxx.any_build import HOST, AnyBuildMacros, AnyBuildWalk
@@ -33,13 +33,15 @@ class _Passes:
         self.walks = {
             arch: AnyBuildWalk(listing.tree, macros, scans) for arch, macros in self._macros.items()
         }
-        self._paths: dict[str, None] = {}
+        self._postponed: list[str] = []  # followed only in the host pass so far
 
-    def follow(self, paths: Iterable[str]) -> None:
-        self._paths |= dict.fromkeys(paths)
-        for arch, walk in self.walks.items():
-            if arch == HOST or self._macros[HOST].tested_arch:
-                walk.follow_files(self._paths, SOURCES)
+    def follow(self, paths: Sequence[str]) -> None:
+        self.walks[HOST].follow_files(paths, SOURCES)
+        self._postponed += paths
+        if self._macros[HOST].tested_arch:
+            for arch in self.walks.keys() - {HOST}:
+                self.walks[arch].follow_files(self._postponed, SOURCES)
+            self._postponed.clear()
 
     def of(self, name: str, number: int) -> frozenset[int]:
         differ = self._macros[HOST].tested_arch
