@@ -109,6 +109,11 @@ class Scan:
         return [item.line for item in self.items]
 
     @cached_property
+    def defines_and_errors(self) -> list[int]:
+        """The numbers of those items."""
+        return [number for number, item in enumerate(self.items) if item.kind in ("define", "error")]
+
+    @cached_property
     def _ends(self) -> list[int]:
         return [item.end for item in self.items]
 

@@ -19,6 +19,7 @@ HOST_PASS = "host-pass"  # nvcc's pass in which __CUDA_ARCH__ is not defined
 
 _TORCH_PARTS = ("TORCH_VERSION_MAJOR", "TORCH_VERSION_MINOR", "TORCH_VERSION_PATCH")
 _FIRST_WITH_VERSION_MACROS = (1, 8)
+_STANDARD_MACROS = ("__cplusplus", "_MSVC_LANG")
 _CPLUSPLUS = {11: 201103, 14: 201402, 17: 201703, 20: 202002}
 _USUAL_ARCH = 800
 _USUAL_GCC = 12
@@ -115,7 +116,7 @@ class PredefinedMacros:
             return MacroFact(False, configurable=requirement in (CXX, "hipcc" if config.rocm else "nvcc"))
         if name.startswith("__CUDACC_VER") and config.cuda:
             return MacroFact(True, (*config.cuda, 0)["MINOR" in name])
-        if name in ("__cplusplus", "_MSVC_LANG") and config.torch.version:
+        if name in _STANDARD_MACROS and config.torch.version:
             standard = versions.torch_release(config.torch.version).passed_standard
             return MacroFact(True, _CPLUSPLUS.get(standard), value_sure=False)
         if name in ("__GNUC__", "__GNUG__"):
@@ -145,6 +146,13 @@ class PredefinedMacros:
         if matches("patterns", "foreign", name):
             return MacroFact(None)
         return MacroFact(False, sure=OPAQUE not in traits, configurable=not is_indexed)
+
+
+def depends_on_torch(question: Question) -> bool:
+    """Whether the answer may differ between releases of torch."""
+    name = question.subject
+    is_listed = question.kind == "header" or name in (*_TORCH_PARTS, *_STANDARD_MACROS)
+    return is_listed or api.torch_name(f"::{name}") is not None
 
 
 def cccl_version(cuda: Version) -> int | None:

@@ -73,14 +73,16 @@ class Uses:
         self._errors: list[Site] = []
         self._expanded: dict[tuple[str, str], int] = {}
         for path in sorted(walk.scans):
-            file = walk.scans[path]
-            for name in file.library_names if file else ():
+            if not (file := walk.scans[path]):
+                continue
+            for name in file.library_names:
                 self._users.setdefault(name, []).append(path)
-            for item, level in zip(file.items if file else (), walk.levels[path], strict=True):
-                if item.kind == "define":
-                    self._macros.setdefault(item.subject, []).append(Site(path, item, level))
-                elif item.kind == "error":
-                    self._errors.append(Site(path, item, level))
+            for number in file.defines_and_errors:
+                site = Site(path, file.items[number], walk.levels[path][number])
+                if site.item.kind == "define":
+                    self._macros.setdefault(site.item.subject, []).append(site)
+                else:
+                    self._errors.append(site)
 
     def _sites(self, name: str) -> list[Site]:
         """The first items that have the name and may be compiled, with the certain ones first."""

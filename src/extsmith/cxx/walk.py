@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from extsmith.cxx.conditions import Macro, Question, Term, evaluate, expand
 from extsmith.cxx.lexer import Scan, ScanItem, scan
-from extsmith.cxx.predefined import CXX, GPU, HOST_PASS, OPAQUE, PredefinedMacros
+from extsmith.cxx.predefined import CXX, GPU, HOST_PASS, OPAQUE, PredefinedMacros, depends_on_torch
 from extsmith.cxx.surroundings import has_header, is_system_header, library_of, traits_from
 from extsmith.model.source_scan import BuildConfig, CompiledLines, TranslationUnit
 from extsmith.model.source_tree import SourceTree, is_outside, joined
@@ -95,9 +95,15 @@ class Walk:
             self._follow_unit(unit)
 
     def holds_for(self, config: BuildConfig) -> bool:
-        """Whether every condition has the same result in another build configuration."""
+        """Whether every condition has the same result with `config`, which may differ only in its torch."""
+        if config.rocm != self.config.rocm or replace(config, torch=self.config.torch) != self.config:
+            return False
         other = PredefinedMacros(config)
-        return all(_branch_levels(other, *key) == levels for key, levels in self._conditions.items())
+        return all(
+            _branch_levels(other, terms, traits) == levels
+            for (terms, traits), levels in self._conditions.items()
+            if _depends_on_torch(terms)
+        )
 
     def compiled_lines(self) -> dict[str, CompiledLines]:
         meaning = (False, False, None, True)  # by level
@@ -265,6 +271,11 @@ def nearest(paths: Iterable[str], folder: str) -> str | None:
 @lru_cache(maxsize=8192)
 def _has_include(terms: tuple[Term, ...]) -> bool:
     return any(isinstance(term, Question) and term.kind == "header" for term in terms)
+
+
+@lru_cache(maxsize=8192)
+def _depends_on_torch(terms: tuple[Term, ...]) -> bool:
+    return any(isinstance(term, Question) and depends_on_torch(term) for term in terms)
 
 
 def _branch_levels(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import stat
 from collections.abc import Hashable, Iterator
@@ -75,17 +76,21 @@ class RecordingTree(SourceTree):
 
     def __init__(self, tree: SourceTree) -> None:
         self._tree = tree
-        self._answers: dict[tuple[str, ...], object] = {}
+        self._answers: dict[str, dict[str, object]] = {"identity": {}, "names": {}, "named": {}, "kind": {}}
+        self._files: tuple[str, ...] | None = None
 
     def matches(self, other: SourceTree) -> bool:
-        return all(getattr(other, key[0])(*key[1:]) == answer for key, answer in self._answers.items())
+        return all(
+            all(map(operator.eq, map(getattr(other, method), answers), answers.values()))
+            for method, answers in self._answers.items()
+        ) and (self._files is None or self._files == other.files())
 
     def kind(self, path: str) -> Kind | None:
-        answer = self._answers["kind", path] = self._tree.kind(path)
+        answer = self._answers["kind"][path] = self._tree.kind(path)
         return answer
 
     def names(self, folder: str) -> tuple[str, ...]:
-        answer = self._answers["names", folder] = self._tree.names(folder)
+        answer = self._answers["names"][folder] = self._tree.names(folder)
         return answer
 
     def read(self, path: str) -> bytes | None:
@@ -93,13 +98,13 @@ class RecordingTree(SourceTree):
         return self._tree.read(path)
 
     def identity(self, path: str) -> Hashable:
-        answer = self._answers["identity", path] = self._tree.identity(path)
+        answer = self._answers["identity"][path] = self._tree.identity(path)
         return answer
 
     def files(self) -> tuple[str, ...]:
-        answer = self._answers["files",] = self._tree.files()
-        return answer
+        self._files = self._tree.files()
+        return self._files
 
     def named(self, name: str) -> tuple[str, ...]:
-        answer = self._answers["named", name] = self._tree.named(name)
+        answer = self._answers["named"][name] = self._tree.named(name)
         return answer

@@ -52,6 +52,8 @@ def _needed_pieces(project: CxxProject, family: str) -> _NeededPieces:
     }
     needed = _NeededPieces()
     for file in project.cxx_files():
+        if file.words.isdisjoint(named):
+            continue
         present = (named[word] for word in file.words & named.keys())
         lost = (
             p.anchor

@@ -17,6 +17,8 @@ from extsmith.model.mends import Unmended
 from extsmith.model.version import Version, version
 
 _FAILED_IMPORT_CODES = TOO_NEW | {"setuptools": "python-dependency-missing"}
+_FUNCTION_CLASS = re.compile(r"class\s+\w+\s*\([^()]*Function\b")
+_FORWARD = re.compile(r"(?:@.*\s+){0,5}def\s+forward\b")
 _AUTOGRAD_BASES = re.compile(r"torch\.autograd(\.function)?\.(Inplace)?Function")
 
 
@@ -251,6 +253,14 @@ def _may_use(text: str, words: set[str], name: str) -> bool:
     return bool(re.search(rf"\.\s*{last}\b|from\s+{module}\s+import", text))
 
 
+def _may_have_old_function(text: str) -> bool:
+    """Avoids parsing the files whose autograd Functions all have a static `forward`."""
+    if re.search(r"Function\s+as\b", text):
+        return True
+    forwards = (_FORWARD.search(text, head.end()) for head in _FUNCTION_CLASS.finditer(text))
+    return any(forward and "@staticmethod" not in forward[0] for forward in forwards)
+
+
 def mend_python(draft: Draft, files: Files, target: MendTarget) -> None:
     rows = table("mends/python")
     lost = _lost_names(target)
@@ -268,7 +278,7 @@ def mend_python(draft: Draft, files: Files, target: MendTarget) -> None:
         words = set(re.findall(r"\w+", document.text))
         here = {name: row for name, row in lost.items() if _may_use(document.text, words, name)}
         has_modules = any(words.issuperset(name.split(".")) for name in modules)
-        has_functions = old_autograd and {"autograd", "forward"} <= words
+        has_functions = old_autograd and "autograd" in words and _may_have_old_function(document.text)
         if not (here or has_modules or has_functions) or not (source := PythonSource.parse(document)):
             continue
         is_script = document.name == files.name_of(
