@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from extsmith.cxx.arguments import include_folders, shell_words
 from extsmith.diagnose.machine import Asked, unknown_target
 from extsmith.knowledge.files import table
 from extsmith.model.environment import Environment
@@ -42,7 +42,7 @@ def _header_dirs(machine: Environment, variables: Mapping[str, str]) -> tuple[Pa
         if folder
     ]
     flags = " ".join(variables.get(name, "") for name in ("CFLAGS", "CXXFLAGS", "CPPFLAGS"))
-    folders += map(Path, re.findall(r"(?:-I|-isystem)\s*(/\S+)", flags))
+    folders += map(Path, filter(os.path.isabs, include_folders(shell_words(flags), nvcc=False)))
     prefixes = [
         python.prefix,
         python.base_prefix,
