@@ -6,6 +6,7 @@ Text is decoded as Latin-1, so a character is a byte whatever the file's real en
 from __future__ import annotations
 
 import bisect
+import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,19 +19,32 @@ from extsmith.model.mends import Mend, Unmended
 
 BOM = "\xef\xbb\xbf"
 MAX_BYTES = 8 << 20  # larger files are generated tables, and are left alone
+# The cause code for source that is too old for each library or tool.
+TOO_NEW = {
+    "torch": "torch-too-new",
+    "cuda": "cuda-too-new",
+    "gcc": "compiler-too-new-for-source",
+    "cmake": "cmake-too-new",
+    "python": "python-version-unsupported",
+    "numpy": "python-version-unsupported",
+    "setuptools": "packaging-tool-problem",
+}
 
 
 class Span(NamedTuple):
-    """A stretch of the original. As part of a replacement, it brings along the edits inside it."""
+    """A range of the original text. When used in a replacement, the edits inside it are applied too."""
 
     start: int
     end: int
 
 
 class Why(NamedTuple):
+    """The reason for an edit. These become the fields of its Mend."""
+
     rule: str
     name: str
     summary: str
+    code: str
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,10 @@ class _Edit:
     span: Span
     parts: tuple[str | Span, ...]
     why: Why | None
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", text))
 
 
 class Document:
@@ -65,7 +83,7 @@ class Document:
         return found[0] if found else "\n"
 
     def replace(self, span: Span, parts: str | Sequence[str | Span], why: Why | None) -> None:
-        """An edit with no `why` belongs to another, and is not listed."""
+        """An edit with no `why` is part of another mend, and is not listed."""
         edit = _Edit(span, (parts,) if isinstance(parts, str) else tuple(parts), why)
         self._edits.append(edit)
 
@@ -81,7 +99,7 @@ class Document:
         return bool(self._edits)
 
     def insert_lines(self, offset: int, lines: str, why: Why | None) -> None:
-        """On lines of their own, breaking the line at `offset` if there is text before it."""
+        """Inserts whole lines. If there is text before `offset`, its line is split."""
         start = self.start_of_line(self.line_of(offset))
         if self.text[start:offset].strip():
             self.insert(offset, f"\n{lines}\n", why)
@@ -89,13 +107,15 @@ class Document:
             self.insert(start, f"{lines}\n", why)
 
     def append_lines(self, offset: int, lines: str) -> None:
-        """On lines of their own, breaking the line at `offset` if there is text after it."""
+        """Inserts whole lines after `offset`. If there is text after it, its line is split."""
         rest = self.text[offset : self.start_of_line(self.line_of(offset) + 1)]
         self.insert(offset, f"\n{lines}" + "\n" * bool(rest.strip()), None)
 
     def render(self) -> tuple[str, list[Mend]]:
         # Insertions come before a replacement at their place, and an outer edit before those inside it.
-        edits = sorted(self._edits, key=lambda e: (e.span.start, e.span.end > e.span.start, -e.span.end))
+        edits = sorted(
+            self._edits, key=lambda edit: (edit.span.start, edit.span.end > edit.span.start, -edit.span.end)
+        )
         starts = [edit.span.start for edit in edits]
         changes: list[Mend] = []
 
@@ -109,12 +129,14 @@ class Document:
                     continue
                 pieces.append(self.text[position : edit.span.start])
                 newline = self.newline_at(edit.span.start)
-                for part in edit.parts:
-                    pieces.append(
-                        part.replace("\n", newline) if isinstance(part, str) else rendered(part, number + 1)
-                    )
+                new = "".join(
+                    part.replace("\n", newline) if isinstance(part, str) else rendered(part, number + 1)
+                    for part in edit.parts
+                )
+                pieces.append(new)
                 if edit.why:
-                    changes.append(Mend(self.name, self.line_of(edit.span.start), *edit.why))
+                    removed = _words(self.text[edit.span.start : edit.span.end]) - _words(new)
+                    changes.append(Mend(self.name, self.line_of(edit.span.start), *edit.why, removed))
                 position = edit.span.end
             return "".join(pieces) + self.text[position : span.end]
 
@@ -129,7 +151,7 @@ class Draft:
         self._added: set[str] = set()
 
     def document(self, name: str) -> Document | None:
-        """None for what is not to be edited: unreadable, huge, not 8-bit text, or behind a link."""
+        """None for a file that must not be edited: unreadable, huge, not 8-bit text, or behind a link."""
         if name not in self._documents:
             self._documents[name] = self._read(name)
         return self._documents[name]
@@ -142,7 +164,8 @@ class Draft:
             content = file.read_bytes()
         except (OSError, RuntimeError):
             return None
-        return None if b"\0" in content else Document(name, content.decode("latin-1"))
+        is_wide = b"\0" in content or content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return None if is_wide else Document(name, content.decode("latin-1"))
 
     def add(self, name: str) -> Document:
         document = self._documents[name] = Document(name, "")
@@ -161,5 +184,5 @@ class Draft:
                 changes.update(made)
                 if name not in self._added:
                     originals[name] = document.text.encode("latin-1")
-        remaining = sorted(set(self.remaining), key=lambda one: (one.file, one.line, one.name))
+        remaining = sorted(set(self.remaining), key=lambda place: (place.file, place.line, place.name))
         return Mending(tuple(sorted(changes)), tuple(remaining), files, originals)

@@ -1,4 +1,4 @@
-"""The Python beside the extension: names that torch, NumPy, setuptools and Python have dropped."""
+"""The Python beside the extension: names that torch, NumPy, setuptools and Python have removed."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from extsmith.knowledge.files import table
-from extsmith.mend.draft import Document, Draft, Why
+from extsmith.mend.draft import TOO_NEW, Document, Draft, Why
 from extsmith.mend.files import Files
 from extsmith.mend.python_source import PythonSource
 from extsmith.mend.rows import expanded
@@ -16,11 +16,9 @@ from extsmith.mend.target import MendTarget, Row, release_before
 from extsmith.model.mends import Unmended
 from extsmith.model.version import Version, version
 
-_CODES = {
-    "torch": "torch-too-new",
-    "python": "python-version-unsupported",
-    "setuptools": "python-dependency-missing",
-}
+_FAILED_IMPORT_CODES = TOO_NEW | {"setuptools": "python-dependency-missing"}
+_FUNCTION_CLASS = re.compile(r"class\s+\w+\s*\([^()]*Function\b")
+_FORWARD = re.compile(r"(?:@.*\s+){0,5}def\s+forward\b")
 _AUTOGRAD_BASES = re.compile(r"torch\.autograd(\.function)?\.(Inplace)?Function")
 
 
@@ -31,7 +29,11 @@ def _lost_names(target: MendTarget) -> dict[str, Row]:
             is_back = "back" in row and target.reaches(group["library"], row["back"])
             usable = "python" not in group or target.reaches("python", group["python"])
             if target.reaches(group["library"], row["gone"]) and usable and not is_back:
-                found[f"{group['module']}.{row['old']}"] = {**row, "rule": group["rule"]}
+                found[f"{group['module']}.{row['old']}"] = {
+                    **row,
+                    "rule": group["rule"],
+                    "library": group["library"],
+                }
     return found
 
 
@@ -43,7 +45,7 @@ def _last_with(library: str, gone: str) -> tuple[tuple[str, Version], ...]:
 
 
 def _why(name: str, row: Row) -> Why:
-    return Why(row["rule"], name, f"{name} is now {row['new']}")
+    return Why(row["rule"], name, f"{name} is now {row['new']}", TOO_NEW[row["library"]])
 
 
 def _takes_a_plain_name(call: ast.AST) -> bool:
@@ -81,18 +83,18 @@ class _File:
             for call in calls
         )
 
-    def _unhidden(self, expression: str, module: str | None) -> tuple[str, str | None]:
-        """With the names that this file uses for something else spelt out, and the module to import for it."""
+    def _unshadowed(self, expression: str, module: str | None) -> tuple[str, str | None]:
+        """The expression with the names that this file shadows written in full, and the module to import for it."""
         top = (module or "").partition(".")[0]
 
-        def spelt(found: re.Match[str]) -> str:
+        def written_in_full(found: re.Match[str]) -> str:
             name = found[0]
             is_hidden = name in self.source.assigned or self.source.imported.get(name, name) != name
             if is_hidden and name == top:
                 return f"__import__('{module}')"
             return f"__import__('builtins').{name}" if is_hidden and hasattr(builtins, name) else name
 
-        new = re.sub(r"(?<![\w.])[a-zA-Z]\w*", spelt, expression)
+        new = re.sub(r"(?<![\w.])[a-zA-Z]\w*", written_in_full, expression)
         return new, None if f"__import__('{module}')" in new else module
 
     def mend(self) -> None:
@@ -114,7 +116,7 @@ class _File:
         if f"{module}." in new:
             new = new.replace(f"{module}.", f"{ast.unparse(node.value)}.")
         else:
-            new, needs = self._unhidden(new, needs)
+            new, needs = self._unshadowed(new, needs)
         if needs:
             self._add_import(node, needs)
         self.mended.add(node.value)
@@ -135,7 +137,7 @@ class _File:
         first = next(s for s in code if getattr(s, "module", None) != "__future__")
         if (first, module) not in self.imports_added:
             self.imports_added.add((first, module))
-            line = min((one.lineno for one in getattr(first, "decorator_list", ())), default=0)
+            line = min((decorator.lineno for decorator in getattr(first, "decorator_list", ())), default=0)
             place = self.document.start_of_line(line) if line else self.source.span(first).start
             self.document.insert(place, f"import {module}\n", None)
 
@@ -149,7 +151,7 @@ class _File:
             return [f"import {new}" + f" as {local}" * (local != new)]
         if new == local:
             return [f"from builtins import {new}"]
-        new, needs = self._unhidden(new, next(iter(re.findall(r"(\w+)\.", new)), None))
+        new, needs = self._unshadowed(new, next(iter(re.findall(r"(\w+)\.", new)), None))
         return [*([f"import {needs}"] if needs else []), f"{local} = {new}"]
 
     def _is_unused_now(self, module: str) -> bool:
@@ -170,7 +172,8 @@ class _File:
                 statements += (
                     [f"import {name.partition('.')[0]}"] if "." in alias.name and not alias.asname else []
                 )
-                whys.append(Why("python-imports", name, f"{name} is gone, and is no longer needed"))
+                code = TOO_NEW[self.modules[name]["library"]]
+                whys.append(Why("python-imports", name, f"{name} was removed, and is no longer needed", code))
             else:
                 kept.append(ast.unparse(alias))
                 continue
@@ -196,7 +199,7 @@ class _File:
                             file=self.document.name,
                             line=node.lineno,
                             name=module,
-                            code=_CODES[row["library"]],
+                            code=_FAILED_IMPORT_CODES[row["library"]],
                             summary=f"{module} was removed in {row['library']} {row['gone']}, so this import fails",
                             blocking=row.get("blocking", False),
                             advice=row["advice"],
@@ -208,13 +211,15 @@ def _old_autograd_functions(source: PythonSource, gone: str) -> Iterator[Unmende
     for node in source.parent:
         if not isinstance(node, ast.ClassDef) or source.is_guarded(node):
             continue
-        methods = {one.name: one for one in node.body if isinstance(one, ast.FunctionDef)}
+        methods = {method.name: method for method in node.body if isinstance(method, ast.FunctionDef)}
         forward = methods.get("forward")
         if not forward or not any(
             _AUTOGRAD_BASES.fullmatch(source.meaning(base) or "") for base in node.bases
         ):
             continue
-        is_static = any(ast.unparse(one) in ("staticmethod", "classmethod") for one in forward.decorator_list)
+        is_static = any(
+            ast.unparse(decorator) in ("staticmethod", "classmethod") for decorator in forward.decorator_list
+        )
         # Without the decorator it still works through apply(), as long as no instance is made.
         only_applied = "__init__" not in methods and re.search(
             rf"\b{node.name}\.apply\b", source.document.text
@@ -241,11 +246,19 @@ def _patched_in(documents: list[Document], name: str) -> bool:
 
 
 def _may_use(text: str, words: set[str], name: str) -> bool:
-    """Spares parsing the many files that only have the words `numpy` and `int`."""
+    """Avoids parsing the many files that only have the words `numpy` and `int`."""
     module, _, last = name.rpartition(".")
     if not words.issuperset(name.split(".")):
         return False
     return bool(re.search(rf"\.\s*{last}\b|from\s+{module}\s+import", text))
+
+
+def _may_have_old_function(text: str) -> bool:
+    """Avoids parsing the files whose autograd Functions all have a static `forward`."""
+    if re.search(r"Function\s+as\b", text):
+        return True
+    forwards = (_FORWARD.search(text, head.end()) for head in _FUNCTION_CLASS.finditer(text))
+    return any(forward and "@staticmethod" not in forward[0] for forward in forwards)
 
 
 def mend_python(draft: Draft, files: Files, target: MendTarget) -> None:
@@ -265,7 +278,7 @@ def mend_python(draft: Draft, files: Files, target: MendTarget) -> None:
         words = set(re.findall(r"\w+", document.text))
         here = {name: row for name, row in lost.items() if _may_use(document.text, words, name)}
         has_modules = any(words.issuperset(name.split(".")) for name in modules)
-        has_functions = old_autograd and {"autograd", "forward"} <= words
+        has_functions = old_autograd and "autograd" in words and _may_have_old_function(document.text)
         if not (here or has_modules or has_functions) or not (source := PythonSource.parse(document)):
             continue
         is_script = document.name == files.name_of(

@@ -1,4 +1,4 @@
-"""Decides whether a revision fits, by reading it. What one revision shares with the last is not read again."""
+"""Decides whether a revision fits, by static analysis. Results are reused while the files stay the same."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 
 from extsmith.cxx.walk import Scans
 from extsmith.diagnose.finding import DiagnosisContext
-from extsmith.diagnose.source import problems_of
+from extsmith.diagnose.source import CheckContext, problems_of
 from extsmith.model.cause import Cause
 from extsmith.model.source_scan import BuildConfig, Recipe, SourceScan
+from extsmith.model.source_tree import SourceTree, joined
 from extsmith.model.spec import ConfigSettings
 from extsmith.model.verdict import Problem
 from extsmith.project.scanner import SourceScanner
-from extsmith.project.tree import SourceTree, Watched, joined
+from extsmith.project.tree import RecordingTree
 
 _ON = ("1", "true", "yes", "on")
 _CUSTOMARY = re.compile(r"(FORCE|WITH|USE|BUILD_WITH)_(CUDA|ROCM|ONLY_\w+|CPU)|CUDA_\w+|TORCH_\w+|MAX_JOBS")
@@ -27,8 +28,8 @@ class RevisionScan:
     config_settings: ConfigSettings = ()
 
 
-def stray_variables(recipe: Recipe, config: BuildConfig, name: str | None) -> list[str]:
-    """Those that are on, are named after the project, and are not read by this revision."""
+def unread_variables(recipe: Recipe, config: BuildConfig, name: str | None) -> list[str]:
+    """The variables that are switched on and named after the project, but that this revision does not read."""
     prefix = re.sub(r"\W", "_", name or "").upper() + "_"
     return sorted(
         variable
@@ -38,7 +39,7 @@ def stray_variables(recipe: Recipe, config: BuildConfig, name: str | None) -> li
 
 
 def switching_variables(scanner: SourceScanner, recipe: Recipe, config: BuildConfig) -> list[str]:
-    """Those without which fewer extensions would be built."""
+    """The variables without which fewer extensions would be built."""
 
     def adds_one(variable: str) -> bool:
         others = {name: value for name, value in config.variables.items() if name != variable}
@@ -53,8 +54,8 @@ def switching_variables(scanner: SourceScanner, recipe: Recipe, config: BuildCon
 def _option_for(variable: str, options: Collection[str]) -> str | None:
     """--cuda_ext for APEX_CUDA_EXT."""
     stems = (variable.split("_", words)[-1] for words in range(3))
-    spelt = {option.lstrip("-").replace("-", "_").upper(): option for option in options}
-    return next((spelt[stem] for stem in stems if stem in spelt), None)
+    spelled = {option.lstrip("-").replace("-", "_").upper(): option for option in options}
+    return next((spelled[stem] for stem in stems if stem in spelled), None)
 
 
 class Fitter:
@@ -77,10 +78,10 @@ class Fitter:
         self.mended = mended
         self.must_compile = must_compile
         self.with_dependencies = with_dependencies
-        self.understood: set[str] = set()  # the variables that some revision knew, in either spelling
+        self.known_variables: set[str] = set()  # the variables that some revision knew, in either spelling
         self._scans = Scans()
-        self._recipe: tuple[Watched, Recipe, BuildConfig, tuple[Cause, ...]] | None = None
-        self._last: tuple[Watched, Recipe, RevisionScan] | None = None
+        self._recipe: tuple[RecordingTree, Recipe, BuildConfig, tuple[Cause, ...]] | None = None
+        self._last: tuple[RecordingTree, Recipe, RevisionScan] | None = None
         self._suspect: str | None = None  # the unit that failed last, and most likely fails again
 
     def read(self, tree: SourceTree, *, in_full: bool = False) -> RevisionScan:
@@ -88,20 +89,20 @@ class Fitter:
         recipe, config, causes = self._recipe_of(tree)
         if causes:
             return RevisionScan(causes)
-        if self._last and not in_full and self._last[1] is recipe and self._last[0].holds_for(tree):
+        if self._last and not in_full and self._last[1] is recipe and self._last[0].matches(tree):
             return self._last[2]
         suspects = tuple(unit for unit in recipe.units if unit.path == self._suspect and not in_full)
         for units in (suspects[:1], recipe.units) if suspects else (recipe.units,):
-            watched = Watched(tree)
-            if causes := self._causes(watched, replace(recipe, units=units), config):
+            recording = RecordingTree(tree)
+            if causes := self._causes(recording, replace(recipe, units=units), config):
                 break
-        self._last = (watched, recipe, RevisionScan(causes, config.config_settings))
+        self._last = (recording, recipe, RevisionScan(causes, config.config_settings))
         return self._last[2]
 
     def _recipe_of(self, tree: SourceTree) -> tuple[Recipe, BuildConfig, tuple[Cause, ...]]:
-        if not self._recipe or not self._recipe[0].holds_for(tree):
-            watched = Watched(tree)
-            self._recipe = (watched, *self._read_scripts(watched))
+        if not self._recipe or not self._recipe[0].matches(tree):
+            recording = RecordingTree(tree)
+            self._recipe = (recording, *self._read_scripts(recording))
         return self._recipe[1:]
 
     def _read_scripts(self, tree: SourceTree) -> tuple[Recipe, BuildConfig, tuple[Cause, ...]]:
@@ -112,7 +113,7 @@ class Fitter:
         options = {
             name: _option_for(name, recipe.options) for name in self.variables if name not in recipe.variables
         }
-        self.understood.update(name for name in self.variables if options.get(name, name))
+        self.known_variables.update(name for name in self.variables if options.get(name, name))
         if unknown := [name for name, option in options.items() if not option and not recipe.refusal]:
             return recipe, config, (Cause("setting-malformed", f"its setup.py has no switch {unknown[0]}"),)
         if added := tuple((_SWITCH_SETTING, option) for option in options.values() if option):
@@ -127,9 +128,7 @@ class Fitter:
     def _causes(self, tree: SourceTree, recipe: Recipe, config: BuildConfig) -> tuple[Cause, ...]:
         scanner = SourceScanner(tree, self.project, self._scans)
         source_scan = scanner.source_scan(config, recipe)
-        problems = problems_of(
-            scanner, source_scan, config, self.case, with_dependencies=self.with_dependencies
-        )
+        problems = problems_of(CheckContext(source_scan, config, self.case, self.with_dependencies))
         causes = tuple(
             problem.cause
             for problem in problems
@@ -145,8 +144,8 @@ class Fitter:
 def rules_out(problem: Problem, source_scan: SourceScan) -> bool:
     """Whether a revision with this problem does not fit.
 
-    That torch is too old is only ever a suspicion where the build cannot be followed, or where no known torch
-    has the header, and there a suspicion counts.
+    That torch is too old can never be certain if the build scripts cannot be followed, or if no known torch
+    has the header. In those cases a warning is enough.
     """
     if problem.severity == "blocking":
         return True

@@ -1,10 +1,9 @@
-"""What a project itself insists on: in its requirements, by stopping its setup.py, or with #error."""
+"""What a project itself requires: in its requirements, by stopping its setup.py, or with #error."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -13,12 +12,10 @@ from extsmith.diagnose.finding import Finding
 from extsmith.diagnose.source.context import CheckContext
 from extsmith.knowledge import versions
 from extsmith.model.cause import Fix
-from extsmith.model.source_scan import Mention, Recipe
+from extsmith.model.source_scan import Mention, Obstacle, Recipe
 from extsmith.model.verdict import Problem
 from extsmith.model.version import dotted
 
-# What would have to change for setup.py to go on.
-Obstacle = Literal["newer torch", "older torch", "gpu", "system"]
 _CODES: dict[Obstacle, str] = {
     "newer torch": "torch-too-old",
     "older torch": "torch-too-new",
@@ -49,14 +46,14 @@ def _requirements(context: CheckContext) -> Iterator[Problem]:
     spellings = [torch.full_version] if torch.full_version else [dotted(torch.version or ())]
     spellings += [dotted(wheels.version)] if wheels and len(torch.version or ()) < 3 else []
     for requirement, mention in torch_pins(context.source_scan.recipe):
-        if any(requirement.specifier.contains(each, prereleases=True) for each in spellings):
+        if any(requirement.specifier.contains(spelling, prereleases=True) for spelling in spellings):
             continue
         allowed = [
-            each.version
-            for each in versions.all_torch_wheels()
-            if dotted(each.version) in requirement.specifier
+            known.version
+            for known in versions.all_torch_wheels()
+            if dotted(known.version) in requirement.specifier
         ]
-        later = [each for each in allowed if each > (torch.version or ())]
+        later = [release for release in allowed if release > (torch.version or ())]
         summary = f"the project asks for {requirement}; this is {torch}"
         if allowed and not later:
             finding = Finding("torch-too-new", summary, at_most={"torch": allowed[-1][:2]})
@@ -91,11 +88,12 @@ def _by_topic(text: str) -> str:
     )
 
 
-def problems(context: CheckContext, obstacle: Obstacle | None) -> Iterator[Problem]:
+def problems(context: CheckContext) -> Iterator[Problem]:
     recipe, config = context.source_scan.recipe, context.config
+    obstacle = context.source_scan.obstacle
     yield from _requirements(context)
     yield from _python(context)
-    gpu = next((each for each in recipe.gpu_extensions if each.sure), None)
+    gpu = next((extension for extension in recipe.gpu_extensions if extension.sure), None)
     if gpu and not config.cuda and not config.rocm:
         why = (
             f"{config.torch} has no CUDA"

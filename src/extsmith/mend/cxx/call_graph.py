@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from extsmith.cxx.conditions import integer
+from extsmith.mend.cxx.file import CxxFile, is_declaration
 from extsmith.mend.cxx.functions import CxxFunction, function_around, is_in_template
-from extsmith.mend.cxx.lanes import CONTROL, WARP, Lanes, is_built_in
-from extsmith.mend.cxx.lexer import Stream, is_name
-from extsmith.mend.cxx.tree import CxxProject
-from extsmith.mend.cxx.unit import CxxFile, is_declaration
+from extsmith.mend.cxx.lanes import ASSEMBLY, CONTROL, WARP, Lanes, is_built_in
+from extsmith.mend.cxx.project import CxxProject
+from extsmith.mend.cxx.stream import Stream, is_name
 from extsmith.mend.cxx.variables import ASSIGNS, CONSTANT, INTEGERS, NUMBER_WORDS, OPERATORS, STEPS
 
-_DEEPEST = 12  # of calls, and of constants that are made of others
+_MAX_DEPTH = 12  # of calls, and of constants that are made of others
 _ENDS_THREAD = re.compile(r'\basm\b[^;]*"[^"]*\bexit\b|__asm[^;]*"[^"]*\bexit\b')
 _Place = tuple[CxxFile, Stream, int]
 
@@ -50,8 +50,8 @@ def _type_before(code: Stream, at: int) -> set[str]:
 class CallGraph:
     """All of a project's C++, since a function may be called or launched from any file."""
 
-    def __init__(self, tree: CxxProject, *, has_all_callers: bool = True) -> None:
-        self.tree = tree
+    def __init__(self, project: CxxProject, *, has_all_callers: bool = True) -> None:
+        self.project = project
         self._has_all_callers = has_all_callers
         self._lanes: dict[tuple[str, int], Lanes | None] = {}
         self._macro_words: dict[str, frozenset[str] | None] = {}
@@ -59,23 +59,18 @@ class CallGraph:
 
     def _places(self, name: str) -> list[_Place]:
         if name not in self._places_of:
-            units = (unit for unit in self.tree.units if name in unit.words)
-            streams = ((unit, stream) for unit in units for stream in (unit.code, *unit.macro_bodies))
+            files = (file for file in self.project.files if name in file.words)
+            streams = ((file, stream) for file in files for stream in (file.code, *file.macro_bodies))
             self._places_of[name] = [
-                (unit, stream, at) for unit, stream in streams for at in stream.places(name)
+                (file, stream, at) for file, stream in streams for at in stream.places(name)
             ]
         return self._places_of[name]
 
-    def _macro_bodies(self, name: str) -> list[Stream]:
-        units = (unit for unit in self.tree.units if name in unit.words)
-        found = (one for unit in units for one in unit.definitions if one.name == name)
-        return [Stream(one.body, name, one.macro.parameters or ()) for one in found]
-
     def macro_words(self, name: str) -> frozenset[str] | None:
-        """All that a macro may expand to, but for its parameters. None for what is no macro."""
+        """Every word that a macro may expand to, except its parameters. None if the name is not a macro."""
         if name not in self._macro_words:
             self._macro_words[name] = None
-            bodies = self._macro_bodies(name)
+            bodies = self.project.macro_bodies(name)
             words = {word for body in bodies for word in body.texts if word not in body.parameters}
             for body in bodies:
                 if body.texts.count("{") != body.texts.count("}"):
@@ -100,7 +95,7 @@ class CallGraph:
 
     def is_constant(self, name: str) -> bool:
         types = [_type_before(code, at) if code[at + 1] == "=" else set() for code, at in self._globals(name)]
-        return bool(types) and all(each & CONSTANT and each <= NUMBER_WORDS for each in types)
+        return bool(types) and all(words & CONSTANT and words <= NUMBER_WORDS for words in types)
 
     def _functions(self, name: str) -> list[tuple[Stream, int]]:
         places = ((code, at) for _, code, at in self._places(name) if code[at + 1] == "(" and not code.macro)
@@ -120,9 +115,9 @@ class CallGraph:
     # Numbers that are known before the program runs
 
     def _initial_values(self, code: Stream, at: int) -> list[tuple[Stream, range]] | None:
-        """What a name was given at each of its declarations. None if it may have been changed since."""
+        """The initial value of a name at each of its declarations. None if it may have been changed since."""
         name, function = code[at], None if code.macro else function_around(code, at)
-        if bodies := self._macro_bodies(name):
+        if bodies := self.project.macro_bodies(name):
             is_closed = all(len(body) == 1 or body.after(0) == len(body) for body in bodies)
             return [(body, range(len(body))) for body in bodies] if is_closed else None
         if code.macro and (name in code.parameters or not self.is_constant(name)):
@@ -138,7 +133,7 @@ class CallGraph:
         else:
             is_parameter, declared = bool(declared), self._globals(name)
             is_hidden = is_parameter or any(code[n + 1] in ("=", "(", "{") for n in mentions)
-            if is_hidden or not all(_type_before(*each) & CONSTANT for each in declared):
+            if is_hidden or not all(_type_before(*place) & CONSTANT for place in declared):
                 return None
         found = []
         for stream, n in declared:
@@ -162,11 +157,11 @@ class CallGraph:
 
     def _sizes(self, code: Stream, stretch: range, depth: int = 0) -> set[tuple[int, ...]] | None:
         """Each value that a number or a dim3 may have. None where that is not known."""
-        if not stretch or depth > _DEEPEST:
+        if not stretch or depth > _MAX_DEPTH:
             return None
         stretch = stretch[code[stretch.start] == "dim3" :]
         if code[stretch.start] in ("(", "{") and code.after(stretch.start) == stretch.stop:
-            parts = [self._sizes(code, each, depth + 1) for each in code.arguments(stretch.start)]
+            parts = [self._sizes(code, argument, depth + 1) for argument in code.arguments(stretch.start)]
             if len(parts) == 1:
                 return parts[0]
             known = [min(part)[0] for part in parts if part and len(part) == 1]
@@ -175,14 +170,14 @@ class CallGraph:
             if word in ("warpSize", "C10_WARP_SIZE"):
                 return {(WARP,)}
             values = [
-                self._sizes(*each, depth + 1) for each in self._initial_values(code, stretch.start) or ()
+                self._sizes(*value, depth + 1) for value in self._initial_values(code, stretch.start) or ()
             ]
             return set().union(*filter(None, values)) if values and all(values) else None
         if len(stretch) == 1:
             return None if (value := integer(code[stretch.start])) is None else {(value,)}
         factors = [self.number(code, at, depth + 1) for at in stretch[::2]]
         is_product = all(code[at] == "*" for at in stretch[1::2]) and None not in factors
-        return {(math.prod(each or 0 for each in factors),)} if is_product else None
+        return {(math.prod(factor or 0 for factor in factors),)} if is_product else None
 
     def number(self, code: Stream, at: int, depth: int = 0) -> int | None:
         sizes = self._sizes(code, range(at, at + 1), depth) or set()
@@ -192,8 +187,8 @@ class CallGraph:
 
     def _mentions(self, name: str) -> list[_Place]:
         return [
-            (unit, stream, at)
-            for unit, stream, at in self._places(name)
+            (file, stream, at)
+            for file, stream, at in self._places(name)
             if stream.macro or function_around(stream, at) or not is_declaration(stream, at)
         ]
 
@@ -206,21 +201,21 @@ class CallGraph:
     def _of_kernel(self, code: Stream, kernel: CxxFunction) -> Lanes | None:
         blocks = list(self._blocks(kernel.name))
         if (self._has_all_callers and not blocks) or any(
-            not each or math.prod(each) % WARP for each in blocks
+            not block or math.prod(block) % WARP for block in blocks
         ):
             return None
-        in_rows = all(each and each[0] % WARP == 0 for each in blocks)
+        in_rows = all(block and block[0] % WARP == 0 for block in blocks)
         return Lanes(code, kernel, range(len(kernel.parameters)), self, in_rows=in_rows)
 
     def _of_called(self, code: Stream, function: CxxFunction, depth: int) -> Lanes | None:
         calls, uniform, in_rows = self._mentions(function.name), set(range(len(function.parameters))), True
         if (self._has_all_callers and not calls) or not all(self.all_reach(*c, depth + 1) for c in calls):
             return None
-        for unit, stream, at in calls:
+        for file, stream, at in calls:
             opener, caller = _opener_after(stream, at), None if stream.macro else function_around(stream, at)
             if opener is None:
                 return None
-            lanes, given = caller and self._lanes_of(unit, caller, depth), stream.arguments(opener)
+            lanes, given = caller and self._lanes_of(file, caller, depth), stream.arguments(opener)
             if lanes and len(given) == len(function.parameters):
                 uniform &= {number for number, argument in enumerate(given) if lanes.is_uniform(argument)}
             else:
@@ -228,26 +223,27 @@ class CallGraph:
             in_rows &= bool(lanes and lanes.in_rows)
         return Lanes(code, function, uniform, self, in_rows=in_rows)
 
-    def _lanes_of(self, unit: CxxFile, function: CxxFunction, depth: int) -> Lanes | None:
+    def _lanes_of(self, file: CxxFile, function: CxxFunction, depth: int) -> Lanes | None:
         """None unless every lane enters the function."""
-        key = (unit.name, function.body.start)
+        key = (file.name, function.body.start)
         if key not in self._lanes:
             self._lanes[key] = None  # for a function that calls itself
             if function.is_kernel:
-                self._lanes[key] = self._of_kernel(unit.code, function)
+                self._lanes[key] = self._of_kernel(file.code, function)
             elif (
                 not function.is_member
-                and "operator" not in unit.code.texts[function.head.start : function.head.stop]
+                and "operator" not in file.code.texts[function.head.start : function.head.stop]
             ):
-                self._lanes[key] = self._of_called(unit.code, function, depth)
+                self._lanes[key] = self._of_called(file.code, function, depth)
         return self._lanes[key]
 
     @cached_property
     def _ends_threads(self) -> bool:
-        return any("exit" in unit.words and _ENDS_THREAD.search(unit.text) for unit in self.tree.units)
+        with_assembly = (file for file in self.project.files if not file.words.isdisjoint(ASSEMBLY))
+        return any(_ENDS_THREAD.search(self.project.listing.tree.text(file.name)) for file in with_assembly)
 
-    def all_reach(self, unit: CxxFile, stream: Stream, at: int, depth: int = 0) -> bool:
-        if depth > _DEEPEST or self._ends_threads:
+    def all_reach(self, file: CxxFile, stream: Stream, at: int, depth: int = 0) -> bool:
+        if depth > _MAX_DEPTH or self._ends_threads:
             return False
         if stream.macro:
             uses, words = self._places(stream.macro), self.macro_words(stream.macro) or frozenset()
@@ -257,7 +253,7 @@ class CallGraph:
             is_used = bool(uses) or not self._has_all_callers
             return is_straight and is_used and all(self.all_reach(*use, depth + 1) for use in uses)
         function = function_around(stream, at)
-        lanes = function and self._lanes_of(unit, function, depth)
+        lanes = function and self._lanes_of(file, function, depth)
         return bool(lanes and lanes.all_reach(at))
 
     def is_instantiated(self, stream: Stream, at: int, seen: set[str] | None = None) -> bool:
