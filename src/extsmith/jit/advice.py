@@ -11,6 +11,7 @@ from pathlib import Path
 
 from extsmith.guest.jit.request import LoadRequest
 from extsmith.jit.source_lines import argument_line, with_argument_lines
+from extsmith.knowledge.files import table
 from extsmith.mend.plan import plan_mends
 from extsmith.mend.target import MendTarget
 from extsmith.model.cause import Cause, Evidence, Fix
@@ -27,10 +28,11 @@ def _mends(request: LoadRequest, target: MendTarget) -> list[Fix]:
         for name, text in request.texts.items():
             Path(folder, name).write_bytes(text.encode(errors="surrogateescape"))
         changes = plan_mends(Path(folder), target, cxx_only=True).changes
+    # The compat rules add a header file, which source in a string cannot use.
     return [
         Fix(f"in {argument_line(request, change.file, change.line)}: {change.summary}")
         for change in changes
-        if change.file in request.texts and "extsmith_" not in change.summary
+        if change.file in request.texts and change.rule not in table("mends/compat")
     ][:_MAX_CHANGES]
 
 
@@ -60,7 +62,7 @@ def for_the_author(cause: Cause, request: LoadRequest, target: MendTarget) -> Ca
     elif cause.code == "compiler-wrong-kind" and misplaced:
         fixes = [Fix(f"if {misplaced[0]} is for nvcc, move it from extra_cflags to extra_cuda_cflags")]
     elif cause.code == "source-error":
-        others = [fix for fix in fixes if "another release" not in fix.summary]
+        others = [fix for fix in fixes if fix.kind != "edit-source"]
         fixes = [*filter(None, [_fix_for_common_mistake(request, evidence)]), *others]
     else:
         fixes = list(cause.fixes)

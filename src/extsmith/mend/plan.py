@@ -38,20 +38,23 @@ def plan_mends(
     project: Path | None = None,
     *,
     build: Walk | None = None,
-    only: frozenset[str] | None = None,
     cxx_only: bool = False,
 ) -> Mending:
     """The mends for every way of building the project, including all those of `build`.
 
     `project` is the folder with the build scripts, if that is below `top`.
-    `only` names the C++ files to start from, instead of all the project's.
     """
     draft, listing, target = _start(top, project or top, target, build)
-    if only is not None:
-        listing.cxx = sorted(only)
     _mend_cxx(AnyBuildProject(draft, listing, target, build.scan_cache if build else Scans(), build))
     if not cxx_only:
         _mend_scripts(draft, listing, target)
+    return draft.finish()
+
+
+def plan_for_scripts(top: Path, target: MendTarget, project: Path) -> Mending:
+    """The mends of Python, Cython and CMake files."""
+    draft, listing, target = _start(top, project, target, None)
+    _mend_scripts(draft, listing, target)
     return draft.finish()
 
 

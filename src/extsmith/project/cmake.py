@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from extsmith.model.source_scan import BuildConfig, Mention, Recipe, SourceLocation, TranslationUnit
+from extsmith.model.source_tree import SourceTree, joined
 from extsmith.project.scripts import GPU_SUFFIXES, SOURCE_SUFFIXES
 from extsmith.project.setup.disk import TOP
-from extsmith.project.tree import SourceTree, joined
 
 _TOKEN = re.compile(
     r'#\[(=*)\[.*?\]\1\]|#[^\n]*|"(?:[^"\\]|\\.)*"|\[(=*)\[.*?\]\2\]|[()]|(?:[^\s()"#\\]|\\.)+', re.DOTALL

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from extsmith.fetch.git import git
-from extsmith.project.tree import MAX_FILE_BYTES, Kind, SourceTree, is_outside, joined
+from extsmith.model.source_tree import MAX_FILE_BYTES, Kind, SourceTree, is_outside, joined
 from extsmith.system.processes import started
 
 _FOLDER, _SUBMODULE, _LINK = b"40000", b"160000", b"120000"

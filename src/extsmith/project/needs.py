@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from extsmith.cxx.includes import include_lines
 from extsmith.model.needs import Needs
 from extsmith.model.version import version
 from extsmith.project.pyproject import Pyproject
@@ -20,8 +21,7 @@ from extsmith.project.tree import FolderTree
 _COMPILED_SUFFIXES = (*SOURCE_SUFFIXES, ".pyx")
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".ipp", ".tpp")
 _MAX_BYTES_FOR_INCLUDES = 200 << 20
-_INCLUDE = re.compile(rb"""#[ \t]*include[ \t]*[<"]([^>"\n]+)""")
-_TORCH_INCLUDE = re.compile(r"""#\s*include\s*[<"](torch|ATen|c10|THC?)/""")
+_TORCH_HEADERS = ("torch/", "ATen/", "c10/", "TH/", "THC/")
 _TORCH_BUILD = re.compile(r"cpp_extension|find_package\s*\(\s*Torch\b", re.IGNORECASE)
 _CUDA_BUILD = re.compile(
     r"CUDAExtension|\bnvcc\b|CUDA_HOME|(?i:(enable_language|find_package|project)\s*\([^)]*CUDA)"
@@ -44,14 +44,18 @@ def _cxx_files(top: Path) -> Iterable[Path]:
 
 def _included_by(files: Iterable[Path]) -> frozenset[str] | None:
     """None if a file is unreadable, or there is too much to read."""
-    found: set[bytes] = set()
+    found: set[str] = set()
     size = 0
     for file in filter(Path.is_file, files):
         size += file.stat().st_size
         if size > _MAX_BYTES_FOR_INCLUDES or not os.access(file, os.R_OK):
             return None
-        found.update(_INCLUDE.findall(file.read_bytes()))
-    return frozenset(name.decode(errors="replace") for name in found)
+        found.update(line.header for line in include_lines(file.read_bytes()))
+    return frozenset(found)
+
+
+def _includes_torch(file: Path) -> bool:
+    return any(line.header.startswith(_TORCH_HEADERS) for line in include_lines(text_of(file).encode()))
 
 
 def _gpu_needs(project: Path, top: Path, files: list[Path], scripts: str, settings: str) -> tuple[bool, bool]:
@@ -99,8 +103,7 @@ def read_needs(
     minimums = _CMAKE_MINIMUM.findall(scripts.cmake)
     return Needs(
         compiles=bool(sources or "Extension(" in scripts.python or cmake),
-        uses_torch=bool(_TORCH_BUILD.search(used))
-        or any(_TORCH_INCLUDE.search(text_of(file)) for file in sources),
+        uses_torch=bool(_TORCH_BUILD.search(used)) or any(map(_includes_torch, sources)),
         cuda_toolkit=cuda_toolkit,
         gpu_code=gpu_code,
         # The lowest, since a higher one may apply only to another configuration.

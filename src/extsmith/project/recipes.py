@@ -9,12 +9,12 @@ from typing import Any
 
 from extsmith.model.errors import UsageError
 from extsmith.model.source_scan import BuildConfig, Mention, Recipe, SourceLocation, TranslationUnit
+from extsmith.model.source_tree import SourceTree, joined
 from extsmith.project.cmake import read_cmake
 from extsmith.project.pyproject import Pyproject, parse_pyproject, value_at
 from extsmith.project.scripts import GPU_SUFFIXES, SECONDARY_FOLDERS, SOURCE_SUFFIXES
 from extsmith.project.setup.recipe import read_setup
 from extsmith.project.setup.state import ANY_BUILD
-from extsmith.project.tree import SourceTree, joined
 
 _DEFINE = re.compile(r"-D\s*(\w+)(?::\w+)?=(\S*)")
 

@@ -9,9 +9,7 @@ from collections.abc import Hashable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from extsmith.model.source_tree import MAX_FILE_BYTES, Kind, SourceTree, is_outside, joined
-
-__all__ = ["MAX_FILE_BYTES", "FolderTree", "Kind", "RecordingTree", "SourceTree", "is_outside", "joined"]
+from extsmith.model.source_tree import MAX_FILE_BYTES, Kind, SourceTree
 
 _MAX_FILES = 200_000
 _NEVER_SOURCE = (".git", "__pycache__", "node_modules", ".tox", ".nox")

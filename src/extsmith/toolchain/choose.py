@@ -172,9 +172,7 @@ class Chooser:
         torch = self.machine.torch
         fitting = limits.toolkit_limits(torch, self.needs)
         if fitting.conflict:
-            code = (
-                "arch-unknown-to-toolchain" if "architecture" in fitting.conflict else "requirement-conflict"
-            )
+            code = "arch-unknown-to-toolchain" if fitting.is_set_by("arch") else "requirement-conflict"
             fix = Fix("Install a torch that is built for a CUDA release on which both agree")
             return BlockedError(code, fitting.conflict, fix)
         cuda = dotted(torch.cuda) if torch and torch.cuda else ""

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from extsmith.cxx.includes import include_lines
 from extsmith.knowledge.files import table
 from extsmith.model.environment import Torch
 from extsmith.model.needs import Needs
 from extsmith.probe.cuda import TORCH_LIBRARY_HEADERS, libraries_missing_from
 
-_INCLUDE = re.compile(r"""^\s*#\s*include\s*[<"]([^>"\n]+)""", re.MULTILINE)
 # Only torch headers with such names include a maths library's header.
 _GPU_HEADER = re.compile(r"cuda|cudnn|THC|gpu", re.IGNORECASE)
 
@@ -25,9 +25,12 @@ def _with_torch_includes(includes: Iterable[str], folder: Path) -> set[str]:
         files = (folder / name, folder / "THC" / name) if _GPU_HEADER.search(name) else ()
         for file in (path for path in files if path.is_relative_to(folder) and ".." not in path.parts):
             try:
-                found = set(_INCLUDE.findall(file.read_text(errors="replace"))) - seen
+                content = file.read_bytes()
             except (OSError, ValueError):
                 continue
+            # torch's comments show includes too, and each extra library is a large download.
+            directives = b"\n".join(line for line in content.splitlines() if line.lstrip().startswith(b"#"))
+            found = {line.header for line in include_lines(directives)} - seen
             seen |= found
             waiting += found
     return seen

@@ -14,11 +14,12 @@ from pathlib import Path
 from extsmith.binary.wheel import read_wheel
 from extsmith.compile.rejections import RejectionOptions, RejectionReport, reports_in
 from extsmith.mend.observed import RejectedCompile, compiles_of, needs_mending, texts_read
-from extsmith.mend.plan import plan_for_compiles, plan_mends
+from extsmith.mend.plan import plan_for_compiles, plan_for_scripts
 from extsmith.mend.result import Mending
 from extsmith.mend.scripts import called_for
 from extsmith.mend.target import MendTarget
 from extsmith.model.mends import Mend
+from extsmith.pipeline.watch import read_unmasked
 from extsmith.pipeline.wheel.backend import Attempt
 from extsmith.pipeline.wheel.mend_records import port_command, saved_patch, tell_mends
 from extsmith.report.mends import change_lines, leftover_lines
@@ -40,14 +41,6 @@ def _count_libraries(wheel: Path) -> int:
     return sum(".so" in Path(name).suffixes for name in read_wheel(wheel).files)
 
 
-def _end_of(log: Path | None) -> str:
-    if not log or not log.is_file():
-        return ""
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - _MAX_OUTPUT_BYTES))
-        return file.read().decode(errors="replace")
-
-
 class Mender:
     """Each `retry_…` method says whether `attempt` is now another try, with its tree made ready."""
 
@@ -67,7 +60,7 @@ class Mender:
         self._mends_cxx = is_allowed and not source.spec.editable
         self._suggested = Mending()  # for all but C++
         if is_allowed:
-            self._suggested = plan_mends(source.top, self._target, source.project, only=frozenset())
+            self._suggested = plan_for_scripts(source.top, self._target, source.project)
         self._compiles: list[RejectedCompile] = []
         self._cxx = Mending()
         self._tried: set[tuple[bytes, tuple[str, ...]]] = set()
@@ -164,7 +157,10 @@ class Mender:
         return self._is_new(self._needed()) and self._retry(must=True)
 
     def retry_after_failure(self, log: Path | None) -> bool:
-        self._output += _end_of(log)
+        if log and log.is_file():
+            self._output += read_unmasked(log, self._given.job.progress)[-_MAX_OUTPUT_BYTES:].decode(
+                errors="replace"
+            )
         return self._retry(must=self._keeps_going and self._had_rejections)
 
     def retry_as_it_came(self) -> bool:

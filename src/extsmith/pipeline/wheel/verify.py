@@ -27,7 +27,7 @@ from extsmith.model.gfx import processor_of
 from extsmith.model.spec import Spec
 from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.job import Job
-from extsmith.pipeline.watch import explained, run_logged
+from extsmith.pipeline.watch import append_masked, explained, run_logged
 from extsmith.pipeline.wheel.relink import BUILT_LIBRARIES, bundle_name
 from extsmith.probe.python import GUEST
 from extsmith.system.files import read_json, remove, write_json
@@ -299,8 +299,7 @@ def _check_loading(
             fatal.append(failure["text"])
     if fatal:
         text = "\n".join(fatal) + "\n"
-        with log.open("a", errors="backslashreplace") as output:
-            output.write(text)
+        append_masked(log, text.encode(errors="backslashreplace"), job.progress)
         error = explained(job, log, toolchain, product.spec)
         raise _with_inspected_cause(error, product, text, verdict) if verdict else error
     log.unlink()

@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from extsmith.model.source_scan import Mention, SourceLocation
+from extsmith.model.source_tree import SourceTree, joined
 from extsmith.project.setup.control_flow import ControlFlow
 from extsmith.project.setup.values import (
     UNKNOWN,
@@ -24,7 +25,6 @@ from extsmith.project.setup.values import (
     maybe,
     options_of,
 )
-from extsmith.project.tree import SourceTree, joined
 
 TOP = "/<tree>/top"
 CUDA_HOME = "/<cuda>"

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from extsmith.model.source_tree import joined
 from extsmith.project.setup.disk import TOP
 from extsmith.project.setup.external import ExternalModules
 from extsmith.project.setup.state import InterpreterState
 from extsmith.project.setup.values import UNKNOWN, Scope
-from extsmith.project.tree import joined
 
 _MAX_MODULES = 40
 _MAX_SCRIPT_BYTES = 400_000

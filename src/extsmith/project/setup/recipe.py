@@ -12,6 +12,7 @@ from typing import Any
 
 from extsmith.fetch.switches import switches_in
 from extsmith.model.source_scan import BuildConfig, Mention, Recipe, SourceLocation, TranslationUnit
+from extsmith.model.source_tree import SourceTree, joined
 from extsmith.project.scripts import GPU_SUFFIXES, SOURCE_SUFFIXES
 from extsmith.project.setup.flags import Flags, flags_of
 from extsmith.project.setup.interpreter import Interpreter
@@ -30,7 +31,6 @@ from extsmith.project.setup.values import (
     options_of,
     truth,
 )
-from extsmith.project.tree import SourceTree, joined
 
 _COMMANDS_BEFORE_LINKING = ("egg_info", "build", "build_py", "build_clib", "build_ext")
 _STEPS = ("run", "build_extensions", "build_extension")

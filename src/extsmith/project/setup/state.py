@@ -11,11 +11,11 @@ from extsmith.fetch.switches import switches_in
 from extsmith.knowledge import versions
 from extsmith.model.environment import Torch
 from extsmith.model.source_scan import BuildConfig, SourceLocation
+from extsmith.model.source_tree import SourceTree
 from extsmith.model.version import dotted
 from extsmith.project.setup.control_flow import ControlFlow
 from extsmith.project.setup.disk import CUDA_HOME, VirtualDisk
 from extsmith.project.setup.values import UNKNOWN, Instance, Maybe, Unknown, leaves
-from extsmith.project.tree import SourceTree
 
 # With this configuration, torch, the toolkit, the environment variables and the command line are all unknown.
 ANY_BUILD = BuildConfig(torch=Torch())
