@@ -9,6 +9,8 @@ import subprocess
 
 Completed = subprocess.CompletedProcess[bytes]  # a finished command, with its standard error
 
+AUDIT_ERROR = "error: audit: the fast compile changes the code below. Use --plain."
+
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 # clang's wording, then gcc's, which ends in "No such file or directory" in the user's language.
 _MISSING_HEADER = re.compile(r"fatal error: (?:'(.+)' file not found|(.+?): )")
@@ -36,5 +38,7 @@ def ran_out_of_memory(done: Completed) -> bool:
 
 
 def failed_to_compile(done: Completed) -> bool:
-    """False if the compiler was killed, since other arguments would not help then."""
+    """False if the compiler was killed or the audit failed, since other arguments must not be tried then."""
+    if AUDIT_ERROR.encode() in done.stderr:
+        return False
     return done.returncode > 0 and done.returncode - 128 not in _STOPPING_SIGNALS

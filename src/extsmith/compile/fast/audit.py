@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from extsmith.compile.depfile import take_depfile
+from extsmith.compile.diagnostics import AUDIT_ERROR
 from extsmith.compile.events import tell
 from extsmith.compile.fast.assembly import Comparison, compare
 from extsmith.compile.fast.inline_object import FastCompileResult, InlineObject
@@ -127,10 +128,7 @@ def audit(
         return 0
     if comparison.different:
         names = "\n  ".join(comparison.different[:_MAX_NAMES_SHOWN])
-        message = (
-            f"{unit.source}: error: audit: the fast compile changes the code below. Use --plain.\n  {names}"
-        )
-        print(message, file=sys.stderr)
+        print(f"{unit.source}: {AUDIT_ERROR}\n  {names}", file=sys.stderr)
         return 1
     prebuilt = f", {comparison.prebuilt} of them prebuilt with {part}" if compiled.inline_object else ""
     tell(note=f"audit: {name}: {comparison.same} functions and objects match the plain compile's{prebuilt}")
