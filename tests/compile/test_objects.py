@@ -163,3 +163,22 @@ def test_a_header_is_precompiled_and_not_linked(shell, tmp_path):
 def test_preprocessing_keeps_a_standard_that_works(shell, tmp_path):
     write_files(tmp_path, {"a.cpp": "__cplusplus"})
     assert shell.run("g++ -std=c++14 -Itorch/include -E -P a.cpp", tmp_path).stdout.strip() == "201402L"
+
+
+def names_in_depfile(folder):
+    return list(dict.fromkeys((folder / "main.d").read_text().replace("\\\n", " ").split()))
+
+
+@pytest.mark.parametrize("flags", ["-Iinc", "-I./inc/", "-I$PWD/inc", "-isystem $PWD/src/../inc"])
+def test_a_hit_names_the_headers_as_the_compiler_does(shell, tmp_path, flags):
+    includes = (
+        '#include "own.h"\n#include <v.h>\n#include "../up.h"\n#define NAME "../named.h"\n#include NAME'
+    )
+    files = {"src/main.c": program(includes), "src/own.h": "", "inc/v.h": ONE, "up.h": "", "named.h": "//"}
+    write_files(tmp_path, files)
+    arguments = f"{flags} -MD -c src/main.c -o main.o"
+    shell.run(f"{shutil.which('gcc')} {arguments}", tmp_path)
+    expected = names_in_depfile(tmp_path)
+    for compiles in (1, 0):
+        shell.run(f"rm main.d; gcc {arguments}", tmp_path)
+        assert (shell.compiles(), names_in_depfile(tmp_path)) == (compiles, expected)

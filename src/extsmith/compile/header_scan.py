@@ -26,6 +26,7 @@ _HAS_INCLUDE_OF_MACRO = re.compile(rb"(?im)^[ \t]*#.*has_include\w*[ \t]*\([ \t]
 _READS_UNLISTED = re.compile(rb'\.incbin\b|\.include[ \t]+\\?"|#[ \t]*embed\b')
 READS_CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 USES_FILE_PATH = re.compile(rb"__(?:BASE_FILE__|FILE__|builtin_FILE)|source_location")
+_LEADING_DOTS = re.compile(r"^(\./+)+")
 _FileId = tuple[int, int]
 
 
@@ -39,6 +40,7 @@ class SearchRoots:
         self.angled = self.quoted[search.quote_only :]
         folders = [*search.folders, ".", *map(os.path.dirname, named)]
         self.working = str(len(search.folders))
+        self._given = folders
         self._folders = [os.path.join(os.getcwd(), folder).removesuffix("/") for folder in folders]
 
     def named_paths(self) -> list[str]:
@@ -48,6 +50,11 @@ class SearchRoots:
     def on_disk(self, path: str) -> str:
         number, slash, rest = path.partition("/")
         return self._folders[int(number)] + slash + rest if number else path
+
+    def as_listed(self, path: str) -> str:
+        """As a compiler names the file in a depfile: with the folder as the command gives it, less a leading ./"""
+        number, _, rest = path.partition("/")
+        return _LEADING_DOTS.sub("", os.path.join(self._given[int(number)], rest)) if number else path
 
 
 def _status(path: str) -> os.stat_result | None:
@@ -68,6 +75,8 @@ class HeaderScan:
         self.uses_file_path = False  # whether the user's code can hold the path of one of its files
         self._roots, self._libraries = roots, libraries
         statuses = {path: status for path in read if (status := _status(path))}
+        self._listed = {path: _file_id(status) for path, status in statuses.items()}
+        self._recorded_paths: dict[_FileId | None, list[str]] = {}
         self._read = {_file_id(status): path for path, status in statuses.items()}
         if lost := next((path for path in read if path not in statuses), None):
             self.inputs.unsure = f"{lost} was read, and is gone"
@@ -91,6 +100,16 @@ class HeaderScan:
         while self._to_scan or self._add_unreached():
             self._scan(self._to_scan.pop())
 
+    def listing(self) -> list[tuple[str, str]]:
+        """The recorded path of each file in the compiler's list, with its name there if `as_listed` gives another."""
+        listing = []
+        for name, file in self._listed.items():
+            if not (paths := self._recorded_paths.get(file)):
+                raise ValueError(f"{name} was read, and is not on the search path")
+            exact = [path for path in paths if self._roots.as_listed(path) == _LEADING_DOTS.sub("", name)]
+            listing += [(path, "") for path in exact] or [(paths[0], name)]
+        return listing
+
     def _scan(self, path: str) -> None:
         folder, on_disk = path.rpartition("/")[0], self._roots.on_disk(path)
         with open(on_disk, "rb") as file:
@@ -98,6 +117,7 @@ class HeaderScan:
         self.inputs.set(path, state_of_read(digest_of_bytes(text), status))
         self.inputs.changed_at = max(self.inputs.changed_at, status.st_ctime_ns)
         self._reached.add(_file_id(status))
+        self._recorded_paths.setdefault(_file_id(status), []).append(path)
         if folder not in self._real_folders:
             self._real_folders[folder] = os.path.realpath(os.path.dirname(on_disk))
         if (_file_id(status), self._real_folders[folder]) in self._scanned:

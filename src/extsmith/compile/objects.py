@@ -34,7 +34,7 @@ from extsmith.guest.jit.inputs import Inputs, digest_in, kind_of
 from extsmith.system.files import file_digest, replacing
 from extsmith.system.limit import note_growth
 
-ENTRY_FORMAT = 3
+ENTRY_FORMAT = 4
 _MAX_RECORDS = 4  # for one source and command, as when machines have different versions of torch
 _READ = "read"  # stands in a record instead of a file's digest
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH")
@@ -90,6 +90,7 @@ def _put(store: Store, key: str, content: bytes) -> None:
 class CachedObject(NamedTuple):
     content: bytes
     warnings: bytes
+    listing: list[tuple[str, str]]  # from HeaderScan.listing, for the depfile
     record: dict[str, Any]
     digests: list[str]  # of the record's files, in its order
     inputs: Inputs
@@ -181,15 +182,30 @@ class ObjectCache:
         entry = _get(store, self._object_key(store, record, digests))
         if not entry:
             return None
-        end = 4 + int.from_bytes(entry[:4], "big")
-        return CachedObject(entry[end:], entry[4:end], record, digests, self._reads.on_disk(inputs))
+        line, _, content = entry.partition(b"\n")
+        warnings, listing = json.loads(line)
+        return CachedObject(
+            content, warnings.encode("latin-1"), listing, record, digests, self._reads.on_disk(inputs)
+        )
+
+    def _depfile_name(self, path: str, stored_name: str) -> str:
+        """make and ninja take two spellings of a path for two files, so this must be the compiler's spelling."""
+        roots = self._reads.roots
+        if not stored_name:
+            return roots.as_listed(path)
+        real = os.path.realpath(roots.on_disk(path))
+        if os.path.realpath(stored_name) == real:
+            return stored_name
+        # gcc resolves the path of a system header if that makes it shorter.
+        return real if os.path.isabs(stored_name) else roots.as_listed(path)
 
     def write_out(self, cached: CachedObject) -> None:
         if os.path.isfile(self._output):
             os.unlink(self._output)  # it may be a hard link into another cache
         Path(self._output).write_bytes(cached.content)
         if depfile := depfile_of(self._reads.arguments):
-            depfile.write(self._reads.source, [dict.fromkeys(cached.inputs.files(), False)])
+            source, *headers = (self._depfile_name(*listed) for listed in cached.listing)
+            depfile.write(source, [dict.fromkeys(headers, False)])
 
     def result_of(self, scan: HeaderScan, warnings: bytes) -> CachedObject | None:
         """None if the same inputs need not give the same object."""
@@ -203,15 +219,18 @@ class ObjectCache:
         }
         record = {"folders": folders, "uses_file_path": scan.uses_file_path}
         digests = [digest for _, state in inputs.states() if (digest := digest_in(state))]
-        return CachedObject(Path(self._output).read_bytes(), warnings, record, digests, inputs)
+        return CachedObject(
+            Path(self._output).read_bytes(), warnings, scan.listing(), record, digests, inputs
+        )
 
     def put(self, store: Store, cached: CachedObject) -> None:
-        key, warnings = self._key_in(store), cached.warnings
+        key = self._key_in(store)
+        line = json.dumps([cached.warnings.decode("latin-1"), cached.listing]).encode()
         with suppress(*_DAMAGED):
             _put(
                 store,
                 self._object_key(store, cached.record, cached.digests),
-                len(warnings).to_bytes(4, "big") + warnings + cached.content,
+                line + b"\n" + cached.content,
             )
             if cached.record not in (records := self._records(store)):
                 _put(store, key, json.dumps([cached.record, *records][:_MAX_RECORDS]).encode())
