@@ -83,6 +83,7 @@ def test_only_the_option_overrides_the_projects_choice(gpus_here):
     assert built(listed, "7.5 8.0", "default") == "sm_80, sm_90, sm_120"
     assert built(gencode("sm_90"), "9.0a", "variable") == "sm_90"
     assert (built("", "9.0", "machine"), built("", "9.0", "jit")) == ("", "sm_90")
+    assert built("", "8.6", "variable") == ""  # the default of nvcc has PTX for every GPU
 
 
 def test_a_list_set_in_the_shell_keeps_its_targets(monkeypatch):

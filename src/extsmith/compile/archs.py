@@ -245,7 +245,7 @@ def plan_for(
     elif kept != usable:
         kept = _needed(usable, [*wanted, *_also_wanted(source)])
     added: dict[NvccTarget, list[NvccTarget]] = {}
-    if asked or source in ("option", "variable"):  # else nvcc's default runs on every GPU, as after pip
+    if asked or source == "option":  # else nvcc's default runs on every GPU, as after pip
         for gpu in wanted:
             added |= _additions(gpu, usable, source)
     if fixed:
