@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from extsmith.compile import archs, flags
+from extsmith.compile import archs, flags, trials
 from extsmith.compile.commands import links, makes_object, stops_early, uses_torch
 from extsmith.compile.diagnostics import Completed, failed_to_compile, missing_header
 from extsmith.compile.events import state_folder, tell
@@ -32,7 +31,6 @@ Planner = Callable[[list[str], ArchSource], "TargetPlan[Any] | None"]
 # Takes the arguments, and whether the caches and the fast compile may be used.
 Runner = Callable[[list[str], bool], Completed]
 
-_CMAKE_CHECK = r"CMake(Scratch|Tmp)|CompilerId|CompilerABI"
 _WRAPPER_NAMES = ("gcc", "g++", "cc", "c++")
 
 
@@ -42,15 +40,10 @@ class _Attempt(NamedTuple):
     host: str | None  # nvcc's host compiler, where it is not the toolchain's
 
 
-def is_cmake_check(sources: list[str]) -> bool:
-    """Whether this is one of the test compiles with which CMake examines the compiler."""
-    return bool(re.search(_CMAKE_CHECK, " ".join([os.getcwd(), *sources])))
-
-
 def report(note: str) -> None:
     if state_folder():
         tell(note=note)
-    elif not is_cmake_check(sys.argv):  # as after `extsmith env`, where no command collects the notes
+    elif not trials.is_cmake_check(sys.argv):  # as after `extsmith env`, where no command collects the notes
         print(f"extsmith: note: {note}", file=sys.stderr, flush=True)
 
 
@@ -92,6 +85,8 @@ def _attempts(arguments: list[str], role: str, wrappers: WrapperSettings) -> lis
         notes.append(f"gave nvcc {known}, since it has no {given} and torch's headers do not need it")
     host = _named_host_compiler(arguments, wrappers) if role == "nvcc" else None
     own = _Attempt(arguments, notes, host)
+    if trials.is_trial(arguments):
+        return [own._replace(host=None) if host and host in trials.project_repairs() else own]
 
     changed, resolved = flags.resolve_relative_includes(arguments)
     changed, raised = _with_standard(changed, role, wrappers)
@@ -163,16 +158,35 @@ def _run(
     plan = planner(command.arguments, wrappers.arch_source) if planner else None
     if not plan:
         return compile_(command.arguments), []
-    # A CMake check tests the project's own targets. With -run, it may be the program that fails.
-    if is_cmake_check(sources) or has_option(command.arguments, "-run"):
-        return compile_(plan.arguments_for(plan.usable or plan.first)), []
+    is_trial, unknown = trials.is_trial(command.arguments), set(map(str, plan.unknown))
+    if is_trial and not unknown <= trials.project_repairs():
+        return compile_(command.arguments), []
+    if is_compiler_check := trials.is_compiler_check(command.arguments):
+        trials.record_project_repairs(unknown)
+    # A check tests the project's own targets. With -run, it may be the program that fails.
+    if is_trial or is_compiler_check or has_option(command.arguments, "-run"):
+        targets = [] if is_trial and not plan.asked else plan.usable or plan.first
+        notes = [f"left out {name}, which this {plan.tool} does not support" for name in sorted(unknown)]
+        return compile_(plan.arguments_for(targets)), notes
     return compile_planned(plan, compile_, os.path.basename(sources[0]) if sources else "the linked code")
 
 
-def _lacks_a_gpu_header(done: Completed, wrappers: WrapperSettings) -> bool:
+def _with_gpu_headers(
+    command: _Attempt, done: Completed, role: str, wrappers: WrapperSettings
+) -> _Attempt | None:
     """A project may expect CUDA's headers in /usr/include. Adding them from the start would change __has_include."""
     header = missing_header(done) if wrappers.gpu_headers else None
-    return bool(header and os.path.isfile(f"{wrappers.gpu_headers}/{header}"))
+    if (
+        not header
+        or not os.path.isfile(f"{wrappers.gpu_headers}/{header}")
+        or trials.is_trial(command.arguments)
+    ):
+        return None
+    option = "-isystem" if role == "nvcc" else "-idirafter"  # nvcc has no -idirafter
+    return command._replace(
+        arguments=[*command.arguments, option, str(wrappers.gpu_headers)],
+        notes=[*command.notes, f"added {option} {wrappers.gpu_headers}, since {header} was not found"],
+    )
 
 
 def run_repaired(
@@ -192,11 +206,13 @@ def run_repaired(
         own = [own[0]._replace(arguments=[*own[0].arguments, "-Wfatal-errors"])]
     for command in (*own, last):
         done, notes = _run(command, role, wrappers, run, planner)
-        if _lacks_a_gpu_header(done, wrappers):
-            command = command._replace(arguments=[*command.arguments, f"-idirafter{wrappers.gpu_headers}"])
+        if with_headers := _with_gpu_headers(command, done, role, wrappers):
+            command = with_headers
             done, notes = _run(command, role, wrappers, run, planner)
         if not failed_to_compile(done):
             break
+    if own and own[0].host and not command.host and trials.is_compiler_check(arguments):
+        trials.record_project_repairs([own[0].host])
     for note in (*command.notes, *notes):
         report(note)
     return done

@@ -26,8 +26,9 @@ from extsmith.compile.fast.eligibility import can_be_pruned
 from extsmith.compile.objects import LocalStore
 from extsmith.compile.paths import compile_with_users_paths
 from extsmith.compile.recording import InputRecorder, caching_options
-from extsmith.compile.repairs import Planner, is_cmake_check, repaired, run_repaired
+from extsmith.compile.repairs import Planner, repaired, run_repaired
 from extsmith.compile.slots import SLOT_VARIABLE, Slots
+from extsmith.compile.trials import is_cmake_check
 from extsmith.cxx.arguments import has_option, last_value, source_files
 from extsmith.model.arch import ArchSource
 from extsmith.system.processes import shell_status
