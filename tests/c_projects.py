@@ -27,6 +27,13 @@ def project_of(folder, script="", options=MACRO, before=""):
     return write_files(folder, files)
 
 
+def named_project(folder, name, *requirements, version="1.0", value=1):
+    setup = SETUP.format(script=f"value = {value}", options=MACRO)
+    setup = setup.replace('version="1.0"', f"version={version!r}, install_requires={list(requirements)!r}")
+    files = {"setup.py": setup, "module.c": SOURCE.format(before="")}
+    return write_files(folder, {file: text.replace("sample", name) for file, text in files.items()})
+
+
 def installed(target, *arguments, **variables):
     """The module's value, and whether the wheel came from the cache."""
     result = target.install(*arguments, **variables)

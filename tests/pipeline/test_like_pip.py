@@ -2,8 +2,9 @@
 
 import subprocess
 
+import pytest
 from c_projects import MACRO, installed, project_of
-from support import snapshot, write_files
+from support import Target, snapshot, write_files
 
 
 def library(file, source, *flags):
@@ -138,3 +139,65 @@ class Trying(build_ext):
 import functools; setup = functools.partial(setup, cmdclass={"build_ext": Trying})
 """
     assert installed(target, project_of(tmp_path / "p", script, ""))[0] == "2"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("CPATH", "/absent:{project}/include"),
+        ("CFLAGS", "-O1 -I{link}/include"),
+        ("SETTING", "{project}/include"),
+    ],
+)
+def test_a_path_in_a_variable_or_setting_leads_to_the_copy(target, tmp_path, variable, value):
+    script = """
+open("include/config.h", "w").write("#define VALUE 2")
+given = [word.removeprefix("--headers=") for word in sys.argv if word.startswith("--headers=")]
+sys.argv = [word for word in sys.argv if not word.startswith("--headers=")]
+"""
+    project = project_of(tmp_path / "p", script, "include_dirs=given", "#include <config.h>")
+    files = snapshot(write_files(project, {"include/config.h": "#define VALUE 1"}))
+    (tmp_path / "link").symlink_to(project)
+    value = value.format(project=project, link=tmp_path / "link")
+    if variable == "SETTING":
+        assert installed(target, project, f"--build-option=--headers={value}")[0] == "2"
+    else:
+        assert installed(target, project, **{variable: value})[0] == "2"
+    assert snapshot(project) == files
+
+
+def test_an_editable_install_made_by_the_script_points_to_the_users_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("EXTSMITH_CPU_ONLY", "1")
+    target = Target(tmp_path / "target", ("torch", "setuptools", "pip"))
+    script = """
+value = 1
+if "bdist_wheel" in sys.argv:
+    subprocess.check_call([sys.executable, "-m", "pip", "install", "--no-build-isolation", "-e", "vendor"])
+"""
+    files = {
+        "vendor/pyproject.toml": '[project]\nname = "helper"\nversion = "1"\n[build-system]\nrequires = []\n'
+        'build-backend = "setuptools.build_meta"',
+        "vendor/helper.py": "",
+    }
+    project = write_files(project_of(tmp_path / "p", script), files)
+    target.install(project)
+    assert target.evaluate("import helper; print(helper.__file__)") == str(project / "vendor/helper.py")
+
+
+def test_an_editable_install_that_compiles_on_import_names_no_tool_in_the_cache(
+    target, tmp_path, shared_cache
+):
+    backend = """
+        import os, shutil
+        from setuptools import build_meta
+
+        def build_editable(*arguments):
+            with open("tools.txt", "w") as file:
+                print(os.environ["CC"], os.environ["CXX"], shutil.which("cc"), shutil.which("ninja"), file=file)
+            return build_meta.build_editable(*arguments)
+    """
+    pyproject = '[build-system]\nrequires = []\nbuild-backend = "mesonpy"\nbackend-path = ["backend"]'
+    project = project_of(tmp_path / "p", "value = 4")
+    write_files(project, {"backend/mesonpy.py": backend, "pyproject.toml": pyproject})
+    assert installed(target, "-e", project)[0] == "4"
+    assert str(shared_cache) not in (project / "tools.txt").read_text()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
+from email.parser import HeaderParser
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from extsmith.binary.wheel import Wheel, read_wheel, write_wheel
+from extsmith.binary.wheel import Wheel, read_wheel
 from extsmith.commands.run import previewed, settle
 from extsmith.guest.jit.manifest import is_damaged, write_manifest
 from extsmith.model.cause import Fix
@@ -17,29 +19,29 @@ from extsmith.model.fetched import Fetched
 from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.analysis.gate import suspected_needs
-from extsmith.pipeline.builder import Builder, BuildResult
-from extsmith.pipeline.install import InstallRequest, read_specs
+from extsmith.pipeline.builder import Builder
+from extsmith.pipeline.install import InstallRequest, complete_request
 from extsmith.pipeline.job import Job, open_job
 from extsmith.pipeline.layer import Layer
+from extsmith.pipeline.metadata_wheel import write_metadata_wheel
 from extsmith.pipeline.notes import programs
 from extsmith.pipeline.notes.first_use import InstalledProject, compiling_at_first_use
 from extsmith.pipeline.notes.noted import noted_variables
-from extsmith.pipeline.packages import InstallPlan, PreparedPackage, WheelPackage
+from extsmith.pipeline.outcome import preview_toolchain
+from extsmith.pipeline.packages import InstallPlan, PreparedPackage, ReplanError, WheelPackage
 from extsmith.pipeline.pip import run_pip
 from extsmith.pipeline.plan import Planner
 from extsmith.pipeline.prepare import Preparer
 from extsmith.pipeline.retry import RetryPolicy
-from extsmith.pipeline.wheel.backend import attempt_for, read_metadata
+from extsmith.pipeline.wheel.backend import attempt_for, last_requirements, read_metadata
 from extsmith.pipeline.wheel.verify import UnpackedWheel
 from extsmith.probe.packages import Installed, applying
 from extsmith.project.notes import Noted, stated_version
-from extsmith.system.files import digest_of, remove, replacing
+from extsmith.system.files import digest_of, replacing
 from extsmith.system.room import is_temporary, moving_command, why_moved
 from extsmith.system.settings import Settings
 from extsmith.toolchain import libraries
 from extsmith.toolchain.select import Selector
-
-_WHEEL_FILE = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 class Prefetcher(Builder):
@@ -49,13 +51,18 @@ class Prefetcher(Builder):
         super().__init__(job, work, planner, preparer, plan)
         self.toolchains: list[Toolchain] = []
         self.first_use: list[InstalledProject] = []
+        self.names: list[str] = []
         self.wheels: list[str] = []
 
-    def fetch(self, packages: list[PreparedPackage | WheelPackage]) -> BuildResult:
+    def fetch(self, packages: list[PreparedPackage | WheelPackage]) -> None:
         result = self.build(packages)
         self.stage_others(result)
         self._keep_wheels(self.staging)
-        return result
+        self.names = [built.wheel.name for built in result.built]
+
+    def preview(self, packages: list[PreparedPackage | WheelPackage]) -> None:
+        self.names = [package.name for package in packages]
+        self.toolchains += filter(None, (preview_toolchain(self.job, package) for package in packages))
 
     def _make_wheel(self, package: PreparedPackage) -> UnpackedWheel:
         job, note, spec = self.job, package.noted.note, package.source.spec
@@ -80,7 +87,10 @@ class Prefetcher(Builder):
             try:
                 return read_metadata(attempt, job.new_log(package.name))
             except ExplainedError as failure:
-                if not policy.try_again(failure.causes[0]):
+                if not (
+                    policy.try_again(failure.causes[0])
+                    or policy.try_declared_requirements(attempt.layer, last_requirements(attempt))
+                ):
                     job.progress.warn(
                         f"the build script of {package.name} fails here ({failure}; see {failure.log}), "
                         "so only the requirements that its files state were fetched"
@@ -106,23 +116,17 @@ class Prefetcher(Builder):
                     write_manifest(partial)
 
 
-def _metadata_wheel(package: PreparedPackage, metadata: Path | None) -> Wheel:
-    if metadata:
-        text = (metadata / "METADATA").read_text(encoding="utf-8", errors="replace")
-        name, _, version = metadata.stem.partition("-")
-    else:
-        name = canonicalize_name(package.project.name or package.folder.name).replace("-", "_")
-        version = stated_version(package.source.project, name) or "0"
-        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-        text = "\n".join([*lines, *(f"Requires-Dist: {each}" for each in package.project.dependencies), ""])
-    info = package.folder / "metadata" / f"{name}-{version}.dist-info"
-    remove(info.parent)
-    info.mkdir(parents=True)
-    (info / "METADATA").write_text(text, encoding="utf-8")
-    (info / "WHEEL").write_text(_WHEEL_FILE)
-    path = package.folder / f"{info.stem}-py3-none-any.whl"
-    write_wheel(info.parent, info.name, path)
-    return read_wheel(path)
+def _metadata_wheel(package: PreparedPackage, dist_info: Path | None) -> Wheel:
+    if dist_info:
+        text = (dist_info / "METADATA").read_text(encoding="utf-8", errors="replace")
+        return read_wheel(
+            write_metadata_wheel(package.folder, dist_info.name, HeaderParser().parsestr(text).items())
+        )
+    name = canonicalize_name(package.project.name or package.folder.name).replace("-", "_")
+    version = stated_version(package.source.project, name) or "0"
+    fields = [("Metadata-Version", "2.1"), ("Name", name), ("Version", version)]
+    fields += [("Requires-Dist", line) for line in package.project.dependencies]
+    return read_wheel(write_metadata_wheel(package.folder, f"{name}-{version}.dist-info", fields))
 
 
 def download_programs(job: Job, noted: Noted) -> None:
@@ -140,40 +144,41 @@ def fetch(request: InstallRequest, settings: Settings) -> Fetched:
     if is_temporary():
         fix = Fix("Name a folder that the other machine sees too", (moving_command(settings.cache_dir),))
         raise BlockedError("permission-denied", f"what is fetched would not last: {why_moved()}", fix)
-    with open_job(replace(settings, shared_cache=None, workers=None)) as job, job.cache.work_folder() as work:
-        planner = Planner(job, work, request.config_settings, no_deps=request.no_deps)
-        plan = planner.plan(read_specs(request, job), Installed(job.machine.python))
-        preparer = Preparer(job, planner.fetcher, no_deps=request.no_deps)
-        packages = [preparer.prepare(package) for package in plan.packages]
-        prefetcher, names = (
-            Prefetcher(job, work, planner, preparer, plan),
-            [package.name for package in packages],
-        )
-        act = previewed if settings.dry_run else _provided
-        if settings.dry_run:
-            for package in packages:
-                if isinstance(package, PreparedPackage) and package.project.needs.compiles:
-                    prefetcher.toolchains.append(
-                        job.selector.preview(job.with_gpu_needs(package.project.needs))
-                    )
-        else:
-            names = [built.wheel.name for built in prefetcher.fetch(packages).built]
-        for_any = not request.specs and not request.requirement_files
+    for_any = not request.specs and not request.requirement_files
+    with open_job(replace(settings, shared_cache=None, workers=None)) as job:
+        prefetcher = _fetch_packages(job, complete_request(request, job))
         projects = compiling_at_first_use(job.machine, settings) if for_any else prefetcher.first_use
         if for_any or projects:
-            prefetcher.toolchains.append(settle(job.selector, projects, act))
+            prefetcher.toolchains.append(
+                settle(job.selector, projects, previewed if settings.dry_run else _provided)
+            )
         for project in () if settings.dry_run else projects:
             download_programs(job, project.noted)
         return Fetched(
             machine=job.machine,
             cache=job.cache.folder,
-            sources=tuple(names),
+            sources=tuple(prefetcher.names),
             wheels=tuple(sorted(set(prefetcher.wheels))),
             toolchains=tuple(dict.fromkeys(prefetcher.toolchains)),
             notes=tuple(job.progress.notes),
             warnings=tuple(job.progress.warnings),
             dry_run=settings.dry_run,
         )
+
+
+def _fetch_packages(job: Job, request: InstallRequest) -> Prefetcher:
+    while True:
+        with job.cache.work_folder() as work, suppress(ReplanError):
+            planner = Planner(job, work, request.config_settings, no_deps=request.no_deps)
+            plan = planner.plan(request.specs, Installed(job.machine.python))
+            preparer = Preparer(job, planner.fetcher, no_deps=request.no_deps)
+            prefetcher = Prefetcher(job, work, planner, preparer, plan)
+            packages = [preparer.prepare(package) for package in plan.packages]
+            if job.settings.dry_run:
+                prefetcher.preview(packages)
+            else:
+                prefetcher.fetch(packages)
+            return prefetcher
 
 
 def _provided(selector: Selector, needs: Needs) -> Toolchain:

@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from extsmith.binary.elf import libraries_in
 from extsmith.binary.wheel import read_wheel
+from extsmith.fetch.sources import Source, WheelFile
 from extsmith.fetch.specs import parse_spec
 from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.spec import Spec
@@ -22,7 +23,7 @@ from extsmith.pipeline.dependencies import Dependencies
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.notes.noted import check_requested_ops, run_self_test
-from extsmith.pipeline.packages import InstallPlan, PreparedPackage, WheelPackage
+from extsmith.pipeline.packages import InstallPlan, PreparedPackage, ReplanError, WheelPackage
 from extsmith.pipeline.pip import run_pip
 from extsmith.pipeline.plan import Planner, check_torch_pin, pip_line, requirement_of
 from extsmith.pipeline.prepare import Preparer
@@ -48,6 +49,7 @@ class Builder:
         self._built: list[Built] = []
         self._unstaged: list[Built] = []
         self._waiting: dict[str, PreparedPackage | WheelPackage] = {}
+        self._sources: dict[str, Source | WheelFile] = {}
         self._started: set[str] = set()
         self._finished: set[str] = set()
         self._looked_up: set[str] = set()
@@ -60,6 +62,9 @@ class Builder:
         # A setup.py may import any of the other entries without saying so. One that needs an extension has to wait.
         missing = self._not_staged(self.plan.for_pip)
         ready = [spec for spec in missing if no_deps or not self._extensions_for(requirement_of(spec))]
+        # The planner has already weighed its own packages against these entries, so they are added afterwards.
+        self._check_releases([] if no_deps else map(requirement_of, missing))
+        self._sources |= {name: package.source for name, package in self._waiting.items()}
         if self._waiting:
             self._stage_entries(ready, no_deps=no_deps)
         while self._waiting:
@@ -100,9 +105,7 @@ class Builder:
         if isinstance(package, WheelPackage):
             built = Built(source=package.source, product=self._verify_wheel_file(package))
         else:
-            self._build_extensions_among(
-                applying(package.project.build_requirements, self.job.machine.python)
-            )
+            self._build_extensions_among(self._missing_build_requirements(package))
             self._stage_built()
             product = self._make_wheel(package)
             locked_settings, locked_variables = self.job.lock.supplied_to(package.source.spec)
@@ -117,6 +120,15 @@ class Builder:
         self._started |= self._finished
         self._built.append(built)
         self._unstaged.append(built)
+
+    def _missing_build_requirements(self, package: PreparedPackage) -> list[Requirement]:
+        """An installed one is used at whatever version it has, unless it is about to be replaced."""
+        installed = self.staging.installed
+        return [
+            requirement
+            for requirement in applying(package.project.build_requirements, self.job.machine.python)
+            if canonicalize_name(requirement.name) in self._waiting or not installed.folder(requirement.name)
+        ]
 
     def _make_wheel(self, package: PreparedPackage) -> UnpackedWheel:
         verify = partial(self._verify, package=package)
@@ -180,6 +192,7 @@ class Builder:
         if unlisted and self.plan.requires_hashes:
             summary = f"hashes are required, and {owner} needs {unlisted[0]}, which is not listed with one"
             raise UsageError(summary, "List it, or add --no-deps")
+        self._check_releases(dependencies)
         self._build_extensions_among(dependencies)
         self._stage_built()
         others = [each for each in unlisted if canonicalize_name(each.name) not in self._started]
@@ -188,6 +201,17 @@ class Builder:
         circular = [each for each in others if unfinished.intersection(self._extensions_for(each))]
         self.staging.provide([each for each in others if each not in circular], "dependencies")
         self.staging.provide(circular, "dependencies", "--no-deps")
+
+    def _check_releases(self, requirements: Iterable[Requirement]) -> None:
+        """A wheel's requirements are known only once it is built, and may rule out a release that was chosen."""
+        installed = self.staging.installed
+        for requirement in requirements:
+            self._extensions_for(requirement)
+            for wanted in self._dependencies.without_wheels(requirement, installed, self._sources):
+                source = self._sources.get(canonicalize_name(wanted.name))
+                if source and self.planner.constrain(source, wanted):
+                    self.job.progress.note(f"{wanted} is required, so another release of it is used")
+                    raise ReplanError
 
     def _build_extensions_among(self, requirements: Iterable[Requirement]) -> None:
         """pip would build them against another torch, or without one."""
@@ -217,6 +241,7 @@ class Builder:
                 ):
                     names.append(canonicalize_name(package.name))
                     self._waiting[names[-1]] = self.preparer.prepare(package)
+                    self._sources[names[-1]] = package.source
         return names
 
 

@@ -14,10 +14,12 @@ from extsmith.pipeline.builder import Builder
 from extsmith.pipeline.installer import check_target, install_wheels
 from extsmith.pipeline.job import Job, open_job
 from extsmith.pipeline.outcome import dry_run_outcome, outcome_of
+from extsmith.pipeline.packages import ReplanError
+from extsmith.pipeline.pip_config import check_supported, configured_settings
 from extsmith.pipeline.plan import Planner, check_hashes_given
 from extsmith.pipeline.prepare import Preparer
 from extsmith.pipeline.wheelhouse.folder import deliver, has_index, update_index
-from extsmith.pipeline.wheelhouse.prebuilt import PrebuiltImportError, PrebuiltWheels
+from extsmith.pipeline.wheelhouse.prebuilt import PrebuiltWheels
 from extsmith.probe.packages import Installed
 from extsmith.report.masking import also_mask
 from extsmith.system.settings import Settings
@@ -35,18 +37,19 @@ class InstallRequest:
 
 
 def run_build(request: InstallRequest, settings: Settings) -> Outcome:
-    output, no_deps = request.output, request.no_deps
+    output = request.output
     with open_job(settings) as job, closing(PrebuiltWheels(job, builds_named=bool(output))) as prebuilt:
-        specs = read_specs(request, job)
+        request = complete_request(request, job)
+        no_deps = request.no_deps
         if output:
             check_output(output)
         else:
             check_target(job)
-        while True:  # A prebuilt wheel that fails its import is left out of the next plan.
-            with job.cache.work_folder() as work, suppress(PrebuiltImportError):
+        while True:  # Starts again if a later step rules out a release or a prebuilt wheel.
+            with job.cache.work_folder() as work, suppress(ReplanError):
                 # 1. Fetch each source, or take a prebuilt wheel that fits.
                 planner = Planner(job, work, request.config_settings, prebuilt, no_deps=no_deps)
-                plan = planner.plan(specs, None if output else Installed(job.machine.python))
+                plan = planner.plan(request.specs, None if output else Installed(job.machine.python))
 
                 # 2. Analyse each source, and restore what it is missing.
                 preparer = Preparer(job, planner.fetcher, no_deps=no_deps)
@@ -69,14 +72,24 @@ def run_build(request: InstallRequest, settings: Settings) -> Outcome:
                 return replace(outcome_of(job, result, paths), indexes=indexes)
 
 
-def read_specs(request: InstallRequest, job: Job) -> list[Spec]:
-    """The specs of the command line and of the requirements files."""
+def complete_request(request: InstallRequest, job: Job) -> InstallRequest:
+    """Adds the entries of the requirements files, and what pip's own configuration asks for."""
     job.pip.given += request.pip_options
     specs = job.pip.specs_with(request.specs, request.requirement_files)
-    also_mask([*request.config_settings, *(setting for spec in specs for setting in spec.config_settings)])
+    check_supported(job.pip, "unsupported")
+    configured = [
+        setting for setting in configured_settings(job.pip) if setting not in request.config_settings
+    ]
+    config_settings = (*configured, *request.config_settings)
+    also_mask([*config_settings, *(setting for spec in specs for setting in spec.config_settings)])
     also_mask(addresses=[*(spec.text for spec in specs), *job.pip.addresses])
     check_hashes_given(job, specs)
-    return [replace(spec, editable=False) for spec in specs] if request.output else specs
+    return replace(
+        request,
+        specs=tuple(replace(spec, editable=False) if request.output else spec for spec in specs),
+        config_settings=config_settings,
+        no_deps=request.no_deps or job.pip.is_on("no-deps") or job.pip.is_on("no-dependencies"),
+    )
 
 
 def check_output(output: Path) -> None:

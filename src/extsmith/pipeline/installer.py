@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from extsmith.pipeline.builder import BuildResult
 from extsmith.pipeline.dependencies import unmet
 from extsmith.pipeline.job import Job
-from extsmith.pipeline.pip import check_installable, journal_of, run_pip
+from extsmith.pipeline.metadata_wheel import write_metadata_wheel
+from extsmith.pipeline.pip import journal_of, run_pip
+from extsmith.pipeline.pip_config import check_installable
 from extsmith.pipeline.plan import pip_line, requirement_of
 from extsmith.pipeline.records import Built, record_install
 from extsmith.probe.packages import applying
 from extsmith.system.changes import all_or_nothing, take_back_unfinished
 from extsmith.system.files import file_digest
+
+_RESOLVER_FIELDS = ("metadata-version", "name", "version", "requires-python", "provides-extra")
 
 
 def check_target(job: Job) -> None:
@@ -30,7 +39,7 @@ def install_wheels(job: Job, result: BuildResult, work: Path, *, no_deps: bool) 
         wanted = [requirement_of(spec) for spec in result.for_pip]
         for built in with_dependencies:
             wanted += applying(built.wheel.requirements, job.machine.python, built.source.spec.extras)
-        missing = unmet(job, wanted, no_deps=no_deps)
+        missing = wanted if job.pip.is_on("upgrade") else unmet(job, wanted, no_deps=no_deps)
         for spec in result.for_pip:
             if not spec.listed and requirement_of(spec) not in missing:
                 job.progress.note(f"{spec} is installed already")
@@ -38,11 +47,14 @@ def install_wheels(job: Job, result: BuildResult, work: Path, *, no_deps: bool) 
             job.progress.stage("installing")
         if missing:
             # One call, so that pip resolves and downloads everything before it changes anything.
-            lines = [line for built in with_dependencies for line in _requirement_lines(job, built, result)]
+            # It gets only the metadata of the built wheels, which the next call replaces with the wheels.
+            lines = [
+                line for built in with_dependencies for line in _requirement_lines(job, built, result, work)
+            ]
             lines += map(pip_line, result.for_pip)
             run_pip(job, job.python, ["install", *["--no-deps"] * no_deps], lines, work, change)
         if result.built:
-            # pip skips a wheel whose version is installed already, though that copy may be the broken one.
+            # Forced, since pip skips a wheel whose version is installed already.
             wheels = [built.wheel.path.absolute().as_uri() for built in result.built]
             run_pip(job, job.python, ["install", "--no-deps", "--force-reinstall"], wheels, work, change)
         for built in result.built:
@@ -53,12 +65,27 @@ def _on_wait(job: Job) -> Callable[[], None]:
     return lambda: job.progress.stage(f"waiting for another install into {job.machine.python.prefix}")
 
 
-def _requirement_lines(job: Job, built: Built, result: BuildResult) -> list[str]:
+def _requirement_lines(job: Job, built: Built, result: BuildResult, work: Path) -> list[str]:
     """Extras are spelt out: given `name[extra] @ file`, pip still looks on the index for a plain `name`."""
     wheel, target = built.wheel, job.machine.python
-    line = f"{wheel.name} @ {wheel.path.absolute().as_uri()}"
+    names = {canonicalize_name(other.wheel.name) for other in result.built}
+    wheel = replace(wheel, requirements=tuple(_without_url(line, names) for line in wheel.requirements))
+    fields = [(key, value) for key, value in wheel.metadata.items() if key.lower() in _RESOLVER_FIELDS]
+    fields += [("Requires-Dist", line) for line in wheel.requirements]
+    path = write_metadata_wheel(work, wheel.dist_info, fields)
+    line = f"{wheel.name} @ {path.absolute().as_uri()}"
     if result.requires_hashes:  # then the user has listed everything that the extras need
-        return [f"{line} --hash=sha256:{file_digest(wheel.path)}"]
+        return [f"{line} --hash=sha256:{file_digest(path)}"]
     always = applying(wheel.requirements, target)
     with_extras = applying(wheel.requirements, target, built.source.spec.extras)
     return [line, *(str(requirement) for requirement in with_extras if requirement not in always)]
+
+
+def _without_url(line: str, built_names: Collection[str]) -> str:
+    """pip would take the URL of a source and the wheel built from it for two conflicting packages."""
+    with suppress(InvalidRequirement):
+        requirement = Requirement(line)
+        if requirement.url and canonicalize_name(requirement.name) in built_names:
+            requirement.url = None
+            return str(requirement)
+    return line

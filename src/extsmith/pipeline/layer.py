@@ -50,6 +50,10 @@ class Layer:
         return Installed(self.job.machine.python, self.sites)
 
     @property
+    def installed_below(self) -> Installed:
+        return Installed(self.job.machine.python, self.below.sites if self.below else ())
+
+    @property
     def pins(self) -> list[str]:
         """Of its own packages."""
         return sorted(

@@ -11,23 +11,23 @@ from extsmith.knowledge.files import table
 from extsmith.knowledge.secrets import harmless_or_none, is_harmless, without_secrets
 from extsmith.model.spec import ConfigSettings
 from extsmith.pipeline.digests import digests_of, is_among
-from extsmith.pipeline.wheel.keys import matches
 from extsmith.system.settings import Settings
 
 _NATIVE = "=native"
 
 
-def _is_listed_as(name: str, kind: str) -> bool:
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in table("wheelhouses")[kind])
+def matches(variable: str, kind: str, data_file: str = "variables") -> bool:
+    """Whether a list of patterns in a data file includes the variable."""
+    return any(fnmatch.fnmatchcase(variable, pattern) for pattern in table(data_file)[kind])
 
 
 def is_option(variable: str, read: Iterable[str]) -> bool:
     """`read` are the variables that the project's build reads."""
-    if _is_listed_as(variable, "flags"):
+    if matches(variable, "flags", "wheelhouses"):
         return True
     return (
         variable in read
-        and not _is_listed_as(variable, "not_options")
+        and not matches(variable, "not_options", "wheelhouses")
         and not matches(variable, "incidental")
     )
 

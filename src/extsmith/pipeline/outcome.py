@@ -9,6 +9,7 @@ from pathlib import Path
 from extsmith.fetch.sources import Source, WheelFile
 from extsmith.model.outcome import Outcome, PackageResult
 from extsmith.model.spec import Spec
+from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.builder import BuildResult
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import InstallPlan, PreparedPackage, WheelPackage
@@ -26,12 +27,16 @@ def outcome_of(job: Job, result: BuildResult, paths: Sequence[Path] = ()) -> Out
 def dry_run_outcome(job: Job, plan: InstallPlan, packages: list[PreparedPackage | WheelPackage]) -> Outcome:
     results = []
     for package in packages:
-        toolchain = None
-        if isinstance(package, PreparedPackage) and package.project.needs.compiles:
-            toolchain = job.selector.preview(job.with_gpu_needs(package.project.needs))
+        toolchain = preview_toolchain(job, package)
         spec, prebuilt = str(package.source.spec), _prebuilt_url(package.source)
         results.append(PackageResult(name=package.name, spec=spec, toolchain=toolchain, prebuilt=prebuilt))
     return _outcome(job, results, plan.for_pip)
+
+
+def preview_toolchain(job: Job, package: PreparedPackage | WheelPackage) -> Toolchain | None:
+    if isinstance(package, WheelPackage) or not package.project.needs.compiles:
+        return None
+    return job.selector.preview(job.with_gpu_needs(package.project.needs))
 
 
 def _prebuilt_url(source: Source | WheelFile) -> str | None:

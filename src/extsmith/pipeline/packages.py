@@ -46,6 +46,10 @@ class PreparedPackage(SourcePackage):
     libraries: tuple[SystemLibrary, ...]  # needed by the build and missing from the machine
 
 
+class ReplanError(Exception):
+    """A release or a prebuilt wheel in the plan has been ruled out. The next plan chooses another."""
+
+
 @dataclass(frozen=True)
 class InstallPlan:
     packages: list[SourcePackage | WheelPackage]  # dependencies first

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import shlex
 import site
@@ -26,6 +25,7 @@ from extsmith.model.environment import Python
 from extsmith.model.errors import BlockedError, ExtsmithError, UsageError
 from extsmith.model.spec import without_credentials
 from extsmith.pipeline.job import Job
+from extsmith.pipeline.pip_config import pip_variables
 from extsmith.pipeline.watch import explained, run_logged
 from extsmith.probe.packages import Installed
 from extsmith.probe.python import GUEST
@@ -34,9 +34,6 @@ from extsmith.system.cache import Cache
 from extsmith.system.changes import Transaction
 from extsmith.system.processes import Command
 from extsmith.system.room import says_disk_is_full
-
-# These would send a layer's packages somewhere else.
-_REDIRECTING = ("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON")
 
 
 def _launcher(target: Python, rules: Rules) -> tuple[Command, dict[str, str]]:
@@ -69,31 +66,15 @@ def journal_of(target: Python) -> Path:
     return Path(own if own and is_writable(str(own)) else site.getuserbase(), ".extsmith-unfinished")
 
 
-def check_installable(job: Job) -> None:
-    """Before a long build, not after it."""
-    python = job.machine.python
-    fix = Fix("Make a virtual environment with torch in it, and name it with --python")
-    if python.externally_managed and not job.pip.is_on("break-system-packages"):
-        summary = f"the system manages {python.executable}, and pip will not install there"
-        raise BlockedError("permission-denied", summary, fix)
-    is_venv = python.prefix != python.base_prefix
-    if is_venv and python.install_dir and not os.access(python.install_dir, os.W_OK):
-        raise BlockedError("permission-denied", f"you cannot write to {python.install_dir}", fix)
-
-
 def _variables(pip: PipSettings, *, in_layer: bool) -> dict[str, str]:
-    variables, configured = pip.variables, pip.process.configured
-    if in_layer:
-        # A layer has another prefix, so pip would miss the target's own pip.conf.
-        variables |= {f"PIP_{key.upper().replace('-', '_')}": value for key, value in configured.items()}
-        variables["PIP_USER"] = "0"
+    variables, configured = pip_variables(pip, in_layer=in_layer), pip.process.configured
     variables |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", "PIP_PROGRESS_BAR": "off"}
     variables |= {"PIP_ROOT_USER_ACTION": "ignore", "PIP_KEYRING_PROVIDER": configured["keyring-provider"]}
     # The requirements file has these, as extsmith used them.
     variables |= {"PIP_EXTRA_INDEX_URL": EMPTY_LIST, "PIP_FIND_LINKS": EMPTY_LIST, "PIP_REQUIRE_HASHES": "0"}
     if sys.getfilesystemencoding() == "ascii":  # where pip cannot open a file URL with other letters
         variables["PYTHONUTF8"] = "1"
-    return {name: value for name, value in variables.items() if name not in _REDIRECTING}
+    return variables
 
 
 def _search(pip: PipSettings, cache: Cache) -> IndexSearch:

@@ -72,16 +72,18 @@ class Planner:
         """`config_settings` are the command line's. Without `prebuilt`, every extension is built from source."""
         self.job, self.config_settings, self.prebuilt, self.no_deps = job, config_settings, prebuilt, no_deps
         self.fetcher = SourceFetcher(job.pip, job.machine.python, job.cache, with_history=job.settings.fit)
+        self._entries: dict[str, Spec] = {}  # as the user gave them, by name
         self._folders = (work / f"p{number}" for number in itertools.count())
 
     def plan(self, specs: Iterable[Spec], installed: Installed | None) -> InstallPlan:
         """Listed entries that `installed` already satisfies are left alone, unless a lock is to name them all."""
         job = self.job
-        installed = None if job.settings.lock else installed
+        installed = None if job.settings.lock or job.pip.is_on("upgrade") else installed
         wanted = [
             s for s in specs if not s.marker or Marker(s.marker).evaluate(dict(job.machine.python.markers))
         ]
         entries = _merge_duplicates(spec for spec in wanted if not self._is_torch(spec))
+        self._entries = {canonicalize_name(spec.name): spec for spec in entries if spec.name}
         found = [self._package_for(job.pip.constrained(spec), installed) for spec in entries]
         while self._add_constraint(list(zip(entries, found, strict=True)), installed):
             found = [self._package_for(job.pip.constrained(spec), installed) for spec in entries]
@@ -99,27 +101,36 @@ class Planner:
         self, entries: list[tuple[Spec, _Planned | None]], installed: Installed | None
     ) -> bool:
         """Adds a constraint where one entry rules out the release taken for another, as pip's resolver would."""
-        job, index = self.job, self.fetcher.index
-        taken = {
+        chosen = {
             canonicalize_name(spec.name or ""): (position, package.source)
             for position, (spec, package) in enumerate(entries)
             if package and package.source.spec.kind == "index"
         }
-        for position, (spec, package) in enumerate(entries if taken and not self.no_deps else ()):
-            for wanted in applying(
-                self._requirements_of(spec, package, installed), job.machine.python, spec.extras
-            ):
-                its_position, source = taken.get(canonicalize_name(wanted.name), (0, None))
-                with suppress(UsageError):  # no release meets both, which pip will report
-                    if not source or wanted.specifier.contains(self._version_of(source), prereleases=True):
-                        continue
+        for position, (spec, package) in enumerate(entries if chosen and not self.no_deps else ()):
+            lines = self._requirements_of(spec, package, installed)
+            for wanted in applying(lines, self.job.machine.python, spec.extras):
+                its_position, source = chosen.get(canonicalize_name(wanted.name), (0, None))
+                with suppress(UsageError):  # the entry has no release, which pip will report
                     # pip favours the earlier entry, and tries older releases of the later one first.
-                    if not package and position > its_position and len(index.releases(spec)) > 1:
+                    is_later = not package and position > its_position
+                    if not source or (is_later and len(self.fetcher.index.releases(spec)) > 1):
                         continue
-                    index.releases(merged([entries[its_position][0], spec_by_name(wanted)]))
-                    if job.pip.add_constraint(f"{wanted.name}{wanted.specifier}"):
+                    if self.constrain(source, wanted):
                         return True
         return False
+
+    def constrain(self, source: Source | WheelFile, wanted: Requirement) -> bool:
+        """Makes `wanted` a constraint, if it rules out this release and another meets all requirements."""
+        if source.spec.kind != "index" or wanted.specifier.contains(
+            self._version_of(source), prereleases=True
+        ):
+            return False
+        requested = self._entries.get(canonicalize_name(wanted.name), source.spec)
+        try:
+            self.fetcher.index.releases(self.job.pip.constrained(merged([requested, spec_by_name(wanted)])))
+        except UsageError:  # a real conflict, which pip will report
+            return False
+        return self.job.pip.add_constraint(f"{wanted.name}{wanted.specifier}")
 
     def _requirements_of(
         self, spec: Spec, package: _Planned | None, installed: Installed | None

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from extsmith.model.cause import Cause, Fix, Remedy
-from extsmith.model.errors import BlockedError
+from extsmith.model.errors import BlockedError, ExtsmithError
 from extsmith.model.explanation import ExplainedError
 from extsmith.model.needs import Needs
 from extsmith.model.version import dotted
 from extsmith.pipeline.job import Job
+from extsmith.pipeline.layer import Layer
+from extsmith.pipeline.wheel.requirements import BuildRequirements, provide_as_declared, provide_missing
 from extsmith.toolchain.wrappers import Wrappers
 
 _MAX_TRIES = 4
@@ -24,11 +26,13 @@ class TryOptions:
     standard: int | None = None  # the C++ standard for every file
     build_requirements: tuple[str, ...] = ()
     variables: tuple[tuple[str, str], ...] = ()
+    as_declared: bool = False  # whether declared build requirements replace installed versions
 
     def with_remedy(self, remedy: Remedy) -> TryOptions:
         needs = self.needs
         standard = max(filter(None, (self.standard, remedy.standard)), default=None)
-        return TryOptions(
+        return replace(
+            self,
             needs=replace(
                 needs,
                 at_least=tuple(dict.fromkeys(needs.at_least + remedy.at_least)),
@@ -76,6 +80,21 @@ class RetryPolicy:
             return False  # the new version limits led to the same tools
         progress.note(f"{cause.summary}; trying again with {change}")
         self.options, self.wrappers, self._tries = options, wrappers, self._tries + 1
+        return True
+
+    def try_declared_requirements(self, layer: Layer, requirements: BuildRequirements) -> bool:
+        """Moves on to a try with the declared versions, if the failed one used others and these can be fetched."""
+        if self.options.as_declared:
+            return False
+        try:
+            if not (unmet := ", ".join(map(str, provide_missing(layer, requirements)))):
+                return False
+            provide_as_declared(layer, requirements)
+        except ExtsmithError as error:
+            self._job.progress.warn(f"cannot try again with the declared build requirements: {error}")
+            return False
+        self._job.progress.note(f"the build fails with the installed packages; trying again with {unmet}")
+        self.options = replace(self.options, as_declared=True)
         return True
 
     def without_failed_advice(self, failure: ExplainedError) -> ExplainedError:

@@ -11,9 +11,8 @@ from extsmith.model.cause import Fix
 from extsmith.pipeline.digests import digests_of, is_among
 from extsmith.pipeline.lockfile.base import Supplied
 from extsmith.pipeline.lockfile.file import LockedPackage, cannot_repeat, not_valid
-from extsmith.pipeline.options import Option, is_option
+from extsmith.pipeline.options import Option, is_option, matches
 from extsmith.pipeline.wheel.backend import Attempt
-from extsmith.pipeline.wheel.keys import matches
 from extsmith.report.masking import also_mask
 from extsmith.report.progress import Progress
 

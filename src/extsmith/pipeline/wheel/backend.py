@@ -10,9 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from extsmith.binary.wheel import Wheel
 from extsmith.compile.events import FOLDER_VARIABLE
 from extsmith.compile.recording import CachingOptions
@@ -30,8 +27,20 @@ from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.watch import Tally, explained, run_logged
+from extsmith.pipeline.wheel.editable import lasting_tool_variables
 from extsmith.pipeline.wheel.gpus import GpuView, without_gpu_compilers
-from extsmith.pipeline.wheel.in_copy import copy_variables, move_cmake_folders
+from extsmith.pipeline.wheel.in_copy import (
+    copy_variables,
+    fix_nested_installs,
+    move_cmake_folders,
+    with_paths_in_copy,
+)
+from extsmith.pipeline.wheel.requirements import (
+    BuildRequirements,
+    hidden_packages,
+    provide_as_declared,
+    provide_missing,
+)
 from extsmith.probe.packages import applying
 from extsmith.probe.python import GUEST
 from extsmith.project.reader import Project
@@ -41,7 +50,6 @@ from extsmith.toolchain.wrappers import Wrappers
 
 OBSERVATIONS = "observations"  # in the state folder, written by guest/observer.py
 _REQUIREMENTS = "requirements.json"
-_STOOD_IN_FOR = ("ninja", "cmake")  # offline, the machine's own must do
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +64,8 @@ class Attempt:
     staging: Layer
     config_settings: ConfigSettings
     jobs: int
-    build_requirements: tuple[str, ...] = ()
+    build_requirements: tuple[str, ...] = ()  # added by extsmith or a lock
+    as_declared: bool = False  # whether declared build requirements replace installed versions
     variables: tuple[tuple[str, str], ...] = ()
     lasting_folder: Path | None = None  # of an editable install
     observing: RejectionOptions | None = None
@@ -82,6 +91,7 @@ def attempt_for(job: Job, package: PreparedPackage, policy: RetryPolicy, staging
         config_settings=package.config_settings,
         jobs=policy.options.jobs,
         build_requirements=policy.options.build_requirements,
+        as_declared=policy.options.as_declared,
         variables=policy.options.variables,
     )
 
@@ -89,8 +99,7 @@ def attempt_for(job: Job, package: PreparedPackage, policy: RetryPolicy, staging
 def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
     """The wheel, and the number of files compiled."""
     backend = _Backend(attempt, log)
-    backend.set_up()
-    name = backend.call("compiling", f"build_{backend.kind}", str(backend.output))
+    name = backend.run("compiling", f"build_{backend.kind}")
     if not name:
         raise UsageError(f"the backend {attempt.project.backend} cannot make {backend.kind} installs")
     if attempt.lasting_folder:
@@ -109,16 +118,16 @@ def unpack_as_site(wheel: Wheel, folder: Path) -> Path:
     return site
 
 
-def requirements_given(attempt: Attempt) -> list[str]:
-    """The build requirements of its last build."""
-    return list((read_json(attempt.state / _REQUIREMENTS) or {})["requirements"])
+def last_requirements(attempt: Attempt) -> BuildRequirements:
+    """The build requirements of its last try."""
+    recorded = read_json(attempt.state / _REQUIREMENTS)
+    return BuildRequirements(**recorded) if recorded else BuildRequirements((), ())
 
 
 def read_metadata(attempt: Attempt, log: Path) -> Path | None:
     """Fetches all that a build would, and compiles nothing. The .dist-info folder, if the backend can make one."""
     backend = _Backend(attempt, log)
-    backend.set_up()
-    name = backend.call("reading", "prepare_metadata_for_build_wheel", str(backend.output))
+    name = backend.run("reading", "prepare_metadata_for_build_wheel")
     return backend.output / name if name else None
 
 
@@ -148,28 +157,49 @@ class _Backend:
         self.variables = _variables(attempt, self.layer, self.state, self.gpus)
         self.tally = Tally(self.state, attempt.job.progress)
 
-    def set_up(self) -> None:
+    def run(self, stage: str, hook: str) -> Any:
+        """Provides the build requirements, and calls a hook that writes to `output`."""
+        try:
+            self._set_up()
+            return self._call(stage, hook, str(self.output))
+        finally:
+            fix_nested_installs(self.attempt.job, self.attempt.source, self.attempt.folder / "nested")
+
+    def _set_up(self) -> None:
         attempt, job, layer = self.attempt, self.attempt.job, self.layer
-        declared = [*attempt.project.build_requirements, *attempt.build_requirements]
+        declared, enforced = list(attempt.project.build_requirements), list(attempt.build_requirements)
         if self.kind == "editable" and attempt.project.backend.startswith("setuptools"):
-            declared.append("setuptools>=64")  # the first with PEP 660
+            enforced.append("setuptools>=64")  # the first with PEP 660
         if attempt.project.needs_torch and _imports_pkg_resources(job.torch):
-            declared.append("setuptools<81")
-        given = _requirements(list(dict.fromkeys(declared)), job)
-        layer.provide(given, "build requirements")
+            enforced.append("setuptools<81")
+        self._provide(BuildRequirements(declared, enforced))
         if asked := self._configure():
-            given += _requirements(asked, job)
-            layer.provide(given, "build requirements")
-        write_json(self.state / _REQUIREMENTS, {"requirements": given})
-        job.lock.built_with(attempt, [*declared, *(asked or ())], layer.installed)
+            declared += asked
+            self._provide(BuildRequirements(declared, enforced))
+        job.lock.built_with(attempt, [*declared, *enforced], layer.installed)
         layer.keep_wheels()
+
+    def _provide(self, requirements: BuildRequirements) -> None:
+        job = self.attempt.job
+        if self.attempt.as_declared:
+            provide_as_declared(self.layer, requirements)
+        else:
+            provide_missing(self.layer, requirements)
+        write_json(self.state / _REQUIREMENTS, requirements._asdict())
+        for wanted in self.layer.installed.lacking(applying(requirements.declared, job.machine.python)):
+            if version := not wanted.url and self.layer.installed.version(wanted.name):
+                job.progress.note(
+                    f"the project asks to be built with {wanted}; using the installed {wanted.name} {version}"
+                )
+        for package in hidden_packages(self.layer):
+            job.progress.warn(f"building with {package}. The result may need that version to run")
 
     def _configure(self) -> Any:
         """First with the machine as pip would show it. Only a script that needs it is shown another."""
         hook = f"get_requires_for_build_{self.kind}"
         logged = self.log.stat().st_size if self.log.exists() else 0
         try:
-            asked = self.call("configuring", hook)
+            asked = self._call("configuring", hook)
             other = self.gpus.after_configuring(None)
         except ExplainedError:
             other = self.gpus.after_configuring(self.log.read_bytes()[logged:].decode(errors="replace"))
@@ -180,14 +210,18 @@ class _Backend:
             return asked
         os.truncate(self.log, logged)  # or a later failure would be explained by this one
         self.gpus, self.variables = other, _variables(self.attempt, self.layer, self.state, other)
-        return self.call("configuring", hook)
+        return self._call("configuring", hook)
 
-    def call(self, stage: str, hook: str, *arguments: object) -> Any:
+    def _call(self, stage: str, hook: str, *arguments: object) -> Any:
         attempt, job, log = self.attempt, self.attempt.job, self.log
         file, project = self.state / "call.json", attempt.project
         job.progress.stage(f"{stage} {project.name or attempt.source.spec}")
         request = {"backend": project.backend, "backend_path": project.backend_path, "hook": hook}
-        write_json(file, request | {"arguments": [*arguments, _config(attempt.config_settings)]})
+        settings = tuple(
+            (key, with_paths_in_copy(job, attempt.source, key, value))
+            for key, value in attempt.config_settings
+        )
+        write_json(file, request | {"arguments": [*arguments, _config(settings)]})
         self.layer.link_scripts()
         command = [job.python, GUEST / "backend.py", file]
         ran = run_logged(
@@ -216,33 +250,25 @@ def _config(settings: ConfigSettings) -> dict[str, str | list[str]] | None:
     return config or None
 
 
-def _requirements(lines: list[str], job: Job) -> list[Requirement]:
-    kept = []
-    for requirement in applying(lines, job.machine.python):
-        name = canonicalize_name(requirement.name)
-        if name == "torch":
-            if not requirement.specifier.contains(job.torch.full_version or "0", prereleases=True):
-                job.progress.note(
-                    f"the project asks to be built with {requirement}; using the installed {job.torch}"
-                )
-        elif not (job.pip.offline and name in _STOOD_IN_FOR):
-            kept.append(requirement)
-    return kept
-
-
 def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> dict[str, str]:
     job, wrappers = attempt.job, attempt.wrappers
-    environ = job.settings.environ
-    variables = environ | (wrappers.variables(attempt.jobs, environ) if wrappers else {})
-    of_wrappers = list(map(str, wrappers.path_entries)) if wrappers else []
-    others = [entry for entry in os.get_exec_path(variables) if entry not in of_wrappers]
+    environ = {
+        name: with_paths_in_copy(job, attempt.source, name, value)
+        for name, value in job.settings.environ.items()
+    }
+    if lasting := lasting_tool_variables(attempt):
+        variables, wrapper_folders = environ | lasting, []
+    else:
+        variables = environ | (wrappers.variables(attempt.jobs, environ) if wrappers else {})
+        wrapper_folders = list(map(str, wrappers.path_entries)) if wrappers else []
+    others = [entry for entry in os.get_exec_path(variables) if entry not in wrapper_folders]
     python = job.machine.python
     if (beside := str(job.python.parent)) not in others:  # as activating it would
         others.insert(0, beside)
     if gpus.is_hidden:
         others = without_gpu_compilers(others, state)
     variables = gpus.applied_to(variables)
-    path = [str(layer.script_folder), *of_wrappers, *others]
+    path = [str(layer.script_folder), *wrapper_folders, *others]
     hook = {
         "prefix": python.prefix,
         "layer_sites": layer.sites,
@@ -258,7 +284,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         "PYTHONPATH": os.pathsep.join(filter(None, (str(layer.hook_folder), environ.get("PYTHONPATH")))),
         FOLDER_VARIABLE: str(state),
         "EXTSMITH_HOOK": json.dumps(hook, default=str),
-        "CCACHE_DISABLE": "1",  # a project's own ccache would answer before the shims, and knows fewer inputs
+        "CCACHE_DISABLE": "1",  # a project's own ccache would answer before the wrappers, and knows fewer inputs
         "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
@@ -266,5 +292,6 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
     if job.settings.rebuild:
         variables["SCCACHE_RECACHE"] = "1"
     for name, value in attempt.variables:  # flags add to the user's own
-        variables[name] = f"{variables.get(name, '')} {value}".strip() if name.endswith("FLAGS") else value
+        moved = with_paths_in_copy(job, attempt.source, name, value)
+        variables[name] = f"{variables.get(name, '')} {moved}".strip() if name.endswith("FLAGS") else moved
     return variables

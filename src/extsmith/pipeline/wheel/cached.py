@@ -13,23 +13,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from extsmith.binary.wheel import Wheel, read_wheel
 from extsmith.fetch.folders import is_environment
 from extsmith.guest.jit.inputs import Inputs
-from extsmith.knowledge.files import table
 from extsmith.knowledge.secrets import is_harmless
 from extsmith.pipeline.digests import keyed_digest
-from extsmith.pipeline.wheel.backend import Attempt, requirements_given
+from extsmith.pipeline.wheel.backend import Attempt, last_requirements
 from extsmith.pipeline.wheel.baked_paths import kept_files_folder, mentions_of
 from extsmith.pipeline.wheel.in_copy import users_path_beside
 from extsmith.pipeline.wheel.observed import Observed, asked_by_name
+from extsmith.pipeline.wheel.requirements import BuildRequirements, is_packaging_tool, provide_missing
 from extsmith.pipeline.wheel.verify import UnpackedWheel
 from extsmith.system.files import digest_of, file_digest, read_json, replacing
 
 _RECORD = "inputs.json"
+_FORMAT = 2
 # These stand for the folders of whichever environment the wheel is wanted in.
 _SITE, _PREFIX = "SITE", "PREFIX"
 _HEADER_PATH = re.compile(rb"/include/[^\0]*\.(h|hpp|cuh|inl|tcc)\b")
@@ -114,8 +114,7 @@ def _holds_the_date(wheel: Wheel) -> bool:
 def keep_wheel(entry: Path, attempt: Attempt, product: UnpackedWheel, observed: Observed) -> str | None:
     """After the build. Returns why the wheel cannot be reused, if it cannot."""
     wheel, layer, prefix = product.wheel, attempt.layer, attempt.job.machine.python.prefix
-    packaging = table("build_inputs")["packaging"]
-    needs_layer = any(pin.partition("==")[0].lower() not in packaging for pin in layer.pins)
+    needs_layer = not all(is_packaging_tool(pin.partition("==")[0]) for pin in layer.pins)
     environment = _PathMapper(attempt, with_layer=needs_layer)
     inputs = observed.inputs.moved(environment.for_record)
     if inputs.unsure or inputs.reads_clock or _holds_the_date(wheel):
@@ -123,10 +122,11 @@ def keep_wheel(entry: Path, attempt: Attempt, product: UnpackedWheel, observed: 
     if any(mentions_of(product.site, kept_files_folder())):
         return "it needs files that its build made outside it"
     record = {
+        "format": _FORMAT,
         "wheel": wheel.path.name,
         "sha256": file_digest(wheel.path),
         "inputs": inputs.document,
-        "layer": requirements_given(attempt) if needs_layer else None,
+        "layer": last_requirements(attempt)._asdict() if needs_layer else None,
         "prefix": str(prefix) if prefix and _names_folder(product.site, prefix) else None,
         "variables": sorted(observed.variables),
         "lists_packages": observed.lists_packages,
@@ -147,7 +147,7 @@ class CachedWheel(NamedTuple):
 
 def cached_wheel(entry: Path, attempt: Attempt) -> CachedWheel | None:
     record = read_json(entry / _RECORD) or {}
-    if record.pop("digest", None) != digest_of(record):
+    if record.pop("digest", None) != digest_of(record) or record.get("format") != _FORMAT:
         return None
     file = entry / record["wheel"]
     if not file.is_file() or file_digest(file) != record["sha256"]:
@@ -156,7 +156,7 @@ def cached_wheel(entry: Path, attempt: Attempt) -> CachedWheel | None:
         return None
     if record["layer"]:  # the index may have other releases of its build requirements by now
         attempt.layer.create()
-        attempt.layer.provide(map(Requirement, record["layer"]), "build requirements")
+        provide_missing(attempt.layer, BuildRequirements(**record["layer"]))
     wheel, environment = read_wheel(file), _PathMapper(attempt, with_layer=bool(record["layer"]))
     if record["answers"] != environment.answers(record, wheel):
         return None

@@ -7,10 +7,12 @@ the folder meanwhile, such as a model that another program exports, is left alon
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from extsmith.binary.elf import BuiltLibrary, is_library_name, read_library
 from extsmith.compile.in_place import is_copy_of_linked
@@ -18,9 +20,14 @@ from extsmith.guest.in_place import FOLDER_VARIABLE, JOURNAL_VARIABLE, NOT_IMPOR
 from extsmith.guest.journal import Journal
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import SourcePackage
-from extsmith.project.scripts import files_below
+from extsmith.project.scripts import files_below, text_of
 from extsmith.system.changes import Transaction, all_or_nothing
 from extsmith.system.files import digest_of, remove
+
+if TYPE_CHECKING:
+    from extsmith.pipeline.wheel.backend import Attempt
+
+_REBUILD_IS_ON = re.compile(r"\brebuild *= *(true|on|yes|1)\b", re.IGNORECASE)
 
 
 def _libraries(project: Path) -> dict[Path, tuple[int, int]]:
@@ -59,6 +66,48 @@ class InPlaceBuild:
     def note(self, file: Path) -> None:
         """Call it just before writing to the file."""
         self.change.note(file, in_place=True)
+
+
+def lasting_tool_variables(attempt: Attempt) -> dict[str, str] | None:
+    """For an editable install that compiles again on import: variables that select the tools without wrappers.
+
+    Its build files name the tools, and must still work after the cache is cleared.
+    """
+    job, wrappers, backend = attempt.job, attempt.wrappers, attempt.project.backend
+    if not wrappers or not attempt.source.spec.editable or not _rebuilds_on_import(attempt):
+        return None
+    toolchain, compiler, toolkit = wrappers.toolchain, wrappers.toolchain.compiler, wrappers.toolchain.toolkit
+    downloaded = any(
+        program.path and program.path.is_relative_to(job.cache.root) for program in toolchain.programs
+    )
+    if downloaded or toolchain.python_headers or toolchain.cuda_libraries or toolchain.static_libstdcxx:
+        job.progress.warn(
+            f"{backend} compiles again on import, with tools in extsmith's cache. "
+            "If you clear the cache, install it again"
+        )
+        return None
+    environ = job.settings.environ
+    prefixes = [environ.get("CMAKE_PREFIX_PATH"), job.torch.root and str(job.torch.root / "share" / "cmake")]
+    tool_folders = (str(tool.path.parent) for tool in toolchain.tools if tool.path)
+    variables = {
+        "PATH": os.pathsep.join([*os.get_exec_path(environ), *tool_folders]),
+        "CMAKE_PREFIX_PATH": os.pathsep.join(filter(None, prefixes)),
+        "CMAKE_BUILD_PARALLEL_LEVEL": str(attempt.jobs),
+    }
+    if compiler.origin not in ("CC", "CXX"):
+        variables |= {"CC": str(compiler.c_path), "CXX": str(compiler.path)}
+    if toolkit and toolkit.bin_dir and toolkit.origin != "CUDACXX":
+        variables |= {"CUDACXX": str(toolkit.bin_dir / "nvcc"), "CUDA_HOME": str(toolkit.bin_dir.parent)}
+    return variables
+
+
+def _rebuilds_on_import(attempt: Attempt) -> bool:
+    """meson-python always does, and scikit-build-core does with `editable.rebuild`."""
+    if not attempt.project.backend.startswith("scikit_build_core"):
+        return attempt.project.backend == "mesonpy"
+    texts = [text_of(attempt.source.project / "pyproject.toml"), *map("=".join, attempt.config_settings)]
+    variable = attempt.job.settings.environ.get("SKBUILD_EDITABLE_REBUILD", "")
+    return any(map(_REBUILD_IS_ON.search, [*texts, f"rebuild={variable}"]))
 
 
 @contextmanager

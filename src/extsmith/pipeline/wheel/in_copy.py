@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from extsmith.compile.paths import CopyPaths
 from extsmith.fetch.folders import in_copy
 from extsmith.fetch.sources import Source
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.options import matches
+from extsmith.pipeline.wheel.baked_paths import KeptFiles
 from extsmith.system.files import remove
 
+# An absolute path may follow an option such as -I, or be a file URL.
+_PATH_START = re.compile(r"(?:(?<![\w./+~})-])(?:-\w+)?|(?<=file://))(?=/[^/])")
+_PATH_SEPARATOR = re.compile(r"""[\s:;,"']""")
+_PATH_PART_END = re.compile(rf"/|{_PATH_SEPARATOR.pattern}|$")
+_EDITABLE_INSTALL_FILES = ("*.pth", "*.egg-link", "_*editable*.py", "*.dist-info/direct_url.json")
 _CMAKE_FOLDER = re.compile(rb"(?m)^CMAKE_(?:HOME_DIRECTORY|CACHEFILE_DIR):INTERNAL=(/.*)")
 _WRITTEN_BY_CMAKE = re.compile(r"CMakeCache\.txt|Makefile|.*\.(ninja|cmake)")
 _SPACES = (b" ", b"\\ ", b"$ ")  # as CMake, make and ninja write one
@@ -49,6 +59,46 @@ def copy_variables(source: Source, folder: Path) -> dict[str, str]:
         if os.path.isabs(os.environ.get("PWD", "")):  # scripts take it for the project's folder
             variables["PWD"] = paths.root + os.path.realpath(os.environ["PWD"])
     return variables
+
+
+def with_paths_in_copy(job: Job, source: Source, name: str, value: str) -> str:
+    """Redirects the paths in a variable or config setting from the user's project to the copy.
+
+    Under pip they lead to the tree that is being built, where the build may generate files.
+    """
+    paths, origin = paths_of(source), source.origin
+    if not paths or not origin or matches(name, "incidental") or matches(name, "not_redirected"):
+        return value
+    root = shlex.quote(paths.root) if name.upper().endswith(("FLAGS", "ARGS")) else paths.root
+    for start in reversed([found.end() for found in _PATH_START.finditer(value)]):
+        for end in _PATH_PART_END.finditer(value, start + 1):
+            folder = Path(os.path.realpath(value[start : end.start()]))  # $PWD may go through a link
+            if folder.is_relative_to(origin):
+                whole = f"{folder}{_PATH_SEPARATOR.split(value[end.start() :])[0]}"
+                # An environment is only linked into the copy, and the cache is left out of it.
+                if paths.holds(paths.root + whole) and not Path(whole).is_relative_to(
+                    job.cache.folder.resolve()
+                ):
+                    value = f"{value[:start]}{root}{folder}{value[end.start() :]}"
+                break
+            if end[0] == "/" and not os.path.isdir(folder):
+                break
+    return value
+
+
+def fix_nested_installs(job: Job, source: Source, scratch: Path) -> None:
+    """A build script may run `pip install -e` on a part of the copy, which would leave the target pointing there."""
+    if not (paths := paths_of(source)):
+        return
+    sites, root = job.machine.python.site_dirs, os.fsencode(paths.root)
+    files = [file for site in sites for pattern in _EDITABLE_INSTALL_FILES for file in site.glob(pattern)]
+    for file in files:
+        if os.access(file, os.W_OK) and file.is_file() and root in file.read_bytes():
+            remove(scratch)
+            scratch.mkdir()
+            shutil.copyfile(file, scratch / file.name)
+            KeptFiles(paths, job.progress).fix_paths(scratch)
+            shutil.copyfile(scratch / file.name, file)
 
 
 def move_cmake_folders(source: Source) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 import platform
 import re
@@ -12,7 +11,7 @@ from pathlib import Path
 import extsmith
 from extsmith.fetch.folders import tree_digest
 from extsmith.fetch.git import says
-from extsmith.knowledge.files import table
+from extsmith.pipeline.options import matches
 from extsmith.pipeline.wheel.backend import Attempt
 from extsmith.system.files import digest_of, file_digest
 from extsmith.toolchain.wrapper_writer import own_code
@@ -28,10 +27,6 @@ _GIT_STATE = (
     ("status", "--porcelain", "--untracked-files=all"),
 )
 _BUILD_PLUGIN = re.compile(rb"(?m)^\[(distutils|setuptools|egg_info)\.")
-
-
-def matches(name: str, kind: str) -> bool:
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in table("variables")[kind])
 
 
 def _variables(attempt: Attempt) -> dict[str, str]:

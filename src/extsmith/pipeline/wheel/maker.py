@@ -21,7 +21,13 @@ from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.prepare import Preparer
 from extsmith.pipeline.records import BUILD_RECORD, build_record
 from extsmith.pipeline.retry import RetryPolicy
-from extsmith.pipeline.wheel.backend import Attempt, attempt_for, build_wheel, unpack_as_site
+from extsmith.pipeline.wheel.backend import (
+    Attempt,
+    attempt_for,
+    build_wheel,
+    last_requirements,
+    unpack_as_site,
+)
 from extsmith.pipeline.wheel.baked_paths import KeptFiles, keep_generated
 from extsmith.pipeline.wheel.cached import cached_wheel, keep_wheel
 from extsmith.pipeline.wheel.editable import InPlaceBuild, building_in_place
@@ -67,6 +73,8 @@ class WheelMaker:
                         if cached := self._start(supplied):
                             return cached
                         mender = Mender(self._attempt(), self._reset_copy)
+                    elif self._change_requirements(failure):
+                        mender.start(self._attempt())
                     else:
                         mender.tell_what_is_left(failed=True)
                         raise self._with_advice(failure) from None
@@ -111,6 +119,8 @@ class WheelMaker:
         observed = observe(replace(self._first_attempt, wrappers=product.wrappers))
         if self._source_was_edited:
             observed.inputs.unsure = "its source was edited between two tries"
+        if self._policy.options.as_declared:
+            observed.inputs.unsure = "a later build may work with the installed packages"
         if why := keep_wheel(self._entry, self._first_attempt, product, observed):
             self._job.progress.echo(f"the wheel of {product.wheel.name} is not kept for reuse: {why}\n")
         return replace(product, reads=asked_by_name(observed.variables))
@@ -202,6 +212,15 @@ class WheelMaker:
         for_gpus = gpu_remedy(self._job, self._policy.wrappers, failure.log)
         needs = suspected_needs(self._package, self._policy.options.needs)
         if not self._policy.try_again(failure.causes[0], for_gpus, needs):
+            return False
+        self._reset_copy()
+        return True
+
+    def _change_requirements(self, failure: ExtsmithError) -> bool:
+        attempt = self._attempt()
+        if not isinstance(failure, ExplainedError):
+            return False
+        if not self._policy.try_declared_requirements(attempt.layer, last_requirements(attempt)):
             return False
         self._reset_copy()
         return True

@@ -20,14 +20,11 @@ from extsmith.model.cause import Cause
 from extsmith.model.errors import ExtsmithError
 from extsmith.model.explanation import ExplainedError
 from extsmith.pipeline.job import Job
+from extsmith.pipeline.packages import ReplanError
 from extsmith.pipeline.wheel.verify import UnpackedWheel
 
 if TYPE_CHECKING:
     from extsmith.fetch.index import Offer
-
-
-class PrebuiltImportError(Exception):
-    """A wheel that was taken failed its real import. The next plan leaves it out."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +82,7 @@ class PrebuiltWheels:
                 raise
             first = failure.causes[0]
             self.failed[taken.offer.url] = replace(first, summary=f"importing it fails: {first.summary}")
-            raise PrebuiltImportError from None
+            raise ReplanError from None
 
 
 def _libraries_to_load(product: UnpackedWheel, unused: set[Path], subject: Subject) -> list[BuiltLibrary]:
