@@ -101,7 +101,7 @@ class Prefetcher(Builder):
                 self._keep_wheels(attempt.layer)
 
     def _keep_wheels(self, layer: Layer) -> None:
-        """`pip wheel` also serves for the releases that are published only as source."""
+        """It uses `pip wheel`, since some releases are published only as source."""
         job, pins = self.job, self.pins_not_built(layer)
         if not pins:
             return
@@ -144,11 +144,11 @@ def fetch(request: InstallRequest, settings: Settings) -> Fetched:
     if is_temporary():
         fix = Fix("Name a folder that the other machine sees too", (moving_command(settings.cache_dir),))
         raise BlockedError("permission-denied", f"what is fetched would not last: {why_moved()}", fix)
-    for_any = not request.specs and not request.requirement_files
+    names_nothing = not request.specs and not request.requirement_files
     with open_job(replace(settings, shared_cache=None, workers=None)) as job:
         prefetcher = _fetch_packages(job, complete_request(request, job))
-        projects = compiling_at_first_use(job.machine, settings) if for_any else prefetcher.first_use
-        if for_any or projects:
+        projects = compiling_at_first_use(job.machine, settings) if names_nothing else prefetcher.first_use
+        if names_nothing or projects:
             prefetcher.toolchains.append(
                 settle(job.selector, projects, previewed if settings.dry_run else _provided)
             )

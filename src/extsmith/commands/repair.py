@@ -40,7 +40,7 @@ from extsmith.system.settings import Settings
 
 
 def _record(subject: Subject) -> dict[str, Any]:
-    """For a package that pip installed, what pip noted."""
+    """The install record. For a package that pip installed, only its origin is known."""
     if not subject.recorded:
         return {"source": read_json(subject.path / "direct_url.json"), "options": {}}
     record = read_json(subject.path / INSTALL_RECORD) or {}
@@ -100,7 +100,7 @@ def _spec(subject: Subject, record: Mapping[str, Any], given: InstallRequest) ->
 def _settings(
     settings: Settings, options: Mapping[str, Any], verdict: BinaryVerdict, machine: Environment
 ) -> Settings:
-    """What the command line says beats what was recorded."""
+    """Options on the command line override the recorded ones."""
     settings = replace(
         settings,
         no_mend=settings.no_mend or bool(options.get("no_mend")),
@@ -144,11 +144,11 @@ def _recorded_variables(
     return changes
 
 
-def _places(
+def _index_options(
     given: InstallRequest, subject: Subject, options: Mapping[str, Any], progress: Progress
 ) -> list[tuple[str, str]]:
-    """Without its credentials an index would be passed over, and another's package of the same name taken."""
-    places = []
+    """Without its credentials an index would be skipped, and pip might take someone else's package of the same name."""
+    restored = []
     for name, value in options.get("pip", ()):
         if MASK in value:
             variable = os.environ.get(f"PIP_{name.upper().replace('-', '_')}", "")
@@ -156,12 +156,12 @@ def _places(
             if _host(value) not in map(_host, now):
                 raise _ask_for(subject, f"a credential in --{name}", subject.name, f"--{name}", value)
             # The record may drop the configured extra indexes, as `-i` in a requirements file does.
-            places += [(name, place) for place in variable.split() if _host(place) == _host(value)]
+            restored += [(name, place) for place in variable.split() if _host(place) == _host(value)]
         elif value.startswith("/") and not os.path.exists(value):
             progress.warn(f"{value} is gone, which was given as --{name} when {subject.name} was installed")
         else:
-            places.append((name, value))
-    return places
+            restored.append((name, value))
+    return restored
 
 
 def _host(address: str) -> str:
@@ -179,31 +179,33 @@ def _request(
         raise _ask_for(subject, " and ".join(f"-C {key}" for key in missing), subject.name, *again)
     return InstallRequest(
         specs=(_spec(subject, record, given),),
-        pip_options=(*_places(given, subject, options, progress), *given.pip_options),
+        pip_options=(*_index_options(given, subject, options, progress), *given.pip_options),
         config_settings=(*kept, *given.config_settings),
         no_deps=given.no_deps or bool(options.get("no_deps")),
     )
 
 
 def _in_order(broken: Sequence[BinaryVerdict], machine: Environment) -> list[BinaryVerdict]:
-    """One that imports another cannot be verified until that one is mended."""
-    named, installed = (
-        {canonicalize_name(each.subject.name): each for each in broken},
-        Installed(machine.python),
-    )
+    """Dependencies come first, since a package that imports a broken one cannot be verified."""
+    named = {canonicalize_name(verdict.subject.name): verdict for verdict in broken}
+    installed = Installed(machine.python)
 
-    def below(name: str, seen: set[str]) -> set[str]:
+    def dependencies(name: str, seen: set[str]) -> set[str]:
         found = installed.get(name)
-        for each in applying((found and found.requires) or (), machine.python):
-            if (other := canonicalize_name(each.name)) not in seen and other != "torch":
+        for requirement in applying((found and found.requires) or (), machine.python):
+            if (other := canonicalize_name(requirement.name)) not in seen and other != "torch":
                 seen.add(other)
-                below(other, seen)
+                dependencies(other, seen)
         return seen
 
     with suppress(CycleError):
-        graph = {name: sorted(named.keys() & below(name, set()) - {name}) for name in named}
+        graph = {name: sorted(named.keys() & dependencies(name, set()) - {name}) for name in named}
         return [named[name] for name in TopologicalSorter(graph).static_order()]
     return list(broken)
+
+
+def _title(subject: Subject) -> str:
+    return f"{subject.name} {subject.version or ''}".strip()
 
 
 def _repair_one(
@@ -214,7 +216,7 @@ def _repair_one(
     progress: Progress,
 ) -> BatchEntry:
     subject, why = verdict.subject, (*verdict.causes, *verdict.doubts)[0]
-    title = f"{subject.name} {subject.version or ''}".strip()
+    title = _title(subject)
     try:
         if subject.kind != "installed" or not (subject.recorded or given.specs):
             summary = (
@@ -242,24 +244,19 @@ def repair(given: InstallRequest, settings: Settings) -> BatchOutcome:
             "With none, it looks at them all",
         )
     if settings.lock:
-        raise UsageError("--repair and --lock contradict each other", "Give only one of them")
+        raise UsageError("--repair and --lock contradict verdict other", "Give only one of them")
     with Progress(quiet=settings.quiet, verbose=settings.verbose) as progress:
         found = inspect([spec.name or "" for spec in given.specs], settings)
         machine, verdicts = found.machine, found.verdicts
-        if not machine.driver:  # no build cures a missing driver
+        if not machine.driver:  # a rebuild cannot fix a missing driver
             verdicts = tuple(
-                judge(with_driver_assumed(each.subject), machine, each.targets, settings.python)
-                for each in verdicts
+                judge(with_driver_assumed(verdict.subject), machine, verdict.targets, settings.python)
+                for verdict in verdicts
             )
-        broken = _in_order([each for each in verdicts if not each.fits], machine)
+        broken = _in_order([verdict for verdict in verdicts if not verdict.fits], machine)
         parts = [_repair_one(verdict, given, settings, machine, progress) for verdict in broken]
-        parts += [
-            BatchEntry(
-                title=f"{each.subject.name} {each.subject.version or ''}".strip(), skipped="needs no repair"
-            )
-            for each in verdicts
-            if each.fits
-        ]
+        fitting = (verdict.subject for verdict in verdicts if verdict.fits)
+        parts += [BatchEntry(title=_title(subject), skipped="needs no repair") for subject in fitting]
         return BatchOutcome(
             parts=tuple(parts), machine=machine, seconds=progress.elapsed, dry_run=settings.dry_run
         )

@@ -1,4 +1,4 @@
-"""`cache warm`: does now the preparation that the fast compile would do once it had been used a few times."""
+"""`cache warm`: prepares the fast compile now, which otherwise happens after it has been used a few times."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def load(level, kind):
 
 kinds = ["inline", "cpp"] + ["cu"] * ("CUDACXX" in os.environ)
 with ThreadPoolExecutor() as pool:
-    for each in [pool.submit(load, level, kind) for kind in kinds for level in "30"]:
-        each.result()
+    for future in [pool.submit(load, level, kind) for kind in kinds for level in "30"]:
+        future.result()
 """
 
 

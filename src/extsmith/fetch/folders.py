@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from extsmith.fetch.git import says
@@ -91,11 +91,13 @@ def is_data(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in table("copying")["data_suffixes"]
 
 
-def _walk(top: Path) -> Iterator[Path]:
-    """In a fixed order, without .git and tools' caches."""
+def walk_tree(top: Path, skip: Callable[[str], bool] = lambda _: False) -> Iterator[Path]:
+    """In a fixed order, without .git, tools' caches and the folders for which `skip` is true."""
     skipped = (".git", *table("copying")["tool_caches"])
     for folder, children, names in os.walk(top):
-        children[:] = sorted(name for name in children if name not in skipped)
+        children[:] = sorted(
+            name for name in children if name not in skipped and not skip(f"{folder}/{name}")
+        )
         yield from (Path(folder, name) for name in (*children, *sorted(names)) if name != ".git")
 
 
@@ -111,13 +113,13 @@ def _link_target_state(link: Path, *, is_users: bool) -> object:
     is_folder = os.path.isdir(link)
     if is_folder and is_environment(link):
         return None
-    files = itertools.islice(_walk(link), _MAX_FILES_SCANNED) if is_folder else [link]
+    files = itertools.islice(walk_tree(link), _MAX_FILES_SCANNED) if is_folder else [link]
     return [(file.name, state(file)) for file in files if os.path.isfile(file)]
 
 
 def tree_digest(top: Path, *, behind_links: bool = True) -> str:
     digest, real_top = hashlib.sha256(), os.path.realpath(top)
-    for path in _walk(top):
+    for path in walk_tree(top):
         if path.is_symlink():
             target = os.readlink(path)
             ignores_target = not behind_links or Path(os.path.realpath(path)).is_relative_to(real_top)

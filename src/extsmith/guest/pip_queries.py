@@ -70,7 +70,10 @@ class Queries:
             raise QueryError("settings", str(error)) from None
         python, ignored = cmdoptions.make_target_python(self.options), self.options.ignore_requires_python
         self.finder = command._build_package_finder(self.options, self.session, python, ignored)
-        return dict(command.parser._get_ordered_configuration_items(), **{"keyring-provider": keyring})
+        configured = dict(command.parser._get_ordered_configuration_items())
+        # Config settings add up over pip's files and variables, where other settings override each other.
+        config_settings = json.dumps(self.options.config_settings or {})
+        return {**configured, "keyring-provider": keyring, "config-settings": config_settings}
 
     def _state(self) -> Dict[str, Any]:
         finder, options = self.finder, self.options

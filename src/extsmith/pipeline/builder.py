@@ -71,7 +71,9 @@ class Builder:
             self._build(next(iter(self._waiting.values())))
         self._warn_of_unlocked()
         undeclared = [
-            _as_spec(each) for each in self._undeclared if canonicalize_name(each.name) not in self._started
+            _as_spec(wanted)
+            for wanted in self._undeclared
+            if canonicalize_name(wanted.name) not in self._started
         ]
         return BuildResult(self._built, [*self.plan.for_pip, *undeclared], self.plan.requires_hashes)
 
@@ -152,7 +154,7 @@ class Builder:
             check_requested_ops(job, product, package)
         if not self.no_deps:
             declared = applying(wheel.requirements, job.machine.python, product.spec.extras)
-            for pin in (each for each in declared if canonicalize_name(each.name) == "torch"):
+            for pin in (wanted for wanted in declared if canonicalize_name(wanted.name) == "torch"):
                 check_torch_pin(job, pin, wheel.name, "add --no-deps")
             undeclared = applying(package.noted.note.requires if package else (), job.machine.python)
             self._stage_dependencies(wheel.name, declared + undeclared)
@@ -195,11 +197,11 @@ class Builder:
         self._check_releases(dependencies)
         self._build_extensions_among(dependencies)
         self._stage_built()
-        others = [each for each in unlisted if canonicalize_name(each.name) not in self._started]
+        others = [wanted for wanted in unlisted if canonicalize_name(wanted.name) not in self._started]
         # pip would look on the index for an extension that is still being built.
         unfinished = self._started - self._finished
-        circular = [each for each in others if unfinished.intersection(self._extensions_for(each))]
-        self.staging.provide([each for each in others if each not in circular], "dependencies")
+        circular = [wanted for wanted in others if unfinished.intersection(self._extensions_for(wanted))]
+        self.staging.provide([wanted for wanted in others if wanted not in circular], "dependencies")
         self.staging.provide(circular, "dependencies", "--no-deps")
 
     def _check_releases(self, requirements: Iterable[Requirement]) -> None:
@@ -214,7 +216,7 @@ class Builder:
                     raise ReplanError
 
     def _build_extensions_among(self, requirements: Iterable[Requirement]) -> None:
-        """pip would build them against another torch, or without one."""
+        """They cannot be left to pip, which would build them against another torch or without one."""
         for requirement in requirements:
             for name in self._extensions_for(requirement):
                 if name in self._waiting:
@@ -233,7 +235,7 @@ class Builder:
                 try:
                     package = self.planner.fetch(_as_spec(candidate))
                 except (UsageError, BlockedError):
-                    continue  # pip is asked next, and says what is wrong
+                    continue  # pip runs next, and reports the problem
                 if package and (
                     candidate is requirement
                     or isinstance(package, WheelPackage)

@@ -1,6 +1,6 @@
 """Looks ahead through published metadata, so that pip never meets an extension that it would build itself.
 
-This is no resolver: it follows the newest release of each requirement, and pip has the last word.
+This is not a resolver. It follows the newest release of each requirement, and pip makes the final choice.
 """
 
 from __future__ import annotations
@@ -21,63 +21,63 @@ from extsmith.probe.packages import Installed, applying
 
 
 def is_installed(job: Job, requirement: Requirement, installed: Installed) -> bool:
-    """In a version that the constraints allow too."""
+    """Whether it is installed, at a version that the constraints allow too."""
     spec = job.pip.constrained(spec_by_name(requirement))
     return spec.kind == "index" and all(map(installed.satisfies, (requirement, Requirement(spec.location))))
 
 
 def unmet(job: Job, requirements: Iterable[Requirement], *, no_deps: bool) -> list[Requirement]:
-    """Those that pip would act on, because they or something that they depend on is not installed."""
+    """The requirements that are not installed, or that have a dependency that is not."""
     installed, python = Installed(job.machine.python), job.machine.python
     results: dict[str, bool] = {}
 
     def is_met(requirement: Requirement) -> bool:
         key = str(requirement)
         if key not in results and canonicalize_name(requirement.name) != "torch":
-            results[key] = True  # for packages that depend on each other
+            results[key] = True  # for packages that depend on wanted other
             found = None if no_deps else installed.get(requirement.name)
-            below = applying(found.requires or (), python, requirement.extras) if found else []
-            is_there = is_installed(job, requirement, installed)
-            results[key] = is_there and all(is_met(each) for each in below if not each.url)
+            dependencies = applying(found.requires or (), python, requirement.extras) if found else []
+            is_satisfied = is_installed(job, requirement, installed)
+            results[key] = is_satisfied and all(is_met(wanted) for wanted in dependencies if not wanted.url)
         return results.get(key, True)
 
-    return [each for each in requirements if not is_met(each)]
+    return [wanted for wanted in requirements if not is_met(wanted)]
 
 
 @dataclass(frozen=True)
 class Dependencies:
     job: Job
     fetcher: SourceFetcher
-    _asked: dict[str, tuple[str, ...] | None] = field(default_factory=dict)
+    _requirements: dict[str, tuple[str, ...] | None] = field(default_factory=dict)
 
     def without_wheels(
-        self, requirement: Requirement, installed: Installed, ours: Collection[str]
+        self, requirement: Requirement, installed: Installed, planned: Collection[str]
     ) -> list[Requirement]:
-        """Of the requirement and all below it, those that are in `ours` or would have to be built."""
+        """The requirement and its dependencies, as far as they are in `planned` or would have to be built."""
         found, seen, waiting = [], {"torch"}, [requirement]
         while waiting:
-            each = waiting.pop(0)
-            name = canonicalize_name(each.name)
-            key = f"{name}{sorted(each.extras)}" if each.extras and name != "torch" else name
-            if key in seen or (name not in ours and is_installed(self.job, each, installed)):
+            wanted = waiting.pop(0)
+            name = canonicalize_name(wanted.name)
+            key = f"{name}{sorted(wanted.extras)}" if wanted.extras and name != "torch" else name
+            if key in seen or (name not in planned and is_installed(self.job, wanted, installed)):
                 continue
             seen.add(key)
-            has_url = each.url or self.job.pip.constrained(spec_by_name(each)).kind != "index"
-            lines = None if name in ours or has_url else self.published(each)
+            has_url = wanted.url or self.job.pip.constrained(spec_by_name(wanted)).kind != "index"
+            lines = None if name in planned or has_url else self.published(wanted)
             if lines is None:
-                found.append(each)
+                found.append(wanted)
             else:
-                waiting += applying(lines, self.job.machine.python, each.extras)
+                waiting += applying(lines, self.job.machine.python, wanted.extras)
         return found
 
     def published(self, requirement: Requirement) -> tuple[str, ...] | None:
-        """What its wheel requires. None if it has only a source."""
-        if str(requirement) not in self._asked:
+        """The requirements of its published wheel. None if it has only a source release."""
+        if str(requirement) not in self._requirements:
             self.job.progress.stage(f"looking up {requirement}")
-            self._asked[str(requirement)] = self._ask(requirement)
-        return self._asked[str(requirement)]
+            self._requirements[str(requirement)] = self._look_up(requirement)
+        return self._requirements[str(requirement)]
 
-    def _ask(self, requirement: Requirement) -> tuple[str, ...] | None:
+    def _look_up(self, requirement: Requirement) -> tuple[str, ...] | None:
         index = self.fetcher.index
         try:
             release = index.find(spec_by_name(requirement))
@@ -89,4 +89,4 @@ class Dependencies:
             # A compiled wheel is too large to fetch for this alone.
             return read_wheel(index.download(release.wheel)).requirements if release.is_pure else ()
         except (UsageError, BlockedError):
-            return ()  # pip is asked next, and says what is wrong
+            return ()  # pip runs next, and reports the problem

@@ -1,7 +1,7 @@
 """Digests by which a wheel or lock can be compared with a value that it does not hold.
 
 A plain or salted digest would let anybody who has the file try a list of passwords. These depend on a random key
-that stays with the user, so without it they say nothing. They are slow too, in case the key gets out with them.
+that stays with the user, so without it they say nothing. They are also slow to compute, in case the key leaks.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def key_file() -> Path:
 
 @cache
 def _key(file: Path) -> bytes:
-    """Where none can be kept, one serves for this command alone."""
+    """If the key cannot be saved, a new one is used for this command only."""
     new = os.urandom(32).hex().encode()
     with suppress(OSError):
         if not file.exists():
@@ -53,16 +53,16 @@ def keyed_digest(text: str) -> str:
 
 
 def digests_of(pairs: Iterable[tuple[str, str]]) -> list[str]:
-    """There is none for a value whose name says that it is a secret."""
+    """Values whose names mark them as secrets get no digest."""
     return sorted(
         {_digest(_key(key_file()), name, value) for name, value in pairs if not names_a_secret(name)}
     )
 
 
 def is_among(name: str, value: str, digests: Iterable[str]) -> bool | None:
-    """None where that cannot be told, as with digests that were made with another key."""
+    """None if that is unknown, for example because the digests were made with another key."""
     known = set(digests)
     own = digests_of([(name, value)]) if known else []
-    if not own or not any(each.partition(":")[0] == own[0].partition(":")[0] for each in known):
+    if not own or not any(digest.partition(":")[0] == own[0].partition(":")[0] for digest in known):
         return None
     return own[0] in known

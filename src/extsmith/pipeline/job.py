@@ -48,16 +48,16 @@ class Job:
 
     @property
     def jobs(self) -> int:
-        """Asking connects to the shared cache and the workers, since the limit follows the cluster's size."""
+        """This connects to the remote cache and workers, since the limit depends on the cluster's size."""
         here = jobs_for(self.machine.cores, self.machine.memory)
         return self.team.jobs(here) if self.team else self.settings.jobs or here
 
     def for_package(self, package: PreparedPackage) -> Job:
-        """With the tools and architectures that the lock has for it."""
+        """The job with the tools and architectures that the lock has for this package."""
         return self.lock.for_package(self, package)
 
     def with_variables(self, variables: Mapping[str, str]) -> Job:
-        """For a build that gets further environment variables."""
+        """The job with additional environment variables for the build."""
         if not variables:
             return self
         selector = copy.copy(self.selector)

@@ -1,6 +1,6 @@
-"""A throw-away virtual environment that sees the target's packages, torch among them, below its own.
+"""A temporary virtual environment that also sees the target's packages, including torch.
 
-pip treats what lies below as installed, and will not remove it from outside.
+pip treats those as installed, and does not remove them.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class Layer:
 
     @property
     def sites(self) -> list[Path]:
-        """Its own, then those of the layers below."""
+        """Its own site-packages folder, then those of the layers below."""
         return [*self.folder.glob("lib/*/site-packages"), *(self.below.sites if self.below else ())]
 
     @property
@@ -55,7 +55,7 @@ class Layer:
 
     @property
     def pins(self) -> list[str]:
-        """Of its own packages."""
+        """NAME==VERSION for each of its own packages."""
         return sorted(
             info.stem.replace("-", "==", 1) for info in self.folder.glob("lib/*/site-packages/*.dist-info")
         )
@@ -63,7 +63,7 @@ class Layer:
     def create(self) -> None:
         target = self.job.machine.python
         remove(self.folder)
-        # In an ASCII locale, venv cannot otherwise write down a path with other letters.
+        # In an ASCII locale, venv cannot otherwise write a path with non-ASCII characters.
         made = ask([self.job.python, "-Xutf8", "-m", "venv", "--without-pip", self.folder], timeout=120)
         if not made.ok:
             check_room(self.job.cache.root, said=made.errors)
@@ -83,7 +83,7 @@ class Layer:
         return self.folder / "hook"
 
     def add_hook(self) -> None:
-        """For a Python that has `hook_folder` first on PYTHONPATH."""
+        """Writes the modules that a Python loads if `hook_folder` is first on its PYTHONPATH."""
         self.hook_folder.mkdir()
         for name in ("hook", "parallel", "hipify", "observer", "in_place", "journal", "gpus"):
             shutil.copyfile(GUEST / f"{name}.py", self.hook_folder / f"_extsmith_{name}.py")
@@ -91,7 +91,7 @@ class Layer:
         shutil.copyfile(GUEST / "build_startup.py", self.hook_folder / "sitecustomize.py")
 
     def link_scripts(self) -> None:
-        """Into `script_folder`: the programs of this layer and those below, less their Pythons."""
+        """Links the programs of this layer and those below into `script_folder`, except their Pythons."""
         self.script_folder.mkdir(exist_ok=True)
         for program in (file for folder in self.bin_folders if folder.is_dir() for file in folder.iterdir()):
             link = self.script_folder / program.name

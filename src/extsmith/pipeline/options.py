@@ -1,4 +1,4 @@
-"""The build options in force, in the form that records hold."""
+"""Collects the options of a build, and compares them with those that a record has."""
 
 from __future__ import annotations
 
@@ -38,9 +38,9 @@ def options_in_force(
     read: Iterable[str],
     supplied: Iterable[tuple[str, str]] = (),
 ) -> dict[str, Any]:
-    """With every value, so not to be stored as they are."""
+    """The result has every value, including secrets, so do not store it as it is."""
     read, in_force = set(read), {**settings.environ, **dict(supplied)}
-    # Empty flags are no flags, but a script can tell an empty variable from one that is not set.
+    # An empty CFLAGS is the same as none, but a script can tell an empty variable from one that is not set.
     given = [(name, value) for name, value in sorted(in_force.items()) if value or name in read]
     return {
         "config_settings": [[key, value] for key, value in config_settings],
@@ -50,34 +50,40 @@ def options_in_force(
 
 
 class Option(NamedTuple):
-    label: str  # as the user writes it: "CXXFLAGS" or "-C mode"
-    value: str | None  # None where a record does not have it
+    name: str
+    value: str | None  # None if a record has left it out
+    is_config_setting: bool = False
+
+    @property
+    def label(self) -> str:
+        """As the user writes it: "CXXFLAGS" or "-C mode"."""
+        return f"-C {self.name}" if self.is_config_setting else self.name
+
+    @property
+    def without_value(self) -> Option:
+        return self._replace(value=None)
 
     def __str__(self) -> str:
         shown = harmless_or_none(self.name, self.value)
         return self.label if shown is None or self == _NO_MEND else f"{self.label}={shown}"
-
-    @property
-    def name(self) -> str:
-        return self.label.removeprefix("-C ")
 
 
 _NO_MEND = Option("--no-mend", "")
 
 
 def listed(options: Mapping[str, Any]) -> list[Option]:
-    found = [Option(f"-C {key}", value) for key, value in options.get("config_settings", ())]
+    found = [Option(key, value, is_config_setting=True) for key, value in options.get("config_settings", ())]
     found += [Option(name, value) for name, value in options.get("variables", {}).items()]
     return found + [_NO_MEND] * bool(options.get("no_mend"))
 
 
 def for_a_wheel(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Harmless values, and digests of the others. Which options are tuned to this processor is kept too."""
-    given = [(each, each.value or "") for each in listed(options)]
-    hidden = [(each, value) for each, value in given if not is_harmless(each.name, value)]
+    """The options as a wheel records them: harmless values, digests of the others, and which have `=native`."""
+    given = [(option, option.value or "") for option in listed(options)]
+    hidden = [(option, value) for option, value in given if not is_harmless(option.name, value)]
     more = {
-        "digests": digests_of((each.name, value) for each, value in hidden),
-        "native": [each.label for each, value in hidden if _NATIVE in value],
+        "digests": digests_of((option.name, value) for option, value in hidden),
+        "native": [option.label for option, value in hidden if _NATIVE in value],
     }
     return without_secrets(options) | {key: value for key, value in more.items() if value}
 
@@ -85,9 +91,9 @@ def for_a_wheel(options: Mapping[str, Any]) -> dict[str, Any]:
 def tuned_to_a_processor(recorded: Mapping[str, Any]) -> list[str]:
     hidden = recorded.get("native") if isinstance(recorded.get("native"), list) else None
     return [
-        str(each)
-        for each in listed(recorded)
-        if _NATIVE in (each.value or "") or each.label in (hidden or ())
+        str(option)
+        for option in listed(recorded)
+        if _NATIVE in (option.value or "") or option.label in (hidden or ())
     ]
 
 
@@ -96,16 +102,16 @@ def lacking(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
     own, digests = listed(recorded), recorded.get("digests", ())
 
     def is_recorded(option: Option) -> bool:
-        is_hidden = Option(option.label, None) in own
+        is_hidden = option.without_value in own
         return option in own or bool(is_hidden and is_among(option.name, option.value or "", digests))
 
-    return [str(each) for each in listed(given) if not is_recorded(each)]
+    return [str(option) for option in listed(given) if not is_recorded(option)]
 
 
 def further(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
-    """The recorded options that were not given, where all that were given are recorded."""
+    """The recorded options that were not given. It assumes that all given ones are recorded."""
     left = listed(recorded)
     for option in listed(given):
         with suppress(ValueError):
-            left.remove(option if option in left else Option(option.label, None))
+            left.remove(option if option in left else option.without_value)
     return list(map(str, left))

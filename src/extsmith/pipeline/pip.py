@@ -53,7 +53,7 @@ def _launcher(target: Python, rules: Rules) -> tuple[Command, dict[str, str]]:
 
 
 def _journalled(target: Python, change: Transaction | None) -> Command:
-    """What goes in front of pip, which does not undo all that it has done when it fails, and none if killed."""
+    """The command that runs pip under a journal. pip itself undoes only part of a failed install."""
     folders = [target.prefix, target.install_dir, *target.site_dirs]
     folders += [Path(site.getuserbase())] * (target.prefix == target.base_prefix)
     watched = json.dumps([str(folder) for folder in folders if folder])
@@ -61,7 +61,7 @@ def _journalled(target: Python, change: Transaction | None) -> Command:
 
 
 def journal_of(target: Python) -> Path:
-    """Beside the packages, where the files that it saves can be links."""
+    """The journal is beside the packages, so that it can save files as hard links."""
     own = target.install_dir
     return Path(own if own and is_writable(str(own)) else site.getuserbase(), ".extsmith-unfinished")
 
@@ -72,7 +72,7 @@ def _variables(pip: PipSettings, *, in_layer: bool) -> dict[str, str]:
     variables |= {"PIP_ROOT_USER_ACTION": "ignore", "PIP_KEYRING_PROVIDER": configured["keyring-provider"]}
     # The requirements file has these, as extsmith used them.
     variables |= {"PIP_EXTRA_INDEX_URL": EMPTY_LIST, "PIP_FIND_LINKS": EMPTY_LIST, "PIP_REQUIRE_HASHES": "0"}
-    if sys.getfilesystemencoding() == "ascii":  # where pip cannot open a file URL with other letters
+    if sys.getfilesystemencoding() == "ascii":  # or pip cannot open a file URL with non-ASCII characters
         variables["PYTHONUTF8"] = "1"
     return variables
 
@@ -86,7 +86,7 @@ def _search(pip: PipSettings, cache: Cache) -> IndexSearch:
 
 
 def _option_lines(pip: PipSettings, search: IndexSearch, *, with_hashes: bool) -> list[str]:
-    """They put any pip in the state that the lookups were made in."""
+    """Lines of a requirements file that give pip the settings with which the releases were looked up."""
     reading, indexes = pip.reading, search.indexes
     options = [("extra-index-url" if at else "index-url", url) for at, url in enumerate(indexes)]
     options += [*(("find-links", link) for link in search.links), *reading.options]
@@ -97,14 +97,14 @@ def _option_lines(pip: PipSettings, search: IndexSearch, *, with_hashes: bool) -
 
 
 def _constraint_lines(pip: PipSettings, *, configured: bool, with_hashes: bool) -> Iterator[str]:
-    """A wheel that extsmith has built has neither the URL nor the hash of its source, which were checked then."""
+    """URLs and hashes are left out for a package that extsmith builds. They were checked on its source."""
     files = pip.process.configured.get("constraint", "").split()
     for name, entries in pip.reading.constraints.items():
         is_ours = name in pip.obtained
         for entry in entries:
             if (entry.given_as in files) == configured and not (is_ours and entry.is_url):
                 hashes = entry.hashes if with_hashes and not is_ours else ()
-                yield " ".join([entry.text, *(f"--hash={each}" for each in hashes)])
+                yield " ".join([entry.text, *(f"--hash={digest}" for digest in hashes)])
 
 
 @contextmanager
@@ -119,7 +119,7 @@ def _invocation(
     in_layer: bool,
     with_hashes: bool,
 ) -> Iterator[tuple[Command, Command, dict[str, str]]]:
-    """What starts pip, what follows its command, and its variables. Files keep credentials off the command line."""
+    """Yields pip's launcher, its file options and its variables. Files keep credentials off the command line."""
     search = _search(pip, cache)
     launcher, variables = _launcher(target, search.rules)
     wanted, limits, configured = (folder / f"pip-{name}.txt" for name in ("wanted", "limits", "configured"))
@@ -167,8 +167,9 @@ def run_pip(
 
 
 def install_in_new(python: Python, torch: str, pip: PipSettings, cache: Cache, progress: Progress) -> None:
-    """Puts torch in an environment that extsmith has just made, with what its build helpers import."""
-    assert python.executable and python.prefix
+    """Installs torch and setuptools in an environment that extsmith has just made."""
+    if not python.executable or not python.prefix:
+        raise BlockedError("packaging-tool-problem", f"the new environment for {torch} has no Python")
     log, lines = cache.use("logs", f"{python.prefix.name}.log"), [torch, "setuptools"]
     log.unlink(missing_ok=True)
     log.touch(mode=0o600)
@@ -178,7 +179,7 @@ def install_in_new(python: Python, torch: str, pip: PipSettings, cache: Cache, p
         succeeded = run_logged(command, log, progress, variables=variables)
     if not succeeded:
         text = log.read_text(errors="replace")
-        proof = tuple(
+        errors = tuple(
             without_credentials(line)[:300] for line in re.findall(r"^ERROR: .*", text, re.MULTILINE)
         )
         code = "network-failure" if pip.offline or "Retrying (" in text else "torch-missing-in-build"
@@ -189,7 +190,7 @@ def install_in_new(python: Python, torch: str, pip: PipSettings, cache: Cache, p
             "disk-full" if says_disk_is_full(text) else code,
             f"pip cannot install {torch}",
             fix,
-            evidence=proof[-2:],
+            evidence=errors[-2:],
             log=log,
         )
     log.unlink()
@@ -198,15 +199,15 @@ def install_in_new(python: Python, torch: str, pip: PipSettings, cache: Cache, p
 def _failure(job: Job, log: Path) -> ExtsmithError:
     text = log.read_text(errors="replace")
     if "ResolutionImpossible" in text:
-        wishes = tuple(re.findall(r"^ {4}(\S.* (?:depends on|requested) .*)", text, re.MULTILINE))
-        about_torch = any(re.search(r"\(constraint\) torch===", wish) for wish in wishes)
+        requests = tuple(re.findall(r"^ {4}(\S.* (?:depends on|requested) .*)", text, re.MULTILINE))
+        about_torch = any(re.search(r"\(constraint\) torch===", request) for request in requests)
         summary = f"a dependency needs another torch than the installed {job.torch}" if about_torch else None
         fix = Fix(
             "extsmith never replaces torch. Install one that fits first, or leave dependencies out with --no-deps"
         )
         fixes = (fix,) if about_torch else ()
         return BlockedError(
-            "requirement-conflict", summary or "the requirements conflict", *fixes, evidence=wishes, log=log
+            "requirement-conflict", summary or "the requirements conflict", *fixes, evidence=requests, log=log
         )
     if wrong := re.search(r"DO NOT MATCH THE HASHES.*\n\s*(\S+)(?:.*\n)+?\s+Got +(\w+)", text):
         return UsageError(f"{wrong[1]} has none of the hashes given for it. Its own is {wrong[2]}")
@@ -215,7 +216,7 @@ def _failure(job: Job, log: Path) -> ExtsmithError:
     unknown = re.search(r"No matching distribution found for (\S+)", text)
     if unknown and job.pip.offline:
         return job.pip.not_on_this_machine(unknown[1])
-    if unknown:  # pip does not say when an index has refused it
+    if unknown:  # pip does not report that an index has denied access
         with suppress(UsageError):
             try:
                 PackageIndex(job.pip, job.machine.python, job.cache).find(parse_spec(unknown[1]))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 
 from extsmith.fetch.pip_settings import PipSettings
-from extsmith.fetch.requirements import config_setting
 from extsmith.knowledge.files import table
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError, UsageError
@@ -62,9 +62,12 @@ def check_installable(job: Job) -> None:
 
 
 def configured_settings(pip: PipSettings) -> ConfigSettings:
-    """pip takes the whole value as one KEY=VALUE."""
-    text = pip.process.configured.get("config-settings")
-    return (config_setting(text),) if text else ()
+    settings = json.loads(pip.process.configured["config-settings"])
+    return tuple(
+        (key, value)
+        for key, values in settings.items()
+        for value in (values if isinstance(values, list) else [values])
+    )
 
 
 def pip_variables(pip: PipSettings, *, in_layer: bool) -> dict[str, str]:

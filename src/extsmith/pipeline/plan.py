@@ -52,7 +52,7 @@ def check_hashes_given(job: Job, specs: list[Spec]) -> None:
 
 def check_torch_pin(job: Job, requirement: Requirement, who: str, alternative: str) -> None:
     stated = (Installed(job.machine.python).version("torch"), job.torch.full_version)
-    if not any(each and requirement.specifier.contains(each, prereleases=True) for each in stated):
+    if not any(requirement.specifier.contains(version, prereleases=True) for version in filter(None, stated)):
         fix = Fix(f"extsmith never replaces torch. Install the torch you want first, or {alternative}")
         raise BlockedError(
             "requirement-conflict", f"{who} asks for {requirement}, but {job.torch} is installed", fix
@@ -76,7 +76,7 @@ class Planner:
         self._folders = (work / f"p{number}" for number in itertools.count())
 
     def plan(self, specs: Iterable[Spec], installed: Installed | None) -> InstallPlan:
-        """Listed entries that `installed` already satisfies are left alone, unless a lock is to name them all."""
+        """Entries of requirements files that are installed already are skipped, except with a lock or an upgrade."""
         job = self.job
         installed = None if job.settings.lock or job.pip.is_on("upgrade") else installed
         wanted = [
@@ -137,7 +137,7 @@ class Planner:
     ) -> Iterable[str]:
         if isinstance(package, WheelPackage):
             return read_wheel(package.source.path).requirements
-        if package:  # less those that are guessed from setup.py
+        if package:  # without those that are guessed from setup.py
             stated = "".join(
                 text_of(package.source.project / name) for name in ("PKG-INFO", "pyproject.toml")
             )
@@ -182,7 +182,7 @@ class Planner:
         if not found or not installed.satisfies(Requirement(spec.location)):
             return spec
         needed = applying(found.requires or (), self.job.machine.python)
-        if installed.lacking(each for each in needed if canonicalize_name(each.name) == "torch"):
+        if installed.lacking(pin for pin in needed if canonicalize_name(pin.name) == "torch"):
             return spec
         version = Version(Version(installed.version(spec.name or "") or "").public)
         best, *others = self.fetcher.index.releases(spec)
@@ -195,7 +195,7 @@ class Planner:
         return merged([spec, replace(parse_spec(f"{spec.name}=={version}"), listed=True)])
 
     def _exclude_for_python(self, source: Source | WheelFile) -> bool:
-        """Rules out a release that needs another Python, as pip does where the index has not said so."""
+        """Rules out a release whose own metadata needs another Python. pip does this too."""
         python = self.job.machine.python.version
         if source.spec.kind != "index" or not python or self.job.pip.is_on("ignore-requires-python"):
             return False
@@ -276,7 +276,7 @@ def _package_from(
 
 
 def _merge_duplicates(specs: Iterable[Spec]) -> list[Spec]:
-    """Two entries for one package are one."""
+    """Merges the entries that name the same package."""
     groups: dict[str, list[Spec]] = {}
     for spec in specs:
         place = f"{spec.location}@{spec.revision}#{spec.subdirectory}"
@@ -292,4 +292,4 @@ def requirement_of(spec: Spec) -> Requirement:
 
 
 def pip_line(spec: Spec) -> str:
-    return " ".join([str(requirement_of(spec)), *(f"--hash={each}" for each in spec.hashes)])
+    return " ".join([str(requirement_of(spec)), *(f"--hash={digest}" for digest in spec.hashes)])

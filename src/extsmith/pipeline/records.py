@@ -1,4 +1,4 @@
-"""What is written down about a build: in the wheel, and with the install."""
+"""Writes the build record of a wheel and the install record of a package."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ __all__ = [
     "built_for_another_torch",
     "record_install",
 ]
-_PLACES = ("index-url", "extra-index-url", "find-links", "no-index", "pre")
+_INDEX_OPTIONS = ("index-url", "extra-index-url", "find-links", "no-index", "pre")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class Built:
     source: Source | WheelFile
     product: UnpackedWheel
     config_settings: ConfigSettings = ()
-    variables: tuple[str, ...] = ()  # those that its build reads
+    variables: tuple[str, ...] = ()  # the variables that its build reads
     supplied: tuple[tuple[str, str], ...] = ()  # variables that a lock set
 
     @property
@@ -89,7 +89,7 @@ def _install_record(job: Job, built: Built, no_deps: bool) -> dict[str, Any]:
     set_here = {name: value for name, value in in_force.items() if name in reads or is_option(name, ())}
     # Such a lock turns GPU code off, which a repair for a CUDA torch should not take as the user's wish.
     is_locked_to_cpu_torch = bool(job.settings.lock) and job.torch.variant == "cpu"
-    places = [(name, value) for name, value in job.pip.given if name in _PLACES]
+    index_options = [(name, value) for name, value in job.pip.given if name in _INDEX_OPTIONS]
     options = {
         "editable": spec.editable,
         "extras": spec.extras,
@@ -101,7 +101,7 @@ def _install_record(job: Job, built: Built, no_deps: bool) -> dict[str, Any]:
         "reads": reads,
         "no_mend": job.settings.no_mend,
         "fit": job.settings.fit,
-        "pip": [(name, mask_address(value, keep_user_info_mark=True)) for name, value in places],
+        "pip": [(name, mask_address(value, keep_user_info_mark=True)) for name, value in index_options],
     }
     return {
         "format": RECORD_FORMAT,
@@ -114,7 +114,7 @@ def _install_record(job: Job, built: Built, no_deps: bool) -> dict[str, Any]:
 
 
 def record_install(job: Job, built: Built, change: Transaction, *, no_deps: bool) -> None:
-    """pip has noted the cached wheel as the origin. `pip freeze` should show the real one."""
+    """Also corrects direct_url.json, in which pip has named the built wheel, so that `pip freeze` shows the source."""
     folder = Installed(job.machine.python).folder(built.wheel.name)
     if not folder or folder.name != built.wheel.dist_info:
         job.progress.warn(f"another copy of {built.wheel.name} ({folder}) hides the one just installed")

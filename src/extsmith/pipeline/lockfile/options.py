@@ -108,7 +108,9 @@ def _check_config_settings(package: LockedPackage, attempt: Attempt, lock: Path)
         )
     for (key, value), then in zip(given, locked, strict=True):
         if len(then) == 1:
-            _check_against_digest(package, Option(f"-C {key}", value), lock, attempt.job.progress)
+            _check_against_digest(
+                package, Option(key, value, is_config_setting=True), lock, attempt.job.progress
+            )
 
 
 def supplied_options(package: LockedPackage, attempt: Attempt, lock: Path) -> Supplied:

@@ -25,9 +25,9 @@ from extsmith.system.processes import Command
 from extsmith.toolchain.archs import with_gpu_needs
 from extsmith.toolchain.wrappers import Wrappers
 
-_ASKS = re.compile(r"(^|_)(BUILD|COMPILE|WITH|ENABLE)(_|$)")
-_FOR_AN_OP = re.compile(r"(^|_)(EXT(ENSION)?S?|OPS?|CUDA|CPP|KERNELS?)(_|$)")
-_AGAINST = re.compile(r"(^|_)(NO|NOT|SKIP|DISABLE|WITHOUT)(_|$)")
+_ENABLING_WORD = re.compile(r"(^|_)(BUILD|COMPILE|WITH|ENABLE)(_|$)")
+_OP_WORD = re.compile(r"(^|_)(EXT(ENSION)?S?|OPS?|CUDA|CPP|KERNELS?)(_|$)")
+_DISABLING_WORD = re.compile(r"(^|_)(NO|NOT|SKIP|DISABLE|WITHOUT)(_|$)")
 _RUN_IN_SITE = (
     "import site, sys; sys.path.insert(0, sys.argv[1]); site.addsitedir(sys.argv.pop(1)); "
     "exec(sys.argv.pop(1), {})"
@@ -66,13 +66,17 @@ def noted_variables(job: Job, noted: Noted) -> dict[str, str]:
     return variables
 
 
-def _evident_switches(project: Project, environ: Mapping[str, str]) -> list[Switch]:
+def _guessed_switches(project: Project, environ: Mapping[str, str]) -> list[Switch]:
     """For a project without notes: variables that its build reads, and that by their names ask for an op."""
-    names = [name for name in project.variables if _ASKS.search(name) and _FOR_AN_OP.search(name)]
-    return [Switch(variable=name) for name in names if not _AGAINST.search(name) and environ.get(name) == "1"]
+    names = [name for name in project.variables if _ENABLING_WORD.search(name) and _OP_WORD.search(name)]
+    return [
+        Switch(variable=name)
+        for name in names
+        if not _DISABLING_WORD.search(name) and environ.get(name) == "1"
+    ]
 
 
-def _reasons(log: Path | None, pattern: str | None) -> list[str]:
+def _skip_reasons(log: Path | None, pattern: str | None) -> list[str]:
     if not log or not pattern:
         return []
     with log.open(errors="replace") as lines:
@@ -81,17 +85,17 @@ def _reasons(log: Path | None, pattern: str | None) -> list[str]:
 
 
 def check_requested_ops(job: Job, product: UnpackedWheel, package: PreparedPackage) -> None:
-    """An op that was asked for and skipped is a failure."""
+    """Fails if the build skipped an op that was asked for."""
     project, noted, environ = package.project, package.noted, job.settings.environ
     name, built = product.wheel.name, [library.path.name.split(".")[0] for library in product.libraries]
-    asked = noted.asked if noted.note.switches else _evident_switches(project, environ) * project.is_extension
+    asked = noted.asked if noted.note.switches else _guessed_switches(project, environ) * project.is_extension
     for switch in asked:
         if fnmatch.filter(built, switch.library or "*"):
             continue
         by_option = is_on(switch, {}, package.config_settings)
         how = switch.option if by_option else f"{switch.variable}={environ.get(switch.variable or '')}"
         op = (switch.library or "").strip("*")
-        reasons = _reasons(product.log, noted.note.skipped or _USUAL_REASON)
+        reasons = _skip_reasons(product.log, noted.note.skipped or _USUAL_REASON)
         raise BlockedError(
             "extension-not-built",
             f"{how} asks for {op or 'compiled ops'}, but the build of {name} "
@@ -101,7 +105,7 @@ def check_requested_ops(job: Job, product: UnpackedWheel, package: PreparedPacka
             log=product.log,
         )
     if any(not switch.library for switch in noted.asked):
-        for line in _reasons(product.log, noted.note.skipped)[:12]:
+        for line in _skip_reasons(product.log, noted.note.skipped)[:12]:
             job.progress.warn(f"{name} left something out: {line}")
     if noted.note.first_use:
         job.progress.note(f"{name} compiles at first use: start your program with `extsmith run --`")
@@ -110,7 +114,7 @@ def check_requested_ops(job: Job, product: UnpackedWheel, package: PreparedPacka
 def run_self_test(
     job: Job, product: UnpackedWheel, noted: Noted, python: Path, *, with_dependencies: bool
 ) -> None:
-    """That of a project that compiles at first use takes minutes, and is left to `doctor --test`."""
+    """The self-test of a project that compiles at first use takes minutes, so it is left to `doctor --test`."""
     code, name = noted.note.self_test, product.wheel.name
     if not code or noted.note.first_use:
         return

@@ -125,7 +125,7 @@ def last_requirements(attempt: Attempt) -> BuildRequirements:
 
 
 def read_metadata(attempt: Attempt, log: Path) -> Path | None:
-    """Fetches all that a build would, and compiles nothing. The .dist-info folder, if the backend can make one."""
+    """Fetches what a build would, but compiles nothing. Returns the .dist-info folder, if the backend makes one."""
     backend = _Backend(attempt, log)
     name = backend.run("reading", "prepare_metadata_for_build_wheel")
     return backend.output / name if name else None
@@ -187,7 +187,7 @@ class _Backend:
             provide_missing(self.layer, requirements)
         write_json(self.state / _REQUIREMENTS, requirements._asdict())
         for wanted in self.layer.installed.lacking(applying(requirements.declared, job.machine.python)):
-            if version := not wanted.url and self.layer.installed.version(wanted.name):
+            if not wanted.url and (version := self.layer.installed.version(wanted.name)):
                 job.progress.note(
                     f"the project asks to be built with {wanted}; using the installed {wanted.name} {version}"
                 )
@@ -195,7 +195,7 @@ class _Backend:
             job.progress.warn(f"building with {package}. The result may need that version to run")
 
     def _configure(self) -> Any:
-        """First with the machine as pip would show it. Only a script that needs it is shown another."""
+        """The script first sees the real GPUs, as under pip. They are hidden or simulated only if it needs that."""
         hook = f"get_requires_for_build_{self.kind}"
         logged = self.log.stat().st_size if self.log.exists() else 0
         try:
@@ -236,13 +236,13 @@ class _Backend:
 
 
 def _imports_pkg_resources(torch: Torch) -> bool:
-    """As the build helpers of some older releases do. New setuptools no longer has it."""
+    """The cpp_extension module of some older releases does, and new setuptools no longer has it."""
     helpers = text_of(torch.root / "utils" / "cpp_extension.py") if torch.root else ""
     return bool(re.search(r"^(from|import) pkg_resources\b", helpers, re.MULTILINE))
 
 
 def _config(settings: ConfigSettings) -> dict[str, str | list[str]] | None:
-    """As with pip, a key given twice has a list. Switches always do: only then does every setuptools take them."""
+    """As with pip, a key given twice gets a list. Switches always get one, since some setuptools versions need it."""
     grouped = {key: [value for other, value in settings if other == key] for key, _ in settings}
     config: dict[str, str | list[str]] = {k: v if len(v) > 1 else v[0] for k, v in grouped.items()}
     for key in config.keys() & OLD_OPTIONS.values():
@@ -263,8 +263,8 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         wrapper_folders = list(map(str, wrappers.path_entries)) if wrappers else []
     others = [entry for entry in os.get_exec_path(variables) if entry not in wrapper_folders]
     python = job.machine.python
-    if (beside := str(job.python.parent)) not in others:  # as activating it would
-        others.insert(0, beside)
+    if (python_folder := str(job.python.parent)) not in others:  # as activating it would
+        others.insert(0, python_folder)
     if gpus.is_hidden:
         others = without_gpu_compilers(others, state)
     variables = gpus.applied_to(variables)
@@ -284,7 +284,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         "PYTHONPATH": os.pathsep.join(filter(None, (str(layer.hook_folder), environ.get("PYTHONPATH")))),
         FOLDER_VARIABLE: str(state),
         "EXTSMITH_HOOK": json.dumps(hook, default=str),
-        "CCACHE_DISABLE": "1",  # a project's own ccache would answer before the wrappers, and knows fewer inputs
+        "CCACHE_DISABLE": "1",  # a project's own ccache would run before the wrappers, and tracks fewer inputs
         "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
     }

@@ -1,4 +1,4 @@
-"""Keeps a wheel with the record of what its build read, and gives it back while all of that is the same."""
+"""Caches a wheel with a record of what its build read, and reuses it while those inputs are unchanged."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple
 from packaging.utils import canonicalize_name
 
 from extsmith.binary.wheel import Wheel, read_wheel
-from extsmith.fetch.folders import is_environment
+from extsmith.fetch.folders import is_environment, walk_tree
 from extsmith.guest.jit.inputs import Inputs
 from extsmith.knowledge.secrets import is_harmless
 from extsmith.pipeline.digests import keyed_digest
@@ -47,6 +46,10 @@ class _PathMapper:
         layer = self.attempt.layer if self.with_layer else self.attempt.staging
         return list(map(str, (*layer.sites, *self.attempt.job.machine.python.site_dirs)))
 
+    @functools.cached_property
+    def is_venv(self) -> bool:
+        return os.path.isfile(f"{self.attempt.job.machine.python.prefix}/pyvenv.cfg")
+
     def for_record(self, path: str) -> str | None:
         job = self.attempt.job
         if site := next((site for site in self.sites if f"{path}/".startswith(f"{site}/")), None):
@@ -55,11 +58,11 @@ class _PathMapper:
             return None if path == site or is_in_another_site else shared
         if beside := users_path_beside(self.attempt.source, path):
             return beside
-        if path.startswith(f"{job.cache.root}/"):  # a kit or a source tree, with links to what lies outside
+        if path.startswith(f"{job.cache.root}/"):  # wrappers or a source tree, with links to files outside
             path = os.path.realpath(path)
             return None if path.startswith(f"{job.cache.root.resolve()}/") else path
         prefix = f"{job.machine.python.prefix}/"
-        if os.path.isfile(f"{prefix}pyvenv.cfg") and f"{path}/".startswith(prefix):
+        if self.is_venv and f"{path}/".startswith(prefix):
             return f"{_PREFIX}/{path[len(prefix) :] or '.'}"
         return path
 
@@ -70,7 +73,7 @@ class _PathMapper:
             return next(filter(os.path.lexists, paths), paths[-1])
         return f"{self.attempt.job.machine.python.prefix}/{rest}" if root == _PREFIX else path
 
-    def answers(self, record: dict[str, Any], wheel: Wheel) -> str:
+    def state_digest(self, record: dict[str, Any], wheel: Wheel) -> str:
         """One digest of what the build asked for besides files, so that the record holds no variable's value."""
         infos = (
             info.name for site in self.sites if record["lists_packages"] for info in Path(site).glob("*-info")
@@ -88,17 +91,10 @@ class _PathMapper:
         return digest if are_harmless else keyed_digest(digest)
 
     def _times(self) -> dict[str, int]:
-        """Of the user's own files. Those of an archive are always the same."""
+        """The modification times of the user's own files. Those in an archive never change."""
         origin = self.attempt.source.origin
-        times: dict[str, int] = {}
-        for folder, children, names in os.walk(origin) if origin else ():
-            children[:] = [
-                name for name in children if name != ".git" and not is_environment(f"{folder}/{name}")
-            ]
-            for path in (os.path.join(folder, name) for name in names):
-                with suppress(OSError):
-                    times[path] = os.stat(path).st_mtime_ns
-        return times
+        files = walk_tree(origin, skip=is_environment) if origin else ()
+        return {str(file): file.stat().st_mtime_ns for file in files if os.path.isfile(file)}
 
 
 def _names_folder(site: Path, folder: Path) -> bool:
@@ -106,20 +102,20 @@ def _names_folder(site: Path, folder: Path) -> bool:
     return not all(map(_HEADER_PATH.search, mentions_of(site, folder)))
 
 
-def _holds_the_date(wheel: Wheel) -> bool:
-    """As setuptools' tag_date and setuptools_scm write it."""
+def _version_has_date(wheel: Wheel) -> bool:
+    """In the form that setuptools' tag_date and setuptools_scm write."""
     return any(time.strftime("%Y%m%d", now) in wheel.version for now in (time.localtime(), time.gmtime()))
 
 
 def keep_wheel(entry: Path, attempt: Attempt, product: UnpackedWheel, observed: Observed) -> str | None:
-    """After the build. Returns why the wheel cannot be reused, if it cannot."""
+    """Caches the wheel, or returns why it cannot be reused."""
     wheel, layer, prefix = product.wheel, attempt.layer, attempt.job.machine.python.prefix
     needs_layer = not all(is_packaging_tool(pin.partition("==")[0]) for pin in layer.pins)
     environment = _PathMapper(attempt, with_layer=needs_layer)
     inputs = observed.inputs.moved(environment.for_record)
-    if inputs.unsure or inputs.reads_clock or _holds_the_date(wheel):
-        return inputs.unsure or "it holds the time of its build"
-    if any(mentions_of(product.site, kept_files_folder())):
+    if inputs.unsure or inputs.reads_clock or _version_has_date(wheel):
+        return inputs.unsure or "it contains the time of its build"
+    if (kept := kept_files_folder()).exists() and any(mentions_of(product.site, kept)):
         return "it needs files that its build made outside it"
     record = {
         "format": _FORMAT,
@@ -132,7 +128,7 @@ def keep_wheel(entry: Path, attempt: Attempt, product: UnpackedWheel, observed: 
         "lists_packages": observed.lists_packages,
         "compares_times": observed.compares_times,
     }
-    record["answers"] = environment.answers(record, wheel)
+    record["answers"] = environment.state_digest(record, wheel)
     with replacing(entry) as partial:
         partial.mkdir()
         shutil.copyfile(wheel.path, partial / wheel.path.name)
@@ -158,7 +154,7 @@ def cached_wheel(entry: Path, attempt: Attempt) -> CachedWheel | None:
         attempt.layer.create()
         provide_missing(attempt.layer, BuildRequirements(**record["layer"]))
     wheel, environment = read_wheel(file), _PathMapper(attempt, with_layer=bool(record["layer"]))
-    if record["answers"] != environment.answers(record, wheel):
+    if record["answers"] != environment.state_digest(record, wheel):
         return None
     if not Inputs(record["inputs"]).moved(environment.on_disk).are_unchanged():
         return None

@@ -31,7 +31,7 @@ _REBUILD_IS_ON = re.compile(r"\brebuild *= *(true|on|yes|1)\b", re.IGNORECASE)
 
 
 def _libraries(project: Path) -> dict[Path, tuple[int, int]]:
-    """With their times."""
+    """The libraries in the project, with their mtime and ctime."""
     found = {}
     for file in files_below(project, NOT_IMPORTED):
         with suppress(FileNotFoundError):
@@ -53,7 +53,7 @@ class InPlaceBuild:
         return {FOLDER_VARIABLE: os.path.realpath(self.project), JOURNAL_VARIABLE: str(self.change.journal)}
 
     def built(self) -> list[BuiltLibrary]:
-        """Call it when nothing of the build is writing."""
+        """The libraries that this build has written. Call it only while no part of the build is running."""
         self.change.note()
         journal = self.change.journal
         noted = Journal(str(journal)).states
@@ -87,11 +87,11 @@ def lasting_tool_variables(attempt: Attempt) -> dict[str, str] | None:
         )
         return None
     environ = job.settings.environ
-    prefixes = [environ.get("CMAKE_PREFIX_PATH"), job.torch.root and str(job.torch.root / "share" / "cmake")]
+    prefixes = [environ.get("CMAKE_PREFIX_PATH"), job.torch.root and job.torch.root / "share" / "cmake"]
     tool_folders = (str(tool.path.parent) for tool in toolchain.tools if tool.path)
     variables = {
         "PATH": os.pathsep.join([*os.get_exec_path(environ), *tool_folders]),
-        "CMAKE_PREFIX_PATH": os.pathsep.join(filter(None, prefixes)),
+        "CMAKE_PREFIX_PATH": os.pathsep.join(str(prefix) for prefix in prefixes if prefix),
         "CMAKE_BUILD_PARALLEL_LEVEL": str(attempt.jobs),
     }
     if compiler.origin not in ("CC", "CXX"):

@@ -1,4 +1,4 @@
-"""What a build script sees of GPUs: the machine as it is, unless the user asks otherwise or the script needs it."""
+"""Decides which GPUs a build script sees: the real ones, unless the user or the script needs others."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _GPU_COMPILERS = ("nvcc", "hipcc")
 _LOOKED_FOR_A_GPU = re.compile(
     r"TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH|nvidia-smi|no NVIDIA driver|No (CUDA|HIP) GPUs|Unknown CUDA Architecture"
 )
-_TORCHS_ADVICE = re.compile(r"(?m)^.*(is not set, all archs|If this is not desired, please set).*")
+_TORCH_ADVICE = re.compile(r"(?m)^.*(is not set, all archs|If this is not desired, please set).*")
 _GPU_WORDS = r"(nvcc|hipcc|cuda|\.cu\b)"
 _ERROR_WORDS = r"(error|fatal|failed|undefined|not found|cannot find)"
 _GPU_ERROR = re.compile(rf"^(?=.*{_GPU_WORDS})(?=.*{_ERROR_WORDS})", re.IGNORECASE | re.MULTILINE)
@@ -38,16 +38,16 @@ class GpuView:
     job: Job
     wrappers: Wrappers | None
     state: Path
-    supplied: Mapping[str, str]  # the variables that a failed try has led to
-    is_changed: bool = False  # since the script failed, or declared no kernels, on the machine as it is
+    supplied: Mapping[str, str]  # variables that were added after a failed try
+    is_changed: bool = False  # set once the script has failed, or declared no kernels, with the real GPUs
 
     @property
     def _toolchain(self) -> Toolchain | None:
-        """Only of a build for GPUs."""
+        """None unless the build is for GPUs."""
         return self.wrappers.toolchain if self.wrappers and self.wrappers.gpu_home else None
 
     @property
-    def _mark(self) -> Path:
+    def _kernels_marker(self) -> Path:
         return self.state / "declares-kernels"
 
     @property
@@ -64,7 +64,7 @@ class GpuView:
         return is_asked or self.is_changed or "FORCE_CUDA" in self.supplied
 
     @property
-    def _posed(self) -> list[Capability]:
+    def _simulated(self) -> list[Capability]:
         """This machine's GPUs come first, since most scripts look only at the first."""
         toolchain, machine = self._toolchain, self.job.machine
         if not toolchain or not self._is_forced:
@@ -79,7 +79,7 @@ class GpuView:
     def after_configuring(self, failure: str | None) -> GpuView | None:
         """Another view, if the script needs one. `failure` is its output, if it failed."""
         if self._toolchain:
-            needs_another = not self._is_forced and (failure is not None or not self._mark.exists())
+            needs_another = not self._is_forced and (failure is not None or not self._kernels_marker.exists())
         else:
             may_hide = self.wrappers and not self.is_hidden and _has_gpu_tools(self.job)
             needs_another = bool(may_hide and re.search(_GPU_WORDS, failure or "", re.IGNORECASE))
@@ -87,15 +87,15 @@ class GpuView:
 
     @property
     def _overridden(self) -> str | None:
-        """The user's list of targets, if --arch names others."""
+        """The variable with the user's list of targets, if --arch names others."""
         toolchain = self._toolchain
-        typed = self.job.settings.environ.get(list_variable(toolchain)) if toolchain else None
-        if not toolchain or not typed or not self.job.settings.arch_demanded:
+        users_list = self.job.settings.environ.get(list_variable(toolchain)) if toolchain else None
+        if not toolchain or not users_list or not self.job.settings.arch_demanded:
             return None
-        return None if gpu_variables.names_the_targets(typed, toolchain) else list_variable(toolchain)
+        return None if gpu_variables.names_the_targets(users_list, toolchain) else list_variable(toolchain)
 
     @property
-    def _lacks_a_list(self) -> bool:
+    def _needs_arch_list(self) -> bool:
         toolchain = self._toolchain
         return bool(
             toolchain and (self._overridden or not self.job.settings.environ.get(list_variable(toolchain)))
@@ -105,16 +105,16 @@ class GpuView:
     def _variables(self) -> dict[str, str]:
         toolchain = self._toolchain
         if self.is_hidden:
-            of_amd = {"HIP_VISIBLE_DEVICES": ""} if self.job.torch.variant == "rocm" else {}
-            return {"CUDA_VISIBLE_DEVICES": "", "FORCE_CUDA": "0"} | of_amd
+            amd_variables = {"HIP_VISIBLE_DEVICES": ""} if self.job.torch.variant == "rocm" else {}
+            return {"CUDA_VISIBLE_DEVICES": "", "FORCE_CUDA": "0"} | amd_variables
         if not toolchain:
             return {}
         variables = gpu_variables.cmake_variables(toolchain)
         if self._is_forced and "FORCE_CUDA" not in self.job.settings.environ:
             variables["FORCE_CUDA"] = "1"
-        # A posed GPU cannot say 9.0a. For ROCm, torch has no other way to learn of GPUs that are not here.
+        # A simulated GPU cannot report 9.0a. For ROCm, torch has no other way to learn of GPUs that are not here.
         for_amd = toolchain.gfx and gpu_variables.is_for_other_gpus(toolchain, self.job.machine)
-        if self._lacks_a_list and (for_amd or gpu_variables.has_features(toolchain)):
+        if self._needs_arch_list and (for_amd or gpu_variables.has_features(toolchain)):
             variables[list_variable(toolchain)] = list_for_torch(toolchain, self.job.torch)
         return variables
 
@@ -128,14 +128,14 @@ class GpuView:
         """For guest/gpus.py."""
         toolchain, listed = self._toolchain, None
         is_set = gpu_variables.CUDA_LIST in (*self._variables, *self.supplied)
-        if toolchain and toolchain.archs and self._posed and self._lacks_a_list and not is_set:
+        if toolchain and toolchain.archs and self._simulated and self._needs_arch_list and not is_set:
             listed = list_for_torch(toolchain, self.job.torch)
         return {
             "hidden": self.is_hidden,
-            "posed": self._posed,
+            "posed": self._simulated,
             "list_for_other_programs": listed,
             "nvcc_flags": [target.flag for target in native_targets(toolchain.archs)] if toolchain else [],
-            "kernels_mark": self._mark,
+            "kernels_mark": self._kernels_marker,
         }
 
     def report(self) -> None:
@@ -148,14 +148,14 @@ class GpuView:
             note(f"set aside {self._overridden}, since --arch names other GPUs")
         if self._variables:
             note(describe(self._variables, toolchain))
-        if self._posed:
-            names = (str(gpu[2]) if gpu[2:] else f"{gpu[0]}.{gpu[1]}" for gpu in self._posed)
+        if self._simulated:
+            names = (str(gpu[2]) if gpu[2:] else f"{gpu[0]}.{gpu[1]}" for gpu in self._simulated)
             note(f"telling the build script that this machine's GPUs are {', '.join(names)}")
 
 
 def gpu_remedy(job: Job, wrappers: Wrappers | None, log: Path | None) -> Remedy | None:
     """For a script that looks for GPUs, or for nvcc, only once it is building."""
-    text = _TORCHS_ADVICE.sub("", log.read_text(errors="replace")) if log else ""
+    text = _TORCH_ADVICE.sub("", log.read_text(errors="replace")) if log else ""
     if not wrappers or cpu_switch(job.settings):
         return None
     if not wrappers.gpu_home:

@@ -35,7 +35,7 @@ def paths_of(source: Source) -> CopyPaths | None:
 
 
 def users_path_beside(source: Source, path: str) -> str | None:
-    """For a path in the copy of what lies above and beside the source tree: the user's own."""
+    """The user's own path, for a path in the copy that is outside the source tree."""
     if not source.copy_root or not path.startswith(f"{source.copy_root}/"):
         return None
     plain = os.path.normpath(path)
@@ -102,24 +102,27 @@ def fix_nested_installs(job: Job, source: Source, scratch: Path) -> None:
 
 
 def move_cmake_folders(source: Source) -> None:
-    """A CMake build folder names absolute paths. As it is, cmake refuses it and make writes to the user's folder."""
+    """Rewrites the paths in copied CMake build folders, or cmake would refuse them and make would write to the originals."""
     if paths := paths_of(source):
         for build in _cmake_folders(paths):
             stated = map(os.fsdecode, _CMAKE_FOLDER.findall((build / "CMakeCache.txt").read_bytes()))
-            _move(build, {*_copied_trees(paths), *(each for each in stated if not paths.holds(each))}, paths)
+            _move(
+                build,
+                {*_copied_trees(paths), *(folder for folder in stated if not paths.holds(folder))},
+                paths,
+            )
 
 
 def reused_cmake_folders(source: Source, log: Path) -> list[Path]:
-    """The copies of the user's own that a build has configured again, or that CMake has refused."""
+    """The copied CMake build folders that the build has configured again, or that CMake has refused."""
     if not (paths := paths_of(source)):
         return []
     is_refused = log.exists() and b"CMakeCache.txt" in log.read_bytes()
 
     def is_reused(build: Path) -> bool:
         users = Path("/", build.relative_to(paths.root))
-        stamps = [
-            folder / "CMakeFiles/cmake.check_cache" for folder in (build, users)
-        ]  # written by every run
+        # Every run of cmake writes this file.
+        stamps = [folder / "CMakeFiles/cmake.check_cache" for folder in (build, users)]
         dates = {stamp.exists() and stamp.stat().st_mtime_ns for stamp in stamps}
         is_left_out = "/build/temp." in str(users)
         return (users / "CMakeCache.txt").exists() and not is_left_out and (is_refused or len(dates) > 1)
@@ -146,7 +149,7 @@ def _copied_trees(paths: CopyPaths) -> Iterator[str]:
     for folder in project.parents:
         with os.scandir(in_copy(Path(paths.root), folder)) as entries:
             real = [folder / entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-        yield from (str(each) for each in real if each not in project.parents)
+        yield from (str(child) for child in real if child not in project.parents)
 
 
 def _move(build: Path, folders: set[str], paths: CopyPaths) -> None:

@@ -30,20 +30,20 @@ _BUILD_PLUGIN = re.compile(rb"(?m)^\[(distutils|setuptools|egg_info)\.")
 
 
 def _variables(attempt: Attempt) -> dict[str, str]:
-    """All but those that only describe the shell, since a compiler does not tell which it reads."""
+    """All variables except those that only describe the shell, since a compiler does not report which it reads."""
     environ = attempt.job.settings.environ
     variables = {name: value for name, value in environ.items() if not matches(name, "incidental")}
     # Activating another environment changes PATH and nothing about the build.
     target = attempt.job.machine.python.prefix
     entries = [
-        e
-        for e in os.get_exec_path(environ)
-        if Path(e).parent != target and not os.path.exists(f"{e}/../pyvenv.cfg")
+        entry
+        for entry in os.get_exec_path(environ)
+        if Path(entry).parent != target and not os.path.exists(f"{entry}/../pyvenv.cfg")
     ]
     return variables | {"PATH": os.pathsep.join(entries)}
 
 
-def _unasked_packages(sites: list[Path]) -> Iterator[str]:
+def _build_plugins(sites: list[Path]) -> Iterator[str]:
     """What takes part in every build without being imported by it: setuptools' plugins and import hooks."""
     for site in sites:
         for file in sorted(site.glob("*-info/entry_points.txt")):
@@ -82,6 +82,6 @@ def wheel_key(attempt: Attempt) -> str:
             "config_settings": attempt.config_settings,
             "build_requirements": attempt.build_requirements,
             "variables": _variables(attempt),
-            "packages": sorted(_unasked_packages([*attempt.staging.sites, *python.site_dirs])),
+            "packages": sorted(_build_plugins([*attempt.staging.sites, *python.site_dirs])),
         }
     )

@@ -52,7 +52,7 @@ class WheelMaker:
         self._held = ExitStack()  # the lock of the cache entry, or the journal of an editable build
 
     def make(self, package: PreparedPackage) -> UnpackedWheel:
-        """The one retry loop. Each branch ends by itself, when it has nothing new to try."""
+        """The one retry loop. Each branch applies only while it has something new to try."""
         with self._held:
             if cached := self._start(package):
                 return cached

@@ -18,8 +18,8 @@ from extsmith.pipeline.options import is_option
 from extsmith.pipeline.wheel.backend import OBSERVATIONS, Attempt
 from extsmith.pipeline.wheel.in_copy import users_path_beside
 
-_SHIMS = ("cc", "c++", "gcc", "g++", "nvcc", "hipcc")
-_OF_THE_KERNEL = ("/proc/", "/sys/", "/dev/")
+_WRAPPER_NAMES = ("cc", "c++", "gcc", "g++", "nvcc", "hipcc")
+_KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/")
 _METADATA = re.compile(r"\.(dist|egg)-info(/|$)|\.egg-link$")
 _NEEDS_A_SHELL = re.compile(r"[$`|;&<>*?(\n]")
 _DISCARDS_ERRORS = re.compile(r" *2>(/dev/null|&1)")
@@ -27,7 +27,7 @@ _DISCARDS_ERRORS = re.compile(r" *2>(/dev/null|&1)")
 
 def _checkout_of(folder: Path) -> Path | None:
     folder = folder.resolve()
-    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+    return next((top for top in (folder, *folder.parents) if os.path.lexists(top / ".git")), None)
 
 
 class Observed:
@@ -44,20 +44,22 @@ class Observed:
         self._began_at = (attempt.state / "slots").stat().st_ctime_ns  # the first thing that a build makes
 
     def add_compilers(self, state: Path) -> None:
-        """The build's own files are left out: they come from the tree, or from what else it read."""
+        """The build's own files are left out, since they come from the source tree or from its other inputs."""
         made, linked = set[str](), set[str]()
         for output, inputs in recorded_inputs(state):
             made.add(output)
             linked.update(path for path in inputs.files() if path.endswith(".o"))
-            self.inputs.update(inputs.moved(lambda path: None if self._is_own(path) else path))
+            self.inputs.update(inputs.moved(lambda path: None if self._is_part_of_build(path) else path))
         for path in filter(self._is_temporary, linked):
             is_from_source = os.path.exists(path) and os.stat(path).st_ctime_ns < self._began_at
             if os.path.realpath(path) not in made and not is_from_source:
-                self.inputs.unsure = f"{os.path.basename(path)} was compiled out of extsmith's sight"
+                self.inputs.unsure = (
+                    f"{os.path.basename(path)} was compiled without extsmith's compiler wrappers"
+                )
 
     def add_pythons(self, state: Path) -> None:
         if not (state / OBSERVATIONS).exists():
-            self.inputs.unsure = "a Python before 3.8 does not tell what it reads"
+            self.inputs.unsure = "a Python before 3.8 cannot report what it reads"
             return
         knowledge, paths = table("build_inputs"), set()
         for kind, caller, subject, *more in map(json.loads, (state / OBSERVATIONS).read_bytes().splitlines()):
@@ -68,9 +70,8 @@ class Observed:
             elif kind == "variable":
                 self.variables.update([] if is_tool else [subject])
             elif kind == "script":
-                self.lists_packages |= (
-                    "pkg_resources" in subject
-                )  # which lists them once, for whoever is first
+                # pkg_resources lists the packages only once, so the script's own listing may not be seen.
+                self.lists_packages |= "pkg_resources" in subject
                 self.compares_times |= not set(subject).isdisjoint(knowledge["times"])
                 if names := set(subject).intersection(knowledge["changing"]):
                     self.inputs.unsure = f"a build script uses {min(names)}"
@@ -79,14 +80,17 @@ class Observed:
             elif kind == "unknown" or (kind == "native" and not is_tool):
                 self.inputs.unsure = subject if kind == "unknown" else f"it loads {subject}"
             elif _METADATA.search(subject) or (kind == "list" and os.path.join(subject, "") in self._sites):
-                self.lists_packages |= not is_tool and not self._is_own(subject)
-            elif kind != "native" and not (is_tool and subject.startswith(_OF_THE_KERNEL)):
+                self.lists_packages |= not is_tool and not self._is_part_of_build(subject)
+            elif kind != "native" and not (is_tool and subject.startswith(_KERNEL_FOLDERS)):
                 paths.add((kind, subject))
         for kind, path in sorted(paths):
-            if not (self._is_temporary if kind == "write" else self._is_own)(path) and path != os.devnull:
+            if (
+                not (self._is_temporary if kind == "write" else self._is_part_of_build)(path)
+                and path != os.devnull
+            ):
                 self._add_path(kind, path)
 
-    def _is_own(self, path: str) -> bool:
+    def _is_part_of_build(self, path: str) -> bool:
         """Whether the wheel's key covers it, or the build has made it."""
         return self._is_temporary(path) and not users_path_beside(self._attempt.source, path)
 
@@ -102,7 +106,7 @@ class Observed:
                 path = importlib.util.source_from_cache(path)
         if kind == "write":
             self.inputs.unsure = f"it writes {path}"
-        elif path.startswith(_OF_THE_KERNEL):
+        elif path.startswith(_KERNEL_FOLDERS):
             self.inputs.unsure = f"it reads {path}"
         elif kind in ("read", "load"):
             self.inputs.add_file(path, linked=kind == "load")
@@ -135,32 +139,32 @@ class Observed:
         project = self._attempt.source.project
         if _checkout_of(Path(folder)) == _checkout_of(project) and re.fullmatch(knowledge["git"], line):
             return
-        if not (is_hooked and self._reports_for_itself(caller, program, words, is_python_hooked)):
+        if not (is_hooked and self._records_its_inputs(caller, program, words, is_python_hooked)):
             self.inputs.unsure = f"it runs {name}"
 
     def _find(self, name: str, folder: str, path: str) -> str | None:
         """A program that was missing is an input too."""
         for entry in [""] if "/" in name else path.split(os.pathsep):
             program = os.path.join(folder, entry, name)
-            if not self._is_own(program):
+            if not self._is_part_of_build(program):
                 self.inputs.add_search(program)
-            if os.path.isfile(program) or (self._is_own(program) and "/" in name):
+            if os.path.isfile(program) or (self._is_part_of_build(program) and "/" in name):
                 return program
         return None
 
-    def _reports_for_itself(
+    def _records_its_inputs(
         self, caller: str, program: str, words: list[str], is_python_hooked: bool
     ) -> bool:
-        if os.path.basename(program) == "ninja":  # torch's files and extsmith's run nothing but compilers
+        if os.path.basename(program) == "ninja":  # the ninja files of torch and extsmith run only compilers
             return caller in ("torch", "_extsmith_parallel")
         if program == str(self._attempt.job.python):
             return is_python_hooked and not any(re.fullmatch(r"-\w*[ESI]\w*", word) for word in words[1:])
         name = os.path.basename(program)
         wrappers = self._attempt.wrappers
-        return name in _SHIMS and bool(wrappers and Path(program).parent in wrappers.shim_folders)
+        return name in _WRAPPER_NAMES and bool(wrappers and Path(program).parent in wrappers.shim_folders)
 
     def check_for_edits(self) -> None:
-        """The record has such a file as it is now, which the build may not have seen."""
+        """A file that changed during the build is recorded with content that the build may not have read."""
         cache = f"{self._attempt.job.cache.root}/"
         for path, state in self.inputs.states():
             if state not in (None, FOLDER) and not (
@@ -172,7 +176,7 @@ class Observed:
 
 
 def asked_by_name(variables: Collection[str]) -> tuple[str, ...]:
-    """Those that are options of the build. For one that copied or listed all variables, that is not known."""
+    """The variables that are build options. Unknown, and so empty, if the build copied or listed all variables."""
     return () if "*" in variables else tuple(sorted(name for name in variables if is_option(name, variables)))
 
 

@@ -1,9 +1,10 @@
-"""Chooses a published wheel in place of a build, when it is sure to do as well as the build."""
+"""Chooses a published wheel in place of a build, if it is sure to be as good as the build."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
+from email.parser import HeaderParser
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,10 +44,10 @@ class _Refusal:
 
 
 @dataclass(frozen=True)
-class _Fitting:
+class _Candidate:
     file: Path
     taken: TakenWheel
-    further: list[str]  # the options that it was built with and that were not given
+    extra_options: list[str]  # the options that it was built with and that were not given
     warning: str | None
 
 
@@ -85,7 +86,7 @@ class _WheelChoice:
 
     def make(self) -> WheelFile | None:
         releases = self.index.releases(self.spec)[:_MAX_RELEASES]
-        newest, buildable = releases[0], next((each for each in releases if each.source), None)
+        newest, buildable = releases[0], next((release for release in releases if release.source), None)
         if newest.is_pure:
             self._consider_pure(newest)
             return None
@@ -106,7 +107,7 @@ class _WheelChoice:
         return None
 
     def _project(self, release: Release | None) -> Project | None:
-        """Its source, read for what it can be asked to build."""
+        """Reads the release's source, to learn which build options it has."""
         url = release.source if release else None
         if url and url not in self._projects:
             top = archives.unpack(self.index.download(url), self.folder / "read")
@@ -127,7 +128,7 @@ class _WheelChoice:
         return project if project and project.needs_torch else None
 
     def _consider_pure(self, release: Release) -> None:
-        """It is pip's, unless its source compiles something that was asked for."""
+        """A pure wheel is left to pip, unless its source compiles something that was asked for."""
         with suppress(ExtsmithError):
             project = self._torch_project(release) if self.config_settings or not self.spec.listed else None
             given = options_in_force(
@@ -149,14 +150,14 @@ class _WheelChoice:
                 return
 
     def _is_past_this_torch(self) -> bool:
-        """Once a release pins this torch or an earlier one, those before it will not be for this one."""
+        """Once a release pins an earlier torch, older releases will not be for this torch either."""
         pin, torch = self.refusals[-1].pin if self.refusals else None, self.job.torch.version
         pinned = find_version(pin) if pin and pin.startswith("==") else None
         return bool(pinned and torch and below(pinned, torch))
 
     def _best_of(self, release: Release, buildable: Release | None) -> WheelFile | None:
         offers = sorted(release.wheels, key=lambda offer: closeness(offer.name, self.job.torch))
-        fitting: list[_Fitting] = []
+        fitting: list[_Candidate] = []
         for offer in offers:
             try:
                 outcome = self._consider(offer, release, buildable)
@@ -166,21 +167,21 @@ class _WheelChoice:
                 self.refusals.append(outcome)
                 continue
             fitting.append(outcome)
-            if not outcome.further:
+            if not outcome.extra_options:
                 break
-        return self._take(min(fitting, key=lambda each: len(each.further))) if fitting else None
+        return self._take(min(fitting, key=lambda wheel: len(wheel.extra_options))) if fitting else None
 
-    def _take(self, wheel: _Fitting) -> WheelFile:
+    def _take(self, wheel: _Candidate) -> WheelFile:
         progress, offer = self.job.progress, wheel.taken.offer
         if wheel.warning:
             progress.warn(wheel.warning)
-        if wheel.further:
-            progress.note(f"{wheel.file.name} was built with {some(wheel.further)}")
+        if wheel.extra_options:
+            progress.note(f"{wheel.file.name} was built with {some(wheel.extra_options)}")
         progress.note(f"taking {offer.name} from {offer.place}: it fits {self.job.torch}")
         self.prebuilt.taken[wheel.file] = wheel.taken
         return WheelFile(spec=self.spec, path=wheel.file, prebuilt_url=offer.url)
 
-    def _consider(self, offer: Offer, release: Release, buildable: Release | None) -> _Fitting | _Refusal:
+    def _consider(self, offer: Offer, release: Release, buildable: Release | None) -> _Candidate | _Refusal:
         job, label = self.job, label_of_file(offer.name)
         if cause := self.prebuilt.failed.get(offer.url) or label_objection(label, job.torch):
             return _Refusal(offer, cause)
@@ -216,10 +217,10 @@ class _WheelChoice:
             return _Refusal(offer, Cause("extension-not-built", lacks))
         warning = lacks and f"{release.name} has no source to build, and of its wheel: {lacks}"
         extra = further(checked_options(record.get("options")) or {}, given)
-        return _Fitting(file, TakenWheel(offer, verdict, needs_driver), extra, warning)
+        return _Candidate(file, TakenWheel(offer, verdict, needs_driver), extra, warning)
 
     def _before_fetching(self, offer: Offer, release: Release) -> _Refusal | None:
-        """Its source or its metadata may tell enough, and are far smaller."""
+        """Its source or its metadata may rule it out, and are much smaller than the wheel."""
         has_torch_source = not self.spec.listed and release.source and self._torch_project(release)
         if release.source and not self.spec.listed and not has_torch_source and not self.refusals:
             raise _NoTorchError
@@ -228,15 +229,11 @@ class _WheelChoice:
         text = self.index.download(offer.metadata).read_text(errors="replace")
         if "torch" not in text.lower() and not has_torch_source and not self.refusals:
             raise _NoTorchError
-        stated = [
-            line.partition(":")[2]
-            for line in text.partition("\n\n")[0].splitlines()
-            if line.startswith("Requires-Dist:")
-        ]
+        stated = HeaderParser().parsestr(text).get_all("Requires-Dist", [])
         for pin in (
-            str(each.specifier)
-            for each in applying(stated, self.job.machine.python)
-            if each.name.lower() == "torch"
+            str(requirement.specifier)
+            for requirement in applying(stated, self.job.machine.python)
+            if requirement.name.lower() == "torch"
         ):
             if not meets_pin(self.job.torch, pin):
                 summary = f"it asks for torch{pin}, and this is {self.job.torch.full_version}"
@@ -277,8 +274,8 @@ class _WheelChoice:
         return "it has no GPU code" if has_kernels else None
 
     def _explain_refusals(self, newest: Release, buildable: Release | None) -> None:
-        """Says why, and clears the way for a build if there can be one."""
-        reasons = [f"{each.offer.name}: {each.cause.summary}" for each in self.refusals]
+        """Reports why no wheel fits. Raises an error if there is no source to build either."""
+        reasons = [f"{refusal.offer.name}: {refusal.cause.summary}" for refusal in self.refusals]
         # A source from before the project compiled anything is no substitute for its wheels.
         older = self._project(buildable) if buildable is not newest else None
         if buildable and (buildable is newest or (older and older.is_extension)):
@@ -286,14 +283,14 @@ class _WheelChoice:
                 self.job.progress.note(f"not taking {reason}")
             if len(reasons) > _MAX_REASONS:
                 self.job.progress.note(f"nor {len(reasons) - _MAX_REASONS} more wheels of {newest.name}")
-            self.index.forget(offer for each in self.index.releases(self.spec) for offer in each.wheels)
+            self.index.forget(offer for release in self.index.releases(self.spec) for offer in release.wheels)
             return
-        # The one that came closest is the one that was worth fetching.
-        nearest = min(self.refusals, key=lambda each: each.cause.code == "requirement-conflict")
+        # A wheel that was downloaded came closer than one that its torch pin ruled out.
+        nearest = min(self.refusals, key=lambda refusal: refusal.cause.code == "requirement-conflict")
         ordered = dict.fromkeys([f"{nearest.offer.name}: {nearest.cause.summary}", *reasons])
         summary = f"no wheel of {self.spec} fits {self.job.torch}, and it has no source release to build"
         fix = Fix("build it from its repository", ("extsmith install git+URL",))
-        proof = tuple(Evidence(text) for text in list(ordered)[:_MAX_REASONS])
+        evidence = tuple(Evidence(text) for text in list(ordered)[:_MAX_REASONS])
         raise ExtsmithError(
-            Cause(nearest.cause.code, summary, evidence=proof, fixes=(fix, *nearest.cause.fixes[1:]))
+            Cause(nearest.cause.code, summary, evidence=evidence, fixes=(fix, *nearest.cause.fixes[1:]))
         )

@@ -53,10 +53,10 @@ class PrebuiltWheels:
     def _targets(self) -> tuple[Target, ...]:
         settings, for_amd = self.job.settings, self.job.torch.variant == "rocm"
         targets = (*settings.named_gpus, *(() if settings.arch_demanded else gpus_of(self.job.machine)))
-        return tuple(dict.fromkeys(each for each in targets if isinstance(each, str) == for_amd))
+        return tuple(dict.fromkeys(target for target in targets if isinstance(target, str) == for_amd))
 
     def examine(self, file: Path) -> tuple[BinaryVerdict, bool]:
-        """Also whether it needs NVIDIA's driver on a machine that, like a Docker build, has none."""
+        """Returns the verdict, and whether the wheel needs NVIDIA's driver on a machine that has none."""
         found = self._reader.read_wheel(file)
         subject = found if self.job.machine.driver else with_driver_assumed(found)
         return judge(subject, self.job.machine, self._targets, self.job.settings.python), subject != found
