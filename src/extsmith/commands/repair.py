@@ -244,7 +244,7 @@ def repair(given: InstallRequest, settings: Settings) -> BatchOutcome:
             "With none, it looks at them all",
         )
     if settings.lock:
-        raise UsageError("--repair and --lock contradict verdict other", "Give only one of them")
+        raise UsageError("--repair and --lock contradict each other", "Give only one of them")
     with Progress(quiet=settings.quiet, verbose=settings.verbose) as progress:
         found = inspect([spec.name or "" for spec in given.specs], settings)
         machine, verdicts = found.machine, found.verdicts

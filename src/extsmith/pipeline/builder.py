@@ -62,7 +62,7 @@ class Builder:
         # A setup.py may import any of the other entries without saying so. One that needs an extension has to wait.
         missing = self._not_staged(self.plan.for_pip)
         ready = [spec for spec in missing if no_deps or not self._extensions_for(requirement_of(spec))]
-        # The planner has already weighed its own packages against these entries, so they are added afterwards.
+        # The planner has checked its own packages against these entries, so this covers only their dependencies.
         self._check_releases([] if no_deps else map(requirement_of, missing))
         self._sources |= {name: package.source for name, package in self._waiting.items()}
         if self._waiting:

@@ -34,7 +34,7 @@ def unmet(job: Job, requirements: Iterable[Requirement], *, no_deps: bool) -> li
     def is_met(requirement: Requirement) -> bool:
         key = str(requirement)
         if key not in results and canonicalize_name(requirement.name) != "torch":
-            results[key] = True  # for packages that depend on wanted other
+            results[key] = True  # for packages that depend on each other
             found = None if no_deps else installed.get(requirement.name)
             dependencies = applying(found.requires or (), python, requirement.extras) if found else []
             is_satisfied = is_installed(job, requirement, installed)

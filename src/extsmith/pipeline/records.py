@@ -24,14 +24,6 @@ from extsmith.system.files import read_json, replacing, write_json
 from extsmith.toolchain.archs import cpu_switch
 
 RECORD_FORMAT = 1
-__all__ = [
-    "BUILD_RECORD",
-    "RECORD_FORMAT",
-    "Built",
-    "build_record",
-    "built_for_another_torch",
-    "record_install",
-]
 _INDEX_OPTIONS = ("index-url", "extra-index-url", "find-links", "no-index", "pre")
 
 

@@ -27,14 +27,10 @@ from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.watch import Tally, explained, run_logged
+from extsmith.pipeline.wheel.cmake_folders import move_cmake_folders
 from extsmith.pipeline.wheel.editable import lasting_tool_variables
 from extsmith.pipeline.wheel.gpus import GpuView, without_gpu_compilers
-from extsmith.pipeline.wheel.in_copy import (
-    copy_variables,
-    fix_nested_installs,
-    move_cmake_folders,
-    with_paths_in_copy,
-)
+from extsmith.pipeline.wheel.in_copy import copy_variables, fix_nested_installs, with_paths_in_copy
 from extsmith.pipeline.wheel.requirements import (
     BuildRequirements,
     hidden_packages,
@@ -265,7 +261,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
     python = job.machine.python
     if (python_folder := str(job.python.parent)) not in others:  # as activating it would
         others.insert(0, python_folder)
-    if gpus.is_hidden:
+    if gpus.is_hidden and not lasting:  # the folders of links that hide nvcc are temporary
         others = without_gpu_compilers(others, state)
     variables = gpus.applied_to(variables)
     path = [str(layer.script_folder), *wrapper_folders, *others]

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from extsmith.binary.elf import libraries_in
+from extsmith.binary.labels import BUILD_RECORD
 from extsmith.binary.wheel import Wheel, read_wheel, write_wheel
 from extsmith.compile.paths import KEPT_VARIABLE
 from extsmith.model.errors import BlockedError, ExtsmithError
@@ -19,7 +20,7 @@ from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.notes.noted import noted_variables
 from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.prepare import Preparer
-from extsmith.pipeline.records import BUILD_RECORD, build_record
+from extsmith.pipeline.records import build_record
 from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.wheel.backend import (
     Attempt,
@@ -30,9 +31,10 @@ from extsmith.pipeline.wheel.backend import (
 )
 from extsmith.pipeline.wheel.baked_paths import KeptFiles, keep_generated
 from extsmith.pipeline.wheel.cached import cached_wheel, keep_wheel
+from extsmith.pipeline.wheel.cmake_folders import reset_cmake_folders, reused_cmake_folders
 from extsmith.pipeline.wheel.editable import InPlaceBuild, building_in_place
 from extsmith.pipeline.wheel.gpus import gpu_remedy
-from extsmith.pipeline.wheel.in_copy import paths_of, reset_cmake_folders, reused_cmake_folders
+from extsmith.pipeline.wheel.in_copy import paths_of
 from extsmith.pipeline.wheel.keys import wheel_key
 from extsmith.pipeline.wheel.mend_records import record_mends, tell_recorded_mends, with_advice
 from extsmith.pipeline.wheel.mender import Mender
@@ -217,9 +219,9 @@ class WheelMaker:
         return True
 
     def _change_requirements(self, failure: ExtsmithError) -> bool:
-        attempt = self._attempt()
         if not isinstance(failure, ExplainedError):
             return False
+        attempt = self._attempt()
         if not self._policy.try_declared_requirements(attempt.layer, last_requirements(attempt)):
             return False
         self._reset_copy()
