@@ -16,7 +16,7 @@ from extsmith.jit.steps import StepError
 from extsmith.mend.target import MendTarget
 from extsmith.model.explanation import ExplainedError
 from extsmith.pipeline.retry import RetryPolicy
-from extsmith.pipeline.watch import explained
+from extsmith.pipeline.watch import append_masked, explained
 
 
 def retry(
@@ -29,7 +29,7 @@ def retry(
         while True:
             toolchain = policy.wrappers.toolchain if policy.wrappers else None
             log = job.new_log(order.request.name)
-            log.write_text(str(failed), errors="backslashreplace")
+            append_masked(log, str(failed).encode(errors="backslashreplace"), job.progress)
             failure = explained(job, log, toolchain)
             cause = failure.causes[0]
             # There is no build script here that could use a requirement or a variable.
