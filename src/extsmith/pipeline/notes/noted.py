@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from extsmith.compile.diagnostics import without_colour
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError, ExtsmithError
 from extsmith.model.needs import Needs
@@ -33,7 +34,6 @@ _RUN_IN_SITE = (
     "exec(sys.argv.pop(1), {})"
 )
 _USUAL_REASON = r"(?i).*(\bskip(ping|ped)? |\[warning\]|^warning:).*"
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 def with_notes(job: Job, project: Project, noted: Noted) -> Project:
@@ -80,7 +80,7 @@ def _skip_reasons(log: Path | None, pattern: str | None) -> list[str]:
     if not log or not pattern:
         return []
     with log.open(errors="replace") as lines:
-        found = (re.search(pattern, _COLOUR.sub("", line[:500])) for line in lines)
+        found = (re.search(pattern, without_colour(line[:500])) for line in lines)
         return list(dict.fromkeys(match[0].strip() for match in found if match))
 
 
