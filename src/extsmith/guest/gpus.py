@@ -69,7 +69,7 @@ def _supply_arch_flags(cpp_extension: Any, settings: Dict[str, Any]) -> None:
                     "torch does not accept {}={}; giving nvcc the wanted targets".format(_ARCH_LIST, listed)
                 )
             return list(settings["nvcc_flags"])
-        return list(settings["nvcc_flags"]) if flags and detects_gpus and settings["posed"] else flags
+        return list(settings["nvcc_flags"]) if flags and detects_gpus and settings["simulated"] else flags
 
     cpp_extension._get_cuda_arch_flags = arch_flags
 
@@ -99,6 +99,6 @@ def import_actions(settings: Dict[str, Any]) -> Dict[str, Callable[[Any], None]]
             _supply_arch_flags(cpp_extension, settings)
 
     actions: Dict[str, Callable[[Any], None]] = {"torch.utils.cpp_extension": patch_cpp_extension}
-    if settings["posed"]:
-        actions["torch"] = lambda torch: simulate_gpus(torch.cuda, settings["posed"])
+    if settings["simulated"]:
+        actions["torch"] = lambda torch: simulate_gpus(torch.cuda, settings["simulated"])
     return actions

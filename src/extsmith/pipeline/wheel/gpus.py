@@ -132,7 +132,7 @@ class GpuView:
             listed = list_for_torch(toolchain, self.job.torch)
         return {
             "hidden": self.is_hidden,
-            "posed": self._simulated,
+            "simulated": self._simulated,
             "list_for_other_programs": listed,
             "nvcc_flags": [target.flag for target in native_targets(toolchain.archs)] if toolchain else [],
             "kernels_mark": self._kernels_marker,
