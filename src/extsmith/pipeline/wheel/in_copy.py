@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+import shlex
+import shutil
 from pathlib import Path
 
 from extsmith.compile.paths import CopyPaths
-from extsmith.fetch.folders import in_copy
 from extsmith.fetch.sources import Source
+from extsmith.pipeline.job import Job
+from extsmith.pipeline.options import matches
+from extsmith.pipeline.wheel.baked_paths import KeptFiles
 from extsmith.system.files import remove
 
-_CMAKE_FOLDER = re.compile(rb"(?m)^CMAKE_(?:HOME_DIRECTORY|CACHEFILE_DIR):INTERNAL=(/.*)")
-_WRITTEN_BY_CMAKE = re.compile(r"CMakeCache\.txt|Makefile|.*\.(ninja|cmake)")
-_SPACES = (b" ", b"\\ ", b"$ ")  # as CMake, make and ninja write one
+# An absolute path may follow an option such as -I, or be a file URL.
+_PATH_START = re.compile(r"(?:(?<![\w./+~})-])(?:-\w+)?|(?<=file://))(?=/[^/])")
+_PATH_SEPARATOR = re.compile(r"""[\s:;,"']""")
+_PATH_PART_END = re.compile(rf"/|{_PATH_SEPARATOR.pattern}|$")
+_EDITABLE_INSTALL_FILES = ("*.pth", "*.egg-link", "_*editable*.py", "*.dist-info/direct_url.json")
 
 
 def paths_of(source: Source) -> CopyPaths | None:
@@ -25,7 +30,7 @@ def paths_of(source: Source) -> CopyPaths | None:
 
 
 def users_path_beside(source: Source, path: str) -> str | None:
-    """For a path in the copy of what lies above and beside the source tree: the user's own."""
+    """The user's own path, for a path in the copy that is outside the source tree."""
     if not source.copy_root or not path.startswith(f"{source.copy_root}/"):
         return None
     plain = os.path.normpath(path)
@@ -51,72 +56,41 @@ def copy_variables(source: Source, folder: Path) -> dict[str, str]:
     return variables
 
 
-def move_cmake_folders(source: Source) -> None:
-    """A CMake build folder names absolute paths. As it is, cmake refuses it and make writes to the user's folder."""
-    if paths := paths_of(source):
-        for build in _cmake_folders(paths):
-            stated = map(os.fsdecode, _CMAKE_FOLDER.findall((build / "CMakeCache.txt").read_bytes()))
-            _move(build, {*_copied_trees(paths), *(each for each in stated if not paths.holds(each))}, paths)
+def with_paths_in_copy(job: Job, source: Source, name: str, value: str) -> str:
+    """Redirects the paths in a variable or config setting from the user's project to the copy.
+
+    Under pip they lead to the tree that is being built, where the build may generate files.
+    """
+    paths, origin = paths_of(source), source.origin
+    if not paths or not origin or matches(name, "incidental") or matches(name, "not_redirected"):
+        return value
+    root = shlex.quote(paths.root) if name.upper().endswith(("FLAGS", "ARGS")) else paths.root
+    for start in reversed([found.end() for found in _PATH_START.finditer(value)]):
+        for end in _PATH_PART_END.finditer(value, start + 1):
+            folder = Path(os.path.realpath(value[start : end.start()]))  # $PWD may go through a link
+            if folder.is_relative_to(origin):
+                whole = f"{folder}{_PATH_SEPARATOR.split(value[end.start() :])[0]}"
+                # An environment is only linked into the copy, and the cache is left out of it.
+                if paths.holds(paths.root + whole) and not Path(whole).is_relative_to(
+                    job.cache.folder.resolve()
+                ):
+                    value = f"{value[:start]}{root}{folder}{value[end.start() :]}"
+                break
+            if end[0] == "/" and not os.path.isdir(folder):
+                break
+    return value
 
 
-def reused_cmake_folders(source: Source, log: Path) -> list[Path]:
-    """The copies of the user's own that a build has configured again, or that CMake has refused."""
+def fix_nested_installs(job: Job, source: Source, scratch: Path) -> None:
+    """A build script may run `pip install -e` on a part of the copy, which would leave the target pointing there."""
     if not (paths := paths_of(source)):
-        return []
-    is_refused = log.exists() and b"CMakeCache.txt" in log.read_bytes()
-
-    def is_reused(build: Path) -> bool:
-        users = Path("/", build.relative_to(paths.root))
-        stamps = [
-            folder / "CMakeFiles/cmake.check_cache" for folder in (build, users)
-        ]  # written by every run
-        dates = {stamp.exists() and stamp.stat().st_mtime_ns for stamp in stamps}
-        is_left_out = "/build/temp." in str(users)
-        return (users / "CMakeCache.txt").exists() and not is_left_out and (is_refused or len(dates) > 1)
-
-    return list(filter(is_reused, _cmake_folders(paths)))
-
-
-def reset_cmake_folders(folders: Iterable[Path]) -> None:
-    """As `cmake --fresh` does."""
-    for folder in folders:
-        remove(folder / "CMakeCache.txt")
-        remove(folder / "CMakeFiles")
-
-
-def _cmake_folders(paths: CopyPaths) -> Iterator[Path]:
-    for folder, children, names in os.walk(paths.root):
-        children[:] = [name for name in children if name != ".git"]
-        if "CMakeCache.txt" in names and paths.holds(Path(folder, "CMakeCache.txt")):
-            yield Path(folder)
-
-
-def _copied_trees(paths: CopyPaths) -> Iterator[str]:
-    project = Path(paths.project)
-    for folder in project.parents:
-        with os.scandir(in_copy(Path(paths.root), folder)) as entries:
-            real = [folder / entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-        yield from (str(each) for each in real if each not in project.parents)
-
-
-def _move(build: Path, folders: set[str], paths: CopyPaths) -> None:
-    places = {
-        os.fsencode(folder).replace(b" ", space): os.fsencode(copied).replace(b" ", space)
-        for folder in folders
-        if paths.holds(copied := paths.root + os.path.realpath(folder)) and os.path.isdir(copied)
-        for space in reversed(_SPACES)
-    }
-    either = b"|".join(map(re.escape, sorted(places, key=len, reverse=True)))
-    pattern = re.compile(rb"((?<![\w./+-])(?:-\w+)?)(%s)(?![\w.+-])((?:/[\w.+-]+)?)" % either)
-
-    def moved(found: re.Match[bytes]) -> bytes:
-        is_linked = not paths.holds(os.fsdecode(places[found[2]] + found[3]))  # as an environment is
-        return found[0] if is_linked and b" " not in found[2] else found[1] + places[found[2]] + found[3]
-
-    for file in build.rglob("*") if places else ():
-        is_cmakes = _WRITTEN_BY_CMAKE.fullmatch(file.name) or "CMakeFiles" in file.relative_to(build).parts
-        if is_cmakes and file.suffix != ".o" and file.is_file() and paths.holds(file):
-            text, status = file.read_bytes(), file.stat()
-            if b"\0" not in text and (changed := pattern.sub(moved, text)) != text:
-                file.write_bytes(changed)
-                os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+        return
+    sites, root = job.machine.python.site_dirs, os.fsencode(paths.root)
+    files = [file for site in sites for pattern in _EDITABLE_INSTALL_FILES for file in site.glob(pattern)]
+    for file in files:
+        if os.access(file, os.W_OK) and file.is_file() and root in file.read_bytes():
+            remove(scratch)
+            scratch.mkdir()
+            shutil.copyfile(file, scratch / file.name)
+            KeptFiles(paths, job.progress).fix_paths(scratch)
+            shutil.copyfile(scratch / file.name, file)

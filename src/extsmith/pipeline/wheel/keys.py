@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 import platform
 import re
@@ -12,7 +11,7 @@ from pathlib import Path
 import extsmith
 from extsmith.fetch.folders import tree_digest
 from extsmith.fetch.git import says
-from extsmith.knowledge.files import table
+from extsmith.pipeline.options import matches
 from extsmith.pipeline.wheel.backend import Attempt
 from extsmith.system.files import digest_of, file_digest
 from extsmith.toolchain.wrapper_writer import own_code
@@ -30,25 +29,21 @@ _GIT_STATE = (
 _BUILD_PLUGIN = re.compile(rb"(?m)^\[(distutils|setuptools|egg_info)\.")
 
 
-def matches(name: str, kind: str) -> bool:
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in table("variables")[kind])
-
-
 def _variables(attempt: Attempt) -> dict[str, str]:
-    """All but those that only describe the shell, since a compiler does not tell which it reads."""
+    """All variables except those that only describe the shell, since a compiler does not report which it reads."""
     environ = attempt.job.settings.environ
     variables = {name: value for name, value in environ.items() if not matches(name, "incidental")}
     # Activating another environment changes PATH and nothing about the build.
     target = attempt.job.machine.python.prefix
     entries = [
-        e
-        for e in os.get_exec_path(environ)
-        if Path(e).parent != target and not os.path.exists(f"{e}/../pyvenv.cfg")
+        entry
+        for entry in os.get_exec_path(environ)
+        if Path(entry).parent != target and not os.path.exists(f"{entry}/../pyvenv.cfg")
     ]
     return variables | {"PATH": os.pathsep.join(entries)}
 
 
-def _unasked_packages(sites: list[Path]) -> Iterator[str]:
+def _build_plugins(sites: list[Path]) -> Iterator[str]:
     """What takes part in every build without being imported by it: setuptools' plugins and import hooks."""
     for site in sites:
         for file in sorted(site.glob("*-info/entry_points.txt")):
@@ -87,6 +82,6 @@ def wheel_key(attempt: Attempt) -> str:
             "config_settings": attempt.config_settings,
             "build_requirements": attempt.build_requirements,
             "variables": _variables(attempt),
-            "packages": sorted(_unasked_packages([*attempt.staging.sites, *python.site_dirs])),
+            "packages": sorted(_build_plugins([*attempt.staging.sites, *python.site_dirs])),
         }
     )

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from extsmith.binary.elf import libraries_in
+from extsmith.binary.labels import BUILD_RECORD
 from extsmith.binary.wheel import Wheel, read_wheel, write_wheel
 from extsmith.compile.paths import KEPT_VARIABLE
 from extsmith.model.errors import BlockedError, ExtsmithError
@@ -19,14 +20,21 @@ from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.notes.noted import noted_variables
 from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.prepare import Preparer
-from extsmith.pipeline.records import BUILD_RECORD, build_record
+from extsmith.pipeline.records import build_record
 from extsmith.pipeline.retry import RetryPolicy
-from extsmith.pipeline.wheel.backend import Attempt, attempt_for, build_wheel, unpack_as_site
+from extsmith.pipeline.wheel.backend import (
+    Attempt,
+    attempt_for,
+    build_wheel,
+    last_requirements,
+    unpack_as_site,
+)
 from extsmith.pipeline.wheel.baked_paths import KeptFiles, keep_generated
 from extsmith.pipeline.wheel.cached import cached_wheel, keep_wheel
+from extsmith.pipeline.wheel.cmake_folders import reset_cmake_folders, reused_cmake_folders
 from extsmith.pipeline.wheel.editable import InPlaceBuild, building_in_place
 from extsmith.pipeline.wheel.gpus import gpu_remedy
-from extsmith.pipeline.wheel.in_copy import paths_of, reset_cmake_folders, reused_cmake_folders
+from extsmith.pipeline.wheel.in_copy import paths_of
 from extsmith.pipeline.wheel.keys import wheel_key
 from extsmith.pipeline.wheel.mend_records import record_mends, tell_recorded_mends, with_advice
 from extsmith.pipeline.wheel.mender import Mender
@@ -46,7 +54,7 @@ class WheelMaker:
         self._held = ExitStack()  # the lock of the cache entry, or the journal of an editable build
 
     def make(self, package: PreparedPackage) -> UnpackedWheel:
-        """The one retry loop. Each branch ends by itself, when it has nothing new to try."""
+        """The one retry loop. Each branch applies only while it has something new to try."""
         with self._held:
             if cached := self._start(package):
                 return cached
@@ -67,6 +75,8 @@ class WheelMaker:
                         if cached := self._start(supplied):
                             return cached
                         mender = Mender(self._attempt(), self._reset_copy)
+                    elif self._change_requirements(failure):
+                        mender.start(self._attempt())
                     else:
                         mender.tell_what_is_left(failed=True)
                         raise self._with_advice(failure) from None
@@ -111,6 +121,8 @@ class WheelMaker:
         observed = observe(replace(self._first_attempt, wrappers=product.wrappers))
         if self._source_was_edited:
             observed.inputs.unsure = "its source was edited between two tries"
+        if self._policy.options.as_declared:
+            observed.inputs.unsure = "a later build may work with the installed packages"
         if why := keep_wheel(self._entry, self._first_attempt, product, observed):
             self._job.progress.echo(f"the wheel of {product.wheel.name} is not kept for reuse: {why}\n")
         return replace(product, reads=asked_by_name(observed.variables))
@@ -202,6 +214,15 @@ class WheelMaker:
         for_gpus = gpu_remedy(self._job, self._policy.wrappers, failure.log)
         needs = suspected_needs(self._package, self._policy.options.needs)
         if not self._policy.try_again(failure.causes[0], for_gpus, needs):
+            return False
+        self._reset_copy()
+        return True
+
+    def _change_requirements(self, failure: ExtsmithError) -> bool:
+        if not isinstance(failure, ExplainedError):
+            return False
+        attempt = self._attempt()
+        if not self._policy.try_declared_requirements(attempt.layer, last_requirements(attempt)):
             return False
         self._reset_copy()
         return True

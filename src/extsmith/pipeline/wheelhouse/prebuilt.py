@@ -20,14 +20,11 @@ from extsmith.model.cause import Cause
 from extsmith.model.errors import ExtsmithError
 from extsmith.model.explanation import ExplainedError
 from extsmith.pipeline.job import Job
+from extsmith.pipeline.packages import ReplanError
 from extsmith.pipeline.wheel.verify import UnpackedWheel
 
 if TYPE_CHECKING:
     from extsmith.fetch.index import Offer
-
-
-class PrebuiltImportError(Exception):
-    """A wheel that was taken failed its real import. The next plan leaves it out."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +53,10 @@ class PrebuiltWheels:
     def _targets(self) -> tuple[Target, ...]:
         settings, for_amd = self.job.settings, self.job.torch.variant == "rocm"
         targets = (*settings.named_gpus, *(() if settings.arch_demanded else gpus_of(self.job.machine)))
-        return tuple(dict.fromkeys(each for each in targets if isinstance(each, str) == for_amd))
+        return tuple(dict.fromkeys(target for target in targets if isinstance(target, str) == for_amd))
 
     def examine(self, file: Path) -> tuple[BinaryVerdict, bool]:
-        """Also whether it needs NVIDIA's driver on a machine that, like a Docker build, has none."""
+        """Returns the verdict, and whether the wheel needs NVIDIA's driver on a machine that has none."""
         found = self._reader.read_wheel(file)
         subject = found if self.job.machine.driver else with_driver_assumed(found)
         return judge(subject, self.job.machine, self._targets, self.job.settings.python), subject != found
@@ -85,7 +82,7 @@ class PrebuiltWheels:
                 raise
             first = failure.causes[0]
             self.failed[taken.offer.url] = replace(first, summary=f"importing it fails: {first.summary}")
-            raise PrebuiltImportError from None
+            raise ReplanError from None
 
 
 def _libraries_to_load(product: UnpackedWheel, unused: set[Path], subject: Subject) -> list[BuiltLibrary]:
