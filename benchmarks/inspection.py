@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from extsmith.binary.image import Image
+from extsmith.binary.elf_file import ElfFile
 from extsmith.probe.python import probe_python
 
 BIG = 1 << 30
@@ -40,7 +40,7 @@ def measure(command: list[str], runs: int, variables: dict[str, str]) -> tuple[f
 def big_library(torch: Path, folder: Path) -> Path:
     """libtorch_cuda.so, with its real symbols, and with its GPU code repeated until the file has 1 GB."""
     real, big = torch / "lib/libtorch_cuda.so", folder / "libbig.so"
-    with Image(real) as image, big.open("wb") as output:
+    with ElfFile(real) as image, big.open("wb") as output:
         start, end = image.sections[".nv_fatbin"]
         for offset in range(0, image.size, 1 << 20):
             output.write(image.read(offset, 1 << 20))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from extsmith.knowledge.causes import FixTemplate, advice, meanings
+from extsmith.knowledge.causes import FixTemplate, advice, cause_meanings
 from extsmith.knowledge.signatures import signatures
 
 PAGE = Path(__file__).parent.parent / "docs/reference/causes.md"
@@ -53,7 +53,7 @@ def _section(code: str, meaning: str) -> Iterator[str]:
 
 
 def page() -> str:
-    return "\n".join([_HEAD, *(part for pair in meanings().items() for part in _section(*pair))])
+    return "\n".join([_HEAD, *(part for pair in cause_meanings().items() for part in _section(*pair))])
 
 
 if __name__ == "__main__":

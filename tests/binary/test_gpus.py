@@ -8,10 +8,10 @@ from binary_support import holding, in_process, library
 from gpu_code import bundle, compressed_bundle, container
 
 from extsmith.binary.elf import BuiltLibrary
-from extsmith.binary.facts import Binary, Loading, Subject
+from extsmith.binary.facts import Binary, InspectedPackage, LoadResult
 from extsmith.binary.fatbin import GpuCode, read_fatbin
 from extsmith.binary.offload import read_gfx_targets
-from extsmith.diagnose.binary import judge
+from extsmith.diagnose.binary import check_package
 from extsmith.model.arch import Arch
 from extsmith.model.environment import Environment, Gpu, Torch
 from extsmith.model.errors import BlockedError
@@ -36,15 +36,22 @@ def binary(name, nvidia=b"", amd=b"", cuda=None):
     )
     unknown = dict.fromkeys(("cxx11_abi", "rocm", "python", "glibc", "glibcxx"))
     return Binary(
-        name=name, library=found, processor="x86_64", loading=Loading(), torch_api="C++", cuda=cuda, **unknown
+        name=name,
+        library=found,
+        processor="x86_64",
+        loading=LoadResult(),
+        torch_api="C++",
+        cuda=cuda,
+        **unknown,
     )
 
 
 def verdict(gpu, *binaries, driver=(12, 2), torch=None):
     card = Gpu(gfx=gpu) if gpu.startswith("gfx") else Gpu(arch=Arch.parse(gpu))
     machine = Environment(processor="x86_64", gpus=(card,), driver_cuda=driver, torch=torch)
-    return judge(
-        Subject(kind="wheel", name="ops", path=Path("ops"), binaries=binaries, origin=("ops",)), machine
+    return check_package(
+        InspectedPackage(kind="wheel", name="ops", path=Path("ops"), binaries=binaries, origin=("ops",)),
+        machine,
     )
 
 

@@ -23,13 +23,13 @@ from binary_support import (
 from elftools.elf.elffile import ELFFile
 from gpu_code import bundle, compressed_bundle, container
 
+from extsmith.binary.built_for import BuiltFor, build_tag, parse_wheel_name
 from extsmith.binary.dynamic import DynamicElf
-from extsmith.binary.labels import Label, build_tag, label_of_file
 from extsmith.binary.loader import Loader
 from extsmith.binary.reader import BinaryReader
 from extsmith.binary.wheel import copy_with_build_tag, read_wheel, write_wheel
 from extsmith.commands.inspect import probe_runtime
-from extsmith.diagnose.binary import judge
+from extsmith.diagnose.binary import check_package
 from extsmith.model.errors import UsageError
 from extsmith.system.settings import load_settings
 
@@ -89,7 +89,9 @@ def test_damage_gives_a_verdict_or_a_message_and_never_a_crash(sample, reader, t
             (tmp_path / whole.name).write_bytes(data)
             try:
                 outcomes.add(
-                    judge(reader.read(str(tmp_path / whole.name)), reader.loader.machine, ["gfx90a"]).loads
+                    check_package(
+                        reader.read(str(tmp_path / whole.name)), reader.loader.machine, ["gfx90a"]
+                    ).loads
                 )
             except UsageError as error:
                 assert whole.name in str(error)
@@ -142,28 +144,31 @@ def test_another_processor_is_a_cause(sample, reader, tmp_path):
     struct.pack_into("<H", data, 18, 243)
     (tmp_path / "ops.so").write_bytes(data)
 
-    (cause,) = judge(reader.read(str(tmp_path / "ops.so")), reader.loader.machine).causes
+    (cause,) = check_package(reader.read(str(tmp_path / "ops.so")), reader.loader.machine).causes
 
     assert cause.code == "platform-unsupported" and "riscv64" in cause.summary
 
 
 @pytest.mark.parametrize(
-    ("middle", "label"),
+    ("middle", "built_for"),
     [
-        ("2.1.2+pt24cu121", Label(torch=(2, 4), variant="cuda", cuda=(12, 1))),
-        ("2.1.1+pt113cpu", Label(torch=(1, 13), variant="cpu")),
-        ("2.6.3+cu12torch2.4cxx11abiFALSE", Label(torch=(2, 4), variant="cuda", cuda=(12,), cxx11_abi=False)),
-        ("0.7.8+pt2.4.1cu118", Label(torch=(2, 4, 1), variant="cuda", cuda=(11, 8))),
-        ("0.8.2+cu92", Label(variant="cuda", cuda=(9, 2))),
-        ("1.0+g1a2b3c4", Label()),
+        ("2.1.2+pt24cu121", BuiltFor(torch=(2, 4), variant="cuda", cuda=(12, 1))),
+        ("2.1.1+pt113cpu", BuiltFor(torch=(1, 13), variant="cpu")),
+        (
+            "2.6.3+cu12torch2.4cxx11abiFALSE",
+            BuiltFor(torch=(2, 4), variant="cuda", cuda=(12,), cxx11_abi=False),
+        ),
+        ("0.7.8+pt2.4.1cu118", BuiltFor(torch=(2, 4, 1), variant="cuda", cuda=(11, 8))),
+        ("0.8.2+cu92", BuiltFor(variant="cuda", cuda=(9, 2))),
+        ("1.0+g1a2b3c4", BuiltFor()),
         (
             "1.0-" + build_tag("torch2.10.0_cu130", True, ["sm_90a"], "1cu23"),
-            Label(torch=(2, 10, 0), variant="cuda", cuda=(13, 0), cxx11_abi=True),
+            BuiltFor(torch=(2, 10, 0), variant="cuda", cuda=(13, 0), cxx11_abi=True),
         ),
     ],
 )
-def test_torch_version_is_read_from_published_wheel_names(middle, label):
-    assert label_of_file(f"torch_cpu9-{middle}-cp311-cp311-linux_x86_64.whl") == label
+def test_torch_version_is_read_from_published_wheel_names(middle, built_for):
+    assert parse_wheel_name(f"torch_cpu9-{middle}-cp311-cp311-linux_x86_64.whl") == built_for
 
 
 def test_a_written_wheel_keeps_file_modes_and_is_reproducible(tmp_path, monkeypatch):

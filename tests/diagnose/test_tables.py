@@ -9,7 +9,7 @@ import pytest
 
 import extsmith
 from extsmith.diagnose.logs.classifiers import CLASSIFIERS, linking, not_found
-from extsmith.knowledge.causes import advice, meanings
+from extsmith.knowledge.causes import advice, cause_meanings
 from extsmith.knowledge.files import table
 from extsmith.knowledge.patterns import Text, compiled, fold, literals, matches
 from extsmith.knowledge.signatures import RANKS, signatures
@@ -66,9 +66,9 @@ def string_arguments(package, function, position):
     [
         ("diagnose", "has", 0, table("facts")["traits"]),
         (".", "belongs", 1, table("libraries")["families"]),
-        (".", "Finding", 0, meanings()),
-        (".", "Cause", 0, meanings()),
-        (".", "BlockedError", 0, meanings()),
+        (".", "Finding", 0, cause_meanings()),
+        (".", "Cause", 0, cause_meanings()),
+        (".", "BlockedError", 0, cause_meanings()),
     ],
     ids=["traits", "families", "codes of findings", "codes of causes", "codes of errors"],
 )
@@ -83,11 +83,11 @@ def test_names_in_the_code_are_defined_in_the_data(package, function, position, 
 )
 def test_the_tables_of_classifiers_use_defined_families_and_codes(rows):
     assert rows.keys() <= table("libraries")["families"].keys()
-    assert {code for code, _ in rows.values()} <= meanings().keys()
+    assert {code for code, _ in rows.values()} <= cause_meanings().keys()
 
 
 def test_fixes_have_known_kinds():
-    assert {fix.kind for code in meanings() for fix in advice(code)} == {None, *get_args(FixKind)}
+    assert {fix.kind for code in cause_meanings() for fix in advice(code)} == {None, *get_args(FixKind)}
 
 
 def test_every_pattern_compiles_and_has_no_bare_alternative():
@@ -105,8 +105,8 @@ def test_no_pattern_is_skipped_where_it_would_match():
 
 
 def test_every_code_has_a_fix():
-    assert {"bad-input", "requirement-conflict"} <= meanings().keys()
-    assert all(advice(code) for code in meanings())
+    assert {"bad-input", "requirement-conflict"} <= cause_meanings().keys()
+    assert all(advice(code) for code in cause_meanings())
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from extsmith.guest.jit.request import LoadRequest, _texts
-from extsmith.jit.advice import for_the_author
+from extsmith.jit.advice import adapt_for_author
 from extsmith.mend.target import MendTarget
 from extsmith.model.cause import Cause, Evidence
 
@@ -19,7 +19,7 @@ def test_lines_are_counted_without_what_is_written_around_the_strings(said, plac
     texts = _texts({"cpp_sources": "int a;\nint b;", "cuda_sources": "int c;", "functions": "f"})
     request = LoadRequest(*[[]] * 17)._replace(texts=texts, binds_functions=True)
 
-    cause = for_the_author(Cause("source-error", "", evidence=(Evidence(said, 9),)), request, MendTarget())
+    cause = adapt_for_author(Cause("source-error", "", evidence=(Evidence(said, 9),)), request, MendTarget())
 
     assert cause.evidence[0].text == place
     assert [advice in fix.summary for fix in cause.fixes] == [True] * bool(advice)

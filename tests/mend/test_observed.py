@@ -10,7 +10,7 @@ from extsmith.compile.rejections import RejectionOptions, observe, reports_in
 from extsmith.knowledge.files import table
 from extsmith.mend.observed import compiles_of, texts_read
 from extsmith.mend.plan import plan_for_compiles, plan_mends
-from extsmith.mend.scripts import called_for
+from extsmith.mend.scripts import needed_after_failure
 
 from .conftest import CURRENT
 
@@ -197,7 +197,7 @@ def test_scripts_are_mended_only_after_a_failure_that_is_theirs(tmp_path):
     planned = plan_mends(write_files(tmp_path, files), CURRENT)
 
     def after(output):
-        mending = called_for(planned, output, cxx_is_mended=False)
+        mending = needed_after_failure(planned, output, cxx_is_mended=False)
         return {*mending.files, *mending.build_requirements}
 
     refusal = "CMake Error at {}CMakeLists.txt:1 (cmake_minimum_required):\n"

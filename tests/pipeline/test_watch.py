@@ -3,14 +3,14 @@ import sys
 
 from servers import wait_for
 
-from extsmith.pipeline.watch import read_unmasked, run_logged
+from extsmith.pipeline.build_log import read_unmasked, run_logged
 from extsmith.report.progress import Progress
 
 SECRET = "hunter2hunter2"
 RUN = """
 import sys
 from pathlib import Path
-from extsmith.pipeline.watch import run_logged
+from extsmith.pipeline.build_log import run_logged
 from extsmith.report.progress import Progress
 with Progress(quiet=True) as progress:
     run_logged(["sh", "-c", sys.argv[2]], Path(sys.argv[1]), progress)

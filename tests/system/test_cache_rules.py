@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support import extsmith, snapshot, write_files
 
-from extsmith.guest.jit import manifest, places
+from extsmith.guest import cache_layout, manifest
 from extsmith.system.cache import AREAS, Cache
 from extsmith.system.files import partial_prefix
 from extsmith.system.settings import cache_dir
@@ -253,19 +253,19 @@ def test_an_open_umask_lets_nobody_in(named, masks):
     ],
 )
 def test_a_cache_that_others_can_write_to_is_used_only_on_request(named, monkeypatch, modes, instead):
-    places.make_area(str(named), "jit")
+    cache_layout.make_area(str(named), "jit")
     for name, mode in modes.items():
         (folder := named / name.format(os.geteuid())).mkdir(exist_ok=True)
         folder.chmod(mode)
     assert cache_dir() == named.parent / instead.format(os.geteuid())
-    monkeypatch.setenv(places.TRUST_VARIABLE, "1")
+    monkeypatch.setenv(cache_layout.TRUST_VARIABLE, "1")
     assert cache_dir() == named
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
 @pytest.mark.parametrize("name", [".", "v1", "v1/kits"])
 def test_a_cache_that_another_user_owns_is_not_used(named, name):
-    Path(places.make_area(str(named), "kits")).parent.chmod(0o755)
+    Path(cache_layout.make_area(str(named), "kits")).parent.chmod(0o755)
     os.chown(named / name, 12345, 12345)
     assert cache_dir() != named
 

@@ -17,7 +17,7 @@ from elftools.elf.enums import ENUM_DT_FLAGS_1
 from elftools.elf.hash import GNUHashTable
 from elftools.elf.structs import ELFStructs
 
-from extsmith.binary.image import ET_EXEC, STB_LOCAL, STB_WEAK, SYMBOL_ENTRY, Image, UnreadableFileError
+from extsmith.binary.elf_file import ET_EXEC, STB_LOCAL, STB_WEAK, SYMBOL_ENTRY, ElfFile, UnreadableFileError
 
 _STRUCTS: Any = ELFStructs(little_endian=True, elfclass=64)
 _STRUCTS.create_basic_structs()
@@ -41,7 +41,7 @@ def _gnu_hash(name: str) -> int:
     return GNUHashTable.gnu_hash(os.fsencode(name))
 
 
-class DynamicElf(Image):
+class DynamicElf(ElfFile):
     """Reads the program headers as the loader does, so the file needs no section headers."""
 
     def _parse(self, structure: Any, offset: int) -> Any:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from extsmith.binary.elf_file import UnreadableFileError
 from extsmith.binary.fatbin import GpuCode, read_fatbin
-from extsmith.binary.image import UnreadableFileError
 from extsmith.binary.offload import read_gfx_targets
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from extsmith.binary.built_for import BuiltFor
 from extsmith.binary.elf import BuiltLibrary
 from extsmith.binary.fatbin import GpuCode
-from extsmith.binary.labels import Label
 from extsmith.model.version import Version
 
 DRIVER_LIBRARIES = ("libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1")
@@ -48,7 +48,7 @@ class BadFile:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Loading:
+class LoadResult:
     """The errors that the dynamic loader would report."""
 
     libraries: tuple[MissingLibrary, ...] = ()
@@ -74,7 +74,7 @@ class Binary:
     name: str  # its path in the package
     library: BuiltLibrary
     processor: str
-    loading: Loading | None  # None if only other libraries of the package load it
+    loading: LoadResult | None  # None if only other libraries of the package load it
     torch_api: TorchApi | None
     cxx11_abi: bool | None
     cuda: Version | None  # of the runtime that it links
@@ -86,14 +86,14 @@ class Binary:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subject:
+class InspectedPackage:
     kind: Literal["wheel", "library", "folder", "installed"]
     name: str
     path: Path
     version: str | None = None
     binaries: tuple[Binary, ...] = ()
     bad_files: tuple[BadFile, ...] = ()
-    label: Label = field(default_factory=Label)
+    built_for: BuiltFor = field(default_factory=BuiltFor)
     torch_pin: str | None = None  # from its requirements: "==2.4.1"
     requires_python: str | None = None
     refused_tags: tuple[str, ...] = ()  # a wheel's tags, if this Python supports none of them

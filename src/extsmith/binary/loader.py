@@ -14,15 +14,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from extsmith.binary.dynamic import DynamicElf
+from extsmith.binary.elf_file import ForeignFileError, UnreadableFileError
 from extsmith.binary.facts import (
     DRIVER_LIBRARIES,
     BadFile,
-    Loading,
+    LoadResult,
     MissingLibrary,
     MissingSymbol,
     MissingVersion,
 )
-from extsmith.binary.image import ForeignError, UnreadableFileError
 from extsmith.binary.search import LibrarySearch, Overlay, expand_origin
 from extsmith.knowledge.libraries import belongs
 from extsmith.model.environment import Environment, Torch
@@ -107,7 +107,7 @@ class _Process:
                 elf = self.files.enter_context(DynamicElf(path))
                 if elf.processor == needed_by.elf.processor:
                     return self._add(elf, needed_by, is_system)
-            except (ForeignError, PermissionError):
+            except (ForeignFileError, PermissionError):
                 continue
             except UnreadableFileError as error:
                 self.bad_files.append(BadFile(str(candidate), str(error)))
@@ -160,7 +160,7 @@ class Loader:
     def loaded_by_torch(self) -> list[Path]:
         return [library.elf.path for library in self._after_torch.new]
 
-    def check_torch(self) -> Loading:
+    def check_torch(self) -> LoadResult:
         """Checks torch's own libraries. This is slow, so it is not done for every extension."""
         return self._result(self._after_torch, self._top_level, ())
 
@@ -173,7 +173,7 @@ class Loader:
 
     def load(
         self, path: Path, overlay: Overlay | None = None, first: Sequence[Path] = (), globally: bool = False
-    ) -> Loading:
+    ) -> LoadResult:
         """`first` are libraries to load before it, with RTLD_GLOBAL if `globally` is set."""
         base = self._after_torch
         with ExitStack() as files:
@@ -184,9 +184,13 @@ class Loader:
                 top_level = [process.load(file, globally=globally) for file in first] + [process.load(path)]
                 return self._result(process, top_level, tuple(file.name for file in first))
             except UnreadableFileError as error:
-                return Loading(bad_files=(BadFile(f"{path.name}, or a library that it needs,", str(error)),))
+                return LoadResult(
+                    bad_files=(BadFile(f"{path.name}, or a library that it needs,", str(error)),)
+                )
 
-    def _result(self, process: _Process, top_level: list[_LoadedLibrary], first: tuple[str, ...]) -> Loading:
+    def _result(
+        self, process: _Process, top_level: list[_LoadedLibrary], first: tuple[str, ...]
+    ) -> LoadResult:
         libraries = [
             MissingLibrary(
                 name=name,
@@ -208,7 +212,7 @@ class Loader:
                 unchecked.remove(library)
                 lacking = self._missing_symbols(library, scope, {version.name for version in versions})
                 symbols |= {(symbol.needed_by, symbol.name): symbol for symbol in lacking}
-        return Loading(
+        return LoadResult(
             libraries=tuple(libraries),
             versions=tuple(versions),
             symbols=tuple(

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from extsmith.binary.build_info import read_binary
 from extsmith.binary.dynamic import DynamicElf
-from extsmith.binary.facts import BadFile, Binary, Loading, Subject
-from extsmith.binary.image import ForeignError, UnreadableFileError
+from extsmith.binary.elf_file import ForeignFileError, UnreadableFileError
+from extsmith.binary.facts import BadFile, Binary, InspectedPackage, LoadResult
 from extsmith.binary.load_patterns import LoadPatterns
 from extsmith.binary.loader import Loader
 from extsmith.binary.search import Overlay
@@ -44,7 +44,7 @@ def _read_all(contents: PackageLibraries) -> tuple[list[Binary], list[BadFile]]:
                 binaries += [] if elf.is_program else [read_binary(elf, name)]
         except UnreadableFileError as error:
             if not (file.is_file() and _is_not_library(name, file)) or len(contents.libraries) == 1:
-                bad_files.append(BadFile(name, str(error), isinstance(error, ForeignError)))
+                bad_files.append(BadFile(name, str(error), isinstance(error, ForeignFileError)))
         except OSError as error:
             bad_files.append(BadFile(name, f"cannot be read: {error.strerror}"))
     return binaries, bad_files
@@ -74,7 +74,7 @@ def _is_imported(file: Path, patterns: LoadPatterns) -> bool:
     return bool(packages) and packages[-1] != "nvidia" and patterns.imports(packages[-1])
 
 
-def _preloads(loading: Loading, binaries: list[Binary], contents: PackageLibraries) -> list[Path]:
+def _preloads(loading: LoadResult, binaries: list[Binary], contents: PackageLibraries) -> list[Path]:
     """Libraries that supply what is missing, and that the package's own code probably loads first."""
     patterns, wanted = contents.patterns, {missing.name for missing in loading.libraries}
     siblings = [binary.library for binary in binaries]
@@ -121,7 +121,9 @@ def _with_load_result(
     return replace(binary, loading=loading, failure_tolerated=failure_tolerated)
 
 
-def read_contents(subject: Subject, contents: PackageLibraries, loader: Loader) -> Subject:
+def read_contents(
+    inspected: InspectedPackage, contents: PackageLibraries, loader: Loader
+) -> InspectedPackage:
     binaries, bad_files = _read_all(contents)
     binaries = [
         binary
@@ -139,7 +141,7 @@ def read_contents(subject: Subject, contents: PackageLibraries, loader: Loader) 
         binary.name: _with_load_result(binary, native, contents, loader) for binary in top_level or native
     }
     return replace(
-        subject,
+        inspected,
         binaries=tuple(checked.get(binary.name, binary) for binary in binaries),
         bad_files=tuple(bad_files),
     )

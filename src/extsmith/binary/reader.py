@@ -19,18 +19,18 @@ from packaging.utils import canonicalize_name
 
 from extsmith.binary import installed
 from extsmith.binary.build_info import read_binary, torch_api
-from extsmith.binary.dynamic import DynamicElf
-from extsmith.binary.elf import is_library_name
-from extsmith.binary.facts import BadFile, Subject
-from extsmith.binary.image import ForeignError, UnreadableFileError
-from extsmith.binary.labels import (
+from extsmith.binary.built_for import (
     BUILD_RECORD,
     INSTALL_RECORD,
-    Label,
-    label_of_file,
-    label_of_name,
-    label_of_record,
+    BuiltFor,
+    parse_build_record,
+    parse_build_tag,
+    parse_wheel_name,
 )
+from extsmith.binary.dynamic import DynamicElf
+from extsmith.binary.elf import is_library_name
+from extsmith.binary.elf_file import ForeignFileError, UnreadableFileError
+from extsmith.binary.facts import BadFile, InspectedPackage
 from extsmith.binary.load_patterns import LoadPatterns
 from extsmith.binary.loader import Loader
 from extsmith.binary.package import PackageLibraries, read_contents
@@ -96,11 +96,11 @@ class BinaryReader:
         infos = (info for folder in folders if folder.is_dir() for info in sorted(folder.glob("*-info")))
         return [info for info in infos if self._installed.folder(info.stem.partition("-")[0]) == info]
 
-    def read(self, text: str) -> Subject:
+    def read(self, text: str) -> InspectedPackage:
         """A plain word is taken as a package name first, and then as a folder."""
         path, is_name = Path(os.path.expanduser(text)), bool(re.fullmatch(r"\w[\w.-]*", text))
-        if is_name and not os.path.isfile(path) and (subject := self._by_name(text)):
-            return subject
+        if is_name and not os.path.isfile(path) and (inspected := self._by_name(text)):
+            return inspected
         if not text or "://" in text:
             summary = "inspect does not download, so it takes no URL" if text else "an argument is empty"
             raise UsageError(summary, _USAGE_HINT)
@@ -117,7 +117,7 @@ class BinaryReader:
             raise UsageError(f"{text} is not installed for {self.python.executable}", hint)
         raise UsageError(f"there is no file {text}", _USAGE_HINT)
 
-    def read_all(self, text: str) -> list[Subject]:
+    def read_all(self, text: str) -> list[InspectedPackage]:
         """A folder's libraries are one package, and each wheel in it is another."""
         tree, wheels = self.read(text), []
         for file in sorted(tree.path.glob("*.whl")) if tree.kind == "folder" else ():
@@ -125,29 +125,29 @@ class BinaryReader:
                 wheels.append(self.read_wheel(file))
             except (UsageError, OSError) as error:  # one bad wheel should not hide the verdicts on the rest
                 bad = BadFile(file.name, str(error).removeprefix(f"{file.name} "))
-                wheels.append(Subject(kind="wheel", name=file.name, path=file, bad_files=(bad,)))
+                wheels.append(InspectedPackage(kind="wheel", name=file.name, path=file, bad_files=(bad,)))
         return [tree, *wheels] if tree.binaries or tree.bad_files or not wheels else wheels
 
-    def extensions(self) -> list[Subject]:
+    def extensions(self) -> list[InspectedPackage]:
         """Every package with a library that calls torch, except torch itself."""
-        subjects, owned = [], {"torch", "functorch"}
+        packages, owned = [], {"torch", "functorch"}
         for info in self._distributions:
             owned |= installed.top_level_names(info)
             calls = map(
                 _calls_torch, filter(lambda file: is_library_name(file.name), installed.files_of(info, ".so"))
             )
             if info != self._installed.folder("torch") and ((info / INSTALL_RECORD).exists() or any(calls)):
-                subjects.append(self._distribution(info))
+                packages.append(self._distribution(info))
         for path in (
             path for site in self.python.site_dirs if site.is_dir() for path in sorted(site.iterdir())
         ):
             if (name := path.name.partition(".")[0]).isidentifier() and name not in owned:
                 files = installed.files_below(path) if path.is_dir() else [path]
                 if any(_calls_torch(file) for file in files if is_library_name(file.name)):
-                    subjects.append(self._tree(path, name))
-        return [subject for subject in subjects if subject.binaries or subject.bad_files]
+                    packages.append(self._tree(path, name))
+        return [inspected for inspected in packages if inspected.binaries or inspected.bad_files]
 
-    def _by_name(self, name: str) -> Subject | None:
+    def _by_name(self, name: str) -> InspectedPackage | None:
         top = name.partition(".")[0]
         owners = (info for info in self._distributions if top in installed.top_level_names(info))
         if not (info := self._installed.folder(name)) and top != name:  # a module within a package
@@ -156,7 +156,7 @@ class BinaryReader:
             self._distribution(info) if (info := info or next(owners, None)) else self._on_import_path(name)
         )
 
-    def _on_import_path(self, name: str) -> Subject | None:
+    def _on_import_path(self, name: str) -> InspectedPackage | None:
         for folder in self.python.import_path if all(map(str.isidentifier, name.split("."))) else ():
             path = folder.joinpath(*name.split("."))
             found = [path] if os.path.isdir(path) else sorted(path.parent.glob(f"{path.name}.*so"))
@@ -164,32 +164,36 @@ class BinaryReader:
                 return self._tree(found[0], name)
         return None
 
-    def _library(self, path: Path) -> Subject:
+    def _library(self, path: Path) -> InspectedPackage:
         try:
             with DynamicElf(path) as elf:
                 if elf.is_program:
                     raise UnreadableFileError("is a program, not a shared library")
         except UnreadableFileError as error:
-            code = "platform-unsupported" if isinstance(error, ForeignError) else "bad-input"
+            code = "platform-unsupported" if isinstance(error, ForeignFileError) else "bad-input"
             is_damaged = re.match("is (cut|damaged|empty)", str(error))
             hint = "Fetch or build it again" if is_damaged else _USAGE_HINT
             raise UsageError(f"{path.name} {error}", hint, code=code) from None
-        subject = Subject(kind="library", name=path.name, path=path)
-        subject = read_contents(subject, PackageLibraries({path.name: path}, LoadPatterns(list)), self.loader)
-        for bad in (bad for bad in subject.bad_files if not bad.foreign):
+        inspected = InspectedPackage(kind="library", name=path.name, path=path)
+        inspected = read_contents(
+            inspected, PackageLibraries({path.name: path}, LoadPatterns(list)), self.loader
+        )
+        for bad in (bad for bad in inspected.bad_files if not bad.foreign):
             raise UsageError(f"{bad.name} {bad.problem}", "Fetch or build it again")
-        return subject
+        return inspected
 
-    def _tree(self, top: Path, name: str) -> Subject:
+    def _tree(self, top: Path, name: str) -> InspectedPackage:
         is_project = any((top / file).exists() for file in ("setup.py", "pyproject.toml"))
         files = list(installed.files_below(top, in_project=is_project)) if top.is_dir() else [top]
         libraries = {str(file.relative_to(top.parent)): file for file in files if is_library_name(file.name)}
-        subject = Subject(kind="folder", name=name, path=top, origin=(str(top),) if is_project else ())
+        inspected = InspectedPackage(
+            kind="folder", name=name, path=top, origin=(str(top),) if is_project else ()
+        )
         return read_contents(
-            subject, PackageLibraries(libraries, LoadPatterns(lambda: _sources(files))), self.loader
+            inspected, PackageLibraries(libraries, LoadPatterns(lambda: _sources(files))), self.loader
         )
 
-    def _torch(self, subject: Subject, root: Path) -> Subject:
+    def _torch(self, inspected: InspectedPackage, root: Path) -> InspectedPackage:
         """Only the libraries that `import torch` loads. The others are for optional features."""
         binaries = []
         for path in (path for path in self.loader.loaded_by_torch if path.parent in (root, root / "lib")):
@@ -198,9 +202,9 @@ class BinaryReader:
             binaries.append(
                 replace(binary, loading=self.loader.check_torch()) if path.parent == root else binary
             )
-        return replace(subject, binaries=tuple(binaries), is_torch=True)
+        return replace(inspected, binaries=tuple(binaries), is_torch=True)
 
-    def _distribution(self, info: Path) -> Subject:
+    def _distribution(self, info: Path) -> InspectedPackage:
         metadata_file = next(
             (file for file in (info / "METADATA", info / "PKG-INFO", info) if file.is_file()), None
         )
@@ -210,7 +214,7 @@ class BinaryReader:
         name, version = metadata["Name"] or info.stem.partition("-")[0], metadata["Version"]
         top = installed.project_folder(info) or info.parent
         files = [file for file in installed.files_of(info, ".so") if is_library_name(file.name)]
-        subject = Subject(
+        inspected = InspectedPackage(
             kind="installed",
             name=name,
             version=version,
@@ -219,15 +223,15 @@ class BinaryReader:
             recorded=(info / INSTALL_RECORD).is_file(),
         )
         if info == self._installed.folder("torch") and (torch := self.loader.machine.torch) and torch.root:
-            return self._torch(subject, torch.root)
+            return self._torch(inspected, torch.root)
         contents = PackageLibraries(
             {os.path.relpath(file, top if file.is_relative_to(top) else info.parent): file for file in files},
             LoadPatterns(lambda: _sources(installed.files_of(info, ".py"))),
         )
-        subject = self._with_metadata(subject, contents, metadata, read_json(info / BUILD_RECORD))
-        return replace(subject, bad_files=(*subject.bad_files, *_missing_editable_files(info, files)))
+        inspected = self._with_metadata(inspected, contents, metadata, read_json(info / BUILD_RECORD))
+        return replace(inspected, bad_files=(*inspected.bad_files, *_missing_editable_files(info, files)))
 
-    def read_wheel(self, path: Path) -> Subject:
+    def read_wheel(self, path: Path) -> InspectedPackage:
         wheel = read_wheel(path)
         try:
             with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory(prefix="extsmith-") as folder:
@@ -243,7 +247,7 @@ class BinaryReader:
         except ZIP_DAMAGE as error:
             raise UsageError(f"{path.name} is damaged: {error}", "Fetch or build it again") from None
 
-    def read_unpacked_wheel(self, wheel: Wheel, site: Path, libraries: Iterable[Path]) -> Subject:
+    def read_unpacked_wheel(self, wheel: Wheel, site: Path, libraries: Iterable[Path]) -> InspectedPackage:
         """The libraries of an editable install are outside `site`."""
         by_name = {
             str(file.relative_to(site) if file.is_relative_to(site) else file): file for file in libraries
@@ -252,13 +256,13 @@ class BinaryReader:
 
     def _wheel(
         self, wheel: Wheel, folder: Path, libraries: dict[str, Path], load_patterns: LoadPatterns
-    ) -> Subject:
-        subject = Subject(
+    ) -> InspectedPackage:
+        inspected = InspectedPackage(
             kind="wheel",
             name=wheel.name,
             version=wheel.version,
             path=wheel.path,
-            label=label_of_file(wheel.path.name),
+            built_for=parse_wheel_name(wheel.path.name),
             refused_tags=refused_tags(wheel, self.python),
             origin=installed.origin_of(wheel.name, wheel.version, None),
         )
@@ -268,15 +272,15 @@ class BinaryReader:
         contents = PackageLibraries(
             libraries, load_patterns, Overlay(folder, self.python.install_dir, replaced)
         )
-        return self._with_metadata(subject, contents, wheel.metadata, wheel.build_record)
+        return self._with_metadata(inspected, contents, wheel.metadata, wheel.build_record)
 
     def _with_metadata(
         self,
-        subject: Subject,
+        inspected: InspectedPackage,
         contents: PackageLibraries,
         metadata: Message,
         record: dict[str, object] | None,
-    ) -> Subject:
+    ) -> InspectedPackage:
         requirements = applying(map(str, metadata.get_all("Requires-Dist", [])), self.python)
         pins = [
             str(requirement.specifier)
@@ -287,11 +291,11 @@ class BinaryReader:
             requirement.name for requirement in requirements if canonicalize_name(requirement.name) != "torch"
         ]
         infos = list(filter(None, map(self._installed.folder, others)))
-        local = (subject.version or "").partition("+")[2]
-        from_name = label_of_name(local) if subject.label == Label() else subject.label
-        subject = replace(
-            subject,
-            label=label_of_record(record) if record else from_name,
+        local = (inspected.version or "").partition("+")[2]
+        from_name = parse_build_tag(local) if inspected.built_for == BuiltFor() else inspected.built_for
+        inspected = replace(
+            inspected,
+            built_for=parse_build_record(record) if record else from_name,
             torch_pin=",".join(filter(None, pins)) or None,
             requires_python=metadata["Requires-Python"] and str(metadata["Requires-Python"]),
             absent_requirements=tuple(name for name in others if not self._installed.folder(name)),
@@ -300,7 +304,7 @@ class BinaryReader:
             contents,
             dependency_libraries=lambda: [file for info in infos for file in installed.files_of(info, ".so")],
         )
-        return read_contents(subject, contents, self.loader)
+        return read_contents(inspected, contents, self.loader)
 
 
 def _extract_libraries(archive: zipfile.ZipFile, folder: Path, wheel_name: str) -> dict[str, Path]:

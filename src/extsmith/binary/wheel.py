@@ -15,7 +15,7 @@ from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import Any
 
-from extsmith.binary.labels import BUILD_RECORD
+from extsmith.binary.built_for import BUILD_RECORD
 from extsmith.model.environment import Python
 from extsmith.model.errors import UsageError
 from extsmith.system.files import file_digest

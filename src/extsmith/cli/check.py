@@ -33,14 +33,14 @@ def run(arguments: Namespace) -> int:
     from extsmith.commands.check import check_source
     from extsmith.fetch.requirements import config_setting
     from extsmith.fetch.specs import parse_spec
-    from extsmith.probe.supposed import supposed_machine
-    from extsmith.report.check import show_verdict
+    from extsmith.probe.target_machine import target_machine
+    from extsmith.report.check import show_check_result
     from extsmith.system.settings import load_settings
 
     gc.set_threshold(1_000_000)  # reading makes many small objects, and few of them garbage
     settings = load_settings(vars(arguments))
     spec = parse_spec(arguments.spec)
-    machine = supposed_machine(
+    machine = target_machine(
         settings, torch=arguments.torch, cuda=arguments.cuda, rocm=arguments.rocm, system=arguments.system
     )
     verdict = check_source(
@@ -51,5 +51,5 @@ def run(arguments: Namespace) -> int:
         pip_options=pip_options(arguments),
         no_deps=bool(arguments.no_deps),
     )
-    show_verdict(verdict, as_json=settings.json, in_full=settings.verbose)
+    show_check_result(verdict, as_json=settings.json, in_full=settings.verbose)
     return 1 if verdict.causes("blocking") else 0

@@ -17,10 +17,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from extsmith.commands.doctor import check_machine
-    from extsmith.report.doctor import show_checkup
+    from extsmith.report.doctor import show_doctor_report
     from extsmith.system.settings import load_settings
 
     settings = load_settings(vars(arguments))
-    checkup = check_machine(settings, test=arguments.test)
-    show_checkup(checkup, as_json=settings.json)
-    return 1 if checkup.causes else 0
+    doctor_report = check_machine(settings, test=arguments.test)
+    show_doctor_report(doctor_report, as_json=settings.json)
+    return 1 if doctor_report.causes else 0

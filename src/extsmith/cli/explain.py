@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _this_machine(python: str | None) -> Environment:
-    from extsmith.probe.supposed import this_machine
+    from extsmith.probe.target_machine import this_machine
     from extsmith.system.settings import load_settings
 
     return this_machine(load_settings({"python": python}))

@@ -10,7 +10,7 @@ import sys
 
 
 def _prepare_process() -> None:
-    from extsmith.probe.leftovers import forget_earlier_wrappers
+    from extsmith.probe.saved_env import forget_earlier_wrappers
     from extsmith.report.interactive import disable_prompts_in_notebook
 
     for ending in ("SIGTERM", "SIGHUP"):  # as exceptions, so that compilers are stopped and folders removed

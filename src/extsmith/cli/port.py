@@ -30,12 +30,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from extsmith.commands.port import port
-    from extsmith.probe.supposed import supposed_machine
+    from extsmith.probe.target_machine import target_machine
     from extsmith.report.port import show_port
     from extsmith.system.settings import load_settings
 
     settings = load_settings(vars(arguments))
-    machine = supposed_machine(settings, torch=arguments.torch, cuda=arguments.cuda, rocm=False, system=None)
+    machine = target_machine(settings, torch=arguments.torch, cuda=arguments.cuda, rocm=False, system=None)
     write = arguments.write and not settings.dry_run
     result = port(arguments.folder, machine, settings, write=write, deprecated=arguments.deprecated)
     show_port(result, as_json=settings.json, quiet=settings.quiet)

@@ -15,13 +15,13 @@ from extsmith.fetch.pip_settings import PipSettings, is_local
 from extsmith.fetch.sources import Source, SourceFetcher, is_project, projects_below
 from extsmith.knowledge import api, versions
 from extsmith.model.cause import Cause, Fix
+from extsmith.model.check_result import CheckResult, Problem
 from extsmith.model.environment import Environment
 from extsmith.model.errors import UsageError
 from extsmith.model.fit import RevisionSearch
 from extsmith.model.needs import Needs
 from extsmith.model.source_scan import BuildConfig
 from extsmith.model.spec import ConfigSettings, Spec
-from extsmith.model.verdict import CheckResult, Problem
 from extsmith.model.version import below, dotted
 from extsmith.pipeline.analysis.alternatives import Alternatives
 from extsmith.pipeline.analysis.build_config import build_config_for, refuse_unknown_archs
@@ -169,7 +169,7 @@ def check_source(
             with_dependencies=not no_deps,
         )
         alternatives, search = Alternatives(analysis), None
-        if alternatives.objections or alternatives.unread_variables:
+        if alternatives.incompatibilities or alternatives.unread_variables:
             progress.stage("" if is_here else "looking for a revision that fits")
             seconds = _SECONDS_FOR_RELEASES if spec.kind == "index" else _SECONDS_FOR_COMMITS
             search = alternatives.search(

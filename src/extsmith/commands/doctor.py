@@ -8,10 +8,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from extsmith.compile.slots import jobs_for
-from extsmith.diagnose.machine import objections
-from extsmith.guest.jit.places import is_writable
+from extsmith.diagnose.machine import incompatibilities
+from extsmith.guest.cache_layout import is_writable
 from extsmith.model.cause import Cause, Fix
-from extsmith.model.checkup import Checkup
+from extsmith.model.doctor import DoctorReport
 from extsmith.model.environment import Environment, Program
 from extsmith.model.errors import ExtsmithError
 from extsmith.model.needs import Needs
@@ -19,7 +19,7 @@ from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.notes.first_use import compiling_at_first_use, noted_projects, with_their_needs
 from extsmith.probe.probe import probe_machine
 from extsmith.report.progress import Progress
-from extsmith.system import room
+from extsmith.system import disk_space
 from extsmith.system.cache import Cache
 from extsmith.system.settings import Settings
 from extsmith.toolchain.archs import ANY_EXTENSION, with_gpu_needs
@@ -36,37 +36,37 @@ for device in sys.argv[2:]:
 """
 
 
-def check_machine(settings: Settings, *, test: bool) -> Checkup:
+def check_machine(settings: Settings, *, test: bool) -> DoctorReport:
     machine = probe_machine(settings)
-    checkup = _check_toolchain(machine, settings)
+    doctor_report = _check_toolchain(machine, settings)
     testing = test and not settings.dry_run
-    if testing and checkup.toolchain and not checkup.causes:
+    if testing and doctor_report.toolchain and not doctor_report.causes:
         try:
-            tested = _self_test(settings, with_kernel=bool(checkup.toolchain.gpu_compiler))
+            tested = _self_test(settings, with_kernel=bool(doctor_report.toolchain.gpu_compiler))
             machine = probe_machine(settings)  # now with what was downloaded
-            checkup = replace(_check_toolchain(machine, settings), tested=tested)
+            doctor_report = replace(_check_toolchain(machine, settings), tested=tested)
         except ExtsmithError as error:
-            checkup = replace(checkup, causes=error.causes, log=error.log)
+            doctor_report = replace(doctor_report, causes=error.causes, log=error.log)
     projects = noted_projects(machine, settings) if machine.torch else []
     if projects:
         from extsmith.commands.doctor_projects import check_project, with_self_tests
 
-        checkup = replace(
-            checkup, projects=tuple(check_project(project, machine, settings) for project in projects)
+        doctor_report = replace(
+            doctor_report, projects=tuple(check_project(project, machine, settings) for project in projects)
         )
         if testing and any(project.noted.note.self_test for project in projects):
-            checkup = with_self_tests(checkup, projects, settings)
+            doctor_report = with_self_tests(doctor_report, projects, settings)
     if settings.shared_cache or settings.workers:
-        from extsmith.pipeline.remote.checkup import check_remote
+        from extsmith.pipeline.remote.doctor import check_remote
 
-        connections = check_remote(settings, machine, checkup.toolchain)
-        checkup = replace(checkup, connections=tuple(map(asdict, connections)))
-    return checkup
+        connections = check_remote(settings, machine, doctor_report.toolchain)
+        doctor_report = replace(doctor_report, connections=tuple(map(asdict, connections)))
+    return doctor_report
 
 
-def _check_toolchain(machine: Environment, settings: Settings) -> Checkup:
+def _check_toolchain(machine: Environment, settings: Settings) -> DoctorReport:
     progress, needs, toolchain = Progress(quiet=True), ANY_EXTENSION, None
-    causes, free = _cache_problems(settings.cache_dir), room.free_bytes(settings.cache_dir)
+    causes, free = _cache_problems(settings.cache_dir), disk_space.free_bytes(settings.cache_dir)
     try:
         require_torch(machine)
         needs, notes = with_gpu_needs(replace(needs, gpu_code=settings.arch_demanded), machine, settings)
@@ -77,13 +77,13 @@ def _check_toolchain(machine: Environment, settings: Settings) -> Checkup:
     except ExtsmithError as error:
         causes += error.causes
     bounded = with_their_needs(needs, compiling_at_first_use(machine, settings))
-    return Checkup(
+    return DoctorReport(
         machine=machine,
         jobs=settings.jobs or jobs_for(machine.cores, machine.memory),
         cache=settings.cache_dir,
         cache_free=free,
         toolchain=toolchain,
-        objections=_objections(machine, needs, bounded, toolchain),
+        incompatibilities=_objections(machine, needs, bounded, toolchain),
         notes=(*(progress.notes if toolchain else ()), *_cache_notes(settings.cache_dir, free)),
         causes=causes,
     )
@@ -92,17 +92,17 @@ def _check_toolchain(machine: Environment, settings: Settings) -> Checkup:
 def _cache_problems(folder: Path) -> tuple[Cause, ...]:
     if is_writable(str(Cache(folder).root)):
         return ()
-    fix = Fix("Move it to a disk that you can write to", (room.moving_command(folder),))
+    fix = Fix("Move it to a disk that you can write to", (disk_space.moving_command(folder),))
     return (Cause("permission-denied", f"you cannot write to the cache in {folder}", fixes=(fix,)),)
 
 
 def _cache_notes(folder: Path, free: int) -> list[str]:
     notes = []
-    if free < room.ENOUGH_BYTES and is_writable(str(folder)):
+    if free < disk_space.ENOUGH_BYTES and is_writable(str(folder)):
         notes.append(
-            f"a toolchain and a build may not fit in the cache. To move it: {room.moving_command(folder)}"
+            f"a toolchain and a build may not fit in the cache. To move it: {disk_space.moving_command(folder)}"
         )
-    return notes + list(filter(None, [room.why_moved()]))
+    return notes + list(filter(None, [disk_space.why_moved()]))
 
 
 def _objections(
@@ -110,10 +110,13 @@ def _objections(
 ) -> tuple[tuple[Program, str], ...]:
     toolkit, gfx = (chosen.toolkit, chosen.gfx) if chosen else (None, ())
     found = [
-        *((cxx, objections.to_compiler(cxx, toolkit, machine, needs)) for cxx in machine.compilers),
-        *((nvcc, objections.to_toolkit(nvcc, machine, needs)) for nvcc in machine.toolkits),
-        *((hip, objections.to_hip(hip, machine, gfx)) for hip in machine.hips),
-        *((tool, objections.to_tool(tool, toolkit, machine, project_needs)) for tool in machine.tools),
+        *((cxx, incompatibilities.check_compiler(cxx, toolkit, machine, needs)) for cxx in machine.compilers),
+        *((nvcc, incompatibilities.check_toolkit(nvcc, machine, needs)) for nvcc in machine.toolkits),
+        *((hip, incompatibilities.check_hip(hip, machine, gfx)) for hip in machine.hips),
+        *(
+            (tool, incompatibilities.check_tool(tool, toolkit, machine, project_needs))
+            for tool in machine.tools
+        ),
     ]
     return tuple((program, cause.summary) for program, cause in found if cause)
 
@@ -121,11 +124,11 @@ def _objections(
 def _self_test(settings: Settings, *, with_kernel: bool) -> str:
     # Imported here, so that a plain `doctor` stays quick.
     from extsmith.fetch.specs import parse_spec
+    from extsmith.pipeline.build_log import diagnose_log, run_logged
     from extsmith.pipeline.builder import Builder
     from extsmith.pipeline.job import open_job
     from extsmith.pipeline.plan import Planner
     from extsmith.pipeline.prepare import Preparer
-    from extsmith.pipeline.watch import explained, run_logged
 
     with (
         open_job(replace(settings, rebuild=True, no_object_cache=True, lock=None)) as job,
@@ -144,7 +147,7 @@ def _self_test(settings: Settings, *, with_kernel: bool) -> str:
         log = job.new_log("selftest")
         command = [str(job.python), "-c", _CALL, str(product.site), "cpu", *["cuda"] * on_gpu]
         if not run_logged(command, log, job.progress, cwd=work):
-            raise explained(job, log, product.wrappers.toolchain if product.wrappers else None)
+            raise diagnose_log(job, log, product.wrappers.toolchain if product.wrappers else None)
         if on_gpu:
             return "an extension was compiled and loaded, and its kernel gave the right values on the GPU"
         code = f"; its GPU code ({', '.join(product.gpu_code.names)}) was not run" if with_kernel else ""

@@ -6,20 +6,20 @@ import shlex
 from contextlib import closing
 from dataclasses import replace
 
-from extsmith.commands.run import command_variables, open_shell, previewed, settle
-from extsmith.diagnose.machine import objections
+from extsmith.commands.run import choose_for_any_command, command_variables, open_shell, previewed
+from extsmith.diagnose.machine import incompatibilities
 from extsmith.model.cause import Cause
-from extsmith.model.checkup import Checkup, ProjectCheckup
+from extsmith.model.doctor import DoctorReport, ProjectStatus
 from extsmith.model.environment import Environment, Program
 from extsmith.model.errors import BlockedError
 from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Toolchain
+from extsmith.pipeline.build_log import run_logged
 from extsmith.pipeline.job import open_job
 from extsmith.pipeline.notes import stale
 from extsmith.pipeline.notes.first_use import InstalledProject
 from extsmith.pipeline.notes.noted import failed_self_test
 from extsmith.pipeline.notes.programs import lacking_programs, off_path
-from extsmith.pipeline.watch import run_logged
 from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
 from extsmith.system.settings import Settings
@@ -34,7 +34,7 @@ def _cmake_remarks(project: InstalledProject, machine: Environment, toolchain: T
         return ["it needs CMake, and PATH has none"]
 
     def objection(cmake: Program) -> Cause | None:
-        return objections.to_tool(cmake, toolchain.toolkit if toolchain else None, machine, needs)
+        return incompatibilities.check_tool(cmake, toolchain.toolkit if toolchain else None, machine, needs)
 
     if not (cause := objection(found[0])):
         return []
@@ -43,13 +43,13 @@ def _cmake_remarks(project: InstalledProject, machine: Environment, toolchain: T
     return [remark + (f"; {hidden} at {hidden.path} fits, and is shadowed" if hidden else "")]
 
 
-def check_project(project: InstalledProject, machine: Environment, settings: Settings) -> ProjectCheckup:
+def check_project(project: InstalledProject, machine: Environment, settings: Settings) -> ProjectStatus:
     note, toolchain, remarks = project.noted.note, None, []
     if note.first_use:
         with closing(Cache(settings.cache_dir)) as cache:
             try:
                 selector = Selector(machine, replace(settings, strict=False), cache, Progress(silent=True))
-                toolchain = settle(selector, [project], previewed)
+                toolchain = choose_for_any_command(selector, [project], previewed)
                 remarks += selector.progress.warnings
             except BlockedError as error:
                 remarks.append(str(error))
@@ -62,7 +62,7 @@ def check_project(project: InstalledProject, machine: Environment, settings: Set
         remarks += [f"`extsmith run` will move aside {file.description}" for file in stale.find(note, None)]
     if wanted := list(map(str, project.unmet)):
         remarks.append(f"it needs {' and '.join(wanted)}. Run: pip install {shlex.join(wanted)}")
-    return ProjectCheckup(
+    return ProjectStatus(
         name=note.name,
         version=project.version,
         first_use=bool(note.first_use),
@@ -71,13 +71,15 @@ def check_project(project: InstalledProject, machine: Environment, settings: Set
     )
 
 
-def with_self_tests(checkup: Checkup, projects: list[InstalledProject], settings: Settings) -> Checkup:
-    """Runs each project's self-test as `extsmith run` would. `projects` has the order of `checkup.projects`."""
+def with_self_tests(
+    doctor_report: DoctorReport, projects: list[InstalledProject], settings: Settings
+) -> DoctorReport:
+    """Runs each project's self-test as `extsmith run` would. `projects` has the order of `doctor_report.projects`."""
     results = []
     with open_job(replace(settings, lock=None)) as job, job.cache.work_folder() as state:
         shell = open_shell(job)
         variables = command_variables(job, shell, state)
-        for project, result in zip(projects, checkup.projects, strict=True):
+        for project, result in zip(projects, doctor_report.projects, strict=True):
             if code := project.noted.note.self_test:
                 job.progress.stage(f"running the self-test of {project}")
                 log = job.new_log(f"{result.name}-selftest")
@@ -85,7 +87,9 @@ def with_self_tests(checkup: Checkup, projects: list[InstalledProject], settings
                 passed = run_logged(command, log, job.progress, variables=variables, cwd=state)
                 if not passed:
                     failure = failed_self_test(job, str(project), log, shell.wrappers)
-                    checkup = replace(checkup, causes=checkup.causes + failure.causes, log=log)
+                    doctor_report = replace(
+                        doctor_report, causes=doctor_report.causes + failure.causes, log=log
+                    )
                 result = replace(result, tested=passed)
             results.append(result)
-    return replace(checkup, projects=tuple(results))
+    return replace(doctor_report, projects=tuple(results))

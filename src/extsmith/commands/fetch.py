@@ -10,15 +10,15 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from extsmith.binary.wheel import Wheel, read_wheel
-from extsmith.commands.run import previewed, settle
-from extsmith.guest.jit.manifest import is_damaged, write_manifest
+from extsmith.commands.run import choose_for_any_command, previewed
+from extsmith.guest.manifest import is_damaged, write_manifest
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.explanation import ExplainedError
-from extsmith.model.fetched import Fetched
+from extsmith.model.fetch_result import FetchResult
 from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Toolchain
-from extsmith.pipeline.analysis.gate import suspected_needs
+from extsmith.pipeline.analysis.for_install import suspected_needs
 from extsmith.pipeline.builder import Builder
 from extsmith.pipeline.install import InstallRequest, complete_request
 from extsmith.pipeline.job import Job, open_job
@@ -36,9 +36,9 @@ from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.wheel.backend import attempt_for, last_requirements, read_metadata
 from extsmith.pipeline.wheel.verify import UnpackedWheel
 from extsmith.probe.packages import Installed, applying
-from extsmith.project.notes import Noted, stated_version
+from extsmith.project.notes import AppliedNote, stated_version
+from extsmith.system.disk_space import is_temporary, moving_command, why_moved
 from extsmith.system.files import digest_of, replacing
-from extsmith.system.room import is_temporary, moving_command, why_moved
 from extsmith.system.settings import Settings
 from extsmith.toolchain import libraries
 from extsmith.toolchain.select import Selector
@@ -71,7 +71,7 @@ class Prefetcher(Builder):
         download_programs(job, package.noted)
         wheel = _metadata_wheel(package, self._read_metadata(package))
         if note.first_use:
-            self.first_use.append(InstalledProject(Noted(note, note.switches), wheel.version, ()))
+            self.first_use.append(InstalledProject(AppliedNote(note, note.switches), wheel.version, ()))
         if not self.no_deps:
             requirements = applying((*wheel.requirements, *note.requires), job.machine.python, spec.extras)
             self._stage_dependencies(wheel.name, requirements)
@@ -129,14 +129,14 @@ def _metadata_wheel(package: PreparedPackage, dist_info: Path | None) -> Wheel:
     return read_wheel(write_metadata_wheel(package.folder, f"{name}-{version}.dist-info", fields))
 
 
-def download_programs(job: Job, noted: Noted) -> None:
+def download_programs(job: Job, noted: AppliedNote) -> None:
     for program in programs.lacking_programs(noted.programs, job.settings):
         if program.package and not programs.off_path(program, job.settings):
             choices = {"offline": job.settings.offline, "yes": job.settings.yes}
             programs.download(program.name, program.package, job.cache, job.progress, **choices)
 
 
-def fetch(request: InstallRequest, settings: Settings) -> Fetched:
+def fetch(request: InstallRequest, settings: Settings) -> FetchResult:
     if settings.offline:
         raise UsageError(
             "`fetch` needs the network, and the offline setting is on", "Unset it for this command"
@@ -150,11 +150,11 @@ def fetch(request: InstallRequest, settings: Settings) -> Fetched:
         projects = compiling_at_first_use(job.machine, settings) if names_nothing else prefetcher.first_use
         if names_nothing or projects:
             prefetcher.toolchains.append(
-                settle(job.selector, projects, previewed if settings.dry_run else _provided)
+                choose_for_any_command(job.selector, projects, previewed if settings.dry_run else _provided)
             )
         for project in () if settings.dry_run else projects:
             download_programs(job, project.noted)
-        return Fetched(
+        return FetchResult(
             machine=job.machine,
             cache=job.cache.folder,
             sources=tuple(prefetcher.names),

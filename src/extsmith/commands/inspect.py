@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from extsmith.binary.loader import Loader
 from extsmith.binary.reader import BinaryReader
-from extsmith.diagnose.binary import Inspection, judge
-from extsmith.diagnose.machine import Asked, unknown_target
+from extsmith.diagnose.binary import Inspection, check_package
+from extsmith.diagnose.machine import RequestedTargets, unknown_target
 from extsmith.model.environment import Environment
 from extsmith.model.errors import UsageError
 from extsmith.probe.amd_gpus import probe_amd_gpus
@@ -44,12 +44,16 @@ def inspect(names: Sequence[str], settings: Settings) -> Inspection:
     machine = probe_runtime(settings)
     # A TORCH_CUDA_ARCH_LIST that a Docker image exports does not say where this will run.
     targets = settings.named_gpus if settings.arch_demanded else ()
-    if targets and (cause := unknown_target(Asked("--arch", settings.arch, settings.gfx), machine)):
+    if targets and (
+        cause := unknown_target(RequestedTargets("--arch", settings.arch, settings.gfx), machine)
+    ):
         raise UsageError(cause.summary, cause.fixes[0].summary, code=cause.code)
     with Loader(machine) as loader:
         reader = BinaryReader(loader)
-        subjects = (
-            [subject for name in names for subject in reader.read_all(name)] if names else reader.extensions()
+        packages = (
+            [inspected for name in names for inspected in reader.read_all(name)]
+            if names
+            else reader.extensions()
         )
-    verdicts = tuple(judge(subject, machine, targets, settings.python) for subject in subjects)
+    verdicts = tuple(check_package(inspected, machine, targets, settings.python) for inspected in packages)
     return Inspection(machine, verdicts, loader.torch_lacks)

@@ -13,13 +13,13 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from extsmith.binary.facts import Subject
+from extsmith.binary.built_for import INSTALL_RECORD
+from extsmith.binary.facts import InspectedPackage
 from extsmith.binary.installed import origin_of
-from extsmith.binary.labels import INSTALL_RECORD
 from extsmith.commands.inspect import inspect
-from extsmith.diagnose.binary import BinaryVerdict, judge
-from extsmith.diagnose.binary.choosing import with_driver_assumed
+from extsmith.diagnose.binary import BinaryVerdict, check_package
 from extsmith.diagnose.binary.gpus import gpus_of
+from extsmith.diagnose.binary.ranking import with_driver_assumed
 from extsmith.fetch.specs import parse_spec
 from extsmith.knowledge.secrets import checked_options
 from extsmith.model.addresses import MASK
@@ -33,66 +33,70 @@ from extsmith.pipeline.install import InstallRequest, run_build
 from extsmith.pipeline.options import Option, is_option
 from extsmith.pipeline.records import RECORD_FORMAT
 from extsmith.probe.packages import Installed, applying
-from extsmith.report.masking import also_mask
+from extsmith.report.masking import register_secrets
 from extsmith.report.progress import Progress
 from extsmith.system.files import file_digest, read_json
 from extsmith.system.settings import Settings
 
 
-def _record(subject: Subject) -> dict[str, Any]:
+def _record(inspected: InspectedPackage) -> dict[str, Any]:
     """The install record. For a package that pip installed, only its origin is known."""
-    if not subject.recorded:
-        return {"source": read_json(subject.path / "direct_url.json"), "options": {}}
-    record = read_json(subject.path / INSTALL_RECORD) or {}
+    if not inspected.recorded:
+        return {"source": read_json(inspected.path / "direct_url.json"), "options": {}}
+    record = read_json(inspected.path / INSTALL_RECORD) or {}
     if record.get("format") != RECORD_FORMAT or checked_options(record.get("options")) is None:
-        summary = f"the record of {subject.name}'s install is damaged, or is from a newer extsmith"
-        raise BlockedError("bad-input", summary, _install_again(subject))
+        summary = f"the record of {inspected.name}'s install is damaged, or is from a newer extsmith"
+        raise BlockedError("bad-input", summary, _install_again(inspected))
     return record
 
 
-def _install_again(subject: Subject) -> Fix:
+def _install_again(inspected: InspectedPackage) -> Fix:
     return Fix(
         "install it again, with the options that it needs",
-        (shlex.join(["extsmith", "install", *subject.origin]),),
+        (shlex.join(["extsmith", "install", *inspected.origin]),),
     )
 
 
-def _ask_for(subject: Subject, what: str, *words: str, variables: Sequence[str] = ()) -> BlockedError:
-    summary = f"{subject.name} was built with {what}, whose value may be a secret and was not kept"
-    command = shlex.join(["extsmith", "install", "--repair", *(words or [subject.name])])
+def _ask_for(
+    inspected: InspectedPackage, what: str, *words: str, variables: Sequence[str] = ()
+) -> BlockedError:
+    summary = f"{inspected.name} was built with {what}, whose value may be a secret and was not kept"
+    command = shlex.join(["extsmith", "install", "--repair", *(words or [inspected.name])])
     advice = "set it again, to nothing if the build can do without" if variables else "give it again"
     fix = Fix(advice, (" ".join([*(f"{name}=VALUE" for name in variables), command]),))
     return BlockedError("setting-malformed", summary, fix)
 
 
-def _spec(subject: Subject, record: Mapping[str, Any], given: InstallRequest) -> Spec:
+def _spec(inspected: InspectedPackage, record: Mapping[str, Any], given: InstallRequest) -> Spec:
     source = record["source"] if isinstance(record.get("source"), dict) else {}
     named = (
-        spec for spec in given.specs if canonicalize_name(spec.name or "") == canonicalize_name(subject.name)
+        spec
+        for spec in given.specs
+        if canonicalize_name(spec.name or "") == canonicalize_name(inspected.name)
     )
     if address := next((spec.location for spec in named if spec.kind != "index"), None):
         if not source:
-            raise UsageError(f"{subject.name} came from an index, so --repair takes no address for it")
+            raise UsageError(f"{inspected.name} came from an index, so --repair takes no address for it")
         source = source | {"url": address}  # the commit or hash stays the recorded one
     if str(source.get("url")).endswith(".whl"):  # an index may have someone else's package of that name
         fix = Fix("install it from its project's name, folder or URL", ("extsmith install SOURCE",))
         raise BlockedError(
-            "torch-abi-mismatch", f"{subject.name} came from a wheel, so its source is not known", fix
+            "torch-abi-mismatch", f"{inspected.name} came from a wheel, so its source is not known", fix
         )
-    *editable, text = origin_of(subject.name, subject.version, source)
+    *editable, text = origin_of(inspected.name, inspected.version, source)
     if MASK in text:
-        raise _ask_for(subject, "a credential in its address", f"{subject.name} @ {text}")
+        raise _ask_for(inspected, "a credential in its address", f"{inspected.name} @ {text}")
     try:
         spec = parse_spec(text, editable=bool(editable))
     except UsageError as error:
         fix = Fix("install it from where its source is now", ("extsmith install SOURCE",))
-        raise BlockedError("path-problem", f"the source of {subject.name} is gone: {error}", fix) from None
+        raise BlockedError("path-problem", f"the source of {inspected.name} is gone: {error}", fix) from None
     digest = (
         source.get("archive_info", {}).get("hashes", {}).get("sha256") if spec.kind == "archive" else None
     )
     if digest and os.path.isfile(spec.location) and file_digest(Path(spec.location)) != digest:
-        summary = f"{spec.location} has changed since {subject.name} was installed from it"
-        raise BlockedError("bad-input", summary, _install_again(subject))
+        summary = f"{spec.location} has changed since {inspected.name} was installed from it"
+        raise BlockedError("bad-input", summary, _install_again(inspected))
     extras = tuple(record["options"].get("extras", ()))
     return replace(spec, extras=extras, hashes=(f"sha256:{digest}",) if digest else ())
 
@@ -118,16 +122,16 @@ def _settings(
 
 
 def _recorded_variables(
-    options: Mapping[str, Any], subject: Subject, progress: Progress
+    options: Mapping[str, Any], inspected: InspectedPackage, progress: Progress
 ) -> dict[str, str | None]:
     """Restores the variables that chose what to build. Those that say where tools are stay as they are now."""
-    recorded, name = options.get("variables", {}), subject.name
+    recorded, name = options.get("variables", {}), inspected.name
     reads = {*options.get("reads", ()), *recorded}
     chosen = {variable: value for variable, value in recorded.items() if is_option(variable, reads)}
     if missing := [
         variable for variable, value in chosen.items() if value is None and variable not in os.environ
     ]:
-        raise _ask_for(subject, " and ".join(missing), variables=missing)
+        raise _ask_for(inspected, " and ".join(missing), variables=missing)
     changes: dict[str, str | None] = {}
     for variable in os.environ if "reads" in options else ():
         if is_option(variable, reads) and variable not in recorded:
@@ -139,13 +143,13 @@ def _recorded_variables(
         if value is not None and (current is None or without_credentials(current) != value):
             if current is not None:
                 progress.note(f"setting {Option(variable, value)} as it was when {name} was installed")
-            also_mask([(variable, value)])
+            register_secrets([(variable, value)])
             changes[variable] = value
     return changes
 
 
 def _index_options(
-    given: InstallRequest, subject: Subject, options: Mapping[str, Any], progress: Progress
+    given: InstallRequest, inspected: InspectedPackage, options: Mapping[str, Any], progress: Progress
 ) -> list[tuple[str, str]]:
     """Without its credentials an index would be skipped, and pip might take someone else's package of the same name."""
     restored = []
@@ -154,11 +158,11 @@ def _index_options(
             variable = os.environ.get(f"PIP_{name.upper().replace('-', '_')}", "")
             now = [*variable.split(), *(place for option, place in given.pip_options if option == name)]
             if _host(value) not in map(_host, now):
-                raise _ask_for(subject, f"a credential in --{name}", subject.name, f"--{name}", value)
+                raise _ask_for(inspected, f"a credential in --{name}", inspected.name, f"--{name}", value)
             # The record may drop the configured extra indexes, as `-i` in a requirements file does.
             restored += [(name, place) for place in variable.split() if _host(place) == _host(value)]
         elif value.startswith("/") and not os.path.exists(value):
-            progress.warn(f"{value} is gone, which was given as --{name} when {subject.name} was installed")
+            progress.warn(f"{value} is gone, which was given as --{name} when {inspected.name} was installed")
         else:
             restored.append((name, value))
     return restored
@@ -169,17 +173,17 @@ def _host(address: str) -> str:
 
 
 def _request(
-    given: InstallRequest, subject: Subject, record: Mapping[str, Any], progress: Progress
+    given: InstallRequest, inspected: InspectedPackage, record: Mapping[str, Any], progress: Progress
 ) -> InstallRequest:
     options, overridden = record["options"], {key for key, _ in given.config_settings}
     kept = [(key, value) for key, value in options.get("config_settings", ()) if key not in overridden]
     if missing := list(dict.fromkeys(key for key, value in kept if value is None)):
         # A key that is given replaces all its recorded values.
         again = (f"-C{key}={'VALUE' if value is None else value}" for key, value in kept if key in missing)
-        raise _ask_for(subject, " and ".join(f"-C {key}" for key in missing), subject.name, *again)
+        raise _ask_for(inspected, " and ".join(f"-C {key}" for key in missing), inspected.name, *again)
     return InstallRequest(
-        specs=(_spec(subject, record, given),),
-        pip_options=(*_index_options(given, subject, options, progress), *given.pip_options),
+        specs=(_spec(inspected, record, given),),
+        pip_options=(*_index_options(given, inspected, options, progress), *given.pip_options),
         config_settings=(*kept, *given.config_settings),
         no_deps=given.no_deps or bool(options.get("no_deps")),
     )
@@ -187,7 +191,7 @@ def _request(
 
 def _in_order(broken: Sequence[BinaryVerdict], machine: Environment) -> list[BinaryVerdict]:
     """Dependencies come first, since a package that imports a broken one cannot be verified."""
-    named = {canonicalize_name(verdict.subject.name): verdict for verdict in broken}
+    named = {canonicalize_name(verdict.inspected.name): verdict for verdict in broken}
     installed = Installed(machine.python)
 
     def dependencies(name: str, seen: set[str]) -> set[str]:
@@ -204,8 +208,8 @@ def _in_order(broken: Sequence[BinaryVerdict], machine: Environment) -> list[Bin
     return list(broken)
 
 
-def _title(subject: Subject) -> str:
-    return f"{subject.name} {subject.version or ''}".strip()
+def _title(inspected: InspectedPackage) -> str:
+    return f"{inspected.name} {inspected.version or ''}".strip()
 
 
 def _repair_one(
@@ -215,18 +219,18 @@ def _repair_one(
     machine: Environment,
     progress: Progress,
 ) -> BatchEntry:
-    subject, why = verdict.subject, (*verdict.causes, *verdict.doubts)[0]
-    title = _title(subject)
+    inspected, why = verdict.inspected, (*verdict.causes, *verdict.doubts)[0]
+    title = _title(inspected)
     try:
-        if subject.kind != "installed" or not (subject.recorded or given.specs):
+        if inspected.kind != "installed" or not (inspected.recorded or given.specs):
             summary = (
                 f"{why.summary}. extsmith did not install it and lacks its options, so it was left alone"
             )
             raise ExtsmithError(replace(why, summary=summary))
-        record = _record(subject)
-        request = _request(given, subject, record, progress)
+        record = _record(inspected)
+        request = _request(given, inspected, record, progress)
         progress.note(f"repairing {title}: {why.summary}")
-        settings = settings.with_variables(_recorded_variables(record["options"], subject, progress))
+        settings = settings.with_variables(_recorded_variables(record["options"], inspected, progress))
         outcome = run_build(request, _settings(settings, record["options"], verdict, machine))
         return BatchEntry(title=title, outcome=outcome)
     except ExtsmithError as error:
@@ -250,13 +254,15 @@ def repair(given: InstallRequest, settings: Settings) -> BatchOutcome:
         machine, verdicts = found.machine, found.verdicts
         if not machine.driver:  # a rebuild cannot fix a missing driver
             verdicts = tuple(
-                judge(with_driver_assumed(verdict.subject), machine, verdict.targets, settings.python)
+                check_package(
+                    with_driver_assumed(verdict.inspected), machine, verdict.targets, settings.python
+                )
                 for verdict in verdicts
             )
         broken = _in_order([verdict for verdict in verdicts if not verdict.fits], machine)
         parts = [_repair_one(verdict, given, settings, machine, progress) for verdict in broken]
-        fitting = (verdict.subject for verdict in verdicts if verdict.fits)
-        parts += [BatchEntry(title=_title(subject), skipped="needs no repair") for subject in fitting]
+        fitting = (verdict.inspected for verdict in verdicts if verdict.fits)
+        parts += [BatchEntry(title=_title(inspected), skipped="needs no repair") for inspected in fitting]
         return BatchOutcome(
             parts=tuple(parts), machine=machine, seconds=progress.elapsed, dry_run=settings.dry_run
         )

@@ -15,23 +15,23 @@ from extsmith.commands.foreground import run_in_foreground
 from extsmith.compile.events import FOLDER_VARIABLE
 from extsmith.compile.recording import CachingOptions
 from extsmith.compile.slots import Slots
-from extsmith.diagnose.machine import objections
+from extsmith.diagnose.machine import incompatibilities
 from extsmith.guest.jit.handover import hand_down
 from extsmith.model.environment import Environment
 from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.explanation import ExplainedError
 from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Toolchain
+from extsmith.pipeline.build_log import CompileCounter, append_masked, diagnose_log
 from extsmith.pipeline.job import Job, open_job
 from extsmith.pipeline.notes import stale
 from extsmith.pipeline.notes.first_use import (
     InstalledProject,
-    bounds_to_hand_down,
+    bounds_for_child_processes,
     compiling_at_first_use,
     with_their_needs,
 )
 from extsmith.pipeline.notes.programs import programs_folder
-from extsmith.pipeline.watch import Tally, append_masked, explained
 from extsmith.system.scratch import scratch_folder
 from extsmith.system.settings import Settings, load_settings
 from extsmith.toolchain.archs import ANY_EXTENSION, cpu_switch, with_gpu_needs
@@ -73,7 +73,8 @@ def _choose(selector: Selector, needs: Needs, act: Callable[[Selector, Needs], _
         selector.progress.note(note)
     # Put a compatible CMake first if one is installed, but do not download one that may not be needed.
     fitting = any(
-        not objections.to_tool(cmake, toolkit, machine, needs) for cmake in machine.tools_named("cmake")
+        not incompatibilities.check_tool(cmake, toolkit, machine, needs)
+        for cmake in machine.tools_named("cmake")
     )
     if fitting and not settings.managed_tools:
         needs = replace(needs, build_tools=needs.build_tools | {"cmake"})
@@ -132,7 +133,9 @@ def _choose_with_toolkit_if_possible(
         return result
 
 
-def settle(selector: Selector, projects: list[InstalledProject], act: Callable[[Selector, Needs], _T]) -> _T:
+def choose_for_any_command(
+    selector: Selector, projects: list[InstalledProject], act: Callable[[Selector, Needs], _T]
+) -> _T:
     """Calls `act` to preview or select a toolchain.
 
     What the command will compile is unknown, so an unavailable toolkit or project tool is only a warning.
@@ -166,7 +169,7 @@ def open_shell(job: Job) -> Shell:
     projects = compiling_at_first_use(job.machine, job.settings)
     for project in (project for project in projects if project.bounds):
         job.progress.note(f"{project} compiles at first use, and needs {' and '.join(project.bounds)}")
-    wrappers = settle(job.selector, projects, selected)
+    wrappers = choose_for_any_command(job.selector, projects, selected)
     folders = [_prepare(job, project, wrappers) for project in projects]
     tool_folders = [str(folder) for folder in (*wrappers.path_entries, *folders) if folder]
     # With --python, `python` should be the one that was named.
@@ -178,7 +181,7 @@ def open_shell(job: Job) -> Shell:
         job.progress.note(describe(for_gpus, wrappers.toolchain))
     variables = wrappers.variables(job.jobs) | for_gpus
     variables["PATH"] = os.pathsep.join(dict.fromkeys([*in_front, *os.get_exec_path(variables)]))
-    return Shell(wrappers, variables, noted | bounds_to_hand_down(projects), tool_folders, in_front)
+    return Shell(wrappers, variables, noted | bounds_for_child_processes(projects), tool_folders, in_front)
 
 
 def _options_as_variables(settings: Settings) -> dict[str, str]:
@@ -203,7 +206,9 @@ def command_variables(job: Job, shell: Shell, state: Path) -> dict[str, str]:
 
 def preview(settings: Settings) -> tuple[Environment, Toolchain]:
     with open_job(settings) as job:
-        return job.machine, settle(job.selector, compiling_at_first_use(job.machine, settings), previewed)
+        return job.machine, choose_for_any_command(
+            job.selector, compiling_at_first_use(job.machine, settings), previewed
+        )
 
 
 def toolchain_variables(settings: Settings) -> tuple[Environment, dict[str, str], list[str], Toolchain]:
@@ -225,12 +230,12 @@ def run_command(command: list[str], settings: Settings) -> tuple[Environment, in
             raise UsageError(f"there is no program {command[0]}")
         job.progress.stage("")
         status, output = run_in_foreground(command, variables, stdout_to_stderr=settings.json)
-        Tally(state, job.progress).update(counting=False)
+        CompileCounter(state, job.progress).update(counting=False)
         if not 0 < status < 128:
             return job.machine, status, None
         log = state / "output.log" if job.cache.is_read_only else job.new_log(os.path.basename(command[0]))
         append_masked(log, output, job.progress)
-        failure = explained(job, log, shell.wrappers.toolchain)
+        failure = diagnose_log(job, log, shell.wrappers.toolchain)
         if failure.causes[0].code == "inconclusive":
             log.unlink()
             return job.machine, status, None

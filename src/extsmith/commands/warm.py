@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from extsmith import guest
 from extsmith.commands.run import run_command
 from extsmith.compile.fast.settings import PREPARE_VARIABLE
-from extsmith.guest import jit as client
 from extsmith.model.errors import BlockedError
 from extsmith.probe.python import find_python
 from extsmith.system.settings import Settings
@@ -17,8 +17,8 @@ _LOADS = """
 import importlib.util, os, sys, tempfile, torch
 from concurrent.futures import ThreadPoolExecutor
 
-sys.modules["client"] = importlib.util.module_from_spec(importlib.util.spec_from_file_location("client", sys.argv[1]))
-from client.api import call
+sys.modules["guest"] = importlib.util.module_from_spec(importlib.util.spec_from_file_location("guest", sys.argv[1]))
+from guest.jit.api import call
 
 BODY = "at::Tensor warm(at::Tensor x) { return x + 1; }"
 
@@ -43,7 +43,7 @@ with ThreadPoolExecutor() as pool:
 
 def warm(settings: Settings) -> None:
     settings = settings.with_variables({PREPARE_VARIABLE: "all"})
-    command = [str(find_python(settings.python)), "-c", _LOADS, client.__file__]
+    command = [str(find_python(settings.python)), "-c", _LOADS, guest.__file__]
     _, status, failure = run_command(command, replace(settings, no_object_cache=True, plain=False))
     if status:
         raise failure or BlockedError("inconclusive", "the loads that warm the cache failed, as shown above")

@@ -14,7 +14,7 @@ import stat
 from contextlib import suppress
 
 from extsmith.compile.search_path import SearchPath
-from extsmith.guest.jit.inputs import FILE, FOLDER, Inputs, digest_in, digest_of_bytes, state_of_read
+from extsmith.guest.inputs import FILE, FOLDER, Inputs, digest_in, digest_of_bytes, state_of_read
 
 _INCLUDE = re.compile(rb'#[ \t]*(?:include(_next)?|import)[ \t]*([<"])([^<>"\n\0]+)[>"]')
 # Libraries wrap __has_include in a macro such as FMT_HAS_INCLUDE.

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from extsmith.binary.image import Image, UnreadableFileError
+from extsmith.binary.elf_file import ElfFile, UnreadableFileError
 from extsmith.cxx.arguments import last_value
 from extsmith.guest.in_place import JOURNAL_VARIABLE, is_library_name, is_library_of_project
 from extsmith.guest.journal import Journal, located
@@ -19,7 +19,7 @@ _CONTENT = (".text", ".rodata", ".data", ".nv_fatbin", ".hip_fatbin")
 def _marker_file(library: Path, journal: Path) -> Path | None:
     """Its name is a digest of the sections that stay the same when the library is stripped or its rpath changes."""
     digest = hashlib.sha256()
-    with suppress(OSError, UnreadableFileError), Image(library) as image:
+    with suppress(OSError, UnreadableFileError), ElfFile(library) as image:
         for start, end in (image.sections.get(name, (0, 0)) for name in _CONTENT):
             digest.update(image.read(start, end - start))
         return journal / f"linked-{digest.hexdigest()}" if ".text" in image.sections else None

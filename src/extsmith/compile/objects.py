@@ -30,7 +30,7 @@ from extsmith.cxx.arguments import (
     parse_arguments,
     without_options,
 )
-from extsmith.guest.jit.inputs import Inputs, digest_in, kind_of
+from extsmith.guest.inputs import Inputs, digest_in, kind_of
 from extsmith.system.files import file_digest, replacing
 from extsmith.system.limit import note_growth
 

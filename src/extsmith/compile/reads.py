@@ -22,7 +22,7 @@ from extsmith.cxx.arguments import (
     with_linker_options,
     without_options,
 )
-from extsmith.guest.jit.inputs import COMPILER_VARIABLES, HIP_VARIABLES, NVCC_VARIABLES, Inputs
+from extsmith.guest.inputs import COMPILER_VARIABLES, HIP_VARIABLES, NVCC_VARIABLES, Inputs
 
 _READS_FOLDERS = re.compile(r"-f(profile-use|auto-profile|branch-probabilities|module|prebuilt-module)")
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extsmith.compile.events import state_folder
-from extsmith.guest.jit.inputs import Inputs, digest_of_bytes
+from extsmith.guest.inputs import Inputs, digest_of_bytes
 
 _OPTIONS_FILE, _RECORDS = "caching.json", "inputs"
 _UNFINISHED = "a compiler was stopped, or was used in a way that extsmith cannot track"

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from extsmith.cxx.conditions import Question, evaluate, expand, names_in
+from extsmith.cxx.external_headers import library_of, matches
 from extsmith.cxx.lexer import ScanItem
 from extsmith.cxx.predefined import MacroFact, PredefinedMacros
-from extsmith.cxx.surroundings import library_of, matches
 from extsmith.cxx.walk import MAYBE, UNLIKELY, Scans, Walk, files_named, nearest
 from extsmith.model.source_scan import BuildConfig, SourceLocation, TranslationUnit
 from extsmith.model.source_tree import SourceTree

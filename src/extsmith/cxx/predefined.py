@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from extsmith.cxx.conditions import Question
-from extsmith.cxx.surroundings import has_header, matches
+from extsmith.cxx.external_headers import has_header, matches
 from extsmith.knowledge import api, versions
 from extsmith.knowledge.files import table
 from extsmith.model.source_scan import BuildConfig

@@ -12,8 +12,8 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from extsmith.cxx.declarations import declares, enclosing, is_on_a_tensor, may_drop_an_argument, positions
+from extsmith.cxx.external_headers import is_installed, is_system_header, library_of
 from extsmith.cxx.lexer import ScanItem
-from extsmith.cxx.surroundings import is_installed, is_system_header, library_of
 from extsmith.cxx.walk import MAYBE, SURE, UNLIKELY, Walk
 from extsmith.knowledge import api, hip
 from extsmith.model.source_scan import Library, Mention, Recipe, SourceLocation, Use

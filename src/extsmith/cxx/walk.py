@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extsmith.cxx.conditions import Macro, Question, Term, evaluate, expand
+from extsmith.cxx.external_headers import has_header, is_system_header, library_of, traits_from
 from extsmith.cxx.lexer import Scan, ScanItem, scan
 from extsmith.cxx.predefined import CXX, GPU, HOST_PASS, OPAQUE, PredefinedMacros, depends_on_torch
-from extsmith.cxx.surroundings import has_header, is_system_header, library_of, traits_from
 from extsmith.model.source_scan import BuildConfig, CompiledLines, TranslationUnit
 from extsmith.model.source_tree import SourceTree, is_outside, joined
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from extsmith.knowledge.libraries import SystemLibrary
 from extsmith.model.cause import Confidence
 from extsmith.model.environment import Compiler, Environment, Toolkit
-from extsmith.model.reading import Build
+from extsmith.model.parsed_log import BuildFacts
 from extsmith.model.version import Version
 
 
 @dataclass(frozen=True)
 class DiagnosisContext:
     environment: Environment
-    build: Build
+    build: BuildFacts
     built_here: bool = False
     spec: str | None = None
     from_source: bool = False  # read from the source, not from a log

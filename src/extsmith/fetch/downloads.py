@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from extsmith.guest.jit.manifest import is_damaged
+from extsmith.guest.manifest import is_damaged
 from extsmith.system.cache import Cache
 
 _REPOSITORY_PREFIXES = ("git-", "clone-")

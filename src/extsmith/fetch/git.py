@@ -13,8 +13,8 @@ from pathlib import Path
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.spec import without_credentials
+from extsmith.system.disk_space import says_disk_is_full
 from extsmith.system.processes import PROBE_SECONDS, Answer, ask
-from extsmith.system.room import says_disk_is_full
 
 # Inside a git hook these would point every command at the user's repository.
 _REPOSITORY_VARIABLES = (

@@ -16,7 +16,7 @@ from extsmith.fetch.pip_process import PipError
 from extsmith.fetch.pip_settings import NETWORK_FIX, PipSettings
 from extsmith.fetch.search import IndexSearch, is_local
 from extsmith.fetch.specs import hashes_in_url, path_in_url
-from extsmith.guest.jit.manifest import is_damaged, write_manifest
+from extsmith.guest.manifest import is_damaged, write_manifest
 from extsmith.model.addresses import public_address
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Python
@@ -34,7 +34,7 @@ _ACCESS_FIX = Fix(
 
 
 @dataclass(frozen=True)
-class Offer:
+class WheelLink:
     """A wheel for the target Python."""
 
     name: str  # of the file
@@ -61,7 +61,7 @@ class Release:
     name: str
     version: str
     source: str | None  # a URL
-    wheels: tuple[Offer, ...] = ()  # in pip's order of preference
+    wheels: tuple[WheelLink, ...] = ()  # in pip's order of preference
 
     @property
     def wheel(self) -> str | None:
@@ -89,7 +89,7 @@ class PackageIndex:
         self.cache = cache
         self._found: dict[tuple[str, tuple[str, ...]], list[Release]] = {}
         self._offered: set[str] = set()  # URLs
-        self._forgotten: set[Offer] = set()
+        self._forgotten: set[WheelLink] = set()
 
     def find(self, spec: Spec) -> Release:
         """The release that pip would choose."""
@@ -109,7 +109,7 @@ class PackageIndex:
         )
         return [release for release in left if release.source or release.wheels] or found
 
-    def forget(self, wheels: Iterable[Offer]) -> None:
+    def forget(self, wheels: Iterable[WheelLink]) -> None:
         """Excludes these wheels from later results, so that the source is built."""
         self._forgotten.update(list(wheels))
 
@@ -201,7 +201,7 @@ def _releases(name: str, files: list[dict[str, Any]]) -> list[Release]:
         version = file["version"].partition("+")[0]
         key = re.sub(r"(\.0)+$", "", version)  # 1.0 and 1.0.0 are one version
         release = releases.setdefault(key, Release(name, version, None))
-        offer = Offer(file["name"], file["url"], file["metadata"])
+        offer = WheelLink(file["name"], file["url"], file["metadata"])
         if release.source or offer in release.wheels:
             continue
         is_wheel = offer.name.endswith(".whl")

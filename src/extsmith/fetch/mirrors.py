@@ -22,7 +22,7 @@ from extsmith.fetch.git import (
     says,
     stay_on,
 )
-from extsmith.guest.jit.manifest import MANIFEST, is_whole, write_manifest
+from extsmith.guest.manifest import MANIFEST, is_whole, write_manifest
 from extsmith.model.addresses import public_address
 from extsmith.model.spec import without_credentials
 from extsmith.system.files import digest_of, remove, replacing

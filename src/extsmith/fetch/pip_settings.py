@@ -58,7 +58,7 @@ class PipSettings:
     # The command line's options, then those of requirements files that `--repair` has to give again.
     given: list[Option] = field(default_factory=list)
     unreachable: tuple[str, ...] = ()  # what failed, if that is why the rest of the command is offline
-    obtained: set[str] = field(default_factory=set)  # the packages that extsmith makes the wheels of
+    built_here: set[str] = field(default_factory=set)  # the packages that extsmith makes the wheels of
     _process: PipProcess | None = None
     _reading: PipConfiguration | None = None
     _uv: UvSettings | None = None

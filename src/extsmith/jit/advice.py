@@ -47,7 +47,7 @@ def _fix_for_common_mistake(request: LoadRequest, evidence: tuple[Evidence, ...]
     return None
 
 
-def for_the_author(cause: Cause, request: LoadRequest, target: MendTarget) -> Cause:
+def adapt_for_author(cause: Cause, request: LoadRequest, target: MendTarget) -> Cause:
     evidence = tuple(
         Evidence(text) if (text := with_argument_lines(request, line.text)) else line
         for line in cause.evidence

@@ -18,8 +18,8 @@ from typing import Any
 from extsmith.guest.jit.client import ANSWER_MARK
 from extsmith.guest.jit.entries import own_store
 from extsmith.guest.jit.request import LoadRequest
+from extsmith.jit.context import JitContext
 from extsmith.jit.hip import named_gfx
-from extsmith.jit.order import Order
 from extsmith.jit.pipeline import find_or_build
 from extsmith.jit.steps import StepError
 from extsmith.knowledge.files import table
@@ -61,7 +61,7 @@ def _answer(message: dict[str, Any]) -> dict[str, object]:
     request = LoadRequest(**message["request"])
     settings = _settings(message, request)
     with closing(Cache(settings.cache_dir)) as cache:
-        order = Order(
+        context = JitContext(
             request=request,
             choice_key=message["choice_key"],
             installs=message["installs"],
@@ -73,8 +73,8 @@ def _answer(message: dict[str, Any]) -> dict[str, object]:
         if message["load_error"]:
             from extsmith.jit.failure import explain_load_error
 
-            raise explain_load_error(order, message["load_error"])
-        library = find_or_build(order)
+            raise explain_load_error(context, message["load_error"])
+        library = find_or_build(context)
         return {"path": os.fsencode(library.path).hex(), "record": library.record}
 
 

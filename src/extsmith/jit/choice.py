@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import extsmith
 from extsmith.guest.jit.entries import FORMAT, install_stamp, key_of, read_choice, record_text
-from extsmith.guest.jit.manifest import MANIFEST
-from extsmith.jit.order import Order
+from extsmith.guest.manifest import MANIFEST
+from extsmith.jit.context import JitContext
 from extsmith.jit.stubs import make_stubs
 from extsmith.probe.discover import READY_FILE, WRAPPER_SETTINGS_FILE
 from extsmith.system.files import read_json, replacing
@@ -38,57 +38,57 @@ class ToolChoice:
     format: int = FORMAT
 
 
-def _code_key(order: Order) -> str:
+def _code_key(context: JitContext) -> str:
     """Compiler wrappers work only with the code that wrote them."""
     package = Path(extsmith.__file__).parent
     files = sorted(
         file for part in ("toolchain", "compile", "jit") for file in (package / part).rglob("*.py")
     )
-    return key_of([order.cache.folder, package, [install_stamp(str(file)) for file in files]])
+    return key_of([context.cache.folder, package, [install_stamp(str(file)) for file in files]])
 
 
-def _entries_named(order: Order, description: object) -> list[list[str]]:
-    root = json.dumps(f"{order.cache.root}/")[1:-1]
+def _entries_named(context: JitContext, description: object) -> list[list[str]]:
+    root = json.dumps(f"{context.cache.root}/")[1:-1]
     found = re.findall(re.escape(root) + r"(\w+)/([\w.+-]+)", json.dumps(description, default=str))
     return [list(entry) for entry in sorted(set(found))]
 
 
-def choice_of(order: Order, wrappers: Wrappers) -> ToolChoice:
+def choice_of(context: JitContext, wrappers: Wrappers) -> ToolChoice:
     from extsmith.jit.needs import programs_of, toolchain_key
 
     toolchain, variables = wrappers.toolchain, wrappers.variables(1)
-    stubs = make_stubs(order.cache, variables)
+    stubs = make_stubs(context.cache, variables)
     wrapper_settings = read_json(wrappers.folder / WRAPPER_SETTINGS_FILE)
-    held = _entries_named(order, [wrappers.folder, stubs, asdict(toolchain), wrapper_settings])
+    held = _entries_named(context, [wrappers.folder, stubs, asdict(toolchain), wrapper_settings])
     for area, name in held:  # lock them before the job that made the wrappers releases them
-        order.cache.use(area, name)
+        context.cache.use(area, name)
     return ToolChoice(
-        toolchain=toolchain_key(order, toolchain),
+        toolchain=toolchain_key(context, toolchain),
         programs={str(path): install_stamp(str(path)) for path in programs_of(toolchain)},
         variables={name: value for name, value in variables.items() if name not in ("PATH", "MAX_JOBS")},
         path_entries=list(map(str, wrappers.path_entries)),
         held=held,
         stubs=str(stubs) if stubs else None,
-        maker=_code_key(order),
+        maker=_code_key(context),
     )
 
 
-def _stored_choice(order: Order) -> ToolChoice | None:
-    record = read_choice(str(order.cache.folder), order.choice_key)
-    if not record or record.get("maker") != _code_key(order):
+def _stored_choice(context: JitContext) -> ToolChoice | None:
+    record = read_choice(str(context.cache.folder), context.choice_key)
+    if not record or record.get("maker") != _code_key(context):
         return None
     choice = ToolChoice(**record)
-    held = [order.cache.use(area, name) for area, name in choice.held]
+    held = [context.cache.use(area, name) for area, name in choice.held]
     checked = [entry for entry in held if entry.parent.name in _MANIFESTS]
-    is_intact = all(order.cache.is_whole(entry, _MANIFESTS[entry.parent.name]) for entry in checked)
+    is_intact = all(context.cache.is_whole(entry, _MANIFESTS[entry.parent.name]) for entry in checked)
     return choice if is_intact else None
 
 
-def _choose(order: Order) -> ToolChoice:
+def _choose(context: JitContext) -> ToolChoice:
     from extsmith.jit.needs import needs_of
 
-    with order.job() as job:
-        return choice_of(order, job.selector.select(needs_of(order.request, job)))
+    with context.job() as job:
+        return choice_of(context, job.selector.select(needs_of(context.request, job)))
 
 
 def _store(choice: ToolChoice, entry: Path) -> None:
@@ -96,15 +96,15 @@ def _store(choice: ToolChoice, entry: Path) -> None:
         partial.write_text(record_text(asdict(choice)), encoding="utf-8")
 
 
-def choose(order: Order) -> ToolChoice:
-    name = f"choice-{order.choice_key}"
-    entry = order.cache.use("jit", name)
-    waiting = f"waiting for another process to choose a toolchain for {order.request.name}"
-    with order.cache.writing(entry, lambda: order.progress.stage(waiting)):
-        if not (choice := _stored_choice(order)):
-            choice = _choose(order)
+def choose(context: JitContext) -> ToolChoice:
+    name = f"choice-{context.choice_key}"
+    entry = context.cache.use("jit", name)
+    waiting = f"waiting for another process to choose a toolchain for {context.request.name}"
+    with context.cache.writing(entry, lambda: context.progress.stage(waiting)):
+        if not (choice := _stored_choice(context)):
+            choice = _choose(context)
             _store(choice, entry)
-    if order.store is not order.cache:
+    if context.store is not context.cache:
         with suppress(OSError):  # a read-only folder may still hold the library
-            _store(choice, order.store.use("jit", name))
+            _store(choice, context.store.use("jit", name))
     return choice

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from extsmith.compile.recording import inputs_of_output
+from extsmith.guest.inputs import Inputs
 from extsmith.guest.jit.entries import CachedLibrary, find, key_of
-from extsmith.guest.jit.inputs import Inputs
 from extsmith.jit.choice import ToolChoice
 from extsmith.jit.commands import Commands
+from extsmith.jit.context import JitContext
 from extsmith.jit.hip import HipCommands
 from extsmith.jit.local_types import binds_classes, headers_with_local_types
-from extsmith.jit.order import Order
 from extsmith.jit.statics import keep_statics_to_itself, shared_statics
 from extsmith.jit.steps import FinishedStep, StepRunner
 from extsmith.jit.variants import store_variant
@@ -37,14 +37,14 @@ class JitSource:
 
 
 class LibraryMaker:
-    def __init__(self, order: Order, choice: ToolChoice, runner: StepRunner) -> None:
-        self.order = order
-        self.request = order.request
+    def __init__(self, context: JitContext, choice: ToolChoice, runner: StepRunner) -> None:
+        self.context = context
+        self.request = context.request
         self.choice = choice
         self.runner = runner
-        headers = headers_with_local_types(order) if order.request.local_types else None
-        kind = Commands if order.request.torch_hip_flags is None else HipCommands
-        self.commands = kind(order.request, choice.variables, choice.stubs, headers)
+        headers = headers_with_local_types(context) if context.request.local_types else None
+        kind = Commands if context.request.torch_hip_flags is None else HipCommands
+        self.commands = kind(context.request, choice.variables, choice.stubs, headers)
         self._last_seen: dict[Path, object] = {}
 
     def make(self, entry: Path) -> CachedLibrary:
@@ -52,10 +52,10 @@ class LibraryMaker:
         sources = {**dict.fromkeys(self.request.files), **self.request.texts}
         units = [self._unit(name, text, self.commands) for name, text in sources.items()]
         waiting = f"waiting for another process that is compiling sources of {self.request.name}"
-        on_wait = functools.partial(self.order.progress.stage, waiting)
+        on_wait = functools.partial(self.context.progress.stage, waiting)
         with ExitStack() as locks:
             for lock in sorted(unit.entry for unit in units):
-                locks.enter_context(self.order.store.writing(lock, on_wait))
+                locks.enter_context(self.context.store.writing(lock, on_wait))
             for unit in units:
                 _write_source(unit)
             for _ in range(_MAX_ROUNDS):
@@ -71,11 +71,11 @@ class LibraryMaker:
     def _unit(self, name: str, text: str | None, commands: Commands) -> JitSource:
         request = self.request
         facts = [self.choice.toolchain, request.variables, request.processor, request.directory]
-        entry = self.order.store.use("jit", f"object-{key_of([name, text, commands.flags(name), facts])}")
+        entry = self.context.store.use("jit", f"object-{key_of([name, text, commands.flags(name), facts])}")
         return JitSource(Path(name) if text is None else Path(request.directory or entry, name), text, entry)
 
     def _current_object(self, unit: JitSource) -> CachedLibrary | None:
-        store, first = str(self.order.store.folder), first_name(self.request.name)
+        store, first = str(self.context.store.folder), first_name(self.request.name)
         if (found := find(store, unit.entry.name)) or first == self.request.name:
             return found
         name = str(unit.source) if unit.text is None else unit.source.name
@@ -93,7 +93,7 @@ class LibraryMaker:
     def _inputs(self, output: Path) -> Inputs:
         """Leaves out the files that extsmith made, which the entry's key already covers."""
         request = self.request
-        roots = (self.order.cache.root, self.order.store.root)
+        roots = (self.context.cache.root, self.context.store.root)
         own = tuple(f"{path}/" for root in roots for path in (root, os.path.realpath(root)))
         generated = [os.path.join(request.directory, name) for name in request.texts if request.directory]
 

@@ -10,8 +10,8 @@ import shutil
 from pathlib import Path
 
 from extsmith.guest.jit.entries import key_of
-from extsmith.guest.jit.manifest import write_manifest
-from extsmith.jit.order import Order
+from extsmith.guest.manifest import write_manifest
+from extsmith.jit.context import JitContext
 from extsmith.system.files import replacing
 
 # The symbol prefix of py::class_<T>'s members. pybind11 takes the address of one, so it is always emitted.
@@ -23,14 +23,14 @@ def binds_classes(object_file: Path) -> bool:
     return _BOUND_CLASS_PREFIX in object_file.read_bytes()
 
 
-def headers_with_local_types(order: Order) -> Path | None:
+def headers_with_local_types(context: JitContext) -> Path | None:
     """Returns an include folder, or None if this torch does not bundle pybind11."""
-    original = Path(order.request.torch_root, "include", "pybind11")
+    original = Path(context.request.torch_root, "include", "pybind11")
     if not original.is_dir():
         return None
-    folder = order.cache.use("jit", f"pybind11-{key_of(order.installs)}")
-    with order.cache.writing(folder):
-        if not order.cache.is_whole(folder):
+    folder = context.cache.use("jit", f"pybind11-{key_of(context.installs)}")
+    with context.cache.writing(folder):
+        if not context.cache.is_whole(folder):
             with replacing(folder) as partial:
                 shutil.copytree(original, partial / "pybind11", copy_function=shutil.copyfile)
                 header = partial / "pybind11" / "attr.h"

@@ -6,19 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from extsmith.compile.archs import targets_of
-from extsmith.diagnose.machine.objections import known_archs
+from extsmith.diagnose.machine.incompatibilities import known_archs
 from extsmith.guest.jit.entries import key_of
 from extsmith.guest.jit.request import LoadRequest
 from extsmith.guest.jit.toolchain_key import names_targets
 from extsmith.jit.commands import words_of
-from extsmith.jit.order import Order
+from extsmith.jit.context import JitContext
 from extsmith.model.arch import Arch
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError
 from extsmith.model.needs import Needs
 from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.job import Job
-from extsmith.pipeline.notes.first_use import with_handed_bounds
+from extsmith.pipeline.notes.first_use import with_inherited_bounds
 from extsmith.system.processes import ask
 from extsmith.toolchain.archs import ANY_EXTENSION
 from extsmith.toolchain.wrappers import identity
@@ -36,14 +36,16 @@ def named_archs(flags: list[str]) -> list[Arch]:
 
 def needs_of(request: LoadRequest, job: Job) -> Needs:
     if not request.with_cuda:
-        return with_handed_bounds(Needs(compiles=True, uses_torch=True, cuda_toolkit=False, gpu_code=False))
+        return with_inherited_bounds(
+            Needs(compiles=True, uses_torch=True, cuda_toolkit=False, gpu_code=False)
+        )
     if job.torch.variant not in ("cuda", "rocm"):
         raise BlockedError(
             "torch-without-gpu-support",
             f"{request.name} is to be built with CUDA, but {job.torch} is not built for CUDA",
             Fix("Install a CUDA build of torch, or leave the CUDA sources out"),
         )
-    needs = job.with_gpu_needs(with_handed_bounds(ANY_EXTENSION))
+    needs = job.with_gpu_needs(with_inherited_bounds(ANY_EXTENSION))
     if not names_targets(request):
         needs = replace(needs, arch_source="jit")
     if job.torch.variant == "cuda" and (named := named_archs(request.cuda_cflags)):
@@ -59,11 +61,11 @@ def needs_of(request: LoadRequest, job: Job) -> Needs:
     return needs
 
 
-def toolchain_key(order: Order, toolchain: Toolchain) -> str:
+def toolchain_key(context: JitContext, toolchain: Toolchain) -> str:
     programs = [identity(toolchain.compiler), identity(toolchain.gpu_compiler)]
-    shortcuts = [order.settings.plain, order.settings.audit]
+    shortcuts = [context.settings.plain, context.settings.audit]
     targets = [toolchain.targets, toolchain.arch_source]
-    return key_of([order.installs, programs, targets, toolchain.static_libstdcxx, shortcuts])
+    return key_of([context.installs, programs, targets, toolchain.static_libstdcxx, shortcuts])
 
 
 def programs_of(toolchain: Toolchain) -> list[Path]:

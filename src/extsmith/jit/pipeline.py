@@ -11,8 +11,8 @@ from pathlib import Path
 from extsmith.compile.slots import jobs_for
 from extsmith.guest.jit.entries import CachedLibrary, find, library_entry, stores
 from extsmith.jit.choice import ToolChoice, choose
+from extsmith.jit.context import JitContext
 from extsmith.jit.library import LibraryMaker
-from extsmith.jit.order import Order
 from extsmith.jit.steps import StepError, open_runner
 from extsmith.model.errors import ExtsmithError
 from extsmith.probe.resources import usable_cores, usable_memory
@@ -22,72 +22,72 @@ _READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 _UNUSED_DAYS = 30
 
 
-def find_or_build(order: Order) -> CachedLibrary:
-    *read_only, _ = (Cache(Path(folder)) for folder in stores(order.request))
+def find_or_build(context: JitContext) -> CachedLibrary:
+    *read_only, _ = (Cache(Path(folder)) for folder in stores(context.request))
     for store in (cache for cache in read_only if cache.entries("jit")):
         with suppress(ExtsmithError, OSError):
-            settings = replace(order.settings, cache_dir=store.folder, quiet=True)
-            if found := _find_without_writing(replace(order, settings=settings, store=store)):
+            settings = replace(context.settings, cache_dir=store.folder, quiet=True)
+            if found := _find_without_writing(replace(context, settings=settings, store=store)):
                 return found
     try:
-        return _build_once(order)
+        return _build_once(context)
     except OSError as error:
-        if error.errno in _READ_ONLY and (found := _find_without_writing(order)):
+        if error.errno in _READ_ONLY and (found := _find_without_writing(context)):
             return found
         raise
 
 
-def _build_once(order: Order) -> CachedLibrary:
-    request, store = order.request, order.store
+def _build_once(context: JitContext) -> CachedLibrary:
+    request, store = context.request, context.store
     for file in map(Path, request.files):
         if file.is_relative_to(store.root / "jit"):  # hipify's copy
             store.use("jit", file.relative_to(store.root / "jit").parts[0])
-    choice = choose(order)
+    choice = choose(context)
     entry = store.use("jit", library_entry(request, choice.toolchain))
     # All builds in one directory write the same main.cpp, so they share a lock.
     lock = entry.with_name("directory") if request.directory else entry
     waiting = f"waiting for another process that is building {request.name} in {request.directory or entry}"
-    with store.writing(lock, lambda: order.progress.stage(waiting)):
+    with store.writing(lock, lambda: context.progress.stage(waiting)):
         if found := find(str(store.folder), entry.name):
             return found
-        library = _build(order, choice, entry)
-        if store is not order.cache:  # `extsmith cache prune` does not know this folder
+        library = _build(context, choice, entry)
+        if store is not context.cache:  # `extsmith cache prune` does not know this folder
             with suppress(OSError):
                 store.prune(["jit"], _UNUSED_DAYS)
         return library
 
 
-def _build(order: Order, choice: ToolChoice, entry: Path) -> CachedLibrary:
+def _build(context: JitContext, choice: ToolChoice, entry: Path) -> CachedLibrary:
     def attempt(choice: ToolChoice, jobs: int) -> CachedLibrary:
-        with open_runner(order, choice, jobs) as runner:
-            return LibraryMaker(order, choice, runner).make(entry)
+        with open_runner(context, choice, jobs) as runner:
+            return LibraryMaker(context, choice, runner).make(entry)
 
-    with _job_limit(order) as jobs:
+    with _job_limit(context) as jobs:
         try:
             return attempt(choice, jobs)
         except StepError as failure:
             from extsmith.jit.failure import retry
 
-            return retry(order, failure, attempt)
+            return retry(context, failure, attempt)
 
 
 @contextmanager
-def _job_limit(order: Order) -> Iterator[int]:
+def _job_limit(context: JitContext) -> Iterator[int]:
     """Stays connected to the remote cache and workers, if there are any, until the block ends."""
-    settings, here = order.settings, jobs_for(usable_cores(), usable_memory())
+    settings, here = context.settings, jobs_for(usable_cores(), usable_memory())
     if not settings.shared_cache and not settings.workers:
         yield settings.jobs or here
         return
     from extsmith.pipeline.remote.session import RemoteSession
 
-    with RemoteSession(settings, order.cache, order.progress) as remote:
+    with RemoteSession(settings, context.cache, context.progress) as remote:
         yield remote.jobs(here)
 
 
-def _find_without_writing(order: Order) -> CachedLibrary | None:
+def _find_without_writing(context: JitContext) -> CachedLibrary | None:
     """For a read-only cache that was filled with another `choice_key`, for example before the last boot."""
     from extsmith.jit.needs import needs_of, toolchain_key
 
-    with order.job() as job:
-        toolchain = job.selector.preview(needs_of(order.request, job))
-    return find(str(order.store.folder), library_entry(order.request, toolchain_key(order, toolchain)))
+    with context.job() as job:
+        toolchain = job.selector.preview(needs_of(context.request, job))
+    return find(str(context.store.folder), library_entry(context.request, toolchain_key(context, toolchain)))

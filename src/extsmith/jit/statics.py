@@ -12,7 +12,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from extsmith.binary.image import SHT_DYNSYM, SHT_NOBITS, STB_GNU_UNIQUE, STB_WEAK, ElfSymbol, Image
+from extsmith.binary.elf_file import SHT_DYNSYM, SHT_NOBITS, STB_GNU_UNIQUE, STB_WEAK, ElfFile, ElfSymbol
 from extsmith.system.files import file_digest
 
 _ST_INFO_OFFSET = 4
@@ -24,7 +24,7 @@ _LIBRARY_VARIABLE = re.compile(
 )
 
 
-def _users_unique_variables(file: Image) -> Iterator[ElfSymbol]:
+def _users_unique_variables(file: ElfFile) -> Iterator[ElfSymbol]:
     for symbol in file.global_symbols(SHT_DYNSYM):
         if symbol.binding == STB_GNU_UNIQUE and not _LIBRARY_VARIABLE.match(symbol.name):
             yield symbol
@@ -33,7 +33,7 @@ def _users_unique_variables(file: Image) -> Iterator[ElfSymbol]:
 def shared_statics(library: Path) -> dict[str, str]:
     """A digest of each variable's initial value, by name."""
     digests, library_digest = {}, file_digest(library)
-    with Image(library) as file:
+    with ElfFile(library) as file:
         pointers = range(*file.sections.get(".data.rel.ro", (0, 0)))
         for symbol in _users_unique_variables(file):
             name, section = os.fsdecode(symbol.name), file.section_headers[symbol.section_index]
@@ -52,7 +52,7 @@ def keep_statics_to_itself(library: Path, names: Collection[str]) -> None:
     wanted = {*names, *(_GUARD_PREFIX + name.removeprefix("_Z") for name in names)}
     wanted |= {f"{_GUARD_PREFIX}{len(name)}{name}" for name in names}  # names at global scope are not mangled
     content = bytearray(library.read_bytes())
-    with Image(library) as file:
+    with ElfFile(library) as file:
         for symbol in _users_unique_variables(file):
             if os.fsdecode(symbol.name) in wanted:
                 content[symbol.entry_offset + _ST_INFO_OFFSET] = STB_WEAK << 4 | symbol.type

@@ -17,11 +17,11 @@ from extsmith.compile.recording import CachingOptions
 from extsmith.compile.slots import Slots
 from extsmith.guest.jit.request import LoadRequest
 from extsmith.jit.choice import ToolChoice
-from extsmith.jit.order import Order
+from extsmith.jit.context import JitContext
 from extsmith.jit.source_lines import with_argument_lines
 from extsmith.report.progress import Progress
+from extsmith.system.disk_space import check_disk_space
 from extsmith.system.processes import started
-from extsmith.system.room import check_room
 from extsmith.system.scratch import scratch_folder
 
 _POLL_SECONDS = 0.005
@@ -70,7 +70,7 @@ class StepRunner:
                         self.progress.echo(output)
                         yield FinishedStep(number, started_at)
         if failures:
-            check_room(self.folder, Path(self.variables["TMPDIR"]), said="".join(failures))
+            check_disk_space(self.folder, Path(self.variables["TMPDIR"]), said="".join(failures))
             raise StepError("\n".join(failures))
 
     def _output_file(self, number: int) -> Path:
@@ -98,8 +98,8 @@ class StepRunner:
 
 
 @contextmanager
-def open_runner(order: Order, choice: ToolChoice, jobs: int) -> Iterator[StepRunner]:
-    with order.cache.work_folder() as work, scratch_folder() as scratch:
+def open_runner(context: JitContext, choice: ToolChoice, jobs: int) -> Iterator[StepRunner]:
+    with context.cache.work_folder() as work, scratch_folder() as scratch:
         # A unique name, since the compilers of a killed builder may still write to the old folder.
         folder = Path(tempfile.mkdtemp(dir=work))
         if outer := state_folder():  # one limit for all the processes of an `extsmith run`
@@ -109,11 +109,11 @@ def open_runner(order: Order, choice: ToolChoice, jobs: int) -> Iterator[StepRun
             Slots(folder).create(jobs)
         CachingOptions(records_inputs=True).write(folder)
         variables = {
-            **order.settings.environ,
+            **context.settings.environ,
             **choice.variables,
             "PATH": os.pathsep.join([*choice.path_entries, *os.get_exec_path()]),
             FOLDER_VARIABLE: str(folder),
             "TMPDIR": str(scratch),
         }
-        cwd = Path(order.request.directory or folder)
-        yield StepRunner(folder, cwd, variables, jobs, EventReader(folder), order.progress, order.request)
+        cwd = Path(context.request.directory or folder)
+        yield StepRunner(folder, cwd, variables, jobs, EventReader(folder), context.progress, context.request)

@@ -11,7 +11,7 @@ import platform
 from contextlib import suppress
 from pathlib import Path
 
-from extsmith.guest.jit.manifest import write_manifest
+from extsmith.guest.manifest import write_manifest
 from extsmith.system.cache import Cache
 from extsmith.system.files import replacing
 from extsmith.system.processes import ask

@@ -5,9 +5,9 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
+from extsmith.guest.inputs import Inputs
 from extsmith.guest.jit.entries import FORMAT, RECORD, CachedLibrary, key_of, record_text, variants_of
-from extsmith.guest.jit.inputs import Inputs
-from extsmith.guest.jit.manifest import fingerprint
+from extsmith.guest.manifest import fingerprint
 from extsmith.system.files import file_digest, remove_at_once, replacing
 
 _MAX_VARIANTS = 12

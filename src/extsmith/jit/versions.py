@@ -6,8 +6,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from extsmith.guest.inputs import Inputs
 from extsmith.guest.jit.entries import CachedLibrary
-from extsmith.guest.jit.inputs import Inputs
 
 _MACRO = "TORCH_EXTENSION_NAME"
 

@@ -24,7 +24,7 @@ class FixTemplate(NamedTuple):
     general: bool = False  # left out where the signature has a fix of its own
 
 
-def meanings() -> dict[str, str]:
+def cause_meanings() -> dict[str, str]:
     return {code: row["meaning"] for code, row in table("causes").items()}
 
 

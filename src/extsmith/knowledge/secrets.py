@@ -21,7 +21,7 @@ def _matches_any(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch.fnmatchcase(plain, pattern) for pattern in patterns)
 
 
-def names_a_secret(name: str) -> bool:
+def is_secret_name(name: str) -> bool:
     return _matches_any(name, table("secrets")["secret_names"])
 
 
@@ -29,7 +29,7 @@ def describes_the_machine(name: str) -> bool:
     """Such as USER or CXX."""
     patterns = table("secrets")["descriptive_names"] + table("variables")["incidental"]
     patterns += table("wheelhouses")["not_options"]
-    return _matches_any(name, patterns) and not names_a_secret(name)
+    return _matches_any(name, patterns) and not is_secret_name(name)
 
 
 def is_existing_path(value: str) -> bool:
@@ -58,7 +58,7 @@ def is_harmless_argument(word: str) -> bool:
 
 def is_harmless(name: str, value: str) -> bool:
     """`name` is that of a variable or the key of a config setting."""
-    if names_a_secret(name) or len(value) > _MAX_HARMLESS_LENGTH:
+    if is_secret_name(name) or len(value) > _MAX_HARMLESS_LENGTH:
         return False
     if value.lstrip().startswith("-"):
         return all(map(is_harmless_argument, value.split()))

@@ -11,7 +11,7 @@ from extsmith.knowledge.versions import standard_named
 from extsmith.logs.cleanup import CleanLog
 from extsmith.model.arch import Arch
 from extsmith.model.environment import Compiler, Environment, Gpu, Program, Python, Toolkit, Torch
-from extsmith.model.reading import Build
+from extsmith.model.parsed_log import BuildFacts
 from extsmith.model.version import Version, find_version
 
 # A flag that a message quotes or recommends was not passed.
@@ -71,7 +71,7 @@ def _torch(log: CleanLog, traits: frozenset[str]) -> Torch | None:
     return Torch(version=version, cuda=cuda, variant=variant) if version or variant else None
 
 
-def find_build(log: CleanLog, traits: frozenset[str], first_error: int | None) -> Build:
+def find_build(log: CleanLog, traits: frozenset[str], first_error: int | None) -> BuildFacts:
     text = log.text.folded
     # The last -std before the error belongs to the command that failed, and overrides earlier ones.
     flags = _STANDARD.findall(text, 0, first_error or 0) or _STANDARD.findall(text)
@@ -81,7 +81,7 @@ def find_build(log: CleanLog, traits: frozenset[str], first_error: int | None) -
         for found in islice(matches(pattern, log.text), 500)
     }
     abi = _fact(log, "cxx11_abi")
-    return Build(
+    return BuildFacts(
         standard=_standard(flags[-1]) if flags else None,
         archs=tuple(sorted({arch for word in words if (arch := Arch.parse(word))})),
         include_dirs=tuple(dict.fromkeys(_INCLUDE.findall(log.flat)))[:200],

@@ -14,14 +14,14 @@ from extsmith.logs.facts import find_build, find_environment, find_traits
 from extsmith.logs.outcome import error_evidence, find_timeline, harmless_notices, is_wrapper, real_errors
 from extsmith.logs.symptoms import find_symptoms
 from extsmith.model.errors import UsageError
-from extsmith.model.reading import LogReading
+from extsmith.model.parsed_log import ParsedLog
 
 
-def read_text(text: str) -> LogReading:
+def read_text(text: str) -> ParsedLog:
     return _read(_clean_log(unpack.from_notebook(unpack.text_blocks(text))))
 
 
-def read_file(path: Path, *, allow_empty: bool = True) -> LogReading:
+def read_file(path: Path, *, allow_empty: bool = True) -> ParsedLog:
     """Raises UsageError for a file that is missing, binary or too large."""
     try:
         if path.stat().st_size > unpack.MAX_LOG_BYTES:
@@ -33,7 +33,7 @@ def read_file(path: Path, *, allow_empty: bool = True) -> LogReading:
         raise UsageError(f"cannot read {path}: {error.strerror or error}", hint) from error
 
 
-def read_stream(stream: IO[bytes], *, allow_empty: bool = True) -> LogReading:
+def read_stream(stream: IO[bytes], *, allow_empty: bool = True) -> ParsedLog:
     log = _clean_log(unpack.blocks(stream))
     if not log.lines and not allow_empty:
         raise UsageError("the log is empty", "capture both streams: pip install -v ... > build.log 2>&1")
@@ -44,9 +44,9 @@ def _clean_log(blocks: Iterable[bytes]) -> CleanLog:
     return clean_up(select_excerpts(blocks))
 
 
-def _read(log: CleanLog) -> LogReading:
+def _read(log: CleanLog) -> ParsedLog:
     if not log.lines:
-        return LogReading()
+        return ParsedLog()
     traits = find_traits(log)
     diagnostics = find_diagnostics(log)
     timeline = find_timeline(log)
@@ -54,7 +54,7 @@ def _read(log: CleanLog) -> LogReading:
     errors = real_errors(log, diagnostics, timeline)
     failed = bool(errors) or any(not timeline.survived(offset) for offset in timeline.failed)
     resumed = bool(timeline.succeeded) and any(offset > timeline.succeeded[-1] for offset in timeline.started)
-    return LogReading(
+    return ParsedLog(
         symptoms=tuple(symptom for symptom in symptoms if not timeline.survived(symptom.span[0])),
         survived=tuple(symptom for symptom in symptoms if timeline.survived(symptom.span[0])),
         environment=find_environment(log, traits),

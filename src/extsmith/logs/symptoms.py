@@ -12,7 +12,7 @@ from extsmith.knowledge.signatures import Signature, signatures
 from extsmith.logs.cleanup import CleanLog
 from extsmith.logs.diagnostics import Diagnostic, origin_of
 from extsmith.logs.outcome import is_harmless, is_wrapper
-from extsmith.model.reading import Symptom
+from extsmith.model.parsed_log import Symptom
 
 _MAX_MATCHES, _MAX_SYMPTOMS = 300, 12  # for each pattern
 _CONTEXT_LENGTH = 700

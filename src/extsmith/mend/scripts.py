@@ -45,7 +45,7 @@ def _cmake_files(planned: Mending, output: str) -> set[str]:
     return found
 
 
-def called_for(planned: Mending, output: str, *, cxx_is_mended: bool) -> Mending:
+def needed_after_failure(planned: Mending, output: str, *, cxx_is_mended: bool) -> Mending:
     """`output` is the output of the failed attempts so far.
 
     A removed Python name fails only when its line runs, which a build cannot show. So all the Python is mended

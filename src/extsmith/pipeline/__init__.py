@@ -1,1 +1,1 @@
-"""The pipeline: obtain, choose, compile, verify, install."""
+"""The stages of `install` and `build`. Start at `run_build` in install.py."""

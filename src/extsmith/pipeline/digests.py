@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from extsmith.knowledge.secrets import names_a_secret
+from extsmith.knowledge.secrets import is_secret_name
 
 
 def key_file() -> Path:
@@ -55,7 +55,7 @@ def keyed_digest(text: str) -> str:
 def digests_of(pairs: Iterable[tuple[str, str]]) -> list[str]:
     """Values whose names mark them as secrets get no digest."""
     return sorted(
-        {_digest(_key(key_file()), name, value) for name, value in pairs if not names_a_secret(name)}
+        {_digest(_key(key_file()), name, value) for name, value in pairs if not is_secret_name(name)}
     )
 
 

@@ -21,7 +21,7 @@ from extsmith.pipeline.prepare import Preparer
 from extsmith.pipeline.wheelhouse.folder import deliver, has_index, update_index
 from extsmith.pipeline.wheelhouse.prebuilt import PrebuiltWheels
 from extsmith.probe.packages import Installed
-from extsmith.report.masking import also_mask
+from extsmith.report.masking import register_secrets
 from extsmith.system.settings import Settings
 
 
@@ -81,8 +81,8 @@ def complete_request(request: InstallRequest, job: Job) -> InstallRequest:
         setting for setting in configured_settings(job.pip) if setting not in request.config_settings
     ]
     config_settings = (*configured, *request.config_settings)
-    also_mask([*config_settings, *(setting for spec in specs for setting in spec.config_settings)])
-    also_mask(addresses=[*(spec.text for spec in specs), *job.pip.addresses])
+    register_secrets([*config_settings, *(setting for spec in specs for setting in spec.config_settings)])
+    register_secrets(addresses=[*(spec.text for spec in specs), *job.pip.addresses])
     check_hashes_given(job, specs)
     return replace(
         request,

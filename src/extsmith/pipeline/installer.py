@@ -19,8 +19,8 @@ from extsmith.pipeline.pip_config import check_installable
 from extsmith.pipeline.plan import pip_line, requirement_of
 from extsmith.pipeline.records import Built, record_install
 from extsmith.probe.packages import applying
-from extsmith.system.changes import all_or_nothing, take_back_unfinished
 from extsmith.system.files import file_digest
+from extsmith.system.transaction import all_or_nothing, roll_back_unfinished
 
 _RESOLVER_FIELDS = ("metadata-version", "name", "version", "requires-python", "provides-extra")
 
@@ -29,7 +29,7 @@ def check_target(job: Job) -> None:
     """Rolls back an interrupted install. This comes first, since what is installed decides what is built."""
     check_installable(job)
     journal = journal_of(job.machine.python)
-    if journal.exists() and not job.settings.dry_run and take_back_unfinished(journal, _on_wait(job)):
+    if journal.exists() and not job.settings.dry_run and roll_back_unfinished(journal, _on_wait(job)):
         job.progress.note("rolled back an earlier install that was interrupted")
 
 

@@ -24,7 +24,7 @@ from extsmith.probe.probe import probe_machine
 from extsmith.probe.python import find_python
 from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
-from extsmith.system.room import is_temporary, moving_command, why_moved
+from extsmith.system.disk_space import is_temporary, moving_command, why_moved
 from extsmith.system.settings import Settings
 from extsmith.toolchain.archs import with_gpu_needs
 from extsmith.toolchain.select import Selector, require_torch
@@ -43,14 +43,14 @@ class Job:
     progress: Progress
     pip: PipSettings
     selector: Selector
-    team: RemoteSession | None = None
+    remote: RemoteSession | None = None
     lock: Lock = field(default_factory=Lock)
 
     @property
     def jobs(self) -> int:
         """This connects to the remote cache and workers, since the limit depends on the cluster's size."""
         here = jobs_for(self.machine.cores, self.machine.memory)
-        return self.team.jobs(here) if self.team else self.settings.jobs or here
+        return self.remote.jobs(here) if self.remote else self.settings.jobs or here
 
     def for_package(self, package: PreparedPackage) -> Job:
         """The job with the tools and architectures that the lock has for this package."""
@@ -86,7 +86,7 @@ def open_job(settings: Settings) -> Iterator[Job]:
     with (
         Progress(quiet=settings.quiet, verbose=settings.verbose) as progress,
         closing(Cache(settings.cache_dir)) as cache,
-        RemoteSession(settings, cache, progress) as team,
+        RemoteSession(settings, cache, progress) as remote,
     ):
         if moved := why_moved():
             if settings.strict:
@@ -95,12 +95,12 @@ def open_job(settings: Settings) -> Iterator[Job]:
             progress.warn(moved + lasting)
         # The lock's path is passed on to commands, which may change their folder.
         lock = settings.lock and os.path.abspath(os.path.expanduser(settings.lock))
-        settings = replace(team.settings, lock=lock)
+        settings = replace(remote.settings, lock=lock)
         machine = probe_machine(settings)
         python, torch = machine.python.executable or find_python(settings.python), require_torch(machine)
         pip = PipSettings(machine.python, offline=settings.offline)
         selector = Selector(machine, settings, cache, progress)
-        job = Job(settings, machine, python, torch, cache, progress, pip, selector, team)
+        job = Job(settings, machine, python, torch, cache, progress, pip, selector, remote)
         if settings.lock:
             from extsmith.pipeline.lockfile.lock import FileLock
 

@@ -21,9 +21,9 @@ from extsmith.pipeline.job import Job
 from extsmith.pipeline.pip import run_pip
 from extsmith.probe.packages import Installed
 from extsmith.probe.python import GUEST
+from extsmith.system.disk_space import check_disk_space
 from extsmith.system.files import remove
 from extsmith.system.processes import ask
-from extsmith.system.room import check_room
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Layer:
         # In an ASCII locale, venv cannot otherwise write a path with non-ASCII characters.
         made = ask([self.job.python, "-Xutf8", "-m", "venv", "--without-pip", self.folder], timeout=120)
         if not made.ok:
-            check_room(self.job.cache.root, said=made.errors)
+            check_disk_space(self.job.cache.root, said=made.errors)
             raise BlockedError(
                 "packaging-tool-problem", f"{self.job.python} cannot make a venv: {made.complaint}"
             )

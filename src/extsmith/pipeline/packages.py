@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from extsmith.fetch.sources import Source, WheelFile
 from extsmith.knowledge.libraries import SystemLibrary
 from extsmith.model.spec import ConfigSettings, Spec
-from extsmith.project.notes import Noted
+from extsmith.project.notes import AppliedNote
 from extsmith.project.reader import Project
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class PreparedPackage(SourcePackage):
     """A source that has been completed and analysed, and is ready to build."""
 
     analysis: SourceAnalysis
-    noted: Noted
+    noted: AppliedNote
     libraries: tuple[SystemLibrary, ...]  # needed by the build and missing from the machine
 
 

@@ -18,22 +18,22 @@ from extsmith.fetch.pip_process import PIP_FIX, known_pip, pips_for
 from extsmith.fetch.pip_settings import EMPTY_LIST, PipSettings
 from extsmith.fetch.search import IndexSearch, Rules
 from extsmith.fetch.specs import parse_spec
-from extsmith.guest.jit.places import is_writable
+from extsmith.guest.cache_layout import is_writable
 from extsmith.guest.pip_rules import VARIABLE
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Python
 from extsmith.model.errors import BlockedError, ExtsmithError, UsageError
 from extsmith.model.spec import without_credentials
+from extsmith.pipeline.build_log import diagnose_log, run_logged
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.pip_config import pip_variables
-from extsmith.pipeline.watch import explained, run_logged
 from extsmith.probe.packages import Installed
 from extsmith.probe.python import GUEST
 from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
-from extsmith.system.changes import Transaction
+from extsmith.system.disk_space import says_disk_is_full
 from extsmith.system.processes import Command
-from extsmith.system.room import says_disk_is_full
+from extsmith.system.transaction import Transaction
 
 
 def _launcher(target: Python, rules: Rules) -> tuple[Command, dict[str, str]]:
@@ -100,7 +100,7 @@ def _constraint_lines(pip: PipSettings, *, configured: bool, with_hashes: bool) 
     """URLs and hashes are left out for a package that extsmith builds. They were checked on its source."""
     files = pip.process.configured.get("constraint", "").split()
     for name, entries in pip.reading.constraints.items():
-        is_ours = name in pip.obtained
+        is_ours = name in pip.built_here
         for entry in entries:
             if (entry.given_as in files) == configured and not (is_ours and entry.is_url):
                 hashes = entry.hashes if with_hashes and not is_ours else ()
@@ -230,4 +230,4 @@ def _failure(job: Job, log: Path) -> ExtsmithError:
             Fix("If it is a run-time dependency, try --no-deps"),
             log=log,
         )
-    return explained(job, log)
+    return diagnose_log(job, log)

@@ -233,7 +233,7 @@ class Planner:
             return self.fetch(spec)
         package = _package_from(source, folder, config_settings)
         if package:
-            self.job.pip.obtained.add(canonicalize_name(spec.name or package.name))
+            self.job.pip.built_here.add(canonicalize_name(spec.name or package.name))
         return package
 
     def _in_order(self, packages: list[_Planned]) -> list[_Planned]:

@@ -13,7 +13,7 @@ from extsmith.fetch.revisions import other_commit, other_release
 from extsmith.fetch.sources import Source, SourceFetcher
 from extsmith.knowledge.libraries import SystemLibrary
 from extsmith.model.cause import Cause, Remedy
-from extsmith.pipeline.analysis.gate import analyse, missing_files, missing_libraries, report_problems
+from extsmith.pipeline.analysis.for_install import analyse, missing_files, missing_libraries, report_problems
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.notes.noted import with_notes
 from extsmith.pipeline.packages import PreparedPackage, SourcePackage, WheelPackage

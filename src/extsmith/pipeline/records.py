@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import extsmith
-from extsmith.binary.labels import BUILD_RECORD, INSTALL_RECORD
+from extsmith.binary.built_for import BUILD_RECORD, INSTALL_RECORD
 from extsmith.binary.wheel import Wheel, record_row
 from extsmith.fetch.sources import Source, WheelFile
 from extsmith.knowledge.secrets import without_secrets
@@ -19,8 +19,8 @@ from extsmith.pipeline.options import is_option
 from extsmith.pipeline.wheel.verify import UnpackedWheel
 from extsmith.probe.packages import Installed
 from extsmith.report.masking import mask_address
-from extsmith.system.changes import Transaction
 from extsmith.system.files import read_json, replacing, write_json
+from extsmith.system.transaction import Transaction
 from extsmith.toolchain.archs import cpu_switch
 
 RECORD_FORMAT = 1

@@ -50,7 +50,7 @@ def find_python(named: str | None) -> Path:
     return Path(first or sys.executable).absolute()
 
 
-def plain_shell(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+def without_loader_variables(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The variables without those that change which libraries are loaded."""
     return {name: value for name, value in environ.items() if name not in ("LD_LIBRARY_PATH", "LD_PRELOAD")}
 
@@ -60,7 +60,7 @@ def probe_python(
 ) -> tuple[Python, Runtime, Path | None]:
     """The interpreter, the libraries that it loads, and torch's folder."""
     for variables in (
-        plain_shell(environ),
+        without_loader_variables(environ),
         environ,
     ):  # a cluster's Python may not start without its variables
         answer = ask([executable, GUEST / "probe.py"], variables=variables, timeout=60)

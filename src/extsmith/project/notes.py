@@ -27,7 +27,7 @@ _NEWEST = Version("9999!0")
 
 
 @dataclass(frozen=True)
-class Noted:
+class AppliedNote:
     """A project's note, and the switches that are on."""
 
     note: Note
@@ -125,11 +125,13 @@ def is_on(switch: Switch, variables: Mapping[str, str], config_settings: ConfigS
 
 def noted_source(
     project: Path, name: str | None, settings: Settings, config_settings: ConfigSettings = ()
-) -> Noted:
+) -> AppliedNote:
     """The note for a source that is about to be built or checked. It is empty if the project has none."""
     notes = load_notes(settings)
     note = note_on(notes, name, stated_version(project, name)) if name else None
     if not note:
-        return Noted(Note(name=name or ""))
+        return AppliedNote(Note(name=name or ""))
     variables = {**dict(note.variables), **settings.environ}
-    return Noted(note, tuple(switch for switch in note.switches if is_on(switch, variables, config_settings)))
+    return AppliedNote(
+        note, tuple(switch for switch in note.switches if is_on(switch, variables, config_settings))
+    )

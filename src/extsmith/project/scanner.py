@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from extsmith.cxx.external_headers import is_installed, torch_has_header
 from extsmith.cxx.predefined import PredefinedMacros
-from extsmith.cxx.surroundings import is_installed, torch_has_header
 from extsmith.cxx.uses import Uses
 from extsmith.cxx.walk import Scans, Walk
 from extsmith.fetch.gitmodules import parse_gitmodules

@@ -6,8 +6,8 @@ from typing import Any
 
 from extsmith.knowledge import versions
 from extsmith.model.cause import Cause, Fix
+from extsmith.model.check_result import SEVERITIES, CheckResult, Problem
 from extsmith.model.fit import Revision, RevisionSearch
-from extsmith.model.verdict import SEVERITIES, CheckResult, Problem
 from extsmith.model.version import Version, dotted
 from extsmith.report.console import show_json, show_result
 from extsmith.report.documents import cause_document, common_keys, environment_document, version_text
@@ -169,7 +169,7 @@ def document(result: CheckResult) -> dict[str, Any]:
     }
 
 
-def show_verdict(result: CheckResult, *, as_json: bool, in_full: bool) -> None:
+def show_check_result(result: CheckResult, *, as_json: bool, in_full: bool) -> None:
     if as_json:
         show_json(document(result))
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from extsmith.model.checkup import Checkup, ProjectCheckup
+from extsmith.model.doctor import DoctorReport, ProjectStatus
 from extsmith.model.environment import Environment, Hip, Program, Toolkit
 from extsmith.model.version import Version, dotted
 from extsmith.report.console import show_json, show_result
@@ -33,9 +33,11 @@ def _shadowed_by(program: Program, group: tuple[Program, ...]) -> Program | None
     return first if program is not first and is_reachable and program.origin == "PATH" else None
 
 
-def _program_rows(label: str, group: tuple[Program, ...], checkup: Checkup) -> list[Row]:
-    used = {program.path for program in checkup.toolchain.programs} if checkup.toolchain else set()
-    objections = dict(checkup.objections)
+def _program_rows(label: str, group: tuple[Program, ...], doctor_report: DoctorReport) -> list[Row]:
+    used = (
+        {program.path for program in doctor_report.toolchain.programs} if doctor_report.toolchain else set()
+    )
+    incompatibilities = dict(doctor_report.incompatibilities)
     rows = []
     for program in group:
         remarks = [f"from {program.origin}"]
@@ -45,12 +47,12 @@ def _program_rows(label: str, group: tuple[Program, ...], checkup: Checkup) -> l
             remarks.append(f"has no {program.missing_headers[0]}")
         mark = "*" if program.path in used else " "
         rows.append(("", f"{mark} {program}  {program.path}  ({'; '.join(remarks)})"))
-        rows += [("", f"    unfit: {objections[program]}")] if program in objections else []
+        rows += [("", f"    unfit: {incompatibilities[program]}")] if program in incompatibilities else []
     return [(label, rows[0][1] if rows else "  none"), *rows[1:]]
 
 
-def _machine_rows(checkup: Checkup) -> list[Row]:
-    machine = checkup.machine
+def _machine_rows(doctor_report: DoctorReport) -> list[Row]:
+    machine = doctor_report.machine
     python, torch, runtime = machine.python, machine.torch, machine.runtime
     about_torch = "none"
     if torch:
@@ -68,13 +70,13 @@ def _machine_rows(checkup: Checkup) -> list[Row]:
         "torch": about_torch,
         "loads": f"glibc {_version(runtime.glibc)}, libstdc++ with GLIBCXX {_version(runtime.glibcxx)}",
         "GPU": gpus + (driver if machine.driver else ""),
-        "resources": f"{machine.cores} cores{memory}: {checkup.jobs} jobs",
-        "cache": f"{checkup.cache}  ({checkup.cache_free / 1e9:.1f} GB free)",
+        "resources": f"{machine.cores} cores{memory}: {doctor_report.jobs} jobs",
+        "cache": f"{doctor_report.cache}  ({doctor_report.cache_free / 1e9:.1f} GB free)",
     }
     return [(label, f"  {text}") for label, text in rows.items()]
 
 
-def _project_rows(project: ProjectCheckup) -> list[Row]:
+def _project_rows(project: ProjectStatus) -> list[Row]:
     about = f"{project.name} {project.version}" + (" compiles at first use" if project.first_use else "")
     if project.toolchain:
         cmake = project.toolchain.tool("cmake")
@@ -84,61 +86,64 @@ def _project_rows(project: ProjectCheckup) -> list[Row]:
     return [("project", f"  {about}"), *(("", f"    {line}") for line in (*project.remarks, *tested))]
 
 
-def _document(checkup: Checkup) -> dict[str, Any]:
-    machine, objections = checkup.machine, dict(checkup.objections)
+def _document(doctor_report: DoctorReport) -> dict[str, Any]:
+    machine, incompatibilities = doctor_report.machine, dict(doctor_report.incompatibilities)
     found = [
         program_document(program)
         | {
-            "unfit": objections.get(program),
+            "unfit": incompatibilities.get(program),
             "shadowed_by": front.path if (front := _shadowed_by(program, group)) else None,
         }
         for group in _groups(machine).values()
         for program in group
     ]
     return {
-        **common_keys(machine, checkup.causes),
-        "ok": not checkup.causes,
+        **common_keys(machine, doctor_report.causes),
+        "ok": not doctor_report.causes,
         "python": {"executable": machine.python.executable, "has_headers": machine.python.has_headers},
-        "resources": {"cores": machine.cores, "memory": machine.memory, "jobs": checkup.jobs},
+        "resources": {"cores": machine.cores, "memory": machine.memory, "jobs": doctor_report.jobs},
         "found": found,
-        "toolchain": toolchain_document(checkup.toolchain),
-        "cache": {"folder": checkup.cache, "free": checkup.cache_free},
+        "toolchain": toolchain_document(doctor_report.toolchain),
+        "cache": {"folder": doctor_report.cache, "free": doctor_report.cache_free},
         "projects": [
             {**vars(project), "toolchain": toolchain_document(project.toolchain)}
-            for project in checkup.projects
+            for project in doctor_report.projects
         ],
-        "connections": checkup.connections,
-        "notes": checkup.notes,
-        "tested": checkup.tested,
-        "log": checkup.log,
+        "connections": doctor_report.connections,
+        "notes": doctor_report.notes,
+        "tested": doctor_report.tested,
+        "log": doctor_report.log,
     }
 
 
-def show_checkup(checkup: Checkup, *, as_json: bool) -> None:
+def show_doctor_report(doctor_report: DoctorReport, *, as_json: bool) -> None:
     if as_json:
-        show_json(_document(checkup))
+        show_json(_document(doctor_report))
         return
-    rows = _machine_rows(checkup)
+    rows = _machine_rows(doctor_report)
     rows += [
         row
-        for label, group in _groups(checkup.machine).items()
-        for row in _program_rows(label, group, checkup)
+        for label, group in _groups(doctor_report.machine).items()
+        for row in _program_rows(label, group, doctor_report)
     ]
-    rows += [row for project in checkup.projects for row in _project_rows(project)]
+    rows += [row for project in doctor_report.projects for row in _project_rows(project)]
     rows += [
         (connection["name"], f"  {connection['address']}: {connection['detail']}")
-        for connection in checkup.connections
+        for connection in doctor_report.connections
     ]
     lines = [f"{label:<13}{text}" for label, text in rows] + [""]
     lines += [
         f"warning: the {connection['name']} cannot be used, so builds will run without it"
-        for connection in checkup.connections
+        for connection in doctor_report.connections
         if not connection["ok"]
     ]
-    lines += [f"note: {note}" for note in checkup.notes]
-    if checkup.causes:
-        lines += [render_causes(checkup.causes), *([f"\n  full log  {checkup.log}"] if checkup.log else [])]
-    elif checkup.toolchain:
-        lines.append(f"ok: `extsmith install` would build with {checkup.toolchain.with_downloads}")
-        lines += [f"ok: {checkup.tested}"] if checkup.tested else []
+    lines += [f"note: {note}" for note in doctor_report.notes]
+    if doctor_report.causes:
+        lines += [
+            render_causes(doctor_report.causes),
+            *([f"\n  full log  {doctor_report.log}"] if doctor_report.log else []),
+        ]
+    elif doctor_report.toolchain:
+        lines.append(f"ok: `extsmith install` would build with {doctor_report.toolchain.with_downloads}")
+        lines += [f"ok: {doctor_report.tested}"] if doctor_report.tested else []
     show_result("\n".join(lines))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from extsmith.model.cause import Cause, Evidence
 from extsmith.model.environment import Environment
 from extsmith.model.explanation import Explanation
-from extsmith.model.reading import Build
+from extsmith.model.parsed_log import BuildFacts
 from extsmith.report.console import safe_to_show
 from extsmith.report.documents import environment_document
 from extsmith.report.layout import SYSTEM_NAMES, fix_lines, labelled, source_line
@@ -30,7 +30,7 @@ _LABELS = {
 }
 
 
-def describe(environment: Environment, build: Build | None = None) -> str:
+def describe(environment: Environment, build: BuildFacts | None = None) -> str:
     facts = environment_document(environment)
     if environment.toolkits and environment.toolkits[0].origin == "conda" and facts["cuda"]:
         facts["cuda"] += " from a conda environment"

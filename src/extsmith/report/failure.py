@@ -13,7 +13,7 @@ from extsmith.model.explanation import ExplainedError, Explanation
 from extsmith.report.console import show_json, show_problem
 from extsmith.report.documents import explanation_document
 from extsmith.report.explanation import render, render_causes
-from extsmith.system.room import MOVING, moving_command
+from extsmith.system.disk_space import MOVING, moving_command
 from extsmith.system.settings import cache_dir
 
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # Lustre and NFS can be mounted without them

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from extsmith.model.fetched import Fetched
+from extsmith.model.fetch_result import FetchResult
 from extsmith.report.console import show_json, show_result
 from extsmith.report.documents import common_keys, toolchain_document
 
 
-def show_fetched(fetched: Fetched, *, as_json: bool) -> None:
+def show_fetched(fetched: FetchResult, *, as_json: bool) -> None:
     if as_json:
         toolchains = list(map(toolchain_document, fetched.toolchains))
         own = {key: value for key, value in vars(fetched).items() if key != "machine"}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from extsmith.binary.facts import Binary, Loading, Subject
+from extsmith.binary.facts import Binary, InspectedPackage, LoadResult
 from extsmith.diagnose.binary import BinaryVerdict, Inspection
 from extsmith.diagnose.binary.loading import readable
 from extsmith.model.arch import Arch
@@ -17,11 +17,11 @@ from extsmith.report.documents import cause_document, common_keys, version_text
 from extsmith.report.explanation import describe, render_causes
 
 
-def _title(subject: Subject) -> str:
+def _title(inspected: InspectedPackage) -> str:
     return (
-        subject.path.name
-        if subject.kind == "wheel"
-        else " ".join(filter(None, (subject.name, subject.version)))
+        inspected.path.name
+        if inspected.kind == "wheel"
+        else " ".join(filter(None, (inspected.name, inspected.version)))
     )
 
 
@@ -33,7 +33,7 @@ def _torch_warnings(inspection: Inspection) -> list[str]:
 
 
 def _library_document(binary: Binary, verdict: BinaryVerdict) -> dict[str, Any]:
-    code, loading = binary.library.gpu_code, binary.loading or Loading()
+    code, loading = binary.library.gpu_code, binary.loading or LoadResult()
     return {
         "name": binary.name,
         "loads": binary.loading.ok if binary.loading else None,
@@ -60,12 +60,12 @@ def _library_document(binary: Binary, verdict: BinaryVerdict) -> dict[str, Any]:
 
 
 def _package_document(verdict: BinaryVerdict) -> dict[str, Any]:
-    subject, label = verdict.subject, verdict.subject.label
+    inspected, built_for = verdict.inspected, verdict.inspected.built_for
     return {
-        "name": subject.name,
-        "version": subject.version,
-        "kind": subject.kind,
-        "path": subject.path,
+        "name": inspected.name,
+        "version": inspected.version,
+        "kind": inspected.kind,
+        "path": inspected.path,
         "loads": verdict.loads,
         "runs": verdict.runs,
         "fits": verdict.fits,
@@ -73,18 +73,18 @@ def _package_document(verdict: BinaryVerdict) -> dict[str, Any]:
         "warnings": list(map(cause_document, (*verdict.doubts, *verdict.warnings))),
         "notes": verdict.notes,
         "built_for": {
-            "torch": version_text(label.torch),
-            "torch_cuda": version_text(label.cuda),
-            "cxx11_abi": label.cxx11_abi,
+            "torch": version_text(built_for.torch),
+            "torch_cuda": version_text(built_for.cuda),
+            "cxx11_abi": built_for.cxx11_abi,
         },
-        "gpu_code": subject.gpu_code.names,
-        "libraries": [_library_document(binary, verdict) for binary in subject.binaries],
+        "gpu_code": inspected.gpu_code.names,
+        "libraries": [_library_document(binary, verdict) for binary in inspected.binaries],
     }
 
 
 def _document(inspection: Inspection) -> dict[str, Any]:
     def named(verdict: BinaryVerdict, cause: Cause) -> Cause:
-        return replace(cause, summary=f"{_title(verdict.subject)}: {cause.summary}")
+        return replace(cause, summary=f"{_title(verdict.inspected)}: {cause.summary}")
 
     verdicts = inspection.verdicts
     warnings = [
@@ -107,10 +107,10 @@ def _answer(verdict: BinaryVerdict) -> str:
     )
     if not verdict.loads:
         return "will not load"
-    if not verdict.subject.binaries:
+    if not verdict.inspected.binaries:
         return (
             "is a folder with no compiled code"
-            if verdict.subject.kind == "folder"
+            if verdict.inspected.kind == "folder"
             else "has no compiled code"
         )
     if verdict.runs is False:
@@ -121,11 +121,13 @@ def _answer(verdict: BinaryVerdict) -> str:
     )
 
 
-def _built_for(subject: Subject) -> str:
-    binaries, label = subject.binaries, subject.label
+def _built_for(inspected: InspectedPackage) -> str:
+    binaries, built_for = inspected.binaries, inspected.built_for
     abis = {binary.cxx11_abi for binary in binaries if binary.torch_api == "C++"} - {None}
     facts = [
-        f"torch {dotted(label.torch)}" if label.torch else subject.torch_pin and f"torch{subject.torch_pin}"
+        f"torch {dotted(built_for.torch)}"
+        if built_for.torch
+        else inspected.torch_pin and f"torch{inspected.torch_pin}"
     ]
     facts += (
         ["torch's stable ABI"]
@@ -141,8 +143,8 @@ def _built_for(subject: Subject) -> str:
 
 
 def _details(verdict: BinaryVerdict) -> Iterator[str]:
-    for binary in verdict.subject.binaries:
-        loading = binary.loading or Loading()
+    for binary in verdict.inspected.binaries:
+        loading = binary.loading or LoadResult()
         state = "a dependency" if not binary.loading else "loads" if loading.ok else "does not load"
         yield f"  {binary.name}: {', '.join((state, *binary.library.gpu_code.names))}"
         yield from (f"    not found: {library.name}" for library in loading.libraries)
@@ -152,12 +154,12 @@ def _details(verdict: BinaryVerdict) -> Iterator[str]:
 
 def _section(verdict: BinaryVerdict, verbose: bool) -> str:
     rows = [
-        ("built for", _built_for(verdict.subject)),
-        ("GPU code", ", ".join(verdict.subject.gpu_code.names)),
+        ("built for", _built_for(verdict.inspected)),
+        ("GPU code", ", ".join(verdict.inspected.gpu_code.names)),
     ]
     rows += [("note", note) for note in verdict.notes]
     lines = [
-        f"{_title(verdict.subject)}: {_answer(verdict)}",
+        f"{_title(verdict.inspected)}: {_answer(verdict)}",
         *(f"  {key:9}  {text}" for key, text in rows if text),
     ]
     lines += _details(verdict) if verbose else ()

@@ -51,7 +51,7 @@ class _Value(NamedTuple):
     whole: str = ""
 
 
-def also_mask(pairs: Iterable[tuple[str, str]] = (), *, addresses: Iterable[str] = ()) -> None:
+def register_secrets(pairs: Iterable[tuple[str, str]] = (), *, addresses: Iterable[str] = ()) -> None:
     """Registers values and URLs that were read from a file. Variables and arguments are always masked."""
     _from_files.update(pairs)
     _addresses_from_files.update(addresses)
@@ -73,7 +73,7 @@ def _credentials_in(text: str) -> Iterator[_Value]:
 
 def _parts_of(name: str, value: str, kind: str) -> Iterator[_Value]:
     yield from _credentials_in(value)
-    if not value.lstrip().startswith("-") or secrets.names_a_secret(name):
+    if not value.lstrip().startswith("-") or secrets.is_secret_name(name):
         lines = [line for line in value.splitlines() if len(line) >= _LONG]
         forms = {value, quote(os.fsencode(value), safe=""), repr(value)[1:-1], *lines}
         yield from (_Value(form.strip(), kind, name, value) for form in forms)
@@ -102,14 +102,14 @@ def _values(
 
 
 def _is_surely_secret(value: _Value) -> bool:
-    is_named_so = value.kind != "credential" and secrets.names_a_secret(value.name)
+    is_named_so = value.kind != "credential" and secrets.is_secret_name(value.name)
     return value.kind == "credential" or (is_named_so and not secrets.is_harmless("", value.whole))
 
 
 def _may_be_secret(value: _Value) -> bool:
     if _is_surely_secret(value):
         return True
-    if len(value.text) < _MIN_VARIABLE_LENGTH or secrets.names_a_secret(value.name):
+    if len(value.text) < _MIN_VARIABLE_LENGTH or secrets.is_secret_name(value.name):
         return False
     is_an_argument = value.whole in takewhile(
         lambda word: word != "--", sys.argv[1:]

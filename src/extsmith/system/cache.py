@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from extsmith.guest.jit import manifest, places
+from extsmith.guest import cache_layout, manifest
 from extsmith.system import limit
 from extsmith.system.cache_entries import is_own_entry
+from extsmith.system.disk_space import FULL
 from extsmith.system.files import is_abandoned, remove, remove_at_once, size_of
 from extsmith.system.locks import lock, lock_first_free, locked, try_lock
-from extsmith.system.room import FULL
 
 CACHE_FORMAT = 1
 AREAS = {
@@ -54,7 +54,7 @@ class Removal:
 class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.root = folder / places.ROOT
+        self.root = folder / cache_layout.ROOT
         self.limit = limit.size_limit()
         self._held: dict[Path, int] = {}
         self._verified: set[Path] = set()
@@ -63,7 +63,7 @@ class Cache:
     @cached_property
     def is_read_only(self) -> bool:
         """True in a container image, for example. Entries are then used without locks."""
-        return self.root.is_dir() and not places.is_writable(str(self.root))
+        return self.root.is_dir() and not cache_layout.is_writable(str(self.root))
 
     def entries(self, area: str) -> list[Path]:
         folder = self.root / area
@@ -194,7 +194,7 @@ class Cache:
         return self._make_area("locks") / _lock_name(entry, purpose)
 
     def _make_area(self, area: str) -> Path:
-        return Path(places.make_area(str(self.folder), area))
+        return Path(cache_layout.make_area(str(self.folder), area))
 
 
 def _lock_name(entry: Path, purpose: str) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from extsmith.guest.jit.places import is_writable
+from extsmith.guest.cache_layout import is_writable
 from extsmith.system.files import remove
 from extsmith.system.watchdog import Watchdog
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from extsmith.guest.jit.places import FOLDER_VARIABLE, cache_place
+from extsmith.guest.cache_layout import FOLDER_VARIABLE, cache_place
 from extsmith.knowledge.files import parse_toml
 from extsmith.knowledge.targets import read_archs, read_gfx
 from extsmith.model.arch import Arch

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from extsmith.system.changes import take_back_unfinished
 from extsmith.system.files import remove
 from extsmith.system.orphans import kill_marked
+from extsmith.system.transaction import roll_back_unfinished
 
-_TASKS: dict[str, Callable[[Path], object]] = {"remove": remove, "roll-back": take_back_unfinished}
+_TASKS: dict[str, Callable[[Path], object]] = {"remove": remove, "roll-back": roll_back_unfinished}
 
 
 def main() -> None:

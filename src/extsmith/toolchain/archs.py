@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
-from extsmith.diagnose.machine import Asked, beyond_torch, to_targets
-from extsmith.diagnose.machine.objections import known_archs
+from extsmith.diagnose.machine import RequestedTargets, check_targets, unsupported_by_torch
+from extsmith.diagnose.machine.incompatibilities import known_archs
 from extsmith.knowledge import targets, versions
 from extsmith.knowledge.files import table
 from extsmith.model.arch import Arch, ArchSource
@@ -30,10 +30,10 @@ def cpu_switch(settings: Settings) -> str | None:
     return next((f"{name}={value}" for name, value in switches.items() if environ.get(name) == value), None)
 
 
-def _asked(torch: Torch, settings: Settings) -> Asked:
+def _asked(torch: Torch, settings: Settings) -> RequestedTargets:
     """The requested GPU targets. A CUDA torch reads only TORCH_CUDA_ARCH_LIST, a ROCm torch only its own."""
     if settings.arch_demanded:
-        return Asked("--arch", settings.arch, settings.gfx)
+        return RequestedTargets("--arch", settings.arch, settings.gfx)
     for_amd = torch.variant == "rocm"
     variable = "PYTORCH_ROCM_ARCH" if for_amd else "TORCH_CUDA_ARCH_LIST"
     words = (
@@ -43,16 +43,20 @@ def _asked(torch: Torch, settings: Settings) -> Asked:
     )
     strays = tuple(word for word in words if targets.is_for_amd(word) != for_amd)
     if for_amd:
-        return Asked(variable, gfx=settings.gfx, strays=strays)
-    return Asked(variable, settings.arch, strays=strays) if torch.variant == "cuda" else Asked(variable)
+        return RequestedTargets(variable, gfx=settings.gfx, strays=strays)
+    return (
+        RequestedTargets(variable, settings.arch, strays=strays)
+        if torch.variant == "cuda"
+        else RequestedTargets(variable)
+    )
 
 
 def _checked_archs(
-    asked: Asked, machine: Environment, settings: Settings
+    asked: RequestedTargets, machine: Environment, settings: Settings
 ) -> tuple[tuple[Arch, ...], list[str]]:
     """Also returns notes. The long lists in Docker images may have GPUs that this torch's CUDA does not know."""
     notes = []
-    unsupported = beyond_torch(asked.archs, machine)
+    unsupported = unsupported_by_torch(asked.archs, machine)
     supported = tuple(arch for arch in asked.archs if arch not in unsupported)
     is_here = any(
         gpu.arch and gpu.arch.capability == arch.capability for gpu in machine.gpus for arch in unsupported
@@ -60,7 +64,7 @@ def _checked_archs(
     if supported and not (settings.arch_demanded or settings.strict or is_here):
         notes = [f"set aside {arch} in {asked.where}: {conflict}" for arch, conflict in unsupported.items()]
         asked = replace(asked, archs=supported)
-    if cause := to_targets(asked, machine):
+    if cause := check_targets(asked, machine):
         raise BlockedError(cause.code, cause.summary, *cause.fixes)
     return asked.archs, notes
 

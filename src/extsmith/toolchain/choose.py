@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from extsmith.diagnose import limits
-from extsmith.diagnose.machine import objections
+from extsmith.diagnose.machine import incompatibilities
 from extsmith.knowledge import versions
 from extsmith.knowledge.files import table
 from extsmith.model.cause import Cause, Fix
@@ -42,7 +42,7 @@ class Chooser:
             (compiler, toolkit)
             for toolkit in toolkits
             for compiler in self._compilers()
-            if not objections.to_compiler(compiler, toolkit, self.machine, self.needs)
+            if not incompatibilities.check_compiler(compiler, toolkit, self.machine, self.needs)
         ]
         if not pairs:
             raise self._conflict([toolkit for toolkit in toolkits if toolkit])
@@ -50,7 +50,7 @@ class Chooser:
 
     def _with_hipcc(self) -> list[Toolchain]:
         machine = self.machine
-        causes = {hip: objections.to_hip(hip, machine, self.gfx) for hip in machine.hips}
+        causes = {hip: incompatibilities.check_hip(hip, machine, self.gfx) for hip in machine.hips}
         if all(causes.values()):
             raise no_hip(machine, tuple(_rejection(hip, why) for hip, why in causes.items() if why))
         host_toolchains = replace(self, needs=replace(self.needs, cuda_toolkit=False)).ranked()
@@ -80,7 +80,9 @@ class Chooser:
         ]
         toolkits = [*self._allowed(self.machine.toolkits), *offered]
         return [
-            toolkit for toolkit in toolkits if not objections.to_toolkit(toolkit, self.machine, self.needs)
+            toolkit
+            for toolkit in toolkits
+            if not incompatibilities.check_toolkit(toolkit, self.machine, self.needs)
         ]
 
     def _cost(self, toolchain: Toolchain) -> tuple[object, ...]:
@@ -140,7 +142,9 @@ class Chooser:
     def _tool(self, name: str, toolkit: Toolkit | None) -> Program:
         installed = self._allowed(self.machine.tools_named(name))
         fitting = (
-            tool for tool in installed if not objections.to_tool(tool, toolkit, self.machine, self.needs)
+            tool
+            for tool in installed
+            if not incompatibilities.check_tool(tool, toolkit, self.machine, self.needs)
         )
         return next(fitting, Program(name=name))
 
@@ -179,7 +183,7 @@ class Chooser:
         rejections = tuple(
             _rejection(toolkit, cause)
             for toolkit in self.machine.toolkits
-            if (cause := objections.to_toolkit(toolkit, self.machine, self.needs))
+            if (cause := incompatibilities.check_toolkit(toolkit, self.machine, self.needs))
         )
         if torch and torch.cuda and torch.cuda[0] < redist.releases()[0][0]:
             return BlockedError(
@@ -200,23 +204,24 @@ class Chooser:
         """The tools that a plain build would run and this one does not, each with the reason."""
         machine, needs, toolkit = self.machine, self.needs, chosen.toolkit
         found: list[tuple[Program, Cause | None, Program]] = [
-            (compiler, objections.to_compiler(compiler, toolkit, machine, needs), chosen.compiler)
+            (compiler, incompatibilities.check_compiler(compiler, toolkit, machine, needs), chosen.compiler)
             for compiler in _default_choice(machine.compilers)
         ]
         if toolkit:
             found += [
-                (program, objections.to_toolkit(program, machine, needs), toolkit)
+                (program, incompatibilities.check_toolkit(program, machine, needs), toolkit)
                 for program in _default_choice(machine.toolkits)
             ]
         if chosen.hip:
             found += [
-                (program, objections.to_hip(program, machine, self.gfx), chosen.hip)
+                (program, incompatibilities.check_hip(program, machine, self.gfx), chosen.hip)
                 for program in _default_choice(machine.hips)
             ]
         for tool in chosen.tools:
             defaults = _default_choice(machine.tools_named(tool.name))
             found += [
-                (program, objections.to_tool(program, toolkit, machine, needs), tool) for program in defaults
+                (program, incompatibilities.check_tool(program, toolkit, machine, needs), tool)
+                for program in defaults
             ]
         why = (
             "--managed-tools was given"

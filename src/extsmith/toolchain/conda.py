@@ -22,9 +22,9 @@ from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError
 from extsmith.model.spec import without_credentials
 from extsmith.probe.condarc import conda_settings
+from extsmith.system.disk_space import check_disk_space, says_disk_is_full
 from extsmith.system.files import file_digest, read_json, remove, remove_at_once
 from extsmith.system.locks import locked
-from extsmith.system.room import check_room, says_disk_is_full
 
 CHANNEL = "conda-forge"
 # rattler's timeout covers a whole request, even while data is arriving.
@@ -163,7 +163,7 @@ class CondaForge:
             why = _brief(str(error))
             if says_disk_is_full(str(error)):
                 raise BlockedError("disk-full", "the cache's disk is full", evidence=(why,)) from None
-            check_room(self._packages)
+            check_disk_space(self._packages)
             fix = Fix(
                 "Check the connection, and conda's channel_alias, proxy_servers and ssl_verify settings"
             )

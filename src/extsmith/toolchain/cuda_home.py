@@ -11,8 +11,8 @@ from pathlib import Path
 
 from extsmith.model.environment import Toolkit, Torch
 from extsmith.model.toolchain import Toolchain
+from extsmith.system.disk_space import check_disk_space
 from extsmith.system.processes import ask
-from extsmith.system.room import check_room
 from extsmith.toolchain.links import link_libraries, link_missing
 
 _SYSTEM_INCLUDE = Path("/usr/include")
@@ -69,5 +69,5 @@ def _driver_stub(stubs: Path, driver: Path, header: Path, toolkit: Toolkit) -> N
             timeout=60,
         )
         if not made.ok:  # a full disk must not leave a cache entry without the stub
-            check_room(stubs, said=made.errors)
+            check_disk_space(stubs, said=made.errors)
     (stubs / "libcuda.so.1").symlink_to("libcuda.so")

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from extsmith.guest.jit.manifest import write_manifest
+from extsmith.guest.manifest import write_manifest
 from extsmith.knowledge.files import table
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment, Program

@@ -34,7 +34,7 @@ def make_rocm_home(home: Path, hip: Hip) -> None:
     link_missing(home, own(hip.root))
 
 
-def surround_clang(wrapper: Path, hip: Hip) -> None:
+def link_clang_tools(wrapper: Path, hip: Hip) -> None:
     """CMake and ROCm's CMake files look beside the compiler for its tools and its runtime library."""
     if hip.clang_path:
         real = hip.clang_path.resolve()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
-from extsmith.diagnose.machine import objections
+from extsmith.diagnose.machine import incompatibilities
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment, Program, Torch
 from extsmith.model.errors import BlockedError
@@ -158,7 +158,7 @@ class Selector:
                 unreachable = error
                 continue
             pair = (toolchain.compiler.path, toolchain.gpu_compiler and toolchain.gpu_compiler.path)
-            if pair in faults or objections.to_compiler(
+            if pair in faults or incompatibilities.check_compiler(
                 toolchain.compiler, toolchain.toolkit, self.machine, chooser.needs
             ):
                 continue

@@ -10,11 +10,11 @@ from extsmith.compile.archs import native_targets
 from extsmith.compile.events import FOLDER_VARIABLE, REMOTE_VARIABLE
 from extsmith.compile.shim import NO_OBJECT_CACHE
 from extsmith.model.environment import Environment
-from extsmith.probe.python import plain_shell
+from extsmith.probe.python import without_loader_variables
 from extsmith.system.cache import Cache
+from extsmith.system.disk_space import check_disk_space
 from extsmith.system.files import digest_of, partial_prefix
 from extsmith.system.processes import Command, ask
-from extsmith.system.room import check_room
 from extsmith.system.scratch import scratch_folder
 from extsmith.toolchain.wrappers import Wrappers, identity
 
@@ -72,7 +72,11 @@ def _steps(
         )
         link += ["device.o", "-lamdhip64", f"-Wl,-rpath,{wrappers.rocm_home / 'lib'}"]
     load: Command = [python, "-c", _LOAD, folder / "test.so"]
-    plain = plain_shell() if ask([python, "-S", "-c", ""], variables=plain_shell()).ok else None
+    plain = (
+        without_loader_variables()
+        if ask([python, "-S", "-c", ""], variables=without_loader_variables()).ok
+        else None
+    )
     return [
         *steps,
         ("compile and link C++", link, variables),
@@ -97,7 +101,7 @@ def smoke_test(wrappers: Wrappers, machine: Environment, cache: Cache) -> str | 
                 command, variables=variables | {"TMPDIR": str(scratch)}, cwd=Path(folder), timeout=300
             )
             if not answer.ok:
-                check_room(
+                check_disk_space(
                     marker.parent, scratch.parent, said=answer.errors
                 )  # a full disk is not the compiler's fault
                 return f"it cannot {what}: {answer.complaint}"

@@ -15,8 +15,8 @@ from typing import Any
 import extsmith
 from extsmith.compile.fast.settings import FastSettings
 from extsmith.compile.shim import FAST_PROGRAM, WrapperSettings
-from extsmith.diagnose.machine.objections import known_archs
-from extsmith.guest.jit.manifest import MANIFEST, write_manifest
+from extsmith.diagnose.machine.incompatibilities import known_archs
+from extsmith.guest.manifest import MANIFEST, write_manifest
 from extsmith.knowledge import versions
 from extsmith.model.environment import Compiler, Environment, Toolkit
 from extsmith.model.toolchain import Toolchain
@@ -25,7 +25,7 @@ from extsmith.system.cache import CACHE_FORMAT, Cache
 from extsmith.system.files import digest_of, file_digest, remove, write_json
 from extsmith.system.settings import Settings
 from extsmith.toolchain.cuda_home import make_cuda_home
-from extsmith.toolchain.rocm_home import hip_settings, host_library_flags, make_rocm_home, surround_clang
+from extsmith.toolchain.rocm_home import hip_settings, host_library_flags, link_clang_tools, make_rocm_home
 from extsmith.toolchain.wrappers import HIP_CLANG, Wrappers, identity, is_wrapper_path_entry, torch_identity
 
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
@@ -165,7 +165,7 @@ def _hip_document(wrappers: Wrappers, host_settings: WrapperSettings) -> dict[st
 def own_code(package: str = "compile") -> object:
     """Changes when the wrappers' code does, so that nothing they have cached is reused afterwards."""
     own = Path(extsmith.__file__).parent
-    files = [*sorted((own / package).rglob("*")), own / "cxx/arguments.py", own / "guest/jit/inputs.py"]
+    files = [*sorted((own / package).rglob("*")), own / "cxx/arguments.py", own / "guest/inputs.py"]
     return [extsmith.__version__, [file_digest(file) for file in files if file.suffix in (".py", ".cpp")]]
 
 
@@ -252,7 +252,7 @@ def _write_folder(wrappers: Wrappers, links: dict[str, Path], document: dict[str
         _write_wrapper(wrappers.rocm_home / "bin" / "hipcc", "hipcc", wrappers, "hip")
         _write_wrapper(wrappers.folder / HIP_CLANG, "hip-clang", wrappers, "hip")
         make_rocm_home(wrappers.rocm_home, wrappers.toolchain.hip)
-        surround_clang(wrappers.folder / HIP_CLANG, wrappers.toolchain.hip)
+        link_clang_tools(wrappers.folder / HIP_CLANG, wrappers.toolchain.hip)
         write_json(
             wrappers.folder / _HIP_SETTINGS_FILE, _hip_document(wrappers, WrapperSettings(**document["shim"]))
         )

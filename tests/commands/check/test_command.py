@@ -87,8 +87,8 @@ def test_a_changed_signature_ends_the_range(project, check):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--torch", "latest"], "--torch latest is no release of torch"),
-        (["--torch", "1.99"], "--torch 1.99 is no release of torch"),
+        (["--torch", "latest"], "--torch latest is not a release of torch"),
+        (["--torch", "1.99"], "--torch 1.99 is not a release of torch"),
         (["--torch", "2.4", "--cuda", "cu121"], "--cuda cu121 is not a release of CUDA"),
         (["--torch", "2.4", "--cuda", "12.1", "--rocm"], "contradict"),
     ],

@@ -9,7 +9,7 @@ import pytest
 from support import write_files
 
 from extsmith.report.failure import show_failure
-from extsmith.system import room
+from extsmith.system import disk_space
 from extsmith.system.cache import Cache
 
 MODULE = """
@@ -55,7 +55,7 @@ def test_what_was_fetched_builds_with_the_index_gone(target, index, tmp_path):
 def test_an_unusable_cache_says_where_to_move(tmp_path, monkeypatch, capsys, number, reason):
     monkeypatch.setenv("EXTSMITH_CACHE_DIR", str(tmp_path / "home/.cache/extsmith"))
     monkeypatch.setenv("SCRATCH", str(tmp_path))
-    monkeypatch.setattr(room, "ENOUGH_BYTES", 1)
+    monkeypatch.setattr(disk_space, "ENOUGH_BYTES", 1)
     assert (
         show_failure(OSError(number, os.strerror(number), str(tmp_path / "home/.cache")), as_json=False) == 1
     )

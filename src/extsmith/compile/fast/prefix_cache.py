@@ -26,7 +26,7 @@ from extsmith.compile.header_scan import HeaderScan, SearchRoots
 from extsmith.compile.line_markers import Headers, headers_in
 from extsmith.compile.search_path import search_path_of
 from extsmith.cxx.arguments import INCLUDE_FOLDER_OPTIONS, option_values, parse_arguments
-from extsmith.guest.jit.inputs import Inputs
+from extsmith.guest.inputs import Inputs
 from extsmith.system.files import partial_prefix, replacing
 
 _BLANK = r"(?:\s|//[^\n\\]*\n|/\*(?:[^*\\]|\*(?!/))*\*/)*"

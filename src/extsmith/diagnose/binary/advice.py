@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
-from extsmith.binary.facts import Subject
+from extsmith.binary.facts import InspectedPackage
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment, Torch
 from extsmith.model.version import dotted
 
 
-def some(names: Iterable[str], limit: int = 3) -> str:
+def short_list(names: Iterable[str], limit: int = 3) -> str:
     """Such as "a, b, c and 2 more"."""
     distinct = list(dict.fromkeys(names))
     return ", ".join(distinct[:limit]) + (
@@ -31,7 +31,7 @@ def meets_pin(torch: Torch, pin: str | None) -> bool:
 
 @dataclass(frozen=True)
 class BinaryFixes:
-    subject: Subject
+    inspected: InspectedPackage
     machine: Environment
     python_option: str | None = None  # as the user gave it
 
@@ -40,26 +40,26 @@ class BinaryFixes:
         return shlex.join([*python, "pip", *words])
 
     def rebuild(self, why: str, *options: str) -> Fix:
-        subject = self.subject
-        if subject.is_torch:
+        inspected = self.inspected
+        if inspected.is_torch:
             return Fix("install a torch that fits", (self.pip("install", "--force-reinstall", "torch"),))
-        what = ("--repair", subject.name) if subject.recorded else subject.origin
+        what = ("--repair", inspected.name) if inspected.recorded else inspected.origin
         if (
             "==" in "".join(what)
             and self.machine.torch
-            and not meets_pin(self.machine.torch, subject.torch_pin)
+            and not meets_pin(self.machine.torch, inspected.torch_pin)
         ):
-            what, why = (subject.name,), f"{why}, or take the release that is made for this torch"
+            what, why = (inspected.name,), f"{why}, or take the release that is made for this torch"
         python = ("--python", self.python_option) if self.python_option else ()
         command = shlex.join(["extsmith", "install", *python, *options, *(what or ["SOURCE"])])
         return Fix(why if what else f"{why}, with its project's name, folder or URL as SOURCE", (command,))
 
     def matching_torch(self) -> tuple[Fix, ...]:
-        label, pin = self.subject.label, self.subject.torch_pin
-        if label.torch:
-            pin = f"=={dotted(label.torch)}{'.*' * (len(label.torch) < 3)}"
+        built_for, pin = self.inspected.built_for, self.inspected.torch_pin
+        if built_for.torch:
+            pin = f"=={dotted(built_for.torch)}{'.*' * (len(built_for.torch) < 3)}"
         torch = self.machine.torch
         if not pin or (torch and meets_pin(torch, pin)):
             return ()
-        cuda = f" (its build for CUDA {dotted(label.cuda)})" if label.cuda else ""
+        cuda = f" (its build for CUDA {dotted(built_for.cuda)})" if built_for.cuda else ""
         return (Fix(f"install the torch that it was built for{cuda}", (self.pip("install", f"torch{pin}"),)),)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from extsmith.binary.elf import BuiltLibrary
 from extsmith.binary.facts import Binary
 from extsmith.binary.fatbin import FatbinEntry, GpuCode
-from extsmith.diagnose.binary.advice import BinaryFixes, some
+from extsmith.diagnose.binary.advice import BinaryFixes, short_list
 from extsmith.knowledge import versions
 from extsmith.knowledge.files import table
 from extsmith.model.arch import Arch
@@ -83,7 +83,7 @@ def _missing_code(
 ) -> Iterator[Cause]:
     libraries = libraries_without_code([binary.library for binary in binaries], target)
     if unsupported := [binary for binary in binaries if binary.library in libraries]:
-        has = some((name for binary in unsupported for name in binary.library.gpu_code.names), 8)
+        has = short_list((name for binary in unsupported for name in binary.library.gpu_code.names), 8)
         gpu = next((gpu.name for gpu in advice.machine.gpus if target in (gpu.arch, gpu.gfx)), None)
         summary = (
             f"it has GPU code for {has}, and none of that runs on {_target_name(target)}"
@@ -91,7 +91,7 @@ def _missing_code(
         )
         yield Cause("arch-not-built", summary, evidence=_gpu_code_evidence(unsupported), fixes=(rebuild,))
     elif partial := [binary.name for binary in binaries if kernels_without_code(binary.library, target)]:
-        summary = f"some kernels in {some(partial)} have no code for {_target_name(target)}"
+        summary = f"some kernels in {short_list(partial)} have no code for {_target_name(target)}"
         yield Cause("arch-not-built", f"{summary}, and will fail if they are called", "low", fixes=(rebuild,))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from extsmith.binary.build_info import TORCH_CPP_SYMBOL, TORCH_LIBRARY
 from extsmith.binary.demangle import string_abi
 from extsmith.binary.facts import DRIVER_LIBRARIES, Binary, MissingLibrary, MissingSymbol, MissingVersion
-from extsmith.diagnose.binary.advice import BinaryFixes, some
+from extsmith.diagnose.binary.advice import BinaryFixes, short_list
 from extsmith.diagnose.symbols import read_symbol
 from extsmith.knowledge import versions
 from extsmith.knowledge.libraries import belongs, library_named
@@ -66,7 +66,7 @@ def _install_fixes(advice: BinaryFixes, missing: Sequence[MissingLibrary]) -> tu
     apt, conda = (
         list(dict.fromkeys(filter(None, (getattr(row, key) for row in known)))) for key in ("apt", "conda")
     )
-    absent = advice.subject.absent_requirements
+    absent = advice.inspected.absent_requirements
     fixes = [Fix("it may come with a dependency", (advice.pip("install", *absent),))] if absent else []
     fixes += (
         [Fix("install it from the system's packages", (f"sudo apt install {' '.join(apt)}",))] if apt else []
@@ -100,11 +100,11 @@ def missing_libraries(advice: BinaryFixes, missing: Sequence[MissingLibrary]) ->
             group = [*torch_libraries, *groups.pop(vendor.lower(), ())]
             yield cause("torch-without-gpu-support", summary, group, (rebuild[0], *(rebuild[1:] or [other])))
         else:
-            names = some(library.name for library in torch_libraries)
+            names = short_list(library.name for library in torch_libraries)
             summary = f"it is built for another torch: {torch} has no {names}"
             yield cause("torch-abi-mismatch", summary, torch_libraries, rebuild)
     for kind, group in groups.items():
-        names = some(item.name for item in group)
+        names = short_list(item.name for item in group)
         summary = f"{names} cannot be found"
         fixes = (*_library_path_fix(group), *_install_fixes(advice, group))
         if kind == "driver":
@@ -176,7 +176,7 @@ def _symbol_kind(symbol: MissingSymbol) -> str:
 
 
 def _torch_symbols_cause(advice: BinaryFixes, group: list[MissingSymbol]) -> tuple[str, str]:
-    torch, label = advice.machine.torch, advice.subject.label
+    torch, built_for = advice.machine.torch, advice.inspected.built_for
     if not torch:
         return "shared-library-not-found", "it needs torch, and this Python has none"
     lacks = f"{torch} lacks {len(group)} symbol{'s' * (len(group) > 1)} that it needs"
@@ -184,9 +184,11 @@ def _torch_symbols_cause(advice: BinaryFixes, group: list[MissingSymbol]) -> tup
         return "torch-without-gpu-support", f"it is built for a GPU, and the CPU build {lacks}"
     abi = string_abi(item.name for item in group)
     other_abi = None not in (abi, torch.cxx11_abi) and abi != torch.cxx11_abi
-    other_release = label.torch and torch.version and label.torch != torch.version[: len(label.torch)]
-    built = [f"torch {dotted(label.torch)}"] if label.torch and other_release else []
-    built += [f"torch{advice.subject.torch_pin}"] if not label.torch and advice.matching_torch() else []
+    other_release = (
+        built_for.torch and torch.version and built_for.torch != torch.version[: len(built_for.torch)]
+    )
+    built = [f"torch {dotted(built_for.torch)}"] if built_for.torch and other_release else []
+    built += [f"torch{advice.inspected.torch_pin}"] if not built_for.torch and advice.matching_torch() else []
     built += [f"the other C++ ABI (_GLIBCXX_USE_CXX11_ABI={int(bool(abi))})"] if other_abi else []
     return "torch-abi-mismatch", f"it is built for {' and '.join(built) or 'another torch'}: {lacks}"
 

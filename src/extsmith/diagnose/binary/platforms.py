@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from extsmith.diagnose.binary.advice import BinaryFixes, some
+from extsmith.diagnose.binary.advice import BinaryFixes, short_list
 from extsmith.model.cause import Cause, Evidence
 from extsmith.model.version import dotted
 
@@ -20,34 +20,36 @@ def _python_name(tag: str) -> str:
 
 def wrong_platform(advice: BinaryFixes) -> Iterator[Cause]:
     """After one of these causes, nothing else needs checking."""
-    subject, machine = advice.subject, advice.machine
+    inspected, machine = advice.inspected, advice.machine
     fixes = (advice.rebuild("build it here"),)
-    platforms = [name for tag in subject.refused_tags for name in tag.rpartition("-")[2].split(".")]
+    platforms = [name for tag in inspected.refused_tags for name in tag.rpartition("-")[2].split(".")]
     here = re.compile(rf"any|(many)?linux\w*_{machine.processor}")
-    others = [binary for binary in subject.binaries if binary.processor != machine.processor]
+    others = [binary for binary in inspected.binaries if binary.processor != machine.processor]
     if platforms and not any(map(here.fullmatch, platforms)):
-        summary = f"the wheel is for {some(platforms)}, and this is Linux with glibc on {machine.processor}"
+        summary = (
+            f"the wheel is for {short_list(platforms)}, and this is Linux with glibc on {machine.processor}"
+        )
         yield Cause("platform-unsupported", summary, fixes=fixes)
-    elif others and len(others) == len(subject.binaries):
-        names = some(binary.name for binary in others)
+    elif others and len(others) == len(inspected.binaries):
+        names = short_list(binary.name for binary in others)
         summary = f"{names} is built for {others[0].processor}, and this is {machine.processor}"
         yield Cause("platform-unsupported", summary, fixes=fixes)
-    elif not subject.binaries:
-        for bad in [bad for bad in subject.bad_files if bad.foreign][:1]:
+    elif not inspected.binaries:
+        for bad in [bad for bad in inspected.bad_files if bad.foreign][:1]:
             yield Cause("platform-unsupported", f"{bad.name} {bad.problem}", fixes=fixes)
 
 
 def _refused_wheel(advice: BinaryFixes, python: str) -> Iterator[Cause]:
-    subject, machine = advice.subject, advice.machine
-    evidence = tuple(Evidence(f"its tag is {tag}") for tag in subject.refused_tags[:3])
-    glibcs = [(2, int(minor)) for minor in re.findall(r"manylinux_2_(\d+)", " ".join(subject.refused_tags))]
+    inspected, machine = advice.inspected, advice.machine
+    evidence = tuple(Evidence(f"its tag is {tag}") for tag in inspected.refused_tags[:3])
+    glibcs = [(2, int(minor)) for minor in re.findall(r"manylinux_2_(\d+)", " ".join(inspected.refused_tags))]
     if glibcs and machine.runtime.glibc and min(glibcs) > machine.runtime.glibc:
         summary = f"the wheel is for glibc {dotted(min(glibcs))} or later, and this is {dotted(machine.runtime.glibc)}"
         yield Cause(
             "runtime-library-too-old", summary, evidence=evidence, fixes=(advice.rebuild("build it here"),)
         )
         return
-    interpreter, abi, _ = subject.refused_tags[0].split("-")
+    interpreter, abi, _ = inspected.refused_tags[0].split("-")
     wanted = (
         f"{_python_name(interpreter)} or later"
         if abi == "abi3"
@@ -64,14 +66,14 @@ def _refused_wheel(advice: BinaryFixes, python: str) -> Iterator[Cause]:
 
 
 def wrong_python(advice: BinaryFixes) -> Iterator[Cause]:
-    subject, python = advice.subject, advice.machine.python
+    inspected, python = advice.inspected, advice.machine.python
     here, fixes = _python_name(python.abi or ""), (advice.rebuild("build it for this Python"),)
-    if subject.refused_tags:
+    if inspected.refused_tags:
         yield from _refused_wheel(advice, here)
         return
     own = {None, python.abi, re.sub(r"^(cpython-\d+).*", r"\1", python.abi or "")}
     own |= set() if "free-threaded" in here else {"abi3"}
-    if others := [binary for binary in subject.binaries if binary.python not in own]:
+    if others := [binary for binary in inspected.binaries if binary.python not in own]:
         built, this = _python_name(others[0].python or ""), here
         if built == this:
             built, this = others[0].python or "", python.abi or ""
@@ -83,8 +85,8 @@ def wrong_python(advice: BinaryFixes) -> Iterator[Cause]:
             evidence,
             fixes,
         )
-    elif subject.kind == "wheel" and subject.requires_python and python.version:
+    elif inspected.kind == "wheel" and inspected.requires_python and python.version:
         with suppress(InvalidSpecifier):
-            if not SpecifierSet(subject.requires_python).contains(dotted(python.version)):
-                summary = f"the wheel asks for Python {subject.requires_python}, and this is {dotted(python.version)}"
+            if not SpecifierSet(inspected.requires_python).contains(dotted(python.version)):
+                summary = f"the wheel asks for Python {inspected.requires_python}, and this is {dotted(python.version)}"
                 yield Cause("python-version-unsupported", summary, fixes=fixes)

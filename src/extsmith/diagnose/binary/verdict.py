@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from extsmith.binary.facts import Binary, Subject
+from extsmith.binary.facts import Binary, InspectedPackage
 from extsmith.diagnose.binary import loading, platforms
-from extsmith.diagnose.binary.advice import BinaryFixes, meets_pin, some
+from extsmith.diagnose.binary.advice import BinaryFixes, meets_pin, short_list
 from extsmith.diagnose.binary.gpus import Target, gpu_problems, gpus_of
 from extsmith.model.arch import Arch
 from extsmith.model.cause import Cause, Fix
@@ -18,7 +18,7 @@ from extsmith.model.version import dotted
 
 @dataclass(frozen=True, kw_only=True)
 class BinaryVerdict:
-    subject: Subject
+    inspected: InspectedPackage
     loads: bool
     runs: bool | None  # on the target GPUs. None if there are none, or it has no GPU code
     targets: tuple[Target, ...] = ()
@@ -72,7 +72,7 @@ def _load_problems(advice: BinaryFixes, binaries: Sequence[Binary]) -> list[Caus
 
 
 def _damaged_files(advice: BinaryFixes, binaries: Sequence[Binary]) -> Iterator[Cause]:
-    own = [bad for bad in advice.subject.bad_files if not bad.foreign]
+    own = [bad for bad in advice.inspected.bad_files if not bad.foreign]
     others = [bad for binary in binaries if binary.loading for bad in binary.loading.bad_files]
     for bad in list(dict.fromkeys(own or others))[:3]:
         yield Cause(
@@ -91,16 +91,16 @@ def _as_torch_problem(cause: Cause) -> Cause:
 def _build_mismatches(advice: BinaryFixes, binaries: Sequence[Binary]) -> Iterator[Cause]:
     if not (torch := advice.machine.torch):
         return
-    subject, label = advice.subject, advice.subject.label
+    inspected, built_for = advice.inspected, advice.inspected.built_for
     fixes = (advice.rebuild("build it for this torch"), *advice.matching_torch())
     cpp = [binary for binary in binaries if binary.torch_api == "C++"]
-    abis = {binary.cxx11_abi for binary in cpp} - {None} or {label.cxx11_abi} - {None}
+    abis = {binary.cxx11_abi for binary in cpp} - {None} or {built_for.cxx11_abi} - {None}
     risk = "It loads, but may crash or give wrong results"
-    if cpp and label.torch and torch.version and label.torch[:2] != torch.version[:2]:
-        summary = f"it is built for torch {dotted(label.torch)}, and this is {torch.full_version}. {risk}"
+    if cpp and built_for.torch and torch.version and built_for.torch[:2] != torch.version[:2]:
+        summary = f"it is built for torch {dotted(built_for.torch)}, and this is {torch.full_version}. {risk}"
         yield Cause("torch-abi-mismatch", summary, "medium", fixes=fixes)
-    elif subject.uses_torch and not meets_pin(torch, subject.torch_pin):
-        summary = f"it asks for torch{subject.torch_pin}, and this is {torch.full_version}"
+    elif inspected.uses_torch and not meets_pin(torch, inspected.torch_pin):
+        summary = f"it asks for torch{inspected.torch_pin}, and this is {torch.full_version}"
         yield Cause("requirement-conflict", summary, "medium", fixes=fixes)
     elif cpp and torch.cxx11_abi is not None and abis == {not torch.cxx11_abi}:
         summary = (
@@ -110,7 +110,7 @@ def _build_mismatches(advice: BinaryFixes, binaries: Sequence[Binary]) -> Iterat
     torch_users = [binary for binary in binaries if binary.torch_api]
     has_kernels = any(binary.library.gpu_code.files for binary in torch_users)
     cudas = [binary.cuda for binary in torch_users if binary.cuda] or (
-        [label.cuda] if label.cuda and has_kernels else []
+        [built_for.cuda] if built_for.cuda and has_kernels else []
     )
     rocms = [binary.rocm for binary in torch_users if binary.rocm]
     for name, built, own in (("CUDA", cudas, torch.cuda), ("ROCm", rocms, torch.rocm)):
@@ -127,7 +127,7 @@ def _notes(advice: BinaryFixes, binaries: Sequence[Binary], targets: Sequence[Ta
     codes = [binary.library.gpu_code for binary in binaries if binary.library.gpu_code]
     torch = advice.machine.torch
     if first := [name for binary in binaries if binary.loading for name in binary.loading.assumed_preloads]:
-        yield f"assuming that the package itself loads {some(first)} first"
+        yield f"assuming that the package itself loads {short_list(first)} first"
     if codes and not targets:
         yield "there is no GPU here to check its GPU code against; name one with --arch"
     for gpu in (target for target in targets if isinstance(target, Arch)):
@@ -135,21 +135,31 @@ def _notes(advice: BinaryFixes, binaries: Sequence[Binary], targets: Sequence[Ta
             code.runs_on(gpu) and not any(arch.cubin_runs_on(gpu) for arch in code.cubins) for code in codes
         ):
             yield f"for sm_{gpu.code} it has only PTX, which the driver compiles at first use"
-    if binaries and not codes and targets and torch and torch.variant != "cpu" and advice.subject.uses_torch:
+    if (
+        binaries
+        and not codes
+        and targets
+        and torch
+        and torch.variant != "cpu"
+        and advice.inspected.uses_torch
+    ):
         yield "it has no GPU code"
 
 
-def judge(
-    subject: Subject, machine: Environment, targets: Sequence[Target] = (), python_option: str | None = None
+def check_package(
+    inspected: InspectedPackage,
+    machine: Environment,
+    targets: Sequence[Target] = (),
+    python_option: str | None = None,
 ) -> BinaryVerdict:
     """`targets` are the GPUs that it should run on. The default is this machine's."""
-    advice, targets = BinaryFixes(subject, machine, python_option), tuple(targets or gpus_of(machine))
+    advice, targets = BinaryFixes(inspected, machine, python_option), tuple(targets or gpus_of(machine))
     if foreign := tuple(platforms.wrong_platform(advice)):
-        return BinaryVerdict(subject=subject, loads=False, runs=None, targets=targets, causes=foreign)
-    top_level = [binary for binary in subject.binaries if binary.loading]
+        return BinaryVerdict(inspected=inspected, loads=False, runs=None, targets=targets, causes=foreign)
+    top_level = [binary for binary in inspected.binaries if binary.loading]
     loaded = [binary for binary in top_level if binary.loading and binary.loading.ok]
     unused = [binary for binary in top_level if binary not in loaded and _is_optional(binary, loaded)]
-    native = [binary for binary in subject.binaries if binary.processor == machine.processor]
+    native = [binary for binary in inspected.binaries if binary.processor == machine.processor]
     used = [binary for binary in native if binary not in unused]
     wrong_python = list(platforms.wrong_python(advice))
     load_errors = [*wrong_python, *_damaged_files(advice, used)]
@@ -158,7 +168,7 @@ def judge(
         for cause in _load_problems(advice, used)
         if not (wrong_python and cause.code == "python-version-unsupported")
     ]
-    if subject.is_torch:
+    if inspected.is_torch:
         load_errors = [_as_torch_problem(cause) for cause in load_errors]
     # A bundled library, such as NVIDIA's own, covers every GPU, and would hide a gap in the package's own kernels.
     own = [binary for binary in used if binary.loading or binary.torch_api]
@@ -168,12 +178,12 @@ def judge(
     blocking = [cause for cause in on_gpu if cause.confidence == "high"]
     warnings = [cause for cause in on_gpu if cause not in blocking]
     for cause in () if load_errors else _load_problems(advice, unused):
-        parts = some(binary.name for binary in unused)
+        parts = short_list(binary.name for binary in unused)
         summary = f"the package does not seem to need {parts}, which will not load: {cause.summary}"
         warnings.append(Cause(cause.code, summary, "low", fixes=cause.fixes))
     is_gpu_checked = targets and any(binary.library.gpu_code for binary in used)
     return BinaryVerdict(
-        subject=subject,
+        inspected=inspected,
         loads=not load_errors,
         runs=False if blocking else (not load_errors) if is_gpu_checked else None,
         targets=targets,

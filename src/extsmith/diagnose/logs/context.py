@@ -9,7 +9,7 @@ from extsmith.diagnose.finding import DiagnosisContext
 from extsmith.knowledge import versions
 from extsmith.model.cause import Cause
 from extsmith.model.environment import Environment
-from extsmith.model.reading import LogReading
+from extsmith.model.parsed_log import ParsedLog
 from extsmith.model.version import below, dotted
 
 _T = TypeVar("_T")
@@ -39,7 +39,7 @@ def _merged(primary: Environment, other: Environment) -> Environment:
 
 
 def make_context(
-    reading: LogReading, here: Environment | None, built_here: bool, spec: str | None
+    reading: ParsedLog, here: Environment | None, built_here: bool, spec: str | None
 ) -> DiagnosisContext:
     environment = reading.environment
     if here and built_here:
@@ -59,7 +59,7 @@ def _could_be_from(log: Environment, here: Environment) -> bool:
 
 
 def caveats(
-    context: DiagnosisContext, reading: LogReading, here: Environment | None, causes: tuple[Cause, ...]
+    context: DiagnosisContext, reading: ParsedLog, here: Environment | None, causes: tuple[Cause, ...]
 ) -> tuple[str, ...]:
     notes = []
     newest = {

@@ -14,7 +14,7 @@ from extsmith.knowledge.signatures import RANKS, Signature, signatures
 from extsmith.model.cause import Cause, Evidence
 from extsmith.model.environment import Environment
 from extsmith.model.explanation import Explanation
-from extsmith.model.reading import LogReading, Symptom
+from extsmith.model.parsed_log import ParsedLog, Symptom
 from extsmith.model.version import Version, find_version
 
 _MAX_CAUSES, _MAX_EVIDENCE, _MAX_RULED_OUT = 3, 2, 3
@@ -35,7 +35,7 @@ class _RankedFinding(NamedTuple):
 
 
 def diagnose(
-    reading: LogReading, here: Environment | None = None, *, built_here: bool = False, spec: str | None = None
+    reading: ParsedLog, here: Environment | None = None, *, built_here: bool = False, spec: str | None = None
 ) -> Explanation:
     """`here` is this machine. With `built_here` it is the one that ran the build, and the build failed."""
     context = make_context(reading, here, built_here, spec)
@@ -127,7 +127,7 @@ def _distinct(evidence: Iterable[Evidence]) -> tuple[Evidence, ...]:
     return tuple(kept[:_MAX_EVIDENCE])
 
 
-def _inconclusive(reading: LogReading, context: DiagnosisContext) -> Cause:
+def _inconclusive(reading: ParsedLog, context: DiagnosisContext) -> Cause:
     error = reading.first_error
     if error and not reading.only_wrappers:
         finding = Finding(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from extsmith.diagnose import limits
-from extsmith.diagnose.machine.objections import to_hip
+from extsmith.diagnose.machine.incompatibilities import check_hip
 from extsmith.knowledge import versions
 from extsmith.knowledge.targets import is_known_gfx
 from extsmith.model.arch import Arch
@@ -20,14 +20,14 @@ _QUERY_COMMANDS = {"cuda": "nvidia-smi --query-gpu=compute_cap --format=csv", "r
 
 
 @dataclass(frozen=True)
-class Asked:
+class RequestedTargets:
     where: str  # "--arch", or a variable's name
     archs: tuple[Arch, ...] = ()
     gfx: tuple[str, ...] = ()
     strays: tuple[str, ...] = ()  # entries of a variable that are for another GPU vendor
 
 
-def _correction(requested: Asked, variant: str, machine: Environment) -> Fix:
+def _correction(requested: RequestedTargets, variant: str, machine: Environment) -> Fix:
     here = [str(target) for gpu in machine.gpus if (target := gpu.arch if variant == "cuda" else gpu.gfx)]
     without = "leave it out" if requested.where.startswith("-") else "unset it"
     advice = f"Correct {requested.where}, or {without}"
@@ -38,7 +38,7 @@ def _correction(requested: Asked, variant: str, machine: Environment) -> Fix:
     )
 
 
-def _unknown(requested: Asked, vendor: str, machine: Environment) -> list[str]:
+def _unknown(requested: RequestedTargets, vendor: str, machine: Environment) -> list[str]:
     """The targets that neither the tables nor any installed compiler know."""
     if vendor == "rocm":
         offered = {target for hip in machine.hips for target in hip.targets or ()}
@@ -53,7 +53,7 @@ def _unknown(requested: Asked, vendor: str, machine: Environment) -> list[str]:
     ]
 
 
-def beyond_torch(archs: tuple[Arch, ...], machine: Environment) -> dict[Arch, str]:
+def unsupported_by_torch(archs: tuple[Arch, ...], machine: Environment) -> dict[Arch, str]:
     """The architectures that no toolkit of torch's CUDA major version supports, each with the reason."""
     torch = machine.torch
     if not torch or not torch.cuda or torch.cuda[0] > versions.cuda_releases()[-1].version[0]:
@@ -64,11 +64,11 @@ def beyond_torch(archs: tuple[Arch, ...], machine: Environment) -> dict[Arch, st
     return {arch: conflict for arch, conflict in conflicts.items() if conflict}
 
 
-def _unsupported_by_rocm(requested: Asked, machine: Environment) -> Cause | None:
+def _unsupported_by_rocm(requested: RequestedTargets, machine: Environment) -> Cause | None:
     """ROCm is never downloaded, so only the installed versions that match torch count."""
-    usable = [hip for hip in machine.hips if not to_hip(hip, machine)]
+    usable = [hip for hip in machine.hips if not check_hip(hip, machine)]
     for target in requested.gfx if usable else ():
-        if all(to_hip(hip, machine, (target,)) for hip in usable):
+        if all(check_hip(hip, machine, (target,)) for hip in usable):
             fixes = (
                 Fix(f"Take {target} out of {requested.where}, unless you need that GPU"),
                 Fix("For that GPU, install a ROCm that has it, and a torch built for that ROCm"),
@@ -77,7 +77,7 @@ def _unsupported_by_rocm(requested: Asked, machine: Environment) -> Cause | None
     return None
 
 
-def _wrong_gpu_vendor(requested: Asked, torch: Torch, machine: Environment) -> Cause:
+def _wrong_gpu_vendor(requested: RequestedTargets, torch: Torch, machine: Environment) -> Cause:
     variant = torch.variant or ""
     platform = _PLATFORMS["rocm" if requested.gfx and not requested.archs else "cuda"]
     named = ", ".join(map(str, requested.archs or requested.gfx))
@@ -95,7 +95,7 @@ def _variant(machine: Environment) -> str | None:
     return machine.torch.variant if machine.torch and machine.torch.variant in _PLATFORMS else None
 
 
-def unknown_target(requested: Asked, machine: Environment) -> Cause | None:
+def unknown_target(requested: RequestedTargets, machine: Environment) -> Cause | None:
     for vendor, platform in _PLATFORMS.items():
         if unknown := _unknown(requested, vendor, machine):
             what = f"not a {platform} target that extsmith or an installed compiler knows"
@@ -106,7 +106,7 @@ def unknown_target(requested: Asked, machine: Environment) -> Cause | None:
     return None
 
 
-def to_targets(requested: Asked, machine: Environment) -> Cause | None:
+def check_targets(requested: RequestedTargets, machine: Environment) -> Cause | None:
     """A list may mix NVIDIA and AMD targets, as in a shared pyproject.toml. Only those for this torch count."""
     torch, variant = machine.torch, _variant(machine)
     has_matching_targets = variant and {"cuda": requested.archs, "rocm": requested.gfx}[variant]
@@ -121,7 +121,7 @@ def to_targets(requested: Asked, machine: Environment) -> Cause | None:
         return Cause("setting-malformed", summary, fixes=(_correction(requested, variant, machine),))
     if torch and not has_matching_targets and (requested.archs or requested.gfx):
         return _wrong_gpu_vendor(requested, torch, machine)
-    for arch, conflict in beyond_torch(requested.archs, machine).items():
+    for arch, conflict in unsupported_by_torch(requested.archs, machine).items():
         fixes = (
             Fix(f"Take {arch} out of {requested.where}, unless you need that GPU"),
             Fix("For that GPU, install a torch that is built for a CUDA release that has it"),

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from extsmith.diagnose.finding import DiagnosisContext, Finding
 from extsmith.diagnose.fixes import fixes_for, remedy_for
 from extsmith.model.cause import Cause, Evidence, Fix
+from extsmith.model.check_result import Problem, Severity
 from extsmith.model.source_scan import BuildConfig, SourceLocation, SourceScan
-from extsmith.model.verdict import Problem, Severity
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from extsmith.diagnose.finding import Finding
 from extsmith.diagnose.fixes import fixes_for
 from extsmith.diagnose.source.context import CheckContext
 from extsmith.model.cause import Cause, Confidence, Evidence, Fix, Remedy
+from extsmith.model.check_result import SEVERITIES, Problem
 from extsmith.model.mends import Mend, Unmended
 from extsmith.model.source_scan import SourceScan
-from extsmith.model.verdict import SEVERITIES, Problem
 
 _INSTALL_MENDS = Fix(
     "`extsmith install` mends this in its private copy, and `extsmith port` prints the patch", kind="mend"

@@ -9,8 +9,8 @@ from extsmith.diagnose.finding import Finding
 from extsmith.diagnose.source.context import CheckContext
 from extsmith.knowledge import api, hip, versions
 from extsmith.model.cause import Fix
+from extsmith.model.check_result import Problem
 from extsmith.model.source_scan import BuildConfig, Use
-from extsmith.model.verdict import Problem
 from extsmith.model.version import Version, below, dotted
 
 

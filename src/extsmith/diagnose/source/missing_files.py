@@ -11,8 +11,8 @@ from extsmith.diagnose.source.context import CheckContext
 from extsmith.knowledge import hip
 from extsmith.knowledge.libraries import belongs, library_named, library_with_header, python_that_removed
 from extsmith.model.cause import Fix
+from extsmith.model.check_result import Problem
 from extsmith.model.source_scan import EmptySubmodule, Mention, SourceLocation, Use
-from extsmith.model.verdict import Problem
 from extsmith.model.version import version
 
 _PROVIDES = "fetches it from conda-forge, without root"

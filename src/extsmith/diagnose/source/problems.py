@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from extsmith.diagnose.source import missing_apis, missing_files, requirements, tools
 from extsmith.diagnose.source.context import CheckContext
 from extsmith.knowledge import versions
+from extsmith.model.check_result import SEVERITIES, Problem, VersionRange
 from extsmith.model.source_scan import SourceScan
-from extsmith.model.verdict import SEVERITIES, Problem, VersionRange
 from extsmith.model.version import Version, dotted
 
 _CODES = (

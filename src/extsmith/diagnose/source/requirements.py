@@ -12,8 +12,8 @@ from extsmith.diagnose.finding import Finding
 from extsmith.diagnose.source.context import CheckContext
 from extsmith.knowledge import versions
 from extsmith.model.cause import Fix
+from extsmith.model.check_result import Problem
 from extsmith.model.source_scan import Mention, Obstacle, Recipe
-from extsmith.model.verdict import Problem
 from extsmith.model.version import dotted
 
 _CODES: dict[Obstacle, str] = {

@@ -12,10 +12,10 @@ from extsmith.diagnose.source.context import CheckContext
 from extsmith.diagnose.source.missing_apis import is_absent, lifetime_of
 from extsmith.knowledge import api, versions
 from extsmith.model.arch import Arch
+from extsmith.model.check_result import Problem
 from extsmith.model.environment import Toolkit
 from extsmith.model.needs import Needs
 from extsmith.model.source_scan import BuildConfig, Mention, SourceScan, Use
-from extsmith.model.verdict import Problem
 from extsmith.model.version import Version, below, dotted, version
 
 _STANDARD = re.compile(r"(?:c|gnu)\+\+(1[147]|2[03])\b")

@@ -7,8 +7,8 @@ import sys
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Dict, Iterator, Optional
 
+from ..cache_layout import runs_programs
 from .loader_signature import LoaderSignature
-from .places import runs_programs
 
 _LOCK = ".extsmith-lock"
 _LOADER_FILES = r"\.(extsmith|ninja_|nfs).*|build\.ninja|lock|main\.cpp|cuda\.cu|.*\.o(\.d)?"

@@ -16,9 +16,9 @@ import zlib
 from contextlib import suppress
 from typing import Any, Dict, List, NamedTuple, Optional
 
-from .inputs import Inputs
-from .manifest import matches_fingerprint, write_atomically
-from .places import ROOT, cache_place, runs_programs
+from ..cache_layout import ROOT, cache_place, runs_programs
+from ..inputs import Inputs
+from ..manifest import matches_fingerprint, write_atomically
 from .request import LoadRequest
 
 FORMAT = 1

@@ -14,9 +14,9 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from importlib import import_module
 from typing import Any, Dict, List, Optional
 
+from ..cache_layout import ROOT, make_area
+from ..manifest import is_damaged, write_manifest
 from .entries import FORMAT, RECORD, install_stamp, key_of, read_record, record_text, stores
-from .manifest import is_damaged, write_manifest
-from .places import ROOT, make_area
 from .request import LoadRequest
 
 _INCLUDE = re.compile(r"""^\s*#\s*include\s*([<"])([^>"\n\0]+)""", re.MULTILINE)

@@ -6,9 +6,9 @@ import sys
 import sysconfig
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
+from ..inputs import COMPILER_VARIABLES, HIP_VARIABLES, NVCC_VARIABLES, cpu_features
 from .build_folder import default_folder, holds_other_files, named_folder
 from .expansion import expanded
-from .inputs import COMPILER_VARIABLES, HIP_VARIABLES, NVCC_VARIABLES, cpu_features
 from .loader_signature import LoaderSignature
 
 CUDA_SUFFIXES = (".cu", ".cuh")

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from extsmith.compile.rejections import names_in
+from extsmith.cxx.external_headers import library_of
 from extsmith.cxx.lexer import ScanItem
-from extsmith.cxx.surroundings import library_of
 from extsmith.cxx.walk import Scans, files_named, nearest
 from extsmith.mend.cxx.file import CxxFile
 from extsmith.mend.cxx.project import CxxProject

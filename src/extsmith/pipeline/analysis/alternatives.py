@@ -11,8 +11,8 @@ from pathlib import Path
 from extsmith.fetch import folders
 from extsmith.fetch.sources import SourceFetcher
 from extsmith.model.cause import Cause, Fix
+from extsmith.model.check_result import Problem
 from extsmith.model.fit import RevisionSearch
-from extsmith.model.verdict import Problem
 from extsmith.pipeline.analysis.fit.environment import fitting_environment
 from extsmith.pipeline.analysis.fit.fitter import Fitter, rules_out, switching_variables, unread_variables
 from extsmith.pipeline.analysis.fit.history import search_history
@@ -32,7 +32,7 @@ class Alternatives:
         return unread_variables(self.source.source_scan.recipe, self.source.config, self.source.name)
 
     @cached_property
-    def objections(self) -> list[Cause]:
+    def incompatibilities(self) -> list[Cause]:
         """The problems that another revision might not have."""
         if not any(rules_out(problem, self.source.source_scan) for problem in self.source.as_it_is):
             return []  # without planning the mends, which is slow
@@ -52,8 +52,8 @@ class Alternatives:
         # Older revisions will not suit a newer torch, so a search with a time limit leaves them out.
         only_newer = (
             seconds < inf
-            and bool(self.objections)
-            and all(cause.code in _TOO_NEW for cause in self.objections)
+            and bool(self.incompatibilities)
+            and all(cause.code in _TOO_NEW for cause in self.incompatibilities)
         )
         if repository and only_newer:
             return None
@@ -86,7 +86,7 @@ class Alternatives:
         known = [name for name in self.unread_variables if name in fitter.known_variables]
         if search.fit or known == self.unread_variables:
             return search
-        return searched([*switches, *known])[0] if self.objections or known else None
+        return searched([*switches, *known])[0] if self.incompatibilities or known else None
 
     def _revision_fix(self, search: RevisionSearch) -> Fix:
         if not search.fit:
@@ -119,7 +119,7 @@ class Alternatives:
                 others = (fix for fix in problem.cause.fixes if fix.kind != "older-environment")
                 problems[problems.index(problem)] = _with_fixes(problem, *others, older)
         if search and problems:
-            summaries = {cause.summary for cause in self.objections}
+            summaries = {cause.summary for cause in self.incompatibilities}
             first = next(
                 (number for number, problem in enumerate(problems) if problem.cause.summary in summaries), 0
             )

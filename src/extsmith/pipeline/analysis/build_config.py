@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from extsmith.cxx.arguments import include_folders, shell_words
-from extsmith.diagnose.machine import Asked, unknown_target
+from extsmith.diagnose.machine import RequestedTargets, unknown_target
 from extsmith.knowledge.files import table
 from extsmith.model.environment import Environment
 from extsmith.model.errors import UsageError
@@ -65,7 +65,7 @@ def _cuda(machine: Environment) -> Version | None:
 
 
 def refuse_unknown_archs(machine: Environment, settings: Settings) -> None:
-    asked = Asked("--arch", settings.arch, settings.gfx)
+    asked = RequestedTargets("--arch", settings.arch, settings.gfx)
     if settings.arch_demanded and (cause := unknown_target(asked, machine)):
         raise UsageError(cause.summary, cause.fixes[0].summary, code=cause.code)
 

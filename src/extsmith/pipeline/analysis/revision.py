@@ -5,7 +5,7 @@ from __future__ import annotations
 from extsmith.fetch.sources import SourceFetcher
 from extsmith.model.fit import Fit
 from extsmith.pipeline.analysis.alternatives import Alternatives
-from extsmith.pipeline.analysis.gate import analyse, blocked
+from extsmith.pipeline.analysis.for_install import analyse, blocked
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import SourcePackage
 
@@ -14,7 +14,7 @@ def fitting(job: Job, fetcher: SourceFetcher, package: SourcePackage, *, no_deps
     """None if the source already fits. Raises if no revision does."""
     analysis = analyse(job, package, no_deps=no_deps)
     alternatives = Alternatives(analysis)
-    if not alternatives.objections and not alternatives.unread_variables:
+    if not alternatives.incompatibilities and not alternatives.unread_variables:
         return None
     search = alternatives.search(fetcher, package.folder / "revisions", is_private=True)
     if search and search.fit:

@@ -14,11 +14,11 @@ from extsmith.fetch.sources import is_project
 from extsmith.mend.result import Mending
 from extsmith.mend.target import MendTarget, arch_numbers
 from extsmith.model.cause import Fix
+from extsmith.model.check_result import Problem, VersionRange
 from extsmith.model.environment import Environment
-from extsmith.model.reading import Build
+from extsmith.model.parsed_log import BuildFacts
 from extsmith.model.source_scan import BuildConfig, SourceScan
 from extsmith.model.spec import Spec
-from extsmith.model.verdict import Problem, VersionRange
 from extsmith.model.version import Version
 from extsmith.project.scanner import SourceScanner
 from extsmith.project.tree import FolderTree
@@ -40,7 +40,7 @@ class SourceAnalysis:
     def case(self) -> DiagnosisContext:
         traits = frozenset({"packaged", *(["rocm"] if self.config.rocm else [])})
         return DiagnosisContext(
-            self.machine, Build(traits=traits), built_here=True, spec=str(self.spec), from_source=True
+            self.machine, BuildFacts(traits=traits), built_here=True, spec=str(self.spec), from_source=True
         )
 
     @cached_property

@@ -38,7 +38,7 @@ class Lock:
         """Called after a source is fetched and before it is mended."""
         return job
 
-    def settle(self, attempt: Attempt) -> Attempt:
+    def before_build(self, attempt: Attempt) -> Attempt:
         """Called before each build attempt, to record or apply the patches and options."""
         return attempt
 

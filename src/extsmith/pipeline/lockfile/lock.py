@@ -150,7 +150,7 @@ class FileLock(Lock):
     def is_repeating(self) -> bool:
         return bool(self._locked)
 
-    def settle(self, attempt: Attempt) -> Attempt:
+    def before_build(self, attempt: Attempt) -> Attempt:
         name, pristine = self._pristine[attempt.folder]
         if name in self._locked:
             try:

@@ -6,14 +6,14 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from extsmith.knowledge.secrets import is_harmless, names_a_secret
+from extsmith.knowledge.secrets import is_harmless, is_secret_name
 from extsmith.model.cause import Fix
 from extsmith.pipeline.digests import digests_of, is_among
 from extsmith.pipeline.lockfile.base import Supplied
 from extsmith.pipeline.lockfile.file import LockedPackage, cannot_repeat, not_valid
 from extsmith.pipeline.options import Option, is_option, matches
 from extsmith.pipeline.wheel.backend import Attempt
-from extsmith.report.masking import also_mask
+from extsmith.report.masking import register_secrets
 from extsmith.report.progress import Progress
 
 _MACHINE_SPECIFIC = re.compile(r"USER|LOGNAME|CI|SHELL|LANG|LC_.*|MAKEFLAGS|.*(JOBS|THREADS|PARALLEL_LEVEL)")
@@ -38,7 +38,7 @@ def _can_be_stored(name: str, value: str) -> bool:
 
 def _may_differ(name: str, value: str) -> bool:
     """Each machine has its own paths, and each user their own credentials."""
-    return "/" in value or names_a_secret(name)
+    return "/" in value or is_secret_name(name)
 
 
 def with_options(package: LockedPackage, attempt: Attempt) -> LockedPackage:
@@ -57,7 +57,7 @@ def _check_against_digest(package: LockedPackage, option: Option, lock: Path, pr
     """Checks a value that the user gave, and of which the lock stores only a digest."""
     name, value = option.name, option.value or ""
     is_same = is_among(name, value, package.digests)
-    if is_same or names_a_secret(name):
+    if is_same or is_secret_name(name):
         return
     why = f"{option.label} has another value than {package.name} was built with"
     if is_same is None:
@@ -116,14 +116,14 @@ def _check_config_settings(package: LockedPackage, attempt: Attempt, lock: Path)
 def supplied_options(package: LockedPackage, attempt: Attempt, lock: Path) -> Supplied:
     """The locked options that the user did not give. Raises if a given one differs, or a hidden one is missing."""
     settings = tuple((setting[0], setting[1]) for setting in package.config_settings if len(setting) == 2)
-    also_mask([*package.variables.items(), *settings])  # an earlier release kept more values
+    register_secrets([*package.variables.items(), *settings])  # an earlier release kept more values
     _check_variables(package, attempt, lock)
     _check_config_settings(package, attempt, lock)
     environ = attempt.job.settings.environ
     variables = tuple((name, value) for name, value in package.variables.items() if name not in environ)
     if any(re.search(r"[=\0]|^$", name) or "\0" in value for name, value in variables):
         raise not_valid(lock, "a variable cannot be set")
-    for name in filter(names_a_secret, [*package.variables, *dict(settings)]):
+    for name in filter(is_secret_name, [*package.variables, *dict(settings)]):
         attempt.job.progress.warn(
             f"{lock.name} holds the value of {name}. If that is a secret, record a new lock"
         )

@@ -12,7 +12,7 @@ from extsmith.model.environment import Environment
 from extsmith.model.needs import Needs
 from extsmith.model.version import dotted
 from extsmith.probe.packages import Installed, applying
-from extsmith.project.notes import Noted, note_on
+from extsmith.project.notes import AppliedNote, note_on
 from extsmith.system.notes import load_notes
 from extsmith.system.settings import Settings
 
@@ -22,7 +22,7 @@ _LABELS = {"cmake": "CMake", "cuda": "CUDA"}
 
 @dataclass(frozen=True)
 class InstalledProject:
-    noted: Noted  # with every switch on, since a program may load any op
+    noted: AppliedNote  # with every switch on, since a program may load any op
     version: str
     unmet: tuple[Requirement, ...]
 
@@ -46,7 +46,7 @@ def noted_projects(machine: Environment, settings: Settings) -> list[InstalledPr
         if version and (note := note_on(notes, name, version)):
             unmet = installed.lacking(applying(note.requires, machine.python))
             found[installed.folder(name)] = InstalledProject(
-                Noted(note, note.switches), version, tuple(unmet)
+                AppliedNote(note, note.switches), version, tuple(unmet)
             )
     return list(found.values())
 
@@ -61,14 +61,14 @@ def with_their_needs(needs: Needs, projects: list[InstalledProject]) -> Needs:
     return needs
 
 
-def bounds_to_hand_down(projects: list[InstalledProject]) -> dict[str, str]:
+def bounds_for_child_processes(projects: list[InstalledProject]) -> dict[str, str]:
     """Passes the version bounds to the JIT loads under `run`, which each choose their own toolchain."""
     needs = with_their_needs(Needs(), projects)
     sides = [[pair for pair in pairs if pair[0] != "cmake"] for pairs in (needs.at_least, needs.at_most)]
     return {_BOUNDS_VARIABLE: json.dumps(sides)} if any(sides) else {}
 
 
-def with_handed_bounds(needs: Needs) -> Needs:
+def with_inherited_bounds(needs: Needs) -> Needs:
     sides = json.loads(os.environ.get(_BOUNDS_VARIABLE) or "[[], []]")
     lower, upper = (tuple((tool, tuple(version)) for tool, version in pairs) for pairs in sides)
     return replace(needs, at_least=needs.at_least + lower, at_most=needs.at_most + upper)

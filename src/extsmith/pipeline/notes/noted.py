@@ -14,13 +14,13 @@ from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError, ExtsmithError
 from extsmith.model.needs import Needs
 from extsmith.model.notes import Switch
+from extsmith.pipeline.build_log import diagnose_log, run_logged
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.notes.programs import programs_folder
 from extsmith.pipeline.packages import PreparedPackage
-from extsmith.pipeline.watch import explained, run_logged
 from extsmith.pipeline.wheel.verify import UnpackedWheel
-from extsmith.probe.python import plain_shell
-from extsmith.project.notes import Noted, is_on
+from extsmith.probe.python import without_loader_variables
+from extsmith.project.notes import AppliedNote, is_on
 from extsmith.project.reader import Project
 from extsmith.system.processes import Command
 from extsmith.toolchain.archs import with_gpu_needs
@@ -36,7 +36,7 @@ _RUN_IN_SITE = (
 _USUAL_REASON = r"(?i).*(\bskip(ping|ped)? |\[warning\]|^warning:).*"
 
 
-def with_notes(job: Job, project: Project, noted: Noted) -> Project:
+def with_notes(job: Job, project: Project, noted: AppliedNote) -> Project:
     needs = noted.added_to(project.needs)
     if noted.without_kernels and needs.cuda_toolkit and not _toolkit_is_wanted(job, needs):
         needs = replace(needs, cuda_toolkit=False)
@@ -55,7 +55,7 @@ def _toolkit_is_wanted(job: Job, needs: Needs) -> bool:
     return True
 
 
-def noted_variables(job: Job, noted: Noted) -> dict[str, str]:
+def noted_variables(job: Job, noted: AppliedNote) -> dict[str, str]:
     """The variables that the notes ask for and the user has not set, and a PATH with the programs they name."""
     environ = job.settings.environ
     variables = {name: value for name, value in noted.note.variables if name not in environ}
@@ -112,7 +112,7 @@ def check_requested_ops(job: Job, product: UnpackedWheel, package: PreparedPacka
 
 
 def run_self_test(
-    job: Job, product: UnpackedWheel, noted: Noted, python: Path, *, with_dependencies: bool
+    job: Job, product: UnpackedWheel, noted: AppliedNote, python: Path, *, with_dependencies: bool
 ) -> None:
     """The self-test of a project that compiles at first use takes minutes, so it is left to `doctor --test`."""
     code, name = noted.note.self_test, product.wheel.name
@@ -122,7 +122,11 @@ def run_self_test(
     log = job.new_log(f"{name}-selftest")
     command: Command = [python, "-c", _RUN_IN_SITE, product.site, code]
     if run_logged(
-        command, log, job.progress, variables=plain_shell(job.settings.environ), cwd=product.site.parent
+        command,
+        log,
+        job.progress,
+        variables=without_loader_variables(job.settings.environ),
+        cwd=product.site.parent,
     ):
         log.unlink()
         job.progress.note(f"{name} passed its self-test")
@@ -135,7 +139,7 @@ def run_self_test(
 
 
 def failed_self_test(job: Job, name: str, log: Path, wrappers: Wrappers | None) -> ExtsmithError:
-    failure = explained(job, log, wrappers.toolchain if wrappers else None)
+    failure = diagnose_log(job, log, wrappers.toolchain if wrappers else None)
     if failure.causes and failure.causes[0].code != "inconclusive":
         return failure
     ending = log.read_text(errors="replace").strip().splitlines()[-1:]

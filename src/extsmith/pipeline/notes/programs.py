@@ -15,7 +15,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from extsmith.guest.jit.manifest import write_manifest
+from extsmith.guest.manifest import write_manifest
 from extsmith.model.environment import Environment
 from extsmith.model.errors import BlockedError, ExtsmithError
 from extsmith.model.notes import ProgramNote

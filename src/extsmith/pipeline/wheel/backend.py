@@ -22,11 +22,11 @@ from extsmith.model.environment import Torch
 from extsmith.model.errors import UsageError
 from extsmith.model.explanation import ExplainedError
 from extsmith.model.spec import ConfigSettings
+from extsmith.pipeline.build_log import CompileCounter, diagnose_log, run_logged
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.retry import RetryPolicy
-from extsmith.pipeline.watch import Tally, explained, run_logged
 from extsmith.pipeline.wheel.cmake_folders import move_cmake_folders
 from extsmith.pipeline.wheel.editable import lasting_tool_variables
 from extsmith.pipeline.wheel.gpus import GpuView, without_gpu_compilers
@@ -100,7 +100,7 @@ def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
         raise UsageError(f"the backend {attempt.project.backend} cannot make {backend.kind} installs")
     if attempt.lasting_folder:
         remove(backend.layer.folder)
-    return backend.output / name, backend.tally.compiled
+    return backend.output / name, backend.counter.compiled
 
 
 def unpack_as_site(wheel: Wheel, folder: Path) -> Path:
@@ -129,7 +129,7 @@ def read_metadata(attempt: Attempt, log: Path) -> Path | None:
 
 class _Backend:
     def __init__(self, attempt: Attempt, log: Path) -> None:
-        attempt = attempt.job.lock.settle(attempt)
+        attempt = attempt.job.lock.before_build(attempt)
         self.attempt, self.log = attempt, log
         move_cmake_folders(attempt.source)
         self.kind = "editable" if attempt.source.spec.editable else "wheel"
@@ -151,7 +151,7 @@ class _Backend:
             attempt.observing.write(self.state)
         self.gpus = GpuView(attempt.job, attempt.wrappers, self.state, dict(attempt.variables))
         self.variables = _variables(attempt, self.layer, self.state, self.gpus)
-        self.tally = Tally(self.state, attempt.job.progress)
+        self.counter = CompileCounter(self.state, attempt.job.progress)
 
     def run(self, stage: str, hook: str) -> Any:
         """Provides the build requirements, and calls a hook that writes to `output`."""
@@ -221,11 +221,16 @@ class _Backend:
         self.layer.link_scripts()
         command = [job.python, GUEST / "backend.py", file]
         ran = run_logged(
-            command, log, job.progress, variables=self.variables, cwd=attempt.source.project, tally=self.tally
+            command,
+            log,
+            job.progress,
+            variables=self.variables,
+            cwd=attempt.source.project,
+            counter=self.counter,
         )
         answer = read_json(file) or {}
         if not ran or "result" not in answer:
-            raise explained(
+            raise diagnose_log(
                 job, log, attempt.wrappers.toolchain if attempt.wrappers else None, attempt.source.spec
             )
         return answer["result"]

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from extsmith.binary.image import ELF_MAGIC, Image, UnreadableFileError
+from extsmith.binary.elf_file import ELF_MAGIC, ElfFile, UnreadableFileError
 from extsmith.compile.events import EventReader
 from extsmith.compile.paths import CODE_SUFFIXES, CopyPaths
 from extsmith.fetch.folders import tree_digest
@@ -34,7 +34,7 @@ def _files_with(site: Path, text: str) -> Iterator[Path]:
 
 
 def _sections(file: Path, names: str) -> list[tuple[int, int]]:
-    with suppress(UnreadableFileError), Image(file) as elf:
+    with suppress(UnreadableFileError), ElfFile(file) as elf:
         return [span for name, span in elf.sections.items() if re.match(names, name)]
     return []
 

@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from extsmith.binary.wheel import Wheel, read_wheel
 from extsmith.fetch.folders import is_environment, walk_tree
-from extsmith.guest.jit.inputs import Inputs
+from extsmith.guest.inputs import Inputs
 from extsmith.knowledge.secrets import is_harmless
 from extsmith.pipeline.digests import keyed_digest
 from extsmith.pipeline.wheel.backend import Attempt, last_requirements

@@ -21,8 +21,8 @@ from extsmith.guest.journal import Journal
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import SourcePackage
 from extsmith.project.scripts import files_below, text_of
-from extsmith.system.changes import Transaction, all_or_nothing
 from extsmith.system.files import digest_of, remove
+from extsmith.system.transaction import Transaction, all_or_nothing
 
 if TYPE_CHECKING:
     from extsmith.pipeline.wheel.backend import Attempt

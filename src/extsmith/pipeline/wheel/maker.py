@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from extsmith.binary.built_for import BUILD_RECORD
 from extsmith.binary.elf import libraries_in
-from extsmith.binary.labels import BUILD_RECORD
 from extsmith.binary.wheel import Wheel, read_wheel, write_wheel
 from extsmith.compile.paths import KEPT_VARIABLE
 from extsmith.model.errors import BlockedError, ExtsmithError
 from extsmith.model.explanation import ExplainedError
-from extsmith.pipeline.analysis.gate import suspected_needs, with_source_causes
+from extsmith.pipeline.analysis.for_install import suspected_needs, with_source_causes
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.notes.noted import noted_variables
@@ -36,7 +36,7 @@ from extsmith.pipeline.wheel.editable import InPlaceBuild, building_in_place
 from extsmith.pipeline.wheel.gpus import gpu_remedy
 from extsmith.pipeline.wheel.in_copy import paths_of
 from extsmith.pipeline.wheel.keys import wheel_key
-from extsmith.pipeline.wheel.mend_records import record_mends, tell_recorded_mends, with_advice
+from extsmith.pipeline.wheel.mend_records import record_mends, report_recorded_mends, with_advice
 from extsmith.pipeline.wheel.mender import Mender
 from extsmith.pipeline.wheel.observed import asked_by_name, observe
 from extsmith.pipeline.wheel.relink import Relinker, bundle_name
@@ -62,12 +62,12 @@ class WheelMaker:
             while True:
                 try:
                     if product := self._build(mender):
-                        mender.tell_what_is_left(failed=False)
+                        mender.report_unmended(failed=False)
                         return self._keep_in_cache(product)
                 except (ExplainedError, BlockedError) as failure:
                     if self._drop_cmake_cache(failure):
                         mender.repeat()
-                    elif mender.retry_after_failure(failure.log) or mender.retry_as_it_came():
+                    elif mender.retry_after_failure(failure.log) or mender.retry_without_mends():
                         continue
                     elif self._change_tools(failure):
                         mender.start(self._attempt())
@@ -78,7 +78,7 @@ class WheelMaker:
                     elif self._change_requirements(failure):
                         mender.start(self._attempt())
                     else:
-                        mender.tell_what_is_left(failed=True)
+                        mender.report_unmended(failed=True)
                         raise self._with_advice(failure) from None
 
     def _start(self, package: PreparedPackage) -> UnpackedWheel | None:
@@ -188,7 +188,7 @@ class WheelMaker:
         if project.is_extension and not libraries and not compiles_at_first_use:
             job.progress.warn(f"{wheel.name} has C++ source, but its build compiled no library")
         self._verify(job, product)
-        tell_recorded_mends(job, site / wheel.dist_info)
+        report_recorded_mends(job, site / wheel.dist_info)
         return product
 
     def _reset_copy(self) -> None:

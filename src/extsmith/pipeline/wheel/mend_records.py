@@ -66,7 +66,7 @@ def recorded_mends(cache: Cache, dist_info: Path) -> tuple[tuple[dict[str, Any],
     return tuple(record.get("changes", ())), saved_patch(cache, (dist_info / PATCH_RECORD).read_bytes())
 
 
-def tell_mends(job: Job, changes: Sequence[Mend], patch: Path) -> None:
+def report_mends(job: Job, changes: Sequence[Mend], patch: Path) -> None:
     for line in change_lines(changes):
         job.progress.note(f"mended {line}")
     job.progress.note(
@@ -74,10 +74,10 @@ def tell_mends(job: Job, changes: Sequence[Mend], patch: Path) -> None:
     )
 
 
-def tell_recorded_mends(job: Job, dist_info: Path) -> None:
+def report_recorded_mends(job: Job, dist_info: Path) -> None:
     changes, patch = recorded_mends(job.cache, dist_info)
     if patch:
-        tell_mends(job, [Mend(**fields) for fields in changes], patch)
+        report_mends(job, [Mend(**fields) for fields in changes], patch)
 
 
 def with_advice(attempt: Attempt, failure: ExplainedError) -> ExplainedError:

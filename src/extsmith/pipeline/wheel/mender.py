@@ -16,12 +16,12 @@ from extsmith.compile.rejections import RejectionOptions, RejectionReport, repor
 from extsmith.mend.observed import RejectedCompile, compiles_of, needs_mending, texts_read
 from extsmith.mend.plan import plan_for_compiles, plan_for_scripts
 from extsmith.mend.result import Mending
-from extsmith.mend.scripts import called_for
+from extsmith.mend.scripts import needed_after_failure
 from extsmith.mend.target import MendTarget
 from extsmith.model.mends import Mend
-from extsmith.pipeline.watch import read_unmasked
+from extsmith.pipeline.build_log import read_unmasked
 from extsmith.pipeline.wheel.backend import Attempt
-from extsmith.pipeline.wheel.mend_records import port_command, saved_patch, tell_mends
+from extsmith.pipeline.wheel.mend_records import port_command, report_mends, saved_patch
 from extsmith.report.mends import change_lines, leftover_lines
 
 # How the names of CUDA's own headers begin. Its include folder may be /usr/include, and hold anybody's.
@@ -74,13 +74,13 @@ class Mender:
         lock, top = self._given.job.lock, self._top
         names = lock.patched_files(self._given)
         originals = {name: (top / name).read_bytes() for name in names if (top / name).is_file()}
-        lock.settle(self._given)
+        lock.before_build(self._given)
         files = {name: (top / name).read_bytes() for name in names if (top / name).is_file()}
         changes = tuple(Mend(name, 1, "lock", name, "patched as the lock records") for name in files)
         return Mending(changes, (), files, originals)
 
     def _needed(self) -> Mending:
-        scripts = called_for(self._suggested, self._output, cxx_is_mended=bool(self._cxx.changes))
+        scripts = needed_after_failure(self._suggested, self._output, cxx_is_mended=bool(self._cxx.changes))
         if self._given.source.spec.editable:
             return Mending(remaining=scripts.remaining)
         return self._cxx | scripts
@@ -150,7 +150,7 @@ class Mender:
             return self._retry(must=True)
         # Mends that bring no library back have only changed the answer to a test.
         unmended = self._libraries_unmended
-        return unmended is not None and _count_libraries(wheel) <= unmended and self.retry_as_it_came()
+        return unmended is not None and _count_libraries(wheel) <= unmended and self.retry_without_mends()
 
     def retry_after_import(self, errors: list[str]) -> bool:
         self._output += "\n".join(errors)
@@ -163,7 +163,7 @@ class Mender:
             )
         return self._retry(must=self._keeps_going and self._had_rejections)
 
-    def retry_as_it_came(self) -> bool:
+    def retry_without_mends(self) -> bool:
         """Gives up the C++ mends of a project that built without them."""
         if self._libraries_unmended is None or not self.mending.files.keys() & self._cxx.files.keys():
             return False
@@ -172,10 +172,10 @@ class Mender:
         self._apply(self._needed(), keep_going=False)
         return True
 
-    def tell_what_is_left(self, *, failed: bool) -> None:
+    def report_unmended(self, *, failed: bool) -> None:
         job, changes = self._given.job, self.mending.changes
         if failed and changes:
-            tell_mends(job, changes, saved_patch(job.cache, self.mending.patch))
+            report_mends(job, changes, saved_patch(job.cache, self.mending.patch))
         left = (*self._cxx.remaining, *self._suggested.remaining)
         for line in leftover_lines(each for each in left if not each.requirement):
             job.progress.warn(line)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from extsmith.compile.recording import recorded_inputs
-from extsmith.guest.jit.inputs import FOLDER, Inputs
+from extsmith.guest.inputs import FOLDER, Inputs
 from extsmith.knowledge.files import table
 from extsmith.pipeline.options import is_option
 from extsmith.pipeline.wheel.backend import OBSERVATIONS, Attempt

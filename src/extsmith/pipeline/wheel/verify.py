@@ -26,8 +26,8 @@ from extsmith.model.explanation import ExplainedError
 from extsmith.model.gfx import processor_of
 from extsmith.model.spec import Spec
 from extsmith.model.toolchain import Toolchain
+from extsmith.pipeline.build_log import append_masked, diagnose_log, run_logged
 from extsmith.pipeline.job import Job
-from extsmith.pipeline.watch import append_masked, explained, run_logged
 from extsmith.pipeline.wheel.relink import BUILT_LIBRARIES, bundle_name
 from extsmith.probe.python import GUEST
 from extsmith.system.files import read_json, remove, write_json
@@ -202,21 +202,21 @@ def _inspect(job: Job, product: UnpackedWheel, error_text: str) -> BinaryVerdict
     from extsmith.binary.facts import DRIVER_LIBRARIES  # only a failure pays for importing these
     from extsmith.binary.loader import Loader
     from extsmith.binary.reader import BinaryReader
-    from extsmith.diagnose.binary import judge
-    from extsmith.diagnose.binary.choosing import with_driver_assumed
+    from extsmith.diagnose.binary import check_package
+    from extsmith.diagnose.binary.ranking import with_driver_assumed
 
     with Loader(job.machine) as loader:
         files = (library.path for library in product.libraries)
-        subject = BinaryReader(loader).read_unpacked_wheel(product.wheel, product.site, files)
+        inspected = BinaryReader(loader).read_unpacked_wheel(product.wheel, product.site, files)
     if not any(name in error_text for name in DRIVER_LIBRARIES):  # a stub was loaded in its place
-        subject = with_driver_assumed(subject)
-    return judge(subject, job.machine, python_option=job.settings.python)
+        inspected = with_driver_assumed(inspected)
+    return check_package(inspected, job.machine, python_option=job.settings.python)
 
 
 def _is_optional(job: Job, library: BuiltLibrary, error_text: str, verdict: BinaryVerdict) -> bool:
     """A package may ship a backend for hardware that is not here. If it needs that backend, its import fails too."""
     absent = re.search(r"(\S+): cannot open shared object file", error_text)
-    unused = [binary.library.path for binary in verdict.subject.binaries if binary.name in verdict.unused]
+    unused = [binary.library.path for binary in verdict.inspected.binaries if binary.name in verdict.unused]
     is_backend = absent and not library.is_python_module and not library.links_torch
     if not is_backend and library.path not in unused:
         return False
@@ -229,7 +229,7 @@ def _with_inspected_cause(
     failure: ExplainedError, product: UnpackedWheel, error_text: str, verdict: BinaryVerdict
 ) -> ExplainedError:
     """Names the cause as `inspect` does, if the real error confirms it. A crash or a Python error does not."""
-    results = (binary.loading for binary in verdict.subject.binaries if binary.loading)
+    results = (binary.loading for binary in verdict.inspected.binaries if binary.loading)
     if verdict.loads or not any(name in error_text for result in results for name in result.missing_names):
         return failure
     cause = replace(verdict.causes[0], summary=f"{product.wheel.name}: {verdict.causes[0].summary}")
@@ -281,7 +281,7 @@ def _check_loading(
         ):
             break
     else:
-        raise explained(job, log, toolchain, product.spec)
+        raise diagnose_log(job, log, toolchain, product.spec)
     results = read_json(file) or {}
     errors = {
         library: failure["text"]
@@ -300,7 +300,7 @@ def _check_loading(
     if fatal:
         text = "\n".join(fatal) + "\n"
         append_masked(log, text.encode(errors="backslashreplace"), job.progress)
-        error = explained(job, log, toolchain, product.spec)
+        error = diagnose_log(job, log, toolchain, product.spec)
         raise _with_inspected_cause(error, product, text, verdict) if verdict else error
     log.unlink()
 

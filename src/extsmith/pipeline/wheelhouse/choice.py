@@ -8,11 +8,11 @@ from email.parser import HeaderParser
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from extsmith.binary.facts import Subject
-from extsmith.binary.labels import label_of_file
+from extsmith.binary.built_for import parse_wheel_name
+from extsmith.binary.facts import InspectedPackage
 from extsmith.binary.wheel import read_wheel
-from extsmith.diagnose.binary.advice import meets_pin, some
-from extsmith.diagnose.binary.choosing import closeness, label_objection, lacking_archs
+from extsmith.diagnose.binary.advice import meets_pin, short_list
+from extsmith.diagnose.binary.ranking import lacking_archs, torch_mismatch, wheel_rank
 from extsmith.fetch import archives
 from extsmith.fetch.sources import SourceFetcher, WheelFile
 from extsmith.knowledge.secrets import checked_options
@@ -30,7 +30,7 @@ from extsmith.system.files import remove
 from extsmith.toolchain.archs import cpu_switch
 
 if TYPE_CHECKING:
-    from extsmith.fetch.index import Offer, Release
+    from extsmith.fetch.index import Release, WheelLink
 
 _MAX_RELEASES = 40
 _MAX_REASONS = 4
@@ -38,7 +38,7 @@ _MAX_REASONS = 4
 
 @dataclass(frozen=True)
 class _Refusal:
-    offer: Offer
+    offer: WheelLink
     cause: Cause
     pin: str | None = None  # on torch
 
@@ -135,14 +135,16 @@ class _WheelChoice:
                 self.job.settings, self.config_settings, project.variables if project else ()
             )
             if project and project.is_extension and (options := lacking({}, given)):
-                self.job.progress.note(f"not taking {release.wheels[0].name}: it may lack {some(options)}")
+                self.job.progress.note(
+                    f"not taking {release.wheels[0].name}: it may lack {short_list(options)}"
+                )
                 self.index.forget(release.wheels)
 
     def _mention_older(self, releases: list[Release]) -> None:
         torch = self.job.torch
         for release in releases:
-            labels = (label_of_file(offer.name) for offer in release.wheels)
-            if any(label.torch and not label_objection(label, torch) for label in labels):
+            candidates = (parse_wheel_name(offer.name) for offer in release.wheels)
+            if any(built_for.torch and not torch_mismatch(built_for, torch) for built_for in candidates):
                 self.job.progress.note(
                     f"building {releases[0].version}, the newest. There is a wheel of "
                     f"{release.name}=={release.version} for this torch: name that version to take it"
@@ -156,7 +158,7 @@ class _WheelChoice:
         return bool(pinned and torch and below(pinned, torch))
 
     def _best_of(self, release: Release, buildable: Release | None) -> WheelFile | None:
-        offers = sorted(release.wheels, key=lambda offer: closeness(offer.name, self.job.torch))
+        offers = sorted(release.wheels, key=lambda offer: wheel_rank(offer.name, self.job.torch))
         fitting: list[_Candidate] = []
         for offer in offers:
             try:
@@ -176,50 +178,52 @@ class _WheelChoice:
         if wheel.warning:
             progress.warn(wheel.warning)
         if wheel.extra_options:
-            progress.note(f"{wheel.file.name} was built with {some(wheel.extra_options)}")
+            progress.note(f"{wheel.file.name} was built with {short_list(wheel.extra_options)}")
         progress.note(f"taking {offer.name} from {offer.place}: it fits {self.job.torch}")
         self.prebuilt.taken[wheel.file] = wheel.taken
         return WheelFile(spec=self.spec, path=wheel.file, prebuilt_url=offer.url)
 
-    def _consider(self, offer: Offer, release: Release, buildable: Release | None) -> _Candidate | _Refusal:
-        job, label = self.job, label_of_file(offer.name)
-        if cause := self.prebuilt.failed.get(offer.url) or label_objection(label, job.torch):
+    def _consider(
+        self, offer: WheelLink, release: Release, buildable: Release | None
+    ) -> _Candidate | _Refusal:
+        job, built_for = self.job, parse_wheel_name(offer.name)
+        if cause := self.prebuilt.failed.get(offer.url) or torch_mismatch(built_for, job.torch):
             return _Refusal(offer, cause)
-        if not offer.is_local and not label.torch and (refusal := self._before_fetching(offer, release)):
+        if not offer.is_local and not built_for.torch and (refusal := self._before_fetching(offer, release)):
             return refusal
         forced = [
             f"--{name} asks for a build"
             for name in ("lock", "rebuild", "audit")
             if getattr(job.settings, name)
         ]
-        if forced and buildable and (label.torch or self._torch_project(buildable)):
+        if forced and buildable and (built_for.torch or self._torch_project(buildable)):
             return _Refusal(offer, Cause("extension-not-built", forced[0]))
         job.progress.stage(f"inspecting {offer.name}")
         file = self.index.download(offer.url)
-        verdict, needs_driver = self.prebuilt.examine(file)
-        subject = verdict.subject
+        verdict, needs_driver = self.prebuilt.inspect(file)
+        inspected = verdict.inspected
         if not (
-            subject.uses_torch
-            or label.torch
+            inspected.uses_torch
+            or built_for.torch
             or self.refusals
             or (not self.spec.listed and self._torch_project(release))
         ):
             raise _NoTorchError
         archives.check_hashes(file, self.spec.hashes)
         if not verdict.fits:
-            return _Refusal(offer, (*verdict.causes, *verdict.doubts)[0], subject.torch_pin)
+            return _Refusal(offer, (*verdict.causes, *verdict.doubts)[0], inspected.torch_pin)
         record = read_wheel(file).build_record or {}
         given = self._given_options(record, buildable)
-        lacks = forced[0] if forced and buildable else self._may_lack(record, given, subject, buildable)
+        lacks = forced[0] if forced and buildable else self._may_lack(record, given, inspected, buildable)
         # With no source, a published wheel is all there is, and the option may be meant for another package.
-        is_demanded = job.settings.arch_demanded or (label.torch and not cpu_switch(job.settings))
+        is_demanded = job.settings.arch_demanded or (built_for.torch and not cpu_switch(job.settings))
         if lacks and (buildable or is_demanded):
             return _Refusal(offer, Cause("extension-not-built", lacks))
         warning = lacks and f"{release.name} has no source to build, and of its wheel: {lacks}"
         extra = further(checked_options(record.get("options")) or {}, given)
         return _Candidate(file, TakenWheel(offer, verdict, needs_driver), extra, warning)
 
-    def _before_fetching(self, offer: Offer, release: Release) -> _Refusal | None:
+    def _before_fetching(self, offer: WheelLink, release: Release) -> _Refusal | None:
         """Its source or its metadata may rule it out, and are much smaller than the wheel."""
         has_torch_source = not self.spec.listed and release.source and self._torch_project(release)
         if release.source and not self.spec.listed and not has_torch_source and not self.refusals:
@@ -250,21 +254,27 @@ class _WheelChoice:
         return given
 
     def _may_lack(
-        self, record: dict[str, Any], given: dict[str, Any], subject: Subject, buildable: Release | None
+        self,
+        record: dict[str, Any],
+        given: dict[str, Any],
+        inspected: InspectedPackage,
+        buildable: Release | None,
     ) -> str | None:
         """What a build here would give that this wheel may not have."""
         job, own = self.job, checked_options(record.get("options"))
         if options := lacking(own or {}, given):
-            return f"it {'is not known to be built with' if own is not None else 'may lack'} {some(options)}"
+            return f"it {'is not known to be built with' if own is not None else 'may lack'} {short_list(options)}"
         if tuned := tuned_to_a_processor(own or {}):
-            return f"it was built with {some(tuned)}, for the processor of the machine that built it"
+            return f"it was built with {short_list(tuned)}, for the processor of the machine that built it"
         if switch := cpu_switch(job.settings):
-            return f"it has GPU code, against {switch}" if subject.gpu_code else None
-        if subject.gpu_code:
-            archs = lacking_archs(subject.gpu_code, job.settings.arch)
-            return f"it has no code for {some(archs)}" if archs else None
+            return f"it has GPU code, against {switch}" if inspected.gpu_code else None
+        if inspected.gpu_code:
+            archs = lacking_archs(inspected.gpu_code, job.settings.arch)
+            return f"it has no code for {short_list(archs)}" if archs else None
         as_it_would_be_built = (
-            own is not None and subject.label.variant == job.torch.variant and not record.get("cpu_only")
+            own is not None
+            and inspected.built_for.variant == job.torch.variant
+            and not record.get("cpu_only")
         )
         if job.torch.variant == "cpu" or as_it_would_be_built:
             return None

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from extsmith.diagnose.binary.advice import meets_pin
 from extsmith.fetch.pip_settings import PipSettings
-from extsmith.guest.jit.manifest import write_manifest
+from extsmith.guest.manifest import write_manifest
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Python, Torch
 from extsmith.model.errors import BlockedError, UsageError
@@ -24,9 +24,9 @@ from extsmith.probe.python import find_python, probe_python
 from extsmith.probe.torch import read_torch
 from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
+from extsmith.system.disk_space import check_disk_space
 from extsmith.system.files import digest_of, remove, remove_at_once
 from extsmith.system.processes import ask
-from extsmith.system.room import check_room
 from extsmith.system.settings import Settings
 from extsmith.toolchain.provision import NotOfferedError, Provisioner
 
@@ -149,7 +149,7 @@ class Environments:
         remove_at_once(folder)  # scripts in it hold its path, so it cannot be made elsewhere and moved
         made = ask([interpreter, "-m", "venv", "--without-pip", folder], timeout=120)
         if not made.ok:
-            check_room(self.cache.root, said=made.errors)
+            check_disk_space(self.cache.root, said=made.errors)
             raise BlockedError(
                 "packaging-tool-problem", f"{interpreter} cannot make a venv: {made.complaint}"
             )

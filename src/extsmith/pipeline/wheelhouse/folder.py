@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 
-from extsmith.binary.labels import build_tag, torch_flavour
+from extsmith.binary.built_for import build_tag, torch_flavour
 from extsmith.binary.wheel import build_tag_of, copy_with_build_tag, read_wheel
 from extsmith.fetch.sources import Source
 from extsmith.model.errors import UsageError

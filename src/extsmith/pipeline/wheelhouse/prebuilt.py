@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from extsmith.binary.elf import BuiltLibrary
-from extsmith.binary.facts import Subject
+from extsmith.binary.facts import InspectedPackage
 from extsmith.binary.loader import Loader
 from extsmith.binary.reader import BinaryReader
-from extsmith.diagnose.binary import BinaryVerdict, judge
-from extsmith.diagnose.binary.choosing import with_driver_assumed
+from extsmith.diagnose.binary import BinaryVerdict, check_package
 from extsmith.diagnose.binary.gpus import Target, gpus_of
+from extsmith.diagnose.binary.ranking import with_driver_assumed
 from extsmith.model.cause import Cause
 from extsmith.model.errors import ExtsmithError
 from extsmith.model.explanation import ExplainedError
@@ -24,12 +24,12 @@ from extsmith.pipeline.packages import ReplanError
 from extsmith.pipeline.wheel.verify import UnpackedWheel
 
 if TYPE_CHECKING:
-    from extsmith.fetch.index import Offer
+    from extsmith.fetch.index import WheelLink
 
 
 @dataclass(frozen=True)
 class TakenWheel:
-    offer: Offer
+    offer: WheelLink
     verdict: BinaryVerdict
     needs_absent_driver: bool
 
@@ -55,16 +55,18 @@ class PrebuiltWheels:
         targets = (*settings.named_gpus, *(() if settings.arch_demanded else gpus_of(self.job.machine)))
         return tuple(dict.fromkeys(target for target in targets if isinstance(target, str) == for_amd))
 
-    def examine(self, file: Path) -> tuple[BinaryVerdict, bool]:
+    def inspect(self, file: Path) -> tuple[BinaryVerdict, bool]:
         """Returns the verdict, and whether the wheel needs NVIDIA's driver on a machine that has none."""
         found = self._reader.read_wheel(file)
-        subject = found if self.job.machine.driver else with_driver_assumed(found)
-        return judge(subject, self.job.machine, self._targets, self.job.settings.python), subject != found
+        inspected = found if self.job.machine.driver else with_driver_assumed(found)
+        return check_package(
+            inspected, self.job.machine, self._targets, self.job.settings.python
+        ), inspected != found
 
     def verify(self, product: UnpackedWheel, try_import: Callable[[UnpackedWheel], None]) -> None:
         """Reports what inspection found, and then lets a real import decide."""
         taken = self.taken.get(product.wheel.path)
-        verdict = taken.verdict if taken else self.examine(product.wheel.path)[0]
+        verdict = taken.verdict if taken else self.inspect(product.wheel.path)[0]
         if verdict.loads and verdict.causes and (self.job.settings.arch_demanded or self.job.machine.gpus):
             raise ExtsmithError(*verdict.causes)
         for cause in (*verdict.doubts, *verdict.warnings):
@@ -76,7 +78,7 @@ class PrebuiltWheels:
             return
         unused = {product.site / name for name in verdict.unused}
         try:
-            try_import(replace(product, libraries=_libraries_to_load(product, unused, verdict.subject)))
+            try_import(replace(product, libraries=_libraries_to_load(product, unused, verdict.inspected)))
         except ExplainedError as failure:
             if not taken:
                 raise
@@ -85,9 +87,11 @@ class PrebuiltWheels:
             raise ReplanError from None
 
 
-def _libraries_to_load(product: UnpackedWheel, unused: set[Path], subject: Subject) -> list[BuiltLibrary]:
+def _libraries_to_load(
+    product: UnpackedWheel, unused: set[Path], inspected: InspectedPackage
+) -> list[BuiltLibrary]:
     """A library that another one loads is tried as part of that one."""
     if not unused:
         return product.libraries
-    tops = {product.site / binary.name for binary in subject.binaries if binary.loading} - unused
+    tops = {product.site / binary.name for binary in inspected.binaries if binary.loading} - unused
     return [library for library in product.libraries if library.path in tops]

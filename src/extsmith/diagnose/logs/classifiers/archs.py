@@ -7,7 +7,7 @@ import re
 from extsmith.diagnose.finding import DiagnosisContext, Finding
 from extsmith.knowledge import versions
 from extsmith.model.arch import Arch
-from extsmith.model.reading import Symptom
+from extsmith.model.parsed_log import Symptom
 from extsmith.model.version import dotted
 
 _SPELLINGS = {"torch": r"\d\d?\.\d[af]?(\+PTX)?", "nvcc": r"(sm|compute|lto)_\d{2,3}[af]?"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
-from extsmith.model.reading import Symptom
+from extsmith.model.parsed_log import Symptom
 
 Classifier = Callable[[Symptom, DiagnosisContext], "Finding | None"]
 

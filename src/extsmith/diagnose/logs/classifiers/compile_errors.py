@@ -11,7 +11,7 @@ from extsmith.diagnose.logs.classifiers.base import first_finding
 from extsmith.diagnose.logs.classifiers.standards import needs_standard
 from extsmith.knowledge import versions
 from extsmith.model.needs import Needs
-from extsmith.model.reading import Symptom
+from extsmith.model.parsed_log import Symptom
 from extsmith.model.version import below
 
 _IN_LIBRARIES = ("torch", "std", "cuda", "pybind11")

@@ -12,7 +12,7 @@ from extsmith.diagnose.logs.classifiers.not_found import is_vendored, third_part
 from extsmith.diagnose.logs.classifiers.standards import missing_std_header
 from extsmith.knowledge import api
 from extsmith.knowledge.libraries import belongs, library_with_header, python_that_removed
-from extsmith.model.reading import Symptom
+from extsmith.model.parsed_log import Symptom
 from extsmith.model.version import below
 
 

@@ -9,7 +9,7 @@ from extsmith.diagnose.finding import DiagnosisContext, Finding, not_installed
 from extsmith.diagnose.symbols import Symbol, read_symbol
 from extsmith.knowledge import api, versions
 from extsmith.knowledge.libraries import belongs, library_named
-from extsmith.model.reading import Symptom
+from extsmith.model.parsed_log import Symptom
 from extsmith.model.version import below, dotted, find_version
 
 _LIBRARIES = {

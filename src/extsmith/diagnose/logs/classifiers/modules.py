@@ -5,7 +5,7 @@ from __future__ import annotations
 from extsmith.diagnose.finding import DiagnosisContext, Finding
 from extsmith.diagnose.logs.classifiers.base import first_finding
 from extsmith.knowledge.libraries import belongs, distribution_of, python_that_added, python_that_removed
-from extsmith.model.reading import Symptom
+from extsmith.model.parsed_log import Symptom
 
 
 def _module(symptom: Symptom) -> str:

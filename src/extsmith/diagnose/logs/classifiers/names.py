@@ -11,7 +11,7 @@ from extsmith.diagnose.logs.classifiers.lifetimes import version_mismatch
 from extsmith.diagnose.logs.classifiers.standards import missing_from_library
 from extsmith.knowledge import api
 from extsmith.knowledge.libraries import belongs, python_that_added, python_that_removed
-from extsmith.model.reading import Symptom
+from extsmith.model.parsed_log import Symptom
 from extsmith.model.version import Version, below, dotted
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding, not_installed
 from extsmith.knowledge.libraries import SystemLibrary, belongs, library_named
-from extsmith.model.reading import Symptom
+from extsmith.model.parsed_log import Symptom
 
 _VENDOR_FOLDER = re.compile(
     r"(?i)(?:^|/)(?:third[_-]?party|3rd[_-]?party|extern(?:als?)?|vendor(?:ed)?|deps|dependencies|submodules?)(?:/|$)"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from extsmith.diagnose.finding import DiagnosisContext, Finding
 from extsmith.knowledge import versions
 from extsmith.knowledge.api import StdFeature
-from extsmith.model.reading import Symptom
+from extsmith.model.parsed_log import Symptom
 from extsmith.model.version import Version, below, dotted
 
 

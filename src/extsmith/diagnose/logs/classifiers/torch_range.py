@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
-from extsmith.model.reading import Symptom
+from extsmith.model.parsed_log import Symptom
 from extsmith.model.version import below, dotted, find_version
 
 

@@ -10,10 +10,10 @@ from extsmith.cxx.walk import Scans
 from extsmith.diagnose.finding import DiagnosisContext
 from extsmith.diagnose.source import CheckContext, problems_of
 from extsmith.model.cause import Cause
+from extsmith.model.check_result import Problem
 from extsmith.model.source_scan import BuildConfig, Recipe, SourceScan
 from extsmith.model.source_tree import SourceTree, joined
 from extsmith.model.spec import ConfigSettings
-from extsmith.model.verdict import Problem
 from extsmith.project.scanner import SourceScanner
 from extsmith.project.tree import RecordingTree
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
-from extsmith.cxx.surroundings import torch_has_header
+from extsmith.cxx.external_headers import torch_has_header
 from extsmith.project.setup import operations
 from extsmith.project.setup.disk import CUDA_HOME, TORCH_HOME
 from extsmith.project.setup.state import InterpreterState

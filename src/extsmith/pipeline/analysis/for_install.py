@@ -8,10 +8,10 @@ from extsmith.diagnose.source import refined
 from extsmith.fetch.sources import SourceFetcher
 from extsmith.knowledge.files import table
 from extsmith.model.cause import Cause, Fix
+from extsmith.model.check_result import Problem
 from extsmith.model.errors import ExtsmithError
 from extsmith.model.explanation import ExplainedError
 from extsmith.model.needs import Needs
-from extsmith.model.verdict import Problem
 from extsmith.pipeline.analysis.alternatives import Alternatives
 from extsmith.pipeline.analysis.build_config import build_config_for
 from extsmith.pipeline.analysis.source_analysis import SourceAnalysis
@@ -97,7 +97,7 @@ def _blocked_by(
 ) -> ExtsmithError:
     """The error, with an older environment or another revision as a fix."""
     alternatives, search = Alternatives(analysis), None
-    if alternatives.objections and not job.settings.fit:
+    if alternatives.incompatibilities and not job.settings.fit:
         fetcher, scratch = SourceFetcher(job.pip, job.machine.python, job.cache), package.folder / "revisions"
         search = alternatives.search(fetcher, scratch, is_private=False, seconds=_SEARCH_SECONDS)
     if len(blocking) > _MAX_CAUSES:

@@ -5,38 +5,44 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from extsmith.binary.facts import DRIVER_LIBRARIES, Binary, Subject
+from extsmith.binary.built_for import BuiltFor, parse_wheel_name
+from extsmith.binary.facts import DRIVER_LIBRARIES, Binary, InspectedPackage
 from extsmith.binary.fatbin import GpuCode
-from extsmith.binary.labels import Label, label_of_file
 from extsmith.model.arch import Arch
 from extsmith.model.cause import Cause
 from extsmith.model.environment import Torch
 from extsmith.model.version import dotted
 
 
-def label_objection(label: Label, torch: Torch) -> Cause | None:
-    if label.torch and torch.version and label.torch[:2] != torch.version[:2]:
+def torch_mismatch(built_for: BuiltFor, torch: Torch) -> Cause | None:
+    if built_for.torch and torch.version and built_for.torch[:2] != torch.version[:2]:
         return Cause(
-            "torch-abi-mismatch", f"it is for torch {dotted(label.torch)}, and this is {torch.full_version}"
+            "torch-abi-mismatch",
+            f"it is for torch {dotted(built_for.torch)}, and this is {torch.full_version}",
         )
-    if label.torch and label.cuda and torch.cuda and label.cuda[0] != torch.cuda[0]:
+    if built_for.torch and built_for.cuda and torch.cuda and built_for.cuda[0] != torch.cuda[0]:
         return Cause(
-            "torch-abi-mismatch", f"it is for CUDA {dotted(label.cuda)}, and {torch} for {dotted(torch.cuda)}"
+            "torch-abi-mismatch",
+            f"it is for CUDA {dotted(built_for.cuda)}, and {torch} for {dotted(torch.cuda)}",
         )
-    if label.torch and None not in (label.cxx11_abi, torch.cxx11_abi) and label.cxx11_abi != torch.cxx11_abi:
+    if (
+        built_for.torch
+        and None not in (built_for.cxx11_abi, torch.cxx11_abi)
+        and built_for.cxx11_abi != torch.cxx11_abi
+    ):
         return Cause("torch-abi-mismatch", f"it is for the other C++ ABI than {torch}")
     return None
 
 
-def closeness(file_name: str, torch: Torch) -> tuple[bool, ...]:
+def wheel_rank(file_name: str, torch: Torch) -> tuple[bool, ...]:
     """A sort key. The best wheel is named for exactly this torch, and was built with default options."""
-    label = label_of_file(file_name)
+    built_for = parse_wheel_name(file_name)
     return (
-        bool(label_objection(label, torch)),
-        label.variant not in (None, torch.variant),
-        label.torch is None,
-        label.torch != torch.version,
-        label.cuda != (torch.cuda and torch.cuda[:2]),
+        bool(torch_mismatch(built_for, torch)),
+        built_for.variant not in (None, torch.variant),
+        built_for.torch is None,
+        built_for.torch != torch.version,
+        built_for.cuda != (torch.cuda and torch.cuda[:2]),
         "_opt" in file_name.partition("-")[2],
     )
 
@@ -52,7 +58,7 @@ def lacking_archs(code: GpuCode, asked: Iterable[Arch]) -> list[str]:
     return lacking
 
 
-def with_driver_assumed(subject: Subject) -> Subject:
+def with_driver_assumed(inspected: InspectedPackage) -> InspectedPackage:
     """Treats the libraries of NVIDIA's driver as present."""
 
     def assumed(binary: Binary) -> Binary:
@@ -63,4 +69,4 @@ def with_driver_assumed(subject: Subject) -> Subject:
         )
         return replace(binary, loading=replace(binary.loading, libraries=others))
 
-    return replace(subject, binaries=tuple(map(assumed, subject.binaries)))
+    return replace(inspected, binaries=tuple(map(assumed, inspected.binaries)))

@@ -1,6 +1,6 @@
 """Times a cold `extsmith install` that fills a shared cache, beside a second user's that finds it filled.
 
-    python benchmarks/team.py FOLDER_OR_ARCHIVE --python TORCH_PYTHON [--store redis s3] [--user nobody]
+    python benchmarks/remote_cache.py FOLDER_OR_ARCHIVE --python TORCH_PYTHON [--store redis s3] [--user nobody]
 
 Each install has a folder, a virtual environment, a home and an empty local cache of its own. The stores are
 real servers on the loopback address. sccache is installed beforehand.

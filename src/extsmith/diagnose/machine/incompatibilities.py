@@ -20,7 +20,7 @@ def known_archs(toolkit: Toolkit) -> tuple[Arch, ...]:
     return toolkit.archs or (release.archs if release else ())
 
 
-def to_compiler(
+def check_compiler(
     compiler: Compiler, toolkit: Toolkit | None, machine: Environment, needs: Needs
 ) -> Cause | None:
     if compiler.problem or not compiler.version:
@@ -45,7 +45,7 @@ def to_compiler(
     return None
 
 
-def to_toolkit(toolkit: Toolkit, machine: Environment, needs: Needs) -> Cause | None:
+def check_toolkit(toolkit: Toolkit, machine: Environment, needs: Needs) -> Cause | None:
     if toolkit.problem or not toolkit.version:
         code = "cuda-toolkit-incomplete" if toolkit.version else "cuda-toolkit-missing"
         return Cause(code, toolkit.problem or "its version is unknown")
@@ -65,7 +65,7 @@ def to_toolkit(toolkit: Toolkit, machine: Environment, needs: Needs) -> Cause | 
     return None
 
 
-def to_hip(hip: Hip, machine: Environment, gfx: tuple[str, ...] = ()) -> Cause | None:
+def check_hip(hip: Hip, machine: Environment, gfx: tuple[str, ...] = ()) -> Cause | None:
     if hip.problem or not hip.version:
         return Cause("rocm-toolkit-problem", hip.problem or "its version is unknown")
     torch = machine.torch
@@ -77,7 +77,7 @@ def to_hip(hip: Hip, machine: Environment, gfx: tuple[str, ...] = ()) -> Cause |
     return None
 
 
-def to_tool(tool: Program, toolkit: Toolkit | None, machine: Environment, needs: Needs) -> Cause | None:
+def check_tool(tool: Program, toolkit: Toolkit | None, machine: Environment, needs: Needs) -> Cause | None:
     if tool.problem or not tool.version:
         return Cause("build-tool-missing", tool.problem or "its version is unknown")
     allowed = limits.cmake_limits(needs, machine.torch, toolkit) if tool.name == "cmake" else limits.Limits()

@@ -20,14 +20,14 @@ from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.job import Job
 from extsmith.report.masking import mask_secrets
 from extsmith.report.progress import Progress
+from extsmith.system.disk_space import check_disk_space
 from extsmith.system.processes import Command, started
-from extsmith.system.room import check_room
 from extsmith.system.scratch import scratch_folder
 
 _MAX_PIPE_BYTES = 1 << 20  # one read empties the pipe
 
 
-class Tally:
+class CompileCounter:
     """Shows the progress that a build's compiler wrappers report."""
 
     def __init__(self, state: Path, progress: Progress) -> None:
@@ -90,7 +90,7 @@ def run_logged(
     *,
     variables: Mapping[str, str] | None = None,
     cwd: Path | None = None,
-    tally: Tally | None = None,
+    counter: CompileCounter | None = None,
     locks: tuple[int, ...] = (),
 ) -> bool:
     """Returns whether the command succeeded. It inherits the file descriptors in `locks`."""
@@ -109,16 +109,16 @@ def run_logged(
         with started(command, env=variables, cwd=cwd, pass_fds=locks, **options) as process:
             for lines in _output_of(process):
                 record(lines)
-                if tally:
-                    tally.update()
+                if counter:
+                    counter.update()
         if process.returncode < 0:
             record(b"error: the command was ended by signal %d\n" % -process.returncode)
         if process.returncode:
-            check_room(log.parent, scratch.parent)
+            check_disk_space(log.parent, scratch.parent)
     return process.returncode == 0
 
 
-def explained(
+def diagnose_log(
     job: Job, log: Path, toolchain: Toolchain | None = None, spec: Spec | None = None
 ) -> ExplainedError:
     """Diagnoses the failure in a log, given the machine and the tools that ran."""

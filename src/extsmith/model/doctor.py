@@ -12,7 +12,7 @@ from extsmith.model.toolchain import Toolchain
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProjectCheckup:
+class ProjectStatus:
     """The status of an installed project that has notes."""
 
     name: str
@@ -24,14 +24,14 @@ class ProjectCheckup:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Checkup:
+class DoctorReport:
     machine: Environment
     jobs: int
     cache: Path
     cache_free: int
     toolchain: Toolchain | None = None
-    objections: tuple[tuple[Program, str], ...] = ()
-    projects: tuple[ProjectCheckup, ...] = ()
+    incompatibilities: tuple[tuple[Program, str], ...] = ()
+    projects: tuple[ProjectStatus, ...] = ()
     connections: tuple[dict[str, Any], ...] = ()  # to the shared cache and workers: name, address, ok, detail
     notes: tuple[str, ...] = ()
     causes: tuple[Cause, ...] = ()

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class JitContext:
     request: LoadRequest
     choice_key: str  # names the stored choice of a toolchain
     installs: object

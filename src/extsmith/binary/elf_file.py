@@ -25,14 +25,14 @@ _SECTION_HEADER = struct.Struct("<II8xQQQI20x")
 _SHN_XINDEX = 0xFFFF
 _MAX_NAME_BYTES = 1 << 16
 
-_Self = TypeVar("_Self", bound="Image")
+_Self = TypeVar("_Self", bound="ElfFile")
 
 
 class UnreadableFileError(Exception):
     """The message continues a sentence that starts with the file's name: "is cut short"."""
 
 
-class ForeignError(UnreadableFileError):
+class ForeignFileError(UnreadableFileError):
     """A valid file for another operating system or processor."""
 
 
@@ -70,12 +70,12 @@ def _not_elf_error(start: bytes) -> UnreadableFileError:
         return UnreadableFileError(f"is cut short: it has only {len(start)} bytes")
     for row in table("binaries")["foreign"]:
         if start.lstrip().hex().startswith(tuple(row["starts"])):
-            error = ForeignError if "system" in row else UnreadableFileError
+            error = ForeignFileError if "system" in row else UnreadableFileError
             return error(f"is {row['is']}, not a Linux shared library")
     return UnreadableFileError("is not a shared library")
 
 
-class Image:
+class ElfFile:
     """A 64-bit little-endian ELF file, read on demand. Any method may raise UnreadableFileError."""
 
     def __init__(self, path: Path, *, allow_object_file: bool = False) -> None:
@@ -126,7 +126,7 @@ class Image:
             raise _not_elf_error(start)
         if start[4:6] != b"\2\1":  # ELFCLASS64, ELFDATA2LSB
             machine = int.from_bytes(start[18:20], "little" if start[5] == 1 else "big")
-            raise ForeignError(f"is built for {_processor_name(machine)}, as a 32-bit or big-endian file")
+            raise ForeignFileError(f"is built for {_processor_name(machine)}, as a 32-bit or big-endian file")
         self._type, self._machine, offset, entry_size, count, self._names_index = _HEADER.unpack(start)
         if self._type == ET_REL and not self._allow_object_file:
             raise UnreadableFileError("is an object file, not a shared library")

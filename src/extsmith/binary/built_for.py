@@ -19,19 +19,19 @@ _MAX_TARGETS_LENGTH = 100  # a file name has 255 bytes
 
 
 @dataclass(frozen=True, kw_only=True)
-class Label:
+class BuiltFor:
     torch: Version | None = None
     variant: str | None = None  # of that torch: "cpu", "cuda" or "rocm"
     cuda: Version | None = None
     cxx11_abi: bool | None = None
 
 
-def label_of_name(text: str) -> Label:
+def parse_build_tag(text: str) -> BuiltFor:
     """`text` is a local version or a build tag."""
     text = text.lower()
     with_dots, compact, cuda = _DOTTED_TORCH.search(text), _COMPACT_TORCH.search(text), _CUDA.search(text)
     abi = re.search(r"cxx11abi(true|false|1|0)", text)
-    return Label(
+    return BuiltFor(
         torch=find_version(with_dots[1] if with_dots else ".".join(compact.groups()) if compact else ""),
         variant="cuda" if cuda else next((word for word in ("rocm", "cpu") if word in text), None),
         cuda=tuple(int(part) for part in cuda.groups() if part) if cuda else None,
@@ -39,16 +39,16 @@ def label_of_name(text: str) -> Label:
     )
 
 
-def label_of_file(name: str) -> Label:
+def parse_wheel_name(name: str) -> BuiltFor:
     """From a wheel's local version and build tag."""
     parts = name.split("-")
     local = parts[1].partition("+")[2] if len(parts) > 1 else ""
-    return label_of_name("_".join([local, *parts[2:-3]]))
+    return parse_build_tag("_".join([local, *parts[2:-3]]))
 
 
-def label_of_record(record: Mapping[str, Any]) -> Label:
+def parse_build_record(record: Mapping[str, Any]) -> BuiltFor:
     torch, cuda, abi = str(record.get("torch")), record.get("torch_cuda"), record.get("cxx11_abi")
-    return Label(
+    return BuiltFor(
         torch=find_version(torch),
         variant="cuda" if cuda else "rocm" if "rocm" in torch or record.get("torch_rocm") else "cpu",
         cuda=find_version(str(cuda)),

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from extsmith.guest.journal import Journal
+from extsmith.system.disk_space import NO_LOCKS
 from extsmith.system.locks import locked
-from extsmith.system.room import NO_LOCKS
 from extsmith.system.watchdog import Watchdog
 
 
@@ -48,7 +48,7 @@ def _roll_back_if_unfinished(journal: Path) -> bool:
     return True
 
 
-def take_back_unfinished(journal: Path, waiting: Callable[[], None] = lambda: None) -> bool:
+def roll_back_unfinished(journal: Path, waiting: Callable[[], None] = lambda: None) -> bool:
     """Rolls back what a killed process left half done. Returns whether there was anything."""
     with _exclusive(journal, waiting):
         return _roll_back_if_unfinished(journal)

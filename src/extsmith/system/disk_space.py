@@ -12,7 +12,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from extsmith.guest.jit.places import cache_place, is_writable, nearest_existing, runs_programs
+from extsmith.guest.cache_layout import cache_place, is_writable, nearest_existing, runs_programs
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # Lustre and NFS can be mounted without them
@@ -45,7 +45,7 @@ def says_disk_is_full(text: str) -> bool:
     return bool(re.search("No space left|quota exceeded", text, re.IGNORECASE))
 
 
-def check_room(*folders: Path, said: str = "") -> None:
+def check_disk_space(*folders: Path, said: str = "") -> None:
     """Raises OSError if a disk is full. Call it after a failure: a program often cannot report that itself.
 
     `said` is the program's output, which counts too, because it may have freed space by removing its files.

@@ -10,7 +10,7 @@ from extsmith.model.toolchain import Toolchain
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fetched:
+class FetchResult:
     machine: Environment
     cache: Path
     sources: tuple[str, ...]

@@ -30,7 +30,7 @@ class Symptom:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Build:
+class BuildFacts:
     """How the build was run."""
 
     standard: int | None = None  # the -std of the command that failed
@@ -42,11 +42,11 @@ class Build:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LogReading:
+class ParsedLog:
     symptoms: tuple[Symptom, ...] = ()
     survived: tuple[Symptom, ...] = ()  # followed by a success, so harmless unless the command failed
     environment: Environment = field(default_factory=Environment)
-    build: Build = Build()
+    build: BuildFacts = BuildFacts()
     outcome: BuildStatus = "unknown"
     first_error: Evidence | None = None
     only_wrappers: bool = False  # every error merely reports that a step failed

@@ -54,7 +54,7 @@ def _torch(text: str, system: str) -> Torch:
     wheels = versions.torch_wheels(release)
     if not found or not (wheels or release > versions.newest_known_torch()):
         raise UsageError(
-            f"--torch {text} is no release of torch that extsmith knows",
+            f"--torch {text} is not a release of torch that extsmith knows",
             "Write it like 2.4, 2.4.1+cu121 or 2.4.1+cpu. The oldest known is 1.0",
         )
     full = text if len(release) > 2 else None
@@ -67,7 +67,7 @@ def _torch(text: str, system: str) -> Torch:
     return Torch(version=release, full_version=full, variant="cuda", cuda=cuda)
 
 
-def supposed_machine(
+def target_machine(
     settings: Settings, *, torch: str | None, cuda: str | None, rocm: bool, system: str | None
 ) -> Environment:
     if cuda and rocm:
