@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 TOP = Path(__file__).parents[1]
 PAGES = [TOP / "README.md", *sorted(TOP.glob("docs/**/*.md"))]
+CONTRIBUTING = TOP / "CONTRIBUTING.md"
 _FENCED = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 
 

@@ -3,11 +3,11 @@ import subprocess
 import sys
 
 import pytest
-from manual import PAGES, TOP, lines_missing, name_of, prose_of, text_of
+from manual import CONTRIBUTING, PAGES, TOP, lines_missing, name_of, prose_of, text_of
 
 PACKAGE = TOP / "src/extsmith"
 DATA = PACKAGE / "knowledge/data"
-USERS_FILES = {"setup.py"}
+NOT_IN_THE_REPOSITORY = {"setup.py", "site/"}
 
 
 def anchors_of(page):
@@ -15,7 +15,7 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", [*PAGES, CONTRIBUTING], ids=name_of)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
         linked = page.parent / file if file else page
@@ -31,12 +31,12 @@ def missing_files(prose):
     data_files = {file.name for file in DATA.rglob("*")}
     return {
         path
-        for path in paths - USERS_FILES - data_files
+        for path in paths - NOT_IN_THE_REPOSITORY - data_files
         if not any((folder / path).exists() for folder in (TOP, PACKAGE, DATA))
     }
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", [*PAGES, CONTRIBUTING], ids=name_of)
 def test_the_files_that_are_named_exist(page):
     assert missing_files(prose_of(page)) == set()
 
