@@ -84,6 +84,8 @@ def test_the_archives_hold_the_package_and_nothing_stray(release):
         "Makefile",
         "README.md",
         "CHANGELOG.md",
+        "CONTRIBUTING.md",
+        "mkdocs.yml",
         "LICENSE",
         "pyproject.toml",
         "PKG-INFO",

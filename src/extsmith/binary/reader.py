@@ -38,7 +38,7 @@ from extsmith.binary.search import Overlay
 from extsmith.binary.wheel import ZIP_DAMAGE, Wheel, read_wheel, refused_tags
 from extsmith.fetch.archives import MAX_UNPACKED_BYTES
 from extsmith.model.errors import UsageError
-from extsmith.probe.packages import Installed, applying
+from extsmith.probe.packages import Installed, applicable_requirements
 from extsmith.system.files import read_json
 
 _IN_SITE = re.compile(r"[^/]+\.data/(purelib|platlib)/")
@@ -281,7 +281,7 @@ class BinaryReader:
         metadata: Message,
         record: dict[str, object] | None,
     ) -> InspectedPackage:
-        requirements = applying(map(str, metadata.get_all("Requires-Dist", [])), self.python)
+        requirements = applicable_requirements(map(str, metadata.get_all("Requires-Dist", [])), self.python)
         pins = [
             str(requirement.specifier)
             for requirement in requirements

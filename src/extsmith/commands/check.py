@@ -26,7 +26,7 @@ from extsmith.model.version import below, dotted
 from extsmith.pipeline.analysis.alternatives import Alternatives
 from extsmith.pipeline.analysis.build_config import build_config_for, refuse_unknown_archs
 from extsmith.pipeline.analysis.source_analysis import SourceAnalysis
-from extsmith.project.notes import noted_source
+from extsmith.project.notes import notes_for
 from extsmith.project.reader import read_project
 from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
@@ -157,7 +157,7 @@ def check_source(
             )
         project = read_project(found[1], found[0], with_includes=False)
         name = project.name or spec.name
-        noted = noted_source(found[1], name, settings, config_settings)
+        noted = notes_for(found[1], name, settings, config_settings)
         analysis = SourceAnalysis(
             spec=spec,
             name=name,

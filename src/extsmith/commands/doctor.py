@@ -102,7 +102,7 @@ def _cache_notes(folder: Path, free: int) -> list[str]:
         notes.append(
             f"a toolchain and a build may not fit in the cache. To move it: {disk_space.moving_command(folder)}"
         )
-    return notes + list(filter(None, [disk_space.why_moved()]))
+    return notes + list(filter(None, [disk_space.cache_fallback_reason()]))
 
 
 def _objections(
@@ -141,14 +141,14 @@ def _self_test(settings: Settings, *, with_kernel: bool) -> str:
         plan = planner.plan([parse_spec(str(project))], None)
         preparer = Preparer(job, planner.fetcher, no_deps=True)
         builder = Builder(job, work, planner, preparer, plan)
-        product = builder.build(map(preparer.prepare, plan.packages)).built[0].product
+        unpacked = builder.build(map(preparer.prepare, plan.packages)).built[0].unpacked
         first_gpu = [gpu.arch or gpu.gfx for gpu in job.machine.gpus[:1]]
-        on_gpu = any(target and product.gpu_code.runs_on(target) for target in first_gpu)
+        on_gpu = any(target and unpacked.gpu_code.runs_on(target) for target in first_gpu)
         log = job.new_log("selftest")
-        command = [str(job.python), "-c", _CALL, str(product.site), "cpu", *["cuda"] * on_gpu]
+        command = [str(job.python), "-c", _CALL, str(unpacked.site), "cpu", *["cuda"] * on_gpu]
         if not run_logged(command, log, job.progress, cwd=work):
-            raise diagnose_log(job, log, product.wrappers.toolchain if product.wrappers else None)
+            raise diagnose_log(job, log, unpacked.wrappers.toolchain if unpacked.wrappers else None)
         if on_gpu:
             return "an extension was compiled and loaded, and its kernel gave the right values on the GPU"
-        code = f"; its GPU code ({', '.join(product.gpu_code.names)}) was not run" if with_kernel else ""
+        code = f"; its GPU code ({', '.join(unpacked.gpu_code.names)}) was not run" if with_kernel else ""
         return f"an extension was compiled and loaded, and gave the right values on the CPU{code}"

@@ -35,9 +35,9 @@ from extsmith.pipeline.prepare import Preparer
 from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.wheel.backend import attempt_for, last_requirements, read_metadata
 from extsmith.pipeline.wheel.verify import UnpackedWheel
-from extsmith.probe.packages import Installed, applying
+from extsmith.probe.packages import Installed, applicable_requirements
 from extsmith.project.notes import AppliedNote, stated_version
-from extsmith.system.disk_space import is_temporary, moving_command, why_moved
+from extsmith.system.disk_space import cache_fallback_reason, is_temporary, moving_command
 from extsmith.system.files import digest_of, replacing
 from extsmith.system.settings import Settings
 from extsmith.toolchain import libraries
@@ -73,7 +73,9 @@ class Prefetcher(Builder):
         if note.first_use:
             self.first_use.append(InstalledProject(AppliedNote(note, note.switches), wheel.version, ()))
         if not self.no_deps:
-            requirements = applying((*wheel.requirements, *note.requires), job.machine.python, spec.extras)
+            requirements = applicable_requirements(
+                (*wheel.requirements, *note.requires), job.machine.python, spec.extras
+            )
             self._stage_dependencies(wheel.name, requirements)
         return UnpackedWheel(spec=spec, wheel=wheel, site=package.folder, libraries=[], wrappers=None)
 
@@ -143,7 +145,9 @@ def fetch(request: InstallRequest, settings: Settings) -> FetchResult:
         )
     if is_temporary():
         fix = Fix("Name a folder that the other machine sees too", (moving_command(settings.cache_dir),))
-        raise BlockedError("permission-denied", f"what is fetched would not last: {why_moved()}", fix)
+        raise BlockedError(
+            "permission-denied", f"what is fetched would not last: {cache_fallback_reason()}", fix
+        )
     names_nothing = not request.specs and not request.requirement_files
     with open_job(replace(settings, shared_cache=None, workers=None)) as job:
         prefetcher = _fetch_packages(job, complete_request(request, job))

@@ -66,7 +66,7 @@ def build_matrix(
         torch_pin(torch)
     check_output(request.output)
     check_index_possible(request.output)
-    output, request = request.output, replace(request, keeps_index=False)
+    output, request = request.output, replace(request, updates_index=False)
     with (
         Progress(quiet=settings.quiet, verbose=settings.verbose) as progress,
         closing(Cache(settings.cache_dir)) as cache,

@@ -32,7 +32,7 @@ from extsmith.model.spec import Spec, without_credentials
 from extsmith.pipeline.install import InstallRequest, run_build
 from extsmith.pipeline.options import Option, is_option
 from extsmith.pipeline.records import RECORD_FORMAT
-from extsmith.probe.packages import Installed, applying
+from extsmith.probe.packages import Installed, applicable_requirements
 from extsmith.report.masking import register_secrets
 from extsmith.report.progress import Progress
 from extsmith.system.files import file_digest, read_json
@@ -196,7 +196,7 @@ def _in_order(broken: Sequence[BinaryVerdict], machine: Environment) -> list[Bin
 
     def dependencies(name: str, seen: set[str]) -> set[str]:
         found = installed.get(name)
-        for requirement in applying((found and found.requires) or (), machine.python):
+        for requirement in applicable_requirements((found and found.requires) or (), machine.python):
             if (other := canonicalize_name(requirement.name)) not in seen and other != "torch":
                 seen.add(other)
                 dependencies(other, seen)

@@ -25,7 +25,7 @@ def observing_folder() -> Path | None:
     return folder if folder and (folder / OBSERVE_FILE).exists() else None
 
 
-def tell(**event: object) -> None:
+def emit_event(**event: object) -> None:
     if folder := state_folder():
         with suppress(OSError), (folder / "events").open("a") as file:  # the compiler will report a full disk
             file.write(json.dumps(event) + "\n")

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from extsmith.compile.depfile import files_read
 from extsmith.compile.diagnostics import Completed
-from extsmith.compile.events import tell
+from extsmith.compile.events import emit_event
 from extsmith.cxx.arguments import flattened, option_values, parse_arguments, source_files
 
 ROOT_VARIABLE = "EXTSMITH_COPY_ROOT"
@@ -107,7 +107,7 @@ class CopyPaths(NamedTuple):
         """Replaces the copy's paths. Each is reported, since the build may still generate a file there."""
         kept, folder, replacement = json.loads(os.environ.get(KEPT_VARIABLE) or '[[], "/", "/"]')
         for start, path in reversed(list(self.mentions(text))):
-            tell(baked=path)
+            emit_event(baked=path)
             plain, old, new = Path(os.path.normpath(path)), self.root, ""
             is_kept = any(plain.is_relative_to(other) or plain in Path(other).parents for other in kept)
             if is_kept and Path(path).is_relative_to(folder):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from extsmith.compile import archs, flags, trials
 from extsmith.compile.commands import links, makes_object, stops_early, uses_torch
 from extsmith.compile.diagnostics import Completed, failed_to_compile, missing_header
-from extsmith.compile.events import state_folder, tell
+from extsmith.compile.events import emit_event, state_folder
 from extsmith.compile.targets import TargetPlan, compile_planned
 from extsmith.cxx.arguments import (
     effective_nvcc_arguments,
@@ -27,7 +27,7 @@ from extsmith.model.arch import Arch, ArchSource
 if TYPE_CHECKING:
     from extsmith.compile.shim import WrapperSettings
 
-Planner = Callable[[list[str], ArchSource], "TargetPlan[Any] | None"]
+TargetChooser = Callable[[list[str], ArchSource], "TargetPlan[Any] | None"]
 # Takes the arguments, and whether the caches and the fast compile may be used.
 Runner = Callable[[list[str], bool], Completed]
 
@@ -42,7 +42,7 @@ class _Attempt(NamedTuple):
 
 def report(note: str) -> None:
     if state_folder():
-        tell(note=note)
+        emit_event(note=note)
     elif not trials.is_cmake_check(sys.argv):  # as after `extsmith env`, where no command collects the notes
         print(f"extsmith: note: {note}", file=sys.stderr, flush=True)
 
@@ -139,7 +139,7 @@ def repaired(arguments: list[str], role: str, wrappers: WrapperSettings) -> list
     return _with_toolchain_flags(command.arguments, role, wrappers, host)
 
 
-def _nvcc_planner(wrappers: WrapperSettings) -> Planner:
+def _nvcc_planner(wrappers: WrapperSettings) -> TargetChooser:
     wanted, known = (
         list(filter(None, map(Arch.parse, names))) for names in (wrappers.archs, wrappers.known_archs)
     )
@@ -147,7 +147,7 @@ def _nvcc_planner(wrappers: WrapperSettings) -> Planner:
 
 
 def _run(
-    command: _Attempt, role: str, wrappers: WrapperSettings, run: Runner, planner: Planner | None
+    command: _Attempt, role: str, wrappers: WrapperSettings, run: Runner, planner: TargetChooser | None
 ) -> tuple[Completed, list[str]]:
     def compile_(arguments: list[str]) -> Completed:
         # The caches and the fast compile know only the toolchain's host compiler.
@@ -190,7 +190,7 @@ def _with_gpu_headers(
 
 
 def run_repaired(
-    arguments: list[str], role: str, wrappers: WrapperSettings, run: Runner, planner: Planner | None
+    arguments: list[str], role: str, wrappers: WrapperSettings, run: Runner, planner: TargetChooser | None
 ) -> Completed | None:
     """Returns None, without running it, for a command that can run only once or neither compiles nor links GPU code."""
     planner = _nvcc_planner(wrappers) if role == "nvcc" else planner

@@ -21,12 +21,12 @@ from extsmith.compile import commands
 from extsmith.compile.caching import CachedCompile, Caches, run_link
 from extsmith.compile.depfile import take_depfile
 from extsmith.compile.diagnostics import Completed, ran_out_of_memory
-from extsmith.compile.events import REMOTE_VARIABLE, observing_folder, state_folder, tell
+from extsmith.compile.events import REMOTE_VARIABLE, emit_event, observing_folder, state_folder
 from extsmith.compile.fast.eligibility import can_be_pruned
 from extsmith.compile.objects import LocalStore
 from extsmith.compile.paths import compile_with_users_paths
 from extsmith.compile.recording import InputRecorder, caching_options
-from extsmith.compile.repairs import Planner, repaired, run_repaired
+from extsmith.compile.repairs import TargetChooser, repaired, run_repaired
 from extsmith.compile.slots import SLOT_VARIABLE, Slots
 from extsmith.compile.trials import is_cmake_check
 from extsmith.cxx.arguments import has_option, last_value, source_files
@@ -92,7 +92,7 @@ def _run_in_a_slot(command: list[str], source: str, local_slots: Slots | None) -
             done = subprocess.run(command, stderr=subprocess.PIPE, check=False, close_fds=False)
             if limit > 1 and ran_out_of_memory(done):
                 limits[-1].lower_to(limit // 2)
-                tell(note=f"compiling {source} ran out of memory; going on with {limit // 2} at a time")
+                emit_event(note=f"compiling {source} ran out of memory; going on with {limit // 2} at a time")
                 continue
         if done.returncode < 0:
             message = f"{os.path.basename(command[0])}: error: {signal.strsignal(-done.returncode)}\n"
@@ -166,7 +166,11 @@ class _RealCompiler:
 
 
 def _run(
-    role: str, arguments: list[str], wrappers: WrapperSettings, libraries: list[str], planner: Planner | None
+    role: str,
+    arguments: list[str],
+    wrappers: WrapperSettings,
+    libraries: list[str],
+    planner: TargetChooser | None,
 ) -> int:
     program, sources, state = wrappers.commands[role], source_files(arguments), state_folder()
     output = last_value(arguments, "-o")
@@ -181,7 +185,7 @@ def _run(
             os.execv(program[0], [*program, *arguments])
         done = compiler.run(arguments, False)
     if done.returncode == 0 and sources and not is_cmake_check(sources):
-        tell(planned=-1) if compiler.is_unchanged else tell(compiled=sources[0])
+        emit_event(planned=-1) if compiler.is_unchanged else emit_event(compiled=sources[0])
     sys.stderr.buffer.write(done.stderr)
     if sources and not is_cmake_check(sources) and (state := observing_folder()):
         from extsmith.compile.rejections import observe  # the JIT and `run` do not need it
@@ -190,7 +194,7 @@ def _run(
     return shell_status(done.returncode)
 
 
-def main(planner: Planner | None = None) -> None:
+def main(planner: TargetChooser | None = None) -> None:
     """Arguments: kit.json, the role, then the compiler's own. `planner` chooses hipcc's targets."""
     with open(sys.argv[1], encoding="utf-8") as file:
         document = json.load(file)

@@ -65,7 +65,7 @@ class LibraryMaker:
                 if len(ready) == len(units) and (library := self._link(entry, ready)):
                     return library
         raise BlockedError(
-            "path-problem", f"the files of {self.request.name} store_variant changing while it is built"
+            "path-problem", f"the files of {self.request.name} keep changing while it is built"
         )
 
     def _unit(self, name: str, text: str | None, commands: Commands) -> JitSource:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from extsmith.compile.events import FOLDER_VARIABLE, EventReader, state_folder, tell
+from extsmith.compile.events import FOLDER_VARIABLE, EventReader, emit_event, state_folder
 from extsmith.compile.recording import CachingOptions
 from extsmith.compile.slots import Slots
 from extsmith.guest.jit.request import LoadRequest
@@ -94,7 +94,9 @@ class StepRunner:
                 error = with_argument_lines(self.request, error) or error
                 self.progress.note(f"checking this with the plain compile: {error}")
             else:
-                tell(**event)  # to `extsmith run`, or to anything else that follows this process's builds
+                emit_event(
+                    **event
+                )  # to `extsmith run`, or to anything else that follows this process's builds
 
 
 @contextmanager

@@ -27,16 +27,16 @@ from extsmith.pipeline.packages import InstallPlan, PreparedPackage, ReplanError
 from extsmith.pipeline.pip import run_pip
 from extsmith.pipeline.plan import Planner, check_torch_pin, pip_line, requirement_of
 from extsmith.pipeline.prepare import Preparer
-from extsmith.pipeline.records import Built
+from extsmith.pipeline.records import BuiltPackage
 from extsmith.pipeline.wheel.backend import unpack_as_site
 from extsmith.pipeline.wheel.maker import WheelMaker
 from extsmith.pipeline.wheel.verify import UnpackedWheel, check_loading
-from extsmith.probe.packages import applying
+from extsmith.probe.packages import applicable_requirements
 
 
 @dataclass(frozen=True)
 class BuildResult:
-    built: list[Built]
+    built: list[BuiltPackage]
     for_pip: list[Spec]  # those of the plan, and the undeclared requirements that project notes name
     requires_hashes: bool
 
@@ -46,8 +46,8 @@ class Builder:
         self.job, self.planner, self.preparer, self.plan = job, planner, preparer, plan
         self.staging = Layer(job, work / "staging")
         self.no_deps = planner.no_deps
-        self._built: list[Built] = []
-        self._unstaged: list[Built] = []
+        self._built: list[BuiltPackage] = []
+        self._unstaged: list[BuiltPackage] = []
         self._waiting: dict[str, PreparedPackage | WheelPackage] = {}
         self._sources: dict[str, Source | WheelFile] = {}
         self._started: set[str] = set()
@@ -61,7 +61,7 @@ class Builder:
         no_deps = self.no_deps or self.plan.requires_hashes
         # A setup.py may import any of the other entries without saying so. One that needs an extension has to wait.
         missing = self._not_staged(self.plan.for_pip)
-        ready = [spec for spec in missing if no_deps or not self._extensions_for(requirement_of(spec))]
+        ready = [spec for spec in missing if no_deps or not self._queue_extensions_for(requirement_of(spec))]
         # The planner has checked its own packages against these entries, so this covers only their dependencies.
         self._check_releases([] if no_deps else map(requirement_of, missing))
         self._sources |= {name: package.source for name, package in self._waiting.items()}
@@ -105,17 +105,17 @@ class Builder:
             return
         self._started.add(name)
         if isinstance(package, WheelPackage):
-            built = Built(source=package.source, product=self._verify_wheel_file(package))
+            built = BuiltPackage(source=package.source, unpacked=self._verify_wheel_file(package))
         else:
             self._build_extensions_among(self._missing_build_requirements(package))
             self._stage_built()
-            product = self._make_wheel(package)
+            unpacked = self._make_wheel(package)
             locked_settings, locked_variables = self.job.lock.supplied_to(package.source.spec)
-            built = Built(
+            built = BuiltPackage(
                 source=package.source,
-                product=product,
+                unpacked=unpacked,
                 config_settings=package.config_settings or locked_settings,
-                variables=tuple(dict.fromkeys((*package.project.variables, *product.reads))),
+                variables=tuple(dict.fromkeys((*package.project.variables, *unpacked.reads))),
                 supplied=locked_variables,
             )
         self._finished |= {name, canonicalize_name(built.wheel.name)}
@@ -128,7 +128,9 @@ class Builder:
         installed = self.staging.installed
         return [
             requirement
-            for requirement in applying(package.project.build_requirements, self.job.machine.python)
+            for requirement in applicable_requirements(
+                package.project.build_requirements, self.job.machine.python
+            )
             if canonicalize_name(requirement.name) in self._waiting or not installed.folder(requirement.name)
         ]
 
@@ -140,30 +142,32 @@ class Builder:
         wheel = read_wheel(package.source.path)
         site = unpack_as_site(wheel, package.folder)
         spec, libraries = package.source.spec, libraries_in(site)
-        product = UnpackedWheel(spec=spec, wheel=wheel, site=site, libraries=libraries, wrappers=None)
+        unpacked = UnpackedWheel(spec=spec, wheel=wheel, site=site, libraries=libraries, wrappers=None)
         if self.planner.prebuilt:
-            self.planner.prebuilt.verify(product, partial(self._verify, self.job))
+            self.planner.prebuilt.verify(unpacked, partial(self._verify, self.job))
         else:
-            self._verify(self.job, product)
-        return product
+            self._verify(self.job, unpacked)
+        return unpacked
 
-    def _verify(self, job: Job, product: UnpackedWheel, package: PreparedPackage | None = None) -> None:
+    def _verify(self, job: Job, unpacked: UnpackedWheel, package: PreparedPackage | None = None) -> None:
         """Imports the wheel's libraries in the staging layer, with its dependencies. `package` is its source."""
-        wheel = product.wheel
+        wheel = unpacked.wheel
         if package:
-            check_requested_ops(job, product, package)
+            check_requested_ops(job, unpacked, package)
         if not self.no_deps:
-            declared = applying(wheel.requirements, job.machine.python, product.spec.extras)
+            declared = applicable_requirements(wheel.requirements, job.machine.python, unpacked.spec.extras)
             for pin in (wanted for wanted in declared if canonicalize_name(wanted.name) == "torch"):
                 check_torch_pin(job, pin, wheel.name, "add --no-deps")
-            undeclared = applying(package.noted.note.requires if package else (), job.machine.python)
+            undeclared = applicable_requirements(
+                package.noted.note.requires if package else (), job.machine.python
+            )
             self._stage_dependencies(wheel.name, declared + undeclared)
             self._undeclared += undeclared
         job.progress.stage(f"verifying {wheel.name}")
         python = self.staging.python if self.staging.python.exists() else job.python
-        check_loading(job, product, python, with_dependencies=not self.no_deps)
+        check_loading(job, unpacked, python, with_dependencies=not self.no_deps)
         if package:
-            run_self_test(job, product, package.noted, python, with_dependencies=not self.no_deps)
+            run_self_test(job, unpacked, package.noted, python, with_dependencies=not self.no_deps)
 
     def _warn_of_unlocked(self) -> None:
         names = [str(spec) for spec in self.plan.for_pip if not spec.listed]
@@ -200,7 +204,9 @@ class Builder:
         others = [wanted for wanted in unlisted if canonicalize_name(wanted.name) not in self._started]
         # pip would look on the index for an extension that is still being built.
         unfinished = self._started - self._finished
-        circular = [wanted for wanted in others if unfinished.intersection(self._extensions_for(wanted))]
+        circular = [
+            wanted for wanted in others if unfinished.intersection(self._queue_extensions_for(wanted))
+        ]
         self.staging.provide([wanted for wanted in others if wanted not in circular], "dependencies")
         self.staging.provide(circular, "dependencies", "--no-deps")
 
@@ -208,7 +214,7 @@ class Builder:
         """A wheel's requirements are known only once it is built, and may rule out a release that was chosen."""
         installed = self.staging.installed
         for requirement in requirements:
-            self._extensions_for(requirement)
+            self._queue_extensions_for(requirement)
             for wanted in self._dependencies.without_wheels(requirement, installed, self._sources):
                 source = self._sources.get(canonicalize_name(wanted.name))
                 if source and self.planner.constrain(source, wanted):
@@ -218,11 +224,11 @@ class Builder:
     def _build_extensions_among(self, requirements: Iterable[Requirement]) -> None:
         """They cannot be left to pip, which would build them against another torch or without one."""
         for requirement in requirements:
-            for name in self._extensions_for(requirement):
+            for name in self._queue_extensions_for(requirement):
                 if name in self._waiting:
                     self._build(self._waiting[name])
 
-    def _extensions_for(self, requirement: Requirement) -> list[str]:
+    def _queue_extensions_for(self, requirement: Requirement) -> list[str]:
         """The names of the extensions that the requirement is or depends on. New ones are queued for building."""
         installed, planned = self.staging.installed, {*self._waiting, *self._started}
         names: list[str] = []

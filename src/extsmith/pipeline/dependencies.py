@@ -17,7 +17,7 @@ from extsmith.fetch.sources import SourceFetcher
 from extsmith.fetch.specs import spec_by_name
 from extsmith.model.errors import BlockedError, UsageError
 from extsmith.pipeline.job import Job
-from extsmith.probe.packages import Installed, applying
+from extsmith.probe.packages import Installed, applicable_requirements
 
 
 def is_installed(job: Job, requirement: Requirement, installed: Installed) -> bool:
@@ -36,7 +36,9 @@ def unmet(job: Job, requirements: Iterable[Requirement], *, no_deps: bool) -> li
         if key not in results and canonicalize_name(requirement.name) != "torch":
             results[key] = True  # for packages that depend on each other
             found = None if no_deps else installed.get(requirement.name)
-            dependencies = applying(found.requires or (), python, requirement.extras) if found else []
+            dependencies = (
+                applicable_requirements(found.requires or (), python, requirement.extras) if found else []
+            )
             is_satisfied = is_installed(job, requirement, installed)
             results[key] = is_satisfied and all(is_met(wanted) for wanted in dependencies if not wanted.url)
         return results.get(key, True)
@@ -67,7 +69,7 @@ class Dependencies:
             if lines is None:
                 found.append(wanted)
             else:
-                waiting += applying(lines, self.job.machine.python, wanted.extras)
+                waiting += applicable_requirements(lines, self.job.machine.python, wanted.extras)
         return found
 
     def published(self, requirement: Requirement) -> tuple[str, ...] | None:

@@ -33,12 +33,15 @@ class InstallRequest:
     config_settings: ConfigSettings = ()
     no_deps: bool = False
     output: Path | None = None  # where `build` puts its wheels; None to install them
-    keeps_index: bool = True  # whether to update the index of `output`, if it has one
+    updates_index: bool = True  # whether to update the index of `output`, if it has one
 
 
 def run_build(request: InstallRequest, settings: Settings) -> Outcome:
     output = request.output
-    with open_job(settings) as job, closing(PrebuiltWheels(job, builds_named=bool(output))) as prebuilt:
+    with (
+        open_job(settings) as job,
+        closing(PrebuiltWheels(job, always_builds_named=bool(output))) as prebuilt,
+    ):
         request = complete_request(request, job)
         no_deps = request.no_deps
         if output:
@@ -67,7 +70,7 @@ def run_build(request: InstallRequest, settings: Settings) -> Outcome:
                     return outcome_of(job, result)
                 builder.download_others(result, output)
                 paths = [deliver(job, built, output) for built in result.built]
-                updates_index = request.keeps_index and has_index(output)
+                updates_index = request.updates_index and has_index(output)
                 indexes = update_index(output, job.progress) if updates_index else ()
                 return replace(outcome_of(job, result, paths), indexes=indexes)
 

@@ -17,8 +17,8 @@ from extsmith.pipeline.metadata_wheel import write_metadata_wheel
 from extsmith.pipeline.pip import journal_of, run_pip
 from extsmith.pipeline.pip_config import check_installable
 from extsmith.pipeline.plan import pip_line, requirement_of
-from extsmith.pipeline.records import Built, record_install
-from extsmith.probe.packages import applying
+from extsmith.pipeline.records import BuiltPackage, record_install
+from extsmith.probe.packages import applicable_requirements
 from extsmith.system.files import file_digest
 from extsmith.system.transaction import all_or_nothing, roll_back_unfinished
 
@@ -38,7 +38,9 @@ def install_wheels(job: Job, result: BuildResult, work: Path, *, no_deps: bool) 
     with all_or_nothing(journal_of(job.machine.python), _on_wait(job)) as change:
         wanted = [requirement_of(spec) for spec in result.for_pip]
         for built in with_dependencies:
-            wanted += applying(built.wheel.requirements, job.machine.python, built.source.spec.extras)
+            wanted += applicable_requirements(
+                built.wheel.requirements, job.machine.python, built.source.spec.extras
+            )
         missing = wanted if job.pip.is_on("upgrade") else unmet(job, wanted, no_deps=no_deps)
         for spec in result.for_pip:
             if not spec.listed and requirement_of(spec) not in missing:
@@ -65,7 +67,7 @@ def _on_wait(job: Job) -> Callable[[], None]:
     return lambda: job.progress.stage(f"waiting for another install into {job.machine.python.prefix}")
 
 
-def _requirement_lines(job: Job, built: Built, result: BuildResult, work: Path) -> list[str]:
+def _requirement_lines(job: Job, built: BuiltPackage, result: BuildResult, work: Path) -> list[str]:
     """Extras are spelt out: given `name[extra] @ file`, pip still looks on the index for a plain `name`."""
     wheel, target = built.wheel, job.machine.python
     names = {canonicalize_name(other.wheel.name) for other in result.built}
@@ -76,8 +78,8 @@ def _requirement_lines(job: Job, built: Built, result: BuildResult, work: Path) 
     line = f"{wheel.name} @ {path.absolute().as_uri()}"
     if result.requires_hashes:  # then the user has listed everything that the extras need
         return [f"{line} --hash=sha256:{file_digest(path)}"]
-    always = applying(wheel.requirements, target)
-    with_extras = applying(wheel.requirements, target, built.source.spec.extras)
+    always = applicable_requirements(wheel.requirements, target)
+    with_extras = applicable_requirements(wheel.requirements, target, built.source.spec.extras)
     return [line, *(str(requirement) for requirement in with_extras if requirement not in always)]
 
 

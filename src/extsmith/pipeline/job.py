@@ -24,7 +24,7 @@ from extsmith.probe.probe import probe_machine
 from extsmith.probe.python import find_python
 from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
-from extsmith.system.disk_space import is_temporary, moving_command, why_moved
+from extsmith.system.disk_space import cache_fallback_reason, is_temporary, moving_command
 from extsmith.system.settings import Settings
 from extsmith.toolchain.archs import with_gpu_needs
 from extsmith.toolchain.select import Selector, require_torch
@@ -88,7 +88,7 @@ def open_job(settings: Settings) -> Iterator[Job]:
         closing(Cache(settings.cache_dir)) as cache,
         RemoteSession(settings, cache, progress) as remote,
     ):
-        if moved := why_moved():
+        if moved := cache_fallback_reason():
             if settings.strict:
                 raise BlockedError("permission-denied", moved, Fix("Leave --strict out, or move the cache"))
             lasting = f". For one that lasts: {moving_command(cache.folder)}" if is_temporary() else ""

@@ -13,7 +13,7 @@ from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.builder import BuildResult
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import InstallPlan, PreparedPackage, WheelPackage
-from extsmith.pipeline.records import Built
+from extsmith.pipeline.records import BuiltPackage
 from extsmith.pipeline.wheel.mend_records import recorded_mends
 from extsmith.report.masking import mask_address
 
@@ -44,19 +44,19 @@ def _prebuilt_url(source: Source | WheelFile) -> str | None:
     return url and mask_address(url.partition("#")[0])
 
 
-def _result_of(job: Job, built: Built, path: Path | None) -> PackageResult:
-    product, wheel = built.product, built.wheel
-    mends, patch = recorded_mends(job.cache, product.site / wheel.dist_info)
+def _result_of(job: Job, built: BuiltPackage, path: Path | None) -> PackageResult:
+    unpacked, wheel = built.unpacked, built.wheel
+    mends, patch = recorded_mends(job.cache, unpacked.site / wheel.dist_info)
     return PackageResult(
         name=wheel.name,
         spec=str(built.source.spec),
         version=wheel.version,
         wheel=path,
         built_for=wheel.build_record,
-        libraries=tuple(library.path.name for library in product.libraries),
-        gpu_code=tuple(product.gpu_code.names),
-        files_compiled=product.compiled,
-        log=product.log,
+        libraries=tuple(library.path.name for library in unpacked.libraries),
+        gpu_code=tuple(unpacked.gpu_code.names),
+        files_compiled=unpacked.compiled,
+        log=unpacked.log,
         mends=mends,
         patch=patch,
         prebuilt=_prebuilt_url(built.source),

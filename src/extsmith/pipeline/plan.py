@@ -30,7 +30,7 @@ from extsmith.pipeline.packages import InstallPlan, SourcePackage, WheelPackage
 from extsmith.pipeline.records import built_for_another_torch
 from extsmith.pipeline.wheelhouse.choice import choose_wheel
 from extsmith.pipeline.wheelhouse.prebuilt import PrebuiltWheels
-from extsmith.probe.packages import Installed, applying
+from extsmith.probe.packages import Installed, applicable_requirements
 from extsmith.project.reader import read_project
 from extsmith.project.scripts import text_of
 
@@ -108,7 +108,7 @@ class Planner:
         }
         for position, (spec, package) in enumerate(entries if chosen and not self.no_deps else ()):
             lines = self._requirements_of(spec, package, installed)
-            for wanted in applying(lines, self.job.machine.python, spec.extras):
+            for wanted in applicable_requirements(lines, self.job.machine.python, spec.extras):
                 its_position, source = chosen.get(canonicalize_name(wanted.name), (0, None))
                 with suppress(UsageError):  # the entry has no release, which pip will report
                     # pip favours the earlier entry, and tries older releases of the later one first.
@@ -181,7 +181,7 @@ class Planner:
         found = installed.get(spec.name or "")
         if not found or not installed.satisfies(Requirement(spec.location)):
             return spec
-        needed = applying(found.requires or (), self.job.machine.python)
+        needed = applicable_requirements(found.requires or (), self.job.machine.python)
         if installed.lacking(pin for pin in needed if canonicalize_name(pin.name) == "torch"):
             return spec
         version = Version(Version(installed.version(spec.name or "") or "").public)
@@ -255,7 +255,7 @@ class Planner:
         if isinstance(package, WheelPackage):
             return set()
         lines = (*package.project.build_requirements, *package.project.dependencies)
-        names = [requirement.name for requirement in applying(lines, self.job.machine.python)]
+        names = [requirement.name for requirement in applicable_requirements(lines, self.job.machine.python)]
         return {canonicalize_name(name) for name in (*names, *package.project.scripts.imports)}
 
 

@@ -18,7 +18,7 @@ from extsmith.pipeline.job import Job
 from extsmith.pipeline.notes.noted import with_notes
 from extsmith.pipeline.packages import PreparedPackage, SourcePackage, WheelPackage
 from extsmith.pipeline.restore.restorer import Restorer
-from extsmith.project.notes import noted_source
+from extsmith.project.notes import notes_for
 from extsmith.project.reader import read_project
 from extsmith.system.files import remove
 from extsmith.toolchain.libraries import downloadable
@@ -44,11 +44,9 @@ class Preparer:
         if completed := self._with_files(package, missing_files(analysis)):
             package, analysis = completed, analyse(job, completed, no_deps=self.no_deps)
         libraries = self._to_download(package, missing_libraries(analysis))
-        if not job.lock.is_repeating:  # a locked source is known to build, with the lock's patches
+        if not job.lock.is_replaying:  # a locked source is known to build, with the lock's patches
             report_problems(job, package, analysis)
-        noted = noted_source(
-            package.source.project, package.project.name, job.settings, package.config_settings
-        )
+        noted = notes_for(package.source.project, package.project.name, job.settings, package.config_settings)
         # A C++ standard that the scripts mention may be meant for only some files, so the first try ignores it.
         project = replace(package.project, needs=replace(package.project.needs, standard=None))
         package = replace(package, project=with_notes(job, project, noted))

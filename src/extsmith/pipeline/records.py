@@ -28,18 +28,18 @@ _INDEX_OPTIONS = ("index-url", "extra-index-url", "find-links", "no-index", "pre
 
 
 @dataclass(frozen=True, kw_only=True)
-class Built:
+class BuiltPackage:
     """A verified wheel."""
 
     source: Source | WheelFile
-    product: UnpackedWheel
+    unpacked: UnpackedWheel
     config_settings: ConfigSettings = ()
     variables: tuple[str, ...] = ()  # the variables that its build reads
     supplied: tuple[tuple[str, str], ...] = ()  # variables that a lock set
 
     @property
     def wheel(self) -> Wheel:
-        return self.product.wheel
+        return self.unpacked.wheel
 
     @property
     def is_from_source(self) -> bool:
@@ -73,7 +73,7 @@ def _direct_url(source: Source | WheelFile) -> dict[str, Any] | None:
     return source.direct_url and source.direct_url | {"url": mask_address(source.direct_url["url"])}
 
 
-def _install_record(job: Job, built: Built, no_deps: bool) -> dict[str, Any]:
+def _install_record(job: Job, built: BuiltPackage, no_deps: bool) -> dict[str, Any]:
     spec = built.source.spec
     stated = None if built.is_from_source else (built.wheel.build_record or {}).get("reads")
     reads = list(map(str, stated)) if isinstance(stated, list) else built.variables
@@ -100,12 +100,12 @@ def _install_record(job: Job, built: Built, no_deps: bool) -> dict[str, Any]:
         "spec": mask_address(str(spec)),
         "version": built.wheel.version,
         "source": _direct_url(built.source),
-        "libraries": [library.path.name for library in built.product.libraries],
+        "libraries": [library.path.name for library in built.unpacked.libraries],
         "options": without_secrets(options),
     }
 
 
-def record_install(job: Job, built: Built, change: Transaction, *, no_deps: bool) -> None:
+def record_install(job: Job, built: BuiltPackage, change: Transaction, *, no_deps: bool) -> None:
     """Also corrects direct_url.json, in which pip has named the built wheel, so that `pip freeze` shows the source."""
     folder = Installed(job.machine.python).folder(built.wheel.name)
     if not folder or folder.name != built.wheel.dist_info:

@@ -21,7 +21,9 @@ def applies(requirement: Requirement, python: Python, extras: Iterable[str] = ()
     )
 
 
-def applying(lines: Iterable[str], python: Python, extras: Iterable[str] = ()) -> list[Requirement]:
+def applicable_requirements(
+    lines: Iterable[str], python: Python, extras: Iterable[str] = ()
+) -> list[Requirement]:
     """The requirements that apply to this Python and these extras, without their markers."""
     found = []
     for line in lines:
@@ -68,7 +70,7 @@ class Installed:
             return False
         if not requirement.extras:
             return True
-        needed = applying(found.requires or (), self.python, requirement.extras)
+        needed = applicable_requirements(found.requires or (), self.python, requirement.extras)
         return all(not dependency.extras and self.satisfies(dependency) for dependency in needed)
 
     def lacking(self, requirements: Iterable[Requirement]) -> list[Requirement]:

@@ -123,7 +123,7 @@ def is_on(switch: Switch, variables: Mapping[str, str], config_settings: ConfigS
     return switch.option in words or variables.get(switch.variable or "", "").strip().lower() not in _OFF
 
 
-def noted_source(
+def notes_for(
     project: Path, name: str | None, settings: Settings, config_settings: ConfigSettings = ()
 ) -> AppliedNote:
     """The note for a source that is about to be built or checked. It is empty if the project has none."""

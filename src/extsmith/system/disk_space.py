@@ -29,7 +29,7 @@ def free_bytes(folder: Path) -> int:
         return 0
 
 
-def why_moved() -> str | None:
+def cache_fallback_reason() -> str | None:
     place = cache_place()
     moved = f"the cache is in {place.folder}, and not in {place.wanted}, since {place.hindrance}"
     return moved if place.hindrance else None

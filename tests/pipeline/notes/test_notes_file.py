@@ -4,7 +4,7 @@ from support import write_files
 from extsmith.knowledge.files import DATA, table
 from extsmith.model.errors import UsageError
 from extsmith.model.needs import Needs
-from extsmith.project.notes import note_on, noted_source
+from extsmith.project.notes import note_on, notes_for
 from extsmith.system.notes import MAX_BYTES, load_notes, read_notes
 from extsmith.system.settings import load_settings
 
@@ -111,14 +111,14 @@ def test_the_sources_version_and_switches_choose_what_applies(tmp_path, monkeypa
     write_files(tmp_path, files)
     settings, kernels = load_settings({}), Needs(gpu_code=True)
     monkeypatch.setenv("DS_BUILD_SPARSE_ATTN", "0")
-    assert noted_source(tmp_path, "DeepSpeed", settings).programs == ()
+    assert notes_for(tmp_path, "DeepSpeed", settings).programs == ()
     monkeypatch.setenv("DS_BUILD_SPARSE_ATTN", "1")
-    noted = noted_source(tmp_path, "DeepSpeed", settings)
+    noted = notes_for(tmp_path, "DeepSpeed", settings)
     assert noted.programs == programs and not noted.added_to(kernels).gpu_code
     monkeypatch.setenv("DS_BUILD_FUSED_ADAM", "1")
-    assert noted_source(tmp_path, "DeepSpeed", settings).added_to(kernels).gpu_code
+    assert notes_for(tmp_path, "DeepSpeed", settings).added_to(kernels).gpu_code
 
 
 def test_an_option_turns_a_switch_on(tmp_path):
-    noted = noted_source(tmp_path, "apex", load_settings({}), (("--build-option", "--cpp_ext --cuda_ext"),))
+    noted = notes_for(tmp_path, "apex", load_settings({}), (("--build-option", "--cpp_ext --cuda_ext"),))
     assert [switch.library for switch in noted.asked] == ["apex_C", "amp_C"]

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from extsmith.compile.depfile import take_depfile
 from extsmith.compile.diagnostics import AUDIT_ERROR
-from extsmith.compile.events import tell
+from extsmith.compile.events import emit_event
 from extsmith.compile.fast.assembly import Comparison, compare
 from extsmith.compile.fast.inline_object import FastCompileResult, InlineObject
 from extsmith.compile.fast.settings import FastCompileError
@@ -124,12 +124,14 @@ def audit(
                 comparison = Comparison(0, [f"all: it compiles only with {part}"])
             compiled = compiled._replace(inline_object=None)
     if not comparison:
-        tell(note=f"audit: {name} was not compared, as it needs optimisation to compile")
+        emit_event(note=f"audit: {name} was not compared, as it needs optimisation to compile")
         return 0
     if comparison.different:
         names = "\n  ".join(comparison.different[:_MAX_NAMES_SHOWN])
         print(f"{unit.source}: {AUDIT_ERROR}\n  {names}", file=sys.stderr)
         return 1
     prebuilt = f", {comparison.prebuilt} of them prebuilt with {part}" if compiled.inline_object else ""
-    tell(note=f"audit: {name}: {comparison.same} functions and objects match the plain compile's{prebuilt}")
+    emit_event(
+        note=f"audit: {name}: {comparison.same} functions and objects match the plain compile's{prebuilt}"
+    )
     return 0

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from extsmith.compile.diagnostics import Completed
-from extsmith.compile.events import tell
+from extsmith.compile.events import emit_event
 from extsmith.compile.fast.compatibility import HeaderDeclarations, InlineObjectCheck, inline_object_source
 from extsmith.compile.fast.eviction import evict, latest_first
 from extsmith.compile.fast.host_command import HostCommand
@@ -130,7 +130,7 @@ def _prepare(
     stem = f"{flags_stem}-{fingerprint(ascii(sample.digests))}"
     if "error" not in (read_json(Path(f"{stem}.json")) or {}) and not load_inline_object(stem):
         level = host_command.optimisation_level
-        tell(note=f"compiling torch's inline functions once ({level}), which later compiles will skip")
+        emit_event(note=f"compiling torch's inline functions once ({level}), which later compiles will skip")
         compile_inline_object(text, record, bodies, host_command, stem)
         evict(settings.folder, "inline-*.o", _MAX_ENTRIES)
     return stem

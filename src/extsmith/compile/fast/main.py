@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from extsmith.compile.diagnostics import ran_out_of_memory, without_colour
-from extsmith.compile.events import state_folder, tell
+from extsmith.compile.events import emit_event, state_folder
 from extsmith.compile.fast.host import compile_host
 from extsmith.compile.fast.inline_object import FastCompileResult
 from extsmith.compile.fast.settings import FastCompileError, FastSettings, UnsupportedFlagError
@@ -68,7 +68,7 @@ def _checked_fast_compile(unit: FastCompileInput) -> FastCompileResult:
         messages = without_colour(done.stderr.decode(errors="replace"))
         if not (error := _ERROR.search(messages)):
             raise FastCompileError("it did not compile")
-        tell(first_error=error[0][:_MAX_ERROR_LENGTH])
+        emit_event(first_error=error[0][:_MAX_ERROR_LENGTH])
         raise FastCompileError(error[1][:_MAX_ERROR_LENGTH])
     if not done.returncode and (lost := lost_definition(unit.output, _libraries(unit.settings))):
         raise FastCompileError(f"no library defines {lost}")
@@ -93,12 +93,12 @@ def _compile(unit: FastCompileInput) -> int:
         is_caused_by_file = not isinstance(error, UnsupportedFlagError)
     else:
         if (status := shell_status(compiled.done.returncode)) == 0:
-            tell(fast=unit.source)
+            emit_event(fast=unit.source)
         return _audit(unit, compiled) if unit.settings.audit and status == 0 else status
     done = run_step([unit.compiler, *unit.arguments])
     sys.stderr.buffer.write(done.stderr)
     if (status := done.returncode) == 0:
-        tell(plain=unit.source, why=why)
+        emit_event(plain=unit.source, why=why)
         if is_caused_by_file:
             with suppress(OSError):
                 Path(marker).write_text(why, errors="replace")

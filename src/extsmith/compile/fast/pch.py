@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extsmith.compile.diagnostics import Completed
-from extsmith.compile.events import tell
+from extsmith.compile.events import emit_event
 from extsmith.compile.fast.compatibility import inline_object_source
 from extsmith.compile.fast.eviction import evict
 from extsmith.compile.fast.host_command import HostCommand
@@ -109,7 +109,9 @@ def _prepare(unit: FastCompileInput, sample: Preprocessed, host_command: HostCom
     assert sample.prefix
     settings, manifest = unit.settings, {}
     level = host_command.optimisation_level
-    tell(note=f"precompiling the common part of torch's headers once ({level}), which takes a minute or two")
+    emit_event(
+        note=f"precompiling the common part of torch's headers once ({level}), which takes a minute or two"
+    )
     provided = _HeaderBodies(settings.torch, optimised=host_command.is_optimised, is_provider=True)
     nodes = _mark_commonly_used(sample, provided, settings)
     text, record = inline_object_source(header_declarations(sample, nodes, settings), provided)

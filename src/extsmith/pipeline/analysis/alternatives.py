@@ -34,7 +34,9 @@ class Alternatives:
     @cached_property
     def incompatibilities(self) -> list[Cause]:
         """The problems that another revision might not have."""
-        if not any(rules_out(problem, self.source.source_scan) for problem in self.source.as_it_is):
+        if not any(
+            rules_out(problem, self.source.source_scan) for problem in self.source.problems_before_mends
+        ):
             return []  # without planning the mends, which is slow
         ruling = (
             problem.cause for problem in self.source.problems if rules_out(problem, self.source.source_scan)

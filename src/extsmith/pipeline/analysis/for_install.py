@@ -17,7 +17,7 @@ from extsmith.pipeline.analysis.build_config import build_config_for
 from extsmith.pipeline.analysis.source_analysis import SourceAnalysis
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import PreparedPackage, SourcePackage
-from extsmith.project.notes import noted_source
+from extsmith.project.notes import notes_for
 from extsmith.project.reader import read_project
 
 _SEARCH_SECONDS = 15
@@ -29,7 +29,7 @@ _MAX_CAUSES, _MAX_PLACES = 6, 3
 
 def analyse(job: Job, package: SourcePackage, *, no_deps: bool) -> SourceAnalysis:
     source, settings = package.source, job.settings
-    noted = noted_source(source.project, package.name, settings, package.config_settings)
+    noted = notes_for(source.project, package.name, settings, package.config_settings)
     variables = dict(noted.note.variables) | settings.environ
     return SourceAnalysis(
         spec=source.spec,
@@ -55,17 +55,19 @@ def missing_files(analysis: SourceAnalysis) -> list[str]:
     source_scan = analysis.source_scan
     prefix = "".join(f"{part}/" for part in analysis.project.relative_to(analysis.top).parts)
     named = {file.name for file in (*source_scan.absent_sources, *source_scan.recipe.absent_inputs)}
-    causes = (problem.cause for problem in analysis.as_it_is if problem.cause.confidence == "high")
+    causes = (
+        problem.cause for problem in analysis.problems_before_mends if problem.cause.confidence == "high"
+    )
     files = (file for cause in causes if cause.remedy for file in cause.remedy.files)
     return [file.removeprefix(prefix) if file in named else file for file in files]
 
 
 def missing_libraries(analysis: SourceAnalysis) -> set[str]:
-    causes = (problem.cause for problem in analysis.as_it_is if problem.severity == "handled")
+    causes = (problem.cause for problem in analysis.problems_before_mends if problem.severity == "handled")
     return {name for cause in causes if cause.remedy for name in cause.remedy.libraries}
 
 
-def blocked(problems: list[Problem]) -> ExtsmithError:
+def error_from_problems(problems: list[Problem]) -> ExtsmithError:
     """Shows each fix once, and each cause with its first few places."""
     shown: set[Fix] = set()
     causes = []
@@ -87,9 +89,9 @@ def _has_old_intrinsics(analysis: SourceAnalysis) -> bool:
 
 def _problems(job: Job, analysis: SourceAnalysis) -> list[Problem]:
     # Planning the mends takes time, and a real build reports the ones that it makes.
-    is_blocked = any(problem.severity == "blocking" for problem in analysis.as_it_is)
+    is_blocked = any(problem.severity == "blocking" for problem in analysis.problems_before_mends)
     in_full = is_blocked or job.settings.dry_run or _has_old_intrinsics(analysis)
-    return analysis.problems if in_full else analysis.as_it_is
+    return analysis.problems if in_full else analysis.problems_before_mends
 
 
 def _blocked_by(
@@ -102,12 +104,12 @@ def _blocked_by(
         search = alternatives.search(fetcher, scratch, is_private=False, seconds=_SEARCH_SECONDS)
     if len(blocking) > _MAX_CAUSES:
         job.progress.warn(f"{package.name} has {len(blocking)} problems; `extsmith check` lists them all")
-    return blocked(alternatives.advised(blocking, search))
+    return error_from_problems(alternatives.advised(blocking, search))
 
 
 def with_source_causes(job: Job, package: PreparedPackage, failure: ExplainedError) -> ExtsmithError:
     """A build stops at its first error. If static analysis predicted that error, report all its findings."""
-    if job.lock.is_repeating:
+    if job.lock.is_replaying:
         return failure
     blocking = [problem for problem in _problems(job, package.analysis) if problem.severity == "blocking"]
     output = "\n".join(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from extsmith.fetch.sources import SourceFetcher
 from extsmith.model.fit import Fit
 from extsmith.pipeline.analysis.alternatives import Alternatives
-from extsmith.pipeline.analysis.for_install import analyse, blocked
+from extsmith.pipeline.analysis.for_install import analyse, error_from_problems
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import SourcePackage
 
@@ -26,4 +26,4 @@ def fitting(job: Job, fetcher: SourceFetcher, package: SourcePackage, *, no_deps
         job.progress.warn(
             f"--fit needs a git checkout or a name on the index, and {package.source.spec} is neither"
         )
-    raise blocked(alternatives.advised(blocking, search))
+    raise error_from_problems(alternatives.advised(blocking, search))

@@ -56,11 +56,11 @@ class SourceAnalysis:
         """Every finding, with its mends if it has any."""
         mending = self.mending
         return with_mends(
-            self.as_it_is, mending.changes, mending.remaining, self._context, self._how_to_mend()
+            self.problems_before_mends, mending.changes, mending.remaining, self._context, self._how_to_mend()
         )
 
     @cached_property
-    def as_it_is(self) -> list[Problem]:
+    def problems_before_mends(self) -> list[Problem]:
         """The problems that are found without the mend rules, which take longer."""
         return problems_of(self._context)
 

@@ -24,7 +24,7 @@ class Lock:
     """No-op implementation, used without `--lock`."""
 
     @property
-    def is_repeating(self) -> bool:
+    def is_replaying(self) -> bool:
         return False
 
     def for_command(self, job: Job) -> Job:

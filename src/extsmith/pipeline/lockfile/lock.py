@@ -34,7 +34,7 @@ from extsmith.pipeline.lockfile.sources import origin_of, pinned
 from extsmith.pipeline.lockfile.trees import Pristine
 from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.wheel.backend import Attempt
-from extsmith.probe.packages import Installed, applying
+from extsmith.probe.packages import Installed, applicable_requirements
 
 
 def _target_of(job: Job) -> LockedEnvironment:
@@ -147,7 +147,7 @@ class FileLock(Lock):
         return job
 
     @property
-    def is_repeating(self) -> bool:
+    def is_replaying(self) -> bool:
         return bool(self._locked)
 
     def before_build(self, attempt: Attempt) -> Attempt:
@@ -201,7 +201,7 @@ class FileLock(Lock):
     def built_with(self, attempt: Attempt, requirements: Iterable[str], installed: Installed) -> None:
         name = self._pristine[attempt.folder][0]
         if name in self._recorded:
-            applicable = applying(requirements, attempt.job.machine.python)
+            applicable = applicable_requirements(requirements, attempt.job.machine.python)
             needed = {
                 canonicalize_name(requirement.name) for requirement in applicable if not requirement.url
             }

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from extsmith.model.environment import Environment
 from extsmith.model.needs import Needs
 from extsmith.model.version import dotted
-from extsmith.probe.packages import Installed, applying
+from extsmith.probe.packages import Installed, applicable_requirements
 from extsmith.project.notes import AppliedNote, note_on
 from extsmith.system.notes import load_notes
 from extsmith.system.settings import Settings
@@ -44,7 +44,7 @@ def noted_projects(machine: Environment, settings: Settings) -> list[InstalledPr
     for name in dict.fromkeys(note.name for note in notes.projects):
         version = installed.version(name)
         if version and (note := note_on(notes, name, version)):
-            unmet = installed.lacking(applying(note.requires, machine.python))
+            unmet = installed.lacking(applicable_requirements(note.requires, machine.python))
             found[installed.folder(name)] = InstalledProject(
                 AppliedNote(note, note.switches), version, tuple(unmet)
             )

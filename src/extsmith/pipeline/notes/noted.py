@@ -84,10 +84,10 @@ def _skip_reasons(log: Path | None, pattern: str | None) -> list[str]:
         return list(dict.fromkeys(match[0].strip() for match in found if match))
 
 
-def check_requested_ops(job: Job, product: UnpackedWheel, package: PreparedPackage) -> None:
+def check_requested_ops(job: Job, unpacked: UnpackedWheel, package: PreparedPackage) -> None:
     """Fails if the build skipped an op that was asked for."""
     project, noted, environ = package.project, package.noted, job.settings.environ
-    name, built = product.wheel.name, [library.path.name.split(".")[0] for library in product.libraries]
+    name, built = unpacked.wheel.name, [library.path.name.split(".")[0] for library in unpacked.libraries]
     asked = noted.asked if noted.note.switches else _guessed_switches(project, environ) * project.is_extension
     for switch in asked:
         if fnmatch.filter(built, switch.library or "*"):
@@ -95,38 +95,38 @@ def check_requested_ops(job: Job, product: UnpackedWheel, package: PreparedPacka
         by_option = is_on(switch, {}, package.config_settings)
         how = switch.option if by_option else f"{switch.variable}={environ.get(switch.variable or '')}"
         op = (switch.library or "").strip("*")
-        reasons = _skip_reasons(product.log, noted.note.skipped or _USUAL_REASON)
+        reasons = _skip_reasons(unpacked.log, noted.note.skipped or _USUAL_REASON)
         raise BlockedError(
             "extension-not-built",
             f"{how} asks for {op or 'compiled ops'}, but the build of {name} "
             + ("skipped it" if op else "made no library"),
             Fix(f"Give it what its log asks for, or leave {how} out"),
             evidence=tuple(line for line in reasons if op.partition("*")[0] in line)[-4:],
-            log=product.log,
+            log=unpacked.log,
         )
     if any(not switch.library for switch in noted.asked):
-        for line in _skip_reasons(product.log, noted.note.skipped)[:12]:
+        for line in _skip_reasons(unpacked.log, noted.note.skipped)[:12]:
             job.progress.warn(f"{name} left something out: {line}")
     if noted.note.first_use:
         job.progress.note(f"{name} compiles at first use: start your program with `extsmith run --`")
 
 
 def run_self_test(
-    job: Job, product: UnpackedWheel, noted: AppliedNote, python: Path, *, with_dependencies: bool
+    job: Job, unpacked: UnpackedWheel, noted: AppliedNote, python: Path, *, with_dependencies: bool
 ) -> None:
     """The self-test of a project that compiles at first use takes minutes, so it is left to `doctor --test`."""
-    code, name = noted.note.self_test, product.wheel.name
+    code, name = noted.note.self_test, unpacked.wheel.name
     if not code or noted.note.first_use:
         return
     job.progress.stage(f"running the self-test of {name}")
     log = job.new_log(f"{name}-selftest")
-    command: Command = [python, "-c", _RUN_IN_SITE, product.site, code]
+    command: Command = [python, "-c", _RUN_IN_SITE, unpacked.site, code]
     if run_logged(
         command,
         log,
         job.progress,
         variables=without_loader_variables(job.settings.environ),
-        cwd=product.site.parent,
+        cwd=unpacked.site.parent,
     ):
         log.unlink()
         job.progress.note(f"{name} passed its self-test")
@@ -135,7 +135,7 @@ def run_self_test(
     if not with_dependencies and last.startswith("ModuleNotFoundError"):
         job.progress.warn(f"the self-test of {name} cannot run without its dependencies: {last}")
         return
-    raise failed_self_test(job, name, log, product.wrappers)
+    raise failed_self_test(job, name, log, unpacked.wrappers)
 
 
 def failed_self_test(job: Job, name: str, log: Path, wrappers: Wrappers | None) -> ExtsmithError:

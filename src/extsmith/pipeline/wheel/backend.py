@@ -37,7 +37,7 @@ from extsmith.pipeline.wheel.requirements import (
     provide_as_declared,
     provide_missing,
 )
-from extsmith.probe.packages import applying
+from extsmith.probe.packages import applicable_requirements
 from extsmith.probe.python import GUEST
 from extsmith.project.reader import Project
 from extsmith.project.scripts import text_of
@@ -63,8 +63,8 @@ class Attempt:
     build_requirements: tuple[str, ...] = ()  # added by extsmith or a lock
     as_declared: bool = False  # whether declared build requirements replace installed versions
     variables: tuple[tuple[str, str], ...] = ()
-    lasting_folder: Path | None = None  # of an editable install
-    observing: RejectionOptions | None = None
+    permanent_folder: Path | None = None  # of an editable install
+    rejection_options: RejectionOptions | None = None
 
     @property
     def state(self) -> Path:
@@ -73,7 +73,7 @@ class Attempt:
 
     @property
     def layer(self) -> Layer:
-        return Layer(self.job, (self.lasting_folder or self.folder) / "layer", self.staging)
+        return Layer(self.job, (self.permanent_folder or self.folder) / "layer", self.staging)
 
 
 def attempt_for(job: Job, package: PreparedPackage, policy: RetryPolicy, staging: Layer) -> Attempt:
@@ -98,7 +98,7 @@ def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
     name = backend.run("compiling", f"build_{backend.kind}")
     if not name:
         raise UsageError(f"the backend {attempt.project.backend} cannot make {backend.kind} installs")
-    if attempt.lasting_folder:
+    if attempt.permanent_folder:
         remove(backend.layer.folder)
     return backend.output / name, backend.counter.compiled
 
@@ -142,13 +142,13 @@ class _Backend:
             folder.mkdir()
         Slots(self.state).create(attempt.jobs)
         CachingOptions(
-            records_inputs=not attempt.lasting_folder,
+            records_inputs=not attempt.permanent_folder,
             rebuild=attempt.job.settings.rebuild,
             build_folder=str(attempt.folder),
-            editable_objects=str(attempt.lasting_folder / "objects") if attempt.lasting_folder else None,
+            editable_objects=str(attempt.permanent_folder / "objects") if attempt.permanent_folder else None,
         ).write(self.state)
-        if attempt.observing:
-            attempt.observing.write(self.state)
+        if attempt.rejection_options:
+            attempt.rejection_options.write(self.state)
         self.gpus = GpuView(attempt.job, attempt.wrappers, self.state, dict(attempt.variables))
         self.variables = _variables(attempt, self.layer, self.state, self.gpus)
         self.counter = CompileCounter(self.state, attempt.job.progress)
@@ -182,7 +182,9 @@ class _Backend:
         else:
             provide_missing(self.layer, requirements)
         write_json(self.state / _REQUIREMENTS, requirements._asdict())
-        for wanted in self.layer.installed.lacking(applying(requirements.declared, job.machine.python)):
+        for wanted in self.layer.installed.lacking(
+            applicable_requirements(requirements.declared, job.machine.python)
+        ):
             if not wanted.url and (version := self.layer.installed.version(wanted.name)):
                 job.progress.note(
                     f"the project asks to be built with {wanted}; using the installed {wanted.name} {version}"
@@ -278,7 +280,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         "gpus": gpus.hook_settings,
         "python_headers": wrappers and wrappers.toolchain.python_headers,
         "top": attempt.source.top,
-        "observations": None if attempt.lasting_folder else state / OBSERVATIONS,
+        "observations": None if attempt.permanent_folder else state / OBSERVATIONS,
     }
     variables |= {
         "PATH": os.pathsep.join(path),

@@ -107,15 +107,15 @@ def _version_has_date(wheel: Wheel) -> bool:
     return any(time.strftime("%Y%m%d", now) in wheel.version for now in (time.localtime(), time.gmtime()))
 
 
-def keep_wheel(entry: Path, attempt: Attempt, product: UnpackedWheel, observed: Observed) -> str | None:
+def keep_wheel(entry: Path, attempt: Attempt, unpacked: UnpackedWheel, observed: Observed) -> str | None:
     """Caches the wheel, or returns why it cannot be reused."""
-    wheel, layer, prefix = product.wheel, attempt.layer, attempt.job.machine.python.prefix
+    wheel, layer, prefix = unpacked.wheel, attempt.layer, attempt.job.machine.python.prefix
     needs_layer = not all(is_packaging_tool(pin.partition("==")[0]) for pin in layer.pins)
     environment = _PathMapper(attempt, with_layer=needs_layer)
     inputs = observed.inputs.moved(environment.for_record)
     if inputs.unsure or inputs.reads_clock or _version_has_date(wheel):
         return inputs.unsure or "it contains the time of its build"
-    if (kept := kept_files_folder()).exists() and any(mentions_of(product.site, kept)):
+    if (kept := kept_files_folder()).exists() and any(mentions_of(unpacked.site, kept)):
         return "it needs files that its build made outside it"
     record = {
         "format": _FORMAT,
@@ -123,7 +123,7 @@ def keep_wheel(entry: Path, attempt: Attempt, product: UnpackedWheel, observed: 
         "sha256": file_digest(wheel.path),
         "inputs": inputs.document,
         "layer": last_requirements(attempt)._asdict() if needs_layer else None,
-        "prefix": str(prefix) if prefix and _names_folder(product.site, prefix) else None,
+        "prefix": str(prefix) if prefix and _names_folder(unpacked.site, prefix) else None,
         "variables": sorted(observed.variables),
         "lists_packages": observed.lists_packages,
         "compares_times": observed.compares_times,

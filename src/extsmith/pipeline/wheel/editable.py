@@ -43,7 +43,7 @@ def _libraries(project: Path) -> dict[Path, tuple[int, int]]:
 @dataclass(frozen=True)
 class InPlaceBuild:
     project: Path
-    lasting_folder: Path  # in the cache, for what the next build of this project reuses
+    permanent_folder: Path  # in the cache, for what the next build of this project reuses
     before: dict[Path, tuple[int, int]]
     change: Transaction
 

@@ -61,9 +61,9 @@ class WheelMaker:
             mender = Mender(self._attempt(), self._reset_copy)
             while True:
                 try:
-                    if product := self._build(mender):
+                    if unpacked := self._build(mender):
                         mender.report_unmended(failed=False)
-                        return self._keep_in_cache(product)
+                        return self._keep_in_cache(unpacked)
                 except (ExplainedError, BlockedError) as failure:
                     if self._drop_cmake_cache(failure):
                         mender.repeat()
@@ -99,7 +99,7 @@ class WheelMaker:
 
     def _attempt(self) -> Attempt:
         attempt = attempt_for(self._job, self._package, self._policy, self._staging)
-        return replace(attempt, lasting_folder=self._in_place.lasting_folder if self._in_place else None)
+        return replace(attempt, permanent_folder=self._in_place.permanent_folder if self._in_place else None)
 
     def _take_from_cache(self) -> UnpackedWheel | None:
         job, key = self._job, wheel_key(self._first_attempt)
@@ -115,17 +115,17 @@ class WheelMaker:
         site = unpack_as_site(cached.wheel, self._package.folder)
         return replace(self._verified(cached.wheel, site, log=None), reads=cached.reads)
 
-    def _keep_in_cache(self, product: UnpackedWheel) -> UnpackedWheel:
+    def _keep_in_cache(self, unpacked: UnpackedWheel) -> UnpackedWheel:
         if self._in_place:
-            return product
-        observed = observe(replace(self._first_attempt, wrappers=product.wrappers))
+            return unpacked
+        observed = observe(replace(self._first_attempt, wrappers=unpacked.wrappers))
         if self._source_was_edited:
             observed.inputs.unsure = "its source was edited between two tries"
         if self._policy.options.as_declared:
             observed.inputs.unsure = "a later build may work with the installed packages"
-        if why := keep_wheel(self._entry, self._first_attempt, product, observed):
-            self._job.progress.echo(f"the wheel of {product.wheel.name} is not kept for reuse: {why}\n")
-        return replace(product, reads=asked_by_name(observed.variables))
+        if why := keep_wheel(self._entry, self._first_attempt, unpacked, observed):
+            self._job.progress.echo(f"the wheel of {unpacked.wheel.name} is not kept for reuse: {why}\n")
+        return replace(unpacked, reads=asked_by_name(observed.variables))
 
     def _build(self, mender: Mender) -> UnpackedWheel | None:
         """One try. None if the mender has set up another."""
@@ -140,10 +140,10 @@ class WheelMaker:
             mender.repeat((KEPT_VARIABLE, value))
             path, _ = build_wheel(mender.attempt, log)
             site, _ = self._repack(path, mender)
-        product = self._verified(read_wheel(path), site, log)
-        if mender.retry_after_import(product.import_errors):
+        unpacked = self._verified(read_wheel(path), site, log)
+        if mender.retry_after_import(unpacked.import_errors):
             return None
-        return replace(product, compiled=compiled)
+        return replace(unpacked, compiled=compiled)
 
     def _repack(self, path: Path, mender: Mender) -> tuple[Path, KeptFiles | None]:
         """Makes the backend's wheel independent of the private copy and the tools, and adds the records."""
@@ -178,18 +178,18 @@ class WheelMaker:
         job, project = self._job, self._package.project
         libraries = libraries_in(site) + (self._in_place.built() if self._in_place else [])
         spec, wrappers = self._package.source.spec, self._policy.wrappers
-        product = UnpackedWheel(
+        unpacked = UnpackedWheel(
             spec=spec, wheel=wheel, site=site, libraries=libraries, wrappers=wrappers, log=log
         )
         if self._policy.options.needs.gpu_code:
-            check_gpu_code(job, product, project.variables)
+            check_gpu_code(job, unpacked, project.variables)
         ships_source = any(file.endswith((".cpp", ".cu")) for file in wheel.files)
         compiles_at_first_use = project.needs.gpu_code is False and ships_source
         if project.is_extension and not libraries and not compiles_at_first_use:
             job.progress.warn(f"{wheel.name} has C++ source, but its build compiled no library")
-        self._verify(job, product)
+        self._verify(job, unpacked)
         report_recorded_mends(job, site / wheel.dist_info)
-        return product
+        return unpacked
 
     def _reset_copy(self) -> None:
         self._preparer.reset_copy(self._package)

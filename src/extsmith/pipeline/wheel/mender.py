@@ -56,7 +56,7 @@ class Mender:
         self._target = (
             MendTarget.of(job.machine, attempt.wrappers.toolchain) if attempt.wrappers else MendTarget()
         )
-        is_allowed = bool(attempt.wrappers) and not job.settings.no_mend and not job.lock.is_repeating
+        is_allowed = bool(attempt.wrappers) and not job.settings.no_mend and not job.lock.is_replaying
         self._mends_cxx = is_allowed and not source.spec.editable
         self._suggested = Mending()  # for all but C++
         if is_allowed:
@@ -66,7 +66,7 @@ class Mender:
         self._tried: set[tuple[bytes, tuple[str, ...]]] = set()
         self._libraries_unmended: int | None = None  # where the build went on without a rejected file
         self._apply(self._needed(), keep_going=False)
-        if job.lock.is_repeating:
+        if job.lock.is_replaying:
             self.mending = self._locked()
 
     def _locked(self) -> Mending:
@@ -104,7 +104,7 @@ class Mender:
         self.attempt = replace(
             self._given,
             build_requirements=(*self._given.build_requirements, *mending.build_requirements),
-            observing=request if self._mends_cxx else None,
+            rejection_options=request if self._mends_cxx else None,
         )
 
     def _observed(self) -> list[RejectionReport]:

@@ -16,7 +16,7 @@ from extsmith.knowledge.files import table
 from extsmith.model.version import find_version
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.layer import Layer
-from extsmith.probe.packages import Installed, applying
+from extsmith.probe.packages import Installed, applicable_requirements
 
 _SYSTEM_TOOLS = ("ninja", "cmake")  # offline, the machine's own are used
 
@@ -47,7 +47,7 @@ def provide_missing(layer: Layer, requirements: BuildRequirements) -> list[Requi
             str(dependency)
             for wanted in waiting
             if (found := available.get(wanted.name))
-            for dependency in applying(found.requires or (), job.machine.python, wanted.extras)
+            for dependency in applicable_requirements(found.requires or (), job.machine.python, wanted.extras)
         ]
         waiting = _parse(job, requirements._replace(declared=lines))[1]
     return layer.installed.lacking(wanted for wanted in seen if not wanted.url)
@@ -74,7 +74,7 @@ def _parse(job: Job, requirements: BuildRequirements) -> tuple[list[Requirement]
     skipped = {"torch", *(_SYSTEM_TOOLS if job.pip.offline else ())}
 
     def parsed(lines: Iterable[str]) -> list[Requirement]:
-        found = applying(dict.fromkeys(lines), job.machine.python)
+        found = applicable_requirements(dict.fromkeys(lines), job.machine.python)
         return [requirement for requirement in found if canonicalize_name(requirement.name) not in skipped]
 
     enforced = parsed(requirements.enforced)

@@ -59,12 +59,12 @@ class UnpackedWheel:
         return GpuCode.union(library.gpu_code for library in self.libraries)
 
 
-def _check_gpu_coverage(job: Job, product: UnpackedWheel, toolchain: Toolchain) -> None:
+def _check_gpu_coverage(job: Job, unpacked: UnpackedWheel, toolchain: Toolchain) -> None:
     """Missing code is an error for a GPU that --arch names or that this machine has, and otherwise a warning."""
     from extsmith.diagnose.binary.gpus import gpus_of, kernels_without_code, libraries_without_code
 
-    name, code = product.wheel.name, product.gpu_code
-    libraries = [library for library in product.libraries if library.gpu_code]
+    name, code = unpacked.wheel.name, unpacked.gpu_code
+    libraries = [library for library in unpacked.libraries if library.gpu_code]
     lacking = {target: libraries_without_code(libraries, target) for target in toolchain.targets}
     if unsupported := [target for target in lacking if lacking[target]]:
         built = GpuCode.union(library.gpu_code for target in unsupported for library in lacking[target])
@@ -80,7 +80,7 @@ def _check_gpu_coverage(job: Job, product: UnpackedWheel, toolchain: Toolchain) 
             fix = Fix(
                 "The project's kernels are not for that GPU. See its instructions, or name others with --arch"
             )
-            raise BlockedError("arch-not-built", summary, fix, log=product.log)
+            raise BlockedError("arch-not-built", summary, fix, log=unpacked.log)
         job.progress.warn(summary)
     for arch in toolchain.archs:
         part = GpuCode.union(kernels_without_code(library, arch) for library in libraries)
@@ -89,19 +89,19 @@ def _check_gpu_coverage(job: Job, product: UnpackedWheel, toolchain: Toolchain) 
             job.progress.warn(f"part of {name}'s GPU code is only for {names}, and does not run on {arch}")
 
 
-def check_gpu_code(job: Job, product: UnpackedWheel, build_variables: tuple[str, ...]) -> None:
+def check_gpu_code(job: Job, unpacked: UnpackedWheel, build_variables: tuple[str, ...]) -> None:
     """For a project with kernels. `build_variables` are the variables that its build reads."""
-    if not product.wrappers or not product.wrappers.toolchain.targets:
+    if not unpacked.wrappers or not unpacked.wrappers.toolchain.targets:
         return
-    toolchain, name = product.wrappers.toolchain, product.wheel.name
-    if product.gpu_code:
-        _check_gpu_coverage(job, product, toolchain)
+    toolchain, name = unpacked.wrappers.toolchain, unpacked.wheel.name
+    if unpacked.gpu_code:
+        _check_gpu_coverage(job, unpacked, toolchain)
         return
-    ships_kernels = any(file.endswith((".cu", ".hip")) for file in product.wheel.files)
-    if ships_kernels and not (product.libraries and job.settings.arch_demanded):
+    ships_kernels = any(file.endswith((".cu", ".hip")) for file in unpacked.wheel.files)
+    if ships_kernels and not (unpacked.libraries and job.settings.arch_demanded):
         job.progress.warn(f"{name} was built with no GPU code. It ships CUDA source, to compile at first use")
         return
-    already_set = {*job.settings.environ, *product.wrappers.variables(1), "FORCE_CUDA", CUDA_LIST, ROCM_LIST}
+    already_set = {*job.settings.environ, *unpacked.wrappers.variables(1), "FORCE_CUDA", CUDA_LIST, ROCM_LIST}
     likely = [
         variable
         for variable in build_variables
@@ -115,7 +115,7 @@ def check_gpu_code(job: Job, product: UnpackedWheel, build_variables: tuple[str,
         job.progress.warn(f"{summary}. {advice}")
         return
     without = Fix("If the CPU is enough, give --cpu-only and no --arch")
-    raise BlockedError("extension-not-built", summary, Fix(advice), without, log=product.log)
+    raise BlockedError("extension-not-built", summary, Fix(advice), without, log=unpacked.log)
 
 
 def _module_name(library: BuiltLibrary, site: Path) -> str | None:
@@ -131,33 +131,33 @@ def _module_name(library: BuiltLibrary, site: Path) -> str | None:
     return ".".join(parts)
 
 
-def _packages(product: UnpackedWheel, modules: list[str | None]) -> list[str]:
+def _packages(unpacked: UnpackedWheel, modules: list[str | None]) -> list[str]:
     """The packages that users will import, without the tests and examples that some projects install too."""
-    site, own = product.site, re.sub(r"[-.]", "_", product.wheel.name).lower()
+    site, own = unpacked.site, re.sub(r"[-.]", "_", unpacked.wheel.name).lower()
     names = {module.partition(".")[0] for module in modules if module and "." in module}
     inside = (
-        library.path.relative_to(site) for library in product.libraries if library.path.is_relative_to(site)
+        library.path.relative_to(site) for library in unpacked.libraries if library.path.is_relative_to(site)
     )
     names |= {path.parts[0] for path in inside if (site / path.parts[0] / "__init__.py").exists()}
     names |= {path.stem for path in site.iterdir() if path.name.lower() in (own, f"{own}.py")}
     return sorted(name for name in names if name.isidentifier())
 
 
-def _link_installed_packages(job: Job, product: UnpackedWheel) -> None:
+def _link_installed_packages(job: Job, unpacked: UnpackedWheel) -> None:
     """Search paths such as $ORIGIN/../torch/lib lead to packages of the target environment, so link those in."""
-    searched = (expand_origin(library.search_path, library.path.parent) for library in product.libraries)
-    inside = (os.path.relpath(folder, product.site) for folders in searched for folder in folders)
+    searched = (expand_origin(library.search_path, library.path.parent) for library in unpacked.libraries)
+    inside = (os.path.relpath(folder, unpacked.site) for folders in searched for folder in folders)
     for name in {path.partition("/")[0] for path in inside} - {".", ".."}:
         real = next((site / name for site in job.machine.python.site_dirs if (site / name).is_dir()), None)
-        if real and not (product.site / name).exists():
-            (product.site / name).symlink_to(real)
+        if real and not (unpacked.site / name).exists():
+            (unpacked.site / name).symlink_to(real)
 
 
-def _with_data_files_in_place(job: Job, product: UnpackedWheel) -> UnpackedWheel:
+def _with_data_files_in_place(job: Job, unpacked: UnpackedWheel) -> UnpackedWheel:
     """Libraries in the wheel's .data folder are installed outside site-packages, so that layout is reproduced."""
-    site, install_dir = product.site, job.machine.python.install_dir
+    site, install_dir = unpacked.site, job.machine.python.install_dir
     if not install_dir or not any(site.glob("*.data/*/**/*.so*")):
-        return product
+        return unpacked
     remove(prefix := site.with_name("prefix"))
     new_site = prefix.joinpath(*install_dir.parts[-3:])
     new_site.mkdir(parents=True)
@@ -167,21 +167,21 @@ def _with_data_files_in_place(job: Job, product: UnpackedWheel) -> UnpackedWheel
         place.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, place)
     libraries = [
-        replace(library, path=places.get(library.path, library.path)) for library in product.libraries
+        replace(library, path=places.get(library.path, library.path)) for library in unpacked.libraries
     ]
-    return replace(product, site=new_site, libraries=libraries)
+    return replace(unpacked, site=new_site, libraries=libraries)
 
 
-def _load_environments(job: Job, product: UnpackedWheel) -> list[dict[str, str]]:
+def _load_environments(job: Job, unpacked: UnpackedWheel) -> list[dict[str, str]]:
     """The variables to load with: first without LD_*, then with them, since some torch installs need them."""
     full = job.settings.environ
     plain = {name: value for name, value in full.items() if name not in ("LD_LIBRARY_PATH", "LD_PRELOAD")}
     environments = [plain] if plain == full else [plain, full]
-    home = product.wrappers.cuda_home if product.wrappers else None
+    home = unpacked.wrappers.cuda_home if unpacked.wrappers else None
     if (
         home
         and not job.machine.driver
-        and any("libcuda.so.1" in library.needed for library in product.libraries)
+        and any("libcuda.so.1" in library.needed for library in unpacked.libraries)
     ):
         job.progress.note("there is no NVIDIA driver here, so loading is checked against a stub libcuda")
         for variables in environments:
@@ -197,7 +197,7 @@ def _is_for_another_python(job: Job, library: BuiltLibrary) -> bool:
     return bool(tag and not f"{job.machine.python.abi}-".startswith(f"{tag[1]}-"))
 
 
-def _inspect(job: Job, product: UnpackedWheel, error_text: str) -> BinaryVerdict:
+def _inspect(job: Job, unpacked: UnpackedWheel, error_text: str) -> BinaryVerdict:
     """What `inspect` says of a wheel that has failed to load."""
     from extsmith.binary.facts import DRIVER_LIBRARIES  # only a failure pays for importing these
     from extsmith.binary.loader import Loader
@@ -206,8 +206,8 @@ def _inspect(job: Job, product: UnpackedWheel, error_text: str) -> BinaryVerdict
     from extsmith.diagnose.binary.ranking import with_driver_assumed
 
     with Loader(job.machine) as loader:
-        files = (library.path for library in product.libraries)
-        inspected = BinaryReader(loader).read_unpacked_wheel(product.wheel, product.site, files)
+        files = (library.path for library in unpacked.libraries)
+        inspected = BinaryReader(loader).read_unpacked_wheel(unpacked.wheel, unpacked.site, files)
     if not any(name in error_text for name in DRIVER_LIBRARIES):  # a stub was loaded in its place
         inspected = with_driver_assumed(inspected)
     return check_package(inspected, job.machine, python_option=job.settings.python)
@@ -226,92 +226,92 @@ def _is_optional(job: Job, library: BuiltLibrary, error_text: str, verdict: Bina
 
 
 def _with_inspected_cause(
-    failure: ExplainedError, product: UnpackedWheel, error_text: str, verdict: BinaryVerdict
+    failure: ExplainedError, unpacked: UnpackedWheel, error_text: str, verdict: BinaryVerdict
 ) -> ExplainedError:
     """Names the cause as `inspect` does, if the real error confirms it. A crash or a Python error does not."""
     results = (binary.loading for binary in verdict.inspected.binaries if binary.loading)
     if verdict.loads or not any(name in error_text for result in results for name in result.missing_names):
         return failure
-    cause = replace(verdict.causes[0], summary=f"{product.wheel.name}: {verdict.causes[0].summary}")
-    if product.wrappers:  # it was built just now, so inspect's advice to build it here would not help
+    cause = replace(verdict.causes[0], summary=f"{unpacked.wheel.name}: {verdict.causes[0].summary}")
+    if unpacked.wrappers:  # it was built just now, so inspect's advice to build it here would not help
         cause = replace(cause, fixes=failure.causes[0].fixes, remedy=failure.causes[0].remedy)
     return ExplainedError(replace(failure.explanation, causes=(cause,)), log=failure.log)
 
 
-def check_loading(job: Job, product: UnpackedWheel, python: Path, *, with_dependencies: bool) -> None:
+def check_loading(job: Job, unpacked: UnpackedWheel, python: Path, *, with_dependencies: bool) -> None:
     """Imports torch first. A package that does not link torch may clash with it, so that is also tried alone."""
     try:
-        _check_loading(job, product, python, with_dependencies=with_dependencies, after_torch=True)
+        _check_loading(job, unpacked, python, with_dependencies=with_dependencies, after_torch=True)
     except ExplainedError as failure:
         output = failure.log.read_text(errors="replace") if failure.log else ""
-        if any(library.links_torch for library in product.libraries) or "/torch/lib/" not in output:
+        if any(library.links_torch for library in unpacked.libraries) or "/torch/lib/" not in output:
             raise
-        _check_loading(job, product, python, with_dependencies=with_dependencies, after_torch=False)
-        job.progress.warn(f"{product.wheel.name} loads only if it is imported before torch")
+        _check_loading(job, unpacked, python, with_dependencies=with_dependencies, after_torch=False)
+        job.progress.warn(f"{unpacked.wheel.name} loads only if it is imported before torch")
 
 
 def _check_loading(
-    job: Job, product: UnpackedWheel, python: Path, *, with_dependencies: bool, after_torch: bool
+    job: Job, unpacked: UnpackedWheel, python: Path, *, with_dependencies: bool, after_torch: bool
 ) -> None:
-    product = _with_data_files_in_place(job, product)
-    _link_installed_packages(job, product)
+    unpacked = _with_data_files_in_place(job, unpacked)
+    _link_installed_packages(job, unpacked)
     # A bundled library is loaded by what links it. The others are plug-ins, which may need their host.
-    bundle = product.site / bundle_name(product.wheel) / BUILT_LIBRARIES
+    bundle = unpacked.site / bundle_name(unpacked.wheel) / BUILT_LIBRARIES
     own = [
         library
-        for library in product.libraries
+        for library in unpacked.libraries
         if not _is_for_another_python(job, library) and not library.path.is_relative_to(bundle)
     ]
-    product = replace(product, libraries=own or product.libraries)
-    modules = [_module_name(library, product.site) for library in product.libraries]
-    packages = _packages(product, modules)
+    unpacked = replace(unpacked, libraries=own or unpacked.libraries)
+    modules = [_module_name(library, unpacked.site) for library in unpacked.libraries]
+    packages = _packages(unpacked, modules)
     libraries = [
         {"path": library.path, "module": name}
-        for library, name in zip(product.libraries, modules, strict=True)
+        for library, name in zip(unpacked.libraries, modules, strict=True)
     ]
-    file, log = product.site.parent / "load.json", job.new_log(f"{product.wheel.name}-load")
-    toolchain = product.wrappers.toolchain if product.wrappers else None
-    for variables in _load_environments(job, product):
+    file, log = unpacked.site.parent / "load.json", job.new_log(f"{unpacked.wheel.name}-load")
+    toolchain = unpacked.wrappers.toolchain if unpacked.wrappers else None
+    for variables in _load_environments(job, unpacked):
         write_json(
             file,
-            {"site": product.site, "libraries": libraries, "packages": packages, "after_torch": after_torch},
+            {"site": unpacked.site, "libraries": libraries, "packages": packages, "after_torch": after_torch},
         )
         if run_logged(
             [python, GUEST / "load.py", file], log, job.progress, variables=variables, cwd=file.parent
         ):
             break
     else:
-        raise diagnose_log(job, log, toolchain, product.spec)
+        raise diagnose_log(job, log, toolchain, unpacked.spec)
     results = read_json(file) or {}
     errors = {
         library: failure["text"]
-        for library, failure in zip(product.libraries, results["libraries"], strict=True)
+        for library, failure in zip(unpacked.libraries, results["libraries"], strict=True)
         if failure
     }
-    verdict = _inspect(job, product, "\n".join(errors.values())) if errors else None
+    verdict = _inspect(job, unpacked, "\n".join(errors.values())) if errors else None
     fatal = [
         text for library, text in errors.items() if verdict and not _is_optional(job, library, text, verdict)
     ]
     for package, failure in zip(packages, results["packages"], strict=True):
-        if failure and _is_environment_problem(job, product, package, failure, with_dependencies):
-            product.import_errors.append(failure["text"])
+        if failure and _is_environment_problem(job, unpacked, package, failure, with_dependencies):
+            unpacked.import_errors.append(failure["text"])
         elif failure:
             fatal.append(failure["text"])
     if fatal:
         text = "\n".join(fatal) + "\n"
         append_masked(log, text.encode(errors="backslashreplace"), job.progress)
-        error = diagnose_log(job, log, toolchain, product.spec)
-        raise _with_inspected_cause(error, product, text, verdict) if verdict else error
+        error = diagnose_log(job, log, toolchain, unpacked.spec)
+        raise _with_inspected_cause(error, unpacked, text, verdict) if verdict else error
     log.unlink()
 
 
 def _missing_modules_message(
-    job: Job, product: UnpackedWheel, package: str, modules: list[str], with_dependencies: bool
+    job: Job, unpacked: UnpackedWheel, package: str, modules: list[str], with_dependencies: bool
 ) -> str:
     needs = f"importing {package} needs {', '.join(modules)}"
     if "." in modules[0]:
         return f"{needs}, which the installed {modules[0].partition('.')[0]} lacks. Another version of it may have it"
-    declared = {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in product.wheel.requirements}
+    declared = {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in unpacked.wheel.requirements}
     names, guessed = [], []
     for module in modules:
         known = distribution_of(module)
@@ -325,17 +325,19 @@ def _missing_modules_message(
 
 
 def _is_environment_problem(
-    job: Job, product: UnpackedWheel, package: str, failure: dict[str, Any], with_dependencies: bool
+    job: Job, unpacked: UnpackedWheel, package: str, failure: dict[str, Any], with_dependencies: bool
 ) -> bool:
     """Whether an import fails because a package or GPU is missing here. If so, this warns the user."""
     missing, last_line = failure["missing_module"], failure["text"].strip().splitlines()[-1]
     if missing and missing.partition(".")[0] not in (package, "torch"):
         job.progress.warn(
-            _missing_modules_message(job, product, package, failure["absent"] or [missing], with_dependencies)
+            _missing_modules_message(
+                job, unpacked, package, failure["absent"] or [missing], with_dependencies
+            )
         )
         return True
     if (
-        product.gpu_code
+        unpacked.gpu_code
         and not job.machine.gpus
         and _GPU_ERROR.search(last_line)
         and "ImportError" not in last_line

@@ -23,8 +23,8 @@ from extsmith.model.version import below, find_version
 from extsmith.pipeline.notes.noted import with_notes
 from extsmith.pipeline.options import further, lacking, options_in_force, tuned_to_a_processor
 from extsmith.pipeline.wheelhouse.prebuilt import PrebuiltWheels, TakenWheel
-from extsmith.probe.packages import applying
-from extsmith.project.notes import noted_source
+from extsmith.probe.packages import applicable_requirements
+from extsmith.project.notes import notes_for
 from extsmith.project.reader import Project, read_project
 from extsmith.system.files import remove
 from extsmith.toolchain.archs import cpu_switch
@@ -59,7 +59,7 @@ def choose_wheel(
     folder: Path,
 ) -> WheelFile | None:
     """None leaves the entry to a build, or to pip if it has nothing to do with torch."""
-    if spec.kind != "index" or (prebuilt.builds_named and not spec.listed):
+    if spec.kind != "index" or (prebuilt.always_builds_named and not spec.listed):
         return None
     return _WheelChoice(prebuilt, fetcher, spec, config_settings, folder).make()
 
@@ -112,7 +112,7 @@ class _WheelChoice:
         if url and url not in self._projects:
             top = archives.unpack(self.index.download(url), self.folder / "read")
             project = read_project(top)
-            noted = noted_source(top, project.name, self.job.settings, self.config_settings)
+            noted = notes_for(top, project.name, self.job.settings, self.config_settings)
             self._projects[url] = with_notes(self.job, project, noted)
             remove(self.folder / "read")
         return self._projects[url]
@@ -236,7 +236,7 @@ class _WheelChoice:
         stated = HeaderParser().parsestr(text).get_all("Requires-Dist", [])
         for pin in (
             str(requirement.specifier)
-            for requirement in applying(stated, self.job.machine.python)
+            for requirement in applicable_requirements(stated, self.job.machine.python)
             if requirement.name.lower() == "torch"
         ):
             if not meets_pin(self.job.torch, pin):

@@ -19,7 +19,7 @@ from extsmith.fetch.sources import Source
 from extsmith.model.errors import UsageError
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.options import for_a_wheel, listed, options_in_force
-from extsmith.pipeline.records import Built
+from extsmith.pipeline.records import BuiltPackage
 from extsmith.project.reader import read_project
 from extsmith.report.progress import Progress
 from extsmith.system.files import digest_of, file_digest, replacing
@@ -30,17 +30,17 @@ _GENERATOR_TAG = '<meta name="generator" content="extsmith">'
 _FLAVOUR = re.compile(r"_(torch[\d.]+_[a-z\d.]+)")
 
 
-def deliver(job: Job, built: Built, output: Path) -> Path:
+def deliver(job: Job, built: BuiltPackage, output: Path) -> Path:
     """Copies a wheel to `output`. One that was not built here, or has no compiled code, keeps its name."""
     wheel, torch, source = built.wheel, job.torch, built.source
-    if not (isinstance(source, Source) and built.product.libraries and wheel.build_record and torch.version):
+    if not (isinstance(source, Source) and built.unpacked.libraries and wheel.build_record and torch.version):
         with replacing(output / wheel.path.name) as partial:
             shutil.copyfile(wheel.path, partial)
         return output / wheel.path.name
     options = for_a_wheel(
         options_in_force(job.settings, built.config_settings, built.variables, built.supplied)
     )
-    targets = built.product.gpu_code.names
+    targets = built.unpacked.gpu_code.names
     record = wheel.build_record | {
         "gpu_code": targets,
         "cpu_only": bool(cpu_switch(job.settings)),

@@ -35,9 +35,9 @@ class TakenWheel:
 
 
 class PrebuiltWheels:
-    def __init__(self, job: Job, *, builds_named: bool) -> None:
+    def __init__(self, job: Job, *, always_builds_named: bool) -> None:
         """With `builds_named`, as in `extsmith build`, a package named on the command line is always built."""
-        self.job, self.builds_named = job, builds_named
+        self.job, self.always_builds_named = job, always_builds_named
         self.taken: dict[Path, TakenWheel] = {}
         self.failed: dict[str, Cause] = {}  # by URL
         self._files = ExitStack()
@@ -63,22 +63,22 @@ class PrebuiltWheels:
             inspected, self.job.machine, self._targets, self.job.settings.python
         ), inspected != found
 
-    def verify(self, product: UnpackedWheel, try_import: Callable[[UnpackedWheel], None]) -> None:
+    def verify(self, unpacked: UnpackedWheel, try_import: Callable[[UnpackedWheel], None]) -> None:
         """Reports what inspection found, and then lets a real import decide."""
-        taken = self.taken.get(product.wheel.path)
-        verdict = taken.verdict if taken else self.inspect(product.wheel.path)[0]
+        taken = self.taken.get(unpacked.wheel.path)
+        verdict = taken.verdict if taken else self.inspect(unpacked.wheel.path)[0]
         if verdict.loads and verdict.causes and (self.job.settings.arch_demanded or self.job.machine.gpus):
             raise ExtsmithError(*verdict.causes)
         for cause in (*verdict.doubts, *verdict.warnings):
-            self.job.progress.warn(f"{product.wheel.name}: {cause.summary}")
+            self.job.progress.warn(f"{unpacked.wheel.name}: {cause.summary}")
         if taken and taken.needs_absent_driver:
             self.job.progress.note(
-                f"{product.wheel.name} needs NVIDIA's driver, so it was inspected but not loaded"
+                f"{unpacked.wheel.name} needs NVIDIA's driver, so it was inspected but not loaded"
             )
             return
-        unused = {product.site / name for name in verdict.unused}
+        unused = {unpacked.site / name for name in verdict.unused}
         try:
-            try_import(replace(product, libraries=_libraries_to_load(product, unused, verdict.inspected)))
+            try_import(replace(unpacked, libraries=_libraries_to_load(unpacked, unused, verdict.inspected)))
         except ExplainedError as failure:
             if not taken:
                 raise
@@ -88,10 +88,10 @@ class PrebuiltWheels:
 
 
 def _libraries_to_load(
-    product: UnpackedWheel, unused: set[Path], inspected: InspectedPackage
+    unpacked: UnpackedWheel, unused: set[Path], inspected: InspectedPackage
 ) -> list[BuiltLibrary]:
     """A library that another one loads is tried as part of that one."""
     if not unused:
-        return product.libraries
-    tops = {product.site / binary.name for binary in inspected.binaries if binary.loading} - unused
-    return [library for library in product.libraries if library.path in tops]
+        return unpacked.libraries
+    tops = {unpacked.site / binary.name for binary in inspected.binaries if binary.loading} - unused
+    return [library for library in unpacked.libraries if library.path in tops]
