@@ -237,3 +237,10 @@ def test_cmake_policies(mend):
     )
     assert [(each.name, each.line) for each in mending.remaining] == [("CMP0054", 5)]
     assert not mend(files, cmake=(3, 31)).files
+
+
+def test_an_example_in_a_library_comment_does_not_count_as_an_include(mend, tmp_path):
+    (tmp_path / "thrust").mkdir()
+    (tmp_path / "thrust/functional.h").write_text("/*!\n *  #include <thrust/host_vector.h>\n */\n")
+    source = "#include <thrust/functional.h>\nthrust::host_vector<int> numbers;\n"
+    assert "#include <thrust/host_vector.h>" in text(mend({"a.cu": source}, cuda_include=tmp_path), "a.cu")

@@ -50,12 +50,15 @@ def _included_by(files: Iterable[Path]) -> frozenset[str] | None:
         size += file.stat().st_size
         if size > _MAX_BYTES_FOR_INCLUDES or not os.access(file, os.R_OK):
             return None
-        found.update(line.header for line in include_lines(file.read_bytes()))
+        found.update(line.header for line in include_lines(file.read_bytes(), anywhere=True))
     return frozenset(found)
 
 
 def _includes_torch(file: Path) -> bool:
-    return any(line.header.startswith(_TORCH_HEADERS) for line in include_lines(text_of(file).encode()))
+    return any(
+        line.header.startswith(_TORCH_HEADERS)
+        for line in include_lines(text_of(file).encode(), anywhere=True)
+    )
 
 
 def _gpu_needs(project: Path, top: Path, files: list[Path], scripts: str, settings: str) -> tuple[bool, bool]:

@@ -28,9 +28,7 @@ def _with_torch_includes(includes: Iterable[str], folder: Path) -> set[str]:
                 content = file.read_bytes()
             except (OSError, ValueError):
                 continue
-            # torch's comments show includes too, and each extra library is a large download.
-            directives = b"\n".join(line for line in content.splitlines() if line.lstrip().startswith(b"#"))
-            found = {line.header for line in include_lines(directives)} - seen
+            found = {line.header for line in include_lines(content)} - seen
             seen |= found
             waiting += found
     return seen
