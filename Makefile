@@ -22,7 +22,7 @@ demo: .venv/.extsmith .venv/.torch
 test: $(TESTS)/.dev $(TESTS)/.torch $(COMPILER)
 	$(PYTEST) -n 2 --dist worksteal $(ONLY)
 
-# The tests that need no compiler and no network: under a minute.
+# A subset that needs no compiler and no network: under a minute.
 test-quick: .venv/.dev .venv/.torch
 	$(BIN)/pytest -n 2 --dist worksteal $(QUICK)
 

@@ -14,6 +14,7 @@ from support import write_files
 import extsmith
 from extsmith.cli.main import main
 from extsmith.cli.parser import COMMANDS, command_module, command_parser, parse
+from extsmith.knowledge.causes import cause_meanings
 from extsmith.system.settings import Settings
 
 ROOT = Path(__file__).parents[2]
@@ -40,6 +41,19 @@ OPTIONS = {
     "completion": "",
     "schema": "",
 }
+CODES = """
+    arch-not-built arch-too-low-for-source arch-undetected arch-unknown-to-toolchain bad-input
+    build-tool-missing cmake-too-new cmake-too-old compiler-crash compiler-missing compiler-too-new-for-cuda
+    compiler-too-new-for-source compiler-too-old compiler-wrong-kind cuda-too-new cuda-too-old
+    cuda-toolkit-incomplete cuda-toolkit-missing cuda-torch-mismatch cxx-standard-too-low disk-full
+    driver-too-old extension-not-built inconclusive lock-mismatch network-failure numpy-abi-mismatch
+    out-of-memory packaging-tool-problem path-problem permission-denied platform-unsupported
+    python-dependency-missing python-headers-missing python-version-unsupported requirement-conflict
+    rocm-source-unsupported rocm-toolkit-problem runtime-library-too-old setting-malformed
+    shared-library-not-found source-error stale-build-state submodule-missing system-library-missing
+    text-encoding-problem torch-abi-mismatch torch-install-damaged torch-missing-in-build torch-too-new
+    torch-too-old torch-without-gpu-support
+"""
 # They pass from one of extsmith's processes to another, or are macros.
 PRIVATE = re.compile(
     r"EXTSMITH_(BUILD_STATE|HOOK|JIT|NOTED_BOUNDS|PIP_RULES|PREPARE|SLOT|STARTED_BY|TEAM|THC_\w+)"
@@ -54,6 +68,10 @@ def documented(name):
 def test_the_commands_and_their_options():
     found = {name: set(command_parser(name)._option_string_actions) - {"-h", "--help"} for name in COMMANDS}
     assert found == {name: set(options.split()) for name, options in OPTIONS.items()}
+
+
+def test_the_cause_codes():
+    assert set(cause_meanings()) == set(CODES.split())
 
 
 def test_the_manual_lists_every_command_and_option():

@@ -37,7 +37,7 @@ def test_doctor_says_what_is_unfit_shadowed_and_used(target, tmp_path):
 
 def test_strict_stops_where_a_variable_would_be_set_aside(target, tmp_path):
     old = old_compiler(tmp_path / "old")
-    assert "set aside CXX" in target.extsmith("env", CXX=old).stderr
+    assert "not using CXX" in target.extsmith("env", CXX=old).stderr
     assert target.extsmith("env", "--strict", "--json", CXX=old, status=1).code == "compiler-too-old"
 
 

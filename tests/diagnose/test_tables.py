@@ -26,7 +26,7 @@ def every_pattern():
     for section in ("facts", "traits", "origins", "timeline"):
         for patterns in facts[section].values():
             yield from patterns
-    yield from (*facts["wrappers"], *facts["tries"])
+    yield from (*facts["wrappers"], *facts["ignored_errors"])
     for row in facts["harmless"]:
         yield from row["match"]
 

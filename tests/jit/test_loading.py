@@ -204,7 +204,7 @@ def test_a_compiler_that_cannot_work_is_set_aside(project, light):
     project.write({"m.cpp": light(1)})
     project.variables["CXX"] = "/no/such/g++"
     assert project.evaluate("load('m', 'm.cpp').answer()") == 1
-    assert "set aside CXX" in project.stderr
+    assert "not using CXX" in project.stderr
     project.variables["EXTSMITH_STRICT"] = "1"
     assert "CXX names /no/such/g++" in project.error("load('m', 'm.cpp')")
 

@@ -103,7 +103,7 @@ def test_a_suffix_decides_the_toolkit(choose):
 
 def test_an_exported_list_loses_what_torchs_cuda_has_dropped(choose):
     toolchain, notes = choose("cu130", CUDA_LIST, "7.0 8.0 9.0+PTX")
-    assert list(map(str, toolchain.archs)) == ["8.0", "9.0+PTX"] and "set aside 7.0" in notes[0]
+    assert list(map(str, toolchain.archs)) == ["8.0", "9.0+PTX"] and "not using 7.0" in notes[0]
     for stricter in ({"options": {"strict": True}}, {"gpus": (Gpu(arch=Arch(7, 0)),)}):
         with pytest.raises(ExtsmithError, match=r"7\.0 was dropped"):
             choose("cu130", CUDA_LIST, "7.0 8.0", **stricter)

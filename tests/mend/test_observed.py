@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support import write_files
 
-from extsmith.compile.rejections import RejectionOptions, observe, reports_in
+from extsmith.compile.rejections import RejectionOptions, record_rejection, reports_in
 from extsmith.knowledge.files import table
 from extsmith.mend.observed import compiles_of, texts_read
 from extsmith.mend.plan import plan_for_compiles, plan_mends
@@ -37,7 +37,9 @@ def rejected(tmp_path, monkeypatch):
             state
         )
         command = [compiler, "-c", source, "-o", "../a.o", "-I../torch", "-I../other", *flags]
-        assert observe(state, compiler, command, source, subprocess.run(command, capture_output=True))
+        assert record_rejection(
+            state, compiler, command, source, subprocess.run(command, capture_output=True)
+        )
         reports = reports_in(state)
         texts = texts_read(reports, top)
         for name in made or ():

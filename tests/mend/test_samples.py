@@ -14,6 +14,7 @@ from extsmith.mend.cxx.static_project import AnyBuildProject
 from extsmith.mend.draft import Draft
 from extsmith.mend.files import Files
 from extsmith.mend.plan import plan_mends
+from extsmith.mend.rows import expanded
 from extsmith.mend.rules.compat import pieces_of
 from extsmith.mend.rules.rewrites import matches, rewrites
 from extsmith.mend.target import MendTarget
@@ -38,13 +39,13 @@ class Future(MendTarget):
 
 
 def newest(sample, tmp_path):
-    """With headers that bring no others along."""
+    """A target for the newest releases, whose stub headers include nothing."""
     root = tmp_path / "libraries"
     (root / "include/c10/cuda").mkdir(parents=True, exist_ok=True)
     (root / "include/c10/cuda/CUDAGuard.h").write_text("#pragma once")
     (root / "version.py").write_text("__version__ = '2.14.0'")
     target = MendTarget(torch=(2, 14), cuda=(13, 0), gcc=(15,), torch_root=root, cuda_include=root)
-    return Future(**asdict(target)) if sample.ahead else target
+    return Future(**asdict(target)) if sample.not_yet_removed else target
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +77,13 @@ def test_each_case_is_mended(mended):
 def test_each_rewrite_has_a_case(mended):
     used = [rewrite for _, _, some in mended for rewrite in some]
 
-    assert [one.row["old"] for some in rewrites().values() for one in some if one not in used] == []
+    unused = [rewrite.row["old"] for group in rewrites().values() for rewrite in group if rewrite not in used]
+    assert unused == [], "add a Case to tests/mend/samples/"
+
+
+def test_a_misspelt_key_is_refused():
+    with pytest.raises(ValueError, match="unknown key 'inclde'"):
+        list(expanded([{"old": "a", "new": "b", "inclde": "c"}], "old new include"))
 
 
 def test_each_other_row_has_a_case(mended):
@@ -110,7 +117,9 @@ def with_tools_for(sample):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("sample", [one for one in SAMPLES if not one.ahead], ids=lambda one: one.name)
+@pytest.mark.parametrize(
+    "sample", [one for one in SAMPLES if not one.not_yet_removed], ids=lambda one: one.name
+)
 def test_each_case_fails_to_compile_as_it_is(sample, tmp_path):
     with_tools_for(sample)
 
@@ -128,7 +137,7 @@ def test_each_case_has_the_right_value_once_installed(sample, tmp_path):
     has_gpu = with_tools_for(sample).cuda.is_available()
     folder, environment = sample.write(tmp_path / "old"), Target(tmp_path / "target", packages=())
     (environment.site / "torch.pth").write_text(str(TORCH.parent))
-    if sample.ahead:
+    if sample.not_yet_removed:
         plan_mends(folder, newest(sample, tmp_path)).apply(folder)
     options = ["--cpu-only"] if not sample.is_cuda else [] if has_gpu else ["--arch", "9.0"]
     before = snapshot(folder)

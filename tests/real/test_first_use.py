@@ -117,7 +117,7 @@ def test_deepspeed_cpu_adam_with_gcc_7(target, tmp_path):
     )
 
     result = machine.extsmith("run", "--", "python", "train.py")
-    assert "set aside gcc 7.5.0" in result.stderr and result.stdout.splitlines()[-1] == "[0.75, -1.75]"
+    assert "not using gcc 7.5.0" in result.stderr and result.stdout.splitlines()[-1] == "[0.75, -1.75]"
 
 
 def test_deepspeed_sparse_attn_with_no_compiler_and_no_llvm_config(machine_of_2020):

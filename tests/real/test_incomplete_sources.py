@@ -96,7 +96,7 @@ def test_bindings_in_a_repository_that_need_a_newer_gcc_libcuda_and_torchs_very_
     result = target.install(spec, "--arch", "7.5", CC=f"{gcc}-gcc", CXX=f"{gcc}-g++")
 
     assert result.package["gpu_code"] == ["sm_75"] and result.package["built_for"]["cuda"].startswith("12.1.")
-    assert any("set aside CXX" in note for note in result.json["notes"])
+    assert any("not using CXX" in note for note in result.json["notes"])
     assert any(
         "libraries load, but importing it needs a GPU" in warning for warning in result.json["warnings"]
     )

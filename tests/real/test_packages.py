@@ -15,7 +15,7 @@ def test_torch_scatter_with_gcc_7_in_cc_and_cxx(target, tmp_path):
 
     result = target.install("torch-scatter==2.1.2", CC=f"{gcc}-gcc", CXX=f"{gcc}-g++")
 
-    assert any("set aside CXX" in note for note in result.json["notes"])
+    assert any("not using CXX" in note for note in result.json["notes"])
     call = "torch_scatter.scatter_max(torch.tensor([1., 5., 3., 2.]), torch.tensor([0, 0, 1, 1]))"
     assert (
         target.evaluate(f"import torch, torch_scatter; print([t.tolist() for t in {call}])")

@@ -54,7 +54,7 @@ def test_install_translates_in_its_copy_and_builds_the_asked_target(rocm, tmp_pa
 
     notes = "\n".join(result.json["notes"])
     assert result.package["gpu_code"] == ["gfx90a"]
-    assert "set aside HIP_PLATFORM" in notes and "set aside ROCM_PATH" in notes
+    assert "not using HIP_PLATFORM" in notes and "not using ROCM_PATH" in notes
     assert "asks hipcc for gfx906" in notes and "only nvcc takes" in notes
     assert rocm.evaluate("import sample; print(sample.answer())") == "7"
     assert [snapshot(project), snapshot(tmp_path / "elsewhere")] == before

@@ -51,7 +51,7 @@ def test_a_tool_that_misbehaves_is_not_used(scene, answer):
     install, load = scene.install(), scene.load()
 
     for result in (install.end(), load.end()):
-        assert result.status == 0 and "set aside CXX" in result.stderr and "\033" not in result.stderr
+        assert result.status == 0 and "not using CXX" in result.stderr and "\033" not in result.stderr
     scene.check(installed=True)
 
 

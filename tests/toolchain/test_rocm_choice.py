@@ -20,7 +20,7 @@ from extsmith.system.settings import Settings, load_settings
 from extsmith.toolchain.archs import ANY_EXTENSION, with_gpu_needs
 from extsmith.toolchain.gpu_variables import is_for_other_gpus, wanted_gpus
 from extsmith.toolchain.rocm_home import hip_settings, make_rocm_home
-from extsmith.toolchain.select import changes, chooser_for
+from extsmith.toolchain.select import chooser_for, differences_from_plain_build
 
 SETTINGS = Settings(cache_dir=Path())
 
@@ -140,14 +140,14 @@ def machine(*hips, **more):
 def choose(environment, settings=SETTINGS):
     chooser = chooser_for(environment, with_gpu_needs(ANY_EXTENSION, environment, settings)[0], settings)
     toolchain = chooser.ranked()[0]
-    return toolchain, "\n".join(changes(chooser, toolchain, settings))
+    return toolchain, "\n".join(differences_from_plain_build(chooser, toolchain, settings))
 
 
 def test_hipcc_is_matched_to_torch_and_to_the_gpu():
     cluster = machine(hipcc("5.7", "ROCM_PATH"), hipcc("6.3"), hipcc("6.1"), gpus=(Gpu(gfx="gfx90a"),) * 8)
     toolchain, notes = choose(cluster)
     assert str(toolchain) == "gcc 12.2, hipcc 6.1 for gfx90a" and not is_for_other_gpus(toolchain, cluster)
-    assert "set aside ROCM_PATH" in notes and "needs the hipcc of ROCm 6" in notes
+    assert "not using ROCM_PATH" in notes and "needs the hipcc of ROCm 6" in notes
     with pytest.raises(BlockedError, match="ROCM_PATH names"):
         choose(cluster, replace(SETTINGS, strict=True))
 

@@ -29,7 +29,8 @@ def run(arguments: Namespace) -> int:
     from extsmith.report.builds import show_batch, show_build_result
     from extsmith.system.settings import load_settings
 
-    settings, request = load_settings(vars(arguments)), make_request(arguments, editables=arguments.editable)
+    settings = load_settings(vars(arguments))
+    request = make_request(arguments, editables=arguments.editable)
     if arguments.repair:
         from extsmith.commands.repair import repair
 

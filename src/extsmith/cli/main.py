@@ -25,7 +25,8 @@ def _run(words: list[str]) -> int:
     from extsmith.cli.parser import command_module, parse
     from extsmith.model.errors import ExtsmithError
 
-    as_json = "--json" in words[: words.index("--") if "--" in words else None]  # until they are parsed
+    # A guess, for errors that are raised during parsing.
+    as_json = "--json" in words[: words.index("--") if "--" in words else None]
     try:
         arguments = parse(words)
         as_json = getattr(arguments, "json", False)
@@ -42,7 +43,7 @@ def _run(words: list[str]) -> int:
 
 
 def _show_traceback(_: object, error: BaseException, __: object) -> None:
-    """A library's exception may quote an address with its password."""
+    """Prints the traceback with passwords masked."""
     import traceback
 
     from extsmith.report.console import show_problem

@@ -19,7 +19,7 @@ def state_folder() -> Path | None:
     return Path(folder) if folder and os.path.isfile(os.path.join(folder, "limit")) else None
 
 
-def observing_folder() -> Path | None:
+def rejections_folder() -> Path | None:
     """The state folder, if the build wants to know what rejected compiles read."""
     folder = state_folder()
     return folder if folder and (folder / OBSERVE_FILE).exists() else None

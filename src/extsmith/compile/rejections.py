@@ -137,7 +137,7 @@ def _compile_empty_file(command: list[str], source: str, state: Path) -> int:
     ).returncode
 
 
-def observe(state: Path, role: str, command: list[str], source: str, done: Completed) -> int:
+def record_rejection(state: Path, role: str, command: list[str], source: str, done: Completed) -> int:
     """Reports a finished compile where that was asked for. Returns the status that the build is to see."""
     options = RejectionOptions(**json.loads((state / OBSERVE_FILE).read_text()))
     name = name_below(options.top, source)

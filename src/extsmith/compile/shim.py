@@ -21,7 +21,7 @@ from extsmith.compile import commands
 from extsmith.compile.caching import CachedCompile, Caches, run_link
 from extsmith.compile.depfile import take_depfile
 from extsmith.compile.diagnostics import Completed, ran_out_of_memory
-from extsmith.compile.events import REMOTE_VARIABLE, emit_event, observing_folder, state_folder
+from extsmith.compile.events import REMOTE_VARIABLE, emit_event, rejections_folder, state_folder
 from extsmith.compile.fast.eligibility import can_be_pruned
 from extsmith.compile.objects import LocalStore
 from extsmith.compile.paths import compile_with_users_paths
@@ -66,11 +66,11 @@ class WrapperSettings:
     @classmethod
     def of(cls, document: dict[str, Any]) -> WrapperSettings:
         """Saved `env` output can name the wrappers of an earlier release, whose file has other keys."""
-        wrappers = cls(
+        settings = cls(
             **{field.name: document[field.name] for field in fields(cls) if field.name in document}
         )
         # What another release has stored for the fast compile cannot be trusted.
-        return wrappers if wrappers.release == extsmith.__version__ else replace(wrappers, fast=None)
+        return settings if settings.release == extsmith.__version__ else replace(settings, fast=None)
 
 
 def _run_in_a_slot(command: list[str], source: str, local_slots: Slots | None) -> Completed:
@@ -100,12 +100,12 @@ def _run_in_a_slot(command: list[str], source: str, local_slots: Slots | None) -
         return done
 
 
-def _caches(wrappers: WrapperSettings, shared: SharedStore | None) -> Caches:
+def _caches(settings: WrapperSettings, shared: SharedStore | None) -> Caches:
     options, local = caching_options(), None
-    if options.editable_objects and wrappers.identity:
-        local = LocalStore(Path(options.editable_objects), wrappers.identity)
-    elif wrappers.objects and os.environ.get(NO_OBJECT_CACHE) != "1":
-        local = LocalStore(Path(wrappers.objects), wrappers.identity, Path(wrappers.objects).parent)
+    if options.editable_objects and settings.identity:
+        local = LocalStore(Path(options.editable_objects), settings.identity)
+    elif settings.objects and os.environ.get(NO_OBJECT_CACHE) != "1":
+        local = LocalStore(Path(settings.objects), settings.identity, Path(settings.objects).parent)
     return Caches(local, shared, options.build_folder, options.rebuild)
 
 
@@ -114,25 +114,25 @@ class _RealCompiler:
     """Runs the real compiler, perhaps several times for one command."""
 
     role: str
-    wrappers: WrapperSettings
+    settings: WrapperSettings
     libraries: list[str]
     recorder: InputRecorder | None
     is_unchanged: bool = False  # whether an editable install had the object already
 
     def run(self, arguments: list[str], may_cache: bool) -> Completed:
-        program, sources = self.wrappers.commands[self.role], source_files(arguments)
+        program, sources = self.settings.commands[self.role], source_files(arguments)
         if not sources:
             return run_link(program, arguments, self.role, self.recorder)
         if is_cmake_check(sources):  # too small to be worth caching
             return _run_in_a_slot([*program, *arguments], os.path.basename(sources[0]), None)
         done = compile_with_users_paths(program, arguments, self.role, partial(self._compile, may_cache))
-        done.args = [*program, *arguments]  # without launchers, for `observe`
+        done.args = [*program, *arguments]  # without launchers, for `record_rejection`
         return done
 
     def _compile(self, may_cache: bool, arguments: list[str]) -> Completed:
-        program, sources = self.wrappers.commands[self.role], source_files(arguments)
+        program, sources = self.settings.commands[self.role], source_files(arguments)
         depfile = None
-        if self.role == "nvcc" and not self.wrappers.nvcc_takes_md:
+        if self.role == "nvcc" and not self.settings.nvcc_takes_md:
             arguments, depfile = take_depfile(arguments)
         elif may_cache and commands.makes_object(arguments) and len(sources) == 1:
             return self._make_object(program, arguments, sources[0])
@@ -151,14 +151,14 @@ class _RealCompiler:
             if link := current_link():
                 launcher, local_slots, shared = link.remote_program(), link.local_slots(), shared_store(link)
         is_fast = False
-        if self.wrappers.fast and can_be_pruned([*program[1:], *arguments]):
-            launcher, is_fast = os.path.join(self.wrappers.fast, FAST_PROGRAM), True
+        if self.settings.fast and can_be_pruned([*program[1:], *arguments]):
+            launcher, is_fast = os.path.join(self.settings.fast, FAST_PROGRAM), True
 
         def run_compiler(words: list[str]) -> Completed:
             command = [*([launcher] if launcher else []), *program, *words]
             return _run_in_a_slot(command, os.path.basename(source), local_slots)
 
-        caches = _caches(self.wrappers, shared)
+        caches = _caches(self.settings, shared)
         cached = CachedCompile(program, self.role, self.libraries, is_fast, caches, self.recorder)
         done, store = cached.run(arguments, run_compiler)
         self.is_unchanged = bool(store and store is caches.local and caching_options().editable_objects)
@@ -168,52 +168,58 @@ class _RealCompiler:
 def _run(
     role: str,
     arguments: list[str],
-    wrappers: WrapperSettings,
+    settings: WrapperSettings,
     libraries: list[str],
-    planner: TargetChooser | None,
+    choose_targets: TargetChooser | None,
 ) -> int:
-    program, sources, state = wrappers.commands[role], source_files(arguments), state_folder()
+    program, sources, state = settings.commands[role], source_files(arguments), state_folder()
     output = last_value(arguments, "-o")
     is_recorded = state and caching_options().records_inputs and not commands.asks_about_itself(arguments)
     compiler = _RealCompiler(
-        role, wrappers, libraries, InputRecorder(state, output) if state and is_recorded else None
+        role, settings, libraries, InputRecorder(state, output) if state and is_recorded else None
     )
-    if not (done := run_repaired(arguments, role, wrappers, compiler.run, planner)):
-        arguments = repaired(arguments, role, wrappers)
-        is_observed = sources and has_option(arguments, "-o") and observing_folder()  # as `nvcc -ptx` is
-        if not is_observed and (sources or not state or not commands.links(arguments)):
+    if not (done := run_repaired(arguments, role, settings, compiler.run, choose_targets)):
+        # `run_repaired` declined it: it can run only once, or neither compiles nor links GPU code.
+        arguments = repaired(arguments, role, settings)
+        records_rejection = (
+            sources and has_option(arguments, "-o") and rejections_folder()
+        )  # such as `nvcc -ptx`
+        if not records_rejection and (sources or not state or not commands.links(arguments)):
             os.execv(program[0], [*program, *arguments])
         done = compiler.run(arguments, False)
     if done.returncode == 0 and sources and not is_cmake_check(sources):
-        emit_event(planned=-1) if compiler.is_unchanged else emit_event(compiled=sources[0])
+        if compiler.is_unchanged:
+            emit_event(planned=-1)
+        else:
+            emit_event(compiled=sources[0])
     sys.stderr.buffer.write(done.stderr)
-    if sources and not is_cmake_check(sources) and (state := observing_folder()):
-        from extsmith.compile.rejections import observe  # the JIT and `run` do not need it
+    if sources and not is_cmake_check(sources) and (state := rejections_folder()):
+        from extsmith.compile.rejections import record_rejection  # the JIT and `run` do not need it
 
-        done.returncode = observe(state, role, done.args, sources[0], done)
+        done.returncode = record_rejection(state, role, done.args, sources[0], done)
     return shell_status(done.returncode)
 
 
-def main(planner: TargetChooser | None = None) -> None:
-    """Arguments: kit.json, the role, then the compiler's own. `planner` chooses hipcc's targets."""
+def main(choose_targets: TargetChooser | None = None) -> None:
+    """Arguments: kit.json, the role, then the compiler's own. `choose_targets` is for hipcc."""
     with open(sys.argv[1], encoding="utf-8") as file:
         document = json.load(file)
-    wrappers = WrapperSettings.of(document["shim"])
+    settings = WrapperSettings.of(document["shim"])
     libraries = document.get("fast", {}).get("library_folders", [])
     role, arguments = sys.argv[2], sys.argv[3:]
     # A compiler that is itself a script would otherwise find this wrapper again.
     os.environ["PATH"] = os.pathsep.join(
-        entry for entry in os.get_exec_path() if entry not in wrappers.shim_folders
+        entry for entry in os.get_exec_path() if entry not in settings.shim_folders
     )
     try:
         if "EXTSMITH_IN_PLACE" in os.environ and commands.links(arguments):
             from extsmith.compile.in_place import recording_link  # only editable builds pay for importing it
 
             with recording_link(arguments):
-                sys.exit(_run(role, arguments, wrappers, libraries, planner))
-        sys.exit(_run(role, arguments, wrappers, libraries, planner))
+                sys.exit(_run(role, arguments, settings, libraries, choose_targets))
+        sys.exit(_run(role, arguments, settings, libraries, choose_targets))
     except FileNotFoundError as error:
-        gone = error.filename or wrappers.commands[role][0]
+        gone = error.filename or settings.commands[role][0]
         sys.exit(f"extsmith: {gone} is gone; run `extsmith env` or the build again")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

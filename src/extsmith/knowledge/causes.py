@@ -28,5 +28,10 @@ def cause_meanings() -> dict[str, str]:
     return {code: row["meaning"] for code, row in table("causes").items()}
 
 
+def is_mendable(code: str) -> bool:
+    """Whether an edit to the source may fix this cause."""
+    return bool(table("causes").get(code, {}).get("mendable"))
+
+
 def advice(code: str) -> tuple[FixTemplate, ...]:
     return tuple(FixTemplate(**row) for row in table("causes")[code]["fixes"])

@@ -46,7 +46,9 @@ def _next(offsets: list[int], offset: int) -> int | None:
 def find_timeline(log: CleanLog) -> BuildTimeline:
     patterns, text = table("facts")["timeline"], log.text.folded
     optional_steps = (
-        found for pattern in table("facts")["tries"] for found in islice(matches(pattern, log.text), 300)
+        found
+        for pattern in table("facts")["ignored_errors"]
+        for found in islice(matches(pattern, log.text), 300)
     )
     return BuildTimeline(
         optional_steps=[(text.rfind(" ", 0, found.start()) + 1, found.end()) for found in optional_steps],

@@ -1,4 +1,4 @@
-"""Expands the rows of the mend tables that stand for several."""
+"""Checks the rows of the mend tables, and expands those that stand for several."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ def _filled(value: Any, words: Mapping[str, str]) -> Any:
     return re.sub(r"@(\w)", lambda found: words[found[1]], value) if isinstance(value, str) else value
 
 
-def expanded(rows: Iterable[Row]) -> Iterator[Row]:
-    """`each` is a list of settings for the @x blanks, or a table of lists whose every combination is one."""
+def expanded(rows: Iterable[Row], keys: str) -> Iterator[Row]:
+    """`keys` are those that a row may have besides `each`, which rewrites.toml explains."""
     for row in rows:
+        if unknown := row.keys() - {"each", *keys.split()}:
+            raise ValueError(f"unknown key {min(unknown)!r} in the mend row {dict(row)}")
         each = row.get("each", [{}])
         if isinstance(each, dict):
             each = [dict(zip(each, words, strict=True)) for words in itertools.product(*each.values())]

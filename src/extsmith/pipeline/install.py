@@ -37,6 +37,7 @@ class InstallRequest:
 
 
 def run_build(request: InstallRequest, settings: Settings) -> Outcome:
+    """Builds the wheels and installs them, or puts them in `request.output` if that is set."""
     output = request.output
     with (
         open_job(settings) as job,

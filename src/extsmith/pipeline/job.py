@@ -43,14 +43,14 @@ class Job:
     progress: Progress
     pip: PipSettings
     selector: Selector
-    remote: RemoteSession | None = None
+    remote: RemoteSession
     lock: Lock = field(default_factory=Lock)
 
     @property
     def jobs(self) -> int:
-        """This connects to the remote cache and workers, since the limit depends on the cluster's size."""
+        """How many compiles may run at once. This connects to the remote workers, since they raise the limit."""
         here = jobs_for(self.machine.cores, self.machine.memory)
-        return self.remote.jobs(here) if self.remote else self.settings.jobs or here
+        return self.remote.jobs(here)
 
     def for_package(self, package: PreparedPackage) -> Job:
         """The job with the tools and architectures that the lock has for this package."""
@@ -91,8 +91,8 @@ def open_job(settings: Settings) -> Iterator[Job]:
         if moved := cache_fallback_reason():
             if settings.strict:
                 raise BlockedError("permission-denied", moved, Fix("Leave --strict out, or move the cache"))
-            lasting = f". For one that lasts: {moving_command(cache.folder)}" if is_temporary() else ""
-            progress.warn(moved + lasting)
+            advice = f". For a permanent cache: {moving_command(cache.folder)}" if is_temporary() else ""
+            progress.warn(moved + advice)
         # The lock's path is passed on to commands, which may change their folder.
         lock = settings.lock and os.path.abspath(os.path.expanduser(settings.lock))
         settings = replace(remote.settings, lock=lock)

@@ -64,7 +64,7 @@ def _result_of(job: Job, built: BuiltPackage, path: Path | None) -> PackageResul
 
 
 def _outcome(job: Job, packages: list[PackageResult], for_pip: list[Spec]) -> Outcome:
-    remote_counts = job.remote.counts() if job.remote else {}  # first, since it may add a warning
+    remote_counts = job.remote.counts()  # first, since it may add a warning
     return Outcome(
         team=remote_counts,
         machine=job.machine,

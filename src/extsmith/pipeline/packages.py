@@ -32,7 +32,7 @@ class SourcePackage:
     name: str
     source: Source
     folder: Path  # to work in
-    project: Project
+    project: Project  # what its build scripts say. Its folder is `source.project`
     config_settings: ConfigSettings
     restored_files: tuple[str, ...] = ()  # missing from the source, and looked for elsewhere
 
@@ -42,7 +42,8 @@ class PreparedPackage(SourcePackage):
     """A source that has been completed and analysed, and is ready to build."""
 
     analysis: SourceAnalysis
-    noted: AppliedNote
+    noted: AppliedNote  # the project notes that apply to this source
+    mentioned_standard: int | None  # a C++ standard in the build scripts, used only after a failed try
     libraries: tuple[SystemLibrary, ...]  # needed by the build and missing from the machine
 
 

@@ -44,7 +44,9 @@ def needs_hashes(job: Job, specs: Iterable[Spec]) -> bool:
 
 
 def check_hashes_given(job: Job, specs: list[Spec]) -> None:
-    for spec in map(job.pip.constrained, specs if needs_hashes(job, specs) else ()):
+    if not needs_hashes(job, specs):
+        return
+    for spec in map(job.pip.constrained, specs):
         is_fetched = spec.kind == "index" and spec.name != "torch"
         if not spec.hashes and (is_fetched or job.pip.is_on("require-hashes")):
             raise UsageError(f"hashes are required, and {spec} has none")
@@ -84,9 +86,10 @@ class Planner:
         ]
         entries = _merge_duplicates(spec for spec in wanted if not self._is_torch(spec))
         self._entries = {canonicalize_name(spec.name): spec for spec in entries if spec.name}
-        found = [self._package_for(job.pip.constrained(spec), installed) for spec in entries]
-        while self._add_constraint(list(zip(entries, found, strict=True)), installed):
+        while True:
             found = [self._package_for(job.pip.constrained(spec), installed) for spec in entries]
+            if not self._add_constraint(list(zip(entries, found, strict=True)), installed):
+                break
         left = [
             job.pip.constrained(spec) for spec, package in zip(entries, found, strict=True) if not package
         ]
@@ -106,14 +109,18 @@ class Planner:
             for position, (spec, package) in enumerate(entries)
             if package and package.source.spec.kind == "index"
         }
-        for position, (spec, package) in enumerate(entries if chosen and not self.no_deps else ()):
+        if not chosen or self.no_deps:
+            return False
+        for position, (spec, package) in enumerate(entries):
             lines = self._requirements_of(spec, package, installed)
             for wanted in applicable_requirements(lines, self.job.machine.python, spec.extras):
-                its_position, source = chosen.get(canonicalize_name(wanted.name), (0, None))
+                chosen_position, source = chosen.get(canonicalize_name(wanted.name), (0, None))
+                if not source:
+                    continue
                 with suppress(UsageError):  # the entry has no release, which pip will report
                     # pip favours the earlier entry, and tries older releases of the later one first.
-                    is_later = not package and position > its_position
-                    if not source or (is_later and len(self.fetcher.index.releases(spec)) > 1):
+                    is_later = not package and position > chosen_position
+                    if is_later and len(self.fetcher.index.releases(spec)) > 1:
                         continue
                     if self.constrain(source, wanted):
                         return True
@@ -266,8 +273,8 @@ def _package_from(
     if isinstance(source, WheelFile):
         return WheelPackage(name=read_wheel(source.path).name, source=source, folder=folder)
     spec, project = source.spec, read_project(source.project, source.top)
-    is_easy = source.has_published_wheel or not project.needs.compiles
-    if spec.kind == "index" and not project.needs_torch and is_easy:
+    pip_needs_no_compiler = source.has_published_wheel or not project.needs.compiles
+    if spec.kind == "index" and not project.needs_torch and pip_needs_no_compiler:
         return None
     name = project.name or spec.name or str(spec)
     return SourcePackage(

@@ -48,9 +48,12 @@ class Preparer:
             report_problems(job, package, analysis)
         noted = notes_for(package.source.project, package.project.name, job.settings, package.config_settings)
         # A C++ standard that the scripts mention may be meant for only some files, so the first try ignores it.
+        standard = package.project.needs.standard
         project = replace(package.project, needs=replace(package.project.needs, standard=None))
         package = replace(package, project=with_notes(job, project, noted))
-        return PreparedPackage(**vars(package), analysis=analysis, noted=noted, libraries=libraries)
+        return PreparedPackage(
+            **vars(package), analysis=analysis, noted=noted, mentioned_standard=standard, libraries=libraries
+        )
 
     def supply(self, package: PreparedPackage, cause: Cause) -> PreparedPackage | None:
         """A fresh copy, with what a failed build was missing. None if there is nothing more to supply."""
@@ -62,7 +65,10 @@ class Preparer:
             self.reset_copy(package)
         if not supplied and (completed := self._with_files(package, remedy.files)):
             analysis = analyse(self.job, completed, no_deps=self.no_deps)
-            supplied = replace(completed, project=package.project, analysis=analysis)
+            standard = completed.project.needs.standard
+            supplied = replace(
+                completed, project=package.project, analysis=analysis, mentioned_standard=standard
+            )
         return supplied
 
     def reset_copy(self, package: SourcePackage) -> None:
@@ -143,7 +149,9 @@ class Preparer:
     ) -> tuple[SystemLibrary, ...]:
         new = tuple(library for library in downloadable(names) if library not in known)
         for library in new:
-            self.job.progress.note(f"{package.name} needs {library.name}, which is to come from conda-forge")
+            self.job.progress.note(
+                f"{package.name} needs {library.name}, which will be downloaded from conda-forge"
+            )
         return new
 
     def _with_exact_cuda(self, package: PreparedPackage) -> PreparedPackage | None:

@@ -51,7 +51,8 @@ class RetryPolicy:
     """`options` and `wrappers` are those of the current try. `wrappers` is None if nothing is compiled."""
 
     def __init__(self, job: Job, needs: Needs, jobs: int) -> None:
-        self._job, self._tries = job, 1
+        self._job = job
+        self._tries = 1
         self.options = TryOptions(needs=needs, jobs=jobs)
         self.wrappers = self._select_tools(self.options)
 
@@ -117,4 +118,5 @@ def _describe(remedy: Remedy) -> str:
     changes += [f"C++{remedy.standard}"] if remedy.standard else []
     changes += [*sorted(remedy.build_tools), *remedy.build_requirements]
     changes += [f"{name}={value}" for name, value in remedy.variables]
-    return ", ".join(changes + ["fewer jobs"] * remedy.fewer_jobs)
+    changes += ["fewer jobs"] if remedy.fewer_jobs else []
+    return ", ".join(changes)

@@ -62,7 +62,7 @@ def _checked_archs(
         gpu.arch and gpu.arch.capability == arch.capability for gpu in machine.gpus for arch in unsupported
     )
     if supported and not (settings.arch_demanded or settings.strict or is_here):
-        notes = [f"set aside {arch} in {asked.where}: {conflict}" for arch, conflict in unsupported.items()]
+        notes = [f"not using {arch} in {asked.where}: {conflict}" for arch, conflict in unsupported.items()]
         asked = replace(asked, archs=supported)
     if cause := check_targets(asked, machine):
         raise BlockedError(cause.code, cause.summary, *cause.fixes)

@@ -25,7 +25,7 @@ from extsmith.toolchain.gfx import hip_notes, wanted_gfx
 from extsmith.toolchain.modules import module_fix
 from extsmith.toolchain.provision import NotOfferedError, Provisioner
 from extsmith.toolchain.redist import MirrorUnreachableError, releases, runfile_fix
-from extsmith.toolchain.smoke_test import smoke_test
+from extsmith.toolchain.smoke_test import HIP_STEP, Fault, smoke_test
 from extsmith.toolchain.wrapper_writer import make_wrappers
 from extsmith.toolchain.wrappers import Wrappers
 
@@ -60,7 +60,7 @@ def chooser_for(machine: Environment, needs: Needs, settings: Settings) -> Choos
     )
 
 
-def changes(chooser: Chooser, toolchain: Toolchain, settings: Settings) -> list[str]:
+def differences_from_plain_build(chooser: Chooser, toolchain: Toolchain, settings: Settings) -> list[str]:
     """How this differs from a plain build, with the reasons. With --strict, overriding a variable is an error."""
     lines = []
     for program, cause in chooser.skipped_tools(toolchain):
@@ -69,7 +69,7 @@ def changes(chooser: Chooser, toolchain: Toolchain, settings: Settings) -> list[
         if named and settings.strict:
             fix = Fix(f"Unset {program.origin}, or leave --strict out to let extsmith choose")
             raise BlockedError(cause.code, f"{program.origin} names {what}, but {cause.summary}", fix)
-        lines.append(f"set aside {f'{program.origin}, which names ' if named else ''}{what}: {cause.summary}")
+        lines.append(f"not using {f'{program.origin}, which names ' if named else ''}{what}: {cause.summary}")
     toolkit, machine = toolchain.toolkit, chooser.machine
     if (
         toolkit
@@ -137,7 +137,7 @@ class Selector:
         """None if the choice has to be made again."""
         faults: dict[object, str] = {}
         not_offered: list[str] = []
-        hip_faults: list[tuple[Program, str]] = []
+        hip_faults: list[tuple[Program, Fault]] = []
         ranked, unreachable = self._ranked(chooser), None
         for planned in ranked:
             if len(faults) == _MAX_FAILED_TESTS:
@@ -172,7 +172,7 @@ class Selector:
             hip_faults += [(toolchain.hip, fault)] if toolchain.hip else []
             if self.settings.strict and any(tool.origin in NAMING_VARIABLES for tool in toolchain.programs):
                 break
-            self.progress.note(f"set aside {faults[pair]}")
+            self.progress.note(f"not using {faults[pair]}")
         if unreachable:
             raise unreachable
         evidence = (*faults.values(), *dict.fromkeys(not_offered))
@@ -184,7 +184,8 @@ class Selector:
             raise BlockedError(
                 "cuda-toolkit-missing", summary, runfile_fix(dotted(torch.cuda)), evidence=evidence[:6]
             )
-        code = "rocm-toolkit-problem" if any("HIP" in why for _, why in hip_faults) else "compiler-missing"
+        hipcc_failed = any(why.step == HIP_STEP for _, why in hip_faults)
+        code = "rocm-toolkit-problem" if hipcc_failed else "compiler-missing"
         raise BlockedError(
             code,
             "every compatible toolchain failed its test or could not be downloaded",
@@ -207,7 +208,7 @@ class Selector:
             raise
 
     def _announce(self, chooser: Chooser, toolchain: Toolchain) -> None:
-        for line in changes(chooser, toolchain, self.settings):
+        for line in differences_from_plain_build(chooser, toolchain, self.settings):
             self.progress.note(line)
         if self.provisioner.absent(toolchain.downloads) and (
             fix := module_fix(chooser, self._modules, toolchain)

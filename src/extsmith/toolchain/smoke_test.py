@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from extsmith.compile.archs import native_targets
 from extsmith.compile.events import FOLDER_VARIABLE, REMOTE_VARIABLE
@@ -46,6 +47,15 @@ __global__ void root(float* values) { values[threadIdx.x] = sqrtf(values[threadI
 """
 # torch loads the system's libstdc++ before any extension does.
 _LOAD = "import ctypes, sys; ctypes.CDLL('libstdc++.so.6'); sys.exit(ctypes.CDLL(sys.argv[1]).answer() != 42)"
+HIP_STEP = "compile HIP"
+
+
+class Fault(NamedTuple):
+    step: str
+    complaint: str
+
+    def __str__(self) -> str:
+        return f"it cannot {self.step}: {self.complaint}"
 
 
 def _steps(
@@ -67,9 +77,7 @@ def _steps(
         link += ["device.o", "-lcudart", f"-Wl,-rpath,{wrappers.cuda_home / 'lib64'}"]
     if wrappers.rocm_home:
         hipcc = wrappers.rocm_home / "bin" / "hipcc"
-        steps.append(
-            ("compile HIP", [hipcc, *common, "-fPIC", "-c", "device.cu", "-o", "device.o"], variables)
-        )
+        steps.append((HIP_STEP, [hipcc, *common, "-fPIC", "-c", "device.cu", "-o", "device.o"], variables))
         link += ["device.o", "-lamdhip64", f"-Wl,-rpath,{wrappers.rocm_home / 'lib'}"]
     load: Command = [python, "-c", _LOAD, folder / "test.so"]
     plain = (
@@ -84,7 +92,7 @@ def _steps(
     ]
 
 
-def smoke_test(wrappers: Wrappers, machine: Environment, cache: Cache) -> str | None:
+def smoke_test(wrappers: Wrappers, machine: Environment, cache: Cache) -> Fault | None:
     """Returns what failed, or None. A success is cached."""
     toolchain = wrappers.toolchain
     facts = [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.targets]
@@ -104,6 +112,6 @@ def smoke_test(wrappers: Wrappers, machine: Environment, cache: Cache) -> str | 
                 check_disk_space(
                     marker.parent, scratch.parent, said=answer.errors
                 )  # a full disk is not the compiler's fault
-                return f"it cannot {what}: {answer.complaint}"
+                return Fault(what, answer.complaint)
     marker.touch()
     return None

@@ -243,7 +243,7 @@ CONTEXT = [
     Case("at::cuda::getCurrentDeviceProperties()->warpSize", 32),
 ]
 
-AHEAD = [
+NOT_YET_REMOVED = [
     _kernel(
         "__shared__ long total; total = 0; __syncthreads(); gpuAtomicAdd(&total, 1L); __syncthreads(); total",
         64,
@@ -281,7 +281,7 @@ SAMPLES = [
         "torch-atomics", "old.cu", "#include <torch/types.h>\n#include <THC/THCAtomics.cuh>", TORCH_ATOMICS
     ),
     Sample("context", "old.cu", "#include <c10/core/Device.h>", CONTEXT),
-    Sample("cuda-ahead", "old.cu", "", AHEAD, ahead=True),
+    Sample("cuda-not-yet-removed", "old.cu", "", NOT_YET_REMOVED, not_yet_removed=True),
     Sample(
         "old-cub",
         "old.cu",

@@ -51,7 +51,7 @@ def _own_dispatch(name, opening, first=""):
     return f"#define {name}(TYPE, ...) [&] {{ {opening} {{ {' '.join(cases)} default: break; }} }}()"
 
 
-CALLS = [
+REMOVED = [
     Case('AT_CHECK(1 > 2, "got ", 7); 0.0', Raises("got 7")),
     Case('AT_CHECK(2 > 1, "never"); 1', 1),
     Case("AT_ASSERT(2 > 1) int n = 3; n", 3),
@@ -242,7 +242,7 @@ DEPRECATED = [
     Case("x.is_variable()", 1),
 ]
 
-AHEAD = [
+NOT_YET_REMOVED = [
     Case("AT_ASSERT(1 > 2); 0.0", Raises("1 > 2")),
     Case('AT_ASSERTM(1 > 2, "got ", 7); 0.0', Raises("got 7")),
     Case('AT_ERROR("got ", 8); 0.0', Raises("got 8")),
@@ -278,15 +278,15 @@ STANDARD = [
 
 _STRICT = ("-Werror=deprecated-declarations", "-DC10_NODEPRECATED")
 SAMPLES = [
-    Sample("calls", "old.cpp", f"{ATEN}#include <torch/types.h>\n#include <variant>", CALLS),
+    Sample("calls", "old.cpp", f"{ATEN}#include <torch/types.h>\n#include <variant>", REMOVED),
     Sample("headers", "old.cpp", "", HEADERS),
     Sample("deprecated", "old.cpp", ATEN, DEPRECATED, _STRICT),
     Sample(
-        "ahead",
+        "not-yet-removed",
         "old.cpp",
         "#include <c10/util/Exception.h>\n#include <c10/util/string_view.h>",
-        AHEAD,
-        ahead=True,
+        NOT_YET_REMOVED,
+        not_yet_removed=True,
     ),
     Sample("standard", "old.cpp", "", STANDARD),
 ]

@@ -94,7 +94,7 @@ class Sample:
     flags: tuple = ()
     others: dict = field(default_factory=dict)  # more files; `deps` is on the include path
     breaks_in: str | None = None  # the header or tool that has the errors, where the cases' lines do not
-    ahead: bool = False  # of rows for what some or all releases still have, so that it need not fail
+    not_yet_removed: bool = False  # some releases still have these names, so the old code may compile
 
     @property
     def is_cuda(self):

@@ -114,4 +114,4 @@ def test_a_load_under_run_keeps_to_the_notes(target, tmp_path):
 
     result = target.extsmith("run", "--no-object-cache", "--", "python", "-c", code, cwd=tmp_path, **options)
 
-    assert result.stdout == "7\n" and "extsmith: note: set aside CXX, which names gcc 99" in result.stderr
+    assert result.stdout == "7\n" and "extsmith: note: not using CXX, which names gcc 99" in result.stderr

@@ -4,6 +4,7 @@
 `$tensor` is only what is declared as a tensor. `$type` is only what torch 0.4 called a Type,
 and gives the replacement its `$options` too.
 A leading qualified name also matches where a using-directive lets the source leave the qualifier out.
+`$scope::` in the replacement is that qualifier as the source wrote it.
 """
 
 from __future__ import annotations

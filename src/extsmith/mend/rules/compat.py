@@ -30,7 +30,8 @@ _STATE_DECLARATION = re.compile(r"extern(?:struct)?THCState\*(\w+);")
 @cache
 def pieces_of(family: str) -> list[Row]:
     header = table("mends/compat")[family]
-    return [{"library": header["library"], **piece} for piece in expanded(header["piece"])]
+    pieces = expanded(header["piece"], "names code library gone needs gpu")
+    return [{"library": header["library"], **piece} for piece in pieces]
 
 
 def _why(family: str, name: str, summary: str) -> Why:

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import re
 from functools import cache
+from functools import cache
 
 from extsmith.knowledge import api
 from extsmith.knowledge.files import table
 from extsmith.mend.cxx.project import CxxProject
 from extsmith.mend.draft import TOO_NEW, Span, Why
+from extsmith.mend.rows import expanded
 from extsmith.mend.target import MendTarget, Row
 
 
 @cache
+@cache
+def _moved_rows() -> list[Row]:
+    return list(expanded(table("mends/headers")["moved"], "old new library gone"))
+
+
 def _moved(header: str) -> tuple[Row, list[str]] | None:
     """The header's row in the table, and the headers that may have replaced it."""
-    for row in table("mends/headers")["moved"]:
+    for row in _moved_rows():
         if match := re.fullmatch(row["old"], header):
             return row, [match.expand(new) for new in row["new"]]
     return None

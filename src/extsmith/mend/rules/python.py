@@ -25,7 +25,7 @@ _AUTOGRAD_BASES = re.compile(r"torch\.autograd(\.function)?\.(Inplace)?Function"
 def _lost_names(target: MendTarget) -> dict[str, Row]:
     found: dict[str, Row] = {}
     for group in table("mends/python")["rename"]:
-        for row in expanded(group["names"]):
+        for row in expanded(group["names"], "back gone imports new old only with"):
             is_back = "back" in row and target.reaches(group["library"], row["back"])
             usable = "python" not in group or target.reaches("python", group["python"])
             if target.reaches(group["library"], row["gone"]) and usable and not is_back:

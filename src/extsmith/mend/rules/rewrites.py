@@ -19,6 +19,7 @@ from extsmith.mend.rows import expanded
 from extsmith.mend.rules.missing_includes import are_well_known
 from extsmith.mend.target import Row
 
+_KEYS = "old new name library gone shown_by deprecated include unless_defined common unless_mentioned as_value why"
 _TORCH_HEADER = re.compile(r"(torch|ATen|c10|THC?)/")
 
 
@@ -34,7 +35,7 @@ def rewrites() -> dict[str, list[Rewrite]]:
     """By the first plain name of their patterns."""
     found = defaultdict(list)
     for rule, rows in table("mends/rewrites").items():
-        for row in expanded(rows):
+        for row in expanded(rows, _KEYS):
             old, new = (re.sub(r"\$scope::|\$|^::", "", row[key]) for key in ("old", "new"))
             summary, library = row.get("why", f"{old} is now {new}"), row.get("library", "torch")
             why = Why(rule, row.get("name", row["old"]), summary, TOO_NEW[library])

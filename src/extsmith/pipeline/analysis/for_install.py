@@ -18,7 +18,6 @@ from extsmith.pipeline.analysis.source_analysis import SourceAnalysis
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import PreparedPackage, SourcePackage
 from extsmith.project.notes import notes_for
-from extsmith.project.reader import read_project
 
 _SEARCH_SECONDS = 15
 _WORTH_A_WARNING = ("torch-too-old", "cuda-too-old", "rocm-source-unsupported")
@@ -45,8 +44,9 @@ def analyse(job: Job, package: SourcePackage, *, no_deps: bool) -> SourceAnalysi
 
 def suspected_needs(package: PreparedPackage, needs: Needs) -> Needs:
     """Adds the tools and the C++ standard that static analysis suggests, for a build that has failed."""
-    mentioned = read_project(package.source.project, package.source.top).needs.standard
-    needs = replace(needs, standard=max(filter(None, (needs.standard, mentioned)), default=None))
+    needs = replace(
+        needs, standard=max(filter(None, (needs.standard, package.mentioned_standard)), default=None)
+    )
     return refined(needs, package.analysis.source_scan, package.analysis.config)
 
 
@@ -112,6 +112,7 @@ def with_source_causes(job: Job, package: PreparedPackage, failure: ExplainedErr
     if job.lock.is_replaying:
         return failure
     blocking = [problem for problem in _problems(job, package.analysis) if problem.severity == "blocking"]
+    # A summary quotes names from the log, which the few lines of evidence may lack.
     output = "\n".join(
         text for cause in failure.causes for text in (cause.summary, *(line.text for line in cause.evidence))
     )

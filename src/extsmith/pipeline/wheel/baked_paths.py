@@ -205,7 +205,7 @@ class KeptFiles:
             for start, end in _parts_with_paths(file, original):
                 part = original[start:end]
                 if _is_editable(file, original):
-                    content[start:end] = part = self._with_lasting_paths(part, same_size=b"\0" in original)
+                    content[start:end] = part = self._with_permanent_paths(part, same_size=b"\0" in original)
                 if warn and (left := next(self.paths.mentions(part), None)):
                     self.progress.warn(
                         f"{file.relative_to(top)} names {left[1]} in the private copy, which is deleted after "
@@ -215,7 +215,7 @@ class KeptFiles:
                 file.chmod(file.stat().st_mode | 0o200)
                 file.write_bytes(content)
 
-    def _with_lasting_paths(self, content: bytes, *, same_size: bool) -> bytes:
+    def _with_permanent_paths(self, content: bytes, *, same_size: bool) -> bytes:
         """In a binary a string's length may be compiled in, so the new path is padded with leading slashes."""
         pieces, position = [], 0
         for start, path in self.paths.mentions(content):

@@ -113,13 +113,13 @@ def _rebuilds_on_import(attempt: Attempt) -> bool:
 @contextmanager
 def building_in_place(job: Job, package: SourcePackage) -> Iterator[InPlaceBuild]:
     project = package.source.project
-    lasting = job.cache.use("editable", digest_of([project, job.machine.python.prefix]))
+    permanent = job.cache.use("editable", digest_of([project, job.machine.python.prefix]))
     with job.cache.writing(
-        lasting, lambda: job.progress.stage(f"waiting for another build of {package.name}")
+        permanent, lambda: job.progress.stage(f"waiting for another build of {package.name}")
     ):
         if job.settings.rebuild:
-            remove(lasting)
-        journal = job.cache.use("editable", f"{lasting.name}-before")
+            remove(permanent)
+        journal = job.cache.use("editable", f"{permanent.name}-before")
         with all_or_nothing(journal) as change:
             journal.mkdir(mode=0o700)
-            yield InPlaceBuild(project, lasting, _libraries(project), change)
+            yield InPlaceBuild(project, permanent, _libraries(project), change)

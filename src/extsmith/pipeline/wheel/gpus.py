@@ -145,7 +145,7 @@ class GpuView:
         if not toolchain:
             return
         if self._overridden:
-            note(f"set aside {self._overridden}, since --arch names other GPUs")
+            note(f"not using {self._overridden}, since --arch names other GPUs")
         if self._variables:
             note(describe(self._variables, toolchain))
         if self._simulated:

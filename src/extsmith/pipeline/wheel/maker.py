@@ -46,51 +46,66 @@ from extsmith.toolchain.libraries import library_variables
 
 
 class WheelMaker:
+    # Set by `_select_tools_and_check_cache`, and again whenever missing inputs have been added.
+    _job: Job  # `_base_job` with this package's variables
+    _package: PreparedPackage
+    _policy: RetryPolicy
+    _first_attempt: Attempt
+    _in_place: InPlaceBuild | None  # for an editable build
+    _entry: Path  # in the wheel cache. An editable build has none
+
     def __init__(
         self, job: Job, staging: Layer, preparer: Preparer, verify: Callable[[Job, UnpackedWheel], None]
     ) -> None:
-        self._base_job, self._staging, self._preparer, self._verify = job, staging, preparer, verify
+        self._base_job = job
+        self._staging = staging
+        self._preparer = preparer
+        self._verify = verify
+        self._source_was_edited = False
         self._stale_cmake_folders: list[Path] = []
-        self._held = ExitStack()  # the lock of the cache entry, or the journal of an editable build
+        self._exit_stack = ExitStack()  # the lock of the cache entry, or the journal of an editable build
 
     def make(self, package: PreparedPackage) -> UnpackedWheel:
-        """The one retry loop. Each branch applies only while it has something new to try."""
-        with self._held:
-            if cached := self._start(package):
+        """The one retry loop. Each condition prepares another try and is true, or has nothing new to try."""
+        with self._exit_stack:
+            if cached := self._select_tools_and_check_cache(package):
                 return cached
             mender = Mender(self._attempt(), self._reset_copy)
             while True:
                 try:
                     if unpacked := self._build(mender):
-                        mender.report_unmended(failed=False)
+                        mender.report(failed=False)
                         return self._keep_in_cache(unpacked)
                 except (ExplainedError, BlockedError) as failure:
                     if self._drop_cmake_cache(failure):
                         mender.repeat()
                     elif mender.retry_after_failure(failure.log) or mender.retry_without_mends():
-                        continue
+                        pass  # the mender has prepared the next try
+                    elif not isinstance(failure, ExplainedError):  # the rest needs a diagnosed log
+                        mender.report(failed=True)
+                        raise failure from None
                     elif self._change_tools(failure):
                         mender.start(self._attempt())
-                    elif supplied := self._supply(failure):
-                        if cached := self._start(supplied):
+                    elif supplied := self._add_missing_inputs(failure):
+                        if cached := self._select_tools_and_check_cache(supplied):
                             return cached
                         mender = Mender(self._attempt(), self._reset_copy)
-                    elif self._change_requirements(failure):
+                    elif self._change_requirements():
                         mender.start(self._attempt())
                     else:
-                        mender.report_unmended(failed=True)
+                        mender.report(failed=True)
                         raise self._with_advice(failure) from None
 
-    def _start(self, package: PreparedPackage) -> UnpackedWheel | None:
+    def _select_tools_and_check_cache(self, package: PreparedPackage) -> UnpackedWheel | None:
         """Selects the tools for the first try. Returns the cached wheel, if there is one."""
-        self._held.close()
+        self._exit_stack.close()
         job = self._base_job.with_variables(noted_variables(self._base_job, package.noted))
         job = job.with_variables(
             library_variables(package.libraries, job.selector.provisioner, job.settings.environ)
         )
-        self._in_place: InPlaceBuild | None = None
+        self._in_place = None
         if package.source.spec.editable:
-            self._in_place = self._held.enter_context(building_in_place(job, package))
+            self._in_place = self._exit_stack.enter_context(building_in_place(job, package))
             job = job.with_variables(self._in_place.variables)
         self._job, self._package = job, package
         self._policy = RetryPolicy(job, job.with_gpu_needs(package.project.needs), job.jobs)
@@ -103,9 +118,10 @@ class WheelMaker:
 
     def _take_from_cache(self) -> UnpackedWheel | None:
         job, key = self._job, wheel_key(self._first_attempt)
-        self._entry, self._source_was_edited = job.cache.use("wheels", key), False
+        self._entry = job.cache.use("wheels", key)
+        self._source_was_edited = False
         waiting = f"waiting for another build of {self._package.name}"
-        self._held.enter_context(job.cache.writing(self._entry, lambda: job.progress.stage(waiting)))
+        self._exit_stack.enter_context(job.cache.writing(self._entry, lambda: job.progress.stage(waiting)))
         # A cached wheel does not say which tools its last try used, and a lock file needs that.
         if job.settings.rebuild or job.settings.lock:
             return None
@@ -135,7 +151,7 @@ class WheelMaker:
             return None
         job.progress.stage(f"packing {read_wheel(path).name}")
         site, kept = self._repack(path, mender)
-        # A library that names files which its build made needs them in a folder that outlives the build.
+        # A library may contain the paths of generated files. Copy those to a permanent folder, and build again.
         if kept and (value := keep_generated(site, mender.attempt.state, kept)):
             mender.repeat((KEPT_VARIABLE, value))
             path, _ = build_wheel(mender.attempt, log)
@@ -149,20 +165,20 @@ class WheelMaker:
         """Makes the backend's wheel independent of the private copy and the tools, and adds the records."""
         job, source, wrappers = self._job, self._package.source, self._policy.wrappers
         wheel, paths = read_wheel(path), paths_of(source)
-        site, dist_info, bundle = (
-            unpack_as_site(wheel, self._package.folder),
-            wheel.dist_info,
-            bundle_name(wheel),
-        )
+        site = unpack_as_site(wheel, self._package.folder)
+        dist_info = wheel.dist_info
+        bundle = bundle_name(wheel)
         relinker = partial(Relinker, job, wrappers, source.top, paths)
 
         def relink_kept(folder: Path, copies: dict[Path, Path]) -> None:
-            relinker(folder, folder / bundle, copies=copies).relink()
+            relinker(folder, folder / bundle, permanent_copies=copies).relink()
 
         kept = KeptFiles(paths, job.progress, relink_kept) if paths else None
         if kept:  # first, so that a library that is both linked and named by its path is loaded only once
             kept.keep_named_in(site)
-        relinker(site, site / bundle, is_wheel=True, copies=dict(kept.copies if kept else {})).relink()
+        relinker(
+            site, site / bundle, is_wheel=True, permanent_copies=dict(kept.copies if kept else {})
+        ).relink()
         if kept:
             kept.fix_paths(site)
         if in_place := self._in_place:
@@ -208,9 +224,7 @@ class WheelMaker:
             )
         return bool(self._stale_cmake_folders)
 
-    def _change_tools(self, failure: ExtsmithError) -> bool:
-        if not isinstance(failure, ExplainedError):
-            return False
+    def _change_tools(self, failure: ExplainedError) -> bool:
         for_gpus = gpu_remedy(self._job, self._policy.wrappers, failure.log)
         needs = suspected_needs(self._package, self._policy.options.needs)
         if not self._policy.try_again(failure.causes[0], for_gpus, needs):
@@ -218,25 +232,19 @@ class WheelMaker:
         self._reset_copy()
         return True
 
-    def _change_requirements(self, failure: ExtsmithError) -> bool:
-        if not isinstance(failure, ExplainedError):
-            return False
+    def _change_requirements(self) -> bool:
         attempt = self._attempt()
         if not self._policy.try_declared_requirements(attempt.layer, last_requirements(attempt)):
             return False
         self._reset_copy()
         return True
 
-    def _supply(self, failure: ExtsmithError) -> PreparedPackage | None:
-        if not isinstance(failure, ExplainedError):
-            return None
+    def _add_missing_inputs(self, failure: ExplainedError) -> PreparedPackage | None:
         if supplied := self._preparer.supply(self._package, failure.causes[0]):
             self._job.progress.note(f"{failure.causes[0].summary}; trying again")
             self._stale_cmake_folders = []
         return supplied
 
-    def _with_advice(self, failure: ExtsmithError) -> ExtsmithError:
-        if not isinstance(failure, ExplainedError):
-            return failure
+    def _with_advice(self, failure: ExplainedError) -> ExtsmithError:
         failure = with_advice(self._attempt(), self._policy.without_failed_advice(failure))
         return with_source_causes(self._job, self._package, failure)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from extsmith.knowledge.causes import is_mendable
 from extsmith.mend.plan import plan_mends
 from extsmith.mend.result import Mending
 from extsmith.mend.target import MendTarget
@@ -24,12 +24,6 @@ from extsmith.system.files import read_json, replacing, write_json
 
 PATCH_RECORD = "extsmith-mends.patch"  # in the wheel's .dist-info
 CHANGES_RECORD = "extsmith-mends.json"
-# The causes that an edit to the source can cause or fix.
-_OF_THE_SOURCE = re.compile(
-    r"(torch|cuda|cmake)-too-(old|new)|compiler-(too-old|too-new-for-source|crash)|(submodule|system-library)-missing"
-    r"|source-error|cxx-standard-too-low|arch-too-low-for-source|torch-abi-mismatch|text-encoding-problem"
-    r"|extension-not-built|python-version-unsupported|inconclusive"
-)
 
 
 def saved_patch(cache: Cache, patch: bytes) -> Path:
@@ -84,11 +78,7 @@ def with_advice(attempt: Attempt, failure: ExplainedError) -> ExplainedError:
     """If mending was not allowed but would help, adds that as a fix."""
     source, cause = attempt.source, failure.causes[0]
     forbidden = attempt.job.settings.no_mend
-    if (
-        not attempt.wrappers
-        or not (forbidden or source.spec.editable)
-        or not _OF_THE_SOURCE.fullmatch(cause.code)
-    ):
+    if not attempt.wrappers or not (forbidden or source.spec.editable) or not is_mendable(cause.code):
         return failure
     changes = plan_mends(
         source.top, MendTarget.of(attempt.job.machine, attempt.wrappers.toolchain), source.project

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from extsmith.binary.wheel import read_wheel
 from extsmith.compile.rejections import RejectionOptions, RejectionReport, reports_in
+from extsmith.knowledge.files import table
 from extsmith.mend.observed import RejectedCompile, compiles_of, needs_mending, texts_read
 from extsmith.mend.plan import plan_for_compiles, plan_for_scripts
 from extsmith.mend.result import Mending
@@ -24,8 +25,6 @@ from extsmith.pipeline.wheel.backend import Attempt
 from extsmith.pipeline.wheel.mend_records import port_command, report_mends, saved_patch
 from extsmith.report.mends import change_lines, leftover_lines
 
-# How the names of CUDA's own headers begin. Its include folder may be /usr/include, and hold anybody's.
-_OF_CUDA = ("cccl/", "cub/", "thrust/", "cuda", "crt/", "sm_", "device_", "cusparse")
 _MAX_OUTPUT_BYTES = 1 << 20
 _MAX_SHOWN = 5
 
@@ -33,7 +32,8 @@ _MAX_SHOWN = 5
 def _library_prefixes(target: MendTarget) -> list[str]:
     prefixes = [os.path.realpath(target.torch_root / "include") + os.sep] if target.torch_root else []
     if target.cuda_include:
-        prefixes += [os.path.join(os.path.realpath(target.cuda_include), each) for each in _OF_CUDA]
+        include = os.path.realpath(target.cuda_include)
+        prefixes += [os.path.join(include, prefix) for prefix in table("cuda")["header_prefixes"]]
     return prefixes
 
 
@@ -42,7 +42,7 @@ def _count_libraries(wheel: Path) -> int:
 
 
 class Mender:
-    """Each `retry_…` method says whether `attempt` is now another try, with its tree made ready."""
+    """Each `retry_…` method returns True if it has prepared the source and `attempt` for another try."""
 
     def __init__(self, attempt: Attempt, reset_copy: Callable[[], None]) -> None:
         self._reset_copy = reset_copy
@@ -50,51 +50,62 @@ class Mender:
         self.start(attempt)
 
     def start(self, attempt: Attempt) -> None:
-        """With a tree as it came. What other tools rejected is forgotten, since these may accept it."""
+        """Starts from the unchanged source. Earlier compile errors are dropped: new tools may accept that code."""
         job, source = attempt.job, attempt.source
-        self._given, self._top = attempt, source.top
+        self._base_attempt = attempt  # without mends
+        self._top = source.top
         self._target = (
             MendTarget.of(job.machine, attempt.wrappers.toolchain) if attempt.wrappers else MendTarget()
         )
         is_allowed = bool(attempt.wrappers) and not job.settings.no_mend and not job.lock.is_replaying
-        self._mends_cxx = is_allowed and not source.spec.editable
-        self._suggested = Mending()  # for all but C++
+        self._may_mend_cxx = is_allowed and not source.spec.editable
+        self._script_mends = (
+            Mending()
+        )  # possible mends of all files but C++. Only the needed ones are applied
         if is_allowed:
-            self._suggested = plan_for_scripts(source.top, self._target, source.project)
-        self._compiles: list[RejectedCompile] = []
-        self._cxx = Mending()
-        self._tried: set[tuple[bytes, tuple[str, ...]]] = set()
-        self._libraries_unmended: int | None = None  # where the build went on without a rejected file
+            self._script_mends = plan_for_scripts(source.top, self._target, source.project)
+        self._compiles: list[RejectedCompile] = []  # of all tries so far
+        self._cxx_mends = Mending()
+        self._tried: set[tuple[bytes, tuple[str, ...]]] = set()  # each try's patch and build requirements
+        # How many libraries the wheel had without mends, if it was built although a file was rejected.
+        self._libraries_unmended: int | None = None
         self._apply(self._needed(), keep_going=False)
         if job.lock.is_replaying:
             self.mending = self._locked()
 
     def _locked(self) -> Mending:
-        """The lock applies its own patches. They are told and recorded like any others."""
-        lock, top = self._given.job.lock, self._top
-        names = lock.patched_files(self._given)
+        """The lock applies its own patches. They are reported and recorded like any others."""
+        lock, top = self._base_attempt.job.lock, self._top
+        names = lock.patched_files(self._base_attempt)
         originals = {name: (top / name).read_bytes() for name in names if (top / name).is_file()}
-        lock.before_build(self._given)
+        lock.before_build(self._base_attempt)
         files = {name: (top / name).read_bytes() for name in names if (top / name).is_file()}
         changes = tuple(Mend(name, 1, "lock", name, "patched as the lock records") for name in files)
         return Mending(changes, (), files, originals)
 
     def _needed(self) -> Mending:
-        scripts = needed_after_failure(self._suggested, self._output, cxx_is_mended=bool(self._cxx.changes))
-        if self._given.source.spec.editable:
+        scripts = needed_after_failure(
+            self._script_mends, self._output, cxx_is_mended=bool(self._cxx_mends.changes)
+        )
+        if self._base_attempt.source.spec.editable:
             return Mending(remaining=scripts.remaining)
-        return self._cxx | scripts
+        return self._cxx_mends | scripts
 
     def _is_new(self, mending: Mending) -> bool:
         return (mending.patch, mending.build_requirements) not in self._tried
 
     def _apply(self, mending: Mending, *, keep_going: bool) -> None:
         self._tried.add((mending.patch, mending.build_requirements))
-        self.mending, self._keeps_going, self._is_final = mending, keep_going, False
-        self._reports: list[RejectionReport] | None = None
+        self.mending = mending  # applied in the current try
+        self._keeps_going = keep_going  # whether this try continues after a compile error
+        self._is_final = False  # whether it only repeats the last try
+        self._reports: list[RejectionReport] | None = None  # of this try, read on first use
         mending.apply(self._top)
-        for leftover in (each for each in mending.remaining if each.requirement):
-            self._given.job.progress.note(f"{leftover.summary}; building with {leftover.requirement}")
+        for leftover in mending.remaining:
+            if leftover.requirement:
+                self._base_attempt.job.progress.note(
+                    f"{leftover.summary}; building with {leftover.requirement}"
+                )
         request = RejectionOptions(
             top=os.path.realpath(self._top),
             libraries=_library_prefixes(self._target),
@@ -102,39 +113,44 @@ class Mender:
             with_accepted=bool(mending.files.keys() - mending.originals.keys()),  # see `needs_mending`
         )
         self.attempt = replace(
-            self._given,
-            build_requirements=(*self._given.build_requirements, *mending.build_requirements),
-            rejection_options=request if self._mends_cxx else None,
+            self._base_attempt,
+            build_requirements=(*self._base_attempt.build_requirements, *mending.build_requirements),
+            rejection_options=request if self._may_mend_cxx else None,
         )
 
-    def _observed(self) -> list[RejectionReport]:
+    def _rejection_reports(self) -> list[RejectionReport]:
         if self._reports is None:
             self._reports = list(filter(needs_mending, reports_in(self.attempt.state)))
         return self._reports
 
     @property
     def _had_rejections(self) -> bool:
-        return any(report.rejected for report in self._observed())
+        return any(report.rejected for report in self._rejection_reports())
 
-    def _retry(self, *, must: bool) -> bool:
-        """With more mends if any are called for. If not, and it `must`, with the same ones to the end."""
-        reports, project = self._observed(), self._given.source.project
+    def _retry(self, *, or_repeat: bool) -> bool:
+        """Sets up a try with more mends.
+
+        If there are none and `or_repeat` is set, repeats the last try and stops at its first error.
+        """
+        reports, project = self._rejection_reports(), self._base_attempt.source.project
         if not reports and not self._is_new(self._needed()):
             return False
         texts = texts_read(reports, self._top)
         self._reset_copy()
         if reports:
             self._compiles += compiles_of(reports, texts, self._top)
-            self._cxx = plan_for_compiles(self._top, self._target, project, self._compiles)
+            self._cxx_mends = plan_for_compiles(self._top, self._target, project, self._compiles)
         if self._is_new(needed := self._needed()):
             if needed.changes:
-                self._given.job.progress.note("the source does not build as it is; trying again with mends")
-            self._apply(needed, keep_going=bool(self._cxx.changes))
+                self._base_attempt.job.progress.note(
+                    "the source does not build as it is; trying again with mends"
+                )
+            self._apply(needed, keep_going=bool(self._cxx_mends.changes))
             return True
-        if must:
+        if or_repeat:
             self._apply(self.mending, keep_going=False)
             self._is_final = True
-        return must
+        return or_repeat
 
     def repeat(self, *variables: tuple[str, str]) -> None:
         """Sets up the last try again, in a fresh copy."""
@@ -145,43 +161,50 @@ class Mender:
     def retry_after_build(self, wheel: Path) -> bool:
         """A build may succeed without a rejected file: an optional extension, or a test of the compiler."""
         if self._had_rejections and not self._is_final:
-            if not self._cxx.changes:
+            if not self._cxx_mends.changes:
                 self._libraries_unmended = _count_libraries(wheel)
-            return self._retry(must=True)
-        # Mends that bring no library back have only changed the answer to a test.
+            return self._retry(or_repeat=True)
+        # If the mends added no library, the rejected file was only a feature test, so build without them.
         unmended = self._libraries_unmended
         return unmended is not None and _count_libraries(wheel) <= unmended and self.retry_without_mends()
 
     def retry_after_import(self, errors: list[str]) -> bool:
         self._output += "\n".join(errors)
-        return self._is_new(self._needed()) and self._retry(must=True)
+        return self._is_new(self._needed()) and self._retry(or_repeat=True)
 
     def retry_after_failure(self, log: Path | None) -> bool:
         if log and log.is_file():
-            self._output += read_unmasked(log, self._given.job.progress)[-_MAX_OUTPUT_BYTES:].decode(
+            self._output += read_unmasked(log, self._base_attempt.job.progress)[-_MAX_OUTPUT_BYTES:].decode(
                 errors="replace"
             )
-        return self._retry(must=self._keeps_going and self._had_rejections)
+        return self._retry(or_repeat=self._keeps_going and self._had_rejections)
 
     def retry_without_mends(self) -> bool:
         """Gives up the C++ mends of a project that built without them."""
-        if self._libraries_unmended is None or not self.mending.files.keys() & self._cxx.files.keys():
+        if self._libraries_unmended is None or not self.mending.files.keys() & self._cxx_mends.files.keys():
             return False
-        self._cxx, self._mends_cxx, self._libraries_unmended = Mending(), False, None
+        self._cxx_mends = Mending()
+        self._may_mend_cxx = False
+        self._libraries_unmended = None
         self._reset_copy()
         self._apply(self._needed(), keep_going=False)
         return True
 
-    def report_unmended(self, *, failed: bool) -> None:
-        job, changes = self._given.job, self.mending.changes
+    def report(self, *, failed: bool) -> None:
+        """Reports what was not mended, and after a failure also what was."""
+        job, changes = self._base_attempt.job, self.mending.changes
         if failed and changes:
             report_mends(job, changes, saved_patch(job.cache, self.mending.patch))
-        left = (*self._cxx.remaining, *self._suggested.remaining)
-        for line in leftover_lines(each for each in left if not each.requirement):
+        left = (*self._cxx_mends.remaining, *self._script_mends.remaining)
+        for line in leftover_lines(leftover for leftover in left if not leftover.requirement):
             job.progress.warn(line)
-        unmended = [each for each in self._suggested.changes if each not in changes and each.rule != "cmake"]
+        unmended = [
+            mend for mend in self._script_mends.changes if mend not in changes and mend.rule != "cmake"
+        ]
         if lines := change_lines(unmended)[:_MAX_SHOWN]:
             how = (
-                port_command(self._given) if self._given.source.is_local else "`extsmith port` prints a patch"
+                port_command(self._base_attempt)
+                if self._base_attempt.source.is_local
+                else "run `extsmith port`"
             )
             job.progress.warn(f"these lines will fail if they run: {'; '.join(lines)}. To mend them: {how}")

@@ -58,11 +58,11 @@ class Relinker:
     job: Job
     wrappers: Wrappers | None
     built_in: Path  # the source tree during the build
-    copy: CopyPaths | None  # set if the build ran in a copy of the user's folder
+    copy_paths: CopyPaths | None  # set if the build ran in a copy of the user's folder
     top: Path  # holds the files to relink. Paths inside it are written relative to $ORIGIN
     bundle: Path  # the folder for bundled libraries. If relative, it is beside the first file that needs one
     is_wheel: bool = False
-    copies: dict[Path, Path] = field(default_factory=dict)  # the lasting copy of each file of the build
+    permanent_copies: dict[Path, Path] = field(default_factory=dict)  # by the build's temporary file
     before_writing: Callable[[Path], None] = lambda file: None
 
     def relink(self, binaries: list[BuiltLibrary] | None = None) -> None:
@@ -84,34 +84,21 @@ class Relinker:
         with DynamicElf(binary.path) as elf:
             has_runpath, has_rpath = elf.runpath is not None, bool(elf.rpath)
             versioned = {name for name, _ in elf.needed_versions}
-        source = next((file for file, copied in self.copies.items() if copied == binary.path), None)
-        entries: list[str] = []
-        rebuilt: list[Path] = []
-        for entry in binary.search_path:
-            if source and self.copy and self.copy.holds(source) and entry.startswith("$"):
-                entry = os.path.normpath(expand_origin([entry], source.parent)[0])
-            rebuilt += (files := self._rebuilt_libraries(entry, binary))
-            folders = [self._lasting_copy(file, binary).parent for file in files]
-            folders.sort(key=lambda folder: not folder.is_relative_to(self.bundle))
-            entries += [self._entry_for(folder, binary) for folder in folders]
-            entries += self._lasting_entries(entry, binary)
+        source = next((file for file, copied in self.permanent_copies.items() if copied == binary.path), None)
+        entries, rebuilt = self._rewritten_search_path(binary, source)
 
         # A library with no soname is recorded by its full path.
         for name in filter(os.path.isabs, binary.needed):
-            new = self._lasting_dependency(Path(name), binary)
+            new = self._permanent_dependency(Path(name), binary)
             if new.startswith("$") and name in versioned:  # glibc does not expand $ORIGIN for these
                 folder, new = os.path.split(new)
                 entries.insert(0, folder)
             if new != name:
                 yield ["--replace-needed", name, new]
 
-        served = {file.name for file in rebuilt}
-        names = (name for name in binary.needed if "/" not in name and not _NEVER_COPIED.match(name))
-        providers = [
-            file for name in names if name not in served and (file := self._provider(name, binary, source))
-        ]
+        providers = self._remaining_providers(binary, source, {file.name for file in rebuilt})
         rebuilt += filter(self._is_rebuilt, providers)
-        added = [self._lasting_copy(file, binary).parent for file in providers]
+        added = [self._permanent_copy(file, binary).parent for file in providers]
 
         # Only an RPATH comes before LD_LIBRARY_PATH, which may name an older build in the user's folder.
         has_older_build = any(os.path.exists(self._in_users_folder(file)) for file in rebuilt)
@@ -123,44 +110,76 @@ class Relinker:
             self._entry_for(folder, binary) for folder in added if not (use_rpath and folder.name == "stubs")
         ]
         if set(entries) != set(binary.search_path) or (has_older_build and not has_rpath):
-            setting = [*["--force-rpath"] * use_rpath, "--set-rpath", ":".join(dict.fromkeys(entries))]
+            tag = ["--force-rpath"] if use_rpath else []
+            setting = [*tag, "--set-rpath", ":".join(dict.fromkeys(entries))]
             yield setting if entries else ["--remove-rpath"]
+
+    def _rewritten_search_path(
+        self, binary: BuiltLibrary, source: Path | None
+    ) -> tuple[list[str], list[Path]]:
+        """The new entries, and the rebuilt libraries in them. `source` is the original of a bundled `binary`."""
+        entries: list[str] = []
+        rebuilt: list[Path] = []
+        for entry in binary.search_path:
+            if source and self.copy_paths and self.copy_paths.holds(source) and entry.startswith("$"):
+                entry = os.path.normpath(expand_origin([entry], source.parent)[0])
+            rebuilt += (files := self._rebuilt_libraries(entry, binary))
+            folders = [self._permanent_copy(file, binary).parent for file in files]
+            folders.sort(key=lambda folder: not folder.is_relative_to(self.bundle))
+            entries += [self._entry_for(folder, binary) for folder in folders]
+            entries += self._permanent_entries(entry, binary)
+        return entries, rebuilt
+
+    def _remaining_providers(self, binary: BuiltLibrary, source: Path | None, served: set[str]) -> list[Path]:
+        """The files for the dependencies that are not in `served` and need a folder on the search path."""
+        names = (name for name in binary.needed if "/" not in name and not _NEVER_COPIED.match(name))
+        return [
+            file for name in names if name not in served and (file := self._provider(name, binary, source))
+        ]
 
     def _is_temporary(self, path: Path) -> bool:
         folder = self.job.cache.folder
         return path.is_relative_to(folder) or path.is_relative_to(folder.resolve())
 
     def _in_users_folder(self, path: Path) -> Path:
-        if not self.copy or not path.is_relative_to(self.copy.root):
+        if not self.copy_paths or not path.is_relative_to(self.copy_paths.root):
             return path
-        users = Path(os.path.normpath(Path("/", path.relative_to(self.copy.root))))
-        is_new_link = os.path.exists(path) and not os.path.exists(users) and not self.copy.holds(path)
+        users = Path(os.path.normpath(Path("/", path.relative_to(self.copy_paths.root))))
+        is_new_link = os.path.exists(path) and not os.path.exists(users) and not self.copy_paths.holds(path)
         return path.resolve() if is_new_link else users
 
     def _in_copy(self, path: Path) -> Path:
         """The path itself, if the private copy has no file of its own there."""
-        copied = f"{self.copy.root}{self._in_users_folder(path)}" if self.copy and path.is_absolute() else ""
-        return Path(copied) if self.copy and copied and self.copy.holds(copied) else path
+        copied = (
+            f"{self.copy_paths.root}{self._in_users_folder(path)}"
+            if self.copy_paths and path.is_absolute()
+            else ""
+        )
+        return Path(copied) if self.copy_paths and copied and self.copy_paths.holds(copied) else path
 
     def _is_rebuilt(self, file: Path) -> bool:
         """Whether the build made this library, or one that it loads. If so, the user's own file will not do."""
         file = self._in_copy(file)
-        if not self.copy or not self.copy.holds(file) or not (library := self._read(file)):
+        if not self.copy_paths or not self.copy_paths.holds(file) or not (library := self._read(file)):
             return False
         if file not in self._rebuilt:
             self._rebuilt[file] = False  # libraries may need each other
             folders = [self._in_copy(folder) for folder in expand_origin(library.search_path, file.parent)]
             self._rebuilt[file] = (
                 not self._in_users_folder(file).exists()
-                or self.copy.is_generated(str(self._in_users_folder(file.resolve())))
+                or self.copy_paths.is_generated(str(self._in_users_folder(file.resolve())))
                 or any(map(self._is_rebuilt, filter(None, (_find(name, folders) for name in library.needed))))
             )
         return self._rebuilt[file]
 
     def _rebuilt_libraries(self, entry: str, binary: BuiltLibrary) -> list[Path]:
-        """All that an entry leads to, linked or not, since dlopen uses the search path too."""
+        """The rebuilt libraries in this folder, linked or not, since dlopen searches it too."""
         folder = self._in_copy(Path(entry))
-        if not self.copy or not folder.is_relative_to(self.copy.root) or not self.copy.holds(folder):
+        if (
+            not self.copy_paths
+            or not folder.is_relative_to(self.copy_paths.root)
+            or not self.copy_paths.holds(folder)
+        ):
             return []
         libraries = list(filter(None, map(self._read, filter(self._is_rebuilt, sorted(folder.glob("*"))))))
         linked = {name for library in (*self._queue, *libraries) for name in library.needed}
@@ -175,23 +194,23 @@ class Relinker:
             if library.path.name != binary.path.name
         ]
 
-    def _lasting_copy(self, file: Path, needed_by: BuiltLibrary) -> Path:
+    def _permanent_copy(self, file: Path, needed_by: BuiltLibrary) -> Path:
         """Bundles a temporary file, unless the package has it already."""
         if not self._is_temporary(file) or any(file == own.path for own in self._own):
             return file
-        if file in self.copies:
-            return self.copies[file]
+        if file in self.permanent_copies:
+            return self.permanent_copies[file]
         for own in self._own:
             # Where .data files end up depends on how the wheel is installed.
             is_data = not self._installed(own.path).is_relative_to(self._installed(self.top))
             if own.path.name == file.name and not is_data and _is_same_library(file, own.path):
                 return own.path
-        self.bundle = folder = needed_by.path.parent / self.bundle
-        if file.is_relative_to(self.copy.root if self.copy else self.built_in):
+        self.bundle = folder = needed_by.path.parent / self.bundle  # from now on an absolute path
+        if file.is_relative_to(self.copy_paths.root if self.copy_paths else self.built_in):
             # Folders stay apart, since they may hold different libraries of the same name.
             parts = Path(os.path.relpath(file.parent, self.built_in)).parts
             folder = Path(folder, BUILT_LIBRARIES, *("parent" if part == ".." else part for part in parts))
-        self.copies[file] = bundled = folder / file.name
+        self.permanent_copies[file] = bundled = folder / file.name
         if all(bundled != library.path for library in self._queue[len(self._own) :]):
             folder.mkdir(parents=True, exist_ok=True)
             self.before_writing(bundled)
@@ -200,14 +219,16 @@ class Relinker:
             self._queue += filter(None, [read_library(bundled)])
         return bundled
 
-    def _lasting_dependency(self, file: Path, binary: BuiltLibrary) -> str:
+    def _permanent_dependency(self, file: Path, binary: BuiltLibrary) -> str:
         file = self._in_copy(file) if self._is_rebuilt(file) else self._in_users_folder(file)
         if not self._is_temporary(file):
             return str(file)
-        lasting = self._lasting_copy(file, binary) if file.is_file() else self._packaged(file.name, binary)
-        return f"{self._entry_for(lasting.parent, binary)}/{file.name}" if lasting else file.name
+        permanent = (
+            self._permanent_copy(file, binary) if file.is_file() else self._packaged(file.name, binary)
+        )
+        return f"{self._entry_for(permanent.parent, binary)}/{file.name}" if permanent else file.name
 
-    def _lasting_entries(self, entry: str, binary: BuiltLibrary) -> list[str]:
+    def _permanent_entries(self, entry: str, binary: BuiltLibrary) -> list[str]:
         folder = self._in_users_folder(Path(entry))
         if self._is_temporary(folder):
             return []
@@ -228,7 +249,7 @@ class Relinker:
         """The file for a dependency. None if the loader finds it anyway, or if it is nowhere."""
         torch, is_system = self.job.torch, name in self._system_libraries
         assert torch.root
-        project = Path(self.copy.root + self.copy.project) if self.copy else self.built_in
+        project = Path(self.copy_paths.root + self.copy_paths.project) if self.copy_paths else self.built_in
         entries = [entry for entry in binary.search_path if source or not entry.startswith("$")]
         folders = [project / folder for folder in expand_origin(entries, (source or binary.path).parent)]
         on_path = _find(name, folders)

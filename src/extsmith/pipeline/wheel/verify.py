@@ -52,7 +52,8 @@ class UnpackedWheel:
     log: Path | None = None
     compiled: int | None = None  # how many files were compiled. None for an existing wheel
     reads: tuple[str, ...] = ()  # the variables that its build read
-    import_errors: list[str] = field(default_factory=list)  # tracebacks that gave only a warning
+    # Tracebacks that gave only a warning. `check_loading` appends to it, and copies made by `replace` share it.
+    import_errors: list[str] = field(default_factory=list)
 
     @property
     def gpu_code(self) -> GpuCode:
@@ -311,6 +312,7 @@ def _missing_modules_message(
     needs = f"importing {package} needs {', '.join(modules)}"
     if "." in modules[0]:
         return f"{needs}, which the installed {modules[0].partition('.')[0]} lacks. Another version of it may have it"
+    # Not `Requirement`, which refuses the invalid versions of old metadata.
     declared = {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in unpacked.wheel.requirements}
     names, guessed = [], []
     for module in modules:
@@ -320,7 +322,9 @@ def _missing_modules_message(
     python = ["--python", job.settings.python] if job.settings.python else []
     why = "which it does not declare" if with_dependencies else "and dependencies were left out"
     # Anybody may have put a package of that name on the index.
-    caution = f"Check first that {' and '.join(guessed)} on the index is the one meant. " if guessed else ""
+    caution = (
+        f"Check first that {' and '.join(guessed)} on the index is the right package. " if guessed else ""
+    )
     return f"{needs}, {why}. {caution}Run: {shlex.join(['extsmith', 'install', *names, *python])}"
 
 
