@@ -181,9 +181,8 @@ def _run(
     if not (done := run_repaired(arguments, role, settings, compiler.run, choose_targets)):
         # `run_repaired` declined it: it can run only once, or neither compiles nor links GPU code.
         arguments = repaired(arguments, role, settings)
-        records_rejection = (
-            sources and has_option(arguments, "-o") and rejections_folder()
-        )  # such as `nvcc -ptx`
+        # A rejection is also recorded for a command such as `nvcc -ptx`.
+        records_rejection = sources and has_option(arguments, "-o") and rejections_folder()
         if not records_rejection and (sources or not state or not commands.links(arguments)):
             os.execv(program[0], [*program, *arguments])
         done = compiler.run(arguments, False)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from functools import cache
-from functools import cache
 
 from extsmith.knowledge import api
 from extsmith.knowledge.files import table
