@@ -8,7 +8,13 @@ HEADERS := $(wildcard $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.ge
 TESTS := $(if $(HEADERS),.venv,.envs/tests)
 COMPILER := $(if $(shell command -v g++),,.envs/compiler/.ready)
 PYTEST := $(if $(COMPILER),PATH="$$PATH:$(CURDIR)/.envs/compiler/bin" )$(TESTS)/bin/pytest
-QUICK := tests/logs tests/diagnose tests/report tests/docs/test_pages.py
+QUICK := tests/logs tests/diagnose tests/project tests/docs/test_pages.py tests/probe/test_condarc.py \
+  $(addprefix tests/cli/test_,surface.py other_systems.py) \
+  $(addprefix tests/fetch/test_,specs.py archives.py) \
+  $(addprefix tests/knowledge/test_,api.py versions.py targets.py) \
+  $(addprefix tests/mend/test_,samples.py cxx_rules.py python_rules.py shuffles.py port.py) \
+  $(addprefix tests/report/test_,explanation.py masking.py) \
+  $(addprefix tests/toolchain/test_,choose.py rocm_choice.py)
 
 .PHONY: demo test test-quick test-real lint docs
 .SECONDARY:
