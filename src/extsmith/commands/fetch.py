@@ -73,10 +73,8 @@ class Prefetcher(Builder):
         if note.first_use:
             self.first_use.append(InstalledProject(AppliedNote(note, note.switches), wheel.version, ()))
         if not self.no_deps:
-            requirements = applicable_requirements(
-                (*wheel.requirements, *note.requires), job.machine.python, spec.extras
-            )
-            self._stage_dependencies(wheel.name, requirements)
+            undeclared = applicable_requirements(note.requires, job.machine.python, spec.extras)
+            self._stage_dependencies(wheel.name, self._dependencies_of(wheel, spec.extras) + undeclared)
         return UnpackedWheel(spec=spec, wheel=wheel, site=package.folder, libraries=[], wrappers=None)
 
     def _read_metadata(self, package: PreparedPackage) -> Path | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -38,7 +38,7 @@ from extsmith.toolchain.archs import ANY_EXTENSION, cpu_switch, with_gpu_needs
 from extsmith.toolchain.choose import NAMING_VARIABLES
 from extsmith.toolchain.gpu_variables import describe, shell_variables
 from extsmith.toolchain.select import Selector, chooser_for
-from extsmith.toolchain.wrappers import Wrappers
+from extsmith.toolchain.wrappers import Wrappers, has_own_ninja
 
 _T = TypeVar("_T")
 _NO_TOOLKIT = (
@@ -165,7 +165,7 @@ def _prepare(job: Job, project: InstalledProject, wrappers: Wrappers) -> Path | 
     return programs_folder(job, project.noted.programs, str(project))
 
 
-def open_shell(job: Job) -> Shell:
+def open_shell(job: Job, command: Sequence[str] = ()) -> Shell:
     projects = compiling_at_first_use(job.machine, job.settings)
     for project in (project for project in projects if project.bounds):
         job.progress.note(f"{project} compiles at first use, and needs {' and '.join(project.bounds)}")
@@ -176,9 +176,15 @@ def open_shell(job: Job) -> Shell:
     named = job.machine.python.executable if job.settings.python else None
     in_front = [*tool_folders, *([str(named.parent)] if named else [])]
     noted = {name: value for project in projects for name, value in project.noted.variables.items()}
-    for_gpus = shell_variables(wrappers.toolchain, wrappers.torch, job.machine)
+    source_folders = [Path(word) for word in (".", *command) if os.path.isdir(word)]
+    for_gpus = shell_variables(wrappers.toolchain, wrappers.torch, job.machine, source_folders)
     if for_gpus:
         job.progress.note(describe(for_gpus, wrappers.toolchain))
+    if not has_own_ninja(job.python, job.settings.environ):
+        job.progress.note(
+            "adding ninja to PATH. With it, torch's BuildExtension ignores CXXFLAGS and relative include_dirs, "
+            "and compiles .c files as C++. `extsmith install` does not have these effects"
+        )
     variables = wrappers.variables(job.jobs) | for_gpus
     variables["PATH"] = os.pathsep.join(dict.fromkeys([*in_front, *os.get_exec_path(variables)]))
     return Shell(wrappers, variables, noted | bounds_for_child_processes(projects), tool_folders, in_front)
@@ -224,7 +230,7 @@ def _state_folder(job: Job) -> AbstractContextManager[Path]:
 def run_command(command: list[str], settings: Settings) -> tuple[Environment, int, ExplainedError | None]:
     """Also returns the command's exit status, and the diagnosis if it failed because of a build."""
     with open_job(settings) as job, _state_folder(job) as state:
-        shell = open_shell(job)
+        shell = open_shell(job, command)
         variables = command_variables(job, shell, state)
         if not shutil.which(command[0], path=variables["PATH"]):
             raise UsageError(f"there is no program {command[0]}")

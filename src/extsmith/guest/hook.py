@@ -7,6 +7,7 @@ from typing import Any, Callable, Dict
 
 SETTINGS_VARIABLE = "EXTSMITH_HOOK"
 _HIPIFY = "torch.utils.hipify.hipify_python"
+_CPP_EXTENSION = "torch.utils.cpp_extension"
 _POSITION_OF_ENV = 11  # among the arguments of Popen
 
 
@@ -21,6 +22,17 @@ def use_headers(folder: str) -> None:
 
 def _compile_in_parallel(module: Any) -> None:
     __import__("_extsmith_parallel").install(module.build_ext)
+
+
+def _hide_ninja(cpp_extension: Any, marker: str) -> None:
+    """BuildExtension then uses setuptools' compile commands. torch's JIT, which needs ninja, still finds it."""
+
+    def is_ninja_available() -> bool:
+        open(marker, "w").close()
+        return False
+
+    cpp_extension.is_ninja_available = is_ninja_available
+    cpp_extension.verify_ninja_availability = lambda: None
 
 
 def _allow_byte_compiling(module: Any) -> None:
@@ -64,12 +76,20 @@ def install() -> None:
     finders = [finder for finder in sys.meta_path if isinstance(finder, startup.AfterImport)]
     if not settings or any(_HIPIFY in finder.actions for finder in finders):  # the JIT has such a finder too
         return
+    gpus = __import__("_extsmith_gpus")
+    gpu_actions = gpus.import_actions(settings["gpus"])
+
+    def patch_cpp_extension(module: Any) -> None:
+        gpu_actions[_CPP_EXTENSION](module)
+        if settings["ninja_marker"]:
+            _hide_ninja(module, settings["ninja_marker"])
+
     actions: Dict[str, Callable[[Any], None]] = {
+        **gpu_actions,
+        _CPP_EXTENSION: patch_cpp_extension,
         "setuptools.command.build_ext": _compile_in_parallel,
         _HIPIFY: lambda module: __import__("_extsmith_hipify").install(module, settings["top"]),
     }
-    gpus = __import__("_extsmith_gpus")
-    actions.update(gpus.import_actions(settings["gpus"]))
     _patch_popen(gpus.export_arch_list(settings["gpus"]["list_for_other_programs"]))
     if settings["may_byte_compile"]:
         actions["setuptools.command.build_py"] = _allow_byte_compiling

@@ -14,10 +14,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from extsmith.binary.elf import libraries_in
-from extsmith.binary.wheel import read_wheel
+from extsmith.binary.wheel import Wheel, read_wheel
 from extsmith.fetch.sources import Source, WheelFile
 from extsmith.fetch.specs import parse_spec
 from extsmith.model.errors import BlockedError, UsageError
+from extsmith.model.explanation import ExplainedError
 from extsmith.model.spec import Spec
 from extsmith.pipeline.dependencies import Dependencies
 from extsmith.pipeline.job import Job
@@ -28,10 +29,10 @@ from extsmith.pipeline.pip import run_pip
 from extsmith.pipeline.plan import Planner, check_torch_pin, pip_line, requirement_of
 from extsmith.pipeline.prepare import Preparer
 from extsmith.pipeline.records import BuiltPackage
-from extsmith.pipeline.wheel.backend import unpack_as_site
+from extsmith.pipeline.wheel.backend import FORCE_NINJA, unpack_as_site, was_ninja_hidden
 from extsmith.pipeline.wheel.maker import WheelMaker
 from extsmith.pipeline.wheel.verify import UnpackedWheel, check_loading
-from extsmith.probe.packages import applicable_requirements
+from extsmith.probe.packages import applicable_requirements, expand_extras
 
 
 @dataclass(frozen=True)
@@ -39,22 +40,27 @@ class BuildResult:
     built: list[BuiltPackage]
     for_pip: list[Spec]  # those of the plan, and the undeclared requirements that project notes name
     requires_hashes: bool
+    requirements: dict[str, tuple[str, ...]]  # of each built wheel, by its canonical name
 
 
 class Builder:
+    """`pins_not_built` and `stage_others` are public for the subclass `Prefetcher`."""
+
     def __init__(self, job: Job, work: Path, planner: Planner, preparer: Preparer, plan: InstallPlan) -> None:
         self.job, self.planner, self.preparer, self.plan = job, planner, preparer, plan
         self.staging = Layer(job, work / "staging")
         self.no_deps = planner.no_deps
         self._built: list[BuiltPackage] = []
-        self._unstaged: list[BuiltPackage] = []
-        self._waiting: dict[str, PreparedPackage | WheelPackage] = {}
-        self._sources: dict[str, Source | WheelFile] = {}
-        self._started: set[str] = set()
-        self._finished: set[str] = set()
-        self._looked_up: set[str] = set()
+        self._unstaged: list[BuiltPackage] = []  # built, but not yet in the staging layer
+        # All names below are canonical.
+        self._waiting: dict[str, PreparedPackage | WheelPackage] = {}  # queued for building
+        self._sources: dict[str, Source | WheelFile] = {}  # the chosen release of all that was ever queued
+        self._started: set[str] = set()  # being built, or finished
+        self._finished: set[str] = set()  # built and verified
+        self._looked_up: set[str] = set()  # dependencies already fetched to see if they are extensions
+        self._requirements: dict[str, tuple[str, ...]] = {}  # of each wheel, as soon as it exists
         self._dependencies = Dependencies(job, planner.fetcher)
-        self._undeclared: list[Requirement] = []
+        self._undeclared: list[Requirement] = []  # named by project notes
 
     def build(self, packages: Iterable[PreparedPackage | WheelPackage]) -> BuildResult:
         self._waiting = {canonicalize_name(package.name): package for package in packages}
@@ -75,7 +81,8 @@ class Builder:
             for wanted in self._undeclared
             if canonicalize_name(wanted.name) not in self._started
         ]
-        return BuildResult(self._built, [*self.plan.for_pip, *undeclared], self.plan.requires_hashes)
+        for_pip = [*self.plan.for_pip, *undeclared]
+        return BuildResult(self._built, for_pip, self.plan.requires_hashes, self._requirements)
 
     def download_others(self, result: BuildResult, output: Path) -> None:
         """For `build`: the wheels of the entries left to pip, and of every dependency that the target lacks."""
@@ -136,7 +143,18 @@ class Builder:
 
     def _make_wheel(self, package: PreparedPackage) -> UnpackedWheel:
         verify = partial(self._verify, package=package)
-        return WheelMaker(self.job.for_package(package), self.staging, self.preparer, verify).make(package)
+        job = self.job.for_package(package)
+        unfinished = self._started - self._finished
+        try:
+            return WheelMaker(job, self.staging, self.preparer, verify).make(package)
+        except (ExplainedError, BlockedError) as failure:
+            is_in_a_dependency = self._started - self._finished != unfinished
+            if is_in_a_dependency or not failure.log or not was_ninja_hidden(package):
+                raise
+        job.progress.note("ninja is not installed, and the build fails without it; trying again with ninja")
+        self.preparer.reset_copy(package)
+        job = job.with_variables({FORCE_NINJA: "1"})
+        return WheelMaker(job, self.staging, self.preparer, verify).make(package)
 
     def _verify_wheel_file(self, package: WheelPackage) -> UnpackedWheel:
         wheel = read_wheel(package.source.path)
@@ -155,7 +173,7 @@ class Builder:
         if package:
             check_requested_ops(job, unpacked, package)
         if not self.no_deps:
-            declared = applicable_requirements(wheel.requirements, job.machine.python, unpacked.spec.extras)
+            declared = self._dependencies_of(wheel, unpacked.spec.extras)
             for pin in (wanted for wanted in declared if canonicalize_name(wanted.name) == "torch"):
                 check_torch_pin(job, pin, wheel.name, "add --no-deps")
             undeclared = applicable_requirements(
@@ -168,6 +186,12 @@ class Builder:
         check_loading(job, unpacked, python, with_dependencies=not self.no_deps)
         if package:
             run_self_test(job, unpacked, package.noted, python, with_dependencies=not self.no_deps)
+
+    def _dependencies_of(self, wheel: Wheel, extras: Iterable[str]) -> list[Requirement]:
+        python = self.job.machine.python
+        self._requirements[canonicalize_name(wheel.name)] = wheel.requirements
+        declared = applicable_requirements(wheel.requirements, python, extras)
+        return expand_extras(declared, self._requirements, python)
 
     def _warn_of_unlocked(self) -> None:
         names = [str(spec) for spec in self.plan.for_pip if not spec.listed]
@@ -183,7 +207,8 @@ class Builder:
     def _stage_entries(self, specs: list[Spec], *, no_deps: bool) -> None:
         if specs:
             self.job.progress.stage(f"fetching {', '.join(map(str, specs))}")
-            self.staging.install(map(pip_line, specs), *["--no-deps"] * no_deps)
+            options = ["--no-deps"] if no_deps else []
+            self.staging.install(map(pip_line, specs), *options)
 
     def _stage_built(self) -> None:
         wheels, self._unstaged = [built.wheel.path.as_uri() for built in self._unstaged], []
@@ -209,6 +234,10 @@ class Builder:
         ]
         self.staging.provide([wanted for wanted in others if wanted not in circular], "dependencies")
         self.staging.provide(circular, "dependencies", "--no-deps")
+        # The extras of the extensions that were just built are known only now.
+        expanded = expand_extras(dependencies, self._requirements, self.job.machine.python)
+        if added := [wanted for wanted in expanded if wanted not in dependencies]:
+            self._stage_dependencies(owner, added)
 
     def _check_releases(self, requirements: Iterable[Requirement]) -> None:
         """A wheel's requirements are known only once it is built, and may rule out a release that was chosen."""
@@ -243,7 +272,7 @@ class Builder:
                 except (UsageError, BlockedError):
                     continue  # pip runs next, and reports the problem
                 if package and (
-                    candidate is requirement
+                    candidate is requirement  # a direct requirement is built even if it does not use torch
                     or isinstance(package, WheelPackage)
                     or package.project.needs_torch
                 ):
@@ -258,4 +287,4 @@ def _as_spec(requirement: Requirement) -> Spec:
 
 
 def _name_in(pin: str) -> str:
-    return canonicalize_name(pin.partition("==")[0])
+    return canonicalize_name(Requirement(pin).name)

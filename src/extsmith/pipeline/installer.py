@@ -18,7 +18,7 @@ from extsmith.pipeline.pip import journal_of, run_pip
 from extsmith.pipeline.pip_config import check_installable
 from extsmith.pipeline.plan import pip_line, requirement_of
 from extsmith.pipeline.records import BuiltPackage, record_install
-from extsmith.probe.packages import applicable_requirements
+from extsmith.probe.packages import applicable_requirements, expand_extras
 from extsmith.system.files import file_digest
 from extsmith.system.transaction import all_or_nothing, roll_back_unfinished
 
@@ -38,9 +38,7 @@ def install_wheels(job: Job, result: BuildResult, work: Path, *, no_deps: bool) 
     with all_or_nothing(journal_of(job.machine.python), _on_wait(job)) as change:
         wanted = [requirement_of(spec) for spec in result.for_pip]
         for built in with_dependencies:
-            wanted += applicable_requirements(
-                built.wheel.requirements, job.machine.python, built.source.spec.extras
-            )
+            wanted += _dependencies_of(job, built, result)
         missing = wanted if job.pip.is_on("upgrade") else unmet(job, wanted, no_deps=no_deps)
         for spec in result.for_pip:
             if not spec.listed and requirement_of(spec) not in missing:
@@ -54,7 +52,8 @@ def install_wheels(job: Job, result: BuildResult, work: Path, *, no_deps: bool) 
                 line for built in with_dependencies for line in _requirement_lines(job, built, result, work)
             ]
             lines += map(pip_line, result.for_pip)
-            run_pip(job, job.python, ["install", *["--no-deps"] * no_deps], lines, work, change)
+            options = ["--no-deps"] if no_deps else []
+            run_pip(job, job.python, ["install", *options], lines, work, change)
         if result.built:
             # Forced, since pip skips a wheel whose version is installed already.
             wheels = [built.wheel.path.absolute().as_uri() for built in result.built]
@@ -67,10 +66,16 @@ def _on_wait(job: Job) -> Callable[[], None]:
     return lambda: job.progress.stage(f"waiting for another install into {job.machine.python.prefix}")
 
 
+def _dependencies_of(job: Job, built: BuiltPackage, result: BuildResult) -> list[Requirement]:
+    python = job.machine.python
+    declared = applicable_requirements(built.wheel.requirements, python, built.source.spec.extras)
+    return expand_extras(declared, result.requirements, python)
+
+
 def _requirement_lines(job: Job, built: BuiltPackage, result: BuildResult, work: Path) -> list[str]:
     """Extras are spelt out: given `name[extra] @ file`, pip still looks on the index for a plain `name`."""
-    wheel, target = built.wheel, job.machine.python
-    names = {canonicalize_name(other.wheel.name) for other in result.built}
+    wheel = built.wheel
+    names = result.requirements.keys()
     wheel = replace(wheel, requirements=tuple(_without_url(line, names) for line in wheel.requirements))
     fields = [(key, value) for key, value in wheel.metadata.items() if key.lower() in _RESOLVER_FIELDS]
     fields += [("Requires-Dist", line) for line in wheel.requirements]
@@ -78,9 +83,9 @@ def _requirement_lines(job: Job, built: BuiltPackage, result: BuildResult, work:
     line = f"{wheel.name} @ {path.absolute().as_uri()}"
     if result.requires_hashes:  # then the user has listed everything that the extras need
         return [f"{line} --hash=sha256:{file_digest(path)}"]
-    always = applicable_requirements(wheel.requirements, target)
-    with_extras = applicable_requirements(wheel.requirements, target, built.source.spec.extras)
-    return [line, *(str(requirement) for requirement in with_extras if requirement not in always)]
+    always = applicable_requirements(built.wheel.requirements, job.machine.python)
+    for_extras = (wanted for wanted in _dependencies_of(job, built, result) if wanted not in always)
+    return [line, *(_without_url(str(wanted), names) for wanted in for_extras)]
 
 
 def _without_url(line: str, built_names: Collection[str]) -> str:

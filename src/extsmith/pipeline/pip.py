@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from extsmith.fetch.downloads import whole_downloads
@@ -34,6 +35,8 @@ from extsmith.system.cache import Cache
 from extsmith.system.disk_space import says_disk_is_full
 from extsmith.system.processes import Command
 from extsmith.system.transaction import Transaction
+
+_BUILT_FROM_SOURCE = re.compile(r"Preparing metadata|subprocess-exited-with-error|BackendUnavailable")
 
 
 def _launcher(target: Python, rules: Rules) -> tuple[Command, dict[str, str]]:
@@ -150,7 +153,10 @@ def run_pip(
     folder: Path,
     change: Transaction | None = None,
 ) -> None:
-    """`lines` are those of a requirements file."""
+    """`lines` are those of a requirements file.
+
+    A source release is built with the installed packages, and in isolation only if that fails.
+    """
     target = job.machine.python
     in_layer = python != target.executable
     with_hashes = not in_layer and "--force-reinstall" not in action
@@ -161,7 +167,12 @@ def run_pip(
     ) as (launcher, files, variables):
         log, locks = job.new_log("pip"), change.locks if change else ()
         command = [python, *_journalled(target, change), *launcher, *action, *files]
-        if not run_logged(command, log, job.progress, variables=variables, locks=locks):
+        run = partial(run_logged, log=log, progress=job.progress, variables=variables, locks=locks)
+        succeeded = run([*command, "--no-build-isolation"])
+        if not succeeded and _BUILT_FROM_SOURCE.search(log.read_text(errors="replace")):
+            log.write_text("")  # or a second failure would be explained by the first
+            succeeded = run(command)
+        if not succeeded:
             raise _failure(job, log)
     log.unlink()
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+import zipfile
+from collections.abc import Iterable, Mapping
 from importlib.metadata import Distribution, PathDistribution
 from pathlib import Path
 
@@ -37,11 +38,30 @@ def applicable_requirements(
     return found
 
 
+def expand_extras(
+    requirements: Iterable[Requirement], built: Mapping[str, Iterable[str]], python: Python
+) -> list[Requirement]:
+    """Replaces the extras of built wheels with what they require, as for `all = ["name[gpu]"]`.
+
+    `built` has each wheel's requirements by its canonical name. An index or an installed copy may have others.
+    """
+    expanded = list(dict.fromkeys(requirements))
+    for requirement in expanded:  # the list grows
+        if requirement.extras and (name := canonicalize_name(requirement.name)) in built:
+            plain = Requirement(str(requirement))
+            plain.extras = set()
+            needed = applicable_requirements(built[name], python, requirement.extras)
+            expanded += [wanted for wanted in (plain, *needed) if wanted not in expanded]
+    return [wanted for wanted in expanded if not wanted.extras or canonicalize_name(wanted.name) not in built]
+
+
 class Installed:
     def __init__(self, python: Python, in_front: Iterable[Path] = ()) -> None:
         self.python = python
         self._folders: dict[str, Path] = {}
         for site in dict.fromkeys((*in_front, *python.import_path, *python.site_dirs)):
+            if site.suffix == ".egg" and site.exists():
+                self._folders.setdefault(canonicalize_name(site.stem.partition("-")[0]), site / "EGG-INFO")
             for folder in site.glob("*-info") if site.is_dir() else ():
                 self._folders.setdefault(canonicalize_name(folder.stem.partition("-")[0]), folder)
 
@@ -50,6 +70,8 @@ class Installed:
 
     def get(self, name: str) -> Distribution | None:
         folder = self.folder(name)
+        if folder and zipfile.is_zipfile(folder.parent):  # a zipped egg
+            return PathDistribution(zipfile.Path(folder.parent, f"{folder.name}/"))
         return PathDistribution(folder) if folder else None
 
     def version(self, name: str) -> str | None:

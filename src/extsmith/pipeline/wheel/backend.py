@@ -42,10 +42,13 @@ from extsmith.probe.python import GUEST
 from extsmith.project.reader import Project
 from extsmith.project.scripts import text_of
 from extsmith.system.files import read_json, remove, write_json
-from extsmith.toolchain.wrappers import Wrappers
+from extsmith.toolchain.wrappers import Wrappers, has_own_ninja
 
 OBSERVATIONS = "observations"  # in the state folder, written by guest/observer.py
+FORCE_NINJA = "EXTSMITH_FORCE_NINJA"  # set for the retry of a build that fails without ninja
+_STATE = "state"
 _REQUIREMENTS = "requirements.json"
+_NINJA_MARKER = "ninja-was-hidden"  # in the state folder, written by guest/hook.py
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,11 +72,21 @@ class Attempt:
     @property
     def state(self) -> Path:
         """The folder in which the compiler wrappers report."""
-        return self.folder / "state"
+        return self.folder / _STATE
 
     @property
     def layer(self) -> Layer:
         return Layer(self.job, (self.permanent_folder or self.folder) / "layer", self.staging)
+
+
+def torch_sees_ninja(job: Job) -> bool:
+    """As under pip, only if the user has ninja: torch's commands for it differ in flags, folder and compiler."""
+    return FORCE_NINJA in job.settings.environ or has_own_ninja(job.python, job.settings.environ)
+
+
+def was_ninja_hidden(package: PreparedPackage) -> bool:
+    """Whether its last try asked torch for ninja, and was told that there is none."""
+    return (package.folder / _STATE / _NINJA_MARKER).exists()
 
 
 def attempt_for(job: Job, package: PreparedPackage, policy: RetryPolicy, staging: Layer) -> Attempt:
@@ -130,11 +143,13 @@ def read_metadata(attempt: Attempt, log: Path) -> Path | None:
 class _Backend:
     def __init__(self, attempt: Attempt, log: Path) -> None:
         attempt = attempt.job.lock.before_build(attempt)
-        self.attempt, self.log = attempt, log
+        self.attempt = attempt
+        self.log = log
         move_cmake_folders(attempt.source)
         self.kind = "editable" if attempt.source.spec.editable else "wheel"
         self.layer = attempt.layer
-        self.state, self.output = attempt.state, attempt.folder / "built"
+        self.state = attempt.state
+        self.output = attempt.folder / "built"
         self.layer.create()
         self.layer.add_hook()
         for folder in (self.state, self.output):
@@ -162,7 +177,9 @@ class _Backend:
             fix_nested_installs(self.attempt.job, self.attempt.source, self.attempt.folder / "nested")
 
     def _set_up(self) -> None:
-        attempt, job, layer = self.attempt, self.attempt.job, self.layer
+        attempt = self.attempt
+        job = attempt.job
+        layer = self.layer
         declared, enforced = list(attempt.project.build_requirements), list(attempt.build_requirements)
         if self.kind == "editable" and attempt.project.backend.startswith("setuptools"):
             enforced.append("setuptools>=64")  # the first with PEP 660
@@ -207,12 +224,15 @@ class _Backend:
         if not other:
             return asked
         os.truncate(self.log, logged)  # or a later failure would be explained by this one
-        self.gpus, self.variables = other, _variables(self.attempt, self.layer, self.state, other)
+        self.gpus = other
+        self.variables = _variables(self.attempt, self.layer, self.state, other)
         return self._call("configuring", hook)
 
     def _call(self, stage: str, hook: str, *arguments: object) -> Any:
-        attempt, job, log = self.attempt, self.attempt.job, self.log
-        file, project = self.state / "call.json", attempt.project
+        attempt = self.attempt
+        job = attempt.job
+        project = attempt.project
+        file = self.state / "call.json"
         job.progress.stage(f"{stage} {project.name or attempt.source.spec}")
         request = {"backend": project.backend, "backend_path": project.backend_path, "hook": hook}
         settings = tuple(
@@ -224,7 +244,7 @@ class _Backend:
         command = [job.python, GUEST / "backend.py", file]
         ran = run_logged(
             command,
-            log,
+            self.log,
             job.progress,
             variables=self.variables,
             cwd=attempt.source.project,
@@ -233,7 +253,7 @@ class _Backend:
         answer = read_json(file) or {}
         if not ran or "result" not in answer:
             raise diagnose_log(
-                job, log, attempt.wrappers.toolchain if attempt.wrappers else None, attempt.source.spec
+                job, self.log, attempt.wrappers.toolchain if attempt.wrappers else None, attempt.source.spec
             )
         return answer["result"]
 
@@ -279,6 +299,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         "may_byte_compile": not environ.get("PYTHONDONTWRITEBYTECODE"),
         "gpus": gpus.hook_settings,
         "python_headers": wrappers and wrappers.toolchain.python_headers,
+        "ninja_marker": None if torch_sees_ninja(job) else state / _NINJA_MARKER,
         "top": attempt.source.top,
         "observations": None if attempt.permanent_folder else state / OBSERVATIONS,
     }

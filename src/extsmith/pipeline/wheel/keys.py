@@ -12,7 +12,7 @@ import extsmith
 from extsmith.fetch.folders import tree_digest
 from extsmith.fetch.git import says
 from extsmith.pipeline.options import matches
-from extsmith.pipeline.wheel.backend import Attempt
+from extsmith.pipeline.wheel.backend import Attempt, torch_sees_ninja
 from extsmith.system.files import digest_of, file_digest
 from extsmith.toolchain.wrapper_writer import own_code
 from extsmith.toolchain.wrappers import identity, torch_identity
@@ -79,6 +79,7 @@ def wheel_key(attempt: Attempt) -> str:
             "toolchain": toolchain
             and [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.targets],
             "settings": [settings.plain, settings.audit, settings.no_mend, settings.cpu_only],
+            "ninja": torch_sees_ninja(attempt.job),
             "config_settings": attempt.config_settings,
             "build_requirements": attempt.build_requirements,
             "variables": _variables(attempt),

@@ -1,0 +1,36 @@
+"""torch has other compile commands for ninja, so it uses them only if pip's build would, or as a last resort."""
+
+from pathlib import Path
+
+import ninja
+import pytest
+from support import extension_project, module_source
+
+
+@pytest.fixture
+def path_without_ninja(tmp_path):
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    for program in Path("/usr/bin").iterdir():
+        if not program.name.startswith("ninja"):
+            (folder / program.name).symlink_to(program)
+    return str(folder)
+
+
+def test_the_commands_are_those_of_pip_with_and_without_ninja(target, tmp_path, path_without_ninja):
+    files = {"module.cpp": module_source("_C", "BLOCK", "#ifndef BLOCK\n#define BLOCK 16\n#endif")}
+    project = extension_project(tmp_path / "project", files=files)
+    answer = "import sample; print(sample.answer())"
+
+    target.install(project, PATH=path_without_ninja, CXXFLAGS="-DBLOCK=64")
+    assert target.evaluate(answer) == "64"
+
+    (target.folder / "bin/ninja").symlink_to(Path(ninja.BIN_DIR, "ninja"))
+    target.install(project, PATH=path_without_ninja, CXXFLAGS="-DBLOCK=64")
+    assert target.evaluate(answer) == "16"
+
+
+def test_a_project_that_needs_ninja_gets_it(target, tmp_path, path_without_ninja):
+    before = "assert torch.utils.cpp_extension.is_ninja_available()"
+    target.install(extension_project(tmp_path / "project", before=before), PATH=path_without_ninja)
+    assert target.evaluate("import sample; print(sample.answer())") == "42"
