@@ -168,8 +168,10 @@ def run_pip(
         log, locks = job.new_log("pip"), change.locks if change else ()
         command = [python, *_journalled(target, change), *launcher, *action, *files]
         run = partial(run_logged, log=log, progress=job.progress, variables=variables, locks=locks)
-        succeeded = run([*command, "--no-build-isolation"])
-        if not succeeded and _BUILT_FROM_SOURCE.search(log.read_text(errors="replace")):
+        # pip refuses build constraints without isolation.
+        must_isolate = job.pip.process.configured.get("build-constraint")
+        succeeded = run(command if must_isolate else [*command, "--no-build-isolation"])
+        if not (succeeded or must_isolate) and _BUILT_FROM_SOURCE.search(log.read_text(errors="replace")):
             log.write_text("")  # or a second failure would be explained by the first
             succeeded = run(command)
         if not succeeded:
