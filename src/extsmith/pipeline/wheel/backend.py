@@ -28,7 +28,7 @@ from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.wheel.cmake_folders import move_cmake_folders
-from extsmith.pipeline.wheel.editable import lasting_tool_variables
+from extsmith.pipeline.wheel.editable import permanent_tool_variables
 from extsmith.pipeline.wheel.gpus import GpuView, without_gpu_compilers
 from extsmith.pipeline.wheel.in_copy import copy_variables, fix_nested_installs, with_paths_in_copy
 from extsmith.pipeline.wheel.requirements import (
@@ -164,7 +164,9 @@ class _Backend:
         ).write(self.state)
         if attempt.rejection_options:
             attempt.rejection_options.write(self.state)
-        self.gpus = GpuView(attempt.job, attempt.wrappers, self.state, dict(attempt.variables))
+        self.gpus = GpuView(
+            attempt.job, attempt.wrappers, attempt.source.project, self.state, dict(attempt.variables)
+        )
         self.variables = _variables(attempt, self.layer, self.state, self.gpus)
         self.counter = CompileCounter(self.state, attempt.job.progress)
 
@@ -279,7 +281,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         name: with_paths_in_copy(job, attempt.source, name, value)
         for name, value in job.settings.environ.items()
     }
-    if lasting := lasting_tool_variables(attempt):
+    if lasting := permanent_tool_variables(attempt):
         variables, wrapper_folders = environ | lasting, []
     else:
         variables = environ | (wrappers.variables(attempt.jobs, environ) if wrappers else {})

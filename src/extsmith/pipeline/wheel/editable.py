@@ -68,7 +68,7 @@ class InPlaceBuild:
         self.change.note(file, in_place=True)
 
 
-def lasting_tool_variables(attempt: Attempt) -> dict[str, str] | None:
+def permanent_tool_variables(attempt: Attempt) -> dict[str, str] | None:
     """For an editable install that compiles again on import: variables that select the tools without wrappers.
 
     Its build files name the tools, and must still work after the cache is cleared.

@@ -37,6 +37,7 @@ def _has_gpu_tools(job: Job) -> bool:
 class GpuView:
     job: Job
     wrappers: Wrappers | None
+    project_dir: Path
     state: Path
     supplied: Mapping[str, str]  # variables that were added after a failed try
     is_changed: bool = False  # set once the script has failed, or declared no kernels, with the real GPUs
@@ -109,7 +110,7 @@ class GpuView:
             return {"CUDA_VISIBLE_DEVICES": "", "FORCE_CUDA": "0"} | amd_variables
         if not toolchain:
             return {}
-        variables = gpu_variables.cmake_variables(toolchain)
+        variables = gpu_variables.cmake_variables(toolchain, [self.project_dir])
         if self._is_forced and "FORCE_CUDA" not in self.job.settings.environ:
             variables["FORCE_CUDA"] = "1"
         # A simulated GPU cannot report 9.0a. For ROCm, torch has no other way to learn of GPUs that are not here.
