@@ -187,7 +187,7 @@ def test_files_are_accepted(example, request):
         for name, rows in content.items():
             real = [table[name] for table in tables if name in table]
             if not real:  # a new cause
-                assert rows.keys() == {"meaning", "fixes"} and all("say" in fix for fix in rows["fixes"])
+                assert rows.keys() == {"meaning", "fixes"} and all("summary" in fix for fix in rows["fixes"])
             if isinstance(rows, list):
                 assert {key for row in rows for key in row} <= {
                     key for each in real for row in each for key in row
