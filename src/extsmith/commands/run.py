@@ -180,7 +180,7 @@ def open_shell(job: Job, command: Sequence[str] = ()) -> Shell:
     for_gpus = shell_variables(wrappers.toolchain, wrappers.torch, job.machine, source_folders)
     if for_gpus:
         job.progress.note(describe(for_gpus, wrappers.toolchain))
-    if not has_own_ninja(job.python, job.settings.environ):
+    if not has_own_ninja(job.settings.environ):
         job.progress.note(
             "adding ninja to PATH. With it, torch's BuildExtension ignores CXXFLAGS and relative include_dirs, "
             "and compiles .c files as C++. `extsmith install` does not have these effects"

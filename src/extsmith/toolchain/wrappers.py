@@ -112,10 +112,10 @@ def is_wrapper_path_entry(entry: Path) -> bool:
     return entry.name in ("bin", "tools") and is_wrapper_folder(entry)
 
 
-def has_own_ninja(python: Path, environ: Mapping[str, str]) -> bool:
+def has_own_ninja(environ: Mapping[str, str]) -> bool:
     """Whether a build without extsmith would find ninja. torch uses other compile commands if it does."""
     folders = [entry for entry in os.get_exec_path(environ) if not is_wrapper_path_entry(Path(entry))]
-    return bool(shutil.which("ninja", path=os.pathsep.join([str(python.parent), *folders])))
+    return bool(shutil.which("ninja", path=os.pathsep.join(folders)))
 
 
 def _appended(environ: Mapping[str, str], variable: str, paths: list[Path | None]) -> str:

@@ -8,6 +8,9 @@ import pytest
 from c_projects import SOURCE, project_of
 from support import everything_in, write_files
 
+from extsmith.binary.dynamic import DynamicElf
+from extsmith.binary.patchelf import patchelf
+
 ANSWER = "import sample; print(sample.answer())"
 SOURCES = {
     "inner.c": "int inner(void) { return NUMBER; }",
@@ -183,3 +186,36 @@ def test_libraries_from_the_cache_outlive_it(target, project, shared_cache, tmp_
     install(target, folder, LIBRARY_PATH=downloaded)
     shutil.rmtree(downloaded)
     assert target.evaluate(ANSWER) == "7"
+
+
+def test_a_folder_of_the_library_path_is_not_fixed_in_an_rpath(target, project, tmp_path):
+    for number in (1, 2):
+        shell(write_files(tmp_path / f"v{number}", SOURCES), INNER.replace("=7", f"={number}"))
+    folder = project("true", 'libraries=["inner"]', "inner()")
+    first, flags = tmp_path / "v1/lib", "-Wl,--disable-new-dtags -Wl,-rpath,/opt/prefix/lib"
+
+    result = target.install(folder, LIBRARY_PATH=first, LD_LIBRARY_PATH=first, LDFLAGS=flags)
+
+    assert result.json["warnings"] == ["sample loads only with your LD_LIBRARY_PATH or LD_PRELOAD"]
+    assert [answer_with(target, tmp_path / f"v{number}/lib") for number in (1, 2)] == ["1", "2"]
+
+
+def test_a_module_without_a_search_path_still_inherits_that_of_python(target, project, tmp_path):
+    """As under conda. The module needs a folder for one library, and finds the other through Python's RPATH."""
+    shell(write_files(tmp_path / "conda", SOURCES), INNER)
+    shell(write_files(tmp_path / "other", SOURCES), f"{SHARED} counter.c -o lib/libcounter.so")
+    with DynamicElf(original := target.python.resolve()) as python:
+        own = [entry.replace("$ORIGIN", str(original.parent)) for entry in python.runpath or python.rpath]
+    target.python.unlink()
+    shutil.copy(original, target.python)
+    patchelf(target.python, "--force-rpath", "--set-rpath", ":".join([*own, str(tmp_path / "conda/lib")]))
+    extension = f'libraries=["inner", "counter"], library_dirs=[{str(tmp_path / "conda/lib")!r}]'
+
+    install(
+        target,
+        project("true", extension, "inner() + next()"),
+        LIBRARY_PATH=tmp_path / "other/lib",
+        LDSHARED=SHARED,
+    )
+
+    assert target.evaluate(ANSWER) == "8"

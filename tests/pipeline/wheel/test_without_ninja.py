@@ -22,11 +22,12 @@ def test_the_commands_are_those_of_pip_with_and_without_ninja(target, tmp_path, 
     project = extension_project(tmp_path / "project", files=files)
     answer = "import sample; print(sample.answer())"
 
+    # torch looks only on PATH, so the ninja of an environment that is not activated does not count.
+    (target.folder / "bin/ninja").symlink_to(Path(ninja.BIN_DIR, "ninja"))
     target.install(project, PATH=path_without_ninja, CXXFLAGS="-DBLOCK=64")
     assert target.evaluate(answer) == "64"
 
-    (target.folder / "bin/ninja").symlink_to(Path(ninja.BIN_DIR, "ninja"))
-    target.install(project, PATH=path_without_ninja, CXXFLAGS="-DBLOCK=64")
+    target.install(project, PATH=f"{target.folder}/bin:{path_without_ninja}", CXXFLAGS="-DBLOCK=64")
     assert target.evaluate(answer) == "16"
 
 

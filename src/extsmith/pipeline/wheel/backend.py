@@ -81,7 +81,7 @@ class Attempt:
 
 def torch_sees_ninja(job: Job) -> bool:
     """As under pip, only if the user has ninja: torch's commands for it differ in flags, folder and compiler."""
-    return FORCE_NINJA in job.settings.environ or has_own_ninja(job.python, job.settings.environ)
+    return FORCE_NINJA in job.settings.environ or has_own_ninja(job.settings.environ)
 
 
 def was_ninja_hidden(package: PreparedPackage) -> bool:

@@ -12,11 +12,13 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
 from extsmith.binary.elf import BuiltLibrary, binaries_in, read_library
+from extsmith.binary.elf_file import UnreadableFileError
 from extsmith.binary.patchelf import patchelf
 from extsmith.binary.search import expand_origin, read_ldconfig_cache
 from extsmith.binary.wheel import Wheel, installed_path
@@ -104,15 +106,31 @@ class Relinker:
         has_older_build = any(os.path.exists(self._in_users_folder(file)) for file in rebuilt)
         # A library with neither tag inherits the RPATH of what loads it, and a RUNPATH would end that.
         inherits = not has_runpath and not binary.is_python_module
+        inherits_from_python = not has_runpath and binary.is_python_module and self._python_has_rpath
         from_variables = {folder.resolve() for folder in self._variable_folders}.intersection(added)
-        use_rpath = has_rpath or has_older_build or (inherits and not from_variables)
+        use_rpath = has_rpath or has_older_build or inherits_from_python or (inherits and not from_variables)
         entries += [
-            self._entry_for(folder, binary) for folder in added if not (use_rpath and folder.name == "stubs")
+            self._entry_for(folder, binary) for folder in added if not use_rpath or self._suits_rpath(folder)
         ]
         if set(entries) != set(binary.search_path) or (has_older_build and not has_rpath):
             tag = ["--force-rpath"] if use_rpath else []
             setting = [*tag, "--set-rpath", ":".join(dict.fromkeys(entries))]
             yield setting if entries else ["--remove-rpath"]
+
+    def _suits_rpath(self, folder: Path) -> bool:
+        """An RPATH would hide the real driver, or the folder that LD_LIBRARY_PATH names after a `module swap`."""
+        entries = filter(os.path.isabs, self.job.settings.environ.get("LD_LIBRARY_PATH", "").split(":"))
+        is_on_library_path = folder.resolve() in {Path(entry).resolve() for entry in entries}
+        return folder.name != "stubs" and (not is_on_library_path or bool(self._site_of(folder)))
+
+    @cached_property
+    def _python_has_rpath(self) -> bool:
+        """conda's Python has one, through which modules find the environment's libraries."""
+        from extsmith.binary.dynamic import DynamicElf
+
+        with suppress(UnreadableFileError), DynamicElf(self.job.python.resolve()) as python:
+            return bool(python.rpath)
+        return False
 
     def _rewritten_search_path(
         self, binary: BuiltLibrary, source: Path | None

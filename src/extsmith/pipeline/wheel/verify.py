@@ -272,18 +272,28 @@ def _check_loading(
     ]
     file, log = unpacked.site.parent / "load.json", job.new_log(f"{unpacked.wheel.name}-load")
     toolchain = unpacked.wrappers.toolchain if unpacked.wrappers else None
+    request = {
+        "site": unpacked.site,
+        "libraries": libraries,
+        "packages": packages,
+        "after_torch": after_torch,
+    }
+    results: dict[str, Any] = {}
     for variables in _load_environments(job, unpacked):
-        write_json(
-            file,
-            {"site": unpacked.site, "libraries": libraries, "packages": packages, "after_torch": after_torch},
-        )
-        if run_logged(
+        write_json(file, request)
+        if not run_logged(
             [python, GUEST / "load.py", file], log, job.progress, variables=variables, cwd=file.parent
         ):
+            continue
+        latest = read_json(file) or {}
+        if not any(latest["libraries"]):
+            if results:
+                job.progress.warn(f"{unpacked.wheel.name} loads only with your LD_LIBRARY_PATH or LD_PRELOAD")
+            results = latest
             break
-    else:
+        results = results or latest
+    if not results:
         raise diagnose_log(job, log, toolchain, unpacked.spec)
-    results = read_json(file) or {}
     errors = {
         library: failure["text"]
         for library, failure in zip(unpacked.libraries, results["libraries"], strict=True)
