@@ -121,7 +121,7 @@ def test_cuda_code_is_built_for_the_asked_architecture_with_no_gpu(cuda_12_targe
 
     assert outcome.packages[0].gpu_code == ("sm_90",)
     assert outcome.packages[0].built_for["cuda"].startswith("12.")
-    assert any("has no sm_30" in note for note in outcome.notes)
+    assert any("does not support sm_30" in note for note in outcome.notes)
     assert answer_with_stub_driver(cuda_12_target, shared_cache) == "1"
 
     # nvcc -E does not show this change, so a cache that hashed its output would give the old object.
