@@ -66,7 +66,7 @@ def too_new(value):
 
 
 @pytest.mark.real
-def test_a_source_too_new_is_stopped_unbuilt_and_fit_builds_the_last_commit_that_fits(target, tmp_path):
+def test_a_source_too_new_is_refused_and_fit_builds_the_last_commit_that_fits(target, tmp_path):
     checkout = checkout_with_table(tmp_path, f"open({str(tmp_path / 'ran')!r}, 'w')")
     fitting = git(checkout, "rev-parse", "HEAD")
     git(checkout, "submodule", "update", "--quiet", "--init", "--remote")
@@ -74,12 +74,15 @@ def test_a_source_too_new_is_stopped_unbuilt_and_fit_builds_the_last_commit_that
     commit_all(write_files(checkout, {"module.cpp": too_new("VALUE + 20")}))
     before, asked = everything_in(checkout), (checkout, "--global-option", "--cpp_ext")
 
-    refused = target.install(*asked, status=1)
+    refused = target.install(*asked, "--dry-run", status=1)
     previewed = target.install(*asked, "--fit", "--dry-run")
 
     assert refused.code == "torch-too-old" and "--fit" in refused.stdout
     assert fitting in previewed.package["spec"] and breaking[:8] in previewed.stdout
     assert not (tmp_path / "ran").exists()
+
+    failed = target.install(*asked, status=1)
+    assert failed.code == "torch-too-old" and "--fit" in failed.stdout
 
     target.install(*asked, "--fit")
 

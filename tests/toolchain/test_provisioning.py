@@ -130,7 +130,9 @@ def test_cuda_code_is_built_for_the_asked_architecture_with_no_gpu(cuda_12_targe
 
 
 def test_a_build_that_skips_its_kernels_is_refused(cuda_12_target, tmp_path):
-    project = extension_project(tmp_path / "p", files={"kernel.cu": KERNEL}, before='os.getenv("WITH_CUDA")')
+    with_cuda = 'CUDAExtension("sample._C", ["module.cpp", "kernel.cu"])'
+    extension = f'{with_cuda} if os.getenv("WITH_CUDA") else CppExtension("sample._C", ["module.cpp"])'
+    project = extension_project(tmp_path / "p", files={"kernel.cu": KERNEL}, extensions=extension)
     before = cuda_12_target.contents
 
     with pytest.raises(BlockedError) as refusal:
