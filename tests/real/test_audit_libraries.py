@@ -116,6 +116,8 @@ def test_a_program_passes_the_audit_and_is_right(target, tmp_path, prefix, libra
     proto = 'syntax = "proto3"; message Square { float side = 1; }'
     write_files(tmp_path, {"a.cpp": TORCH + SHAPES + source, "square.proto": proto})
     flags, linking = "-std=c++20 -O2" if library == "eigen" else "-std=c++20", libraries.split()
+    if library == "boost":  # newer releases record column numbers, which only the plain compile keeps
+        flags += " -DBOOST_DISABLE_CURRENT_LOCATION"
     if library == "protobuf":
         subprocess.run([prefix / "bin/protoc", "--cpp_out=.", "square.proto"], cwd=tmp_path, check=True)
     if prefix != Path("/usr"):

@@ -232,3 +232,10 @@ def test_the_audit_ignores_which_function_comes_first():
     one, other = (f"void {name}() {{ try {{ g(); }} catch (...) {{}} }}" for name in "ab")
     texts = (f"void g(); {one} {other}", f"void g(); {other} {one}")
     assert not compare(*(compiled(text, "-S", "-o", "-") for text in texts)).different
+
+
+def test_only_code_that_takes_the_current_column_is_refused(tmp_path):
+    library = "struct source_location { static source_location current(); int column() { return 0; } };"
+    with pytest.raises(FastCompileError, match="column"):
+        pruned(tmp_path, library, "return source_location::current().column();")
+    assert "column" in pruned(tmp_path, library, "return source_location().column();")[1]

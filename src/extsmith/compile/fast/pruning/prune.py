@@ -22,6 +22,7 @@ _FILE_CHANGE = re.compile(rf'\n# \d+ "({MARKED_PATH})" ([12])')
 _MAX_JOINED_PIECES = 300
 _MARKER_IN_A_STRING = re.compile(r'(?s)R"(?<![A-KM-TV-Za-tv-z_"]R")(\w{0,16})\((?:(?!\)\1").)*?\n# \d+ "')
 _COLUMN = re.compile(r"(\.|->)\s*column\s*\(")
+_CURRENT_LOCATION = re.compile(r"::\s*current\s*\(|__builtin_source_location")
 _COROUTINE = re.compile(r"\bco_(await|yield|return)\b")
 _INSTANTIATION = re.compile(r"(?<!extern )\btemplate\s+(?:class|struct)\s[^<;{]*?(\w+)\s*<")
 
@@ -133,7 +134,8 @@ def mark_with_cache(
 
 
 def _refuse_unsafe_code(kept_code: str, symbols: SymbolTable) -> None:
-    if "source_location" in kept_code and _COLUMN.search(kept_code):
+    reads_column = "source_location" in kept_code and _COLUMN.search(kept_code)
+    if "__builtin_COLUMN" in kept_code or (reads_column and _CURRENT_LOCATION.search(kept_code)):
         raise FastCompileError("it uses source_location's column, which preprocessing changes")
     if _COROUTINE.search(kept_code):
         raise FastCompileError("it has coroutines, which call members without naming them")
