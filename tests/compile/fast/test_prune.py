@@ -234,8 +234,10 @@ def test_the_audit_ignores_which_function_comes_first():
     assert not compare(*(compiled(text, "-S", "-o", "-") for text in texts)).different
 
 
-def test_only_code_that_takes_the_current_column_is_refused(tmp_path):
+def test_only_code_that_takes_the_current_column_is_refused(tmp_path, tmp_path_factory):
     library = "struct source_location { static source_location current(); int column() { return 0; } };"
     with pytest.raises(FastCompileError, match="column"):
         pruned(tmp_path, library, "return source_location::current().column();")
-    assert "column" in pruned(tmp_path, library, "return source_location().column();")[1]
+    assert (
+        "column" in pruned(tmp_path_factory.mktemp("other"), library, "return source_location().column();")[1]
+    )
