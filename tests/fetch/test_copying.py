@@ -198,3 +198,13 @@ def test_a_clone_is_on_the_branch_that_pips_is(tmp_path, revision, head):
 
     assert git(tmp_path / "clone", "rev-parse", "--abbrev-ref", "HEAD") == head
     assert git(tmp_path / "clone", "status", "--porcelain") == ""
+
+
+def test_files_that_may_be_packaged_are_copied_after_a_large_data_set(home, copy):
+    project = write_files(home / "project", {"pkg/__init__.py": "", "tables/tracked.csv": "1"})
+    commit_all(project)
+    write_files(project, {"pkg/untracked.csv": "1"} | {f"data/{number}.jpg": "" for number in range(5001)})
+
+    copied = copy(project)
+
+    assert [path.parent.name for path in copied.glob("[dpt]*/*") if path.is_symlink()] == ["data"]

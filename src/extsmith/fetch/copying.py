@@ -11,10 +11,17 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from extsmith.fetch.folders import BIG_FILE_BYTES, copy_file, in_copy, is_data, is_environment
-from extsmith.fetch.repositories import copy_repository, git_folders, hide_differences, is_untrusted
+from extsmith.fetch.repositories import (
+    copy_repository,
+    git_folders,
+    hide_differences,
+    is_untrusted,
+    tracked_files,
+)
 from extsmith.knowledge.files import table
 
 # In the project's build/. setuptools recreates them, and would reuse stale objects from them.
@@ -42,7 +49,7 @@ class _Budget:
 def copy_with_surroundings(top: Path, project: Path, root: Path, cache: Path) -> Path:
     """Returns the copy of `top`."""
     leftovers = {path for pattern in _SETUPTOOLS_LEFTOVERS for path in project.glob(f"build/{pattern}/")}
-    copier = _Copier(root, own_folders={cache, root}, excluded={cache, root, *leftovers})
+    copier = _Copier(top, root, own_folders={cache, root}, excluded={cache, root, *leftovers})
     copier.copy_tree(top, keep=project)
     copier.copy_surroundings(top, _names_in_scripts(project))
     copier.copy_repositories(top)
@@ -79,8 +86,8 @@ def _names_in_scripts(project: Path) -> set[str]:
 
 
 class _Copier:
-    def __init__(self, root: Path, own_folders: set[Path], excluded: set[Path]) -> None:
-        self.root, self.own_folders, self.excluded = root, own_folders, excluded
+    def __init__(self, top: Path, root: Path, own_folders: set[Path], excluded: set[Path]) -> None:
+        self.top, self.root, self.own_folders, self.excluded = top, root, own_folders, excluded
         self.bulk = _Budget(5000, 256 << 20)  # for data and big files, which are linked beyond it
         self.opened: set[Path] = set()  # real folders whose entries are linked unless they are copied
         self.checkouts: list[Path] = []
@@ -121,7 +128,19 @@ class _Copier:
     def _has_room_for(self, file: Path) -> bool:
         size = file.stat().st_size
         is_bulk = is_data(file.name) or (size >= BIG_FILE_BYTES and not _LINKER_OUTPUT.fullmatch(file.name))
-        return os.access(file, os.R_OK) and (not is_bulk or self.bulk.take(1, size))
+        return os.access(file, os.R_OK) and (
+            not is_bulk or self.bulk.take(1, size) or self._may_be_packaged(file)
+        )
+
+    def _may_be_packaged(self, file: Path) -> bool:
+        """Such a file is never linked, since setuptools_scm leaves out links that lead out of the checkout."""
+        return file.is_relative_to(self.top) and (
+            file in self._tracked or os.path.exists(file.with_name("__init__.py"))
+        )
+
+    @cached_property
+    def _tracked(self) -> set[Path]:
+        return tracked_files(self.top)
 
     def copy_surroundings(self, top: Path, names: set[str]) -> None:
         """Copies what lies above and beside `top`, starting with what the scripts name. The rest is linked later."""
