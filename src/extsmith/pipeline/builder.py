@@ -34,6 +34,8 @@ from extsmith.pipeline.wheel.maker import WheelMaker
 from extsmith.pipeline.wheel.verify import UnpackedWheel, check_loading
 from extsmith.probe.packages import applicable_requirements, expand_extras
 
+_MAX_NAME_BYTES = 255
+
 
 @dataclass(frozen=True)
 class BuildResult:
@@ -48,7 +50,7 @@ class Builder:
 
     def __init__(self, job: Job, work: Path, planner: Planner, preparer: Preparer, plan: InstallPlan) -> None:
         self.job, self.planner, self.preparer, self.plan = job, planner, preparer, plan
-        self.staging = Layer(job, work / "staging")
+        self.staging = Layer(job, _staging_folder(job, work))
         self.no_deps = planner.no_deps
         self._built: list[BuiltPackage] = []
         self._unstaged: list[BuiltPackage] = []  # built, but not yet in the staging layer
@@ -183,7 +185,9 @@ class Builder:
             self._undeclared += undeclared
         job.progress.stage(f"verifying {wheel.name}")
         python = self.staging.python if self.staging.python.exists() else job.python
-        check_loading(job, unpacked, python, with_dependencies=not self.no_deps)
+        check_loading(
+            job, unpacked, python, with_dependencies=not self.no_deps, staged_sites=self.staging.sites
+        )
         if package:
             run_self_test(job, unpacked, package.noted, python, with_dependencies=not self.no_deps)
 
@@ -280,6 +284,14 @@ class Builder:
                     self._waiting[names[-1]] = self.preparer.prepare(package)
                     self._sources[names[-1]] = package.source
         return names
+
+
+def _staging_folder(job: Job, work: Path) -> Path:
+    """Padded, since a path in compiled code can be replaced by the target's only if that one is not longer."""
+    needed = len(bytes(job.machine.python.install_dir or work)) - len(
+        bytes(work / "lib/python3/site-packages")
+    )
+    return work / "staging".ljust(min(needed, _MAX_NAME_BYTES), "_")
 
 
 def _as_spec(requirement: Requirement) -> Spec:

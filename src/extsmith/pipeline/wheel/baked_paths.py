@@ -104,6 +104,30 @@ def _is_editable(file: Path, content: bytes) -> bool:
     return bool(b"\0" not in content or content.startswith(ELF_MAGIC) or is_pickle or file.suffix == ".pyc")
 
 
+def replace_folder(top: Path, temporary: Path, permanent: Path | None) -> list[Path]:
+    """Replaces a folder in the paths that a file, or the files below `top`, name. Returns those that still name it."""
+    old, left = os.fsencode(temporary), []
+    pattern = re.compile(re.escape(old) + rb"(?![\w.+-])(?=([^\0\n\"']*))")
+    for file in _files_with(top, str(temporary)):
+        original = file.read_bytes()
+        new = os.fsencode(permanent or "")
+        if is_binary := b"\0" in original:  # a string's length may be compiled in
+            new = new.rjust(len(old), b"/")
+        parts = _parts_with_paths(file, original)
+        mentions = [found for start, end in parts for found in pattern.finditer(original, start, end)]
+        if not permanent or not _is_editable(file, original) or (is_binary and len(new) > len(old)):
+            # The name of a header is there only for an error message.
+            is_needed = any(not os.fsdecode(found[1]).endswith(CODE_SUFFIXES) for found in mentions)
+            left += [file] if is_needed and file.suffix not in _BUILD_METADATA_SUFFIXES else []
+        elif mentions:
+            content = bytearray(original)
+            for found in reversed(mentions):
+                content[found.start() : found.end()] = new
+            file.chmod(file.stat().st_mode | 0o200)
+            file.write_bytes(content)
+    return left
+
+
 @dataclass
 class KeptFiles:
     """Generated files that a package names by their path. They go to the user's data folder, which outlives the cache."""

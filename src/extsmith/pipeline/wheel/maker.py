@@ -29,7 +29,7 @@ from extsmith.pipeline.wheel.backend import (
     last_requirements,
     unpack_as_site,
 )
-from extsmith.pipeline.wheel.baked_paths import KeptFiles, keep_generated
+from extsmith.pipeline.wheel.baked_paths import KeptFiles, keep_generated, replace_folder
 from extsmith.pipeline.wheel.cached import cached_wheel, keep_wheel
 from extsmith.pipeline.wheel.cmake_folders import reset_cmake_folders, reused_cmake_folders
 from extsmith.pipeline.wheel.editable import InPlaceBuild, building_in_place
@@ -168,7 +168,7 @@ class WheelMaker:
         site = unpack_as_site(wheel, self._package.folder)
         dist_info = wheel.dist_info
         bundle = bundle_name(wheel)
-        relinker = partial(Relinker, job, wrappers, source.top, paths)
+        relinker = partial(Relinker, job, wrappers, source.top, paths, staged_sites=self._staged_sites)
 
         def relink_kept(folder: Path, copies: dict[Path, Path]) -> None:
             relinker(folder, folder / bundle, permanent_copies=copies).relink()
@@ -181,14 +181,33 @@ class WheelMaker:
         ).relink()
         if kept:
             kept.fix_paths(site)
+        self._replace_temporary_folders(site)
         if in_place := self._in_place:
             relinker(source.top, Path(bundle), before_writing=in_place.note).relink(in_place.built())
+            for library in in_place.built():
+                in_place.note(library.path)
+                self._replace_temporary_folders(library.path)
         write_json(
             site / dist_info / BUILD_RECORD, build_record(job, wrappers.toolchain if wrappers else None)
         )
         record_mends(mender.mending, site / dist_info)
         write_wheel(site, dist_info, path)
         return site, kept
+
+    @property
+    def _staged_sites(self) -> list[Path]:
+        """A build script may resolve the links in a path."""
+        return list(dict.fromkeys(path for site in self._staging.sites for path in (site, site.resolve())))
+
+    def _replace_temporary_folders(self, top: Path) -> None:
+        """A build may record the path of a staged package, for use at run time."""
+        job = self._job
+        for site in self._staged_sites:
+            for file in replace_folder(top, site, job.machine.python.install_dir):
+                job.progress.warn(
+                    f"{file.name} names a temporary copy of a package that is installed with it. "
+                    f"Afterwards, install {self._package.name} again by itself, with --rebuild"
+                )
 
     def _verified(self, wheel: Wheel, site: Path, log: Path | None) -> UnpackedWheel:
         job, project = self._job, self._package.project

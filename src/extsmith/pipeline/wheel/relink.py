@@ -2,7 +2,8 @@
 
 Each entry of a search path keeps its place. An entry that leads into the private copy is replaced by bundled copies
 of the libraries that the build made there, followed by the user's own folder. An entry that leads into the cache is
-removed. Folders for the remaining dependencies are added at the end.
+removed, unless it names a staged package: then it leads to where that package will be installed. Folders for the
+remaining dependencies are added at the end.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import filecmp
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -64,6 +65,7 @@ class Relinker:
     top: Path  # holds the files to relink. Paths inside it are written relative to $ORIGIN
     bundle: Path  # the folder for bundled libraries. If relative, it is beside the first file that needs one
     is_wheel: bool = False
+    staged_sites: Sequence[Path] = ()  # hold the packages that will be installed together with this one
     permanent_copies: dict[Path, Path] = field(default_factory=dict)  # by the build's temporary file
     before_writing: Callable[[Path], None] = lambda file: None
 
@@ -91,6 +93,10 @@ class Relinker:
 
         # A library with no soname is recorded by its full path.
         for name in filter(os.path.isabs, binary.needed):
+            if staged := self._staged_entries(Path(name).parent, binary):
+                entries[:0] = staged
+                yield ["--replace-needed", name, Path(name).name]
+                continue
             new = self._permanent_dependency(Path(name), binary)
             if new.startswith("$") and name in versioned:  # glibc does not expand $ORIGIN for these
                 folder, new = os.path.split(new)
@@ -246,7 +252,14 @@ class Relinker:
         )
         return f"{self._entry_for(permanent.parent, binary)}/{file.name}" if permanent else file.name
 
+    def _staged_entries(self, folder: Path, binary: BuiltLibrary) -> list[str]:
+        """For a folder of a staged package, the entry that leads to it once it is installed. Otherwise empty."""
+        site = next(filter(folder.is_relative_to, self.staged_sites), None)
+        return [self._entry_for(self._install_dir / folder.relative_to(site), binary)] if site else []
+
     def _permanent_entries(self, entry: str, binary: BuiltLibrary) -> list[str]:
+        if staged := self._staged_entries(Path(entry), binary):
+            return staged
         folder = self._in_users_folder(Path(entry))
         if self._is_temporary(folder):
             return []
@@ -280,6 +293,8 @@ class Relinker:
             return self._in_copy(found)
         if (on_path or not is_system) and (packaged := self._packaged(name, binary)):
             return packaged
+        if found and self._staged_entries(found.parent, binary):  # a bundled copy would have its own state
+            return None
         # torch's copy of a library of the system, such as libgomp, may be older than the one that was linked.
         torch_folders = [torch.root / "lib"] if binary.links_torch or not is_system else []
         if in_torch := _find(name, [*torch_folders, *torch.cuda_library_dirs]):

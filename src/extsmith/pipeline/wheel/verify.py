@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -144,12 +145,24 @@ def _packages(unpacked: UnpackedWheel, modules: list[str | None]) -> list[str]:
     return sorted(name for name in names if name.isidentifier())
 
 
-def _link_installed_packages(job: Job, unpacked: UnpackedWheel) -> None:
+def _staged_folders(job: Job, unpacked: UnpackedWheel, staged_sites: Sequence[Path]) -> dict[Path, Path]:
+    """The searched folders that belong to staged packages: their path in site-packages, and their staged site."""
+    tops = [top for top in (unpacked.site, job.machine.python.install_dir) if top]
+    searched = (expand_origin(library.search_path, library.path.parent) for library in unpacked.libraries)
+    folders = (Path(os.path.normpath(folder)) for folders in searched for folder in folders)
+    paths = (folder.relative_to(top) for folder in folders for top in tops if folder.is_relative_to(top))
+    return {path: site for path in paths for site in staged_sites if any((site / path).glob("*.so*"))}
+
+
+def _link_installed_packages(job: Job, unpacked: UnpackedWheel, staged: dict[Path, Path]) -> None:
     """Search paths such as $ORIGIN/../torch/lib lead to packages of the target environment, so link those in."""
     searched = (expand_origin(library.search_path, library.path.parent) for library in unpacked.libraries)
     inside = (os.path.relpath(folder, unpacked.site) for folders in searched for folder in folders)
     for name in {path.partition("/")[0] for path in inside} - {".", ".."}:
-        real = next((site / name for site in job.machine.python.site_dirs if (site / name).is_dir()), None)
+        sites = [site for path, site in staged.items() if path.is_relative_to(name)]
+        real = next(
+            (site / name for site in (*sites, *job.machine.python.site_dirs) if (site / name).is_dir()), None
+        )
         if real and not (unpacked.site / name).exists():
             (unpacked.site / name).symlink_to(real)
 
@@ -173,11 +186,12 @@ def _with_data_files_in_place(job: Job, unpacked: UnpackedWheel) -> UnpackedWhee
     return replace(unpacked, site=new_site, libraries=libraries)
 
 
-def _load_environments(job: Job, unpacked: UnpackedWheel) -> list[dict[str, str]]:
+def _load_environments(job: Job, unpacked: UnpackedWheel, staged: dict[Path, Path]) -> list[dict[str, str]]:
     """The variables to load with: first without LD_*, then with them, since some torch installs need them."""
     full = job.settings.environ
     plain = {name: value for name, value in full.items() if name not in ("LD_LIBRARY_PATH", "LD_PRELOAD")}
     environments = [plain] if plain == full else [plain, full]
+    folders = [str(site / path) for path, site in staged.items()]
     home = unpacked.wrappers.cuda_home if unpacked.wrappers else None
     if (
         home
@@ -185,11 +199,13 @@ def _load_environments(job: Job, unpacked: UnpackedWheel) -> list[dict[str, str]
         and any("libcuda.so.1" in library.needed for library in unpacked.libraries)
     ):
         job.progress.note("there is no NVIDIA driver here, so loading is checked against a stub libcuda")
-        for variables in environments:
-            variables["LD_LIBRARY_PATH"] = ":".join(
-                filter(None, (str(home / "lib64/stubs"), variables.get("LD_LIBRARY_PATH")))
-            )
-    return environments
+        folders.append(str(home / "lib64/stubs"))
+    if not folders:
+        return environments
+    return [
+        variables | {"LD_LIBRARY_PATH": ":".join(filter(None, (*folders, variables.get("LD_LIBRARY_PATH"))))}
+        for variables in environments
+    ]
 
 
 def _is_for_another_python(job: Job, library: BuiltLibrary) -> bool:
@@ -239,23 +255,41 @@ def _with_inspected_cause(
     return ExplainedError(replace(failure.explanation, causes=(cause,)), log=failure.log)
 
 
-def check_loading(job: Job, unpacked: UnpackedWheel, python: Path, *, with_dependencies: bool) -> None:
+def check_loading(
+    job: Job,
+    unpacked: UnpackedWheel,
+    python: Path,
+    *,
+    with_dependencies: bool,
+    staged_sites: Sequence[Path] = (),
+) -> None:
     """Imports torch first. A package that does not link torch may clash with it, so that is also tried alone."""
     try:
-        _check_loading(job, unpacked, python, with_dependencies=with_dependencies, after_torch=True)
+        _check_loading(
+            job, unpacked, python, staged_sites, with_dependencies=with_dependencies, after_torch=True
+        )
     except ExplainedError as failure:
         output = failure.log.read_text(errors="replace") if failure.log else ""
         if any(library.links_torch for library in unpacked.libraries) or "/torch/lib/" not in output:
             raise
-        _check_loading(job, unpacked, python, with_dependencies=with_dependencies, after_torch=False)
+        _check_loading(
+            job, unpacked, python, staged_sites, with_dependencies=with_dependencies, after_torch=False
+        )
         job.progress.warn(f"{unpacked.wheel.name} loads only if it is imported before torch")
 
 
 def _check_loading(
-    job: Job, unpacked: UnpackedWheel, python: Path, *, with_dependencies: bool, after_torch: bool
+    job: Job,
+    unpacked: UnpackedWheel,
+    python: Path,
+    staged_sites: Sequence[Path],
+    *,
+    with_dependencies: bool,
+    after_torch: bool,
 ) -> None:
     unpacked = _with_data_files_in_place(job, unpacked)
-    _link_installed_packages(job, unpacked)
+    staged = _staged_folders(job, unpacked, staged_sites)
+    _link_installed_packages(job, unpacked, staged)
     # A bundled library is loaded by what links it. The others are plug-ins, which may need their host.
     bundle = unpacked.site / bundle_name(unpacked.wheel) / BUILT_LIBRARIES
     own = [
@@ -279,7 +313,7 @@ def _check_loading(
         "after_torch": after_torch,
     }
     results: dict[str, Any] = {}
-    for variables in _load_environments(job, unpacked):
+    for variables in _load_environments(job, unpacked, staged):
         write_json(file, request)
         if not run_logged(
             [python, GUEST / "load.py", file], log, job.progress, variables=variables, cwd=file.parent
