@@ -33,6 +33,7 @@ from extsmith.pipeline.wheelhouse.prebuilt import PrebuiltWheels
 from extsmith.probe.packages import Installed, applicable_requirements
 from extsmith.project.reader import read_project
 from extsmith.project.scripts import text_of
+from extsmith.system.files import read_json
 
 _Planned = SourcePackage | WheelPackage
 
@@ -98,7 +99,8 @@ class Planner:
     def _package_for(self, spec: Spec, installed: Installed | None) -> _Planned | None:
         if installed and self._is_satisfied(spec, installed):
             return None
-        return self.fetch(self._keeping_version(spec, installed))
+        wanted = self._keeping_version(spec, installed)
+        return self.fetch(wanted) if wanted else None
 
     def _add_constraint(
         self, entries: list[tuple[Spec, _Planned | None]], installed: Installed | None
@@ -181,8 +183,11 @@ class Planner:
             return False
         return not built_for_another_torch(self.job, installed, spec.name or "")
 
-    def _keeping_version(self, spec: Spec, installed: Installed | None) -> Spec:
-        """pip keeps an installed version that fits, so that one is built again, unless it asks for another torch."""
+    def _keeping_version(self, spec: Spec, installed: Installed | None) -> Spec | None:
+        """pip keeps an installed version that fits, so that one is built again, unless it asks for another torch.
+
+        None if the index does not have its source, as for a fork.
+        """
         if not installed or spec.kind != "index" or self.job.settings.fit:
             return spec
         found = installed.get(spec.name or "")
@@ -192,7 +197,18 @@ class Planner:
         if installed.lacking(pin for pin in needed if canonicalize_name(pin.name) == "torch"):
             return spec
         version = Version(Version(installed.version(spec.name or "") or "").public)
-        best, *others = self.fetcher.index.releases(spec)
+        origin = (
+            read_json(folder / "direct_url.json") if (folder := installed.folder(spec.name or "")) else None
+        )
+        is_from_checkout = bool(origin and origin.keys() & {"dir_info", "vcs_info"})
+        releases = [] if is_from_checkout else self.fetcher.index.releases(spec)
+        if all(Version(Version(release.version).public) != version for release in releases):
+            self.job.progress.warn(
+                f"keeping the installed {spec.name} {version}, as pip does: it is not a release from the index. "
+                "To build it again, name its folder or URL. To take the index's release, set PIP_UPGRADE=1"
+            )
+            return None
+        best, *others = releases
         if not any(Version(release.version) == version and release.source for release in others):
             return spec
         self.job.progress.note(

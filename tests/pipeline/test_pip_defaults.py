@@ -1,0 +1,25 @@
+"""Where the user has chosen nothing, the result is the one that pip gives."""
+
+import pytest
+from support import write_files
+
+
+def project_in(folder, version="1.0", before="", options=""):
+    script = f"""
+import os, subprocess, setuptools, torch
+{before}
+setuptools.setup(name="probe", version="{version}", py_modules=["probe"], {options})
+"""
+    return write_files(folder, {"setup.py": script, "probe.py": f"origin = {folder.name!r}"})
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.1.dev0"])
+def test_an_installed_fork_is_replaced_only_by_an_upgrade(target, index, tmp_path, version):
+    index.add_source(project_in(tmp_path / "release"), "probe")
+    target.install(project_in(tmp_path / "fork", version))
+
+    assert "keeping the installed probe" in target.install("probe").output
+    assert target.evaluate("import probe; print(probe.origin)") == "fork"
+
+    target.install("probe", "--upgrade")
+    assert target.evaluate("import probe; print(probe.origin)") == "release"
