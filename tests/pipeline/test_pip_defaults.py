@@ -23,3 +23,16 @@ def test_an_installed_fork_is_replaced_only_by_an_upgrade(target, index, tmp_pat
 
     target.install("probe", "--upgrade")
     assert target.evaluate("import probe; print(probe.origin)") == "release"
+
+
+def test_only_the_children_of_a_script_get_our_cmake_prefix_path(target, tmp_path, monkeypatch):
+    monkeypatch.delenv("CMAKE_PREFIX_PATH", raising=False)
+    checks = """
+assert "CMAKE_PREFIX_PATH" not in os.environ
+for env in (None, dict(os.environ)):
+    assert b"torch/share/cmake" in subprocess.check_output(["printenv", "CMAKE_PREFIX_PATH"], env=env)
+"""
+    options = 'ext_modules=[setuptools.Extension("empty", ["empty.c"])]'
+    project = project_in(tmp_path / "project", before=checks, options=options)
+
+    target.install(write_files(project, {"empty.c": "int unused;"}))

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from types import SimpleNamespace
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Dict
 
 _ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
 
@@ -35,18 +35,6 @@ def simulate_gpus(cuda: Any, capabilities: Any) -> None:
     patch("get_device_properties", properties)
     patch("get_device_name", lambda device=None: properties(device).name)
     patch("get_device_capability", lambda device=None: (properties(device).major, properties(device).minor))
-
-
-def export_arch_list(archs: Optional[str]) -> Dict[str, str]:
-    """Sets the list for child processes, but not in os.environ. Returns what it has set.
-
-    CMake needs the list, or it detects GPUs itself. Some setup.py scripts choose other flags if they see it.
-    """
-    if not archs or os.environ.get(_ARCH_LIST, archs) != archs:
-        return {}
-    os.environ.pop(_ARCH_LIST, None)
-    os.putenv(_ARCH_LIST, archs)
-    return {_ARCH_LIST: archs}
 
 
 def _note(text: str) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, Optional
 
 SETTINGS_VARIABLE = "EXTSMITH_HOOK"
 _HIPIFY = "torch.utils.hipify.hipify_python"
@@ -49,6 +49,20 @@ def _allow_byte_compiling(module: Any) -> None:
     module.build_py.byte_compile = allowed
 
 
+def _export_to_children(variables: Dict[str, Optional[str]]) -> Dict[str, str]:
+    """Sets variables for child processes, but not in os.environ. Returns what it has set.
+
+    CMake needs them, but some setup.py scripts choose other flags or lose a default if they see them.
+    """
+    exported = {
+        name: value for name, value in variables.items() if value and os.environ.get(name, value) == value
+    }
+    for name, value in exported.items():
+        os.environ.pop(name, None)
+        os.putenv(name, value)
+    return exported
+
+
 def _patch_popen(defaults: Dict[str, str]) -> None:
     """A child that gets its own variables must still load this hook, and must still get `defaults`."""
     import functools
@@ -90,7 +104,11 @@ def install() -> None:
         "setuptools.command.build_ext": _compile_in_parallel,
         _HIPIFY: lambda module: __import__("_extsmith_hipify").install(module, settings["top"]),
     }
-    _patch_popen(gpus.export_arch_list(settings["gpus"]["list_for_other_programs"]))
+    for_children = {
+        "TORCH_CUDA_ARCH_LIST": settings["gpus"]["list_for_other_programs"],
+        "CMAKE_PREFIX_PATH": settings["cmake_prefix_path"],
+    }
+    _patch_popen(_export_to_children(for_children))
     if settings["may_byte_compile"]:
         actions["setuptools.command.build_py"] = _allow_byte_compiling
     if settings["python_headers"]:

@@ -300,6 +300,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         "target_sites": python.site_dirs,
         "may_byte_compile": not environ.get("PYTHONDONTWRITEBYTECODE"),
         "gpus": gpus.hook_settings,
+        "cmake_prefix_path": None if "CMAKE_PREFIX_PATH" in environ else variables.get("CMAKE_PREFIX_PATH"),
         "python_headers": wrappers and wrappers.toolchain.python_headers,
         "ninja_marker": None if torch_sees_ninja(job) else state / _NINJA_MARKER,
         "top": attempt.source.top,
