@@ -1,11 +1,13 @@
 """Paths that a build records still lead to the right place after the install."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import write_files
 
 from extsmith.pipeline.wheel.baked_paths import replace_folder
+from extsmith.toolchain.wrappers import Wrappers
 
 CORE = {
     "core.c": "static int n = 1; void set(int value) { n = value; } int get(void) { return n; }",
@@ -56,3 +58,17 @@ def test_a_path_that_cannot_be_replaced_is_reported(tmp_path):
 
     assert replace_folder(tmp_path, Path("/old"), Path("/permanent")) == [tmp_path / "data.bin"]
     assert (tmp_path / "text.py").read_text() == "'/permanent/data', '/older'"
+
+
+@pytest.mark.parametrize(("toolkit", "is_replaced"), [("/opt/cuda", True), ("/cache/tools/cuda", False)])
+def test_a_recorded_cuda_home_names_the_real_toolkit_if_that_outlives_the_cache(
+    tmp_path, toolkit, is_replaced
+):
+    toolchain = SimpleNamespace(toolkit=SimpleNamespace(bin_dir=Path(toolkit, "bin")), cuda_libraries=())
+    wrappers, file = Wrappers(Path("/cache/kits/a"), toolchain, None), tmp_path / "config.py"
+    file.write_text(f"'{wrappers.cuda_home}/include'")
+
+    left = replace_folder(tmp_path, wrappers.cuda_home, wrappers.permanent_cuda_home(Path("/cache")))
+
+    assert left == ([] if is_replaced else [file])
+    assert (file.read_text() == f"'{toolkit}/include'") == is_replaced

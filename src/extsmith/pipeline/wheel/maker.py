@@ -200,8 +200,14 @@ class WheelMaker:
         return list(dict.fromkeys(path for site in self._staging.sites for path in (site, site.resolve())))
 
     def _replace_temporary_folders(self, top: Path) -> None:
-        """A build may record the path of a staged package, for use at run time."""
-        job = self._job
+        """A build may record the path of a staged package or CUDA_HOME, for use at run time."""
+        job, wrappers = self._job, self._policy.wrappers
+        if wrappers and wrappers.cuda_home:
+            for file in replace_folder(top, wrappers.cuda_home, wrappers.permanent_cuda_home(job.cache.root)):
+                job.progress.warn(
+                    f"{file.name} names a CUDA folder in extsmith's cache. "
+                    f"If you clear the cache, install {self._package.name} again"
+                )
         for site in self._staged_sites:
             for file in replace_folder(top, site, job.machine.python.install_dir):
                 job.progress.warn(
