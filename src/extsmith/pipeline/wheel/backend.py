@@ -28,7 +28,7 @@ from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.wheel.cmake_folders import move_cmake_folders
-from extsmith.pipeline.wheel.editable import permanent_tool_variables
+from extsmith.pipeline.wheel.editable import permanent_tool_variables, settings_like_develop
 from extsmith.pipeline.wheel.gpus import GpuView, without_gpu_compilers
 from extsmith.pipeline.wheel.in_copy import copy_variables, fix_nested_installs, with_paths_in_copy
 from extsmith.pipeline.wheel.requirements import (
@@ -147,6 +147,7 @@ class _Backend:
         self.log = log
         move_cmake_folders(attempt.source)
         self.kind = "editable" if attempt.source.spec.editable else "wheel"
+        self.config_settings = attempt.config_settings or settings_like_develop(attempt)
         self.layer = attempt.layer
         self.state = attempt.state
         self.output = attempt.folder / "built"
@@ -238,8 +239,7 @@ class _Backend:
         job.progress.stage(f"{stage} {project.name or attempt.source.spec}")
         request = {"backend": project.backend, "backend_path": project.backend_path, "hook": hook}
         settings = tuple(
-            (key, with_paths_in_copy(job, attempt.source, key, value))
-            for key, value in attempt.config_settings
+            (key, with_paths_in_copy(job, attempt.source, key, value)) for key, value in self.config_settings
         )
         write_json(file, request | {"arguments": [*arguments, _config(settings)]})
         self.layer.link_scripts()

@@ -14,12 +14,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from packaging.requirements import Requirement
+
 from extsmith.binary.elf import BuiltLibrary, is_library_name, read_library
 from extsmith.compile.in_place import is_copy_of_linked
 from extsmith.guest.in_place import FOLDER_VARIABLE, JOURNAL_VARIABLE, NOT_IMPORTED
 from extsmith.guest.journal import Journal
+from extsmith.model.spec import ConfigSettings
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import SourcePackage
+from extsmith.probe.packages import Installed
 from extsmith.project.scripts import files_below, text_of
 from extsmith.system.files import digest_of, remove
 from extsmith.system.transaction import Transaction, all_or_nothing
@@ -27,7 +31,24 @@ from extsmith.system.transaction import Transaction, all_or_nothing
 if TYPE_CHECKING:
     from extsmith.pipeline.wheel.backend import Attempt
 
+_CUSTOM_DEVELOP = re.compile(r"""["']develop["']\s*(:|\]\s*=[^=])|[(,]\s*develop\s*=""")
 _REBUILD_IS_ON = re.compile(r"\brebuild *= *(true|on|yes|1)\b", re.IGNORECASE)
+
+
+def settings_like_develop(attempt: Attempt) -> ConfigSettings:
+    """Where the target's pip would run `setup.py develop`, the settings that make the same folders importable."""
+    if not attempt.source.spec.editable or (attempt.source.project / "pyproject.toml").exists():
+        return ()
+    installed = Installed(attempt.job.machine.python)
+    if installed.lacking(map(Requirement, ("pip<25.3", "setuptools", "wheel"))):
+        return ()
+    if _CUSTOM_DEVELOP.search(attempt.project.scripts.python):
+        attempt.job.progress.warn(
+            "setup.py has its own `develop` command, which your pip would run and extsmith does not. "
+            "If the package needs it, use: extsmith run -- pip install --no-build-isolation -e FOLDER"
+        )
+    # From version 80, `develop` itself makes a PEP 660 install.
+    return (("editable_mode", "compat"),) if installed.satisfies(Requirement("setuptools<80")) else ()
 
 
 def _libraries(project: Path) -> dict[Path, tuple[int, int]]:
