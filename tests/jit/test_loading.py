@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support import module_source
+from support import module_source, write_program
 
 from extsmith.probe.torch import read_torch
 
@@ -251,3 +251,11 @@ def test_cuda_with_no_gpu(project, light):
     for listed, value in (("8.0,", 800), ("8.6", 860)):
         project.variables["TORCH_CUDA_ARCH_LIST"] = listed
         assert project.evaluate(load.format(["-I/home/research"])) == value
+
+
+def test_cc_alone_does_not_choose_the_cxx_compiler(project, light, tmp_path):
+    write_program(tmp_path / "other/g++", 'exec /usr/bin/g++ -DOTHER "$@"')
+    project.variables["CC"] = write_program(tmp_path / "other/gcc", 'exec /usr/bin/gcc "$@"')
+    project.write({"m.cpp": light("1", "#ifdef OTHER\n#error compiled by the sibling of CC\n#endif")})
+
+    assert project.evaluate("load('m', ['m.cpp']).answer()") == 1

@@ -48,6 +48,8 @@ def _settings(message: dict[str, Any], request: LoadRequest) -> Settings:
         # This process has the client's environment, and load_settings would reject a malformed list in it.
         for name in ("TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH"):
             os.environ.pop(name, None)
+        if not os.environ.get("CXX"):  # torch's loader uses CC only as nvcc's host compiler
+            os.environ.pop("CC", None)
     settings = load_settings({"python": message["python"], "verbose": message["verbose"] or None})
     if request.with_cuda:
         # These variables select among a project's sources, but a load lists its sources itself.

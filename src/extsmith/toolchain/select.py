@@ -71,6 +71,11 @@ def differences_from_plain_build(chooser: Chooser, toolchain: Toolchain, setting
             raise BlockedError(cause.code, f"{program.origin} names {what}, but {cause.summary}", fix)
         lines.append(f"not using {f'{program.origin}, which names ' if named else ''}{what}: {cause.summary}")
     toolkit, machine = toolchain.toolkit, chooser.machine
+    if toolchain.compiler.origin == "CC" and toolchain.compiler.name == "clang":
+        lines.append(
+            f"CC is set and CXX is not, so C++ is compiled with {toolchain.compiler.path}, "
+            "where a plain build may use c++. Set CXX to choose"
+        )
     if (
         toolkit
         and toolkit.origin not in (None, MANAGED)
