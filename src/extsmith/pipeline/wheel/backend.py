@@ -28,7 +28,7 @@ from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.wheel.cmake_folders import move_cmake_folders
-from extsmith.pipeline.wheel.editable import permanent_tool_variables
+from extsmith.pipeline.wheel.editable import permanent_tool_variables, settings_like_develop
 from extsmith.pipeline.wheel.gpus import GpuView, without_gpu_compilers
 from extsmith.pipeline.wheel.in_copy import copy_variables, fix_nested_installs, with_paths_in_copy
 from extsmith.pipeline.wheel.requirements import (
@@ -147,6 +147,7 @@ class _Backend:
         self.log = log
         move_cmake_folders(attempt.source)
         self.kind = "editable" if attempt.source.spec.editable else "wheel"
+        self.config_settings = attempt.config_settings or settings_like_develop(attempt)
         self.layer = attempt.layer
         self.state = attempt.state
         self.output = attempt.folder / "built"
@@ -238,8 +239,7 @@ class _Backend:
         job.progress.stage(f"{stage} {project.name or attempt.source.spec}")
         request = {"backend": project.backend, "backend_path": project.backend_path, "hook": hook}
         settings = tuple(
-            (key, with_paths_in_copy(job, attempt.source, key, value))
-            for key, value in attempt.config_settings
+            (key, with_paths_in_copy(job, attempt.source, key, value)) for key, value in self.config_settings
         )
         write_json(file, request | {"arguments": [*arguments, _config(settings)]})
         self.layer.link_scripts()
@@ -300,6 +300,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         "target_sites": python.site_dirs,
         "may_byte_compile": not environ.get("PYTHONDONTWRITEBYTECODE"),
         "gpus": gpus.hook_settings,
+        "cmake_prefix_path": None if "CMAKE_PREFIX_PATH" in environ else variables.get("CMAKE_PREFIX_PATH"),
         "python_headers": wrappers and wrappers.toolchain.python_headers,
         "ninja_marker": None if torch_sees_ninja(job) else state / _NINJA_MARKER,
         "top": attempt.source.top,
