@@ -14,10 +14,11 @@ import pytest
 
 from extsmith.knowledge.files import table
 from extsmith.mend.rows import expanded
+from extsmith.mend.rules.python import RENAME_KEYS
 
 numpy, torch = pytest.importorskip("numpy", minversion="2"), pytest.importorskip("torch")
 ROWS = table("mends/python")
-NAMES = [(group["module"], row) for group in ROWS["rename"] for row in expanded(group["names"])]
+NAMES = [(group["module"], row) for group in ROWS["rename"] for row in expanded(group["names"], RENAME_KEYS)]
 
 # What follows the name in a use, and the value that it had.
 USES = {

@@ -16,6 +16,7 @@ from extsmith.mend.target import MendTarget, Row, release_before
 from extsmith.model.mends import Unmended
 from extsmith.model.version import Version, version
 
+RENAME_KEYS = "back gone imports new old only with"
 _FAILED_IMPORT_CODES = TOO_NEW | {"setuptools": "python-dependency-missing"}
 _FUNCTION_CLASS = re.compile(r"class\s+\w+\s*\([^()]*Function\b")
 _FORWARD = re.compile(r"(?:@.*\s+){0,5}def\s+forward\b")
@@ -25,7 +26,7 @@ _AUTOGRAD_BASES = re.compile(r"torch\.autograd(\.function)?\.(Inplace)?Function"
 def _lost_names(target: MendTarget) -> dict[str, Row]:
     found: dict[str, Row] = {}
     for group in table("mends/python")["rename"]:
-        for row in expanded(group["names"], "back gone imports new old only with"):
+        for row in expanded(group["names"], RENAME_KEYS):
             is_back = "back" in row and target.reaches(group["library"], row["back"])
             usable = "python" not in group or target.reaches("python", group["python"])
             if target.reaches(group["library"], row["gone"]) and usable and not is_back:
