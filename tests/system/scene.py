@@ -237,6 +237,8 @@ class Scene:
         return self.start(sys.executable, "-m", "extsmith", *words, **variables)
 
     def install(self, *words, **variables):
+        # As with pip, a bare name would keep the installed 1.0.
+        words = ["sample>1.0" if word == "sample" else word for word in words]
         return self.extsmith("install", *(words or [self.source]), **variables)
 
     def load(self, before="", **variables):

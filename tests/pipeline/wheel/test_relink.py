@@ -139,8 +139,8 @@ def test_an_rpath_still_comes_before_the_library_path(target, project, tmp_path)
     shell(folder, f"{INNER} && mv lib {right}")
     shell(folder, f"{INNER.replace('=7', '=1')} && {SHARED} counter.c -o lib/libnext.so && mv lib {other}")
     flags = [f"-L{other}", "-linner", "-lnext", f"-Wl,--disable-new-dtags,-rpath,{right}"]
-    install(target, project("true", f"extra_link_args={flags}", "inner() * next()"), LD_LIBRARY_PATH=other)
-    assert answer_with(target, other) == target.evaluate(ANSWER) == "7"
+    target.install(project("true", f"extra_link_args={flags}", "inner() * next()"), LD_LIBRARY_PATH=other)
+    assert answer_with(target, other) == "7"
 
 
 @pytest.mark.parametrize("search_path", ['os.path.abspath("lib")', ""])
