@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import re
 import subprocess
 from collections.abc import Hashable, Iterator
@@ -114,7 +113,7 @@ class GitTree(SourceTree):
 
     def _entry(self, path: str, links: int = 0) -> _TreeEntry | None:
         if path not in self._found:
-            folder, name = posixpath.split(path)
+            folder, _, name = path.rpartition("/")
             parent = None if is_outside(path) else self._entry(folder, links)
             entry = self._objects.entries(parent[1]).get(name) if parent and parent[0] == _FOLDER else None
             if entry and entry[0] == _LINK:

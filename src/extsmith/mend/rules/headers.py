@@ -14,11 +14,11 @@ from extsmith.mend.target import MendTarget, Row
 
 
 @cache
-@cache
 def _moved_rows() -> list[Row]:
     return list(expanded(table("mends/headers")["moved"], "old new library gone"))
 
 
+@cache
 def _moved(header: str) -> tuple[Row, list[str]] | None:
     """The header's row in the table, and the headers that may have replaced it."""
     for row in _moved_rows():
