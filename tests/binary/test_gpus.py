@@ -15,7 +15,8 @@ from extsmith.diagnose.binary import check_package
 from extsmith.model.arch import Arch
 from extsmith.model.environment import Environment, Gpu, Torch
 from extsmith.model.errors import BlockedError
-from extsmith.pipeline.wheel.verify import UnpackedWheel, check_gpu_code
+from extsmith.pipeline.wheel.verify import UnpackedWheel
+from extsmith.pipeline.wheel.verify_gpu_code import check_gpu_code
 
 ZSTD = 0x8000
 

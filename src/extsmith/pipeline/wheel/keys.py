@@ -11,6 +11,7 @@ from pathlib import Path
 import extsmith
 from extsmith.fetch.folders import tree_digest
 from extsmith.fetch.git import says
+from extsmith.guest.inputs import cpu_features
 from extsmith.pipeline.options import matches
 from extsmith.pipeline.wheel.backend import Attempt, torch_sees_ninja
 from extsmith.system.files import digest_of, file_digest
@@ -58,12 +59,6 @@ def _git_state(project: Path) -> list[str | None] | None:
     return [says(project, *command) for command in _GIT_STATE] if says(project, "rev-parse", "HEAD") else None
 
 
-def _processor() -> str | None:
-    """For -march=native, and for scripts that choose their flags by it."""
-    features = re.search(r"^(flags|Features).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return features[0] if features else None
-
-
 def wheel_key(attempt: Attempt) -> str:
     source, machine, settings = attempt.source, attempt.job.machine, attempt.job.settings
     toolchain, python = attempt.wrappers.toolchain if attempt.wrappers else None, machine.python
@@ -74,7 +69,7 @@ def wheel_key(attempt: Attempt) -> str:
             "git": _git_state(source.project),
             "torch": torch_identity(attempt.job.torch),
             "python": [python.version, python.abi, python.include_dir],
-            "system": [machine.runtime.glibc, machine.runtime.glibcxx, platform.release(), _processor()],
+            "system": [machine.runtime.glibc, machine.runtime.glibcxx, platform.release(), cpu_features()],
             "gpus": [machine.gpus, toolchain and toolchain.arch_source],
             "toolchain": toolchain
             and [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.targets],

@@ -40,7 +40,8 @@ from extsmith.pipeline.wheel.mend_records import record_mends, report_recorded_m
 from extsmith.pipeline.wheel.mender import Mender
 from extsmith.pipeline.wheel.observed import asked_by_name, observe
 from extsmith.pipeline.wheel.relink import Relinker, bundle_name
-from extsmith.pipeline.wheel.verify import UnpackedWheel, check_gpu_code
+from extsmith.pipeline.wheel.verify import UnpackedWheel
+from extsmith.pipeline.wheel.verify_gpu_code import check_gpu_code
 from extsmith.system.files import write_json
 from extsmith.toolchain.libraries import library_variables
 
