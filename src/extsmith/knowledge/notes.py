@@ -51,6 +51,12 @@ def _flag(value: object) -> bool:
     return value
 
 
+def _amount(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value < 1e9:
+        raise ValueError(f"{value!r} is not a positive number")
+    return float(value)
+
+
 def _list_of(read: _Reader) -> _Reader:
     def read_all(value: object) -> tuple[Any, ...]:
         if not isinstance(value, list):
@@ -133,6 +139,7 @@ _PROJECT = {
     "versions": _parsed_by(SpecifierSet, 'a range such as ">=1.2,<2"'),
     **dict.fromkeys(("source", "self_test"), _text),
     **dict.fromkeys(("first_use", "kernels_on_request", "any_toolkit"), _flag),
+    **dict.fromkeys(("job_memory_gb", "cpu_seconds", "longest_file_seconds"), _amount),
     **dict.fromkeys(("at_least", "at_most"), _bounds),
     **dict.fromkeys(("cache_builds", "cache_modules"), _list_of(_cache_pattern)),
     **_TOOLS,

@@ -31,6 +31,9 @@ class Note:
     programs: tuple[str, ...] = ()
     at_least: tuple[tuple[str, Version], ...] = ()
     at_most: tuple[tuple[str, Version], ...] = ()
+    job_memory_gb: float | None = None  # the peak of its largest compile
+    cpu_seconds: float | None = None  # of all its compiles, for one GPU architecture
+    longest_file_seconds: float | None = None
     variables: tuple[tuple[str, str], ...] = ()
     requires: tuple[str, ...] = ()
     skipped: str | None = None  # a pattern for the lines of a log that say why an op is left out

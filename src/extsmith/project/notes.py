@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import TypeVar
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -21,7 +20,6 @@ from extsmith.project.scripts import text_of
 from extsmith.system.notes import load_notes
 from extsmith.system.settings import Settings
 
-_T = TypeVar("_T")
 _OFF = ("", "0", "false", "no", "off")
 _NEWEST = Version("9999!0")
 
@@ -65,26 +63,18 @@ def _union(*groups: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for group in groups for name in group))
 
 
-def _latest(earlier: _T | None, later: _T | None) -> _T | None:
-    return earlier if later is None else later
-
-
 def _merged(earlier: Note, later: Note) -> Note:
     switches = {switch.variable or switch.option: switch for switch in earlier.switches + later.switches}
     requires = {re.split(r"[^\w.-]", line)[0].lower(): line for line in earlier.requires + later.requires}
+    stated = {key: value for key, value in vars(later).items() if value is not None}
     return replace(
-        later,
-        first_use=_latest(earlier.first_use, later.first_use),
-        kernels_on_request=_latest(earlier.kernels_on_request, later.kernels_on_request),
-        any_toolkit=_latest(earlier.any_toolkit, later.any_toolkit),
+        replace(earlier, **stated),
         tools=_union(earlier.tools, later.tools),
         programs=_union(earlier.programs, later.programs),
         at_least=tuple(dict(earlier.at_least + later.at_least).items()),
         at_most=tuple(dict(earlier.at_most + later.at_most).items()),
         variables=tuple(dict(earlier.variables + later.variables).items()),
         requires=tuple(requires.values()),
-        skipped=_latest(earlier.skipped, later.skipped),
-        self_test=_latest(earlier.self_test, later.self_test),
         cache_builds=_union(earlier.cache_builds, later.cache_builds),
         cache_modules=_union(earlier.cache_modules, later.cache_modules),
         switches=tuple(switches.values()),
