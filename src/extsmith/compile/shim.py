@@ -8,9 +8,8 @@ from __future__ import annotations
 import json
 import os
 import signal
-import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -18,19 +17,20 @@ from typing import TYPE_CHECKING, Any
 
 import extsmith
 from extsmith.compile import commands
+from extsmith.compile.archs import targets_of
 from extsmith.compile.caching import CachedCompile, Caches, run_link
 from extsmith.compile.depfile import take_depfile
-from extsmith.compile.diagnostics import Completed, ran_out_of_memory
+from extsmith.compile.diagnostics import Completed
 from extsmith.compile.events import REMOTE_VARIABLE, emit_event, rejections_folder, state_folder
 from extsmith.compile.fast.eligibility import can_be_pruned
 from extsmith.compile.objects import LocalStore
 from extsmith.compile.paths import compile_with_users_paths
 from extsmith.compile.recording import InputRecorder, caching_options
 from extsmith.compile.repairs import TargetChooser, repaired, run_repaired
-from extsmith.compile.slots import SLOT_VARIABLE, Slots
+from extsmith.compile.supervisor import Compile, run_in_a_slot
 from extsmith.compile.trials import is_cmake_check
-from extsmith.cxx.arguments import has_option, last_value, source_files
-from extsmith.model.arch import ArchSource
+from extsmith.cxx.arguments import effective_nvcc_arguments, has_option, last_value, source_files
+from extsmith.model.arch import Arch, ArchSource
 from extsmith.system.processes import shell_status
 
 if TYPE_CHECKING:
@@ -73,33 +73,6 @@ class WrapperSettings:
         return settings if settings.release == extsmith.__version__ else replace(settings, fast=None)
 
 
-def _run_in_a_slot(command: list[str], source: str, local_slots: Slots | None) -> Completed:
-    """A compile that is killed for lack of memory runs again with fewer parallel jobs, and finally alone.
-
-    With workers, the build's limit is the cluster's, and `local_slots` is this machine's own limit.
-    """
-    folder = state_folder()
-    limits = [slots for slots in (Slots(folder) if folder else None, local_slots) if slots]
-    while True:
-        with ExitStack() as held:
-            limit = 1
-            for slots in limits:
-                slot, limit = slots.take()
-                held.enter_context(slot)
-            if local_slots:
-                os.set_inheritable(slot.fileno(), True)
-                os.environ[SLOT_VARIABLE] = str(slot.fileno())
-            done = subprocess.run(command, stderr=subprocess.PIPE, check=False, close_fds=False)
-            if limit > 1 and ran_out_of_memory(done):
-                limits[-1].lower_to(limit // 2)
-                emit_event(note=f"compiling {source} ran out of memory; going on with {limit // 2} at a time")
-                continue
-        if done.returncode < 0:
-            message = f"{os.path.basename(command[0])}: error: {signal.strsignal(-done.returncode)}\n"
-            done.stderr += os.fsencode(message)
-        return done
-
-
 def _caches(settings: WrapperSettings, shared: SharedStore | None) -> Caches:
     options, local = caching_options(), None
     if options.editable_objects and settings.identity:
@@ -118,13 +91,14 @@ class _RealCompiler:
     libraries: list[str]
     recorder: InputRecorder | None
     is_unchanged: bool = False  # whether an editable install had the object already
+    is_reused: bool = False  # whether a cache had it
 
     def run(self, arguments: list[str], may_cache: bool) -> Completed:
         program, sources = self.settings.commands[self.role], source_files(arguments)
         if not sources:
             return run_link(program, arguments, self.role, self.recorder)
         if is_cmake_check(sources):  # too small to be worth caching
-            return _run_in_a_slot([*program, *arguments], os.path.basename(sources[0]), None)
+            return run_in_a_slot(Compile([*program, *arguments], sources[0]))
         done = compile_with_users_paths(program, arguments, self.role, partial(self._compile, may_cache))
         done.args = [*program, *arguments]  # without launchers, for `record_rejection`
         return done
@@ -136,11 +110,23 @@ class _RealCompiler:
             arguments, depfile = take_depfile(arguments)
         elif may_cache and commands.makes_object(arguments) and len(sources) == 1:
             return self._make_object(program, arguments, sources[0])
-        done = _run_in_a_slot([*program, *arguments], os.path.basename(sources[0]), None)
+        done = run_in_a_slot(self._described([*program, *arguments], arguments, sources[0]))
         if depfile and done.returncode == 0:
             listed = depfile.write_with_compiler(program, arguments, sources[0])
             return listed if listed.returncode else done
         return done
+
+    def _described(self, command: list[str], arguments: list[str], source: str) -> Compile:
+        if self.role in ("cc", "cxx"):
+            return Compile(command, source)
+        archs = len(self.settings.archs)
+        if self.role == "nvcc":
+            known = list(filter(None, map(Arch.parse, self.settings.known_archs)))
+            with suppress(ValueError):
+                archs = len(
+                    {target.virtual for target in targets_of(effective_nvcc_arguments(arguments), known)}
+                )
+        return Compile(command, source, archs=max(1, archs), is_nvcc=self.role == "nvcc")
 
     def _make_object(self, program: list[str], arguments: list[str], source: str) -> Completed:
         launcher, local_slots, shared = None, None, None
@@ -156,11 +142,14 @@ class _RealCompiler:
 
         def run_compiler(words: list[str]) -> Completed:
             command = [*([launcher] if launcher else []), *program, *words]
-            return _run_in_a_slot(command, os.path.basename(source), local_slots)
+            return run_in_a_slot(
+                self._described(command, words, source)._replace(is_fast=is_fast), local_slots
+            )
 
         caches = _caches(self.settings, shared)
         cached = CachedCompile(program, self.role, self.libraries, is_fast, caches, self.recorder)
         done, store = cached.run(arguments, run_compiler)
+        self.is_reused = bool(store)
         self.is_unchanged = bool(store and store is caches.local and caching_options().editable_objects)
         return done
 
@@ -188,9 +177,9 @@ def _run(
         done = compiler.run(arguments, False)
     if done.returncode == 0 and sources and not is_cmake_check(sources):
         if compiler.is_unchanged:
-            emit_event(planned=-1)
+            emit_event(planned=-1, path=os.path.realpath(sources[0]))
         else:
-            emit_event(compiled=sources[0])
+            emit_event(compiled=sources[0], path=os.path.realpath(sources[0]), reused=compiler.is_reused)
     sys.stderr.buffer.write(done.stderr)
     if sources and not is_cmake_check(sources) and (state := rejections_folder()):
         from extsmith.compile.rejections import record_rejection  # the JIT and `run` do not need it

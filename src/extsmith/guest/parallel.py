@@ -55,6 +55,21 @@ def _report_planned(ninjas: List[Tuple[List[str], str]]) -> None:
         events.write(json.dumps({"planned": planned}) + "\n")
 
 
+def _longest_first(commands: List[List[str]]) -> List[List[str]]:
+    """By the seconds that extsmith expects. Where it has no figure, CUDA files are the slowest."""
+    expected = {}
+    with contextlib.suppress(OSError), open(
+        os.path.join(os.environ["EXTSMITH_BUILD_STATE"], "expected.json")
+    ) as file:
+        expected = json.load(file)["files"]
+
+    def length(command: List[str]) -> Tuple[float, bool]:
+        source = command[command.index("-c") + 1] if "-c" in command[:-1] else ""
+        return expected.get(os.path.realpath(source), [0])[0], any(word.endswith(".cu") for word in command)
+
+    return sorted(commands, key=length, reverse=True)
+
+
 def _run_together(ninjas: List[Tuple[List[str], str]]) -> bool:
     """Stops at the first failure. The compiler wrappers' slots, not ninja, limit how many compilers run."""
     _report_planned(ninjas)
@@ -125,11 +140,9 @@ class Batch:
         ninjas = [(["ninja"], folder) for folder in folders]
         if commands:
             os.makedirs(self.folder, exist_ok=True)
-            # CUDA files are the slowest, so they start first.
-            commands.sort(key=lambda command: not any(word.endswith(".cu") for word in command))
             file = os.path.join(self.folder, "extsmith.ninja")
             with open(file, "wb") as stream:
-                stream.write(os.fsencode(_ninja_text(commands, self.folder)))
+                stream.write(os.fsencode(_ninja_text(_longest_first(commands), self.folder)))
             ninjas.insert(0, (["ninja", "-f", file], "."))
         if ninjas and not _run_together(ninjas):
             from distutils.errors import CompileError

@@ -8,7 +8,16 @@ from typing import Any
 
 from extsmith.model.environment import Environment
 from extsmith.model.errors import ExtsmithError
+from extsmith.model.estimate import Estimate
 from extsmith.model.toolchain import Toolchain
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """What one build was expected to cost, and how many of its files a cache had."""
+
+    estimate: Estimate | None = None
+    reused: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +31,8 @@ class PackageResult:
     libraries: tuple[str, ...] = ()
     gpu_code: tuple[str, ...] = ()
     files_compiled: int | None = None  # None if the wheel was there already
+    files_reused: int | None = None  # those of `files_compiled` that came from an object cache
+    estimate: Estimate | None = None
     log: Path | None = None
     mends: tuple[dict[str, Any], ...] = ()
     patch: Path | None = None

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from extsmith.compile.events import EventReader
 from extsmith.model.explanation import ExplainedError
@@ -33,16 +33,23 @@ class CompileCounter:
     def __init__(self, state: Path, progress: Progress) -> None:
         self._events = EventReader(state)
         self._progress = progress
-        self.planned = self.compiled = 0
+        self.planned = self.compiled = self.reused = 0
 
     def update(self, *, counting: bool = True) -> None:
         for event in self._events.new_events():
-            self.planned += event.get("planned", 0)
-            self.compiled += "compiled" in event
-            if "note" in event:
-                self._progress.note(event["note"])
-        if counting and (self.planned or self.compiled):
-            self._progress.count(self.compiled, self.planned)
+            self._handle(event)
+        if counting and ((outlook := self._outlook()) or self.planned or self.compiled):
+            self._progress.count(self.compiled, self.planned, outlook)
+
+    def _handle(self, event: dict[str, Any]) -> None:
+        self.planned += event.get("planned", 0)
+        self.compiled += "compiled" in event
+        self.reused += event.get("reused", False)
+        if "note" in event:
+            self._progress.note(event["note"])
+
+    def _outlook(self) -> str:
+        return ""
 
 
 def append_masked(log: Path, output: bytes, progress: Progress) -> None:

@@ -18,6 +18,7 @@ from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment, Torch
 from extsmith.model.errors import BlockedError
 from extsmith.model.needs import Needs
+from extsmith.model.outcome import Compilation
 from extsmith.pipeline.lockfile.base import Lock
 from extsmith.pipeline.remote.session import RemoteSession
 from extsmith.probe.probe import probe_machine
@@ -45,6 +46,7 @@ class Job:
     selector: Selector
     remote: RemoteSession
     lock: Lock = field(default_factory=Lock)
+    compilations: dict[Path, Compilation] = field(default_factory=dict)  # by the log of each build
 
     @property
     def jobs(self) -> int:

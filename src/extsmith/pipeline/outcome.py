@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
 from extsmith.fetch.sources import Source, WheelFile
-from extsmith.model.outcome import Outcome, PackageResult
+from extsmith.model.outcome import Compilation, Outcome, PackageResult
 from extsmith.model.spec import Spec
 from extsmith.model.toolchain import Toolchain
 from extsmith.pipeline.builder import BuildResult
+from extsmith.pipeline.estimate.estimator import Estimator, version_of
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import InstallPlan, PreparedPackage, WheelPackage
 from extsmith.pipeline.records import BuiltPackage
@@ -29,7 +31,11 @@ def dry_run_outcome(job: Job, plan: InstallPlan, packages: list[PreparedPackage 
     for package in packages:
         toolchain = preview_toolchain(job, package)
         spec, prebuilt = str(package.source.spec), _prebuilt_url(package.source)
-        results.append(PackageResult(name=package.name, spec=spec, toolchain=toolchain, prebuilt=prebuilt))
+        result = PackageResult(name=package.name, spec=spec, toolchain=toolchain, prebuilt=prebuilt)
+        if isinstance(package, PreparedPackage):
+            estimate = Estimator(job, package, toolchain, job.jobs).estimate if toolchain else None
+            result = replace(result, version=version_of(package), estimate=estimate)
+        results.append(result)
     return _outcome(job, results, plan.for_pip)
 
 
@@ -47,6 +53,7 @@ def _prebuilt_url(source: Source | WheelFile) -> str | None:
 def _result_of(job: Job, built: BuiltPackage, path: Path | None) -> PackageResult:
     unpacked, wheel = built.unpacked, built.wheel
     mends, patch = recorded_mends(job.cache, unpacked.site / wheel.dist_info)
+    compilation = (unpacked.log and job.compilations.get(unpacked.log)) or Compilation()
     return PackageResult(
         name=wheel.name,
         spec=str(built.source.spec),
@@ -56,6 +63,8 @@ def _result_of(job: Job, built: BuiltPackage, path: Path | None) -> PackageResul
         libraries=tuple(library.path.name for library in unpacked.libraries),
         gpu_code=tuple(unpacked.gpu_code.names),
         files_compiled=unpacked.compiled,
+        files_reused=compilation.reused,
+        estimate=compilation.estimate,
         log=unpacked.log,
         mends=mends,
         patch=patch,

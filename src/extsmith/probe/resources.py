@@ -44,16 +44,21 @@ def usable_cores(root: Path = _ROOT) -> int:
     return min(filter(None, limits))
 
 
-def usable_memory(root: Path = _ROOT) -> int | None:
+def usable_memory(root: Path = _ROOT, *, used: int = 0) -> int | None:
+    """What is still free. `used` is what the build uses now, which only Slurm's limit does not reflect."""
     available = re.search(r"^MemAvailable:\s*(\d+) kB", _read(root / "proc/meminfo"), re.MULTILINE)
     limits = [int(available[1]) << 10] if available else []
     for group in _cgroups("memory", root):
-        limit = _number(_read(group / "memory.max") or _read(group / "memory.limit_in_bytes"))
-        if limit:
-            # The kernel can reclaim file pages, so only anonymous memory counts as used.
-            used = re.search(r"^(?:anon|total_rss) (\d+)", _read(group / "memory.stat"), re.MULTILINE)
-            limits.append(max(0, limit - (int(used[1]) if used else 0)))
+        # Above memory.high, the kernel swaps and throttles.
+        files = ("memory.max", "memory.high", "memory.limit_in_bytes")
+        if limit := min(filter(None, (_number(_read(group / name)) for name in files)), default=None):
+            # The kernel can reclaim file pages, except for those of a tmpfs.
+            stat = _read(group / "memory.stat")
+            names = "total_rss|total_shmem" if "total_rss" in stat else "anon|shmem"
+            limits.append(
+                max(0, limit - sum(map(int, re.findall(rf"^(?:{names}) (\d+)", stat, re.MULTILINE))))
+            )
     per_node, per_core = (_number(os.environ.get(f"SLURM_MEM_PER_{unit}", "")) for unit in ("NODE", "CPU"))
     if per_node or per_core:
-        limits.append((per_node or (per_core or 0) * usable_cores(root)) << 20)
+        limits.append(max(0, ((per_node or (per_core or 0) * usable_cores(root)) << 20) - used))
     return min(limits, default=None)

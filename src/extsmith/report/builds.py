@@ -8,6 +8,7 @@ from extsmith.knowledge.secrets import checked_options, without_secrets
 from extsmith.model.outcome import BatchEntry, BatchOutcome, Outcome, PackageResult
 from extsmith.report.console import show_json, show_problem, show_result
 from extsmith.report.documents import cause_document, common_keys, environment_document, toolchain_document
+from extsmith.report.estimate import describe_estimate, estimate_document
 from extsmith.report.failure import show_failure
 from extsmith.report.progress import duration
 
@@ -16,14 +17,18 @@ def _line(package: PackageResult, outcome: Outcome) -> str:
     if outcome.dry_run and package.prebuilt:
         return f"would take {package.name} from {package.prebuilt}"
     if outcome.dry_run:
-        return f"would {'install' if package.spec.endswith('.whl') else 'build'} {package.name}" + (
-            f" with {package.toolchain.with_downloads}" if package.toolchain else ""
+        release = " ".join(filter(None, (package.name, package.version)))
+        tools = package.toolchain
+        return f"would {'install' if package.spec.endswith('.whl') else 'build'} {release}" + (
+            f" with {tools.with_downloads}\n  {describe_estimate(package.estimate)}" if tools else ""
         )
     count = len(package.libraries)
     facts = [
         f"{count} {'library loads' if count == 1 else 'libraries load'}" if count else "no compiled code"
     ]
     facts += [f"GPU code for {', '.join(package.gpu_code)}"] if package.gpu_code else []
+    if package.files_reused:
+        facts.append(f"{package.files_reused} of {package.files_compiled} files reused")
     what = f"built {package.wheel}" if package.wheel else f"installed {package.name} {package.version}"
     if package.prebuilt:
         what = f"copied {package.wheel}" if package.wheel else f"{what} from a ready-made wheel"
@@ -35,7 +40,11 @@ def _package_document(package: PackageResult) -> dict[str, Any]:
     record = package.built_for
     if record and "options" in record:
         record = record | {"options": without_secrets(checked_options(record["options"]) or {})}
-    return {**vars(package), "built_for": record, "toolchain": toolchain_document(package.toolchain)}
+    return vars(package) | {
+        "built_for": record,
+        "toolchain": toolchain_document(package.toolchain),
+        "estimate": estimate_document(package.estimate),
+    }
 
 
 def _outcome_document(outcome: Outcome) -> dict[str, Any]:

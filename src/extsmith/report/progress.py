@@ -15,6 +15,7 @@ from extsmith.report.masking import mask_log
 
 _CLEAR_LINE = "\r\x1b[K"
 _PLAIN_COUNT_SECONDS = 10
+_MAX_SILENT_SECONDS = 55
 
 
 def duration(seconds: float) -> str:
@@ -23,8 +24,16 @@ def duration(seconds: float) -> str:
     return f"{int(seconds // 60)} min {int(seconds % 60):02d} s"
 
 
+def rough_duration(seconds: float) -> str:
+    """For an estimate, which should not look exact."""
+    if seconds < 57:
+        return f"{max(1, round(seconds / 5)) * 5} s"
+    minutes = round(seconds / 60) if seconds < 1800 else round(seconds / 300) * 5
+    return f"{minutes} min" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02d} min"
+
+
 class Progress:
-    """Use it as a context manager, which keeps the live line ticking and clears it at the end."""
+    """Use it as a context manager, which keeps the status up to date and clears it at the end."""
 
     def __init__(self, *, quiet: bool = False, verbose: bool = False, silent: bool = False) -> None:
         """`quiet` prints only warnings. `silent` prints nothing, but still collects notes and warnings."""
@@ -37,13 +46,14 @@ class Progress:
         self.unmasked_lines: dict[str, str] = {}  # the real text of each masked log line, for diagnosis
         redraws = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not in_notebook()
         self._live = redraws and not self.quiet and not verbose
-        self._started = self._counted_at = time.monotonic()
-        self._stage = self._count = ""
+        self._started = self._shown_at = time.monotonic()
+        self._stage = self._count = self._shown_count = self._outlook = ""
+        self._announced: set[str] = set()
         self._lock = threading.RLock()
         self._ended = threading.Event()
 
     def __enter__(self) -> Progress:
-        if self._live:
+        if not self.quiet:
             threading.Thread(target=self._tick, daemon=True).start()
         return self
 
@@ -60,21 +70,30 @@ class Progress:
 
     def stage(self, text: str) -> None:
         with self._lock:
-            changed, self._stage, self._count = text != self._stage, text, ""
+            if self._count != self._shown_count:
+                self._outlook = ""
+                self._print_status()
+            changed, self._stage = text != self._stage, text
+            self._count = self._shown_count = self._outlook = ""
             if self._live:
                 self._draw()
-            elif text and changed and not self.quiet:
-                self._print(self._status())
+            elif text and changed:
+                self._print_status()
 
-    def count(self, done: int, total: int | None) -> None:
+    def count(self, done: int, total: int | None, outlook: str = "") -> None:
+        """`outlook` says what is left. Without a terminal, a new count is printed within ten seconds."""
         most = max(done, total or 0)
-        count = (f"{done} of " if most == total else "") + f"{most} file{'s' * (most != 1)}"
         with self._lock:
-            changed, self._count = count != self._count, count
-            due = done == total or time.monotonic() - self._counted_at >= _PLAIN_COUNT_SECONDS
-            if changed and due and not self._live and not self.quiet:
-                self._counted_at = time.monotonic()
-                self._print(self._status())
+            self._count = (f"{done} of " if most == total else "") + f"{most} file{'s' * (most != 1)}"
+            self._outlook = outlook
+            if done == total and self._count != self._shown_count:
+                self._print_status()
+
+    def announce(self, text: str) -> None:
+        """Like `note`, for what the JSON report has in keys of its own."""
+        if text not in self._announced and not self.quiet:
+            self._announced.add(text)
+            self._print(text)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -103,7 +122,13 @@ class Progress:
         return bool(answer) and answer.strip().lower() in ("", "y", "yes")
 
     def _status(self) -> str:
-        return f"[{duration(self.elapsed)}] {self._stage}" + (f": {self._count}" if self._count else "")
+        details = ", ".join(filter(None, (self._count, self._outlook)))
+        return f"[{duration(self.elapsed)}] {self._stage}" + (f": {details}" if details else "")
+
+    def _print_status(self) -> None:
+        self._shown_at, self._shown_count = time.monotonic(), self._count
+        if not self._live and not self.quiet:
+            self._print(self._status())
 
     def _print(self, line: str) -> None:
         with self._lock:
@@ -118,5 +143,8 @@ class Progress:
     def _tick(self) -> None:
         while not self._ended.wait(0.2):
             with self._lock:
-                if self._stage:
+                wait = _MAX_SILENT_SECONDS if self._count == self._shown_count else _PLAIN_COUNT_SECONDS
+                if self._stage and self._live:
                     self._draw()
+                elif self._stage and time.monotonic() - self._shown_at >= wait:
+                    self._print_status()

@@ -6,6 +6,8 @@ import json
 import os
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +23,11 @@ from extsmith.fetch.switches import OLD_OPTIONS, words_of
 from extsmith.model.environment import Torch
 from extsmith.model.errors import UsageError
 from extsmith.model.explanation import ExplainedError
+from extsmith.model.outcome import Compilation
 from extsmith.model.spec import ConfigSettings
 from extsmith.pipeline.build_log import CompileCounter, diagnose_log, run_logged
+from extsmith.pipeline.estimate.estimator import Estimator, version_of
+from extsmith.pipeline.estimate.tracker import BuildTracker
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.packages import PreparedPackage
@@ -41,6 +46,7 @@ from extsmith.probe.packages import applicable_requirements
 from extsmith.probe.python import GUEST
 from extsmith.project.reader import Project
 from extsmith.project.scripts import text_of
+from extsmith.report.estimate import describe_estimate
 from extsmith.system.files import read_json, remove, write_json
 from extsmith.toolchain.wrappers import Wrappers, has_own_ninja
 
@@ -68,6 +74,7 @@ class Attempt:
     variables: tuple[tuple[str, str], ...] = ()
     permanent_folder: Path | None = None  # of an editable install
     rejection_options: RejectionOptions | None = None
+    package: PreparedPackage
 
     @property
     def state(self) -> Path:
@@ -92,6 +99,7 @@ def was_ninja_hidden(package: PreparedPackage) -> bool:
 def attempt_for(job: Job, package: PreparedPackage, policy: RetryPolicy, staging: Layer) -> Attempt:
     return Attempt(
         job=job,
+        package=package,
         source=package.source,
         project=package.project,
         wrappers=policy.wrappers,
@@ -108,12 +116,44 @@ def attempt_for(job: Job, package: PreparedPackage, policy: RetryPolicy, staging
 def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
     """The wheel, and the number of files compiled."""
     backend = _Backend(attempt, log)
-    name = backend.run("compiling", f"build_{backend.kind}")
+    with _tracked(backend):
+        name = backend.run("compiling", f"build_{backend.kind}")
     if not name:
         raise UsageError(f"the backend {attempt.project.backend} cannot make {backend.kind} installs")
     if attempt.permanent_folder:
         remove(backend.layer.folder)
     return backend.output / name, backend.counter.compiled
+
+
+@contextmanager
+def _tracked(backend: _Backend) -> Iterator[None]:
+    """Shows the estimate first. Afterwards it keeps the measurements, however the build has ended."""
+    attempt = backend.attempt
+    job, package = attempt.job, attempt.package
+    if not attempt.wrappers:
+        yield
+        return
+    estimator = Estimator(job, package, attempt.wrappers.toolchain, attempt.jobs)
+    estimator.write_demands(backend.state)
+    release = " ".join(filter(None, (package.name, version_of(package))))
+    job.progress.announce(f"building {release}: {describe_estimate(estimator.estimate)}")
+    backend.counter = tracker = BuildTracker(backend.state, job.progress, estimator, attempt.source.top)
+    is_complete = False
+    try:
+        yield
+        is_complete = True
+    except (KeyboardInterrupt, SystemExit):  # SIGTERM and SIGHUP raise the latter
+        tracker.update(counting=False)
+        keeps_objects = not (job.settings.no_object_cache or job.settings.audit or attempt.permanent_folder)
+        if keeps_objects and (count := tracker.compiled):
+            job.progress.note(
+                f"{count} finished {'file is' if count == 1 else 'files are'} kept in the cache. "
+                f"To go on, run the same command again{' without --rebuild' * job.settings.rebuild}"
+            )
+        raise
+    finally:
+        tracker.save(is_complete=is_complete)
+    job.compilations[backend.log] = Compilation(estimator.estimate, tracker.reused)
 
 
 def unpack_as_site(wheel: Wheel, folder: Path) -> Path:
