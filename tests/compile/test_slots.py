@@ -17,7 +17,17 @@ from extsmith.compile.supervisor import Compile, run_in_a_slot
 MB, GB = 1 << 20, 1 << 30
 SIX_GB = Demand(memory=6 * GB, is_gpu=True)
 # The memory is in a grandchild, as with nvcc's cicc. It waits until the file RELEASE exists.
-ALLOCATE = "import os, sys, time\nblock = b'x' * (int(sys.argv[1]) << 20)\ntime.sleep(0.4)\nwhile not os.path.exists('RELEASE'): time.sleep(0.02)"
+ALLOCATE = """
+import os, sys, time
+block = b'x' * (int(sys.argv[1]) << 20)
+time.sleep(0.4)
+while not os.path.exists('RELEASE'): time.sleep(0.02)
+"""
+WRAPPER = """
+import sys
+from extsmith.compile.supervisor import Compile, run_in_a_slot
+sys.exit(run_in_a_slot(Compile(sys.argv[1:], sys.argv[2])).returncode)
+"""
 
 
 @pytest.fixture
@@ -96,15 +106,14 @@ def test_the_youngest_is_stopped_and_run_again(slots, tmp_path, monkeypatch):
     small = Demand(memory=20 * MB, is_measured=True)
     write_demands(tmp_path, {os.path.realpath(name): small for name in ("old.c", "young.c")}, Demand())
     compiler = write_program(tmp_path / "cc", f'{sys.executable} -S -c "{ALLOCATE}" 170; echo $1 >> finished')
-    script = "import sys; from extsmith.compile.supervisor import *; sys.exit(run_in_a_slot(Compile(sys.argv[1:], sys.argv[2])).returncode)"
 
     def events():
         return EventReader(tmp_path).new_events()
 
-    with subprocess.Popen([sys.executable, "-c", script, compiler, "old.c"]) as old:
+    with subprocess.Popen([sys.executable, "-c", WRAPPER, compiler, "old.c"]) as old:
         try:
             wait_until(lambda: any(holder.used > 170 * MB for holder in slots.holders()))
-            young = subprocess.Popen([sys.executable, "-c", script, compiler, "young.c"])
+            young = subprocess.Popen([sys.executable, "-c", WRAPPER, compiler, "young.c"])
             wait_until(lambda: any("young.c was stopped" in event.get("note", "") for event in events()))
         finally:
             (tmp_path / "RELEASE").touch()

@@ -52,9 +52,12 @@ def test_the_estimate_comes_from_the_model_and_then_from_measurements(target, tm
 
 
 def test_a_note_gives_the_time_and_memory(target, tmp_path):
-    note = "[tool.extsmith.note]\njob_memory_gb = 6\ncpu_seconds = 900\nlongest_file_seconds = 600\n"
-    project = three_files(tmp_path / "p", **{"pyproject.toml": note})
-    estimate = target.install("--dry-run", "--jobs", "2", project, SLURM_MEM_PER_NODE=500).package["estimate"]
+    note = 'format = 1\n[[project]]\nname = "sample"\njob_memory_gb = 6\ncpu_seconds = 900\nlongest_file_seconds = 600'
+    (tmp_path / "notes.toml").write_text(note)
+    options = ("--dry-run", "--jobs", "2", "--notes", tmp_path / "notes.toml")
+    estimate = target.install(*options, three_files(tmp_path / "p"), SLURM_MEM_PER_NODE=500).package[
+        "estimate"
+    ]
     assert (estimate["basis"], estimate["cpu_seconds"], estimate["jobs"]) == ("note", 900, 1)
     assert estimate["job_memory"] == pytest.approx(6 << 30) and 900 <= estimate["seconds"] < 930
 
@@ -101,13 +104,14 @@ def test_plain_progress_repeats_itself_and_drops_no_count(capsys, monkeypatch):
 def test_dispatch_macros_and_instantiations_multiply_a_kernel():
     header = scan(
         b"template <class T> __global__ void kernel(T* x) { *x = 1; }\n"
-        b"template <class T> void launch(T* x) { BOOL_SWITCH(a, A, [&] { BOOL_SWITCH(b, B, [&] { kernel<<<1, 1>>>(x); }); }); }"
+        b"template <class T> void launch(T* x) {"
+        b" BOOL_SWITCH(a, A, [&] { BOOL_SWITCH(b, B, [&] { kernel<<<1, 1>>>(x); }); }); }"
     )
 
     def size(source):
         return KernelSizes().of(scan(source), [header])
 
     once = size(b"void f(int* x) { kernel<<<1, 1>>>(x); }")
-    assert once and not size(b"int unused;")
+    assert once and not size(b"int unused; void cut_short() {")
     assert size(b"template void launch<int>(int*); template void launch<char>(char*);") == 8 * once
     assert size(b'void f() { AT_DISPATCH_FLOATING_TYPES_AND_HALF(t, "f", [&] { launch(x); }); }') == 12 * once

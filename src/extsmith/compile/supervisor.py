@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,9 +67,10 @@ def _watch(process: subprocess.Popen[bytes], slots: Slots, slot: Slot) -> tuple[
             used = tree.memory()
         peak = max(peak, used)
         slot.report(used, peak)
-        if time.monotonic() < next_check or not (holders := slots.holders()):
-            continue
-        if (spare := spare_memory(holders)) is None:
+        holders = []
+        with suppress(OSError):  # a compile may outlive its build, and so the slots
+            holders = slots.holders() if time.monotonic() >= next_check else []
+        if not holders or (spare := spare_memory(holders)) is None:
             continue
         is_youngest = max(holder.started for holder in holders) == slot.holder.started
         if spare < 0 and is_youngest and (len(holders) > 1 or slot.holder.demand.passes > 1):

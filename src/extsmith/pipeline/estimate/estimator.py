@@ -64,7 +64,7 @@ class Estimator:
         measured = (file for file in self.history.costs.values() if file.archs or not self._has_gpu_code)
         largest = max(map(_memory_per_pass, measured), default=0)
         # The files of an unfinished build may all be small ones, which say little about the rest.
-        for_project = largest if self.history.last_build else max(noted, _if_large(largest))
+        for_project = largest if largest and self.history.last_build else max(noted, _if_large(largest))
         demands = {}
         for file in (*self.history.costs.values(), *(self.estimate.files if self.estimate else ())):
             memory = _memory_per_pass(file)
@@ -95,8 +95,9 @@ class Estimator:
         bases: tuple[Basis, ...] = ("measured", "note", "model")
         running, memory = 0, 0
         for file in sorted(files, key=lambda file: -file.seconds)[: self.capacity.jobs]:
-            if not running or memory + file.memory <= self.capacity.memory:
-                running, memory = running + 1, memory + file.memory
+            if running and memory + file.memory > self.capacity.memory:
+                break
+            running, memory = running + 1, memory + file.memory
         return Estimate(
             files=tuple(files),
             files_known=is_known,

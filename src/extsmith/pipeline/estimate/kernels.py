@@ -58,7 +58,7 @@ def _read_definitions(scan: Scan) -> dict[str, _Definition]:
     code = Stream([token for part in parts for token in tokens(scan.text, part.start, part.end)])
     outside, at = list[int](), 0
     while at < len(code):
-        if code[at] != "{" or not (function := function_around(code, at + 1)):
+        if code[at] != "{" or at not in code.partner or not (function := function_around(code, at + 1)):
             outside.append(at)
             at += 1
             continue
