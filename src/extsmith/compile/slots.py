@@ -20,6 +20,7 @@ from extsmith.probe.resources import usable_memory
 SLOT_VARIABLE = "EXTSMITH_SLOT"  # the descriptor of a slot that a compile may give back early
 _RECORD_BYTES = 256  # a fixed size lets one write replace a record
 _MAX_MARGIN = 1 << 30
+_UNKNOWN = Demand()
 
 
 def jobs_for(cores: int | None, memory: int | None) -> int:
@@ -34,7 +35,7 @@ def memory_for_compiles(memory: int) -> int:
 class Holder(NamedTuple):
     """The compile that has a slot."""
 
-    demand: Demand = Demand()
+    demand: Demand = _UNKNOWN
     started: float = 0
     used: int = 0
     peak: int = 0
@@ -102,10 +103,10 @@ class Slots:
 
     @contextmanager
     def taken(self) -> Iterator[None]:
-        with self.take(Demand()).file:
+        with self.take().file:
             yield
 
-    def take(self, demand: Demand, *, needs_memory: bool = True) -> Slot:
+    def take(self, demand: Demand = _UNKNOWN, *, needs_memory: bool = True) -> Slot:
         """Waits for a slot. The longest compile goes first, and otherwise the one that came first."""
         queue = self._top / "waiting"
         queue.mkdir(exist_ok=True)
@@ -126,7 +127,7 @@ class Slots:
         with self._inspected() as (free, holders):
             limit = self.limit
             if len(holders) >= limit or not (
-                admitted := self._admit(demand, holders) if demand else Demand()
+                admitted := self._admit(demand, holders) if demand else _UNKNOWN
             ):
                 return None
             slot = Slot(free.pop(), limit, Holder(admitted, time.monotonic()))
