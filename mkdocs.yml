@@ -38,6 +38,7 @@ nav:
       - reference/locks.md
       - reference/wheelhouses.md
       - reference/cache.md
+      - reference/long-builds.md
       - reference/remote.md
       - reference/notes.md
       - reference/secrets.md

@@ -34,9 +34,8 @@ from extsmith.compile.fast.settings import UnsupportedFlagError
 from extsmith.compile.fast.unit import FastCompileInput, run_step
 from extsmith.compile.line_markers import Headers
 from extsmith.compile.nvcc_plan import Step
+from extsmith.compile.supervisor import FAST_PASSES, PASSES_VARIABLE
 from extsmith.cxx.arguments import last_value
-
-_MAX_PARALLEL_PASSES = 3
 
 
 def _module_id(unit: FastCompileInput) -> str:
@@ -94,7 +93,7 @@ def compile_cuda(unit: FastCompileInput) -> FastCompileResult:
         raise UnsupportedFlagError("its flags keep unused code")
     if plan.module_id_file:
         Path(plan.module_id_file).write_text(_module_id(unit))
-    at_once = min(len(plan.passes), _MAX_PARALLEL_PASSES)
+    at_once = min(len(plan.passes), int(os.environ.get(PASSES_VARIABLE, FAST_PASSES)), FAST_PASSES)
     with ProcessPoolExecutor(at_once, multiprocessing.get_context("fork")) as pool:
         results = list(pool.map(partial(_run_pass, unit, plan), plan.passes))
     inline_object = next((used for _, _, used in results if used), None)

@@ -6,7 +6,6 @@ import fcntl
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -17,7 +16,9 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from extsmith.compile.demand import Demand
 from extsmith.compile.depfile import depfile_of
+from extsmith.compile.descendants import Descendants
 from extsmith.compile.diagnostics import Completed
 from extsmith.compile.line_markers import headers_in
 from extsmith.compile.remote.link import PACKING_ALLOWANCE, WORKERS, Link, current_link
@@ -54,18 +55,6 @@ def _release_slot() -> None:
         _has_released_slot.set()
 
 
-def _kill_tree(pid: int) -> None:
-    """Reads /proc, since the wrapper starts without site-packages and so cannot import psutil."""
-    with suppress(OSError):
-        os.kill(pid, signal.SIGSTOP)  # or it could start another child meanwhile
-    for status in (Path("/proc", name, "stat") for name in os.listdir("/proc") if name.isdigit()):
-        with suppress(OSError, IndexError):
-            if int(status.read_bytes().rpartition(b")")[2].split()[1]) == pid:
-                _kill_tree(int(status.parent.name))
-    with suppress(OSError):
-        os.kill(pid, signal.SIGKILL)
-
-
 @contextmanager
 def _started(
     command: list[str], variables: Mapping[str, str] | None, stderr: BinaryIO
@@ -75,7 +64,7 @@ def _started(
             yield process
         finally:
             if process.poll() is None:
-                _kill_tree(process.pid)
+                Descendants(process.pid).kill()
 
 
 class _RemoteRun:
@@ -156,7 +145,7 @@ class _RemoteRun:
             if (
                 not self._local_process
                 and waited > link.worker_seconds
-                and (slot := self._local_slots.try_to_take())
+                and (slot := self._local_slots.try_to_take(Demand()))
             ):
                 self._start_locally(slot[0])
         return True
