@@ -35,6 +35,7 @@ class ToolChoice:
     held: list[list[str]]  # the area and name of each cache entry that a build uses
     stubs: str | None
     maker: str  # identifies the code that wrote the wrappers
+    allows_mends: bool  # the client cannot read the settings
     format: int = FORMAT
 
 
@@ -70,6 +71,7 @@ def choice_of(context: JitContext, wrappers: Wrappers) -> ToolChoice:
         held=held,
         stubs=str(stubs) if stubs else None,
         maker=_code_key(context),
+        allows_mends=not context.settings.no_mend,
     )
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from extsmith.guest.jit.handover import is_active
 from extsmith.guest.jit.request import LoadRequest
 from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
@@ -27,6 +28,11 @@ class JitContext:
     progress: Progress
     cache: Cache
     store: Cache  # for libraries and objects: the cache, or one inside the folder that the user named
+
+    @property
+    def may_mend(self) -> bool:
+        """A program that calls `extsmith.load` by itself is its author's, who is told what to change instead."""
+        return is_active() and not self.settings.no_mend
 
     @contextmanager
     def job(self) -> Iterator[Job]:

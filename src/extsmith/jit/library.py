@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -92,6 +93,9 @@ class LibraryMaker:
 
     def _inputs(self, output: Path) -> Inputs:
         """Leaves out the files that extsmith made, which the entry's key already covers."""
+        return inputs_of_output(self.runner.folder, str(output)).moved(self._external_paths())
+
+    def _external_paths(self) -> Callable[[str], str | None]:
         request = self.request
         roots = (self.context.cache.root, self.context.store.root)
         own = tuple(f"{path}/" for root in roots for path in (root, os.path.realpath(root)))
@@ -101,7 +105,10 @@ class LibraryMaker:
             path = os.path.realpath(path) if path.startswith(own) else path  # wrappers link to the toolkit
             return None if path.startswith(own) or path in generated else path
 
-        return inputs_of_output(self.runner.folder, str(output)).moved(external_path)
+        return external_path
+
+    def _library_inputs(self, inputs: Inputs) -> Inputs:
+        return inputs
 
     def _compile(self, units: list[JitSource]) -> dict[JitSource, CachedLibrary]:
         units = sorted(units, key=lambda unit: not self.commands.is_cuda(unit.source.name))  # slowest first
@@ -138,7 +145,7 @@ class LibraryMaker:
         return store_variant(
             entry,
             output,
-            inputs,
+            self._library_inputs(inputs),
             namespaces=_namespaces([output, *files]),
             binds_classes=any(map(binds_classes, files)),
             has_fragments=any(_FRAGMENT in file.read_bytes() for file in (output, *files)),

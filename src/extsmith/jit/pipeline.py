@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from extsmith.compile.slots import jobs_for
-from extsmith.guest.jit.entries import CachedLibrary, find, library_entry, stores
+from extsmith.guest.jit.entries import CachedLibrary, find_library, library_entry, stores
 from extsmith.jit.choice import ToolChoice, choose
 from extsmith.jit.context import JitContext
 from extsmith.jit.library import LibraryMaker
@@ -48,7 +48,7 @@ def _build_once(context: JitContext) -> CachedLibrary:
     lock = entry.with_name("directory") if request.directory else entry
     waiting = f"waiting for another process that is building {request.name} in {request.directory or entry}"
     with store.writing(lock, lambda: context.progress.stage(waiting)):
-        if found := find(str(store.folder), entry.name):
+        if found := find_library(str(store.folder), request, choice.toolchain, context.may_mend):
             return found
         library = _build(context, choice, entry)
         if store is not context.cache:  # `extsmith cache prune` does not know this folder
@@ -68,7 +68,8 @@ def _build(context: JitContext, choice: ToolChoice, entry: Path) -> CachedLibrar
         except StepError as failure:
             from extsmith.jit.failure import retry
 
-            return retry(context, failure, attempt)
+            mended_entry = library_entry(context.request, choice.toolchain, mended=True)
+            return retry(context, choice, failure, attempt, mended_entry)
 
 
 @contextmanager
@@ -90,4 +91,5 @@ def _find_without_writing(context: JitContext) -> CachedLibrary | None:
 
     with context.job() as job:
         toolchain = job.selector.preview(needs_of(context.request, job))
-    return find(str(context.store.folder), library_entry(context.request, toolchain_key(context, toolchain)))
+    key = toolchain_key(context, toolchain)
+    return find_library(str(context.store.folder), context.request, key, context.may_mend)

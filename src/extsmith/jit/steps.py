@@ -46,14 +46,15 @@ class StepRunner:
     events: EventReader
     progress: Progress
     request: LoadRequest
+    keeps_going: bool = False  # whether it starts more commands after a failure
 
     def run(self, commands: list[list[str]]) -> Generator[FinishedStep, None, None]:
-        """Yields each success. After a failure it starts no more, and raises once the others have ended."""
+        """Yields each success. After a failure it raises, once the running commands have ended."""
         waiting, failures = list(enumerate(commands)), list[str]()
         running: dict[int, tuple[subprocess.Popen[bytes], int]] = {}
         with ExitStack() as stack:
-            while running or (waiting and not failures):
-                while waiting and not failures and len(running) < self.jobs:
+            while running or waiting:
+                while waiting and len(running) < self.jobs:
                     number, command = waiting.pop(0)
                     running[number] = self._start(number, command, stack)
                 time.sleep(_POLL_SECONDS)
@@ -66,6 +67,7 @@ class StepRunner:
                         output += f"error: the command was ended by signal {-process.returncode}\n"
                     if process.returncode:
                         failures.append(f"$ {shlex.join(commands[number])}\n{output}")
+                        waiting = waiting if self.keeps_going else []
                     else:
                         self.progress.echo(output)
                         yield FinishedStep(number, started_at)

@@ -20,7 +20,8 @@ def find_cached(request: LoadRequest) -> Optional[CachedLibrary]:
     choice_key = toolchain_key(request, handover.users_variables())
     for store in entries.stores(request):
         choice = entries.read_choice(store, choice_key)
-        found = choice and entries.find(store, entries.library_entry(request, choice["toolchain"]))
+        may_mend = bool(choice and choice.get("allows_mends")) and handover.is_active()
+        found = choice and entries.find_library(store, request, choice["toolchain"], may_mend)
         if found:
             return found
     return None

@@ -2,6 +2,7 @@
 
     choice-KEY                the toolchain that was chosen for one toolchain key
     NAME-KEY/VARIANT/         a library, with the record of what its build read
+    NAME-KEY-mended/VARIANT/  the same for a library that was built from a mended copy of its sources
     object-KEY/VARIANT/       the same for one compiled source
     hipify-KEY/               a copy of some sources, translated to HIP
 
@@ -52,9 +53,9 @@ def stores(request: LoadRequest) -> List[str]:
     return [own] if own else list(dict.fromkeys(cache_place(to_write).folder for to_write in (False, True)))
 
 
-def library_entry(request: LoadRequest, toolchain: str) -> str:
+def library_entry(request: LoadRequest, toolchain: str, mended: bool = False) -> str:
     label = re.sub(r"[^A-Za-z0-9_]", "_", request.name)[:60]
-    return "{}-{}".format(label, key_of([request, toolchain]))
+    return "{}-{}{}".format(label, key_of([request, toolchain]), "-mended" * mended)
 
 
 def install_stamp(path: str) -> Optional[List[int]]:
@@ -129,6 +130,11 @@ def find(store: str, name: str) -> Optional[CachedLibrary]:
                 _mark_used(entry)
                 return library
     return None
+
+
+def find_library(store: str, request: LoadRequest, toolchain: str, may_mend: bool) -> Optional[CachedLibrary]:
+    found = find(store, library_entry(request, toolchain))
+    return found or (find(store, library_entry(request, toolchain, mended=True)) if may_mend else None)
 
 
 def _mark_used(path: str) -> None:

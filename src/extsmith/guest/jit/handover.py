@@ -22,6 +22,11 @@ _TOOLKIT_SEARCH = {
 }
 
 
+def is_active() -> bool:
+    """Whether this process runs under `extsmith run` or `activate()`."""
+    return VARIABLE in os.environ
+
+
 def _inherited() -> Dict[str, Any]:
     """If the variable is not set, extsmith is installed in this Python."""
     state: Dict[str, Any] = json.loads(os.environ.get(VARIABLE) or "{}")

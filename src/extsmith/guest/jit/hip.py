@@ -38,7 +38,7 @@ def _is_user_folder(folder: str, request: LoadRequest) -> bool:
     return not of_torch and not os.path.exists(os.path.join(folder, "hip", "hip_version.h"))
 
 
-def _with_headers(sources: Dict[str, str], folders: List[str]) -> Dict[str, str]:
+def with_headers(sources: Dict[str, str], folders: List[str]) -> Dict[str, str]:
     """Maps the path of each source, and of each header that it includes, to its text."""
     found, waiting = dict(sources), list(sources)
     while waiting:
@@ -117,7 +117,7 @@ def hipified(request: LoadRequest) -> LoadRequest:
     generated = {os.path.join(home, name): text for name, text in request.texts.items()}
     sources = dict({path: _text(path) for path in request.files}, **generated)
     folders = [folder for folder in request.include_paths if _is_user_folder(folder, request)]
-    files = _with_headers(sources, folders)
+    files = with_headers(sources, folders)
     stamp = install_stamp(os.path.join(request.torch_root, "version.py"))
     name = "hipify-" + key_of([request.torch_root, stamp, list(sources), files, folders])
     places = [os.path.join(store, ROOT, "jit", name) for store in stores(request)]
@@ -128,7 +128,7 @@ def hipified(request: LoadRequest) -> LoadRequest:
     # Generated sources are passed as text again, so that editing one does not recompile the other.
     texts = {os.path.basename(path): _text(path) for path in paths[own:]}
     searched = [os.path.dirname(path) for path in paths[own:]] + [entry + "/tree" + path for path in folders]
-    # For includes that _with_headers cannot follow, such as `#include MACRO`.
+    # For includes that with_headers cannot follow, such as `#include MACRO`.
     originals = sorted({shlex.quote("-idirafter" + os.path.dirname(path)) for path in request.files})
     return request._replace(
         files=paths[:own],

@@ -14,6 +14,7 @@ _SUPPORTED_ARGUMENTS = {
     *("name", "sources", "cpp_sources", "cuda_sources", "functions", "build_directory", "verbose"),
     *("extra_cflags", "extra_cuda_cflags", "extra_sycl_cflags", "extra_ldflags", "extra_include_paths"),
     *("with_cuda", "is_python_module", "is_standalone", "with_pytorch_error_handling", "no_implicit_headers"),
+    *("module_name", "path"),  # of _import_module_from_library
     "keep_intermediates",  # torch applies it only to what hipify writes
     "use_pch",  # the compiler wrappers precompile headers whenever that saves time
 }

@@ -4,21 +4,23 @@ As in torch, a load that differs from the previous load of that name is a new ve
 NAME_v2 and so on, and loaded again even if an earlier version had the same source.
 """
 
+import hashlib
 import importlib.util
 import os
 import re
 import sys
 import threading
-from typing import Any, Dict, List, NamedTuple, Optional
+from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Sequence
 
 from .build_folder import published
 from .client import ask_builder, find_cached, find_or_build, show
-from .entries import CachedLibrary, PrunedError
+from .entries import CachedLibrary, PrunedError, key_of
 from .handover import users_variables
 from .loader_signature import loader_signature
 from .request import LoadRequest
 from .toolchain_key import toolchain_key
 
+LOADER_MODULE = "torch.utils.cpp_extension"
 _DLOPEN_FAILED = "undefined symbol|cannot open shared object|version .* not found"
 _NO_INIT_FUNCTION = "does not define module export function"
 
@@ -39,6 +41,23 @@ class LoadCall(NamedTuple):
     key: str  # changes when torch would start a new version
     as_module: bool
     verbose: bool
+
+
+def version_key(
+    files: Iterable[str],
+    texts: Iterable[str],
+    flags: Sequence[Any],
+    folder: Any,
+    with_cuda: bool,
+    standalone: bool,
+) -> str:
+    """Covers what makes torch start a new version: the sources, the unexpanded flags and the folder."""
+    contents = [text.encode(errors="surrogateescape") for text in texts]
+    for path in files:
+        with open(path, "rb") as file:
+            contents.append(file.read())
+    digests = [hashlib.sha256(content).hexdigest() for content in contents]
+    return key_of([digests, [group or None for group in flags], folder, bool(with_cuda), bool(standalone)])
 
 
 class ExtensionVersion:
@@ -86,18 +105,33 @@ def _last_version(name: object, torch: Any) -> Optional[ExtensionVersion]:
     return next((version for version in reversed(_history(torch)) if version.name == name), None)
 
 
-def share_version_with_torch(name: object, load: Optional[LoadCall], torch: Any) -> None:
-    """Call this before torch's loader. Otherwise it reuses the path of a loaded library, and gets the old code."""
-    last = _last_version(name, torch)
-    if not last:
-        return
-    versioner = importlib.import_module("torch.utils.cpp_extension").JIT_EXTENSION_VERSIONER
-    current = versioner.get_version(name)
-    if current is None or current < last.number:
-        # The hash never matches, so torch adds one. An unchanged load must keep its number.
-        number = last.number - 1 if load and load.key == last.load.key else last.number
-        entry = importlib.import_module("torch.utils._cpp_extension_versioner").Entry
-        versioner.entries[name] = entry(version=number, hash=None)
+class _LoaderWatcher:
+    """A finder that shares the versions with torch's loader once that is imported. A warm load must not import it."""
+
+    def __init__(self, torch: Any) -> None:
+        self.torch = torch
+        self._finder: Any = None
+
+    def share_versions(self, loader: Any) -> None:
+        from .torch_versions import share_versions
+
+        share_versions(loader, lambda name: _last_version(name, self.torch))
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != LOADER_MODULE:
+            return None
+        from .startup._extsmith_startup import AfterImport
+
+        self._finder = self._finder or AfterImport({name: self.share_versions})
+        return self._finder.find_spec(name, path, target)
+
+
+def _watch_torch_loader(torch: Any) -> None:
+    watcher = _LoaderWatcher(torch)
+    if LOADER_MODULE in sys.modules:
+        watcher.share_versions(importlib.import_module(LOADER_MODULE))  # waits if a thread is importing it
+    else:
+        sys.meta_path.insert(0, watcher)
 
 
 def _version_for(load: LoadCall, torch: Any) -> ExtensionVersion:
@@ -105,7 +139,7 @@ def _version_for(load: LoadCall, torch: Any) -> ExtensionVersion:
     last = _last_version(name, torch)
     if last and _is_unchanged(last, load):
         return last
-    versioner = getattr(sys.modules.get("torch.utils.cpp_extension"), "JIT_EXTENSION_VERSIONER", None)
+    versioner = getattr(sys.modules.get(LOADER_MODULE), "JIT_EXTENSION_VERSIONER", None)
     taken = [last.number if last else None, versioner.get_version(name) if versioner else None]
     version = ExtensionVersion(load, max((number + 1 for number in taken if number is not None), default=0))
     _history(torch).append(version)
@@ -205,9 +239,25 @@ def _open(version: ExtensionVersion, library: CachedLibrary, path: str, as_modul
     return path if loader_signature(version.request.torch_root).returns_library_path else None
 
 
+def loaded_version(name: str, folder: Any, torch: Any) -> Optional[ExtensionVersion]:
+    """The loaded version that torch would have built as `folder`/`name`.so."""
+    named = (version for version in _loaded_versions(torch) if version.request.name == name)
+    return next(
+        (v for v in named if v.load.folder and os.path.abspath(v.load.folder) == os.path.abspath(folder)),
+        None,
+    )
+
+
+def open_again(version: ExtensionVersion, as_module: bool, torch: Any) -> Any:
+    assert version.library
+    return _open(version, version.library, version.path, as_module, torch)
+
+
 def run_load(load: LoadCall, torch: Any) -> Any:
     lock = vars(torch).setdefault("_extsmith_lock", threading.RLock())
     with lock:
+        if not _history(torch):
+            _watch_torch_loader(torch)
         version = _version_for(load, torch)
     library = version.library or _build(version, load.verbose, torch)  # other threads may build meanwhile
     with lock:
