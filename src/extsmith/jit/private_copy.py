@@ -25,8 +25,11 @@ _MIN_PROJECT_DEPTH = 3  # in path parts: /usr and /home are no projects
 
 def _is_in_project(folder: Path, sources: Path, request: LoadRequest) -> bool:
     """Whether an include folder is near the sources, and so is not that of an installed library."""
+    site = Path(request.torch_root).resolve().parent
+    if sources.is_relative_to(site):
+        return folder.parts[: len(site.parts) + 1] == sources.parts[: len(site.parts) + 1]
     above = [path for path in (sources, *sources.parents[:2]) if len(path.parts) >= _MIN_PROJECT_DEPTH]
-    is_installed = any(map(folder.is_relative_to, (request.torch_root, request.python_include)))
+    is_installed = any(map(folder.is_relative_to, (site, Path(request.python_include).resolve().parent)))
     return folder.is_relative_to(above[-1] if above else sources) and not is_installed
 
 
@@ -94,7 +97,9 @@ class PrivateCopy:
                 continue
             users, real = self.with_users_paths(path), os.path.realpath(path)
             original = Path(self.with_users_paths(real))
-            if not digest_in(state):
+            if state is None:
+                result.set(users, None)
+            elif not digest_in(state):
                 (result.add_listing if path.endswith("/.") else result.add_search)(users)
             elif not self.holds(real):
                 result.set(users, state)
