@@ -24,6 +24,7 @@ from extsmith.pipeline.job import Job
 from extsmith.pipeline.wheel.mend_records import report_mends, saved_patch
 from extsmith.pipeline.wheel.mender import library_prefixes
 from extsmith.report.mends import leftover_lines
+from extsmith.report.progress import Progress
 from extsmith.system.files import remove
 
 
@@ -91,7 +92,9 @@ class JitMender:
     def _try(
         self, copy: PrivateCopy, entry: str, jobs: int
     ) -> tuple[CachedLibrary | StepError, list[RejectionReport]]:
-        with open_runner(self.context, self.choice, jobs) as runner:
+        # The first compile has shown its notes, and these would name the copy.
+        context = replace(self.context, progress=Progress(quiet=True, verbose=self.context.settings.verbose))
+        with open_runner(context, self.choice, jobs) as runner:
             libraries = library_prefixes(self.target)
             RejectionOptions(top=str(copy.top), libraries=libraries, keep_going=False).write(runner.folder)
             paths = CopyPaths(str(copy.root), copy.with_users_paths(f"{copy.top}/"))  # for __FILE__
