@@ -25,6 +25,7 @@ from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.model.version import below, dotted
 from extsmith.pipeline.analysis.alternatives import Alternatives
 from extsmith.pipeline.analysis.build_config import build_config_for, refuse_unknown_archs
+from extsmith.pipeline.analysis.pure_wheels import find_optional_build
 from extsmith.pipeline.analysis.source_analysis import SourceAnalysis
 from extsmith.project.notes import notes_for
 from extsmith.project.reader import read_project
@@ -148,6 +149,13 @@ def check_source(
         if spec.kind == "index" and os.path.isdir(spec.text):
             progress.warn(f"{spec} is taken from the index, as pip does. For the folder, write ./{spec}")
         progress.stage("" if is_here else f"fetching {spec}")
+        optional = None
+        if spec.kind == "index":
+            optional = find_optional_build(
+                spec, fetcher.index, machine, settings, config_settings, scratch / "o"
+            )
+        if optional and optional.obstacle:
+            return CheckResult(spec=str(spec), environment=machine, notes=(str(optional),))
         found = _tree_of(spec, fetcher, scratch / "source")
         if not found:
             return CheckResult(
@@ -175,4 +183,5 @@ def check_source(
             search = alternatives.search(
                 fetcher, scratch / "revisions", is_private=spec.kind == "git", seconds=seconds
             )
-        return _result(alternatives, search, noted.added_to(project.needs))
+        result = _result(alternatives, search, noted.added_to(project.needs))
+        return replace(result, notes=(*result.notes, str(optional))) if optional else result

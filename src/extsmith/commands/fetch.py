@@ -27,6 +27,7 @@ from extsmith.pipeline.metadata_wheel import write_metadata_wheel
 from extsmith.pipeline.notes import programs
 from extsmith.pipeline.notes.first_use import InstalledProject, compiling_at_first_use
 from extsmith.pipeline.notes.noted import noted_variables
+from extsmith.pipeline.optional_builds import prepare_or_leave_to_pip
 from extsmith.pipeline.outcome import preview_toolchain
 from extsmith.pipeline.packages import InstallPlan, PreparedPackage, ReplanError, WheelPackage
 from extsmith.pipeline.pip import run_pip
@@ -175,7 +176,7 @@ def _fetch_packages(job: Job, request: InstallRequest) -> Prefetcher:
             plan = planner.plan(request.specs, Installed(job.machine.python))
             preparer = Preparer(job, planner.fetcher, no_deps=request.no_deps)
             prefetcher = Prefetcher(job, work, planner, preparer, plan)
-            packages = [preparer.prepare(package) for package in plan.packages]
+            packages = [prepare_or_leave_to_pip(preparer, package) for package in plan.packages]
             if job.settings.dry_run:
                 prefetcher.preview(packages)
             else:

@@ -24,6 +24,7 @@ from extsmith.pipeline.dependencies import Dependencies
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.notes.noted import check_requested_ops, run_self_test
+from extsmith.pipeline.optional_builds import make_or_leave_to_pip
 from extsmith.pipeline.packages import InstallPlan, PreparedPackage, ReplanError, WheelPackage
 from extsmith.pipeline.pip import run_pip
 from extsmith.pipeline.plan import Planner, check_torch_pin, pip_line, requirement_of
@@ -118,7 +119,7 @@ class Builder:
         else:
             self._build_extensions_among(self._missing_build_requirements(package))
             self._stage_built()
-            unpacked = self._make_wheel(package)
+            unpacked = make_or_leave_to_pip(self.job, package, self._make_wheel)
             locked_settings, locked_variables = self.job.lock.supplied_to(package.source.spec)
             built = BuiltPackage(
                 source=package.source,

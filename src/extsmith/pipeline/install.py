@@ -13,6 +13,7 @@ from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.pipeline.builder import Builder
 from extsmith.pipeline.installer import check_target, install_wheels
 from extsmith.pipeline.job import Job, open_job
+from extsmith.pipeline.optional_builds import prepare_or_leave_to_pip
 from extsmith.pipeline.outcome import dry_run_outcome, outcome_of
 from extsmith.pipeline.packages import ReplanError
 from extsmith.pipeline.pip_config import check_supported, configured_settings
@@ -57,7 +58,7 @@ def run_build(request: InstallRequest, settings: Settings) -> Outcome:
 
                 # 2. Analyse each source, and restore what it is missing.
                 preparer = Preparer(job, planner.fetcher, no_deps=no_deps)
-                packages = [preparer.prepare(package) for package in plan.packages]
+                packages = [prepare_or_leave_to_pip(preparer, package) for package in plan.packages]
                 if settings.dry_run:
                     return dry_run_outcome(job, plan, packages)
 

@@ -30,6 +30,7 @@ from extsmith.toolchain.archs import with_gpu_needs
 from extsmith.toolchain.select import Selector, require_torch
 
 if TYPE_CHECKING:
+    from extsmith.pipeline.analysis.pure_wheels import OptionalBuild
     from extsmith.pipeline.packages import PreparedPackage
 
 
@@ -45,6 +46,7 @@ class Job:
     selector: Selector
     remote: RemoteSession
     lock: Lock = field(default_factory=Lock)
+    optional_builds: dict[str, OptionalBuild] = field(default_factory=dict)  # by canonical name
 
     @property
     def jobs(self) -> int:

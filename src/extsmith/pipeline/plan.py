@@ -26,6 +26,7 @@ from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.model.version import dotted
 from extsmith.pipeline.dependencies import Dependencies
 from extsmith.pipeline.job import Job
+from extsmith.pipeline.optional_builds import plan_optional_build
 from extsmith.pipeline.packages import InstallPlan, SourcePackage, WheelPackage
 from extsmith.pipeline.records import built_for_another_torch
 from extsmith.pipeline.wheelhouse.choice import choose_wheel
@@ -249,6 +250,8 @@ class Planner:
             if self.prebuilt
             else None
         )
+        if not wheel and spec.kind == "index":
+            plan_optional_build(self.job, self.fetcher.index, spec, config_settings, folder)
         source = wheel or self.fetcher.fetch(spec, folder / "source")
         if not source:
             return None

@@ -29,7 +29,7 @@ _MAX_OUTPUT_BYTES = 1 << 20
 _MAX_SHOWN = 5
 
 
-def _library_prefixes(target: MendTarget) -> list[str]:
+def library_prefixes(target: MendTarget) -> list[str]:
     prefixes = [os.path.realpath(target.torch_root / "include") + os.sep] if target.torch_root else []
     if target.cuda_include:
         include = os.path.realpath(target.cuda_include)
@@ -108,7 +108,7 @@ class Mender:
                 )
         request = RejectionOptions(
             top=os.path.realpath(self._top),
-            libraries=_library_prefixes(self._target),
+            libraries=library_prefixes(self._target),
             keep_going=keep_going,
             with_accepted=bool(mending.files.keys() - mending.originals.keys()),  # see `needs_mending`
         )
