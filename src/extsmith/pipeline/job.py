@@ -31,6 +31,7 @@ from extsmith.toolchain.archs import with_gpu_needs
 from extsmith.toolchain.select import Selector, require_torch
 
 if TYPE_CHECKING:
+    from extsmith.pipeline.analysis.pure_wheels import OptionalBuild
     from extsmith.pipeline.packages import PreparedPackage
 
 
@@ -47,6 +48,7 @@ class Job:
     remote: RemoteSession
     lock: Lock = field(default_factory=Lock)
     compilations: dict[Path, Compilation] = field(default_factory=dict)  # by the log of each build
+    optional_builds: dict[str, OptionalBuild] = field(default_factory=dict)  # by canonical name
 
     @property
     def jobs(self) -> int:
