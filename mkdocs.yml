@@ -36,6 +36,7 @@ nav:
       - reference/toolchains.md
       - reference/rocm.md
       - reference/locks.md
+      - reference/publishers.md
       - reference/wheelhouses.md
       - reference/cache.md
       - reference/long-builds.md

@@ -23,8 +23,9 @@ def scrubbed_environment(monkeypatch, shared_cache):
         monkeypatch.delenv(name)
     monkeypatch.setenv("EXTSMITH_CACHE_DIR", str(shared_cache))
     monkeypatch.setenv("XDG_STATE_HOME", str(shared_cache.with_name("state")))
-    # No test turns to NVIDIA's server, or follows the address of a submodule.
+    # No test turns to NVIDIA's server or a publisher of wheels, or follows the address of a submodule.
     monkeypatch.setenv("EXTSMITH_CUDA_MIRROR", str(shared_cache / "no-mirror"))
+    monkeypatch.setenv("EXTSMITH_PUBLISHERS", "none")
     monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
 
 

@@ -88,6 +88,7 @@ def test_every_command_answers_by_its_schema(target, tmp_path, log):
         "install": [("--dry-run", "--offline", project)],
         "build": [("--dry-run", "--offline", project)],
         "fetch": [("--dry-run",)],
+        "wheels": [("--no-index", "flash-attn")],
         "explain": [(log, "--here")],
         "check": [(project,)],
         "port": [(project,)],

@@ -25,11 +25,12 @@ API = (REFERENCE / "python.md").read_text()
 SHARED = "--python --arch -j --jobs -y --yes --dry-run --offline --json -v --verbose -q --quiet"
 TOOLS = "--cpu-only --strict --managed-tools --lock --notes --plain --audit --no-object-cache --shared-cache --workers"
 INDEX = "-i --index-url --extra-index-url -f --find-links --no-index --pre -C --config-settings --no-deps --no-mend"
-SOURCES = f"{INDEX} -r --requirement -c --constraint --rebuild --fit --no-build-isolation"
+SOURCES = f"{INDEX} -r --requirement -c --constraint --rebuild --fit --no-build-isolation --publishers"
 OPTIONS = {
     "install": f"{SHARED} {TOOLS} {SOURCES} -e --editable --repair",
     "build": f"{SHARED} {TOOLS} {SOURCES} -o --output --torch --write-index",
     "fetch": f"{SHARED} {TOOLS} {SOURCES}",
+    "wheels": f"{SHARED} -i --index-url --extra-index-url -f --find-links --no-index --pre --publishers --notes",
     "explain": f"{SHARED} --here --markdown",
     "check": f"{SHARED} {INDEX} --torch --cuda --rocm --system --cpu-only",
     "port": f"{SHARED} --torch --cuda --write --deprecated",

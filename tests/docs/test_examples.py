@@ -25,6 +25,7 @@ NOT_RUN = {
     r"torch[-_](sparse|scatter)(==|-)\d|warp-rnnt": "a real old release: tests/real/test_manual.py, benchmarks/releases.py",
     r"torchvision-|--torch [\d.]+,": "other torches: tests/real/test_inspect.py",
     r"example\.org|EXTSMITH_WORKERS": "a server of the reader's: tests/team, tests/binaries",
+    r"flash-attn": "its publishers: tests/pipeline/wheelhouse/test_publishers.py",
     r"gfx90a": "hipcc: tests/real/test_rocm.py",
     r"cache warm": "minutes of compiling: tests/fast",
     r"^(make|pip|pipx|uv|\.venv/bin/pytest) ": "this checkout: tests/release",

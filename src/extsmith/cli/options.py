@@ -28,6 +28,11 @@ _OPTIONS: dict[str, tuple[str | None, dict[str, Any], str]] = {
     "find-links": ("-f", repeatable("PLACE"), "a folder or page of archives and wheels"),
     "no-index": (None, FLAG, "look only in --find-links"),
     "pre": (None, FLAG, "allow pre-releases"),
+    "publishers": (
+        None,
+        {"metavar": "LIST"},
+        "who to ask for ready-made wheels: makers (default), third parties' names, all or none",
+    ),
     "python": (None, {"metavar": "PATH"}, "the interpreter or environment (default: the active one)"),
     "torch": (
         None,
@@ -80,7 +85,7 @@ def add_source_options(parser: ArgumentParser) -> Any:
         "specs", nargs="*", metavar="SPEC", help="a name, folder, archive or git+URL, as for pip"
     )
     group = add_group(parser, "what to build", *names, "no-build-isolation")
-    add_index_options(parser)
+    add_index_options(parser, "publishers")
     return group
 
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "install": "Build, verify and install extensions",
     "build": "Build and verify extensions, and save their wheels in a folder",
     "fetch": "Download what a later offline build will need",
+    "wheels": "Show which ready-made wheels exist for this machine",
     "explain": "Find the root cause of a failed build or import in its log",
     "check": "Find what will stop a project from building, without compiling",
     "port": "Print a patch that ports a source tree to this torch",

@@ -32,6 +32,7 @@ from extsmith.model.spec import Spec, without_credentials
 from extsmith.pipeline.install import InstallRequest, run_build
 from extsmith.pipeline.options import Option, is_option
 from extsmith.pipeline.records import RECORD_FORMAT
+from extsmith.pipeline.wheelhouse.publishers import chosen_publishers
 from extsmith.probe.packages import Installed, applicable_requirements
 from extsmith.report.masking import register_secrets
 from extsmith.report.progress import Progress
@@ -110,6 +111,9 @@ def _settings(
         no_mend=settings.no_mend or bool(options.get("no_mend")),
         fit=settings.fit or bool(options.get("fit")),
     )
+    if not chosen_publishers(settings) and (recorded := options.get("publishers")):
+        untrusted = tuple(name for name in settings.untrusted_addresses if name != "publishers")
+        settings = replace(settings, publishers=tuple(map(str, recorded)), untrusted_addresses=untrusted)
     if settings.arch_demanded or settings.cpu_only:
         return settings
     words = [*map(str, options.get("arch", ()))]

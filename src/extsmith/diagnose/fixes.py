@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
 from extsmith.diagnose.placeholders import placeholder_values
 from extsmith.knowledge.causes import FixTemplate, advice
+from extsmith.knowledge.files import table
 from extsmith.knowledge.signatures import Signature
 from extsmith.model.cause import Fix, Remedy
 
@@ -53,6 +54,11 @@ def _applicable(
     for template in templates:
         if template.toolchain and not (context.spec or context.has("packaged")):
             template = template._replace(run=['eval "$(extsmith env)"  # then run your command again'])
+        if "force_build" in values and any(
+            "--no-cache-dir" in run and "{spec}" in run for run in template.run
+        ):
+            # Without the variable, its setup.py would download the same wheel again.
+            template = template._replace(run=["export {force_build}=TRUE", *template.run])
         summary = fill(template.summary, values)
         commands = [_command(command, values, context.system) for command in template.run]
         # `install` has just run, or cannot run on this platform.
@@ -69,8 +75,20 @@ def _applicable(
             yield Fix(summary, tuple(filter(None, commands)), template.kind)
 
 
-def fixes_for(finding: Finding, signature: Signature | None, context: DiagnosisContext) -> tuple[Fix, ...]:
+def _force_build_variable(texts: Iterable[str]) -> str | None:
+    """For a project that the texts name, if its setup.py downloads a wheel unless it is told to build."""
+    words = set(re.findall(r"\w+", " ".join(texts).lower().replace("-", "_")))
+    variables = table("publishers")["force_build"].items()
+    return next((variable for variable, names in variables if words.intersection(names)), None)
+
+
+def fixes_for(
+    finding: Finding, signature: Signature | None, context: DiagnosisContext, lines: Iterable[str] = ()
+) -> tuple[Fix, ...]:
+    """`lines` are those of the log that show the finding."""
     values = placeholder_values(finding, context)
+    if variable := _force_build_variable([context.spec or "", *lines]):
+        values["force_build"] = variable
     own = [FixTemplate(summary=signature.fix, run=signature.run)] if signature and signature.fix else []
     specific = list(_applicable(own, values, context))
     usual = [template for template in advice(finding.code) if not (specific and template.general)]

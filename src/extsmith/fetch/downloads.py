@@ -8,7 +8,8 @@ from pathlib import Path
 from extsmith.guest.manifest import is_damaged
 from extsmith.system.cache import Cache
 
-_REPOSITORY_PREFIXES = ("git-", "clone-")
+PUBLISHED = "published-"  # starts the name of a publisher's wheel, which must not pass for the index's
+_OTHER_PREFIXES = (".", "git-", "clone-", PUBLISHED)
 _ORIGIN = ".from-"
 
 
@@ -25,7 +26,5 @@ def whole_downloads(cache: Cache, origin: str | None = None) -> list[Path]:
         return not origin or (folder / f"{_ORIGIN}{origin}").exists() or not any(folder.glob(f"{_ORIGIN}*"))
 
     names = (entry.name for entry in cache.entries("downloads"))
-    folders = (
-        cache.root / "downloads" / name for name in names if not name.startswith((".", *_REPOSITORY_PREFIXES))
-    )
+    folders = (cache.root / "downloads" / name for name in names if not name.startswith(_OTHER_PREFIXES))
     return [folder for folder in folders if folder.is_dir() and is_usable(folder) and not is_damaged(folder)]

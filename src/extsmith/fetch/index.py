@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 
-from extsmith.fetch.downloads import note_origin, whole_downloads
+from extsmith.fetch.downloads import PUBLISHED, note_origin, whole_downloads
 from extsmith.fetch.pip_process import PipError
 from extsmith.fetch.pip_settings import NETWORK_FIX, PipSettings
 from extsmith.fetch.search import IndexSearch, is_local
@@ -40,6 +40,7 @@ class WheelLink:
     name: str  # of the file
     url: str
     metadata: str | None  # its URL, where the index serves it separately (PEP 658)
+    publisher: str | None = None  # None for a wheel from the user's indexes and links
 
     @property
     def is_local(self) -> bool:
@@ -133,11 +134,11 @@ class PackageIndex:
 
     def _find(self, requirement: Requirement, hashes: tuple[str, ...]) -> list[Release]:
         if self.pip.offline:
-            return _releases(requirement.name, self._ask_offline(requirement, hashes)["files"])
+            return releases_of(requirement.name, self._ask_offline(requirement, hashes)["files"])
         answer = self._ask(requirement, hashes, self.pip.reading.search)
         if answer["files"]:
             self._offered.update(file["url"] for file in answer["files"])
-            return _releases(requirement.name, answer["files"])
+            return releases_of(requirement.name, answer["files"])
         failures = tuple(public_address(f"{url}: {reason}") for url, _, reason in answer["failures"])
         if any(status not in _ACCESS_DENIED for _, status, _ in answer["failures"]):
             self.pip.offline, self.pip.unreachable = True, failures
@@ -161,14 +162,17 @@ class PackageIndex:
         summary = f"no release fits {requirement}" + f" for Python {python}" * bool(python)
         return UsageError(summary, ". Not searched: ".join([hint, *failures]))
 
-    def download(self, url: str) -> Path:
-        """A file whose hash the URL states is fetched once. Any other is fetched again unless offline."""
+    def download(self, url: str, *, from_publisher: bool = False) -> Path:
+        """A file whose hash the URL states is fetched once. Any other is fetched again unless offline.
+
+        A publisher is sent none of pip's credentials.
+        """
         if url.startswith("file:"):
             file = path_in_url(url)
             if file.parent.parent == self.cache.root / "downloads":
                 self.cache.use("downloads", file.parent.name)
             return _checked(file, url)
-        entry = self.cache.use("downloads", digest_of(without_credentials(url)))
+        entry = self.cache.use("downloads", PUBLISHED * from_publisher + digest_of(without_credentials(url)))
         name = PurePosixPath(unquote(urlsplit(url).path)).name
         file = entry / (name if name.strip(".") else "download")
         with self.cache.writing(entry):
@@ -178,15 +182,15 @@ class PackageIndex:
                     raise self.pip.not_on_this_machine(public_address(url.partition("#")[0]))
                 with replacing(entry) as partial:
                     partial.mkdir()
-                    self._fetch(url.partition("#")[0], partial / file.name)
+                    self._fetch(url.partition("#")[0], partial / file.name, from_publisher)
                     _checked(partial / file.name, url)
                     write_manifest(partial)
             note_origin(entry, self.pip.reading.search.identity if url in self._offered else "url")
         return file
 
-    def _fetch(self, url: str, file: Path) -> None:
+    def _fetch(self, url: str, file: Path, from_publisher: bool) -> None:
         try:
-            self.pip.process.ask("download", url=url, file=str(file))
+            self.pip.process.ask("download", url=url, file=str(file), from_publisher=from_publisher)
         except PipError as error:
             if error.kind == "absent":
                 raise UsageError(f"there is no file at {public_address(url)}") from None
@@ -194,14 +198,14 @@ class PackageIndex:
             raise BlockedError("network-failure", summary, NETWORK_FIX, evidence=(str(error),)) from None
 
 
-def _releases(name: str, files: list[dict[str, Any]]) -> list[Release]:
+def releases_of(name: str, files: list[dict[str, Any]]) -> list[Release]:
     """A wheel that pip ranks below the source, as it does 1.0 below the source of 1.0+patched, is left out."""
     releases: dict[str, Release] = {}
     for file in files:
         version = file["version"].partition("+")[0]
         key = re.sub(r"(\.0)+$", "", version)  # 1.0 and 1.0.0 are one version
         release = releases.setdefault(key, Release(name, version, None))
-        offer = WheelLink(file["name"], file["url"], file["metadata"])
+        offer = WheelLink(file["name"], file["url"], file["metadata"], file.get("publisher"))
         if release.source or offer in release.wheels:
             continue
         is_wheel = offer.name.endswith(".whl")

@@ -47,6 +47,7 @@ class PipConfiguration:
     options: tuple[Option, ...]  # no-binary, trusted-host and the like
     constraints: dict[str, list[RequirementLine]]  # by name
     requirements: tuple[RequirementLine, ...]
+    pypi_hosts: tuple[str, ...]  # of its pages and of its files
 
 
 @dataclass
@@ -133,6 +134,7 @@ class PipSettings:
             switches=tuple(read["after"]["switches"]),
             options=tuple(map(tuple, read["after"]["options"])),
             constraints=constraints,
+            pypi_hosts=tuple(read["pypi_hosts"]),
             requirements=tuple(
                 RequirementLine.from_pip(entry) for entry in read["entries"] if not entry["constraint"]
             ),

@@ -55,6 +55,7 @@ class WheelFile:
     path: Path
     direct_url: dict[str, Any] | None = None
     prebuilt_url: str | None = None  # for a published wheel that was taken in place of a build
+    publisher: str | None = None  # of that wheel, unless it is from the user's indexes
 
 
 _Fetched = TypeVar("_Fetched", Source, WheelFile)

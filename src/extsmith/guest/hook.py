@@ -102,6 +102,9 @@ def install() -> None:
         **gpu_actions,
         _CPP_EXTENSION: patch_cpp_extension,
         "setuptools.command.build_ext": _compile_in_parallel,
+        "setuptools.dist": lambda module: __import__("_extsmith_own_wheel").install(
+            module, settings["own_wheel"]
+        ),
         _HIPIFY: lambda module: __import__("_extsmith_hipify").install(module, settings["top"]),
     }
     for_children = {

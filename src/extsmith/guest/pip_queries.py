@@ -17,6 +17,7 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)))
 pip_rules = importlib.import_module("pip_rules")
+pip_publishers = importlib.import_module("pip_publishers")
 
 MAX_FILE_BYTES = 16 << 20
 _DOWNLOAD_ATTEMPTS = 3  # for a body that breaks off; pip retries everything else
@@ -30,6 +31,16 @@ def _hashed_url(link: Any) -> str:
     if link.hash_name and link.hash:
         return "{}#{}={}".format(link.url_without_fragment, link.hash_name, link.hash)
     return str(link.url)
+
+
+def _file(candidate: Any) -> Dict[str, Any]:
+    link = candidate.link
+    return {
+        "version": str(candidate.version),
+        "name": link.filename,
+        "url": _hashed_url(link),
+        "metadata": link.metadata_link() and _hashed_url(link.metadata_link()),
+    }
 
 
 def _names(control: Any, *options: str) -> List[List[str]]:
@@ -70,6 +81,7 @@ class Queries:
             raise QueryError("settings", str(error)) from None
         python, ignored = cmdoptions.make_target_python(self.options), self.options.ignore_requires_python
         self.finder = command._build_package_finder(self.options, self.session, python, ignored)
+        self.publishers = pip_publishers.Publishers(lambda: command._build_session(self.options, retries=0))
         configured = dict(command.parser._get_ordered_configuration_items())
         # Config settings add up over pip's files and variables, where other settings override each other.
         config_settings = json.dumps(self.options.config_settings or {})
@@ -104,7 +116,10 @@ class Queries:
             for entry in reader.entries(file, True)
         ]
         entries += [entry for file in files for entry in reader.entries(file, False)]
-        return {"before": before, "after": self._state(), "entries": entries}
+        from pip._internal.models.index import PyPI
+
+        hosts = [PyPI.netloc, PyPI.file_storage_domain]
+        return {"before": before, "after": self._state(), "entries": entries, "pypi_hosts": hosts}
 
     def find(self, name: str, specifier: str, hashes: List[str], search: Dict[str, Any]) -> Dict[str, Any]:
         """The files that pip would consider, best first; every version that it saw; and the failed requests."""
@@ -131,15 +146,7 @@ class Queries:
         # PEP 592: a yanked file is used only for an exact pin that nothing else meets.
         is_pinned = any(clause.operator in ("==", "===") and "*" not in clause.version for clause in wanted)
         unyanked = [candidate for candidate in fitting if not candidate.link.is_yanked]
-        files = [
-            {
-                "version": str(candidate.version),
-                "name": candidate.link.filename,
-                "url": _hashed_url(candidate.link),
-                "metadata": candidate.link.metadata_link() and _hashed_url(candidate.link.metadata_link()),
-            }
-            for candidate in (unyanked or (fitting if is_pinned else []))
-        ]
+        files = list(map(_file, unyanked or (fitting if is_pinned else [])))
         versions = sorted(
             {candidate.version for candidate in everything if not candidate.link.is_yanked}, reverse=True
         )
@@ -152,12 +159,28 @@ class Queries:
             ],
         }
 
-    def download(self, url: str, file: str) -> None:
+    def published(self, name: str, specifier: str, addresses: Dict[str, str]) -> Dict[str, Any]:
+        """For each URL, the wheels there that this Python can install, best first; and why it gave no answer.
+
+        `addresses` has the kind of publisher for each URL.
+        """
+        from pip._vendor.packaging.specifiers import SpecifierSet
+
+        evaluator = self.finder.make_candidate_evaluator(name, SpecifierSet(specifier))
+        answers = {}
+        for url, (links, problem) in self.publishers.ask(addresses).items():
+            candidates = self.finder.evaluate_links(self.finder.make_link_evaluator(name), links)
+            files = list(map(_file, evaluator.get_applicable_candidates(candidates)[::-1]))
+            answers[url] = {"files": files, "problem": problem}
+        return answers
+
+    def download(self, url: str, file: str, from_publisher: bool) -> None:
         from pip._vendor.urllib3.exceptions import HTTPError
 
+        get = self.publishers.get if from_publisher else self.session.get
         for _ in range(_DOWNLOAD_ATTEMPTS):
             try:
-                response = self.session.get(url, headers={"Accept-Encoding": "identity"}, stream=True)
+                response = get(url, headers={"Accept-Encoding": "identity"}, stream=True)
             except Exception as error:
                 raise QueryError("network", str(getattr(error, "context", None) or error)) from None
             with response:

@@ -182,11 +182,14 @@ def _toml(text: str) -> dict[str, Any]:
 
 def parse_notes(text: str) -> Notes:
     """Raises ValueError, with the location of the error."""
+    from extsmith.knowledge.publishers import read_publisher  # which imports the readers above
+
     document = _toml(text)
     if str(stated := document.pop("format", NOTES_FORMAT)) != str(NOTES_FORMAT):
         raise ValueError(f"it is in format {stated!r}, and this release reads format {NOTES_FORMAT}")
-    for key in ("project", "program"):
+    for key in ("project", "program", "publisher"):
         if isinstance(document.get(key), dict):
             raise ValueError(f"start each entry with [[{key}]], in double brackets")
-    fields = _fields(document, {"project": _list_of(_project), "program": _list_of(_program)})
-    return Notes(fields.get("project", ()), fields.get("program", ()))
+    readers = {"project": _project, "program": _program, "publisher": read_publisher}
+    fields = _fields(document, {key: _list_of(read) for key, read in readers.items()})
+    return Notes(fields.get("project", ()), fields.get("program", ()), fields.get("publisher", ()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from extsmith.model.publishers import Publisher
 from extsmith.model.version import Version
 
 
@@ -58,3 +59,4 @@ class Notes:
 
     projects: tuple[Note, ...] = ()
     programs: tuple[ProgramNote, ...] = ()
+    publishers: tuple[Publisher, ...] = ()

@@ -37,6 +37,7 @@ class PackageResult:
     mends: tuple[dict[str, Any], ...] = ()
     patch: Path | None = None
     prebuilt: str | None = None  # the URL of a wheel that was used instead of building
+    publisher: str | None = None  # of that wheel, unless it is from the user's indexes
 
 
 @dataclass(frozen=True, kw_only=True)

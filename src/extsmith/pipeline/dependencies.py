@@ -90,5 +90,7 @@ class Dependencies:
                 return tuple(metadata.get_all("Requires-Dist", []))
             # A compiled wheel is too large to fetch for this alone.
             return read_wheel(index.download(release.wheel)).requirements if release.is_pure else ()
-        except (UsageError, BlockedError):
+        except UsageError:
+            return None  # the index lacks it, but a publisher may have it
+        except BlockedError:
             return ()  # pip runs next, and reports the problem

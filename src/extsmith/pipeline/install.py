@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +15,6 @@ from extsmith.pipeline.installer import check_target, install_wheels
 from extsmith.pipeline.job import Job, open_job
 from extsmith.pipeline.optional_builds import prepare_or_leave_to_pip
 from extsmith.pipeline.outcome import dry_run_outcome, outcome_of
-from extsmith.pipeline.packages import ReplanError
 from extsmith.pipeline.pip_config import check_supported, configured_settings
 from extsmith.pipeline.plan import Planner, check_hashes_given
 from extsmith.pipeline.prepare import Preparer
@@ -51,7 +50,7 @@ def run_build(request: InstallRequest, settings: Settings) -> Outcome:
         else:
             check_target(job)
         while True:  # Starts again if a later step rules out a release or a prebuilt wheel.
-            with job.cache.work_folder() as work, suppress(ReplanError):
+            with job.cache.work_folder() as work, prebuilt.replanning():
                 # 1. Fetch each source, or take a prebuilt wheel that fits.
                 planner = Planner(job, work, request.config_settings, prebuilt, no_deps=no_deps)
                 plan = planner.plan(request.specs, None if output else Installed(job.machine.python))

@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
-from extsmith.fetch.sources import Source, WheelFile
 from extsmith.model.outcome import Compilation, Outcome, PackageResult
 from extsmith.model.spec import Spec
 from extsmith.model.toolchain import Toolchain
@@ -15,9 +14,8 @@ from extsmith.pipeline.builder import BuildResult
 from extsmith.pipeline.estimate.estimator import Estimator, version_of
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import InstallPlan, PreparedPackage, WheelPackage
-from extsmith.pipeline.records import BuiltPackage
+from extsmith.pipeline.records import BuiltPackage, prebuilt_url, publisher_of
 from extsmith.pipeline.wheel.mend_records import recorded_mends
-from extsmith.report.masking import mask_address
 
 
 def outcome_of(job: Job, result: BuildResult, paths: Sequence[Path] = ()) -> Outcome:
@@ -30,8 +28,9 @@ def dry_run_outcome(job: Job, plan: InstallPlan, packages: list[PreparedPackage 
     results = []
     for package in packages:
         toolchain = preview_toolchain(job, package)
-        spec, prebuilt = str(package.source.spec), _prebuilt_url(package.source)
-        result = PackageResult(name=package.name, spec=spec, toolchain=toolchain, prebuilt=prebuilt)
+        source = package.source
+        result = PackageResult(name=package.name, spec=str(source.spec), toolchain=toolchain)
+        result = replace(result, prebuilt=prebuilt_url(source), publisher=publisher_of(source))
         if isinstance(package, PreparedPackage):
             estimate = Estimator(job, package, toolchain, job.jobs).estimate if toolchain else None
             result = replace(result, version=version_of(package), estimate=estimate)
@@ -43,11 +42,6 @@ def preview_toolchain(job: Job, package: PreparedPackage | WheelPackage) -> Tool
     if isinstance(package, WheelPackage) or not package.project.needs.compiles:
         return None
     return job.selector.preview(job.with_gpu_needs(package.project.needs))
-
-
-def _prebuilt_url(source: Source | WheelFile) -> str | None:
-    url = source.prebuilt_url if isinstance(source, WheelFile) else None
-    return url and mask_address(url.partition("#")[0])
 
 
 def _result_of(job: Job, built: BuiltPackage, path: Path | None) -> PackageResult:
@@ -68,7 +62,8 @@ def _result_of(job: Job, built: BuiltPackage, path: Path | None) -> PackageResul
         log=unpacked.log,
         mends=mends,
         patch=patch,
-        prebuilt=_prebuilt_url(built.source),
+        prebuilt=prebuilt_url(built.source),
+        publisher=publisher_of(built.source),
     )
 
 

@@ -28,7 +28,7 @@ from extsmith.pipeline.dependencies import Dependencies
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.optional_builds import plan_optional_build
 from extsmith.pipeline.packages import InstallPlan, SourcePackage, WheelPackage
-from extsmith.pipeline.records import built_for_another_torch
+from extsmith.pipeline.records import built_for_another_torch, is_from_publisher
 from extsmith.pipeline.wheelhouse.choice import choose_wheel
 from extsmith.pipeline.wheelhouse.prebuilt import PrebuiltWheels
 from extsmith.probe.packages import Installed, applicable_requirements
@@ -197,6 +197,8 @@ class Planner:
         needed = applicable_requirements(found.requires or (), self.job.machine.python)
         if installed.lacking(pin for pin in needed if canonicalize_name(pin.name) == "torch"):
             return spec
+        if is_from_publisher(installed, spec.name or ""):  # the index may lack it
+            return self._keeping_published(spec, Version(installed.version(spec.name or "") or "").public)
         version = Version(Version(installed.version(spec.name or "") or "").public)
         origin = (
             read_json(folder / "direct_url.json") if (folder := installed.folder(spec.name or "")) else None
@@ -216,6 +218,14 @@ class Planner:
             f"keeping {spec.name} at its installed version {version}, as pip does. "
             f"For the newest, name it: {spec.name}=={best.version}"
         )
+        return merged([spec, replace(parse_spec(f"{spec.name}=={version}"), listed=True)])
+
+    def _keeping_published(self, spec: Spec, version: str) -> Spec:
+        if "==" not in spec.location:
+            self.job.progress.note(
+                f"keeping {spec.name} at its installed version {version}, as pip does. "
+                "For the newest, set PIP_UPGRADE=1"
+            )
         return merged([spec, replace(parse_spec(f"{spec.name}=={version}"), listed=True)])
 
     def _exclude_for_python(self, source: Source | WheelFile) -> bool:

@@ -17,6 +17,7 @@ from extsmith.model.version import dotted
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.options import is_option
 from extsmith.pipeline.wheel.verify import UnpackedWheel
+from extsmith.pipeline.wheelhouse.publishers import chosen_publishers
 from extsmith.probe.packages import Installed
 from extsmith.report.masking import mask_address
 from extsmith.system.files import read_json, replacing, write_json
@@ -69,8 +70,23 @@ def built_for_another_torch(job: Job, installed: Installed, name: str) -> bool:
     return bool(record and record.get("compiler") and record.get("torch") != job.torch.full_version)
 
 
+def is_from_publisher(installed: Installed, name: str) -> bool:
+    folder = installed.folder(name)
+    record = read_json(folder / INSTALL_RECORD) if folder else None
+    return bool(record and record.get("publisher"))
+
+
 def _direct_url(source: Source | WheelFile) -> dict[str, Any] | None:
     return source.direct_url and source.direct_url | {"url": mask_address(source.direct_url["url"])}
+
+
+def prebuilt_url(source: Source | WheelFile) -> str | None:
+    url = source.prebuilt_url if isinstance(source, WheelFile) else None
+    return url and mask_address(url.partition("#")[0])
+
+
+def publisher_of(source: Source | WheelFile) -> str | None:
+    return source.publisher if isinstance(source, WheelFile) else None
 
 
 def _install_record(job: Job, built: BuiltPackage, no_deps: bool) -> dict[str, Any]:
@@ -93,6 +109,7 @@ def _install_record(job: Job, built: BuiltPackage, no_deps: bool) -> dict[str, A
         "reads": reads,
         "no_mend": job.settings.no_mend,
         "fit": job.settings.fit,
+        "publishers": chosen_publishers(job.settings),
         "pip": [(name, mask_address(value, keep_user_info_mark=True)) for name, value in index_options],
     }
     return {
@@ -100,6 +117,8 @@ def _install_record(job: Job, built: BuiltPackage, no_deps: bool) -> dict[str, A
         "spec": mask_address(str(spec)),
         "version": built.wheel.version,
         "source": _direct_url(built.source),
+        "prebuilt": prebuilt_url(built.source),
+        "publisher": publisher_of(built.source),
         "libraries": [library.path.name for library in built.unpacked.libraries],
         "options": without_secrets(options),
     }

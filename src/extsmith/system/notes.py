@@ -44,4 +44,8 @@ def load_notes(settings: Settings) -> Notes:
         files += filter(os.path.exists, [platformdirs.user_config_path("extsmith") / "notes.toml"])
     files += [Path(os.path.expanduser(settings.notes))] if settings.notes else []
     parsed = list(map(read_notes, files))
-    return Notes(sum((notes.projects for notes in parsed), ()), sum((notes.programs for notes in parsed), ()))
+    return Notes(
+        sum((notes.projects for notes in parsed), ()),
+        sum((notes.programs for notes in parsed), ()),
+        sum((notes.publishers for notes in parsed), ()),
+    )

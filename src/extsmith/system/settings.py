@@ -43,10 +43,11 @@ class Settings:
     fit: bool = False
     lock: str | None = None
     notes: str | None = None  # a file of the user's own project notes
+    publishers: tuple[str, ...] = ()  # names, "makers", "all" or "none"
     cuda_mirror: str | None = None
     shared_cache: str | None = None
     workers: str | None = None
-    # Which of those two came from a pyproject.toml, which may be a stranger's and so gets no credentials.
+    # Which settings came from a pyproject.toml. It may be a stranger's, so it gets no credentials and adds no publisher.
     untrusted_addresses: tuple[str, ...] = ()
     json: bool = False
     verbose: bool = False
@@ -83,6 +84,14 @@ def _mirror(value: object) -> str:
     return text
 
 
+def _publishers(value: object) -> tuple[str, ...]:
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    names = tuple(text.lower().replace(",", " ").split())
+    if not names or ("none" in names and len(names) > 1):
+        raise ValueError(f"{value!r} is neither none nor a list such as makers,astral")
+    return names
+
+
 def _switch(value: object) -> bool:
     word = str(value).strip().lower()
     if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
@@ -99,6 +108,7 @@ _READERS: dict[str, Callable[[object], object]] = {
     "arch": read_archs,
     "gfx": read_gfx,
     "jobs": _jobs,
+    "publishers": _publishers,
 }
 _CUSTOMARY_VARIABLES = {"arch": "TORCH_CUDA_ARCH_LIST", "gfx": "PYTORCH_ROCM_ARCH", "jobs": "MAX_JOBS"}
 
@@ -165,7 +175,7 @@ def load_settings(options: Mapping[str, object]) -> Settings:
         where, value = next((source for source in sources if source[1] is not None), ("", None))
         if given_as == "arch" and value is not None and where != customary:
             values["arch_demanded"] = True
-        if name in ("shared_cache", "workers") and where == sources[-1][0]:
+        if name in ("shared_cache", "workers", "notes", "publishers") and where == sources[-1][0]:
             values["untrusted_addresses"] = (*values.get("untrusted_addresses", ()), name)
         if value is not None:
             try:

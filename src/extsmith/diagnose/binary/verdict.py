@@ -10,6 +10,7 @@ from extsmith.binary.facts import Binary, InspectedPackage
 from extsmith.diagnose.binary import loading, platforms
 from extsmith.diagnose.binary.advice import BinaryFixes, meets_pin, short_list
 from extsmith.diagnose.binary.gpus import Target, gpu_problems, gpus_of
+from extsmith.knowledge.publishers import ngc_release
 from extsmith.model.arch import Arch
 from extsmith.model.cause import Cause, Fix
 from extsmith.model.environment import Environment
@@ -98,6 +99,9 @@ def _build_mismatches(advice: BinaryFixes, binaries: Sequence[Binary]) -> Iterat
     risk = "It loads, but may crash or give wrong results"
     if cpp and built_for.torch and torch.version and built_for.torch[:2] != torch.version[:2]:
         summary = f"it is built for torch {dotted(built_for.torch)}, and this is {torch.full_version}. {risk}"
+        yield Cause("torch-abi-mismatch", summary, "medium", fixes=fixes)
+    elif cpp and built_for.ngc_release and built_for.ngc_release != ngc_release(torch):
+        summary = f"it is built for NVIDIA's PyTorch image {built_for.ngc_release}, not for {torch}. {risk}"
         yield Cause("torch-abi-mismatch", summary, "medium", fixes=fixes)
     elif inspected.uses_torch and not meets_pin(torch, inspected.torch_pin):
         summary = f"it asks for torch{inspected.torch_pin}, and this is {torch.full_version}"

@@ -111,7 +111,7 @@ def _causes(ranked: list[_RankedFinding], context: DiagnosisContext) -> tuple[Ca
             finding.summary,
             finding.confidence,
             _distinct(alike),
-            fixes_for(finding, entry.signature, context),
+            fixes_for(finding, entry.signature, context, [entry.symptom.evidence.text]),
             remedy_for(finding),
         )
     return tuple(causes.values())[:_MAX_CAUSES]

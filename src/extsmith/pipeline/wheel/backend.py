@@ -42,6 +42,7 @@ from extsmith.pipeline.wheel.requirements import (
     provide_as_declared,
     provide_missing,
 )
+from extsmith.pipeline.wheelhouse.own_wheel import own_wheel_settings, replan_if_offered
 from extsmith.probe.packages import applicable_requirements
 from extsmith.probe.python import GUEST
 from extsmith.project.reader import Project
@@ -294,6 +295,7 @@ class _Backend:
         )
         answer = read_json(file) or {}
         if not ran or "result" not in answer:
+            replan_if_offered(attempt.folder)
             raise diagnose_log(
                 job, self.log, attempt.wrappers.toolchain if attempt.wrappers else None, attempt.source.spec
             )
@@ -344,6 +346,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         "python_headers": wrappers and wrappers.toolchain.python_headers,
         "ninja_marker": None if torch_sees_ninja(job) else state / _NINJA_MARKER,
         "top": attempt.source.top,
+        "own_wheel": own_wheel_settings(job, attempt.folder),
         "observations": None if attempt.permanent_folder else state / OBSERVATIONS,
     }
     variables |= {

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,8 @@ from extsmith.model.explanation import ExplainedError
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import ReplanError
 from extsmith.pipeline.wheel.verify import UnpackedWheel
+from extsmith.pipeline.wheelhouse.own_wheel import OwnWheelError
+from extsmith.pipeline.wheelhouse.publishers import Publishers
 
 if TYPE_CHECKING:
     from extsmith.fetch.index import WheelLink
@@ -40,10 +42,21 @@ class PrebuiltWheels:
         self.job, self.always_builds_named = job, always_builds_named
         self.taken: dict[Path, TakenWheel] = {}
         self.failed: dict[str, Cause] = {}  # by URL
+        self.publishers = Publishers(job)
         self._files = ExitStack()
 
     def close(self) -> None:
         self._files.close()
+
+    @contextmanager
+    def replanning(self) -> Iterator[None]:
+        """Ends a plan at a ReplanError, and keeps for the next plan the address that a setup.py gave."""
+        try:
+            yield
+        except OwnWheelError as offer:
+            self.publishers.script_urls.setdefault(offer.package, []).append(offer.url)
+        except ReplanError:
+            pass
 
     @cached_property
     def _reader(self) -> BinaryReader:
