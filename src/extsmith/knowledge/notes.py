@@ -10,14 +10,18 @@ from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version as Release
 
 from extsmith.knowledge.files import parse_toml
-from extsmith.model.notes import Note, Notes, ProgramNote, Switch
+from extsmith.model.arch import Arch
+from extsmith.model.notes import HiddenError, Note, Notes, ProgramNote, Repository, SupportedGpus, Switch
 from extsmith.model.version import Version, version
 
 NOTES_FORMAT = 1
 _BUILD_TOOLS = ("cmake", "make", "ninja")
 _BOUNDED_TOOLS = ("gcc", "clang", "cuda", "cmake")
+_SYSTEMS = ("linux", "windows", "macos")
+_VERIFIED = ("read", "planned", "cpu", "gpu")
 _Reader = Callable[[Any], Any]
 
 
@@ -92,6 +96,10 @@ def _parsed_by(parse: Callable[[str], object], what: str) -> _Reader:
     return read
 
 
+_versions = _parsed_by(SpecifierSet, 'a range such as ">=1.2,<2"')
+_pattern = _parsed_by(re.compile, "a regular expression")
+
+
 def _cache_pattern(value: object) -> str:
     """Files that match may be removed, so it must name a folder of the project's own."""
     parts = PurePosixPath(_text(value)).parts
@@ -100,7 +108,7 @@ def _cache_pattern(value: object) -> str:
     return str(value)
 
 
-def _fields(value: object, readers: Mapping[str, _Reader], required: str | None = None) -> dict[str, Any]:
+def _fields(value: object, readers: Mapping[str, _Reader], *required: str) -> dict[str, Any]:
     fields = {}
     for written, entry in _table(value).items():
         key = written.replace("-", "_")
@@ -112,8 +120,9 @@ def _fields(value: object, readers: Mapping[str, _Reader], required: str | None 
             fields[key] = readers[key](entry)
         except ValueError as error:
             raise ValueError(f"{written}: {error}") from None
-    if required and required not in fields:
-        raise ValueError(f"an entry has no {required}")
+    for key in required:
+        if key not in fields:
+            raise ValueError(f"an entry has no {key}")
     return fields
 
 
@@ -134,17 +143,55 @@ def _switch(value: object) -> Switch:
     return switch
 
 
+def _gpu(value: object) -> Arch:
+    if not (arch := Arch.parse(_text(value))):
+        raise ValueError(f'{value!r} is not a GPU architecture such as "8.0"')
+    return Arch(*arch.capability)
+
+
+def _gpus(value: object) -> SupportedGpus:
+    if isinstance(value, str) and value.startswith(">="):
+        return SupportedGpus((_gpu(value[2:].strip()),), and_later=True)
+    if not isinstance(value, list) or not value:
+        raise ValueError(f'{value!r} is neither a lower bound such as ">=8.0" nor a list of architectures')
+    return SupportedGpus(tuple(sorted(map(_gpu, value))))
+
+
+def _releases(value: object) -> tuple[tuple[str, str], ...]:
+    release, revision = _parsed_by(Release, "a version"), _matching(r"\w[\w./+-]*", "a tag or commit")
+    pairs = [(release(key), revision(entry)) for key, entry in _table(value).items()]
+    if not pairs:
+        raise ValueError("the table is empty")
+    return tuple(sorted(pairs, key=lambda pair: Release(pair[0]), reverse=True))
+
+
+_REPOSITORY = {
+    "url": _matching(r"(https?|ssh|git|file)://[^\s#]+", "the URL of a git repository"),
+    "releases": _releases,
+    "subdirectory": _matching(r"\w[\w./-]*", "a folder in the repository"),
+    "pypi_versions": _versions,
+    "pypi_project": _text,
+}
+_HIDDEN_ERROR = {"message": _pattern, "reveal": _text}
 _PROJECT = {
     "name": _name,
-    "versions": _parsed_by(SpecifierSet, 'a range such as ">=1.2,<2"'),
-    **dict.fromkeys(("source", "self_test"), _text),
+    "versions": _versions,
+    **dict.fromkeys(("source", "self_test", "kernel_test", "alternative"), _text),
+    "verified": _one_of(_VERIFIED),
+    "repository": lambda value: Repository(**_fields(value, _REPOSITORY, "url", "releases")),
+    "systems": _list_of(_one_of(_SYSTEMS)),
+    "gpus": _gpus,
+    "arch_variable": _variable,
+    "arch_example": _matching(r"8\.0[ ,;]8\.6|80[ ,;]86", 'a spelling of 8.0 and 8.6, such as "80;86"'),
+    **dict.fromkeys(("imports", "libraries"), _list_of(_matching(r"[\w*.]+", "the name of a module"))),
+    "hidden_errors": _list_of(lambda value: HiddenError(**_fields(value, _HIDDEN_ERROR, *_HIDDEN_ERROR))),
     **dict.fromkeys(("first_use", "kernels_on_request", "any_toolkit"), _flag),
     **dict.fromkeys(("job_memory_gb", "cpu_seconds", "longest_file_seconds"), _amount),
     **dict.fromkeys(("at_least", "at_most"), _bounds),
     **dict.fromkeys(("cache_builds", "cache_modules"), _list_of(_cache_pattern)),
     **_TOOLS,
-    "variables": _variables,
-    "skipped": _parsed_by(re.compile, "a regular expression"),
+    **dict.fromkeys(("variables", "gpu_variables", "kernels_off"), _variables),
+    "skipped": _pattern,
     "requires": _list_of(_parsed_by(Requirement, 'a requirement such as "numpy<2"')),
     "switches": _list_of(_switch),
 }

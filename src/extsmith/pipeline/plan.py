@@ -21,11 +21,13 @@ from extsmith.fetch.requirements import merged
 from extsmith.fetch.sources import Source, SourceFetcher, WheelFile
 from extsmith.fetch.specs import parse_spec, spec_by_name
 from extsmith.model.cause import Fix
-from extsmith.model.errors import BlockedError, UsageError
+from extsmith.model.errors import BlockedError, ExtsmithError, UsageError
 from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.model.version import dotted
 from extsmith.pipeline.dependencies import Dependencies
 from extsmith.pipeline.job import Job
+from extsmith.pipeline.notes.gpus import refuse_before_fetching
+from extsmith.pipeline.notes.repositories import RepositoryChoice
 from extsmith.pipeline.packages import InstallPlan, SourcePackage, WheelPackage
 from extsmith.pipeline.records import built_for_another_torch
 from extsmith.pipeline.wheelhouse.choice import choose_wheel
@@ -75,6 +77,7 @@ class Planner:
         """`config_settings` are the command line's. Without `prebuilt`, every extension is built from source."""
         self.job, self.config_settings, self.prebuilt, self.no_deps = job, config_settings, prebuilt, no_deps
         self.fetcher = SourceFetcher(job.pip, job.machine.python, job.cache, with_history=job.settings.fit)
+        self._repositories = RepositoryChoice(self.fetcher, job.settings, job.progress)
         self._entries: dict[str, Spec] = {}  # as the user gave them, by name
         self._folders = (work / f"p{number}" for number in itertools.count())
 
@@ -200,8 +203,10 @@ class Planner:
         origin = (
             read_json(folder / "direct_url.json") if (folder := installed.folder(spec.name or "")) else None
         )
+        if self._repositories.is_origin(spec, origin):
+            return merged([spec, replace(parse_spec(f"{spec.name}=={version}"), listed=True)])
         is_from_checkout = bool(origin and origin.keys() & {"dir_info", "vcs_info"})
-        releases = [] if is_from_checkout else self.fetcher.index.releases(spec)
+        releases = [] if is_from_checkout else self._repositories.on_index(spec)
         if all(Version(Version(release.version).public) != version for release in releases):
             self.job.progress.warn(
                 f"keeping the installed {spec.name} {version}, as pip does: it is not a release from the index. "
@@ -244,11 +249,17 @@ class Planner:
         folder = next(self._folders)
         folder.mkdir()
         config_settings = spec.config_settings or (() if spec.listed else self.config_settings)
-        wheel = (
-            choose_wheel(self.prebuilt, self.fetcher, spec, config_settings, folder)
-            if self.prebuilt
-            else None
-        )
+        release = self._repositories.release_for(spec)
+        refuse_before_fetching(self.job, spec, lambda: (release or self.fetcher.index.find(spec)).version)
+        wheel = None
+        if self.prebuilt:
+            # With a repository to build from, it is no error that no wheel fits.
+            with suppress(*([ExtsmithError] if release else [])):
+                wanted = release.by_name if release else spec
+                wheel = choose_wheel(self.prebuilt, self.fetcher, wanted, config_settings, folder)
+        if release and not wheel:
+            self.job.progress.note(release.explanation)
+            return self.fetch(replace(release.spec, config_settings=config_settings))
         source = wheel or self.fetcher.fetch(spec, folder / "source")
         if not source:
             return None

@@ -15,10 +15,10 @@ from extsmith.knowledge.libraries import SystemLibrary
 from extsmith.model.cause import Cause, Remedy
 from extsmith.pipeline.analysis.for_install import analyse, missing_files, missing_libraries, report_problems
 from extsmith.pipeline.job import Job
+from extsmith.pipeline.notes.gpus import applied_note, archs_to_build, check_system
 from extsmith.pipeline.notes.noted import with_notes
 from extsmith.pipeline.packages import PreparedPackage, SourcePackage, WheelPackage
 from extsmith.pipeline.restore.restorer import Restorer
-from extsmith.project.notes import notes_for
 from extsmith.project.reader import read_project
 from extsmith.system.files import remove
 from extsmith.toolchain.libraries import downloadable
@@ -40,19 +40,26 @@ class Preparer:
         if job.settings.fit:
             package = self._at_fitting_revision(package)
         job.progress.stage(f"checking {package.name}")
+        noted = applied_note(job, package)
+        check_system(noted.note, job.machine)
+        archs = archs_to_build(job, package, noted)
         analysis = analyse(job, package, no_deps=self.no_deps)
         if completed := self._with_files(package, missing_files(analysis)):
             package, analysis = completed, analyse(job, completed, no_deps=self.no_deps)
         libraries = self._to_download(package, missing_libraries(analysis))
         if not job.lock.is_replaying:  # a locked source is known to build, with the lock's patches
             report_problems(job, package, analysis)
-        noted = notes_for(package.source.project, package.project.name, job.settings, package.config_settings)
         # A C++ standard that the scripts mention may be meant for only some files, so the first try ignores it.
         standard = package.project.needs.standard
-        project = replace(package.project, needs=replace(package.project.needs, standard=None))
+        needs = replace(package.project.needs, standard=None, wanted_archs=archs, gpus=noted.note.gpus)
+        project = replace(package.project, needs=needs)
         package = replace(package, project=with_notes(job, project, noted))
         return PreparedPackage(
-            **vars(package), analysis=analysis, noted=noted, mentioned_standard=standard, libraries=libraries
+            **vars(package),
+            analysis=analysis,
+            noted=replace(noted, archs=archs),
+            mentioned_standard=standard,
+            libraries=libraries,
         )
 
     def supply(self, package: PreparedPackage, cause: Cause) -> PreparedPackage | None:

@@ -13,8 +13,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from extsmith.model.arch import Arch
 from extsmith.model.needs import Needs
-from extsmith.model.notes import Note, Notes, Switch
+from extsmith.model.notes import Note, Notes, Repository, Switch
 from extsmith.model.spec import ConfigSettings
 from extsmith.project.scripts import text_of
 from extsmith.system.notes import load_notes
@@ -30,6 +31,14 @@ class AppliedNote:
 
     note: Note
     asked: tuple[Switch, ...] = ()
+    kernels_are_off: bool = False  # by one of the project's own variables
+    archs: tuple[Arch, ...] = ()  # to pass in the note's `arch_variable`
+
+    @classmethod
+    def under(cls, note: Note, settings: Settings, config_settings: ConfigSettings = ()) -> AppliedNote:
+        variables = {**dict(note.variables), **settings.environ}
+        asked = tuple(switch for switch in note.switches if is_on(switch, variables, config_settings))
+        return cls(note, asked, any(variables.get(name) == value for name, value in note.kernels_off))
 
     @property
     def programs(self) -> tuple[str, ...]:
@@ -52,7 +61,7 @@ class AppliedNote:
         tools = _union(self.note.tools, *(switch.tools for switch in self._possible))
         return replace(
             needs,
-            gpu_code=False if self.without_kernels else needs.gpu_code,
+            gpu_code=False if self.without_kernels or self.kernels_are_off else needs.gpu_code,
             build_tools=needs.build_tools.union(tools),
             at_least=tuple(dict.fromkeys(needs.at_least + self.note.at_least)),
             at_most=tuple(dict.fromkeys(needs.at_most + self.note.at_most)),
@@ -74,11 +83,29 @@ def _merged(earlier: Note, later: Note) -> Note:
         at_least=tuple(dict(earlier.at_least + later.at_least).items()),
         at_most=tuple(dict(earlier.at_most + later.at_most).items()),
         variables=tuple(dict(earlier.variables + later.variables).items()),
+        gpu_variables=tuple(dict(earlier.gpu_variables + later.gpu_variables).items()),
+        kernels_off=tuple(dict(earlier.kernels_off + later.kernels_off).items()),
         requires=tuple(requires.values()),
+        imports=_union(earlier.imports, later.imports),
+        libraries=_union(earlier.libraries, later.libraries),
+        hidden_errors=earlier.hidden_errors + later.hidden_errors,
         cache_builds=_union(earlier.cache_builds, later.cache_builds),
         cache_modules=_union(earlier.cache_modules, later.cache_modules),
         switches=tuple(switches.values()),
     )
+
+
+def entries_on(notes: Notes, name: str) -> list[Note]:
+    return [note for note in notes.projects if canonicalize_name(note.name) == canonicalize_name(name)]
+
+
+def repository_of(notes: Notes, name: str) -> Repository | None:
+    return next((note.repository for note in reversed(entries_on(notes, name)) if note.repository), None)
+
+
+def is_pypi_version(repository: Repository, version: str) -> bool:
+    versions = repository.pypi_versions
+    return versions is not None and SpecifierSet(versions).contains(version, prereleases=True)
 
 
 def note_on(notes: Notes, name: str, version: str | None) -> Note | None:
@@ -87,11 +114,11 @@ def note_on(notes: Notes, name: str, version: str | None) -> Note | None:
         release = Version(Version(version).base_version) if version else _NEWEST
     except InvalidVersion:
         release = _NEWEST
-    found = [
-        note
-        for note in notes.projects
-        if canonicalize_name(note.name) == canonicalize_name(name) and release in SpecifierSet(note.versions)
-    ]
+    repository = repository_of(notes, name)
+    has_namesake = repository and repository.pypi_project and release != _NEWEST
+    if repository and has_namesake and is_pypi_version(repository, str(release)):
+        return None
+    found = [note for note in entries_on(notes, name) if release in SpecifierSet(note.versions)]
     return reduce(_merged, found) if found else None
 
 
@@ -104,6 +131,9 @@ def stated_version(project: Path, name: str) -> str | None:
     ]
     places += [(file, r"\Av?(\d\S*)") for file in ("version.txt", "VERSION", f"{name}/version")]
     places += [("setup.py", r"\bsetup\([\s\S]*?" + assigned)]
+    package = name.lower().replace("-", "_")
+    modules = ("version.py", "__version__.py", "__init__.py")
+    places += [(f"{package}/{module}", f"^{assigned}") for module in modules]
     found = (re.search(pattern, text_of(project / file), re.MULTILINE) for file, pattern in places)
     return next((match[1] for match in found if match), None)
 
@@ -119,9 +149,4 @@ def notes_for(
     """The note for a source that is about to be built or checked. It is empty if the project has none."""
     notes = load_notes(settings)
     note = note_on(notes, name, stated_version(project, name)) if name else None
-    if not note:
-        return AppliedNote(Note(name=name or ""))
-    variables = {**dict(note.variables), **settings.environ}
-    return AppliedNote(
-        note, tuple(switch for switch in note.switches if is_on(switch, variables, config_settings))
-    )
+    return AppliedNote.under(note or Note(name=name or ""), settings, config_settings)

@@ -36,10 +36,14 @@ def read_notes(file: Path) -> Notes:
         raise UsageError(summary[:600], code="setting-malformed") from None
 
 
+def included_files() -> list[Path]:
+    return [*sorted((DATA / "catalogue").glob("*.toml")), DATA / "notes.toml"]
+
+
 def load_notes(settings: Settings) -> Notes:
     import platformdirs
 
-    files = [DATA / "notes.toml"]
+    files = included_files()
     with suppress(RuntimeError):  # a container's user may have no home
         files += filter(os.path.exists, [platformdirs.user_config_path("extsmith") / "notes.toml"])
     files += [Path(os.path.expanduser(settings.notes))] if settings.notes else []

@@ -16,8 +16,8 @@ from extsmith.pipeline.analysis.alternatives import Alternatives
 from extsmith.pipeline.analysis.build_config import build_config_for
 from extsmith.pipeline.analysis.source_analysis import SourceAnalysis
 from extsmith.pipeline.job import Job
+from extsmith.pipeline.notes.gpus import applied_note
 from extsmith.pipeline.packages import PreparedPackage, SourcePackage
-from extsmith.project.notes import notes_for
 
 _SEARCH_SECONDS = 15
 _WORTH_A_WARNING = ("torch-too-old", "cuda-too-old", "rocm-source-unsupported")
@@ -28,8 +28,7 @@ _MAX_CAUSES, _MAX_PLACES = 6, 3
 
 def analyse(job: Job, package: SourcePackage, *, no_deps: bool) -> SourceAnalysis:
     source, settings = package.source, job.settings
-    noted = notes_for(source.project, package.name, settings, package.config_settings)
-    variables = dict(noted.note.variables) | settings.environ
+    variables = dict(applied_note(job, package).note.variables) | settings.environ
     return SourceAnalysis(
         spec=source.spec,
         name=package.name,

@@ -16,6 +16,8 @@ from extsmith.model.needs import Needs
 from extsmith.model.notes import Switch
 from extsmith.pipeline.build_log import diagnose_log, run_logged
 from extsmith.pipeline.job import Job
+from extsmith.pipeline.notes.gpus import spelled_like
+from extsmith.pipeline.notes.kernel_test import check_kernels
 from extsmith.pipeline.notes.programs import programs_folder
 from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.wheel.verify import UnpackedWheel
@@ -59,6 +61,9 @@ def noted_variables(job: Job, noted: AppliedNote) -> dict[str, str]:
     """The variables that the notes ask for and the user has not set, and a PATH with the programs they name."""
     environ = job.settings.environ
     variables = {name: value for name, value in noted.note.variables if name not in environ}
+    note = noted.note
+    if note.arch_variable and note.arch_example and noted.archs:
+        variables[note.arch_variable] = spelled_like(note.arch_example, noted.archs)
     for name, value in variables.items():
         job.progress.note(f"setting {name}={value}, as the notes on {noted.note.name} say")
     if folder := programs_folder(job, noted.programs, noted.note.name):
@@ -115,6 +120,8 @@ def run_self_test(
     job: Job, unpacked: UnpackedWheel, noted: AppliedNote, python: Path, *, with_dependencies: bool
 ) -> None:
     """The self-test of a project that compiles at first use takes minutes, so it is left to `doctor --test`."""
+    if noted.note.kernel_test and unpacked.libraries and not noted.kernels_are_off:
+        check_kernels(job, noted.note, python, unpacked)
     code, name = noted.note.self_test, unpacked.wheel.name
     if not code or noted.note.first_use:
         return
