@@ -32,7 +32,8 @@ class SupportedGpus:
         return is_later or any(gpu.capability == arch.capability for arch in self.archs)
 
     def __str__(self) -> str:
-        return ", ".join(map(str, self.archs)) + " or later" * self.and_later
+        *others, last = [*map(str, self.archs), *["later"] * self.and_later]
+        return f"{', '.join(others)} or {last}" if others else last
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,6 +27,8 @@ def applied_note(job: Job, package: SourcePackage) -> AppliedNote:
     noted = notes_for(package.source.project, package.name, job.settings, package.config_settings)
     if job.torch.variant not in ("cuda", "rocm") or cpu_switch(job.settings):
         return noted
+    if job.lock.is_replaying:  # the lock has the variables that its build had
+        return noted
     added = tuple(pair for pair in noted.note.gpu_variables if pair[0] in package.project.variables)
     return replace(noted, note=replace(noted.note, variables=added + noted.note.variables))
 
@@ -81,7 +83,8 @@ def check_gpus(noted: AppliedNote, machine: Environment, settings: Settings, *, 
         return
     if archs and not any(arch in note.gpus for arch in archs):
         summary = f"{note.name} needs a GPU of compute capability {note.gpus}, but {found}"
-        raise BlockedError("arch-too-low-for-source", summary, *_alternative(note), fix)
+        code = "arch-too-low-for-source" if max(archs) < min(note.gpus.archs) else "arch-not-built"
+        raise BlockedError(code, summary, *_alternative(note), fix)
 
 
 def refuse_before_fetching(job: Job, spec: Spec, version: Callable[[], str]) -> None:
@@ -102,6 +105,8 @@ def archs_to_build(job: Job, package: SourcePackage, noted: AppliedNote) -> tupl
     if not is_concerned or not _is_for_nvidia(machine, settings) or job.lock.is_replaying:
         return ()
     check_gpus(noted, machine, settings, is_named=not package.source.spec.listed)
+    if settings.lock and settings.arch_demanded:  # a lock is repeated only with the very same --arch
+        return settings.arch
     unknown = unsupported_by_torch(settings.arch, machine)
     asked = _own_list(note, machine, settings) or tuple(arch for arch in settings.arch if arch not in unknown)
     for archs in (asked, _present(machine)):
