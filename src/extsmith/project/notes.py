@@ -138,6 +138,15 @@ def stated_version(project: Path, name: str) -> str | None:
     return next((match[1] for match in found if match), None)
 
 
+def _indirect_name(project: Path) -> str | None:
+    """A name that setup.py passes in a constant or a dictionary."""
+    script = text_of(project / "setup.py")
+    constant = re.search(r"\bname\s*=\s*([A-Z_]+)\b", script)
+    before = rf"^{constant[1]}\s*=" if constant else r"""["']name["']\s*:"""
+    found = re.search(before + r"""\s*["']([\w.-]+)["']""", script, re.MULTILINE)
+    return found[1] if found else None
+
+
 def is_on(switch: Switch, variables: Mapping[str, str], config_settings: ConfigSettings) -> bool:
     words = {word for pair in config_settings for text in pair for word in re.split(r"[\s=]+", text)}
     return switch.option in words or variables.get(switch.variable or "", "").strip().lower() not in _OFF
@@ -147,6 +156,6 @@ def notes_for(
     project: Path, name: str | None, settings: Settings, config_settings: ConfigSettings = ()
 ) -> AppliedNote:
     """The note for a source that is about to be built or checked. It is empty if the project has none."""
-    notes = load_notes(settings)
+    notes, name = load_notes(settings), name or _indirect_name(project)
     note = note_on(notes, name, stated_version(project, name)) if name else None
     return AppliedNote.under(note or Note(name=name or ""), settings, config_settings)

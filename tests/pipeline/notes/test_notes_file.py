@@ -128,3 +128,11 @@ def test_the_sources_version_and_switches_choose_what_applies(tmp_path, monkeypa
 def test_an_option_turns_a_switch_on(tmp_path):
     noted = notes_for(tmp_path, "apex", load_settings({}), (("--build-option", "--cpp_ext --cuda_ext"),))
     assert [switch.library for switch in noted.asked] == ["apex_C", "amp_C"]
+
+
+@pytest.mark.parametrize(
+    "script", ['NAME = "apex"\nsetup(name=NAME)', 'words = {"name": "apex"}\nsetup(**words)']
+)
+def test_a_name_that_the_script_passes_indirectly(tmp_path, script):
+    write_files(tmp_path, {"setup.py": script})
+    assert notes_for(tmp_path, None, load_settings({})).note.switches

@@ -51,7 +51,7 @@ def test_a_lock_keeps_the_release(target, noted, tmp_path):
 
 
 def test_a_dependency_comes_from_the_repository_too(target, noted, tmp_path):
-    target.install(named_project(tmp_path / "app", "app", "sample"))
+    target.install(named_project(tmp_path / "app", "app", "Sample"))
     assert target.evaluate(VALUE) == "3"
 
 

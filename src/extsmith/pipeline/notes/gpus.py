@@ -24,7 +24,8 @@ from extsmith.toolchain.archs import cpu_switch
 
 def applied_note(job: Job, package: SourcePackage) -> AppliedNote:
     """For a GPU build, the note's `gpu_variables` that this source reads are added to its variables."""
-    noted = notes_for(package.source.project, package.name, job.settings, package.config_settings)
+    name = package.project.name or package.source.spec.name
+    noted = notes_for(package.source.project, name, job.settings, package.config_settings)
     if job.torch.variant not in ("cuda", "rocm") or cpu_switch(job.settings):
         return noted
     if job.lock.is_replaying:  # the lock has the variables that its build had
