@@ -252,11 +252,13 @@ class Planner:
         release = self._repositories.release_for(spec)
         refuse_before_fetching(self.job, spec, lambda: (release or self.fetcher.index.find(spec)).version)
         wheel = None
-        if self.prebuilt:
-            # With a repository to build from, it is no error that no wheel fits.
-            with suppress(*([ExtsmithError] if release else [])):
+        try:
+            if self.prebuilt:
                 wanted = release.by_name if release else spec
                 wheel = choose_wheel(self.prebuilt, self.fetcher, wanted, config_settings, folder)
+        except ExtsmithError:
+            if not release:  # with a repository to build from, it is no error that no wheel fits
+                raise
         if release and not wheel:
             self.job.progress.note(release.explanation)
             return self.fetch(replace(release.spec, config_settings=config_settings))
