@@ -39,6 +39,7 @@ nav:
       - reference/wheelhouses.md
       - reference/cache.md
       - reference/remote.md
+      - reference/catalogue.md
       - reference/notes.md
       - reference/secrets.md
       - reference/platforms.md

@@ -26,6 +26,8 @@ from extsmith.model.version import below, dotted
 from extsmith.pipeline.analysis.alternatives import Alternatives
 from extsmith.pipeline.analysis.build_config import build_config_for, refuse_unknown_archs
 from extsmith.pipeline.analysis.source_analysis import SourceAnalysis
+from extsmith.pipeline.notes.gpus import check_gpus, check_system
+from extsmith.pipeline.notes.repositories import RepositoryChoice
 from extsmith.project.notes import notes_for
 from extsmith.project.reader import read_project
 from extsmith.report.progress import Progress
@@ -147,6 +149,9 @@ def check_source(
         fetcher, scratch = SourceFetcher(pip, machine.python, cache), Path(work).resolve()
         if spec.kind == "index" and os.path.isdir(spec.text):
             progress.warn(f"{spec} is taken from the index, as pip does. For the folder, write ./{spec}")
+        if release := RepositoryChoice(fetcher, settings, progress).release_for(spec):
+            progress.note(release.explanation)
+            spec = release.spec
         progress.stage("" if is_here else f"fetching {spec}")
         found = _tree_of(spec, fetcher, scratch / "source")
         if not found:
@@ -158,6 +163,8 @@ def check_source(
         project = read_project(found[1], found[0], with_includes=False)
         name = project.name or spec.name
         noted = notes_for(found[1], name, settings, config_settings)
+        check_system(noted.note, machine)
+        check_gpus(noted, machine, settings, is_named=False)
         analysis = SourceAnalysis(
             spec=spec,
             name=name,

@@ -18,6 +18,7 @@ from extsmith.pipeline.build_log import run_logged
 from extsmith.pipeline.job import open_job
 from extsmith.pipeline.notes import stale
 from extsmith.pipeline.notes.first_use import InstalledProject
+from extsmith.pipeline.notes.kernel_test import check_kernels
 from extsmith.pipeline.notes.noted import failed_self_test
 from extsmith.pipeline.notes.programs import lacking_programs, off_path
 from extsmith.report.progress import Progress
@@ -91,5 +92,12 @@ def with_self_tests(
                         doctor_report, causes=doctor_report.causes + failure.causes, log=log
                     )
                 result = replace(result, tested=passed)
+            elif project.noted.note.kernel_test:
+                try:
+                    result = replace(result, tested=check_kernels(job, project.noted.note, job.python))
+                except BlockedError as error:
+                    causes = doctor_report.causes + error.causes
+                    doctor_report = replace(doctor_report, causes=causes, log=error.log)
+                    result = replace(result, tested=False)
             results.append(result)
     return replace(doctor_report, projects=tuple(results))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from extsmith.model.arch import Arch, ArchSource
+from extsmith.model.notes import SupportedGpus
 from extsmith.model.version import Version
 
 
@@ -17,6 +18,9 @@ class Needs:
     standard: int | None = None  # the C++ standard that it asks for
     archs: tuple[Arch, ...] = ()
     arch_source: ArchSource = "option"
+    # From the project's notes: the GPUs to build for in place of those asked for, and all that it supports.
+    wanted_archs: tuple[Arch, ...] = ()
+    gpus: SupportedGpus | None = None
     build_tools: frozenset[str] = frozenset()  # "cmake", "make"
     includes: frozenset[str] | None = None  # every header that any of its files names, built or not
     # Lower and upper bounds that the source is known to have, by tool: ("cmake", (3, 18)), ("gcc", (8,)).

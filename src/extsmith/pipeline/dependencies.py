@@ -6,7 +6,7 @@ This is not a resolver. It follows the newest release of each requirement, and p
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email.parser import BytesHeaderParser
 
 from packaging.requirements import Requirement
@@ -17,6 +17,7 @@ from extsmith.fetch.sources import SourceFetcher
 from extsmith.fetch.specs import spec_by_name
 from extsmith.model.errors import BlockedError, UsageError
 from extsmith.pipeline.job import Job
+from extsmith.pipeline.notes.repositories import RepositoryChoice
 from extsmith.probe.packages import Installed, applicable_requirements
 
 
@@ -82,6 +83,10 @@ class Dependencies:
     def _look_up(self, requirement: Requirement) -> tuple[str, ...] | None:
         index = self.fetcher.index
         try:
+            if RepositoryChoice(self.fetcher, self.job.settings).release_for(
+                replace(spec_by_name(requirement), listed=True)
+            ):
+                return None
             release = index.find(spec_by_name(requirement))
             if not release.wheel or release.may_be_for_another_torch:
                 return None

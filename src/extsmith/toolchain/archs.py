@@ -14,6 +14,7 @@ from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment, Toolkit, Torch
 from extsmith.model.errors import BlockedError
 from extsmith.model.needs import Needs
+from extsmith.model.notes import SupportedGpus
 from extsmith.model.version import dotted
 from extsmith.system.settings import Settings
 from extsmith.toolchain.gfx import gfx_notes
@@ -117,15 +118,19 @@ def with_gpu_needs(needs: Needs, machine: Environment, settings: Settings) -> tu
     uncovered = [gpu for gpu in present if archs and not any(_runs(arch, gpu) for arch in archs)]
     if uncovered:
         notes.append(f"this machine's GPU is {uncovered[0]}, which the architectures asked for do not cover")
-    return replace(needs, archs=archs or present), notes
+    if needs.wanted_archs and needs.arch_source == "default":
+        needs = replace(needs, arch_source="variable")
+    supported = tuple(arch for arch in archs or present if not needs.gpus or arch in needs.gpus)
+    return replace(needs, archs=needs.wanted_archs or supported), notes
 
 
 def _runs(built: Arch, gpu: Arch) -> bool:
     return built.cubin_runs_on(gpu) or (built.ptx and built.ptx_runs_on(gpu))
 
 
-def default_archs(toolkit: Toolkit) -> tuple[Arch, ...]:
+def default_archs(toolkit: Toolkit, supported: SupportedGpus | None = None) -> tuple[Arch, ...]:
     """For a machine with no GPU. The last has PTX, which later GPUs compile when they load it."""
     known = known_archs(toolkit)
     archs = [arch for arch in versions.default_archs() if arch in known] or list(known[-1:])
+    archs = [arch for arch in archs if not supported or arch in supported] or archs
     return (*archs[:-1], *(replace(arch, ptx=True) for arch in archs[-1:]))

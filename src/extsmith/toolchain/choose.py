@@ -115,7 +115,7 @@ class Chooser:
             compiler=compiler,
             toolkit=toolkit,
             tools=tuple(tools),
-            archs=(self.needs.archs or default_archs(toolkit)) if toolkit else (),
+            archs=(self.needs.archs or default_archs(toolkit, self.needs.gpus)) if toolkit else (),
             arch_source=self.needs.arch_source,
             standard=limits.standard_needed(machine.torch, replace(self.needs, standard=None)),
             static_libstdcxx=self._needs_newer_libstdcxx(compiler),
