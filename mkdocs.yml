@@ -41,6 +41,7 @@ nav:
       - reference/cache.md
       - reference/long-builds.md
       - reference/remote.md
+      - reference/catalogue.md
       - reference/notes.md
       - reference/secrets.md
       - reference/platforms.md

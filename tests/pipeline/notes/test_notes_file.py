@@ -57,6 +57,12 @@ def test_a_file_as_people_save_it(tmp_path, encoding, newline):
         ("cache_builds = ['~/*']", "not a pattern in a named folder"),
         ("cache_builds = ['~/*/*']", "not a pattern in a named folder"),
         ("cache_modules = ['cache/x/*.so']", "not a pattern in a named folder"),
+        ("gpus = '8.0'", "neither a lower bound"),
+        ("gpus = ['ampere']", "not a GPU architecture"),
+        ("arch_example = 'sm_80'", "not a spelling of 8.0 and 8.6"),
+        ("repository.url = 'https://example.org/a'", "repository: an entry has no releases"),
+        ("repository.releases = { '1.0' = '--upload-pack' }", "not a tag or commit"),
+        ("hidden_errors = [{ message = 'x' }]", "an entry has no reveal"),
         ("[[project]]", "an entry has no name"),
         ("name = ", "line 3"),
     ],
@@ -122,3 +128,11 @@ def test_the_sources_version_and_switches_choose_what_applies(tmp_path, monkeypa
 def test_an_option_turns_a_switch_on(tmp_path):
     noted = notes_for(tmp_path, "apex", load_settings({}), (("--build-option", "--cpp_ext --cuda_ext"),))
     assert [switch.library for switch in noted.asked] == ["apex_C", "amp_C"]
+
+
+@pytest.mark.parametrize(
+    "script", ['NAME = "apex"\nsetup(name=NAME)', 'words = {"name": "apex"}\nsetup(**words)']
+)
+def test_a_name_that_the_script_passes_indirectly(tmp_path, script):
+    write_files(tmp_path, {"setup.py": script})
+    assert notes_for(tmp_path, None, load_settings({})).note.switches
