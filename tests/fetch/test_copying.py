@@ -208,3 +208,19 @@ def test_files_that_may_be_packaged_are_copied_after_a_large_data_set(home, copy
     copied = copy(project)
 
     assert [path.parent.name for path in copied.glob("[dpt]*/*") if path.is_symlink()] == ["data"]
+
+
+@pytest.mark.parametrize(
+    ("script", "text"),
+    [("setup.py", "open('native/out/table.bin', 'w')"), ("native/Makefile", "out/table.bin: a")],
+)
+def test_a_large_file_that_a_build_script_names_is_copied(home, copy, script, text):
+    project = write_files(home / "project", {script: text, "train.py": "'weights.bin'", "native/out/a": ""})
+    sparse(project / "weights.bin", 50 << 30)
+    sparse(project / "native/out/table.bin", 257 << 20)
+
+    copied = copy(project)
+    (copied / "native/out/table.bin").write_text("new")
+
+    assert (project / "native/out/table.bin").stat().st_size == 257 << 20
+    assert (copied / "weights.bin").is_symlink()

@@ -31,6 +31,37 @@ def test_a_dependency_given_by_url(target, index, tmp_path):
     assert origin["vcs_info"]["commit_id"] == commit
 
 
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_published_wheel_requires_an_extension_by_url(target, index, tmp_path, is_named):
+    dep = named_project(tmp_path / "dep", "dep", value=7)
+    commit_all(write_files(dep, {"setup.py": "import torch\n" + (dep / "setup.py").read_text()}))
+    index.add_pure_wheel("plain", requires=[f"dep @ git+file://localhost{dep}"])
+
+    target.install("plain" if is_named else named_project(tmp_path / "top", "top", "plain"))
+
+    assert target.evaluate(f"import plain; {DEP}") == "7"
+    assert (target.site / "dep-1.0.dist-info" / BUILD_RECORD).exists()
+
+
+def test_uvs_overrides_replace_the_requirements_of_dependencies(target, index, releases, tmp_path):
+    with (target.folder / "pyvenv.cfg").open("a") as configuration:
+        configuration.write("uv = 0.9\n")
+    for version in "12":
+        index.add_pure_wheel("leaf", version, code=f"version = {version}")
+    index.add_pure_wheel("plain", requires=["leaf<2", "dep<2", "absent"])
+    top = named_project(tmp_path / "top", "top", "plain", "dep<2", "torch==1.0")
+    write_files(
+        tmp_path,
+        {
+            "uv.toml": 'override-dependencies = ["leaf==2", "dep==2", "torch"]\nexclude-dependencies = ["absent"]'
+        },
+    )
+
+    target.install(top, cwd=tmp_path, UV_DEFAULT_INDEX=index.url)
+
+    assert target.evaluate(f"import top, leaf; print(leaf.version); {DEP}").split() == ["2", "2"]
+
+
 @pytest.mark.parametrize("requirement", ["dep<2", "middle"])
 def test_a_later_project_needs_an_older_release(target, index, releases, tmp_path, requirement):
     index.add_pure_wheel("middle", requires=["dep<2"])

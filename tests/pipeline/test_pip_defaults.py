@@ -1,6 +1,9 @@
 """Where the user has chosen nothing, the result is the one that pip gives."""
 
+import shutil
+
 import pytest
+from c_projects import SOURCE
 from support import folder_of_links, write_files
 
 
@@ -38,6 +41,17 @@ for env in (None, dict(os.environ)):
     target.install(write_files(project, {"empty.c": "int unused;"}))
 
 
+DEVELOP = """
+import sys
+from setuptools.command.develop import develop
+class Develop(develop):
+    def run(self):
+        open("probe.py", "a").write(f"\\nsteps = {sys.argv[1:2]}")
+        super().run()
+        open("probe.py", "a").write(f" + [{os.path.exists('empty.abi3.so')}]")
+"""
+
+
 @pytest.mark.parametrize(("pip", "runs_develop"), [("25.2", True), ("25.3", False)])
 def test_an_editable_install_is_like_develop_where_pip_would_run_that(target, tmp_path, pip, runs_develop):
     next(target.site.glob("setuptools-*-info")).rename(info := target.site / "setuptools-79.0.dist-info")
@@ -47,10 +61,28 @@ def test_an_editable_install_is_like_develop_where_pip_would_run_that(target, tm
         write_files(
             target.site, {f"{name}-{version}.dist-info/METADATA": f"Name: {name}\nVersion: {version}"}
         )
-    project = project_in(tmp_path / "project", options='cmdclass={"develop": setuptools.Command}')
+    options = 'cmdclass={"develop": Develop}, ext_modules=[setuptools.Extension("empty", ["e.c"], py_limited_api=True)]'
+    project = project_in(tmp_path / "project", before=DEVELOP, options=options)
 
-    result = target.install("-e", write_files(project, {"unlisted.py": ""}))
+    target.install("-e", write_files(project, {"unlisted.py": "", "e.c": "int unused;"}))
 
     code = "import importlib.util; print(bool(importlib.util.find_spec('unlisted')))"
     assert target.evaluate(code) == str(runs_develop)
-    assert ("its own `develop` command" in result.stderr) == runs_develop
+    steps = target.evaluate("import probe; print(getattr(probe, 'steps', None))")
+    assert steps == ("['develop', True]" if runs_develop else "None")
+
+
+@pytest.mark.parametrize(
+    ("variable", "program", "expected"), [("CC", "clang", "1 0"), ("CXX", "clang++", "0 1")]
+)
+def test_cc_and_cxx_each_choose_only_their_own_compiler(target, tmp_path, variable, program, expected):
+    if not (clang := shutil.which(program) or shutil.which(f"{program}-15")):
+        pytest.skip("needs clang")
+    is_clang = "#ifdef __clang__\n#define VALUE 1\n#else\n#define VALUE 0\n#endif"
+    files = {"in_c": "in_c.c", "in_cxx": "in_cxx.cpp"}
+    options = f"ext_modules=[setuptools.Extension(name, [file]) for name, file in {files}.items()]"
+    sources = {file: SOURCE.format(before=is_clang).replace("sample", name) for name, file in files.items()}
+
+    target.install(write_files(project_in(tmp_path / "p", options=options), sources), **{variable: clang})
+
+    assert target.evaluate("import in_c, in_cxx; print(in_c.answer(), in_cxx.answer())") == expected

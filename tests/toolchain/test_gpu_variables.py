@@ -41,19 +41,3 @@ def test_the_list_is_set_only_where_torch_needs_it(monkeypatch, option, typed, g
     variables = shell_variables(toolchain, TORCH, machine)
 
     assert (variables.get(LIST), variables.get("FORCE_CUDA")) == (listed, forced)
-
-
-@pytest.mark.parametrize(
-    ("line", "expected"),
-    [
-        ("set(CMAKE_CUDA_ARCHITECTURES 90a)", None),
-        ('  SET (CMAKE_CUDA_ARCHITECTURES "80;90a")', None),
-        ("set(CMAKE_CUDA_ARCHITECTURES native)", "90-real"),
-        ("# set(CMAKE_CUDA_ARCHITECTURES 90a)", "90-real"),
-    ],
-)
-def test_cudaarchs_does_not_replace_the_targets_of_a_project(tmp_path, line, expected):
-    (tmp_path / "CMakeLists.txt").write_text(line)
-    toolchain = Toolchain(compiler=Compiler(name="gcc"), archs=(Arch(9, 0),), arch_source="option")
-    variables = shell_variables(toolchain, TORCH, Environment(torch=TORCH), [tmp_path])
-    assert variables.get("CUDAARCHS") == expected

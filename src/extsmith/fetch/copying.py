@@ -2,7 +2,7 @@
 
 The copy of /a/b is ROOT/a/b. ROOT and ROOT/a are real folders, in which everything else is copied or linked, so a
 relative path leads to the same content as in the user's folder. A build can write through a link, so links are used
-only for what would take too long to copy.
+only for what would take too long to copy and no build script names.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from extsmith.fetch.folders import BIG_FILE_BYTES, copy_file, in_copy, is_data, is_environment
@@ -28,6 +28,9 @@ from extsmith.knowledge.files import table
 _SETUPTOOLS_LEFTOVERS = ("temp.*-*", "lib.*-*", "bdist.*-*")
 _LINKER_OUTPUT = re.compile(r".*\.(a|o|so(\.\d+)*)")  # builds rewrite these, however big
 _SCRIPT = re.compile(r".*\.(py|toml|cfg|sh|cmake|mk)|CMakeLists\.txt|(GNU)?[Mm]akefile")
+_BUILD_SCRIPT = re.compile(
+    r"setup\.py|CMakeLists\.txt|meson\.build|(GNU)?[Mm]akefile|.*\.(cmake|mk)|(build|make|compile).*\.(sh|py)"
+)
 _PATH_PART = re.compile(rb"""(?<=["'/])[\w+-][\w.+-]*""")
 _MAX_SCRIPT_BYTES = 1 << 20
 _MAX_ENTRIES_TO_LINK = 1000  # one by one, in a folder that is too big to copy
@@ -51,7 +54,7 @@ def copy_with_surroundings(top: Path, project: Path, root: Path, cache: Path) ->
     leftovers = {path for pattern in _SETUPTOOLS_LEFTOVERS for path in project.glob(f"build/{pattern}/")}
     copier = _Copier(top, root, own_folders={cache, root}, excluded={cache, root, *leftovers})
     copier.copy_tree(top, keep=project)
-    copier.copy_surroundings(top, _names_in_scripts(project))
+    copier.copy_surroundings(top, set(map(os.fsdecode, _PATH_PART.findall(_scripts_in(project, _SCRIPT)))))
     copier.copy_repositories(top)
     copier.link_remaining()
     return in_copy(root, top)
@@ -76,13 +79,17 @@ def _is_recreated(folder: Path) -> bool:
     )
 
 
-def _names_in_scripts(project: Path) -> set[str]:
-    names: set[str] = set()
-    for entry in _entries(project):
-        if _SCRIPT.fullmatch(entry.name) and os.path.isfile(entry):
+def _scripts_in(folder: Path, names: re.Pattern[str]) -> bytes:
+    texts = []
+    for entry in _entries(folder):
+        if names.fullmatch(entry.name) and os.path.isfile(entry):
             with suppress(OSError), open(entry, "rb") as stream:
-                names.update(map(os.fsdecode, _PATH_PART.findall(stream.read(_MAX_SCRIPT_BYTES))))
-    return names
+                texts.append(stream.read(_MAX_SCRIPT_BYTES))
+    return b"\n".join(texts)
+
+
+def _words_in_build_scripts(folder: Path) -> set[str]:
+    return set(re.findall(r"[\w.+-]+", os.fsdecode(_scripts_in(folder, _BUILD_SCRIPT))))
 
 
 class _Copier:
@@ -90,6 +97,7 @@ class _Copier:
         self.top, self.root, self.own_folders, self.excluded = top, root, own_folders, excluded
         self.bulk = _Budget(5000, 256 << 20)  # for data and big files, which are linked beyond it
         self.opened: set[Path] = set()  # real folders whose entries are linked unless they are copied
+        self._words = cache(_words_in_build_scripts)
         self.checkouts: list[Path] = []
         self.user_links: list[Path] = []
         self.different: list[
@@ -129,8 +137,16 @@ class _Copier:
         size = file.stat().st_size
         is_bulk = is_data(file.name) or (size >= BIG_FILE_BYTES and not _LINKER_OUTPUT.fullmatch(file.name))
         return os.access(file, os.R_OK) and (
-            not is_bulk or self.bulk.take(1, size) or self._may_be_packaged(file)
+            not is_bulk
+            or self.bulk.take(1, size)
+            or self._may_be_packaged(file)
+            or self._may_be_written(file)
         )
+
+    def _may_be_written(self, file: Path) -> bool:
+        """Whether a build script in its folder, or in one above it, names it."""
+        folders = (self.top, *(folder for folder in file.parents if folder.is_relative_to(self.top)))
+        return os.access(file, os.W_OK) and any(file.name in self._words(folder) for folder in folders)
 
     def _may_be_packaged(self, file: Path) -> bool:
         """Such a file is never linked, since setuptools_scm leaves out links that lead out of the checkout."""

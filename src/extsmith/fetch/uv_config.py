@@ -14,9 +14,11 @@ from extsmith.model.errors import UsageError
 
 Table = dict[str, Any]
 Config = tuple[Path, Table]  # a file, and uv's settings in it
+_REQUIREMENT_LISTS = ("constraint-dependencies", "override-dependencies", "exclude-dependencies")
 _KINDS: dict[str, type] = {
     **dict.fromkeys(("pip", "sources", "workspace", "exclude-newer-package"), dict),
-    **dict.fromkeys(("index", "extra-index-url", "find-links", "constraint-dependencies"), list),
+    **dict.fromkeys(("index", "extra-index-url", "find-links"), list),
+    **dict.fromkeys(_REQUIREMENT_LISTS, list),
     "index-url": str,
 }
 _WORDS: dict[type, str] = {dict: "a table", list: "a list", str: "a string"}
@@ -57,6 +59,9 @@ def _check(table: Table) -> None:
         isinstance(index, dict) and isinstance(index.get("url"), str) for index in table.get("index", ())
     ):
         raise ValueError("each [[index]] needs a url")
+    for key in _REQUIREMENT_LISTS:
+        if not all(isinstance(line, str) for line in table.get(key, ())):
+            raise ValueError(f"extsmith can follow only the strings in {key}, not its tables")
     if "pip" in table:
         _check(table["pip"])
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from extsmith.fetch import uv_config
@@ -18,6 +19,7 @@ from extsmith.fetch.search import Rules, UvIndex, cutoff_time
 from extsmith.fetch.uv_config import Table
 from extsmith.model.environment import Python
 from extsmith.model.errors import UsageError
+from extsmith.model.spec import without_credentials
 
 _STRATEGIES = ("first-index", "unsafe-first-match", "unsafe-best-match")
 _VARIABLES = {"allow-insecure-host": "UV_INSECURE_HOST"}  # any other key has UV_ and its own name
@@ -113,12 +115,34 @@ class UvSettings:
     @property
     def constraints(self) -> list[str]:
         """Requirement lines, not the names of files."""
-        return [line for _, table in self._projects for line in table.get("constraint-dependencies", ())]
+        return [line for _, line in self._values("constraint-dependencies")]
+
+    @property
+    def override_files(self) -> list[str]:
+        return _variable("override").split()
+
+    def overrides(self, from_files: Iterable[str]) -> dict[str, str | None]:
+        """By name, the requirement that replaces all others. None if the package is left out."""
+        applying: dict[str, Requirement | None] = {}
+        for line in (*from_files, *(line for _, line in self._values("override-dependencies"))):
+            try:
+                new = Requirement(line)
+            except InvalidRequirement:
+                summary = f"uv's override {without_credentials(line)!r} is not a requirement with a name"
+                raise UsageError(summary, code="setting-malformed") from None
+            earlier = applying.setdefault(name := canonicalize_name(new.name), None)
+            if self._holds(str(new.marker or "")):
+                new.marker, applying[name] = None, new
+                if earlier:
+                    new.specifier, new.extras = new.specifier & earlier.specifier, new.extras | earlier.extras
+        applying |= {canonicalize_name(name): None for _, name in self._values("exclude-dependencies")}
+        return {name: str(new) if new else None for name, new in applying.items()}
 
     @property
     def pip_options(self) -> list[tuple[str, str]]:
         """The settings that pip has an option for."""
-        options = [("constraint", file) for file in _variable("constraint").split()]
+        # pip parses the files of overrides too, and PipSettings takes them out again.
+        options = [("constraint", file) for file in (*_variable("constraint").split(), *self.override_files)]
         options += [("pre", "true")] * (self._value("prerelease") == "allow")
         hosts = [
             *_variable("allow-insecure-host").split(),
@@ -137,9 +161,16 @@ class UvSettings:
         if strategy and strategy not in _STRATEGIES:
             summary = f"uv's index-strategy is {strategy!r}, which is not one of {', '.join(_STRATEGIES)}"
             raise UsageError(summary, code="setting-malformed")
+        if (resolution := self._value("resolution")) not in (None, "highest", "lowest"):
+            raise UsageError(
+                f"extsmith cannot follow uv's resolution {resolution!r}",
+                "Use highest or lowest",
+                code="setting-malformed",
+            )
         pinned, by_package = tuple(self._pinned()), list(self._values("exclude-newer-package"))
         rules = Rules(
             pinned=tuple(name for index in pinned for name in index.pinned),
+            lowest=resolution == "lowest",
             only_final=self._value("prerelease") == "disallow",
             cutoff=_cutoff(self._value("exclude-newer")),
             cutoffs={

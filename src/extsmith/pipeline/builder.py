@@ -195,7 +195,7 @@ class Builder:
         python = self.job.machine.python
         self._requirements[canonicalize_name(wheel.name)] = wheel.requirements
         declared = applicable_requirements(wheel.requirements, python, extras)
-        return expand_extras(declared, self._requirements, python)
+        return self.job.pip.overridden(expand_extras(declared, self._requirements, python))
 
     def _warn_of_unlocked(self) -> None:
         names = [str(spec) for spec in self.plan.for_pip if not spec.listed]
@@ -239,7 +239,9 @@ class Builder:
         self.staging.provide([wanted for wanted in others if wanted not in circular], "dependencies")
         self.staging.provide(circular, "dependencies", "--no-deps")
         # The extras of the extensions that were just built are known only now.
-        expanded = expand_extras(dependencies, self._requirements, self.job.machine.python)
+        expanded = self.job.pip.overridden(
+            expand_extras(dependencies, self._requirements, self.job.machine.python)
+        )
         if added := [wanted for wanted in expanded if wanted not in dependencies]:
             self._stage_dependencies(owner, added)
 

@@ -26,9 +26,16 @@ def is_installed(job: Job, requirement: Requirement, installed: Installed) -> bo
     return spec.kind == "index" and all(map(installed.satisfies, (requirement, Requirement(spec.location))))
 
 
+def _dependencies(job: Job, lines: Iterable[str], extras: Iterable[str]) -> list[Requirement]:
+    """Of a package whose metadata pip reads too. pip must not build what extsmith has built from the same URL."""
+    found = job.pip.overridden(applicable_requirements(lines, job.machine.python, extras))
+    job.pip.required_by_url.update(canonicalize_name(wanted.name) for wanted in found if wanted.url)
+    return found
+
+
 def unmet(job: Job, requirements: Iterable[Requirement], *, no_deps: bool) -> list[Requirement]:
     """The requirements that are not installed, or that have a dependency that is not."""
-    installed, python = Installed(job.machine.python), job.machine.python
+    installed = Installed(job.machine.python)
     results: dict[str, bool] = {}
 
     def is_met(requirement: Requirement) -> bool:
@@ -36,9 +43,7 @@ def unmet(job: Job, requirements: Iterable[Requirement], *, no_deps: bool) -> li
         if key not in results and canonicalize_name(requirement.name) != "torch":
             results[key] = True  # for packages that depend on each other
             found = None if no_deps else installed.get(requirement.name)
-            dependencies = (
-                applicable_requirements(found.requires or (), python, requirement.extras) if found else []
-            )
+            dependencies = _dependencies(job, found.requires or (), requirement.extras) if found else []
             is_satisfied = is_installed(job, requirement, installed)
             results[key] = is_satisfied and all(is_met(wanted) for wanted in dependencies if not wanted.url)
         return results.get(key, True)
@@ -69,7 +74,7 @@ class Dependencies:
             if lines is None:
                 found.append(wanted)
             else:
-                waiting += applicable_requirements(lines, self.job.machine.python, wanted.extras)
+                waiting += _dependencies(self.job, lines, wanted.extras)
         return found
 
     def published(self, requirement: Requirement) -> tuple[str, ...] | None:

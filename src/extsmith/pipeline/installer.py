@@ -69,7 +69,7 @@ def _on_wait(job: Job) -> Callable[[], None]:
 def _dependencies_of(job: Job, built: BuiltPackage, result: BuildResult) -> list[Requirement]:
     python = job.machine.python
     declared = applicable_requirements(built.wheel.requirements, python, built.source.spec.extras)
-    return expand_extras(declared, result.requirements, python)
+    return job.pip.overridden(expand_extras(declared, result.requirements, python))
 
 
 def _requirement_lines(job: Job, built: BuiltPackage, result: BuildResult, work: Path) -> list[str]:

@@ -9,7 +9,7 @@ import site
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -43,9 +43,8 @@ def _launcher(target: Python, rules: Rules) -> tuple[Command, dict[str, str]]:
     """The arguments that start pip, and the variables that they need."""
     if rules != Rules():
         if not (folder := known_pip(target)):
-            summary = (
-                f"the pip of {target.executable} is too old for uv's index settings and for uploaded-prior-to"
-            )
+            needs = "uv's settings, uploaded-prior-to and extensions that are required by URL"
+            summary = f"the pip of {target.executable} is too old for {needs}"
             raise BlockedError("packaging-tool-problem", summary, PIP_FIX)
         return [GUEST / "pip_rules.py"], {VARIABLE: json.dumps({"pip": str(folder), "rules": asdict(rules)})}
     for folder, _ in pips_for(target):
@@ -81,7 +80,8 @@ def _variables(pip: PipSettings, *, in_layer: bool) -> dict[str, str]:
 
 
 def _search(pip: PipSettings, cache: Cache) -> IndexSearch:
-    search = pip.reading.search
+    search, without_url = pip.reading.search, tuple(sorted(pip.required_by_url & pip.built_here))
+    search = replace(search, rules=replace(search.rules, without_url=without_url))
     if pip.offline:
         kept = whole_downloads(cache, None if pip.offline_by_choice else search.identity)
         return search.on_this_machine([entry.as_uri() for entry in kept if any(entry.glob("*.whl"))])

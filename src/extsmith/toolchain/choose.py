@@ -46,7 +46,16 @@ class Chooser:
         ]
         if not pairs:
             raise self._conflict([toolkit for toolkit in toolkits if toolkit])
-        return sorted((self._complete(*pair) for pair in pairs), key=self._cost)
+        single = [self._complete(*pair) for pair in pairs]
+        # As in a plain build, CC and CXX each replace only their own compiler, if both are usable.
+        mixed = [
+            replace(cxx, c_compiler=cc.compiler, static_libstdcxx=cxx.static_libstdcxx or cc.static_libstdcxx)
+            for cxx in single
+            if cxx.compiler.plain_roles == ("CXX",)
+            for cc in single
+            if cc.compiler.plain_roles == ("CC",) and cc.toolkit == cxx.toolkit
+        ]
+        return sorted([*mixed, *single], key=self._cost)
 
     def _with_hipcc(self) -> list[Toolchain]:
         machine = self.machine
@@ -86,7 +95,8 @@ class Chooser:
         ]
 
     def _cost(self, toolchain: Toolchain) -> tuple[object, ...]:
-        named = sum(program.origin in NAMING_VARIABLES for program in toolchain.programs)
+        programs = filter(None, (*toolchain.programs, toolchain.c_compiler))
+        named = sum(program.origin in NAMING_VARIABLES for program in programs)
         sizes = table("downloads") | table("cuda_archives")["libraries"]
         megabytes = sum(sizes[download.part].get("megabytes", 0) for download in toolchain.downloads)
         torch, toolkit = self.machine.torch, toolchain.gpu_compiler
@@ -205,7 +215,9 @@ class Chooser:
         machine, needs, toolkit = self.machine, self.needs, chosen.toolkit
         found: list[tuple[Program, Cause | None, Program]] = [
             (compiler, incompatibilities.check_compiler(compiler, toolkit, machine, needs), chosen.compiler)
-            for compiler in _default_choice(machine.compilers)
+            for compiler in [c for c in machine.compilers if c.plain_roles]
+            or _default_choice(machine.compilers)
+            if compiler != chosen.c_compiler
         ]
         if toolkit:
             found += [

@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 from extsmith.knowledge.targets import read_archs, read_gfx
 from extsmith.model.arch import Arch
@@ -17,8 +15,6 @@ from extsmith.model.toolchain import Toolchain
 from extsmith.project.scripts import text_of
 
 CUDA_LIST, ROCM_LIST = "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH"
-
-_SETS_CMAKE_TARGETS = re.compile(r'(?im)^[ \t]*set\s*\(\s*CMAKE_CUDA_ARCHITECTURES\s+"?(?:\d|all|\$)')
 
 # A major and a minor version and, for AMD, the target's name.
 Capability = tuple[int | str, ...]
@@ -90,36 +86,19 @@ def has_features(toolchain: Toolchain) -> bool:
     return any(arch.suffix for arch in toolchain.archs) or any(":" in target for target in toolchain.gfx)
 
 
-def _sets_cmake_targets(folder: Path) -> bool:
-    files = (folder / "CMakeLists.txt", *folder.glob("*/CMakeLists.txt"))
-    return any(_SETS_CMAKE_TARGETS.search(text_of(file)) for file in files)
-
-
-def cmake_variables(toolchain: Toolchain, projects: Iterable[Path] = ()) -> dict[str, str]:
-    """Empty if one of the project folders sets its own targets. The compiler wrapper then adds the wanted ones.
-
-    CMake stores CUDAARCHS in its cache, which erases the project's value unless policy CMP0126 (3.21) is on.
-    """
-    source = toolchain.arch_source
-    if not toolchain.archs or not (
-        source == "option" or (source == "variable" and not os.getenv("CUDAARCHS"))
-    ):
-        return {}
-    if any(map(_sets_cmake_targets, projects)):
-        return {}
+def list_for_cmake(toolchain: Toolchain) -> str:
+    """A value for CUDAARCHS. It can replace a project's own targets, so it is only for a build that fails without it."""
     # CMake 3.25 refuses the suffix f. The compiler wrapper restores it.
     archs = (arch.code.removesuffix("f") + ("" if arch.ptx else "-real") for arch in toolchain.archs)
-    return {"CUDAARCHS": ";".join(dict.fromkeys(archs))}
+    return ";".join(dict.fromkeys(archs))
 
 
-def shell_variables(
-    toolchain: Toolchain, torch: Torch, machine: Environment, projects: Iterable[Path] = ()
-) -> dict[str, str]:
+def shell_variables(toolchain: Toolchain, torch: Torch, machine: Environment) -> dict[str, str]:
     """For `run` and `env`, where variables are the only way to tell a build of GPUs that are not here."""
     if not toolchain.targets:
         return {}
     name, elsewhere = list_variable(toolchain), is_for_other_gpus(toolchain, machine)
-    variables = cmake_variables(toolchain, projects)
+    variables = {}
     if not (typed := os.environ.get(name)):
         is_usable = not elsewhere and not has_features(toolchain)
     elif toolchain.gfx:

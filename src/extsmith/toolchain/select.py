@@ -71,11 +71,6 @@ def differences_from_plain_build(chooser: Chooser, toolchain: Toolchain, setting
             raise BlockedError(cause.code, f"{program.origin} names {what}, but {cause.summary}", fix)
         lines.append(f"not using {f'{program.origin}, which names ' if named else ''}{what}: {cause.summary}")
     toolkit, machine = toolchain.toolkit, chooser.machine
-    if toolchain.compiler.origin == "CC" and toolchain.compiler.name == "clang":
-        lines.append(
-            f"CC is set and CXX is not, so C++ is compiled with {toolchain.compiler.path}, "
-            "where a plain build may use c++. Set CXX to choose"
-        )
     if (
         toolkit
         and toolkit.origin not in (None, MANAGED)
@@ -162,8 +157,9 @@ class Selector:
             except MirrorUnreachableError as error:  # an installed nvcc may work with another gcc
                 unreachable = error
                 continue
-            pair = (toolchain.compiler.path, toolchain.gpu_compiler and toolchain.gpu_compiler.path)
-            if pair in faults or incompatibilities.check_compiler(
+            programs = (toolchain.compiler, toolchain.c_compiler, toolchain.gpu_compiler)
+            paths = tuple(program and program.path for program in programs)
+            if paths in faults or incompatibilities.check_compiler(
                 toolchain.compiler, toolchain.toolkit, self.machine, chooser.needs
             ):
                 continue
@@ -171,13 +167,14 @@ class Selector:
             fault = smoke_test(wrappers, self.machine, self.cache)
             if not fault:
                 self._announce(chooser, toolchain)  # each line is shown once
-                self.progress.note(f"using {toolchain}")
+                other = f", with {toolchain.c_compiler} as CC" if toolchain.c_compiler else ""
+                self.progress.note(f"using {toolchain}{other}")
                 return wrappers
-            faults[pair] = f"{toolchain}: {fault}"
+            faults[paths] = f"{toolchain}: {fault}"
             hip_faults += [(toolchain.hip, fault)] if toolchain.hip else []
             if self.settings.strict and any(tool.origin in NAMING_VARIABLES for tool in toolchain.programs):
                 break
-            self.progress.note(f"not using {faults[pair]}")
+            self.progress.note(f"not using {faults[paths]}")
         if unreachable:
             raise unreachable
         evidence = (*faults.values(), *dict.fromkeys(not_offered))

@@ -32,6 +32,8 @@ _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", 
 _WRAPPER_NAMES = {"cc": ("gcc", "cc"), "cxx": ("g++", "c++")}
 _START_WRAPPER = "import sys; sys.path.append(sys.argv.pop(1)); from extsmith.compile.{} import main; main()"
 _HIP_SETTINGS_FILE = "kit-hip.json"
+_C_SETTINGS_FILE = "kit-c.json"  # for gcc and nvcc, if the toolchain has a separate C compiler
+_C_FAST_FOLDER = "fast-c"
 
 
 def _conda_prefix(compiler: Compiler) -> Path | None:
@@ -71,24 +73,29 @@ def _nvcc(toolkit: Toolkit) -> str:
     return str(toolkit.path if toolkit.path and toolkit.path.resolve() != real.resolve() else real)
 
 
-def _wrapper_settings(
-    wrappers: Wrappers, cache: Cache, settings: Settings, source_standard: int | None
-) -> WrapperSettings:
-    toolchain, compiler, toolkit = wrappers.toolchain, wrappers.toolchain.compiler, wrappers.toolchain.toolkit
-    named = compiler.origin in ("CXX", "CC")
+def real_commands(toolchain: Toolchain) -> dict[str, list[str]]:
+    """What each wrapper stands for, by its role."""
+    cc, cxx, toolkit = toolchain.c_compiler or toolchain.compiler, toolchain.compiler, toolchain.toolkit
     commands = {
-        "cc": [str(compiler.c_path), *(named_command("CC")[1:] if named else [])],
-        "cxx": [str(compiler.path), *(named_command("CXX")[1:] if named else [])],
+        "cc": [str(cc.c_path), *(named_command("CC")[1:] if cc.origin in ("CXX", "CC") else [])],
+        "cxx": [str(cxx.path), *(named_command("CXX")[1:] if cxx.origin in ("CXX", "CC") else [])],
     }
     if toolkit and toolkit.bin_dir:
         commands["nvcc"] = [
             _nvcc(toolkit),
             *(named_command("CUDACXX")[1:] if toolkit.origin == "CUDACXX" else []),
         ]
+    return commands
+
+
+def _wrapper_settings(
+    wrappers: Wrappers, cache: Cache, settings: Settings, source_standard: int | None
+) -> WrapperSettings:
+    toolchain, toolkit = wrappers.toolchain, wrappers.toolchain.toolkit
     host_flags, link_flags = _flags(wrappers)
     compilers = digest_of([identity(toolchain.compiler), identity(toolchain.gpu_compiler), own_code()])
     return WrapperSettings(
-        commands=commands,
+        commands=real_commands(toolchain),
         shim_folders=list(map(str, wrappers.shim_folders)),
         standard=max(filter(None, (toolchain.standard, source_standard)), default=None),
         standard_everywhere=source_standard is not None,
@@ -169,7 +176,7 @@ def own_code(package: str = "compile") -> object:
     return [extsmith.__version__, [file_digest(file) for file in files if file.suffix in (".py", ".cpp")]]
 
 
-def _write_wrapper(path: Path, role: str, wrappers: Wrappers, module: str = "shim") -> None:
+def _write_wrapper(path: Path, role: str, settings: Path, module: str = "shim") -> None:
     package_parent = Path(extsmith.__file__).parent.parent
     command = [
         sys.executable,
@@ -178,7 +185,7 @@ def _write_wrapper(path: Path, role: str, wrappers: Wrappers, module: str = "shi
         "-c",
         _START_WRAPPER.format(module),
         package_parent,
-        wrappers.folder / (_HIP_SETTINGS_FILE if module == "hip" else WRAPPER_SETTINGS_FILE),
+        settings,
         role,
     ]
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -222,9 +229,18 @@ def make_wrappers(
             "fast": _fast_settings(wrappers, machine, cache, settings)._asdict(),
         }
 
-    template = document(Wrappers(Path("/kit"), toolchain, torch))
+    def documents(folder: Path) -> dict[str, dict[str, Any]]:
+        found = {WRAPPER_SETTINGS_FILE: document(Wrappers(folder, toolchain, torch))}
+        if toolchain.c_compiler:
+            alone = replace(toolchain, compiler=toolchain.c_compiler, c_compiler=None)
+            found[_C_SETTINGS_FILE] = for_c = document(Wrappers(folder, alone, torch))
+            for_c["shim"]["fast"] = for_c["shim"]["fast"] and str(folder / _C_FAST_FOLDER)
+        return found
+
+    template = documents(Path("/kit"))
     written_by = [extsmith.__file__, sys.executable, MANIFEST]
     parts = [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.cuda_libraries]
+    parts += [identity(toolchain.c_compiler)] if toolchain.c_compiler else []
     parts += [asdict(hip_settings(toolchain.hip, toolchain.gfx))] if toolchain.hip else []
     name = digest_of(
         [written_by, parts, template, links, torch.root, torch_identity(torch), torch.cuda_library_dirs]
@@ -232,29 +248,32 @@ def make_wrappers(
     wrappers = Wrappers(cache.use("kits", name), toolchain, torch)
     with cache.writing(wrappers.folder):
         if not cache.is_whole(wrappers.folder):
-            _write_folder(wrappers, links, document(wrappers))
+            _write_folder(wrappers, links, documents(wrappers.folder))
     return wrappers
 
 
-def _write_folder(wrappers: Wrappers, links: dict[str, Path], document: dict[str, Any]) -> None:
-    remove(wrappers.folder)
+def _write_folder(wrappers: Wrappers, links: dict[str, Path], documents: dict[str, dict[str, Any]]) -> None:
+    remove(folder := wrappers.folder)
+    for_cxx, for_hip = folder / WRAPPER_SETTINGS_FILE, folder / _HIP_SETTINGS_FILE
+    for_c = folder / _C_SETTINGS_FILE if _C_SETTINGS_FILE in documents else for_cxx
     for role, names in _WRAPPER_NAMES.items():
         for name in names:
-            _write_wrapper(wrappers.folder / "bin" / name, role, wrappers)
-    _write_wrapper(wrappers.folder / "fast" / FAST_PROGRAM, "compile", wrappers, "fast.main")
+            _write_wrapper(folder / "bin" / name, role, for_c if role == "cc" else for_cxx)
+    _write_wrapper(folder / "fast" / FAST_PROGRAM, "compile", for_cxx, "fast.main")
+    if for_c != for_cxx:
+        _write_wrapper(folder / _C_FAST_FOLDER / FAST_PROGRAM, "compile", for_c, "fast.main")
     (wrappers.folder / "tools").mkdir()
     for name, target in links.items():
         (wrappers.folder / "tools" / name).symlink_to(target)
     if wrappers.cuda_home and wrappers.toolchain.toolkit:
-        _write_wrapper(wrappers.cuda_home / "bin" / "nvcc", "nvcc", wrappers)
+        _write_wrapper(wrappers.cuda_home / "bin" / "nvcc", "nvcc", for_c)
         make_cuda_home(wrappers.cuda_home, wrappers.toolchain, wrappers.toolchain.toolkit, wrappers.torch)
     if wrappers.rocm_home and wrappers.toolchain.hip:
-        _write_wrapper(wrappers.rocm_home / "bin" / "hipcc", "hipcc", wrappers, "hip")
-        _write_wrapper(wrappers.folder / HIP_CLANG, "hip-clang", wrappers, "hip")
+        _write_wrapper(wrappers.rocm_home / "bin" / "hipcc", "hipcc", for_hip, "hip")
+        _write_wrapper(wrappers.folder / HIP_CLANG, "hip-clang", for_hip, "hip")
         make_rocm_home(wrappers.rocm_home, wrappers.toolchain.hip)
         link_clang_tools(wrappers.folder / HIP_CLANG, wrappers.toolchain.hip)
-        write_json(
-            wrappers.folder / _HIP_SETTINGS_FILE, _hip_document(wrappers, WrapperSettings(**document["shim"]))
-        )
-    write_json(wrappers.folder / WRAPPER_SETTINGS_FILE, document)
+        write_json(for_hip, _hip_document(wrappers, WrapperSettings(**documents[for_cxx.name]["shim"])))
+    for name, document in documents.items():
+        write_json(folder / name, document)
     write_manifest(wrappers.folder)

@@ -86,6 +86,23 @@ CASES = {
     ),
     "prerelease": ("3rc1", {"UV_DEFAULT_INDEX": "{a}", "UV_PRERELEASE": "allow"}),
     "UV_CONSTRAINT": ("1", {"UV_DEFAULT_INDEX": "{a}", "UV_CONSTRAINT": "c.txt", "c.txt": "p<2"}),
+    "constraints in uv.toml": (
+        "1",
+        {"UV_DEFAULT_INDEX": "{a}", "uv.toml": 'constraint-dependencies = ["p<2"]'},
+    ),
+    "UV_OVERRIDE": (
+        "1",
+        {"UV_DEFAULT_INDEX": "{a}", "UV_OVERRIDE": "o.txt", "o.txt": "p<2", "r.txt": "p==2"},
+    ),
+    "overrides add up": (
+        "2",
+        {
+            "UV_DEFAULT_INDEX": "{a}",
+            "r.txt": "p==1",
+            "uv.toml": """override-dependencies = ["p>1", "p<3", "p==1; os_name=='nt'"]""",
+        },
+    ),
+    "lowest": ("1", {"UV_DEFAULT_INDEX": "{a}", "UV_RESOLUTION": "lowest"}),
     "constraint-dependencies": (
         "1",
         {

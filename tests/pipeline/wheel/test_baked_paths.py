@@ -1,13 +1,15 @@
 """Paths that a build records still lead to the right place after the install."""
 
+import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-from support import write_files
+from c_projects import project_of
+from support import Target, write_files
+from toolkits import relabel
 
-from extsmith.pipeline.wheel.baked_paths import replace_folder
-from extsmith.toolchain.wrappers import Wrappers
+from extsmith.compile.path_map import PathMap
+from extsmith.pipeline.wheel.baked_paths import fix_paths
 
 CORE = {
     "core.c": "static int n = 1; void set(int value) { n = value; } int get(void) { return n; }",
@@ -21,7 +23,11 @@ CORE = {
 MODULE = """
 #include <Python.h>
 int get(void);
-static PyObject* value(PyObject* self, PyObject* none) { return Py_BuildValue("is", get(), FOLDER); }
+static PyObject* value(PyObject* self, PyObject* none) {
+  char folder[500];
+  strcpy(folder, FOLDER);  /* which the compiler splits into pieces */
+  return Py_BuildValue("is", get(), folder);
+}
 static PyMethodDef methods[] = {{"value", value, METH_NOARGS, 0}, {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "probe", 0, -1, methods};
 PyMODINIT_FUNC PyInit_probe(void) { return PyModule_Create(&definition); }
@@ -56,19 +62,57 @@ def test_a_path_that_cannot_be_replaced_is_reported(tmp_path):
     files = {"text.py": "'/old/data', '/older'", "data.bin": "\0/old/data", "header.bin": "\0/old/a.h"}
     write_files(tmp_path, files)
 
-    assert replace_folder(tmp_path, Path("/old"), Path("/permanent")) == [tmp_path / "data.bin"]
+    [warning] = fix_paths(tmp_path, PathMap({"/old": "/permanent"}))
+
+    assert warning.startswith("data.bin names /old/data in a temporary folder")
     assert (tmp_path / "text.py").read_text() == "'/permanent/data', '/older'"
 
 
-@pytest.mark.parametrize(("toolkit", "is_replaced"), [("/opt/cuda", True), ("/cache/tools/cuda", False)])
-def test_a_recorded_cuda_home_names_the_real_toolkit_if_that_outlives_the_cache(
-    tmp_path, toolkit, is_replaced
-):
-    toolchain = SimpleNamespace(toolkit=SimpleNamespace(bin_dir=Path(toolkit, "bin")), cuda_libraries=())
-    wrappers, file = Wrappers(Path("/cache/kits/a"), toolchain, None), tmp_path / "config.py"
-    file.write_text(f"'{wrappers.cuda_home}/include'")
+def test_the_longest_folder_counts_and_one_that_is_only_in_the_cache_is_reported(tmp_path):
+    write_files(tmp_path, {"config.py": "'/kit/cuda/bin/nvcc', '/kit/cuda/include'"})
 
-    left = replace_folder(tmp_path, wrappers.cuda_home, wrappers.permanent_cuda_home(Path("/cache")))
+    [warning] = fix_paths(tmp_path, PathMap({"/kit/cuda": None, "/kit/cuda/bin/nvcc": "/usr/bin/nvcc"}))
 
-    assert left == ([] if is_replaced else [file])
-    assert (file.read_text() == f"'{toolkit}/include'") == is_replaced
+    assert warning.startswith("config.py names /kit/cuda/include in extsmith's cache")
+    assert (tmp_path / "config.py").read_text() == "'/usr/bin/nvcc', '/kit/cuda/include'"
+
+
+RECORDS_COMPILERS = """
+import functools
+setup = functools.partial(setup, py_modules=["recorded"])
+open("recorded.py", "w").write(f"CC = {os.environ['CC']!r}")
+open("config.h", "w").write(f'#define CXX "{os.environ["CXX"]}"')
+"""
+# The compiler works the sum out, so no string is left in the library.
+SUM_OF_CHARACTERS = (
+    '#include "config.h"\n#define AT(n) (n < sizeof CXX ? CXX[n] : 0)\n#define VALUE 0'
+    + "".join(f" + AT({position})" for position in range(60))
+)
+
+
+@pytest.mark.parametrize("form", ["folder", "archive", "editable"])
+def test_recorded_compilers_are_the_real_ones(target, tmp_path, form):
+    project = project_of(tmp_path / "p", RECORDS_COMPILERS, "", SUM_OF_CHARACTERS)
+    source = shutil.make_archive(project, "gztar", tmp_path, "p") if form == "archive" else project
+
+    result = target.install(*["-e"] * (form == "editable"), source, CC="gcc -DMINE")
+
+    assert result.json["warnings"] == []
+    assert target.evaluate("import recorded; print(recorded.CC)") == f"{shutil.which('gcc')} -DMINE"
+    assert target.evaluate("import sample; print(sample.answer())") == str(
+        sum(shutil.which("g++").encode()[:60])
+    )
+
+
+@pytest.mark.real
+def test_a_recorded_rocm_home_is_the_real_one(tmp_path):
+    target = relabel(Target(tmp_path / "target"), hip="5.2.21153-0")
+    script = (
+        RECORDS_COMPILERS.replace("'CC'", "'ROCM_HOME'")
+        + "from torch.utils.cpp_extension import CUDAExtension"
+    )
+    project = write_files(project_of(tmp_path / "p", script, "", "#define VALUE 1"), {"k.cu": ""})
+
+    target.install(project, "--arch", "gfx90a")
+
+    assert target.evaluate("import recorded; print(recorded.CC)") == "/usr"

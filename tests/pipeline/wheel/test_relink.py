@@ -179,6 +179,27 @@ def test_a_bundled_library_reads_a_file_that_the_build_made(target, project):
     assert target.evaluate(ANSWER) == "7"
 
 
+@pytest.mark.parametrize("table", ["shipped.txt", "made.txt", "../share/made.txt"])
+def test_a_library_finds_data_beside_itself(target, project, table):
+    commands = "mkdir -p share && echo 7 | tee lib/made.txt > share/made.txt && "
+    reader = f"""
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <stdio.h>
+        #include <string.h>
+        int inner(void) {{
+          Dl_info own; char path[4096];
+          dladdr(inner, &own);
+          strcpy(strrchr(strcpy(path, own.dli_fname), '/') + 1, "{table}");
+          FILE* file = fopen(path, "r");
+          return file ? fgetc(file) - 48 : -1;
+        }}
+    """
+    folder = project(commands + INNER, linking("inner"), "inner()")
+    install(target, write_files(folder, {"inner.c": reader, "lib/shipped.txt": "7"}))
+    assert target.evaluate(ANSWER) == "7"
+
+
 def test_libraries_from_the_cache_outlive_it(target, project, shared_cache, tmp_path):
     """They are on LIBRARY_PATH, as downloaded libraries are."""
     folder, downloaded = project("true", 'libraries=["outer"]', "outer()"), shared_cache / tmp_path.name

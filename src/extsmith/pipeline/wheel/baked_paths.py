@@ -1,4 +1,4 @@
-"""Fixes the paths that a build wrote into its wheel, since the private copy that they name is deleted."""
+"""Fixes the paths that a build wrote into its wheel, since the temporary folders that they name are deleted."""
 
 from __future__ import annotations
 
@@ -8,27 +8,28 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from extsmith.binary.elf_file import ELF_MAGIC, ElfFile, UnreadableFileError
 from extsmith.compile.events import EventReader
-from extsmith.compile.paths import CODE_SUFFIXES, CopyPaths
+from extsmith.compile.path_map import CODE_SUFFIXES, CopyPaths, PathMap, Replacement, replaced
 from extsmith.fetch.folders import tree_digest
 from extsmith.report.progress import Progress
 
 _BUILD_METADATA_SUFFIXES = (".pc", ".la", ".cmake")  # nothing reads them when the package runs
 _DATA_SECTIONS = r"\.l?(ro)?data"  # not debug information, nor device code, which may be compressed
+_FINDS_OWN_PATH = ("dladdr", "dladdr1", "dlinfo")
 _PIECE_BYTES = 8  # a compiler may store a string in pieces as short as this
 
 
-def _files_with(site: Path, text: str) -> Iterator[Path]:
+def _files_with(site: Path, *texts: str) -> Iterator[Path]:
     for file in [site.resolve()] if site.is_file() else sorted(site.rglob("*")):
         if file.is_file() and not file.is_symlink() and file.stat().st_size:
             with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                is_there = content.find(os.fsencode(text)) >= 0
+                is_there = any(content.find(os.fsencode(text)) >= 0 for text in texts)
             if is_there:
                 yield file
 
@@ -104,44 +105,67 @@ def _is_editable(file: Path, content: bytes) -> bool:
     return bool(b"\0" not in content or content.startswith(ELF_MAGIC) or is_pickle or file.suffix == ".pyc")
 
 
-def replace_folder(top: Path, temporary: Path, permanent: Path | None) -> list[Path]:
-    """Replaces a folder in the paths that a file, or the files below `top`, name. Returns those that still name it."""
-    old, left = os.fsencode(temporary), []
-    pattern = re.compile(re.escape(old) + rb"(?![\w.+-])(?=([^\0\n\"']*))")
-    for file in _files_with(top, str(temporary)):
+def fix_paths(top: Path, paths: PathMap, kept: KeptFiles | None = None) -> list[str]:
+    """Applies the map to a file, or to the files below `top`. Returns a warning for each that it could not fix."""
+    warnings = []
+    for file in _files_with(top, *paths.temporary):
         original = file.read_bytes()
-        new = os.fsencode(permanent or "")
-        if is_binary := b"\0" in original:  # a string's length may be compiled in
-            new = new.rjust(len(old), b"/")
-        parts = _parts_with_paths(file, original)
-        mentions = [found for start, end in parts for found in pattern.finditer(original, start, end)]
-        if not permanent or not _is_editable(file, original) or (is_binary and len(new) > len(old)):
-            # The name of a header is there only for an error message.
-            is_needed = any(not os.fsdecode(found[1]).endswith(CODE_SUFFIXES) for found in mentions)
-            left += [file] if is_needed and file.suffix not in _BUILD_METADATA_SUFFIXES else []
-        elif mentions:
-            content = bytearray(original)
-            for found in reversed(mentions):
-                content[found.start() : found.end()] = new
+        content, left = bytearray(original), []
+        for start, end in _parts_with_paths(file, original):
+            part = original[start:end]
+            if _is_editable(file, original):
+                found = paths.replacements(part)
+                part = replaced(
+                    part, map(kept.redirected, found) if kept else found, same_size=b"\0" in original
+                )
+                content[start:end] = part
+            left += paths.replacements(part)
+        if content != original:
             file.chmod(file.stat().st_mode | 0o200)
             file.write_bytes(content)
-    return left
+        # The name of a library's header is there only for an error message.
+        needed = [found for found in left if found.is_in_copy or not found.path.endswith(CODE_SUFFIXES)]
+        if needed and file.suffix not in _BUILD_METADATA_SUFFIXES:
+            warnings.append(f"{file.name} names {needed[0].path} {_advice(needed[0])}")
+    return warnings
+
+
+def _advice(left: Replacement) -> str:
+    if left.is_in_copy:
+        return "in the private copy, which is deleted after the build. If it needs that path, install with -e"
+    if left.new is None:
+        return "in extsmith's cache. If you clear the cache, install the package again"
+    return "in a temporary folder. If it needs that path, install the package again by itself, with --rebuild"
 
 
 @dataclass
 class KeptFiles:
     """Generated files that a package names by their path. They go to the user's data folder, which outlives the cache."""
 
+    path_map: PathMap
     paths: CopyPaths
     progress: Progress
     relink: Callable[[Path, dict[Path, Path]], None] = lambda folder, copies: None
     copies: dict[Path, Path] = field(default_factory=dict)  # the kept copy of each file
     _places: dict[str, str | None] = field(default_factory=dict)  # by the user's path. None if it failed
 
-    def keep_named_in(self, site: Path) -> None:
+    def keep_beside(self, library: Path) -> dict[Path, Path]:
+        """A library that asks for its own path may read files beside it, or in ../share. Returns `copies`."""
+        from extsmith.binary.dynamic import DynamicElf  # pyelftools is slow to import
+
+        with DynamicElf(library) as elf:
+            finds_itself = any(symbol.name in _FINDS_OWN_PATH for symbol in elf.imports)
+        if library not in self.copies and (finds_itself or any(_files_with(library, "/proc/self/maps"))):
+            path = Path(str(library).removeprefix(self.paths.root))
+            near = [str(folder) for folder in path.parents[:2] if folder.is_relative_to(self.paths.project)]
+            beside = (child for folder in near or [str(path.parent)] for child in self.paths.below(folder))
+            self.keep_named_in(library, filter(self.paths.is_generated, beside))
+        return self.copies
+
+    def keep_named_in(self, site: Path, also: Iterable[str] = ()) -> None:
         """Keeps what the files in `site` name, and what those files name in turn."""
-        generated: list[str] = []
-        queue = [site]
+        generated = list(also)
+        queue = [site, *(file for path in generated for file in self._files_at(path))]
         for file in (file for top in queue for file in _files_with(top, self.paths.root + "/")):
             content = file.read_bytes()
             if file.suffix in _BUILD_METADATA_SUFFIXES or not _is_editable(file, content):
@@ -169,7 +193,7 @@ class KeptFiles:
     def mirror(self, folder: str, generated: list[str]) -> str | None:
         """Mirrors the user's folder with the generated files added, as pip would leave it."""
         home, name = kept_files_folder(), os.path.basename(folder) or "root"
-        message = f"the package names {', '.join(generated)}, which its build made"
+        message = f"the package may need {', '.join(generated)}, which its build made"
         self._places |= dict.fromkeys(generated)
         try:
             home.mkdir(parents=True, exist_ok=True)
@@ -189,7 +213,7 @@ class KeptFiles:
         self.progress.note(f"{message}; that is kept in {permanent}")
         self.copies |= {file: permanent / kept.relative_to(new) for file, kept in copies.items()}
         self._places |= {made: str(permanent / name / os.path.relpath(made, folder)) for made in generated}
-        self._rewrite_paths(permanent, warn=False)
+        fix_paths(permanent, self.path_map, self)
         return str(permanent / name)
 
     def _fill(self, path: str, kept: Path, generated: list[str]) -> Iterator[tuple[Path, Path]]:
@@ -217,41 +241,11 @@ class KeptFiles:
             shutil.copy2(copied, kept)
             yield Path(copied), kept
 
-    def fix_paths(self, site: Path) -> None:
-        """Fixes paths in generated text, and in code that was compiled without the compiler wrapper."""
-        self.keep_named_in(site)
-        self._rewrite_paths(site, warn=True)
-
-    def _rewrite_paths(self, top: Path, *, warn: bool) -> None:
-        for file in _files_with(top, self.paths.root + "/"):
-            original = file.read_bytes()
-            content = bytearray(original)
-            for start, end in _parts_with_paths(file, original):
-                part = original[start:end]
-                if _is_editable(file, original):
-                    content[start:end] = part = self._with_permanent_paths(part, same_size=b"\0" in original)
-                if warn and (left := next(self.paths.mentions(part), None)):
-                    self.progress.warn(
-                        f"{file.relative_to(top)} names {left[1]} in the private copy, which is deleted after "
-                        "the build. If it needs that path, install with -e"
-                    )
-            if content != original:
-                file.chmod(file.stat().st_mode | 0o200)
-                file.write_bytes(content)
-
-    def _with_permanent_paths(self, content: bytes, *, same_size: bool) -> bytes:
-        """In a binary a string's length may be compiled in, so the new path is padded with leading slashes."""
-        pieces, position = [], 0
-        for start, path in self.paths.mentions(content):
-            old, new, plain = self.paths.root, "", os.path.normpath(path)
-            for made, place in self._places.items():
-                if place and Path(plain).is_relative_to(made) and self.paths.generated_part(path):
-                    old, new = (
-                        self.paths.root + path,
-                        place + plain.removeprefix(made) + "/" * path.endswith("/"),
-                    )
-            size, replacement = len(os.fsencode(old)), os.fsencode(new)
-            if start >= position and (len(replacement) <= size or not same_size):
-                pieces += [content[position:start], replacement.rjust(size * same_size, b"/")]
-                position = start + size
-        return b"".join([*pieces, content[position:]])
+    def redirected(self, found: Replacement) -> Replacement:
+        """Leads to the kept copy, if the path has one."""
+        plain = os.path.normpath(found.path)
+        for made, place in reversed(self._places.items()) if found.is_in_copy else ():
+            if place and Path(plain).is_relative_to(made) and self.paths.generated_part(found.path):
+                new = place + plain.removeprefix(made) + "/" * found.path.endswith("/")
+                return found._replace(old=self.paths.root + found.path, new=new)
+        return found

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from packaging.utils import canonicalize_name
 
 from extsmith.binary.wheel import Wheel, read_wheel
+from extsmith.compile.events import EventReader
 from extsmith.fetch.folders import is_environment, walk_tree
 from extsmith.guest.inputs import Inputs
 from extsmith.knowledge.secrets import is_harmless
@@ -97,8 +98,11 @@ class _PathMapper:
         return {str(file): file.stat().st_mtime_ns for file in files if os.path.isfile(file)}
 
 
-def _names_folder(site: Path, folder: Path) -> bool:
+def _names_folder(site: Path, state: Path, folder: Path) -> bool:
     """The name of a header, which is there for an error message, does not count."""
+    compiled_in = (event.get("names_folder") or "" for event in EventReader(state).new_events())
+    if any(Path(path).is_relative_to(folder) for path in compiled_in):  # perhaps in pieces
+        return True
     return not all(map(_HEADER_PATH.search, mentions_of(site, folder)))
 
 
@@ -123,7 +127,7 @@ def keep_wheel(entry: Path, attempt: Attempt, unpacked: UnpackedWheel, observed:
         "sha256": file_digest(wheel.path),
         "inputs": inputs.document,
         "layer": last_requirements(attempt)._asdict() if needs_layer else None,
-        "prefix": str(prefix) if prefix and _names_folder(unpacked.site, prefix) else None,
+        "prefix": str(prefix) if prefix and _names_folder(unpacked.site, attempt.state, prefix) else None,
         "variables": sorted(observed.variables),
         "lists_packages": observed.lists_packages,
         "compares_times": observed.compares_times,

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,8 @@ from packaging.requirements import Requirement
 
 from extsmith.binary.elf import BuiltLibrary, is_library_name, read_library
 from extsmith.compile.in_place import is_copy_of_linked
+from extsmith.compile.path_map import is_intermediate
+from extsmith.guest.backend import DEVELOP_SETTING
 from extsmith.guest.in_place import FOLDER_VARIABLE, JOURNAL_VARIABLE, NOT_IMPORTED
 from extsmith.guest.journal import Journal
 from extsmith.model.spec import ConfigSettings
@@ -31,32 +34,30 @@ from extsmith.system.transaction import Transaction, all_or_nothing
 if TYPE_CHECKING:
     from extsmith.pipeline.wheel.backend import Attempt
 
-_CUSTOM_DEVELOP = re.compile(r"""["']develop["']\s*(:|\]\s*=[^=])|[(,]\s*develop\s*=""")
 _REBUILD_IS_ON = re.compile(r"\brebuild *= *(true|on|yes|1)\b", re.IGNORECASE)
 
 
 def settings_like_develop(attempt: Attempt) -> ConfigSettings:
-    """Where the target's pip would run `setup.py develop`, the settings that make the same folders importable."""
+    """Where the target's pip would run `setup.py develop`, the settings that make the build run it too."""
     if not attempt.source.spec.editable or (attempt.source.project / "pyproject.toml").exists():
         return ()
     installed = Installed(attempt.job.machine.python)
     if installed.lacking(map(Requirement, ("pip<25.3", "setuptools", "wheel"))):
         return ()
-    if _CUSTOM_DEVELOP.search(attempt.project.scripts.python):
-        attempt.job.progress.warn(
-            "setup.py has its own `develop` command, which your pip would run and extsmith does not. "
-            "If the package needs it, use: extsmith run -- pip install --no-build-isolation -e FOLDER"
-        )
+    if attempt.job.pip.is_on("use-pep517"):
+        return ()
     # From version 80, `develop` itself makes a PEP 660 install.
-    return (("editable_mode", "compat"),) if installed.satisfies(Requirement("setuptools<80")) else ()
+    is_old = installed.satisfies(Requirement("setuptools<80"))
+    return ((DEVELOP_SETTING, "1"), *([("editable_mode", "compat")] if is_old else []))
 
 
-def _libraries(project: Path) -> dict[Path, tuple[int, int]]:
-    """The libraries in the project, with their mtime and ctime."""
-    found = {}
+def _times(project: Path) -> dict[Path, tuple[int, int]]:
+    """The mtime and ctime of the project's libraries, Python files, and files beside an __init__.py."""
+    found, is_package = {}, cache(lambda folder: os.path.exists(folder / "__init__.py"))
     for file in files_below(project, NOT_IMPORTED):
         with suppress(FileNotFoundError):
-            if is_library_name(file.name) and not file.is_symlink():
+            is_used = is_library_name(file.name) or file.suffix == ".py" or is_package(file.parent)
+            if is_used and not file.is_symlink():
                 found[file] = (file.stat().st_mtime_ns, file.stat().st_ctime_ns)
     return found
 
@@ -73,16 +74,20 @@ class InPlaceBuild:
         """These tell the build's Pythons and its linker where the journal is."""
         return {FOLDER_VARIABLE: os.path.realpath(self.project), JOURNAL_VARIABLE: str(self.change.journal)}
 
-    def built(self) -> list[BuiltLibrary]:
-        """The libraries that this build has written. Call it only while no part of the build is running."""
+    def written(self) -> tuple[list[BuiltLibrary], list[Path]]:
+        """This build's libraries, and the other files that have changed. Call it only while the build is not running."""
         self.change.note()
         journal = self.change.journal
         noted = Journal(str(journal)).states
-        changed = (file for file, times in _libraries(self.project).items() if self.before.get(file) != times)
+        changed = [file for file, times in _times(self.project).items() if self.before.get(file) != times]
+        libraries = (file for file in changed if is_library_name(file.name))
         own = (
-            file for file in changed if os.path.realpath(file) in noted or is_copy_of_linked(file, journal)
+            file for file in libraries if os.path.realpath(file) in noted or is_copy_of_linked(file, journal)
         )
-        return list(filter(None, map(read_library, own)))
+        others = [
+            file for file in changed if not is_library_name(file.name) and not is_intermediate(file.name)
+        ]
+        return list(filter(None, map(read_library, own))), others
 
     def note(self, file: Path) -> None:
         """Call it just before writing to the file."""
@@ -143,4 +148,4 @@ def building_in_place(job: Job, package: SourcePackage) -> Iterator[InPlaceBuild
         journal = job.cache.use("editable", f"{permanent.name}-before")
         with all_or_nothing(journal) as change:
             journal.mkdir(mode=0o700)
-            yield InPlaceBuild(project, permanent, _libraries(project), change)
+            yield InPlaceBuild(project, permanent, _times(project), change)

@@ -21,6 +21,7 @@ _GPU_COMPILERS = ("nvcc", "hipcc")
 _LOOKED_FOR_A_GPU = re.compile(
     r"TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH|nvidia-smi|no NVIDIA driver|No (CUDA|HIP) GPUs|Unknown CUDA Architecture"
 )
+_CMAKE_LACKS_TARGETS = re.compile(r"""CUDA_ARCHITECTURES\s+(is\s+(set\s+to\s+["']native|empty)|must\s+be)""")
 _TORCH_ADVICE = re.compile(r"(?m)^.*(is not set, all archs|If this is not desired, please set).*")
 _GPU_WORDS = r"(nvcc|hipcc|cuda|\.cu\b)"
 _ERROR_WORDS = r"(error|fatal|failed|undefined|not found|cannot find)"
@@ -37,7 +38,6 @@ def _has_gpu_tools(job: Job) -> bool:
 class GpuView:
     job: Job
     wrappers: Wrappers | None
-    project_dir: Path
     state: Path
     supplied: Mapping[str, str]  # variables that were added after a failed try
     is_changed: bool = False  # set once the script has failed, or declared no kernels, with the real GPUs
@@ -110,7 +110,7 @@ class GpuView:
             return {"CUDA_VISIBLE_DEVICES": "", "FORCE_CUDA": "0"} | amd_variables
         if not toolchain:
             return {}
-        variables = gpu_variables.cmake_variables(toolchain, [self.project_dir])
+        variables = {}
         if self._is_forced and "FORCE_CUDA" not in self.job.settings.environ:
             variables["FORCE_CUDA"] = "1"
         # A simulated GPU cannot report 9.0a. For ROCm, torch has no other way to learn of GPUs that are not here.
@@ -166,6 +166,8 @@ def gpu_remedy(job: Job, wrappers: Wrappers | None, log: Path | None) -> Remedy 
             else None
         )
     toolchain = wrappers.toolchain
+    if toolchain.archs and _CMAKE_LACKS_TARGETS.search(text):
+        return Remedy(variables=(("CUDAARCHS", gpu_variables.list_for_cmake(toolchain)),))
     is_refused = toolchain.arch_source == "option" and not job.settings.arch_demanded
     if not _LOOKED_FOR_A_GPU.search(text) or not (
         is_refused or gpu_variables.is_for_other_gpus(toolchain, job.machine)

@@ -8,11 +8,11 @@ import shlex
 import shutil
 from pathlib import Path
 
-from extsmith.compile.paths import CopyPaths
+from extsmith.compile.path_map import CopyPaths, PathMap
 from extsmith.fetch.sources import Source
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.options import matches
-from extsmith.pipeline.wheel.baked_paths import KeptFiles
+from extsmith.pipeline.wheel.baked_paths import KeptFiles, fix_paths
 from extsmith.system.files import remove
 
 # An absolute path may follow an option such as -I, or be a file URL.
@@ -49,10 +49,9 @@ def copy_variables(source: Source, folder: Path) -> dict[str, str]:
         return {}
     ceilings = [str(folder.resolve()), os.environ.get("GIT_CEILING_DIRECTORIES")]
     variables = {"GIT_CEILING_DIRECTORIES": os.pathsep.join(filter(None, ceilings))}
-    if paths := paths_of(source):
-        variables |= paths.variables
-        if os.path.isabs(os.environ.get("PWD", "")):  # scripts take it for the project's folder
-            variables["PWD"] = paths.root + os.path.realpath(os.environ["PWD"])
+    # Scripts take PWD for the project's folder.
+    if (paths := paths_of(source)) and os.path.isabs(os.environ.get("PWD", "")):
+        variables["PWD"] = paths.root + os.path.realpath(os.environ["PWD"])
     return variables
 
 
@@ -92,5 +91,7 @@ def fix_nested_installs(job: Job, source: Source, scratch: Path) -> None:
             remove(scratch)
             scratch.mkdir()
             shutil.copyfile(file, scratch / file.name)
-            KeptFiles(paths, job.progress).fix_paths(scratch)
+            kept = KeptFiles(PathMap({}, paths), paths, job.progress)
+            kept.keep_named_in(scratch)
+            fix_paths(scratch, kept.path_map, kept)
             shutil.copyfile(scratch / file.name, file)

@@ -72,7 +72,10 @@ def wheel_key(attempt: Attempt) -> str:
             "system": [machine.runtime.glibc, machine.runtime.glibcxx, platform.release(), cpu_features()],
             "gpus": [machine.gpus, toolchain and toolchain.arch_source],
             "toolchain": toolchain
-            and [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.targets],
+            and [
+                *map(identity, (toolchain.compiler, toolchain.c_compiler, toolchain.gpu_compiler)),
+                toolchain.targets,
+            ],
             "settings": [settings.plain, settings.audit, settings.no_mend, settings.cpu_only],
             "ninja": torch_sees_ninja(attempt.job),
             "config_settings": attempt.config_settings,

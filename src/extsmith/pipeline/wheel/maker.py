@@ -7,9 +7,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from extsmith.binary.built_for import BUILD_RECORD
-from extsmith.binary.elf import libraries_in
+from extsmith.binary.elf import libraries_in, read_library
 from extsmith.binary.wheel import Wheel, read_wheel, write_wheel
 from extsmith.compile.paths import KEPT_VARIABLE
 from extsmith.model.errors import BlockedError, ExtsmithError
@@ -29,21 +30,28 @@ from extsmith.pipeline.wheel.backend import (
     last_requirements,
     unpack_as_site,
 )
-from extsmith.pipeline.wheel.baked_paths import KeptFiles, keep_generated, replace_folder
+from extsmith.pipeline.wheel.baked_paths import KeptFiles, fix_paths, keep_generated
 from extsmith.pipeline.wheel.cached import cached_wheel, keep_wheel
 from extsmith.pipeline.wheel.cmake_folders import reset_cmake_folders, reused_cmake_folders
 from extsmith.pipeline.wheel.editable import InPlaceBuild, building_in_place
 from extsmith.pipeline.wheel.gpus import gpu_remedy
-from extsmith.pipeline.wheel.in_copy import paths_of
 from extsmith.pipeline.wheel.keys import wheel_key
 from extsmith.pipeline.wheel.mend_records import record_mends, report_recorded_mends, with_advice
 from extsmith.pipeline.wheel.mender import Mender
 from extsmith.pipeline.wheel.observed import asked_by_name, observe
 from extsmith.pipeline.wheel.relink import Relinker, bundle_name
+from extsmith.pipeline.wheel.temporary_paths import path_map_of
 from extsmith.pipeline.wheel.verify import UnpackedWheel
 from extsmith.pipeline.wheel.verify_gpu_code import check_gpu_code
 from extsmith.system.files import write_json
 from extsmith.toolchain.libraries import library_variables
+
+
+class _Repacked(NamedTuple):
+    wheel: Wheel
+    site: Path
+    kept: KeptFiles | None
+    in_place: list[Path]  # the libraries that an editable build has put in the user's folder
 
 
 class WheelMaker:
@@ -130,7 +138,7 @@ class WheelMaker:
             return None
         job.progress.note(f"using the wheel of {cached.wheel.name} built earlier from the same inputs")
         site = unpack_as_site(cached.wheel, self._package.folder)
-        return replace(self._verified(cached.wheel, site, log=None), reads=cached.reads)
+        return replace(self._verified(cached.wheel, site, [], log=None), reads=cached.reads)
 
     def _keep_in_cache(self, unpacked: UnpackedWheel) -> UnpackedWheel:
         if self._in_place:
@@ -146,79 +154,57 @@ class WheelMaker:
 
     def _build(self, mender: Mender) -> UnpackedWheel | None:
         """One try. None if the mender has set up another."""
-        job, log = self._job, self._job.new_log(self._package.name)
+        log = self._job.new_log(self._package.name)
         path, compiled = build_wheel(mender.attempt, log)
         if mender.retry_after_build(path):
             return None
-        job.progress.stage(f"packing {read_wheel(path).name}")
-        site, kept = self._repack(path, mender)
+        wheel, site, kept, in_place = self._repack(path, mender)
         # A library may contain the paths of generated files. Copy those to a permanent folder, and build again.
         if kept and (value := keep_generated(site, mender.attempt.state, kept)):
             mender.repeat((KEPT_VARIABLE, value))
-            path, _ = build_wheel(mender.attempt, log)
-            site, _ = self._repack(path, mender)
-        unpacked = self._verified(read_wheel(path), site, log)
+            wheel, site, *_ = self._repack(build_wheel(mender.attempt, log)[0], mender)
+        unpacked = self._verified(wheel, site, in_place, log)
         if mender.retry_after_import(unpacked.import_errors):
             return None
         return replace(unpacked, compiled=compiled)
 
-    def _repack(self, path: Path, mender: Mender) -> tuple[Path, KeptFiles | None]:
-        """Makes the backend's wheel independent of the private copy and the tools, and adds the records."""
+    def _repack(self, path: Path, mender: Mender) -> _Repacked:
+        """Makes the backend's wheel independent of temporary folders, and adds the records."""
         job, source, wrappers = self._job, self._package.source, self._policy.wrappers
-        wheel, paths = read_wheel(path), paths_of(source)
-        site = unpack_as_site(wheel, self._package.folder)
-        dist_info = wheel.dist_info
-        bundle = bundle_name(wheel)
-        relinker = partial(Relinker, job, wrappers, source.top, paths, staged_sites=self._staged_sites)
+        wheel, paths = read_wheel(path), path_map_of(mender.attempt)
+        job.progress.stage(f"packing {wheel.name}")
+        site, bundle = unpack_as_site(wheel, self._package.folder), bundle_name(wheel)
+        relinker = partial(Relinker, job, wrappers, source.top, paths)
 
         def relink_kept(folder: Path, copies: dict[Path, Path]) -> None:
             relinker(folder, folder / bundle, permanent_copies=copies).relink()
 
-        kept = KeptFiles(paths, job.progress, relink_kept) if paths else None
-        if kept:  # first, so that a library that is both linked and named by its path is loaded only once
-            kept.keep_named_in(site)
-        relinker(
-            site, site / bundle, is_wheel=True, permanent_copies=dict(kept.copies if kept else {})
-        ).relink()
+        of_wheel = relinker(site, site / bundle, is_wheel=True)
+        if kept := paths.copy and KeptFiles(paths, paths.copy, job.progress, relink_kept):
+            kept.keep_named_in(site)  # first, so that a library that is linked and named is loaded only once
+            of_wheel.permanent_copies, of_wheel.keep = dict(kept.copies), kept.keep_beside
+        of_wheel.relink()
         if kept:
-            kept.fix_paths(site)
-        self._replace_temporary_folders(site)
+            kept.keep_named_in(site)  # for the libraries that were just bundled
+        warnings, libraries = fix_paths(site, paths, kept), []
         if in_place := self._in_place:
-            relinker(source.top, Path(bundle), before_writing=in_place.note).relink(in_place.built())
-            for library in in_place.built():
-                in_place.note(library.path)
-                self._replace_temporary_folders(library.path)
-        write_json(
-            site / dist_info / BUILD_RECORD, build_record(job, wrappers.toolchain if wrappers else None)
-        )
-        record_mends(mender.mending, site / dist_info)
-        write_wheel(site, dist_info, path)
-        return site, kept
+            built, generated = in_place.written()
+            libraries = relinker(source.top, Path(bundle), before_writing=in_place.note).relink(built)
+            for library in libraries:
+                in_place.note(library)
+            warnings += (warning for file in (*libraries, *generated) for warning in fix_paths(file, paths))
+        for warning in warnings:
+            job.progress.warn(warning)
+        record = build_record(job, wrappers.toolchain if wrappers else None)
+        write_json(site / wheel.dist_info / BUILD_RECORD, record)
+        record_mends(mender.mending, site / wheel.dist_info)
+        write_wheel(site, wheel.dist_info, path)
+        files = tuple(str(file.relative_to(site)) for file in site.rglob("*") if file.is_file())
+        return _Repacked(replace(wheel, files=files, build_record=record), site, kept, libraries)
 
-    @property
-    def _staged_sites(self) -> list[Path]:
-        """A build script may resolve the links in a path."""
-        return list(dict.fromkeys(path for site in self._staging.sites for path in (site, site.resolve())))
-
-    def _replace_temporary_folders(self, top: Path) -> None:
-        """A build may record the path of a staged package or CUDA_HOME, for use at run time."""
-        job, wrappers = self._job, self._policy.wrappers
-        if wrappers and wrappers.cuda_home:
-            for file in replace_folder(top, wrappers.cuda_home, wrappers.permanent_cuda_home(job.cache.root)):
-                job.progress.warn(
-                    f"{file.name} names a CUDA folder in extsmith's cache. "
-                    f"If you clear the cache, install {self._package.name} again"
-                )
-        for site in self._staged_sites:
-            for file in replace_folder(top, site, job.machine.python.install_dir):
-                job.progress.warn(
-                    f"{file.name} names a temporary copy of a package that is installed with it. "
-                    f"Afterwards, install {self._package.name} again by itself, with --rebuild"
-                )
-
-    def _verified(self, wheel: Wheel, site: Path, log: Path | None) -> UnpackedWheel:
+    def _verified(self, wheel: Wheel, site: Path, in_place: list[Path], log: Path | None) -> UnpackedWheel:
         job, project = self._job, self._package.project
-        libraries = libraries_in(site) + (self._in_place.built() if self._in_place else [])
+        libraries = [*libraries_in(site), *filter(None, map(read_library, in_place))]
         spec, wrappers = self._package.source.spec, self._policy.wrappers
         unpacked = UnpackedWheel(
             spec=spec, wheel=wheel, site=site, libraries=libraries, wrappers=wrappers, log=log

@@ -12,7 +12,7 @@ import filecmp
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -23,7 +23,7 @@ from extsmith.binary.elf_file import UnreadableFileError
 from extsmith.binary.patchelf import patchelf
 from extsmith.binary.search import expand_origin, read_ldconfig_cache
 from extsmith.binary.wheel import Wheel, installed_path
-from extsmith.compile.paths import CopyPaths
+from extsmith.compile.path_map import PathMap
 from extsmith.knowledge.files import table
 from extsmith.pipeline.job import Job
 from extsmith.toolchain.wrappers import Wrappers
@@ -61,16 +61,20 @@ class Relinker:
     job: Job
     wrappers: Wrappers | None
     built_in: Path  # the source tree during the build
-    copy_paths: CopyPaths | None  # set if the build ran in a copy of the user's folder
+    paths: PathMap
     top: Path  # holds the files to relink. Paths inside it are written relative to $ORIGIN
     bundle: Path  # the folder for bundled libraries. If relative, it is beside the first file that needs one
     is_wheel: bool = False
-    staged_sites: Sequence[Path] = ()  # hold the packages that will be installed together with this one
     permanent_copies: dict[Path, Path] = field(default_factory=dict)  # by the build's temporary file
     before_writing: Callable[[Path], None] = lambda file: None
+    # May give a library of the private copy a permanent place outside the wheel. Returns all such copies.
+    keep: Callable[[Path], dict[Path, Path]] = lambda library: {}
 
-    def relink(self, binaries: list[BuiltLibrary] | None = None) -> None:
-        """By default, relinks everything in `top`."""
+    def __post_init__(self) -> None:
+        self.copy_paths = self.paths.copy
+
+    def relink(self, binaries: list[BuiltLibrary] | None = None) -> list[Path]:
+        """By default, relinks everything in `top`. Returns those files, and the libraries that it has bundled."""
         self._own = binaries_in(self.top) if binaries is None else binaries
         self._queue = list(self._own)  # grows as libraries are bundled
         self._rebuilt: dict[Path, bool] = {}
@@ -80,6 +84,7 @@ class Relinker:
         for file, change in changes:
             self.before_writing(file)
             patchelf(file, *change)
+        return [binary.path for binary in self._queue]
 
     def _changes(self, binary: BuiltLibrary) -> Iterator[list[str]]:
         """The arguments for patchelf."""
@@ -229,6 +234,9 @@ class Relinker:
             is_data = not self._installed(own.path).is_relative_to(self._installed(self.top))
             if own.path.name == file.name and not is_data and _is_same_library(file, own.path):
                 return own.path
+        if self.copy_paths and self.copy_paths.holds(file) and file in (kept := self.keep(file)):
+            self.permanent_copies = kept | self.permanent_copies
+            return kept[file]
         self.bundle = folder = needed_by.path.parent / self.bundle  # from now on an absolute path
         if file.is_relative_to(self.copy_paths.root if self.copy_paths else self.built_in):
             # Folders stay apart, since they may hold different libraries of the same name.
@@ -254,7 +262,8 @@ class Relinker:
 
     def _staged_entries(self, folder: Path, binary: BuiltLibrary) -> list[str]:
         """For a folder of a staged package, the entry that leads to it once it is installed. Otherwise empty."""
-        site = next(filter(folder.is_relative_to, self.staged_sites), None)
+        staged = (site for site, real in self.paths.folders.items() if real == str(self._install_dir))
+        site = next(filter(folder.is_relative_to, staged), None)
         return [self._entry_for(self._install_dir / folder.relative_to(site), binary)] if site else []
 
     def _permanent_entries(self, entry: str, binary: BuiltLibrary) -> list[str]:

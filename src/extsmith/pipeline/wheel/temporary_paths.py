@@ -1,0 +1,52 @@
+"""Lists the temporary folders that a build sees, each with the permanent one that it stands for."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from extsmith.compile.path_map import PathMap
+from extsmith.pipeline.wheel.in_copy import paths_of
+from extsmith.toolchain.wrapper_writer import real_commands
+from extsmith.toolchain.wrappers import HIP_CLANG, Wrappers
+
+if TYPE_CHECKING:
+    from extsmith.pipeline.wheel.backend import Attempt
+
+
+def _tools(wrappers: Wrappers) -> Iterator[tuple[Path, Path | str | None]]:
+    toolchain, toolkit, hip = wrappers.toolchain, wrappers.toolchain.toolkit, wrappers.toolchain.hip
+    commands = real_commands(toolchain)
+    for role, in_variable, other in (("cc", "gcc", "cc"), ("cxx", "g++", "c++")):
+        program, *flags = commands[role]
+        yield wrappers.folder / "bin" / in_variable, " ".join([program, *map(shlex.quote, flags)])
+        yield wrappers.folder / "bin" / other, program
+    yield from ((link, link.readlink()) for link in wrappers.folder.glob("tools/*"))
+    if wrappers.cuda_home and toolkit and toolkit.bin_dir:
+        yield wrappers.cuda_home, None if toolchain.cuda_libraries else toolkit.bin_dir.parent
+        yield wrappers.cuda_home / "bin" / "nvcc", commands["nvcc"][0]
+    if wrappers.rocm_home and hip:
+        yield wrappers.rocm_home, hip.root
+        yield wrappers.folder / HIP_CLANG, hip.clang_path
+
+
+def path_map_of(attempt: Attempt) -> PathMap:
+    job, cache = attempt.job, attempt.job.cache.root.resolve()
+    pairs = list(_tools(attempt.wrappers)) if attempt.wrappers else []
+    pairs += [(site, job.machine.python.install_dir) for site in attempt.staging.sites]
+    pairs.append((attempt.layer.script_folder, job.python.parent))
+    folders = {
+        str(spelling): str(real) if real and not Path(real).resolve().is_relative_to(cache) else None
+        for temporary, real in pairs
+        for spelling in (temporary, temporary.parent.resolve() / temporary.name)  # a script may resolve links
+    }
+    return PathMap(folders, paths_of(attempt.source))
+
+
+def path_variables(attempt: Attempt) -> dict[str, str]:
+    """For the compiler wrapper. The layer is made just before the build starts."""
+    started_ns = (attempt.layer.folder / "pyvenv.cfg").stat().st_ctime_ns
+    top = attempt.source.copy_root or attempt.source.top.resolve()
+    return path_map_of(attempt).variables(top, started_ns)
