@@ -213,10 +213,10 @@ class Chooser:
     def skipped_tools(self, chosen: Toolchain) -> list[tuple[Program, Cause]]:
         """The tools that a plain build would run and this one does not, each with the reason."""
         machine, needs, toolkit = self.machine, self.needs, chosen.toolkit
+        plain = [c for c in machine.compilers if c.plain_roles or c.origin in NAMING_VARIABLES]
         found: list[tuple[Program, Cause | None, Program]] = [
             (compiler, incompatibilities.check_compiler(compiler, toolkit, machine, needs), chosen.compiler)
-            for compiler in [c for c in machine.compilers if c.plain_roles]
-            or _default_choice(machine.compilers)
+            for compiler in plain or _default_choice(machine.compilers)
             if compiler != chosen.c_compiler
         ]
         if toolkit:
