@@ -193,6 +193,7 @@ class WheelMaker:
             for library in libraries:
                 in_place.note(library)
             warnings += (warning for file in (*libraries, *generated) for warning in fix_paths(file, paths))
+            in_place.change.note()  # their final state, so that a later change by someone else is not undone
         for warning in warnings:
             job.progress.warn(warning)
         record = build_record(job, wrappers.toolchain if wrappers else None)
