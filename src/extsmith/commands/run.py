@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -165,7 +165,7 @@ def _prepare(job: Job, project: InstalledProject, wrappers: Wrappers) -> Path | 
     return programs_folder(job, project.noted.programs, str(project))
 
 
-def open_shell(job: Job, command: Sequence[str] = ()) -> Shell:
+def open_shell(job: Job) -> Shell:
     projects = compiling_at_first_use(job.machine, job.settings)
     for project in (project for project in projects if project.bounds):
         job.progress.note(f"{project} compiles at first use, and needs {' and '.join(project.bounds)}")
@@ -176,8 +176,7 @@ def open_shell(job: Job, command: Sequence[str] = ()) -> Shell:
     named = job.machine.python.executable if job.settings.python else None
     in_front = [*tool_folders, *([str(named.parent)] if named else [])]
     noted = {name: value for project in projects for name, value in project.noted.variables.items()}
-    source_folders = [Path(word) for word in (".", *command) if os.path.isdir(word)]
-    for_gpus = shell_variables(wrappers.toolchain, wrappers.torch, job.machine, source_folders)
+    for_gpus = shell_variables(wrappers.toolchain, wrappers.torch, job.machine)
     if for_gpus:
         job.progress.note(describe(for_gpus, wrappers.toolchain))
     if not has_own_ninja(job.settings.environ):
@@ -230,7 +229,7 @@ def _state_folder(job: Job) -> AbstractContextManager[Path]:
 def run_command(command: list[str], settings: Settings) -> tuple[Environment, int, ExplainedError | None]:
     """Also returns the command's exit status, and the diagnosis if it failed because of a build."""
     with open_job(settings) as job, _state_folder(job) as state:
-        shell = open_shell(job, command)
+        shell = open_shell(job)
         variables = command_variables(job, shell, state)
         if not shutil.which(command[0], path=variables["PATH"]):
             raise UsageError(f"there is no program {command[0]}")

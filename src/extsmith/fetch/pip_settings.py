@@ -19,6 +19,8 @@ from extsmith.model.errors import BlockedError, ExtsmithError, UsageError
 from extsmith.model.spec import Spec
 
 if TYPE_CHECKING:  # slow to import, and many commands never look for a package
+    from packaging.requirements import Requirement
+
     from extsmith.fetch.requirements import RequirementLine
     from extsmith.fetch.uv_settings import UvSettings
 
@@ -59,6 +61,7 @@ class PipSettings:
     given: list[Option] = field(default_factory=list)
     unreachable: tuple[str, ...] = ()  # what failed, if that is why the rest of the command is offline
     built_here: set[str] = field(default_factory=set)  # the packages that extsmith makes the wheels of
+    required_by_url: set[str] = field(default_factory=set)  # by a published or installed package
     _process: PipProcess | None = None
     _reading: PipConfiguration | None = None
     _uv: UvSettings | None = None
@@ -111,7 +114,27 @@ class PipSettings:
                 [Path(spec.location, spec.subdirectory or "") for spec in named if spec.kind == "folder"]
             )
         listed = (entry.spec(self.python) for entry in self._read(files).requirements)
-        return [*named, *filter(None, listed)]
+        return list(filter(None, map(self._overridden_spec, [*named, *filter(None, listed)])))
+
+    def _overridden_spec(self, spec: Spec) -> Spec | None:
+        from extsmith.fetch.requirements import RequirementLine
+
+        overrides, name = self.reading.search.rules.overrides, RequirementLine(spec.name or "").name
+        if spec.kind != "index" or name not in overrides:
+            return spec
+        new = RequirementLine(line).spec(self.python) if (line := overrides[name]) else None
+        return new and replace(
+            new, listed=spec.listed, marker=spec.marker, config_settings=spec.config_settings
+        )
+
+    def overridden(self, requirements: Iterable[Requirement]) -> list[Requirement]:
+        """With uv's overrides in their place."""
+        from packaging.requirements import Requirement
+        from packaging.utils import canonicalize_name
+
+        overrides = self.reading.search.rules.overrides
+        lines = (overrides.get(canonicalize_name(wanted.name), str(wanted)) for wanted in requirements)
+        return [Requirement(line) for line in lines if line]
 
     def _read(self, files: Sequence[str]) -> PipConfiguration:
         from extsmith.fetch.requirements import RequirementLine
@@ -122,14 +145,19 @@ class PipSettings:
         except PipError as error:
             raise self._failure(error) from None
         limits = [RequirementLine.from_pip(entry) for entry in read["entries"] if entry["constraint"]]
-        limits += map(RequirementLine, self._uv.constraints if self._uv else ())
+        overrides = {}
+        if uv := self._uv:
+            override_files = set(map(child_path, uv.override_files))
+            overrides = uv.overrides(entry.text for entry in limits if entry.given_as in override_files)
+            limits = [entry for entry in limits if entry.given_as not in override_files]
+            limits += map(RequirementLine, uv.constraints)
         constraints: dict[str, list[RequirementLine]] = {}
         for entry in limits:
             constraints.setdefault(entry.name, []).append(entry)
         command_line_count = len(self.given)
         self.given += _changes(read["before"], read["after"])
         self._reading = PipConfiguration(
-            search=self._search(read["after"], command_line_count),
+            search=self._search(read["after"], command_line_count, overrides),
             switches=tuple(read["after"]["switches"]),
             options=tuple(map(tuple, read["after"]["options"])),
             constraints=constraints,
@@ -139,7 +167,9 @@ class PipSettings:
         )
         return self._reading
 
-    def _search(self, state: dict[str, Any], command_line_count: int) -> IndexSearch:
+    def _search(
+        self, state: dict[str, Any], command_line_count: int, overrides: dict[str, str | None]
+    ) -> IndexSearch:
         indexes, links, uv, rules = state["indexes"], state["links"], self._uv, None
         if uv:
             split = (
@@ -155,7 +185,7 @@ class PipSettings:
             if state["no_index"] or uv.no_index:
                 indexes, rules = [], rules and replace(rules, indexes=(), pinned=())
             links = [*links, *uv.links]
-        rules = rules or Rules()
+        rules = replace(rules or Rules(), overrides=overrides)
         if stated := self.process.configured.get("uploaded-prior-to"):  # which pip before 26.0 ignores
             cutoff = cutoff_time(stated, "pip's uploaded-prior-to")
             rules = replace(rules, cutoff=min(cutoff, rules.cutoff or cutoff))
@@ -166,7 +196,13 @@ class PipSettings:
         """Every text from pip's and uv's files that may hold a credential."""
         search, constraints = self.reading.search, self.reading.constraints.values()
         texts = [entry.text for entries in constraints for entry in entries]
-        return [*self.process.configured.values(), *search.urls, *search.links, *texts]
+        return [
+            *self.process.configured.values(),
+            *search.urls,
+            *search.links,
+            *texts,
+            *filter(None, search.rules.overrides.values()),
+        ]
 
     def is_on(self, switch: str) -> bool:
         stated = self.process.configured.get(switch, "").lower() in ("1", "true", "yes", "on", "y", "t")

@@ -38,8 +38,11 @@ class Rules:
     indexes: tuple[UvIndex, ...] = ()  # searched in this order, before pip's
     pinned: tuple[str, ...] = ()  # the packages that only their own index may serve
     only_final: bool = False
+    lowest: bool = False  # whether the oldest release that fits is preferred
     cutoff: float | None = None
     cutoffs: dict[str, float | None] = field(default_factory=dict)  # by package
+    overrides: dict[str, str | None] = field(default_factory=dict)  # as in UvSettings
+    without_url: tuple[str, ...] = ()  # extsmith has built these from the URL that a dependency gives
 
 
 @dataclass(frozen=True)

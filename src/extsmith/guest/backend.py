@@ -1,10 +1,13 @@
 """Calls one hook of a PEP 517 backend. The argument is a JSON file, which is overwritten with the result."""
 
+import functools
 import importlib
 import json
 import os
 import sys
 from typing import Any
+
+DEVELOP_SETTING = "extsmith-develop"  # a config setting that selects develop.py. The backend never sees it
 
 
 def load_backend(name: str) -> Any:
@@ -28,7 +31,13 @@ def main() -> None:
         call = json.load(stream)
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     sys.path[:0] = [os.path.abspath(entry) for entry in call["backend_path"]]
-    hook = getattr(load_backend(call["backend"]), call["hook"], None)
+    backend = load_backend(call["backend"])
+    hook = getattr(backend, call["hook"], None)
+    if (call["arguments"][-1] or {}).pop(DEVELOP_SETTING, None) and call["hook"] == "build_editable":
+        develop = importlib.import_module("runpy").run_path(
+            os.path.join(os.path.dirname(__file__), "develop.py")
+        )
+        hook = functools.partial(develop["build_editable"], backend)
     if call["hook"].startswith("build_"):
         adapt_to_old_setuptools(call["arguments"][-1])
     result = hook(*call["arguments"]) if hook else None

@@ -1,4 +1,4 @@
-"""Makes pip search as uv does: index by index, with pinned packages and a cutoff date.
+"""Makes pip search as uv does: index by index, with pinned packages, overrides and a cutoff date.
 
 As a program, it runs pip that way. The variable below holds pip's location and the rules as JSON, so that they also
 reach the pip that fills an isolated build environment. It uses pip's internals, of the releases that
@@ -7,6 +7,7 @@ fetch/pip_process.py names.
 
 import calendar
 import copy
+import functools
 import importlib.machinery
 import importlib.util
 import json
@@ -17,6 +18,7 @@ from typing import Any, Dict, List, Optional, Sequence
 
 VARIABLE = "EXTSMITH_PIP_RULES"
 _NOT_THERE, _REFUSED = [404], [401, 403]
+_REVERSED = functools.cmp_to_key(lambda first, second: (first < second) - (first > second))  # type: ignore[operator]
 
 rules: Dict[str, Any] = {}  # the fields of Rules, in fetch/search.py
 # Every request so far: its URL, its status (0 if there was no answer), and the reason.
@@ -157,11 +159,43 @@ def install() -> None:
 
     def ranked(evaluator: Any, candidate: Any) -> Any:
         rank = _ranks.get(candidate.link.url, 0) if rules["strategy"] == "unsafe-first-match" else 0
-        return (-rank, sort_key(evaluator, candidate))
+        key = sort_key(evaluator, candidate)
+        if rules["lowest"]:
+            key = tuple(_REVERSED(part) if part is candidate.version else part for part in key)
+        return (-rank, key)
 
     PackageFinder.find_all_candidates, CandidateEvaluator._sort_key = find_all_candidates, ranked
     _record_answers()
     _record_upload_times()
+
+
+def _rewrite_dependencies() -> None:
+    from pip._internal.resolution.resolvelib.factory import Factory
+    from pip._vendor.packaging.requirements import Requirement
+    from pip._vendor.packaging.utils import canonicalize_name
+
+    def rewritten(line: str) -> str:
+        wanted = Requirement(line)
+        name = canonicalize_name(wanted.name)
+        override = rules["overrides"].get(name, line)
+        if override is None:
+            return "{}; python_version < '0'".format(name)
+        new = Requirement(override)
+        new.marker, new.url = wanted.marker, None if name in rules["without_url"] else new.url
+        return str(new)
+
+    # pip 23.3 renamed it.
+    method = next(
+        name
+        for name in ("make_requirements_from_spec", "make_requirement_from_spec")
+        if hasattr(Factory, name)
+    )
+    make = getattr(Factory, method)
+    setattr(
+        Factory,
+        method,
+        lambda factory, line, *more, **options: make(factory, rewritten(line), *more, **options),
+    )
 
 
 def main() -> None:
@@ -172,6 +206,8 @@ def main() -> None:
     from pip._internal.cli.main import main as run_pip
 
     install()
+    if rules["overrides"] or rules["without_url"]:
+        _rewrite_dependencies()
     program = os.path.abspath(__file__)
     for name, module in list(sys.modules.items()):
         if name.startswith("pip._internal.build_env") and hasattr(module, "get_runnable_pip"):

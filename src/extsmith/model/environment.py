@@ -32,6 +32,7 @@ class Compiler(Program):
     """A host compiler. `name` is its family (gcc, clang, apple-clang, msvc) and `path` its C++ driver."""
 
     c_path: Path | None = None
+    plain_roles: tuple[str, ...] = ()  # "CC" and "CXX", if a build without extsmith would use it as that
     libstdcxx_release: int | None = None  # the gcc release whose headers it uses
     glibc: Version | None = None  # of the C headers it uses
 

@@ -26,6 +26,7 @@ class Toolchain:
     """A program with no path is one of `downloads`. Provisioning fills the paths in."""
 
     compiler: Compiler
+    c_compiler: Compiler | None = None  # for CC and as nvcc's host compiler, if it is not `compiler`
     toolkit: Toolkit | None = None
     hip: Hip | None = None  # instead of `toolkit`, for a ROCm torch
     tools: tuple[Program, ...] = ()

@@ -115,7 +115,8 @@ class Planner:
             return False
         for position, (spec, package) in enumerate(entries):
             lines = self._requirements_of(spec, package, installed)
-            for wanted in applicable_requirements(lines, self.job.machine.python, spec.extras):
+            declared = applicable_requirements(lines, self.job.machine.python, spec.extras)
+            for wanted in self.job.pip.overridden(declared):
                 chosen_position, source = chosen.get(canonicalize_name(wanted.name), (0, None))
                 if not source:
                     continue

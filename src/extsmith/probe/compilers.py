@@ -17,9 +17,11 @@ _PROBE_SOURCE = "#include <cstddef>\n#include <limits.h>\n"
 
 
 def _c_driver(candidate: Candidate) -> Path | None:
+    named = named_program("CC")
+    if named and named.is_file() and "CC" in candidate.plain_roles:
+        return named
     sibling = sibling_driver(candidate.path, cxx=False)
     sibling = sibling or sibling_driver(candidate.path.resolve(), cxx=False)
-    named = named_program("CC")
     if sibling or candidate.origin != "CXX":
         return sibling
     # A wrapper script such as mpicxx has no matching C driver, so use the one that a plain build would.
@@ -55,6 +57,7 @@ def probe_compiler(candidate: Candidate) -> Compiler:
         origin=origin,
         problem=_problem(macros, c_path),
         c_path=c_path,
+        plain_roles=candidate.plain_roles,
         libstdcxx_release=macros.get("_GLIBCXX_RELEASE"),
         glibc=(macros["__GLIBC__"], macros["__GLIBC_MINOR__"]) if "__GLIBC_MINOR__" in macros else None,
     )

@@ -9,7 +9,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from extsmith.knowledge.files import table
@@ -36,6 +36,7 @@ _TOOL_NAMES = {
 class Candidate:
     path: Path
     origin: str
+    plain_roles: tuple[str, ...] = ()  # as in Compiler
 
 
 def _is_program(path: Path) -> bool:
@@ -125,11 +126,6 @@ class ToolFinder:
         return folders + managed
 
     def compilers(self) -> list[Candidate]:
-        found = []
-        if cxx := named_program("CXX"):
-            found.append(Candidate(cxx, "CXX"))
-        if cc := named_program("CC"):
-            found.append(Candidate(sibling_driver(cc, cxx=True) or cc, "CC"))
         in_folders = []
         for folder in self._folders("compilers"):
             try:
@@ -140,7 +136,22 @@ class ToolFinder:
                 continue
             names.sort(key=lambda name: ("clang" in name, name != "g++", name != "c++", _descending(name)))
             in_folders += [Candidate(folder.path / name, folder.origin) for name in names]
-        return _distinct(found + [candidate for candidate in in_folders if _is_program(candidate.path)])
+        installed = [candidate for candidate in in_folders if _is_program(candidate.path)]
+        usual = _distinct(c for c in installed if c.origin == "PATH" and c.path.name in ("g++", "c++"))
+        default = usual[0].path if usual else None
+        named = {"CXX": named_program("CXX"), "CC": (cc := named_program("CC"))}
+        if cc and _is_program(cc):  # a script, for example, has no C++ driver of its own
+            named["CC"] = sibling_driver(cc, cxx=True) or (default if "++" not in cc.name else None) or cc
+        plain = {role: os.path.realpath(path or default or os.devnull) for role, path in named.items()}
+        return [
+            replace(
+                found,
+                plain_roles=tuple(role for role in plain if plain[role] == os.path.realpath(found.path)),
+            )
+            for found in _distinct(
+                [*(Candidate(path, role) for role, path in named.items() if path), *installed]
+            )
+        ]
 
     def toolkits(self) -> list[Candidate]:
         found = []

@@ -44,13 +44,6 @@ class Wrappers:
     def cuda_home(self) -> Path | None:
         return self.folder / "cuda" if self.toolchain.toolkit else None
 
-    def permanent_cuda_home(self, cache: Path) -> Path | None:
-        """The real toolkit's folder, unless all or part of the toolkit was downloaded into the cache."""
-        toolkit = self.toolchain.toolkit
-        if not toolkit or not toolkit.bin_dir or self.toolchain.cuda_libraries:
-            return None
-        return None if toolkit.bin_dir.resolve().is_relative_to(cache.resolve()) else toolkit.bin_dir.parent
-
     @property
     def rocm_home(self) -> Path | None:
         return self.folder / "rocm" if self.toolchain.hip else None

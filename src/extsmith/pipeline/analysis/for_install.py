@@ -38,7 +38,7 @@ def analyse(job: Job, package: SourcePackage, *, no_deps: bool) -> SourceAnalysi
         machine=job.machine,
         config=build_config_for(job.machine, settings, package.config_settings, variables),
         may_mend=not (settings.no_mend or source.spec.editable),
-        with_dependencies=not no_deps,
+        with_dependencies=not no_deps and "torch" not in job.pip.reading.search.rules.overrides,
     )
 
 

@@ -37,6 +37,7 @@ from extsmith.pipeline.wheel.requirements import (
     provide_as_declared,
     provide_missing,
 )
+from extsmith.pipeline.wheel.temporary_paths import path_variables
 from extsmith.probe.packages import applicable_requirements
 from extsmith.probe.python import GUEST
 from extsmith.project.reader import Project
@@ -165,9 +166,7 @@ class _Backend:
         ).write(self.state)
         if attempt.rejection_options:
             attempt.rejection_options.write(self.state)
-        self.gpus = GpuView(
-            attempt.job, attempt.wrappers, attempt.source.project, self.state, dict(attempt.variables)
-        )
+        self.gpus = GpuView(attempt.job, attempt.wrappers, self.state, dict(attempt.variables))
         self.variables = _variables(attempt, self.layer, self.state, self.gpus)
         self.counter = CompileCounter(self.state, attempt.job.progress)
 
@@ -315,7 +314,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
-    variables |= copy_variables(attempt.source, attempt.folder)
+    variables |= copy_variables(attempt.source, attempt.folder) | path_variables(attempt)
     if job.settings.rebuild:
         variables["SCCACHE_RECACHE"] = "1"
     for name, value in attempt.variables:  # flags add to the user's own

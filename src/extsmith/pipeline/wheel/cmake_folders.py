@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from extsmith.compile.paths import CopyPaths
+from extsmith.compile.path_map import CopyPaths
 from extsmith.fetch.folders import in_copy
 from extsmith.fetch.sources import Source
 from extsmith.pipeline.wheel.in_copy import paths_of
