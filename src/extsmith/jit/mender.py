@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from extsmith.compile.paths import CopyPaths
+from extsmith.compile.path_map import CopyPaths, PathMap
 from extsmith.compile.rejections import RejectionOptions, RejectionReport, reports_in
 from extsmith.guest.inputs import Inputs
 from extsmith.guest.jit.entries import CachedLibrary
@@ -98,7 +98,8 @@ class JitMender:
             libraries = library_prefixes(self.target)
             RejectionOptions(top=str(copy.top), libraries=libraries, keep_going=False).write(runner.folder)
             paths = CopyPaths(str(copy.root), copy.with_users_paths(f"{copy.top}/"))  # for __FILE__
-            runner = replace(runner, variables={**runner.variables, **paths.variables}, keeps_going=True)
+            variables = {**runner.variables, **PathMap({}, paths).variables(copy.root, 0)}
+            runner = replace(runner, variables=variables, keeps_going=True)
             maker = _CopyLibraryMaker(self.context, self.choice, runner, copy)
             try:
                 return maker.make(self.context.store.use("jit", entry)), []
