@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from extsmith.compile.paths import CODE_SUFFIXES
+from extsmith.compile.path_map import CODE_SUFFIXES
 from extsmith.fetch import archives
 from extsmith.model.environment import Environment
 from extsmith.model.errors import ExtsmithError
