@@ -208,4 +208,11 @@ def install(build_ext: Any) -> None:
         finally:
             command.build_temp = shared
 
-    build_ext._build_extensions_serial = build_ext._build_extensions_parallel = build_all
+    in_threads = getattr(build_ext, "_build_extensions_parallel", build_all)
+
+    def build_in_parallel(command: Any) -> None:
+        """A project's own build_extension cannot be batched, so it keeps the threads that it asked for."""
+        command.force = command.compiler.force = True
+        (build_all if _is_stock(command) else in_threads)(command)
+
+    build_ext._build_extensions_serial, build_ext._build_extensions_parallel = build_all, build_in_parallel
