@@ -85,7 +85,7 @@ def test_coverage(package, where, expected):
 @pytest.mark.parametrize(
     ("line", "error"),
     [
-        ("", "ours has no urls"),
+        ("", "it has no urls"),
         ('urls = ["ftp://example.org/a.whl"]', "not an http or https address"),
         ('urls = ["https://example.org/{torhc}.whl"]', "no placeholder {torhc}"),
         ('urls = ["https://example.org/{torch.whl"]', "not closed"),
@@ -94,7 +94,7 @@ def test_coverage(package, where, expected):
     ],
 )
 def test_a_bad_row_is_refused(line, error):
-    with pytest.raises(ValueError, match=error):
+    with pytest.raises(ValueError, match=f"^publisher: ours: .*{error}"):
         parse_notes(f'[[publisher]]\nname = "ours"\npackages = ["a"]\nkind = "template"\n{line}')
 
 

@@ -11,17 +11,17 @@ from urllib.parse import urlsplit
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from extsmith.knowledge.files import table
-from extsmith.knowledge.notes import (
-    _fields,
-    _flag,
-    _list_of,
-    _matching,
-    _name,
-    _one_of,
-    _parsed_by,
-    _text,
+from extsmith.knowledge.fields import (
+    list_of,
+    matching,
+    one_of,
+    parsed_by,
+    read_fields,
+    read_flag,
+    read_name,
+    read_text,
 )
+from extsmith.knowledge.files import table
 from extsmith.model.addresses import public_address
 from extsmith.model.environment import Environment, Torch
 from extsmith.model.publishers import Publisher
@@ -36,7 +36,7 @@ _PLACEHOLDERS = (
 
 
 def _url(value: object) -> str:
-    url = _text(value).strip()
+    url = read_text(value).strip()
     if not re.fullmatch(r"https?://[^\s/]+\S*", url) or urlsplit(url).port == 0:
         raise ValueError(f"{public_address(url)!r} is not an http or https address")
     if re.search("[{}]", _PLACEHOLDER.sub("", url)):
@@ -47,30 +47,30 @@ def _url(value: object) -> str:
 
 
 _FIELDS = {
-    "name": _name,
-    "packages": _list_of(lambda value: canonicalize_name(_name(value))),
-    "kind": _one_of(("index", "links", "template", "page")),
-    "urls": _list_of(_url),
-    "third_party": _flag,
-    **dict.fromkeys(("torch", "python"), _parsed_by(SpecifierSet, 'a range such as ">=2.6,<2.11"')),
-    "compute": _list_of(_matching(r"cpu|cu\d{2,3}|rocm[\d.]*", 'a build of torch such as "cpu" or "cu128"')),
-    "platforms": _list_of(_matching(r"(linux|win|macosx)_\w+", 'a platform such as "linux_x86_64"')),
-    "source": _text,
+    "name": read_name,
+    "packages": list_of(lambda value: canonicalize_name(read_name(value))),
+    "kind": one_of(("index", "links", "template", "page")),
+    "urls": list_of(_url),
+    "third_party": read_flag,
+    **dict.fromkeys(("torch", "python"), parsed_by(SpecifierSet, 'a range such as ">=2.6,<2.11"')),
+    "compute": list_of(matching(r"cpu|cu\d{2,3}|rocm[\d.]*", 'a build of torch such as "cpu" or "cu128"')),
+    "platforms": list_of(matching(r"(linux|win|macosx)_\w+", 'a platform such as "linux_x86_64"')),
+    "source": read_text,
 }
 
 
 def read_publisher(value: object) -> Publisher:
     """Raises ValueError. Users write these rows too."""
-    fields = _fields(value, _FIELDS, "name")
+    fields = read_fields(value, _FIELDS, "name")
     name = fields["name"] = fields["name"].lower()
     if name in SETTING_WORDS:
-        raise ValueError(f"{name!r} is a value of --publishers, so it cannot be a publisher's name")
+        raise ValueError("that is a value of --publishers, so it cannot be a publisher's name")
     if missing := [key for key in ("packages", "kind", "urls") if not fields.get(key)]:
-        raise ValueError(f"{name} has no {' and no '.join(missing)}")
+        raise ValueError(f"it has no {' and no '.join(missing)}")
     if fields["kind"] == "template" and not all(
         urlsplit(url).path.endswith(".whl") for url in fields["urls"]
     ):
-        raise ValueError(f"{name}: the urls of a template must end in .whl")
+        raise ValueError("the urls of a template must end in .whl")
     return Publisher(**fields)
 
 

@@ -68,6 +68,7 @@ class Note:
     alternative: str | None = None  # what to use with other GPUs or systems
     arch_variable: str | None = None
     arch_example: str | None = None  # how that variable spells 8.0 and 8.6
+    force_build_variable: str | None = None  # under pip, its setup.py downloads a wheel unless this is TRUE
     first_use: bool | None = None
     kernels_on_request: bool | None = None
     any_toolkit: bool | None = None
@@ -109,3 +110,8 @@ class Notes:
     projects: tuple[Note, ...] = ()
     programs: tuple[ProgramNote, ...] = ()
     publishers: tuple[Publisher, ...] = ()
+
+    def __add__(self, later: Notes) -> Notes:
+        return Notes(
+            self.projects + later.projects, self.programs + later.programs, self.publishers + later.publishers
+        )

@@ -7,8 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from extsmith.knowledge.files import DATA
-from extsmith.knowledge.notes import parse_notes
+from extsmith.knowledge.notes import included_notes, parse_notes
 from extsmith.model.errors import UsageError
 from extsmith.model.notes import Notes
 from extsmith.system.settings import Settings
@@ -36,20 +35,11 @@ def read_notes(file: Path) -> Notes:
         raise UsageError(summary[:600], code="setting-malformed") from None
 
 
-def included_files() -> list[Path]:
-    return [*sorted((DATA / "catalogue").glob("*.toml")), DATA / "notes.toml"]
-
-
 def load_notes(settings: Settings) -> Notes:
     import platformdirs
 
-    files = included_files()
+    files: list[Path] = []
     with suppress(RuntimeError):  # a container's user may have no home
         files += filter(os.path.exists, [platformdirs.user_config_path("extsmith") / "notes.toml"])
     files += [Path(os.path.expanduser(settings.notes))] if settings.notes else []
-    parsed = list(map(read_notes, files))
-    return Notes(
-        sum((notes.projects for notes in parsed), ()),
-        sum((notes.programs for notes in parsed), ()),
-        sum((notes.publishers for notes in parsed), ()),
-    )
+    return sum(map(read_notes, files), included_notes())
