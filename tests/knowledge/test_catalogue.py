@@ -7,11 +7,11 @@ import pytest
 from support import write_files
 
 from extsmith.knowledge.catalogue import by_import, by_library, by_message
-from extsmith.model.notes import Notes
-from extsmith.project.notes import note_on, stated_version
-from extsmith.system.notes import included_files, read_notes
+from extsmith.knowledge.notes import included_notes
+from extsmith.project.notes import note_on
+from extsmith.project.release import stated_version
 
-NOTES = Notes(tuple(note for file in included_files() for note in read_notes(file).projects))
+NOTES = included_notes()
 PAGE = Path(__file__).parents[2] / "docs/reference/catalogue.md"
 WORDS = {"read": "Source read", "planned": "Dry run", "cpu": "Run on a CPU", "gpu": "Run on a GPU"}
 
@@ -64,3 +64,10 @@ def test_a_note_is_not_used_for_another_project_or_an_older_release(tmp_path):
     assert note_on(NOTES, "apex", "0.9.10dev") is None
     write_files(tmp_path, {"flash_attn/__init__.py": '__version__ = "1.0.9"'})
     assert note_on(NOTES, "flash-attn", stated_version(tmp_path, "flash_attn")) is None
+
+
+def test_the_version_of_a_bundled_package_is_not_the_projects(tmp_path):
+    write_files(tmp_path, {"cutlass/version.py": '__version__ = "1.0"'})
+    assert stated_version(tmp_path, "flash-attn") is None
+    write_files(tmp_path, {"src/flash_attn/version.py": '__version__ = "2.8"'})
+    assert stated_version(tmp_path, "flash-attn") == "2.8"

@@ -37,7 +37,8 @@ from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.wheel.backend import attempt_for, last_requirements, read_metadata
 from extsmith.pipeline.wheel.verify import UnpackedWheel
 from extsmith.probe.packages import Installed, applicable_requirements
-from extsmith.project.notes import AppliedNote, stated_version
+from extsmith.project.notes import AppliedNote
+from extsmith.project.release import stated_version
 from extsmith.system.disk_space import cache_fallback_reason, is_temporary, moving_command
 from extsmith.system.files import digest_of, replacing
 from extsmith.system.settings import Settings

@@ -17,7 +17,7 @@ from extsmith.model.arch import Arch
 from extsmith.model.needs import Needs
 from extsmith.model.notes import Note, Notes, Repository, Switch
 from extsmith.model.spec import ConfigSettings
-from extsmith.project.scripts import text_of
+from extsmith.project.release import guessed_names, stated_version
 from extsmith.system.notes import load_notes
 from extsmith.system.settings import Settings
 
@@ -122,31 +122,6 @@ def note_on(notes: Notes, name: str, version: str | None) -> Note | None:
     return reduce(_merged, found) if found else None
 
 
-def stated_version(project: Path, name: str) -> str | None:
-    assigned = r"""\b_*version_*\s*=\s*["']?(\d[\w.+!]*)"""
-    places = [
-        ("PKG-INFO", r"^Version: *(\S+)"),
-        ("pyproject.toml", f"^{assigned}"),
-        ("setup.cfg", f"^{assigned}"),
-    ]
-    places += [(file, r"\Av?(\d\S*)") for file in ("version.txt", "VERSION", f"{name}/version")]
-    places += [("setup.py", r"\bsetup\([\s\S]*?" + assigned)]
-    package = name.lower().replace("-", "_")
-    modules = ("version.py", "__version__.py", "__init__.py")
-    places += [(f"{package}/{module}", f"^{assigned}") for module in modules]
-    found = (re.search(pattern, text_of(project / file), re.MULTILINE) for file, pattern in places)
-    return next((match[1] for match in found if match), None)
-
-
-def _indirect_name(project: Path) -> str | None:
-    """A name that setup.py passes in a constant or a dictionary."""
-    script = text_of(project / "setup.py")
-    constant = re.search(r"\bname\s*=\s*([A-Z_]+)\b", script)
-    before = rf"^{constant[1]}\s*=" if constant else r"""["']name["']\s*:"""
-    found = re.search(before + r"""\s*["']([\w.-]+)["']""", script, re.MULTILINE)
-    return found[1] if found else None
-
-
 def is_on(switch: Switch, variables: Mapping[str, str], config_settings: ConfigSettings) -> bool:
     words = {word for pair in config_settings for text in pair for word in re.split(r"[\s=]+", text)}
     return switch.option in words or variables.get(switch.variable or "", "").strip().lower() not in _OFF
@@ -156,6 +131,6 @@ def notes_for(
     project: Path, name: str | None, settings: Settings, config_settings: ConfigSettings = ()
 ) -> AppliedNote:
     """The note for a source that is about to be built or checked. It is empty if the project has none."""
-    notes, name = load_notes(settings), name or _indirect_name(project)
+    notes, name = load_notes(settings), name or next(iter(guessed_names(project)), None)
     note = note_on(notes, name, stated_version(project, name)) if name else None
     return AppliedNote.under(note or Note(name=name or ""), settings, config_settings)

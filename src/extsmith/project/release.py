@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -16,8 +17,10 @@ _NUMBER = r"v?(\d+(?:\.\d+)*(?:[.-]?(?:a|b|rc|post|dev)\d*)*)"
 _VERSION = re.compile(
     rf"""(?:^|[(,])\s*_*(?:base_|package_)?version_*\s*(?:: *str *)?[:=]\s*["']?{_NUMBER}\b""", re.I | re.M
 )
+_QUOTED_NAME = r"""["']([A-Za-z][\w.-]*)["']"""
 _NAME = re.compile(
-    r"""(?:^|[(,])\s*_*(?:package_?|project_?)?name_*\s*=\s*["']([A-Za-z][\w.-]*)["']""", re.I | re.M
+    rf"""(?:^|[(,{{])\s*(?:_*(?:package_?|project_?)?name_*\s*=|["']name["']\s*:)\s*{_QUOTED_NAME}""",
+    re.I | re.M,
 )
 _ADDRESS = re.compile(
     r"""^[ \t]*(?:Project-URL: *[\w ]+,|["']?(?:home-?page|(?:download[_-])?url|repository|source(?: code)?|github)"""
@@ -39,16 +42,35 @@ class ReleaseIdentity:
     repositories: tuple[str, ...]
 
 
-def _versions(project: Path, top: Path, texts: list[str]) -> Iterator[str]:
-    for text in texts:
+def _metadata(project: Path) -> list[str]:
+    release, *others = (text_of(project / file) for file in _METADATA_FILES)
+    return [release.partition("\n\n")[0], *others]  # the README follows
+
+
+def guessed_names(project: Path) -> list[str]:
+    """For a setup.py that passes its name in a constant or a dictionary. The most likely is first."""
+    script = text_of(project / "setup.py")
+    constant = re.search(r"\bname\s*=\s*([A-Z_]+)\b", script)
+    assigned = re.findall(rf"^{constant[1]}\s*=\s*{_QUOTED_NAME}", script, re.M) if constant else []
+    return assigned + _NAME.findall(script)
+
+
+def _versions(project: Path, package: str) -> Iterator[str]:
+    """`package` is a pattern for the folders whose modules may state the version."""
+    for text in _metadata(project):
         yield from _VERSION.findall(text)[:1]
-    for pattern in ("[Vv][Ee][Rr][Ss][Ii][Oo][Nn]", "version.txt", "VERSION.txt"):
+    for pattern in ("[Vv][Ee][Rr][Ss][Ii][Oo][Nn]", "version.txt", "VERSION.txt", f"{package}/version"):
         for file in sorted(project.glob(pattern)):
             yield from re.findall(rf"\A\s*{_NUMBER}", text_of(file))
-    for pattern in ("*/*version*.py", "src/*/*version*.py", "*/__init__.py", "src/*/__init__.py"):
-        for file in sorted(project.glob(pattern)):
+    for module, folder in product(("*version*.py", "__init__.py"), (package, f"src/{package}")):
+        for file in sorted(project.glob(f"{folder}/{module}")):
             yield from _VERSION.findall(text_of(file))[:1]
-    yield from re.findall(rf"-{_NUMBER}$", top.name)
+
+
+def stated_version(project: Path, name: str) -> str | None:
+    """Reads only the package of that name, since another folder may hold someone else's code."""
+    package = re.sub(r"\W", "_", name.lower())
+    return next(filter(_is_version, _versions(project, package)), None)
 
 
 def _is_version(text: str) -> bool:
@@ -65,11 +87,9 @@ def repository_at(url: str) -> str | None:
 
 
 def read_identity(project: Path, top: Path, name: str | None) -> ReleaseIdentity:
-    texts = [text_of(project / file) for file in _METADATA_FILES]
-    texts[0] = texts[0].partition("\n\n")[0]  # the README follows
-    names = [name] if name else _NAME.findall(texts[-1])
-    versions = filter(_is_version, _versions(project, top, texts))
-    addresses = (repository_at(url) for text in texts for url in _ADDRESS.findall(text))
+    names = [name] if name else guessed_names(project)
+    versions = filter(_is_version, [*_versions(project, "*"), *re.findall(rf"-{_NUMBER}$", top.name)])
+    addresses = (repository_at(url) for text in _metadata(project) for url in _ADDRESS.findall(text))
     return ReleaseIdentity(
         *(tuple(dict.fromkeys(filter(None, found)))[:_MAX_GUESSES] for found in (names, versions, addresses))
     )
