@@ -27,7 +27,7 @@ from extsmith.model.version import dotted
 from extsmith.pipeline.dependencies import Dependencies
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.notes.gpus import refuse_before_fetching
-from extsmith.pipeline.notes.repositories import RepositoryChoice
+from extsmith.pipeline.notes.repositories import RepositoryChoice, RepositoryRelease
 from extsmith.pipeline.optional_builds import plan_optional_build
 from extsmith.pipeline.packages import InstallPlan, SourcePackage, WheelPackage
 from extsmith.pipeline.records import built_for_another_torch, is_from_publisher
@@ -250,41 +250,50 @@ class Planner:
 
     def fetch(self, spec: Spec) -> _Planned | None:
         """None for what is left to pip."""
-        spec = self.job.pip.constrained(spec)
-        if spec.editable and spec.kind == "git":
-            self.job.progress.note(
-                f"installing {spec} as a copy; to edit it, clone it and give -e the folder"
-            )
-            spec = replace(spec, editable=False)
-        spec = self.job.lock.pin(spec)
+        spec = self.job.lock.pin(self._without_editable_clone(self.job.pip.constrained(spec)))
         self.job.progress.stage(f"{'looking up' if spec.kind == 'index' else 'fetching'} {spec}")
         folder = next(self._folders)
         folder.mkdir()
         config_settings = spec.config_settings or (() if spec.listed else self.config_settings)
         release = self._repositories.release_for(spec)
         refuse_before_fetching(self.job, spec, lambda: (release or self.fetcher.index.find(spec)).version)
-        wheel = None
-        try:
-            if self.prebuilt:
-                wanted = release.by_name if release else spec
-                wheel = choose_wheel(self.prebuilt, self.fetcher, wanted, config_settings, folder)
-        except ExtsmithError:
-            if not release:  # with a repository to build from, it is no error that no wheel fits
-                raise
+
+        wheel = self._fitting_wheel(spec, release, config_settings, folder)
         if release and not wheel:
             self.job.progress.note(release.explanation)
             return self.fetch(replace(release.spec, config_settings=config_settings))
-        if not wheel and spec.kind == "index":
-            plan_optional_build(self.job, self.fetcher.index, spec, config_settings, folder)
-        source = wheel or self.fetcher.fetch(spec, folder / "source")
-        if not source:
-            return None
-        if self._exclude_for_python(source):
+        source = wheel or self._source(spec, config_settings, folder)
+        if source and self._exclude_for_python(source):
             return self.fetch(spec)
-        package = _package_from(source, folder, config_settings)
+        package = _package_from(source, folder, config_settings) if source else None
         if package:
             self.job.pip.built_here.add(canonicalize_name(spec.name or package.name))
         return package
+
+    def _without_editable_clone(self, spec: Spec) -> Spec:
+        if not spec.editable or spec.kind != "git":
+            return spec
+        self.job.progress.note(f"installing {spec} as a copy; to edit it, clone it and give -e the folder")
+        return replace(spec, editable=False)
+
+    def _fitting_wheel(
+        self, spec: Spec, release: RepositoryRelease | None, config_settings: ConfigSettings, folder: Path
+    ) -> WheelFile | None:
+        if not self.prebuilt:
+            return None
+        wanted = release.by_name if release else spec
+        try:
+            return choose_wheel(self.prebuilt, self.fetcher, wanted, config_settings, folder)
+        except ExtsmithError as error:
+            # With a repository to build from, it is no error that no wheel fits. A mistyped setting still is.
+            if release and error.causes[0].code != "setting-malformed":
+                return None
+            raise
+
+    def _source(self, spec: Spec, config_settings: ConfigSettings, folder: Path) -> Source | WheelFile | None:
+        if spec.kind == "index":
+            plan_optional_build(self.job, self.fetcher.index, spec, config_settings, folder)
+        return self.fetcher.fetch(spec, folder / "source")
 
     def _in_order(self, packages: list[_Planned]) -> list[_Planned]:
         named: dict[str, _Planned] = {}

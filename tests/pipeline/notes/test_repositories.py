@@ -50,6 +50,22 @@ def test_a_lock_keeps_the_release(target, noted, tmp_path):
     assert target.evaluate(VALUE) == "2"
 
 
+def test_a_lock_repeats_a_project_whose_name_only_the_command_gave(target, noted, tmp_path):
+    repository, lock = tmp_path / "repository", tmp_path / "x.lock"
+    script = (repository / "setup.py").read_text().replace('name="sample"', 'name=open("NAME").read()')
+    commit_all(write_files(repository, {"setup.py": script, "NAME": "sample"}))
+    git(repository, "tag", "--force", "v3")
+    target.install("sample", "--lock", lock)
+
+    assert target.install("--lock", lock).package["name"] == "sample"
+    assert target.install(f"git+{repository.as_uri()}", "--lock", lock).package["name"] == "sample"
+
+
+def test_a_mistyped_publisher_is_refused_and_not_built_past(target, noted):
+    cause = target.install("sample", "--publishers", "astrl", status=2).json["causes"][0]
+    assert "'astrl'" in cause["summary"]
+
+
 def test_a_dependency_comes_from_the_repository_too(target, noted, tmp_path):
     target.install(named_project(tmp_path / "app", "app", "Sample"))
     assert target.evaluate(VALUE) == "3"

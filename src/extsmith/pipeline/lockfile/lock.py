@@ -110,17 +110,29 @@ class FileLock(Lock):
         self._requested.setdefault(spec.location, spec.revision)
         return pinned(spec, self._file.packages, self._path)
 
+    def _name_of(self, item: PreparedPackage, tree: str) -> str:
+        """A project whose files do not state its name is named by the SPEC, which may differ from the recorded one."""
+        spec = item.source.spec
+        if item.project.name:
+            return canonicalize_name(item.name)
+        name = canonicalize_name(spec.name or _file_name(spec))  # item.name may be a path on this machine
+        same_source = [
+            locked_name
+            for locked_name, package in self._locked.items()
+            if (package.source.tree, package.source.subdirectory) == (tree, spec.subdirectory)
+        ]
+        return same_source[0] if same_source and name not in same_source else name
+
     def for_package(self, job: Job, item: PreparedPackage) -> Job:
-        name, source, spec = canonicalize_name(item.name), item.source, item.source.spec
-        if not item.project.name:  # otherwise the name would be a path on this machine
-            name = canonicalize_name(spec.name or _file_name(spec))
+        source, spec = item.source, item.source.spec
         pristine = Pristine(source.top, None if spec.editable else item.folder / "pristine", source.origin)
-        self._pristine[item.folder] = name, pristine
         inside = os.path.relpath(self._path.resolve(), Path(spec.location, spec.subdirectory or ""))
         lock_path = (
             Path(os.path.relpath(source.project / inside, source.top)) if spec.kind == "folder" else None
         )
         tree = pristine.digest(is_working_folder=spec.kind == "folder", lock=lock_path)
+        name = self._name_of(item, tree)
+        self._pristine[item.folder] = name, pristine
         if not self._locked:
             origin = origin_of(source, tree, self._path, self._requested.get(spec.location))
             self._recorded[name] = LockedPackage(name=name, source=origin)
