@@ -82,6 +82,7 @@ def test_a_release_offers_its_address_to_the_wheel_choice(symbol, expected, targ
 
     assert answer(target) == expected
     assert result.package["publisher"] == ("setup.py" if expected == "downloaded" else None)
+    assert "the setup.py of sample asks 127.0.0.1 for a ready-made wheel" in " ".join(result.json["notes"])
     assert ("lacks 1 symbol" in " ".join(result.json["notes"])) == (expected == "7")
     if expected == "7":  # asking for the address must not keep the built wheel out of the cache
         assert target.install("sample", EXTSMITH_PUBLISHERS="").package["files_compiled"] is None

@@ -32,7 +32,7 @@ from extsmith.model.spec import Spec, without_credentials
 from extsmith.pipeline.install import InstallRequest, run_build
 from extsmith.pipeline.options import Option, is_option
 from extsmith.pipeline.records import RECORD_FORMAT
-from extsmith.pipeline.wheelhouse.publishers import chosen_publishers
+from extsmith.pipeline.wheelhouse.publishers import chosen_publishers, trusted_notes
 from extsmith.probe.packages import Installed, applicable_requirements
 from extsmith.report.masking import register_secrets
 from extsmith.report.progress import Progress
@@ -123,6 +123,17 @@ def _settings(
     archs = tuple(sorted({arch for word in words if (arch := Arch.parse(word))}))
     gfx = tuple(sorted({word for word in words if word.startswith("gfx")}))
     return replace(settings, arch=archs, gfx=gfx, cpu_only=bool(options.get("cpu_only")))
+
+
+def _with_recorded_notes(settings: Settings, options: Mapping[str, Any], progress: Progress) -> Settings:
+    notes = options.get("notes")
+    if trusted_notes(settings) or not isinstance(notes, str):
+        return settings
+    if not os.path.exists(notes):
+        progress.warn(f"{notes} is gone, which was given as --notes at the first install")
+        return settings
+    untrusted = tuple(name for name in settings.untrusted_addresses if name != "notes")
+    return replace(settings, notes=notes, untrusted_addresses=untrusted)
 
 
 def _recorded_variables(
@@ -235,6 +246,7 @@ def _repair_one(
         request = _request(given, inspected, record, progress)
         progress.note(f"repairing {title}: {why.summary}")
         settings = settings.with_variables(_recorded_variables(record["options"], inspected, progress))
+        settings = _with_recorded_notes(settings, record["options"], progress)
         outcome = run_build(request, _settings(settings, record["options"], verdict, machine))
         return BatchEntry(title=title, outcome=outcome)
     except ExtsmithError as error:

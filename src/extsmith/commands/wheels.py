@@ -13,7 +13,8 @@ from packaging.version import Version
 from extsmith.binary.built_for import parse_wheel_name
 from extsmith.diagnose.binary.advice import meets_pin
 from extsmith.diagnose.binary.ranking import torch_mismatch
-from extsmith.fetch.index import PackageIndex, Release, WheelLink
+from extsmith.fetch.index import Release, WheelLink
+from extsmith.fetch.sources import SourceFetcher
 from extsmith.fetch.specs import parse_spec
 from extsmith.knowledge.publishers import compute_of, publishers_covering
 from extsmith.knowledge.versions import torch_wheels_for
@@ -24,6 +25,7 @@ from extsmith.model.spec import Spec
 from extsmith.model.version import dotted
 from extsmith.pipeline.install import InstallRequest, complete_request
 from extsmith.pipeline.job import Job, open_job
+from extsmith.pipeline.notes.repositories import RepositoryChoice
 from extsmith.pipeline.wheelhouse.choice import torch_pins
 from extsmith.pipeline.wheelhouse.publishers import Offers, Publishers, install_command
 from extsmith.report.masking import mask_address
@@ -60,14 +62,18 @@ def _other_torches(job: Job, name: str, publishers: Publishers) -> Iterator[Envi
 class _Search:
     """For one package."""
 
-    def __init__(self, job: Job, index: PackageIndex, publishers: Publishers, spec: Spec) -> None:
-        self.job, self.index, self.publishers, self.spec = job, index, publishers, spec
+    def __init__(self, job: Job, fetcher: SourceFetcher, publishers: Publishers, spec: Spec) -> None:
+        self.job, self.index, self.publishers = job, fetcher.index, publishers
+        repositories = RepositoryChoice(fetcher, job.settings, job.progress)
+        release = repositories.release_for(spec)  # as in `install`, PyPI's namesake is not what is meant
+        self.spec = release.by_name if release else spec
         self.name = Requirement(spec.location).name
         self._pins: dict[WheelLink, list[str] | None] = {}
+        self._has_publishers = bool(publishers_covering(self.name, Environment(), publishers.rows))
         try:
-            self.on_index = index.releases(spec)[:_MAX_RELEASES]
+            self.on_index = repositories.on_index(self.spec)[:_MAX_RELEASES]
         except UsageError as error:
-            if not publishers_covering(self.name, Environment(), publishers.rows):
+            if not self._has_publishers:
                 raise
             job.progress.note(f"on the index, {error}")
             self.on_index = []
@@ -76,7 +82,8 @@ class _Search:
         job, publishers = self.job, self.publishers
         machines = [job.machine, *list(_other_torches(job, self.name, publishers))[:_MAX_TORCHES_ASKED]]
         if reason := publishers.why_not_asked(self.spec):
-            job.progress.note(f"no publisher was asked for {self.name}: {reason}")
+            if self._has_publishers:
+                job.progress.note(f"no publisher was asked for {self.name}: {reason}")
             offers = [Offers()] * len(machines)
         else:
             offers = publishers.offers(self.spec, self.on_index, machines)
@@ -123,7 +130,7 @@ class _Search:
     def _found(self, release: Release, offer: WheelLink, torch: Torch) -> FoundWheel:
         settings, is_installed = self.job.settings, torch is self.job.torch
         chosen = self.publishers.chosen if offer.publisher else ()
-        commands = [install_command(settings, f"{self.name}=={release.version}", chosen)]
+        commands = [install_command(self.job, f"{self.name}=={release.version}", chosen)]
         if not is_installed:
             pip = [str(self.job.python), "-m", "pip"] if settings.python else ["pip"]
             index = f"https://download.pytorch.org/whl/{compute_of(torch)}"
@@ -150,7 +157,7 @@ def find_wheels(
         )
     with open_job(replace(settings, lock=None, shared_cache=None, workers=None)) as job:
         complete_request(InstallRequest(specs=specs, pip_options=pip_options), job)
-        index, publishers = PackageIndex(job.pip, job.machine.python, job.cache), Publishers(job)
-        packages = tuple(_Search(job, index, publishers, spec).result() for spec in specs)
+        fetcher, publishers = SourceFetcher(job.pip, job.machine.python, job.cache), Publishers(job)
+        packages = tuple(_Search(job, fetcher, publishers, spec).result() for spec in specs)
         notes, warnings = tuple(job.progress.notes), tuple(job.progress.warnings)
         return WheelsResult(machine=job.machine, packages=packages, notes=notes, warnings=warnings)

@@ -23,6 +23,7 @@ from extsmith.pipeline.lockfile.base import Lock
 from extsmith.pipeline.remote.session import RemoteSession
 from extsmith.probe.probe import probe_machine
 from extsmith.probe.python import find_python
+from extsmith.report.masking import mask_address
 from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
 from extsmith.system.disk_space import cache_fallback_reason, is_temporary, moving_command
@@ -33,6 +34,8 @@ from extsmith.toolchain.select import Selector, require_torch
 if TYPE_CHECKING:
     from extsmith.pipeline.analysis.pure_wheels import OptionalBuild
     from extsmith.pipeline.packages import PreparedPackage
+
+_INDEX_OPTIONS = ("index-url", "extra-index-url", "find-links", "no-index", "pre")
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,12 @@ class Job:
         """How many compiles may run at once. This connects to the remote workers, since they raise the limit."""
         here = jobs_for(self.machine.cores, self.machine.memory)
         return self.remote.jobs(here)
+
+    @property
+    def index_options(self) -> list[tuple[str, str]]:
+        """Where the command and its requirements files told pip to look, with credentials masked."""
+        given = (option for option in self.pip.given if option[0] in _INDEX_OPTIONS)
+        return [(name, mask_address(value, keep_user_info_mark=True)) for name, value in given]
 
     def for_package(self, package: PreparedPackage) -> Job:
         """The job with the tools and architectures that the lock has for this package."""

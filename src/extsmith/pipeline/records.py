@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from extsmith.model.version import dotted
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.options import is_option
 from extsmith.pipeline.wheel.verify import UnpackedWheel
-from extsmith.pipeline.wheelhouse.publishers import chosen_publishers
+from extsmith.pipeline.wheelhouse.publishers import chosen_publishers, trusted_notes
 from extsmith.probe.packages import Installed
 from extsmith.report.masking import mask_address
 from extsmith.system.files import read_json, replacing, write_json
@@ -25,7 +26,6 @@ from extsmith.system.transaction import Transaction
 from extsmith.toolchain.archs import cpu_switch
 
 RECORD_FORMAT = 1
-_INDEX_OPTIONS = ("index-url", "extra-index-url", "find-links", "no-index", "pre")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +97,7 @@ def _install_record(job: Job, built: BuiltPackage, no_deps: bool) -> dict[str, A
     set_here = {name: value for name, value in in_force.items() if name in reads or is_option(name, ())}
     # Such a lock turns GPU code off, which a repair for a CUDA torch should not take as the user's wish.
     is_locked_to_cpu_torch = bool(job.settings.lock) and job.torch.variant == "cpu"
-    index_options = [(name, value) for name, value in job.pip.given if name in _INDEX_OPTIONS]
+    notes = trusted_notes(job.settings)
     options = {
         "editable": spec.editable,
         "extras": spec.extras,
@@ -110,7 +110,8 @@ def _install_record(job: Job, built: BuiltPackage, no_deps: bool) -> dict[str, A
         "no_mend": job.settings.no_mend,
         "fit": job.settings.fit,
         "publishers": chosen_publishers(job.settings),
-        "pip": [(name, mask_address(value, keep_user_info_mark=True)) for name, value in index_options],
+        "notes": notes and os.path.abspath(os.path.expanduser(notes)),
+        "pip": job.index_options,
     }
     return {
         "format": RECORD_FORMAT,

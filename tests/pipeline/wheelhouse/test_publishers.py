@@ -2,6 +2,7 @@
 
 import json
 import platform
+import shlex
 import shutil
 import socket
 import sys
@@ -15,9 +16,11 @@ from schemas import validated
 from support import write_files
 
 from extsmith.cli.main import main
+from extsmith.knowledge.notes import included_notes
 from extsmith.knowledge.publishers import shipped_publishers
 from extsmith.pipeline import job
 from extsmith.pipeline.wheelhouse import publishers
+from extsmith.project.notes import repository_of
 
 PY = f"{sys.version_info.major}{sys.version_info.minor}"
 PLATFORM = f"linux_{platform.machine()}"
@@ -409,3 +412,43 @@ def test_wheels_lists_this_torch_and_others(web, run, index, release, libraries,
     assert main(["wheels", "mamba-ssm"]) == 0
     assert "mamba-ssm: no wheel found for torch 2.8.0+cu128" in capsys.readouterr().out
     assert target.contents == before
+
+
+def test_the_command_that_wheels_prints_takes_that_wheel(web, run, libraries, tmp_path):
+    web.add_wheel(f"files/sample-1.0+cu128torch2.8-{TAG}", libraries["good"], "ours/index.html")
+    web.add_wheel(f"house/other-1.0+cu128torch2.8-{TAG}", libraries["good"])
+    notes = write_files(tmp_path, {"my notes.toml": row_text("ours", web.url + "ours/")}) / "my notes.toml"
+
+    report = run("wheels", "sample", "other", "--notes", notes, "-f", web.folder / "house")
+
+    for package in report["packages"]:
+        [wheel] = package["wheels"]
+        [taken] = run(*shlex.split(wheel["commands"][0])[1:], "--dry-run")["packages"]
+        assert taken["prebuilt"] == wheel["url"]
+
+
+def test_wheels_means_the_extension_and_not_pypis_namesake(web, run, index, libraries):
+    index.add_pure_wheel("nunchaku", "0.16.1")
+    version = repository_of(included_notes(), "nunchaku").releases[0][0]
+    web.add_wheel(LAYOUTS["nunchaku"][0].replace("1.0", version), libraries["good"])
+
+    nunchaku, only_in_a_repository = run("wheels", "nunchaku", "sam-2")["packages"]
+
+    assert [wheel["version"] for wheel in nunchaku["wheels"]] == [version] and not nunchaku["version"]
+    assert not only_in_a_repository["wheels"]
+
+
+def test_wheels_does_not_promise_a_wheel_that_names_no_torch(web, run, libraries, capsys):
+    web.add_wheel(f"house/sample-1.0-{TAG}", libraries["stale"])
+    assert main(["wheels", "sample", "-f", str(web.folder / "house")]) == 0
+    assert "sample: a wheel of 1.0 that may fit torch" in capsys.readouterr().out
+
+
+def test_repair_reads_the_notes_of_the_first_install(web, run, libraries, target, tmp_path, monkeypatch):
+    web.add_wheel(f"files/sample-1.0-{TAG}", libraries["good"], "ours/index.html")
+    with monkeypatch.context() as patch:
+        patch.chdir(write_files(tmp_path / "first", {"notes.toml": row_text("ours", web.url + "ours/")}))
+        run("install", "sample", "--notes", "notes.toml")
+    shutil.copy(libraries["stale"], target.site / f"sample/_C{SUFFIX}")
+
+    assert run("install", "--repair")["packages"][0]["publisher"] == "ours"

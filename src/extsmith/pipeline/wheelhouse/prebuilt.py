@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from extsmith.binary.elf import BuiltLibrary
 from extsmith.binary.facts import InspectedPackage
@@ -54,6 +55,10 @@ class PrebuiltWheels:
         try:
             yield
         except OwnWheelError as offer:
+            self.job.progress.note(
+                f"the setup.py of {offer.package} asks {urlsplit(offer.url).hostname} for a ready-made wheel. "
+                "It is taken if it fits; otherwise the build starts again"
+            )
             self.publishers.script_urls.setdefault(offer.package, []).append(offer.url)
         except ReplanError:
             pass

@@ -64,9 +64,23 @@ def why_build_is_forced(settings: Settings) -> str | None:
     return next((f"--{name} asks for a build" for name in options), None)
 
 
-def install_command(settings: Settings, requirement: str, publishers: Sequence[str]) -> str:
-    words = ["--python", settings.python] if settings.python else []
-    words += ["--publishers", ",".join(publishers)] if publishers else []
+def trusted_notes(settings: Settings) -> str | None:
+    """The notes file, unless only a pyproject.toml names it."""
+    return None if "notes" in settings.untrusted_addresses else settings.notes
+
+
+def install_command(job: Job, requirement: str, publishers: Sequence[str]) -> str:
+    """Repeats the options that decide which wheel is found and whether it fits."""
+    settings = job.settings
+    options = {
+        "--python": settings.python,
+        "--arch": settings.arch_demanded and ",".join(map(str, (*settings.arch, *settings.gfx))),
+        "--notes": trusted_notes(settings),
+        "--publishers": ",".join(publishers),
+    }
+    words = [word for option, value in options.items() if value for word in (option, value)]
+    for option, value in job.index_options:
+        words += [f"--{option}"] if option in ("no-index", "pre") else [f"--{option}", value]
     return shlex.join(["extsmith", "install", *words, requirement])
 
 
@@ -219,7 +233,7 @@ class Publishers:
         asked = self._rows_to_ask(name, on_index)
         others = [row for row in publishers_covering(name, job.machine, self.rows) if row not in asked]
         if any(not row.third_party for row in others) and not self.chosen:
-            command = install_command(job.settings, spec.location, ["makers"])
+            command = install_command(job, spec.location, ["makers"])
             job.progress.note(
                 f"the makers of {name} probably have a wheel for {job.torch}. They were not asked, since your "
                 f"index is not PyPI and {name} may be a private fork there. If it is not: {command}"
@@ -227,5 +241,5 @@ class Publishers:
         if names := [row.name for row in others if not self._is_allowed(row)]:
             job.progress.note(
                 f"a third party ({', '.join(names)}) probably has a wheel of {name} for {job.torch}. "
-                f"If you trust it: {install_command(job.settings, spec.location, names)}"
+                f"If you trust it: {install_command(job, spec.location, names)}"
             )
