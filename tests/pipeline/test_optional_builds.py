@@ -4,7 +4,7 @@ import hashlib
 import zipfile
 
 import pytest
-from support import extension_project, module_source
+from support import extension_project, module_source, write_files
 
 CODE = (
     "import torch\ntry:\n    from ._C import answer\nexcept ImportError:\n    answer = lambda: 'first use'\n"
@@ -87,3 +87,10 @@ def test_pips_options_and_unnamed_packages_are_respected(target, publish, index,
         assert target.install("--dry-run", "sample==1.0", **variables).json["packages"] == []
     target.install("app")
     assert target.evaluate(ANSWER) == "first use"
+
+
+def test_an_entry_with_a_note_stays_with_pip_and_says_how_to_build_it(target, publish, tmp_path):
+    publish()
+    write_files(tmp_path, {"r.txt": "sample", "notes.toml": '[[project]]\nname = "sample"'})
+    result = target.install("--dry-run", "-r", tmp_path / "r.txt", "--notes", tmp_path / "notes.toml").json
+    assert result["left_to_pip"] == ["sample"] and "name it on the command line" in " ".join(result["notes"])

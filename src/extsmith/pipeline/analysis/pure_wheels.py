@@ -17,11 +17,12 @@ from extsmith.model.source_scan import Recipe
 from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.pipeline.analysis.build_config import build_config_for
 from extsmith.pipeline.options import lacking, options_in_force
-from extsmith.project.notes import notes_for
+from extsmith.project.notes import entries_on, notes_for
 from extsmith.project.reader import read_project
 from extsmith.project.scripts import GPU_SUFFIXES, SOURCE_SUFFIXES
 from extsmith.project.tree import FolderTree
 from extsmith.system.files import remove
+from extsmith.system.notes import load_notes
 from extsmith.system.settings import Settings
 from extsmith.toolchain.archs import cpu_switch
 
@@ -32,6 +33,9 @@ _IMPORT = (
     r"(?m)^[ \t]*(from|import)\b([^#\n(]*|[^#\n(]*\([^)]*)\b{0}\b|\b(import_module|load_library)\(.*\b{0}\b"
 )
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
+_NOT_NAMED = (
+    "to build it now, name it on the command line. Otherwise start your program with `extsmith run --`"
+)
 
 
 @dataclass
@@ -80,9 +84,11 @@ def find_optional_build(
     config_settings: ConfigSettings,
     folder: Path,
 ) -> OptionalBuild | None:
-    """For a named package whose source release builds, by default, a module that its pure wheel tries to import."""
-    if spec.listed or index.pip.is_on("prefer-binary"):
+    """For a package whose source release builds, by default, a module that its pure wheel tries to import."""
+    if index.pip.is_on("prefer-binary"):
         return None
+    if spec.listed and not entries_on(load_notes(settings), spec.name or ""):
+        return None  # reading the source of every entry would take too long
     release = index.find(spec)
     if not release.is_pure or not release.source:
         return None
@@ -118,4 +124,6 @@ def find_optional_build(
         remove(folder)
     is_asked_for = lacking({}, options_in_force(settings, config_settings, project.variables))
     obstacle = None if is_asked_for else _obstacle(recipe, machine, settings)
+    if spec.listed:
+        obstacle = obstacle or _NOT_NAMED
     return OptionalBuild(release.name, frozenset(filter(_is_needed_to_run, files)), obstacle)
