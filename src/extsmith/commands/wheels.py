@@ -25,7 +25,7 @@ from extsmith.model.spec import Spec
 from extsmith.model.version import dotted
 from extsmith.pipeline.install import InstallRequest, complete_request
 from extsmith.pipeline.job import Job, open_job
-from extsmith.pipeline.notes.repositories import RepositoryChoice
+from extsmith.pipeline.notes.repositories import RepositoryChoice, UnknownReleaseError
 from extsmith.pipeline.wheelhouse.choice import torch_pins
 from extsmith.pipeline.wheelhouse.publishers import Offers, Publishers, install_command
 from extsmith.report.masking import mask_address
@@ -65,8 +65,10 @@ class _Search:
     def __init__(self, job: Job, fetcher: SourceFetcher, publishers: Publishers, spec: Spec) -> None:
         self.job, self.index, self.publishers = job, fetcher.index, publishers
         repositories = RepositoryChoice(fetcher, job.settings, job.progress)
-        release = repositories.release_for(spec)  # as in `install`, PyPI's namesake is not what is meant
-        self.spec = release.by_name if release else spec
+        self.spec = spec
+        with suppress(UnknownReleaseError):
+            if release := repositories.release_for(spec):  # as in `install`, PyPI's namesake is not meant
+                self.spec = release.by_name
         self.name = Requirement(spec.location).name
         self._pins: dict[WheelLink, list[str] | None] = {}
         self._has_publishers = bool(publishers_covering(self.name, Environment(), publishers.rows))

@@ -27,7 +27,7 @@ from extsmith.model.version import dotted
 from extsmith.pipeline.dependencies import Dependencies
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.notes.gpus import refuse_before_fetching
-from extsmith.pipeline.notes.repositories import RepositoryChoice, RepositoryRelease
+from extsmith.pipeline.notes.repositories import RepositoryChoice, RepositoryRelease, UnknownReleaseError
 from extsmith.pipeline.optional_builds import plan_optional_build
 from extsmith.pipeline.packages import InstallPlan, SourcePackage, WheelPackage
 from extsmith.pipeline.records import built_for_another_torch, is_from_publisher
@@ -255,14 +255,12 @@ class Planner:
         folder = next(self._folders)
         folder.mkdir()
         config_settings = spec.config_settings or (() if spec.listed else self.config_settings)
-        release = self._repositories.release_for(spec)
-        refuse_before_fetching(self.job, spec, lambda: (release or self.fetcher.index.find(spec)).version)
 
-        wheel = self._fitting_wheel(spec, release, config_settings, folder)
-        if release and not wheel:
-            self.job.progress.note(release.explanation)
-            return self.fetch(replace(release.spec, config_settings=config_settings))
-        source = wheel or self._source(spec, config_settings, folder)
+        found = self._wheel_or_repository(spec, config_settings, folder)
+        if isinstance(found, RepositoryRelease):
+            self.job.progress.note(found.explanation)
+            return self.fetch(replace(found.spec, config_settings=config_settings))
+        source = found or self._source(spec, config_settings, folder)
         if source and self._exclude_for_python(source):
             return self.fetch(spec)
         package = _package_from(source, folder, config_settings) if source else None
@@ -276,19 +274,36 @@ class Planner:
         self.job.progress.note(f"installing {spec} as a copy; to edit it, clone it and give -e the folder")
         return replace(spec, editable=False)
 
-    def _fitting_wheel(
-        self, spec: Spec, release: RepositoryRelease | None, config_settings: ConfigSettings, folder: Path
-    ) -> WheelFile | None:
-        if not self.prebuilt:
-            return None
-        wanted = release.by_name if release else spec
+    def _wheel_or_repository(
+        self, spec: Spec, config_settings: ConfigSettings, folder: Path
+    ) -> WheelFile | RepositoryRelease | None:
+        """A wheel that fits comes first. None if `spec` itself is to be fetched."""
         try:
-            return choose_wheel(self.prebuilt, self.fetcher, wanted, config_settings, folder)
-        except ExtsmithError as error:
-            # With a repository to build from, it is no error that no wheel fits. A mistyped setting still is.
-            if release and error.causes[0].code != "setting-malformed":
-                return None
+            release = self._repositories.release_for(spec)
+        except UnknownReleaseError:
+            if wheel := self._wheel_if_any(spec, config_settings, folder):
+                return wheel
             raise
+        refuse_before_fetching(self.job, spec, lambda: (release or self.fetcher.index.find(spec)).version)
+        if release:
+            return self._wheel_if_any(release.by_name, config_settings, folder) or release
+        return self._wheel(spec, config_settings, folder)
+
+    def _wheel(self, spec: Spec, config_settings: ConfigSettings, folder: Path) -> WheelFile | None:
+        return (
+            choose_wheel(self.prebuilt, self.fetcher, spec, config_settings, folder)
+            if self.prebuilt
+            else None
+        )
+
+    def _wheel_if_any(self, spec: Spec, config_settings: ConfigSettings, folder: Path) -> WheelFile | None:
+        """For a project with a repository, it is no error that the index has nothing that fits."""
+        try:
+            return self._wheel(spec, config_settings, folder)
+        except ExtsmithError as error:
+            if error.causes[0].code == "setting-malformed":  # such as a mistyped publisher
+                raise
+            return None
 
     def _source(self, spec: Spec, config_settings: ConfigSettings, folder: Path) -> Source | WheelFile | None:
         if spec.kind == "index":

@@ -49,7 +49,7 @@ def test_a_file_as_people_save_it(tmp_path, encoding, newline):
         ("at_least = { cmake = 3.20 }", "3.2 is not a text in quotes"),
         ("versions = '1.2'", "'1.2' is not a range"),
         ("first_use = 'yes'", "neither true nor false"),
-        ("programs = ['../sh']", "not a plain name"),
+        ("programs = ['../sh']", "not a name of ASCII letters"),
         ("variables = { 'A;B' = '1' }", "not the name of a variable"),
         ("requires = ['numpy<']", "not a requirement"),
         ("skipped = '('", "not a regular expression"),

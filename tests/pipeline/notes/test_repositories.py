@@ -102,8 +102,9 @@ def test_a_hash_rules_out_a_repository(target, noted, tmp_path):
     assert "no package named sample" in result.json["causes"][0]["summary"]
 
 
-def test_offline_a_repository_on_this_machine_is_used(target, noted):
-    assert planned(target, "--offline", "sample")[0] == ["v3"]
+def test_offline_a_repository_on_this_machine_is_used(target, noted, tmp_path):
+    own_cache = tmp_path / "cache"  # the shared one has other tests' downloads of `sample`
+    assert planned(target, "--offline", "sample", EXTSMITH_CACHE_DIR=own_cache)[0] == ["v3"]
 
 
 def test_another_project_with_the_name(target, noted, index, tmp_path):

@@ -148,6 +148,13 @@ def release(index, tmp_path):
     return add
 
 
+@pytest.fixture
+def private_index(index, monkeypatch):
+    """Gives the index another host name than the makers' indexes have here."""
+    monkeypatch.setenv("PIP_INDEX_URL", index.url.replace("127.0.0.1", "localhost"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+
+
 def name_in(row):
     return LAYOUTS[row][0].rpartition("/")[2].partition("-")[0]
 
@@ -248,6 +255,7 @@ def test_a_wheel_is_not_downloaded_if_it_may_lack_an_option(web, choose, release
     assert taken is None and "may lack SAMPLE_FEATURE=1" in notes and len(web.requests) == 1
 
 
+@pytest.mark.usefixtures("private_index")
 def test_a_private_index_may_hold_a_fork(web, choose, release, libraries, monkeypatch):
     release("flash_attn")
     web.add_wheel(FLASH, libraries["good"])
@@ -291,9 +299,10 @@ def test_a_publisher_follows_an_index_with_only_old_wheels(web, choose, librarie
     assert choose("pytorch3d", "-f", web.folder / "old")[0] == "pytorch3d"
 
 
-def test_a_template_takes_its_version_from_a_pin(web, choose, libraries):
+def test_a_template_takes_its_version_from_a_pin(web, run, choose, libraries):
     web.add_wheel(LAYOUTS["nunchaku"][0], libraries["good"])
-    assert choose("nunchaku==1.0")[0] == "nunchaku"
+    assert choose("nunchaku==1.0")[0] == "nunchaku"  # though the notes do not list this release
+    assert run("wheels", "nunchaku==1.0")["packages"][0]["wheels"][0]["version"] == "1.0"
 
 
 def test_a_compiled_wheel_beats_the_indexs_pure_one(web, choose, index, libraries):
@@ -324,6 +333,7 @@ def row_text(name, url, kind="links", packages=("sample",)):
     return f'[[publisher]]\nname = "{name}"\npackages = {list(packages)}\nkind = "{kind}"\nurls = ["{url}"]\n'
 
 
+@pytest.mark.usefixtures("private_index")
 def test_a_strangers_pyproject_cannot_add_publishers(web, choose, release, libraries, tmp_path, monkeypatch):
     release("flash_attn")
     web.add_wheel(f"files/flash_attn-1.0-{TAG}", libraries["good"], "ours/index.html")

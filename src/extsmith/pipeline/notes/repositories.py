@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from extsmith.fetch.index import Release
 
 
+class UnknownReleaseError(UsageError):
+    """Neither the index nor the notes have the version. A publisher may still have a wheel of it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class RepositoryRelease:
     version: str
@@ -130,10 +134,10 @@ def _release(spec: Spec, repository: Repository, version: str, revision: str) ->
     )
 
 
-def _no_such_release(spec: Spec, repository: Repository) -> UsageError:
+def _no_such_release(spec: Spec, repository: Repository) -> UnknownReleaseError:
     known = ", ".join(version for version, _ in repository.releases)
     other = _release(spec, repository, "", "TAG").spec
-    return UsageError(
+    return UnknownReleaseError(
         f"no release fits {spec}",
         f"extsmith knows {known} in its repository. For another: extsmith install '{other}'",
     )
