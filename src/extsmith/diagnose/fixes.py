@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from extsmith.diagnose.finding import DiagnosisContext, Finding
 from extsmith.diagnose.placeholders import placeholder_values
 from extsmith.knowledge.causes import FixTemplate, advice
-from extsmith.knowledge.files import table
 from extsmith.knowledge.signatures import Signature
 from extsmith.model.cause import Fix, Remedy
 
@@ -77,9 +76,11 @@ def _applicable(
 
 def _force_build_variable(texts: Iterable[str]) -> str | None:
     """For a project that the texts name, if its setup.py downloads a wheel unless it is told to build."""
+    from extsmith.knowledge.notes import included_notes  # slow to import
+
     words = set(re.findall(r"\w+", " ".join(texts).lower().replace("-", "_")))
-    variables = table("publishers")["force_build"].items()
-    return next((variable for variable, names in variables if words.intersection(names)), None)
+    named = (note for note in included_notes().projects if words.intersection(note.imports + note.libraries))
+    return next(filter(None, (note.force_build_variable for note in named)), None)
 
 
 def fixes_for(
