@@ -4,13 +4,17 @@ import builtins
 import collections.abc
 import io
 import math
+import mmap
 import queue
 import runpy
 import sys
+import sysconfig
 import time
 from importlib import metadata
+from importlib.util import find_spec
 
 import pytest
+import setuptools
 
 from extsmith.knowledge.files import table
 from extsmith.mend.rows import expanded
@@ -18,7 +22,11 @@ from extsmith.mend.rules.python import RENAME_KEYS
 
 numpy, torch = pytest.importorskip("numpy", minversion="2"), pytest.importorskip("torch")
 ROWS = table("mends/python")
-NAMES = [(group["module"], row) for group in ROWS["rename"] for row in expanded(group["names"], RENAME_KEYS)]
+NAMES = [
+    ((name := f"{group['module']}.{row['old']}".rpartition("."))[0], row | {"old": name[2]})
+    for group in ROWS["rename"]
+    for row in expanded(group["names"], RENAME_KEYS)
+]
 
 # What follows the name in a use, and the value that it had.
 USES = {
@@ -60,6 +68,23 @@ USES = {
     "collections": {name: ("", getattr(collections.abc, name)) for name in collections.abc.__all__},
     "fractions": {"gcd": ("(12, -18)", -6)},
     "time": {"clock": ("", time.process_time)},
+    "imp": {
+        "reload": ("(__import__('colorsys')).__name__", "colorsys"),
+        "new_module": ("('made').__name__", "made"),
+        "load_source": ("('loaded', __import__('colorsys').__file__).rgb_to_hsv(1, 0, 0)", (0, 1, 1)),
+        "load_dynamic": (f"('_dynamic.mmap', {find_spec('mmap').origin!r}).PAGESIZE", mmap.PAGESIZE),
+    },
+    "distutils.version": {"LooseVersion": ("('1.9.0a0+git') < '1.10'", True)},
+    "distutils.util": {"strtobool": ("('Yes')", 1)},
+    "distutils.spawn": {"find_executable": ("('sh', '/bin')", "/bin/sh")},
+    "distutils.sysconfig": {
+        "get_config_var": ("('SOABI')", sysconfig.get_config_var("SOABI")),
+        "get_config_vars": ("('SOABI')", [sysconfig.get_config_var("SOABI")]),
+    },
+    "numpy.distutils.system_info": {"get_info": ("('m')['libraries']", ["m"])},
+    "numpy.distutils.misc_util": {"get_numpy_include_dirs": ("()", [numpy.get_include()])},
+    "numpy.distutils.core": {"setup": ("", setuptools.setup), "Extension": ("", setuptools.Extension)},
+    "numpy.distutils.extension": {"Extension": ("", setuptools.Extension)},
     "pkg_resources": {
         "get_distribution": ("('pytest').version", metadata.version("pytest")),
         "DistributionNotFound": (
@@ -81,7 +106,9 @@ SCRIPTS = {
     "form", ["import {0}\nvalue = {0}.{1}{2}", "from {0} import {1} as old\nvalue = old{2}"]
 )
 def test_each_name(mend, monkeypatch, form):
-    monkeypatch.setitem(sys.modules, "pkg_resources", None)
+    for module in ("pkg_resources", "imp", "distutils", "numpy.distutils"):
+        for name in [module, *(name for name in sys.modules if name.startswith(f"{module}."))]:
+            monkeypatch.setitem(sys.modules, name, None)
     files = {}
     for module, row in NAMES:
         source = form.format(module, row["old"], USES[module][row["old"]][0])
@@ -91,8 +118,8 @@ def test_each_name(mend, monkeypatch, form):
             with pytest.raises((ImportError, AttributeError)):
                 exec(source, {})
 
-    mending = mend(files, numpy=(1, 26))
-    mend({name: (mend.folder / name).read_text() for name in files})
+    mending = mend(files, numpy=(1, 26), setuptools=None)
+    mend({name: (mend.folder / name).read_text() for name in files}, setuptools=None)
 
     assert not mending.remaining
     for module, row in NAMES:
@@ -102,7 +129,7 @@ def test_each_name(mend, monkeypatch, form):
 
 @pytest.mark.parametrize("module", ROWS["modules"])
 def test_each_module_that_is_gone_is_reported(mend, module):
-    (found,) = mend({"a.py": f"import os\nfrom {module} import something"}).remaining
+    (found,) = mend({"a.py": f"import os\nfrom {module} import something"}, setuptools=None).remaining
 
     assert (found.name, found.line) == (module, 2)
 

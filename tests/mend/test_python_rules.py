@@ -111,20 +111,39 @@ def test_older_releases_need_nothing(mend):
     assert not mend({"a.py": source}, torch=(1, 13), numpy=(1, 23), python=(3, 9)).files
 
 
-def test_old_autograd_functions_are_reported(mend):
+def test_distutils_is_left_alone_where_setuptools_supplies_it(mend):
+    source = "from distutils.version import LooseVersion\nimport distutils.core\n"
+
+    for mending in (mend({"a.py": source}), mend({"setup.py": source}, setuptools=None)):
+        assert not mending.files and not mending.remaining
+
+
+def test_an_import_of_imp_that_nothing_uses_is_removed(mend):
+    assert mend({"a.py": "import os, imp\n"}).files == {"a.py": b"import os\n"}
+    assert [place.name for place in mend({"a.py": "import imp\nimp.acquire_lock()"}).remaining] == ["imp"]
+
+
+def test_a_script_with_a_configuration_is_not_given_to_setuptools(mend):
+    source = "from numpy.distutils.core import setup\nfrom numpy.distutils.misc_util import Configuration\n"
+
+    mending = mend({"setup.py": source})
+
+    assert not mending.files and {place.name for place in mending.remaining} == {"numpy.distutils"}
+
+
+def test_get_info_finds_the_libraries_that_the_compiler_can_link(mend, tmp_path, monkeypatch):
     source = """
-        from torch.autograd import Function
-        class Old(Function):
-            def __init__(self, n): self.n = n
-            def forward(self, x): return x
-        class New(Function):
-            @staticmethod
-            def forward(ctx, x): return x
+        if True:
+            import numpy.distutils.system_info as sysinfo
+            found = [sysinfo.get_info(name) for name in ("absent", "blas_opt")]
     """
+    monkeypatch.setenv("LIBRARY_PATH", str(write_files(tmp_path / "lib", {"libmkl_rt.so": ""})))
 
-    (found,) = mend({"a.py": source}).remaining
+    mend({"setup.py": source})
 
-    assert (found.name, found.line, found.at_most) == ("Old", 2, (("torch", (1, 4)),))
+    absent, blas = runpy.run_path(mend.folder / "setup.py")["found"]
+    assert absent == {} and blas["libraries"] == ["mkl_rt"]
+    assert (tmp_path / "lib").samefile(blas["library_dirs"][0])
 
 
 def test_a_build_script_gets_the_setuptools_that_it_needs(mend):

@@ -39,6 +39,8 @@ class AnyBuildMacros(PredefinedMacros):
             return MacroFact(self._arch_number != HOST, self._arch_number)
         if name == "__GNUC__" and self._gcc:
             return MacroFact(True, self._gcc[0])
+        if not self.config.rocm and matches("patterns", "rocm-switch", name):
+            return MacroFact(False)
         if matches("patterns", "invented", name):
             if name not in self._script_macros:
                 return MacroFact(False)

@@ -14,6 +14,8 @@ _UNDECLARED = re.compile(
     rf"|no (?:member|type|template) named '(?P<clang_member>\w+)' in namespace 'std'"
     rf"|{_QUOTE}(?P<plain>\w+){_QUOTE} (?:was not declared|has not been declared|does not name a type)"
     rf"|(?=.*(?:incomplete type|undefined template)).*?{_QUOTE}(?:const |class |struct )*std::(?P<incomplete>\w+)"
+    rf"|{_QUOTE}(?P<thrust>\w+)(?:{_QUOTE} is not a member of|{_QUOTE} in namespace) {_QUOTE}thrust{_QUOTE}"
+    r'|namespace "thrust" has no member "(?P<nvcc_thrust>\w+)"'
     r'|identifier "(?P<nvcc_plain>\w+)" is undefined'
 )
 

@@ -15,6 +15,7 @@ from extsmith.mend.cxx.static_project import AnyBuildProject, OneBuildProject
 from extsmith.mend.draft import Draft
 from extsmith.mend.files import Files
 from extsmith.mend.observed import RejectedCompile
+from extsmith.mend.python_source import PythonSource
 from extsmith.mend.result import Mending
 from extsmith.mend.rules.atomics import guard_atomics
 from extsmith.mend.rules.build_scripts import ask_for_old_setuptools
@@ -22,13 +23,16 @@ from extsmith.mend.rules.cmake import raise_policy_versions
 from extsmith.mend.rules.compat import supply_cccl, supply_thc
 from extsmith.mend.rules.cython import mend_cython
 from extsmith.mend.rules.dispatch import dispatch_on_scalar_type
+from extsmith.mend.rules.generated_c import generate_c_again
 from extsmith.mend.rules.headers import move_headers
 from extsmith.mend.rules.missing_includes import add_library_headers, add_missed_headers, add_standard_headers
+from extsmith.mend.rules.numpy_headers import pass_numpy_headers
 from extsmith.mend.rules.python import mend_python
 from extsmith.mend.rules.rewrites import rewrite_tokens
 from extsmith.mend.rules.semicolons import end_assertions
 from extsmith.mend.rules.shuffles import mask_shuffles
 from extsmith.mend.rules.vendored_cub import retire_vendored_cub
+from extsmith.mend.scripts import BuildErrors
 from extsmith.mend.target import MendTarget
 
 
@@ -51,10 +55,10 @@ def plan_mends(
     return draft.finish()
 
 
-def plan_for_scripts(top: Path, target: MendTarget, project: Path) -> Mending:
-    """The mends of Python, Cython and CMake files."""
+def plan_for_scripts(top: Path, target: MendTarget, project: Path, errors: BuildErrors) -> Mending:
+    """The mends of Python, Cython and CMake files, for a real build."""
     draft, listing, target = _start(top, project, target, None)
-    _mend_scripts(draft, listing, target)
+    _mend_scripts(draft, listing, target, errors)
     return draft.finish()
 
 
@@ -95,10 +99,16 @@ def _start(
     return draft, listing, replace(target, deprecated=target.deprecated or listing.forbids_deprecated)
 
 
-def _mend_scripts(draft: Draft, listing: Files, target: MendTarget) -> None:
+def _mend_scripts(
+    draft: Draft, listing: Files, target: MendTarget, errors: BuildErrors | None = None
+) -> None:
     mend_python(draft, listing, target)
     mend_cython(draft, listing, target)
-    ask_for_old_setuptools(draft, listing, target)
+    document = draft.document(listing.name_of(listing.project / "setup.py"))
+    if document and (script := PythonSource.parse(document)):
+        ask_for_old_setuptools(draft, target, script)
+        generate_c_again(draft, listing, target, script, errors.files if errors else None)
+        pass_numpy_headers(draft, listing, script, were_missed=errors.lacks_numpy_headers if errors else None)
     raise_policy_versions(draft, listing, target)
 
 

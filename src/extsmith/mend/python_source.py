@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator
 from functools import cached_property
 
+from extsmith.knowledge.files import table
 from extsmith.mend.draft import Document, Span
 
 _ASKS_ABOUT_VERSIONS = re.compile(
@@ -24,6 +25,7 @@ class PythonSource:
         self.module = module
         self.encoding = encoding
         self.parent = {child: node for node in ast.walk(module) for child in ast.iter_child_nodes(node)}
+        self._added: dict[str, int] = {}  # the first offset at which each text was inserted
 
     @classmethod
     def parse(cls, document: Document) -> PythonSource | None:
@@ -50,7 +52,7 @@ class PythonSource:
         )
         return start + len(text.encode()[:column].decode().encode(self.encoding))
 
-    def span(self, node: ast.expr | ast.stmt) -> Span:
+    def span(self, node: ast.expr | ast.stmt | ast.keyword) -> Span:
         assert node.end_lineno and node.end_col_offset is not None
         return Span(
             self._offset(node.lineno, node.col_offset), self._offset(node.end_lineno, node.end_col_offset)
@@ -120,9 +122,41 @@ class PythonSource:
             return self.imported[node.id]
         return None
 
-    def separator_after(self, statement: ast.stmt) -> str:
+    def separator_after(self, statement: ast.stmt | ast.keyword) -> str:
         """The text to put between this statement and a new one after it."""
         before = self.document.text[
             self.document.start_of_line(statement.lineno) : self.span(statement).start
         ]
         return "; " if before.strip() else f"\n{before}"
+
+    def add_import(self, user: ast.expr | ast.stmt, module: str) -> None:
+        earlier = (
+            node for node in self.module.body if isinstance(node, ast.Import) and node.lineno < user.lineno
+        )
+        if not any(alias.name == module and not alias.asname for node in earlier for alias in node.names):
+            code = (
+                s
+                for s in self.module.body
+                if not isinstance(s, ast.Expr) or not isinstance(s.value, ast.Constant)
+            )
+            first = next(s for s in code if getattr(s, "module", None) != "__future__")
+            self._add_before(first, f"import {module}\n")
+
+    def add_helper(self, user: ast.expr | ast.stmt, name: str, needs: str | None) -> None:
+        """Defines a name of python_helpers.toml before the top-level statement that uses it."""
+        if needs:
+            self.add_import(user, needs)
+        statement = next(inner for outer, inner in self.ancestors(user) if outer is self.module)
+        assert isinstance(statement, ast.stmt)
+        defined = (s for s in self.module.body if getattr(s, "name", None) == name and s.lineno < user.lineno)
+        if not any(defined):
+            self._add_before(statement, f"{table('mends/python_helpers')[name]}\n\n")
+
+    def _add_before(self, statement: ast.stmt, lines: str) -> None:
+        """Does nothing if the lines were already added above it."""
+        line = min((decorator.lineno for decorator in getattr(statement, "decorator_list", ())), default=0)
+        place = self.document.start_of_line(line) if line else self.span(statement).start
+        if place < self._added.get(lines, place + 1):
+            self._added[lines] = place
+            starts_line = place == self.document.start_of_line(line or statement.lineno)
+            self.document.insert(place, lines if starts_line else f"\n{lines}", None)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import posixpath
 import re
+from dataclasses import dataclass
 
 from extsmith.knowledge.files import table
+from extsmith.knowledge.libraries import python_that_removed
 from extsmith.mend.result import Mending
 
 _CYTHON_FILES = (".pyx", ".pxd", ".pxi")
@@ -13,6 +15,30 @@ _LOST_NAME = re.compile(r"^(Attribute|Import|ModuleNotFound)Error\b", re.MULTILI
 _FRAME = re.compile(r'^\s*File "([^"\n]+)", line (\d+)', re.MULTILINE)
 _CYTHON_ERROR = re.compile(r"^(?!warning)(?:.*/)?([^/\n]+\.(?:pyx|pxd|pxi)):\d+:\d+: ", re.MULTILINE)
 _CMAKE_ERROR = re.compile(r"CMake Error at (.+?):(\d+) \((?i:cmake_minimum_required|cmake_policy)\)")
+_NO_HEADER = re.compile(r"'?([\w./+-]+)(?:: No such file|' file not found)")
+_NO_NUMPY_HEADER = re.compile(r"numpy/\w+\.h(?:: No such file|' file not found)")
+_C_ERROR = re.compile(r"(?<![^/\s])([\w.+-]+\.(?:c|cpp)):\d+:(?:\d+:)? (?:fatal )?error: (.*)")
+# These mend what is certain to fail, or are planned only after the error that they mend.
+_ALWAYS_NEEDED = ("autograd", "cython-output", "numpy-headers")
+
+
+@dataclass(frozen=True)
+class BuildErrors:
+    """What the failed attempts show that reading the scripts cannot."""
+
+    files: frozenset[str]  # the base names of the C and C++ sources with errors
+    lacks_numpy_headers: bool
+
+    @classmethod
+    def of(cls, output: str) -> BuildErrors:
+        errors = _C_ERROR.findall(output)
+        # A header that is not found is the source's own fault only if Python has removed it.
+        names = frozenset(
+            name
+            for name, message in errors
+            if not (header := _NO_HEADER.match(message)) or python_that_removed(header[1])
+        )
+        return cls(names, bool(_NO_NUMPY_HEADER.search(output)))
 
 
 def _python_fails(planned: Mending, output: str) -> bool:
@@ -52,9 +78,13 @@ def needed_after_failure(planned: Mending, output: str, *, cxx_is_mended: bool) 
     once the project has failed because it is too old, and none of it while the project works unchanged.
     """
     files = _cmake_files(planned, output)
+    files |= {mend.file for mend in planned.changes if mend.rule in _ALWAYS_NEEDED}
     cython_fails = not set(_CYTHON_ERROR.findall(output)).isdisjoint(map(posixpath.basename, planned.files))
-    if cxx_is_mended or cython_fails or _python_fails(planned, output):
+    is_outdated = any(mend.rule == "cython-output" for mend in planned.changes)
+    if cxx_is_mended or is_outdated or cython_fails or _python_fails(planned, output):
         files |= {name for name in planned.files if name.endswith((".py", *_CYTHON_FILES))}
     missed = {row["uses"] for row in table("mends/python")["setuptools"] if re.search(row["error"], output)}
-    requirements = tuple(place for place in planned.remaining if place.requirement and place.name in missed)
+    requirements = tuple(
+        place for place in planned.remaining if place.requirement and place.name in (*missed, *_ALWAYS_NEEDED)
+    )
     return planned.of_files(files) | Mending(remaining=requirements)

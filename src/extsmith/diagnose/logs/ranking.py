@@ -11,13 +11,14 @@ from extsmith.diagnose.fixes import PLACEHOLDER, fill, fixes_for, remedy_for
 from extsmith.diagnose.logs.classifiers import CLASSIFIERS
 from extsmith.diagnose.logs.context import caveats, make_context
 from extsmith.knowledge.signatures import RANKS, Signature, signatures
-from extsmith.model.cause import Cause, Evidence
+from extsmith.model.cause import Cause, Evidence, Fix
 from extsmith.model.environment import Environment
 from extsmith.model.explanation import Explanation
 from extsmith.model.parsed_log import ParsedLog, Symptom
 from extsmith.model.version import Version, find_version
 
 _MAX_CAUSES, _MAX_EVIDENCE, _MAX_RULED_OUT = 3, 2, 3
+_FOLLOW_THE_SCRIPT = Fix("do what that message asks. The project's README may say how")
 
 
 class _RankedFinding(NamedTuple):
@@ -128,12 +129,16 @@ def _distinct(evidence: Iterable[Evidence]) -> tuple[Evidence, ...]:
 
 
 def _inconclusive(reading: ParsedLog, context: DiagnosisContext) -> Cause:
-    error = reading.first_error
+    error, message = reading.first_error, reading.last_message
+    has_failed = reading.outcome == "failed" or context.built_here
+    if message and has_failed and (not error or reading.only_wrappers):
+        summary = f'the build script stops with: "{message.text}"'
+        return Cause("inconclusive", summary, "medium", (message,), (_FOLLOW_THE_SCRIPT,))
     if error and not reading.only_wrappers:
         finding = Finding(
             "inconclusive", "extsmith does not recognise the first error", values={"unknown": "error"}
         )
-    elif reading.outcome == "failed" or context.built_here:
+    elif has_failed:
         finding = Finding("inconclusive", "the log shows that something failed, but not the error itself")
     else:
         finding = Finding("inconclusive", "the text shows neither an error nor the end of a build")

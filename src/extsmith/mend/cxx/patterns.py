@@ -58,10 +58,18 @@ def start_of_object(stream: Stream, last: int) -> int | None:
             return at - (stream[at - 1] == "::")
 
 
+def _ends_a_class(stream: Stream, closer: int) -> bool:
+    """Whether the `>` ends a class such as `A<T>`. A space follows it in `template <class T> ::at::X`."""
+    opener = stream.template_opener(closer)
+    return bool(opener) and stream.tokens[closer].end == stream.tokens[closer + 1].start
+
+
 def written_scope(stream: Stream, at: int) -> tuple[list[str], int]:
     """The qualifiers of the name at `at`, and the place of the first token of the whole."""
     scope: list[str] = []
     while stream[at - 1] == "::":
+        if stream[at - 2] == ">" and _ends_a_class(stream, at - 2):
+            return ["<>", *scope], at - 1  # a member of a template, which no pattern names
         if not is_name(stream[at - 2]) or stream[at - 2] in (*_NOT_A_CALLEE, "const", "typename", "using"):
             return scope, at - 1
         scope.insert(0, stream[at - 2])

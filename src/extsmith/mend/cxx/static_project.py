@@ -10,6 +10,7 @@ from extsmith.cxx.lexer import ScanItem
 from extsmith.cxx.walk import DEAD, MAYBE, SURE, Scans, Walk
 from extsmith.mend.cxx.file import CxxFile
 from extsmith.mend.cxx.project import CxxProject
+from extsmith.mend.cxx.rocm_files import without_rocm_files
 from extsmith.mend.draft import Draft
 from extsmith.mend.files import SOURCES, Files
 from extsmith.mend.target import MendTarget
@@ -50,7 +51,22 @@ class _Passes:
         )
 
 
-class AnyBuildProject(CxxProject):
+class _StaticProject(CxxProject):
+    _build: Walk | None
+
+    @cached_property
+    def files(self) -> list[CxxFile]:
+        files = super().files
+        built = {unit.path for unit in self._build.units if unit.sure} if self._build else set()
+        return files if self.target.rocm else without_rocm_files(self, files, built)
+
+    @cached_property
+    def roots(self) -> list[CxxFile]:
+        files = set(self.files)
+        return [root for root in super().roots if root in files]
+
+
+class AnyBuildProject(_StaticProject):
     """Every file and branch that some build may compile. That includes all that `build` surely compiles."""
 
     def __init__(
@@ -92,12 +108,12 @@ class AnyBuildProject(CxxProject):
         return self
 
 
-class OneBuildProject(CxxProject):
+class OneBuildProject(_StaticProject):
     """Only what one build compiles. It is always a part of `whole`."""
 
     def __init__(self, draft: Draft, listing: Files, target: MendTarget, build: Walk) -> None:
         super().__init__(draft, listing, target, build.scan_cache)
-        self._build = build
+        self._build: Walk = build
         self._passes = _Passes(listing, target, self.scans)
         self._followed: set[str] = set()
 

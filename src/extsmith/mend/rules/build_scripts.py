@@ -6,7 +6,6 @@ import re
 
 from extsmith.knowledge.files import table
 from extsmith.mend.draft import Draft
-from extsmith.mend.files import Files
 from extsmith.mend.python_source import PythonSource
 from extsmith.mend.target import MendTarget
 from extsmith.model.mends import Unmended
@@ -16,11 +15,8 @@ def _is_guarded(source: PythonSource, line: int) -> bool:
     return any(source.is_guarded(node) for node in source.parent if getattr(node, "lineno", None) == line)
 
 
-def ask_for_old_setuptools(draft: Draft, files: Files, target: MendTarget) -> None:
-    document = draft.document(files.name_of(files.project / "setup.py"))
-    source = document and PythonSource.parse(document)
-    if not document or not source:
-        return
+def ask_for_old_setuptools(draft: Draft, target: MendTarget, source: PythonSource) -> None:
+    document = source.document
     for row in table("mends/python")["setuptools"]:
         if not target.reaches("setuptools", row["gone"]):
             continue

@@ -158,6 +158,13 @@ def add_standard_headers(project: CxxProject, adder: IncludeAdder) -> None:
             standard.mend(root)
 
 
+@cache
+def _declaring_headers(scope: str) -> dict[str, str]:
+    return {
+        name: header for header, names in table("mends/headers")["declared"][scope].items() for name in names
+    }
+
+
 def add_missed_headers(
     project: CxxProject, adder: IncludeAdder, undeclared: Collection[tuple[str, str]]
 ) -> None:
@@ -169,10 +176,14 @@ def add_missed_headers(
             (candidate for candidate, names in macros if re.fullmatch(names, name)),
             feature and feature.header,
         )
-        if not file or not header or path.endswith(".c"):
+        if not file or path.endswith(".c"):
             continue
         for stream, at in file.uses(frozenset([name])):
             scope, place = written_scope(stream, at)[0], stream.tokens[at].start
+            if scope == ["thrust"] and (own := _declaring_headers("thrust").get(name)):
+                _add(adder, file, place, f"thrust::{name}", own)
+            if not header:
+                continue
             # Only C's names are global, and any other may be a plain mistake.
             is_global = header.startswith("c") and _C_HEADER.fullmatch(f"{header[1:]}.h")
             is_standard = scope == ["std"] or (
@@ -204,9 +215,7 @@ def _included_through(folder: Path, headers: frozenset[str]) -> set[str]:
 
 
 def _add_library_headers(project: CxxProject, adder: IncludeAdder, scope: str, folder: Path) -> None:
-    header_of = {
-        n: header for header, names in table("mends/headers")["declared"][scope].items() for n in names
-    }
+    header_of = _declaring_headers(scope)
     for file in project.files:
         if not file.words.issuperset(scope.split("::")) or file.words.isdisjoint(header_of):
             continue

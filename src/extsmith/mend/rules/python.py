@@ -12,15 +12,14 @@ from extsmith.mend.draft import TOO_NEW, Document, Draft, Why
 from extsmith.mend.files import Files
 from extsmith.mend.python_source import PythonSource
 from extsmith.mend.rows import expanded
+from extsmith.mend.rules.autograd import may_have_old_function, mend_autograd_functions
 from extsmith.mend.target import MendTarget, Row, release_before
 from extsmith.model.mends import Unmended
 from extsmith.model.version import Version, version
 
-RENAME_KEYS = "back gone imports new old only with"
+RENAME_KEYS = "back gone imports new old only unless with"
+_FROM_SETUPTOOLS = ("pkg_resources", "distutils")
 _FAILED_IMPORT_CODES = TOO_NEW | {"setuptools": "python-dependency-missing"}
-_FUNCTION_CLASS = re.compile(r"class\s+\w+\s*\([^()]*Function\b")
-_FORWARD = re.compile(r"(?:@.*\s+){0,5}def\s+forward\b")
-_AUTOGRAD_BASES = re.compile(r"torch\.autograd(\.function)?\.(Inplace)?Function")
 
 
 def _lost_names(target: MendTarget) -> dict[str, Row]:
@@ -45,8 +44,13 @@ def _last_with(library: str, gone: str) -> tuple[tuple[str, Version], ...]:
     return (("torch", release_before("torch", first)),) if library == "torch" else ()
 
 
+def _is_helper(new: str) -> bool:
+    return new in table("mends/python_helpers")
+
+
 def _why(name: str, row: Row) -> Why:
-    return Why(row["rule"], name, f"{name} is now {row['new']}", TOO_NEW[row["library"]])
+    new = "defined in this file" if _is_helper(row["new"]) else row["new"]
+    return Why(row["rule"], name, f"{name} is now {new}", TOO_NEW[row["library"]])
 
 
 def _takes_a_plain_name(call: ast.AST) -> bool:
@@ -70,7 +74,6 @@ class _File:
             if "with" in row and (partner not in self.lost or not any(self._uses(partner))):
                 del self.lost[name]
         self.mended: set[ast.AST] = set()
-        self.imports_added: set[tuple[ast.AST, str]] = set()
 
     def _uses(self, name: str) -> Iterator[ast.AST]:
         last = name.rpartition(".")[2]
@@ -99,7 +102,7 @@ class _File:
         return new, None if f"__import__('{module}')" in new else module
 
     def mend(self) -> None:
-        nodes = list(self.source.parent)
+        nodes = sorted(self.source.parent, key=lambda node: getattr(node, "lineno", 0))
         for node in nodes:
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
                 self._attribute(node)
@@ -114,37 +117,23 @@ class _File:
             return
         new, needs = row["new"], row.get("imports")
         module = name.rpartition(".")[0]
-        if f"{module}." in new:
+        if _is_helper(new):
+            self.source.add_helper(node, new, needs)
+        elif f"{module}." in new:
             new = new.replace(f"{module}.", f"{ast.unparse(node.value)}.")
         else:
             new, needs = self._unshadowed(new, needs)
         if needs:
-            self._add_import(node, needs)
-        self.mended.add(node.value)
+            self.source.add_import(node, needs)
+        self.mended.update(ast.walk(node.value))
         self.document.replace(self.source.span(node), new, _why(name, row))
 
-    def _add_import(self, user: ast.expr, module: str) -> None:
-        """At the top of the file's own imports, which is past its docstring and `from __future__`."""
-        body = self.source.module.body
-        plain = (
-            a
-            for node in body
-            if isinstance(node, ast.Import) and node.lineno < user.lineno
-            for a in node.names
-        )
-        if any(alias.name == module and not alias.asname for alias in plain):
-            return
-        code = (s for s in body if not isinstance(s, ast.Expr) or not isinstance(s.value, ast.Constant))
-        first = next(s for s in code if getattr(s, "module", None) != "__future__")
-        if (first, module) not in self.imports_added:
-            self.imports_added.add((first, module))
-            line = min((decorator.lineno for decorator in getattr(first, "decorator_list", ())), default=0)
-            place = self.document.start_of_line(line) if line else self.source.span(first).start
-            self.document.insert(place, f"import {module}\n", None)
-
-    def _binding(self, local: str, row: Row) -> list[str]:
+    def _binding(self, node: ast.stmt, local: str, row: Row) -> list[str]:
         """The statements that give `local` the new meaning."""
         new: str = row["new"]
+        if _is_helper(new):
+            self.source.add_helper(node, new, row.get("imports"))
+            return [f"{local} = {new}"]
         module, dot, last = new.rpartition(".")
         if dot and last.isidentifier():
             return [f"from {module} import {last}" + f" as {local}" * (local != last)]
@@ -155,11 +144,15 @@ class _File:
         new, needs = self._unshadowed(new, next(iter(re.findall(r"(\w+)\.", new)), None))
         return [*([f"import {needs}"] if needs else []), f"{local} = {new}"]
 
-    def _is_unused_now(self, module: str) -> bool:
-        if module not in self.modules:
-            return False
-        uses = list(self._uses(module))
-        return bool(uses or "." in module) and self.mended.issuperset(uses)
+    def _lost_module(self, name: str) -> str | None:
+        """The removed module that has this name or contains it."""
+        return next((module for module in self.modules if f"{name}.".startswith(f"{module}.")), None)
+
+    def _is_unused_now(self, name: str, module: str, *, is_member: bool) -> bool:
+        """An unused import may be there for other files, or for its effect, unless the standard library had it."""
+        uses = list(self._uses(name if is_member else module)) + list(self._uses(name))
+        is_plain = name == module and ("." in module or self.modules[module]["library"] == "python")
+        return bool(uses or is_plain) and self.mended.issuperset(uses)
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:
         origin = f"{'.' * node.level}{node.module}." if isinstance(node, ast.ImportFrom) else ""
@@ -167,13 +160,14 @@ class _File:
         for alias in node.names:
             name = origin + alias.name
             if origin and name in self.lost:
-                statements += self._binding(alias.asname or alias.name, self.lost[name])
+                statements += self._binding(node, alias.asname or alias.name, self.lost[name])
                 whys.append(_why(name, self.lost[name]))
-            elif self._is_unused_now(name):
-                statements += (
-                    [f"import {name.partition('.')[0]}"] if "." in alias.name and not alias.asname else []
-                )
-                code = TOO_NEW[self.modules[name]["library"]]
+            elif (module := self._lost_module(name)) and self._is_unused_now(
+                name, module, is_member=bool(origin or alias.asname)
+            ):
+                binds_package = "." in module and not origin and not alias.asname
+                statements += [f"import {name.partition('.')[0]}"] * binds_package
+                code = TOO_NEW[self.modules[module]["library"]]
                 whys.append(Why("python-imports", name, f"{name} was removed, and is no longer needed", code))
             else:
                 kept.append(ast.unparse(alias))
@@ -194,48 +188,18 @@ class _File:
                 continue
             origin = f"{'.' * node.level}{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for name in (origin + alias.name for alias in node.names if alias not in self.mended):
-                for module, row in self.modules.items():
-                    if f"{name}.".startswith(f"{module}."):
-                        yield Unmended(
-                            file=self.document.name,
-                            line=node.lineno,
-                            name=module,
-                            code=_FAILED_IMPORT_CODES[row["library"]],
-                            summary=f"{module} was removed in {row['library']} {row['gone']}, so this import fails",
-                            blocking=row.get("blocking", False),
-                            advice=row["advice"],
-                            at_most=_last_with(row["library"], row["gone"]),
-                        )
-
-
-def _old_autograd_functions(source: PythonSource, gone: str) -> Iterator[Unmended]:
-    for node in source.parent:
-        if not isinstance(node, ast.ClassDef) or source.is_guarded(node):
-            continue
-        methods = {method.name: method for method in node.body if isinstance(method, ast.FunctionDef)}
-        forward = methods.get("forward")
-        if not forward or not any(
-            _AUTOGRAD_BASES.fullmatch(source.meaning(base) or "") for base in node.bases
-        ):
-            continue
-        is_static = any(
-            ast.unparse(decorator) in ("staticmethod", "classmethod") for decorator in forward.decorator_list
-        )
-        # Without the decorator it still works through apply(), as long as no instance is made.
-        only_applied = "__init__" not in methods and re.search(
-            rf"\b{node.name}\.apply\b", source.document.text
-        )
-        if not is_static and not only_applied:
-            yield Unmended(
-                file=source.document.name,
-                line=node.lineno,
-                name=node.name,
-                code="torch-too-new",
-                summary=f"{node.name} is an old-style autograd Function, which raises when called since torch {gone}",
-                blocking=False,
-                advice=f"make forward and backward static methods that take ctx, and call {node.name}.apply",
-                at_most=_last_with("torch", gone),
-            )
+                if module := self._lost_module(name):
+                    row = self.modules[module]
+                    yield Unmended(
+                        file=self.document.name,
+                        line=node.lineno,
+                        name=module,
+                        code=_FAILED_IMPORT_CODES[row["library"]],
+                        summary=f"{module} was removed in {row['library']} {row['gone']}, so this import fails",
+                        blocking=row.get("blocking", False),
+                        advice=row["advice"],
+                        at_most=_last_with(row["library"], row["gone"]),
+                    )
 
 
 def _patched_in(documents: list[Document], name: str) -> bool:
@@ -254,48 +218,42 @@ def _may_use(text: str, words: set[str], name: str) -> bool:
     return bool(re.search(rf"\.\s*{last}\b|from\s+{module}\s+import", text))
 
 
-def _may_have_old_function(text: str) -> bool:
-    """Avoids parsing the files whose autograd Functions all have a static `forward`."""
-    if re.search(r"Function\s+as\b", text):
-        return True
-    forwards = (_FORWARD.search(text, head.end()) for head in _FUNCTION_CLASS.finditer(text))
-    return any(forward and "@staticmethod" not in forward[0] for forward in forwards)
+def _lost_modules(files: Files, target: MendTarget) -> dict[str, Row]:
+    return {
+        name: row
+        for name, row in table("mends/python")["modules"].items()
+        if target.reaches(row["library"], row["gone"])
+        and not (name == "distutils" and target.setuptools)
+        and not any(f"/{file}".endswith(f"/{name}.py") for file in files.all)
+    }
 
 
 def mend_python(draft: Draft, files: Files, target: MendTarget) -> None:
-    rows = table("mends/python")
-    lost = _lost_names(target)
-    modules = {
-        name: row for name, row in rows["modules"].items() if target.reaches(row["library"], row["gone"])
-    }
-    modules = {
-        name: row
-        for name, row in modules.items()
-        if not any(f"/{n}".endswith(f"/{name}.py") for n in files.all)
-    }
+    modules, lost = _lost_modules(files, target), _lost_names(target)
     documents = list(filter(None, map(draft.document, files.python)))
-    old_autograd = target.reaches("torch", rows["autograd"]["gone"])
+    old_autograd = target.reaches("torch", table("mends/python")["autograd"]["gone"])
     for document in documents:
+        # The build gives setup.py a setuptools that has what it imports.
+        is_script = document.name == files.name_of(files.project / "setup.py")
+        absent = {name: row for name, row in modules.items() if not (is_script and name in _FROM_SETUPTOOLS)}
+        present = table("mends/python")["modules"].keys() - absent.keys()
         words = set(re.findall(r"\w+", document.text))
         here = {name: row for name, row in lost.items() if _may_use(document.text, words, name)}
-        has_modules = any(words.issuperset(name.split(".")) for name in modules)
-        has_functions = old_autograd and "autograd" in words and _may_have_old_function(document.text)
+        has_modules = any(words.issuperset(name.split(".")) for name in absent)
+        has_functions = old_autograd and "autograd" in words and may_have_old_function(document.text)
         if not (here or has_modules or has_functions) or not (source := PythonSource.parse(document)):
             continue
-        is_script = document.name == files.name_of(
-            files.project / "setup.py"
-        )  # which gets an older setuptools
         meant = {source.meaning(node) for node in source.parent} | set(source.imported.values())
-        here = {name: row for name, row in here.items() if name in meant and not _patched_in(documents, name)}
-        file = _File(
-            source,
-            {name: row for name, row in here.items() if not (is_script and name.startswith("pkg_resources"))},
-            {
-                name: row
-                for name, row in modules.items()
-                if not (is_script and row["library"] == "setuptools")
-            },
-        )
+        here = {
+            name: row
+            for name, row in here.items()
+            if name in meant
+            and name.partition(".")[0] not in present
+            and row.get("unless") not in words
+            and not _patched_in(documents, name)
+        }
+        file = _File(source, here, absent)
         file.mend()
         draft.remaining += file.lost_imports()
-        draft.remaining += _old_autograd_functions(source, rows["autograd"]["gone"]) if has_functions else ()
+        if has_functions:
+            mend_autograd_functions(source, documents)

@@ -17,7 +17,7 @@ from extsmith.knowledge.files import table
 from extsmith.mend.observed import RejectedCompile, compiles_of, needs_mending, texts_read
 from extsmith.mend.plan import plan_for_compiles, plan_for_scripts
 from extsmith.mend.result import Mending
-from extsmith.mend.scripts import needed_after_failure
+from extsmith.mend.scripts import BuildErrors, needed_after_failure
 from extsmith.mend.target import MendTarget
 from extsmith.model.mends import Mend
 from extsmith.pipeline.build_log import read_unmasked
@@ -59,11 +59,8 @@ class Mender:
         )
         is_allowed = bool(attempt.wrappers) and not job.settings.no_mend and not job.lock.is_replaying
         self._may_mend_cxx = is_allowed and not source.spec.editable
-        self._script_mends = (
-            Mending()
-        )  # possible mends of all files but C++. Only the needed ones are applied
-        if is_allowed:
-            self._script_mends = plan_for_scripts(source.top, self._target, source.project)
+        self._may_mend_scripts = is_allowed
+        self._plan_script_mends()
         self._compiles: list[RejectedCompile] = []  # of all tries so far
         self._cxx_mends = Mending()
         self._tried: set[tuple[bytes, tuple[str, ...]]] = set()  # each try's patch and build requirements
@@ -72,6 +69,13 @@ class Mender:
         self._apply(self._needed(), keep_going=False)
         if job.lock.is_replaying:
             self.mending = self._locked()
+
+    def _plan_script_mends(self) -> None:
+        """Plans the possible mends of all files but C++, from the unchanged source. `_needed` selects from them."""
+        self._errors, self._script_mends = BuildErrors.of(self._output), Mending()
+        if self._may_mend_scripts:
+            project = self._base_attempt.source.project
+            self._script_mends = plan_for_scripts(self._top, self._target, project, self._errors)
 
     def _locked(self) -> Mending:
         """The lock applies its own patches. They are reported and recorded like any others."""
@@ -133,10 +137,13 @@ class Mender:
         If there are none and `or_repeat` is set, repeats the last try and stops at its first error.
         """
         reports, project = self._rejection_reports(), self._base_attempt.source.project
-        if not reports and not self._is_new(self._needed()):
+        has_new_errors = self._may_mend_scripts and BuildErrors.of(self._output) != self._errors
+        if not reports and not has_new_errors and not self._is_new(self._needed()):
             return False
         texts = texts_read(reports, self._top)
         self._reset_copy()
+        if has_new_errors:
+            self._plan_script_mends()
         if reports:
             self._compiles += compiles_of(reports, texts, self._top)
             self._cxx_mends = plan_for_compiles(self._top, self._target, project, self._compiles)

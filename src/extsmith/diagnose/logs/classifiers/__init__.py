@@ -20,6 +20,7 @@ CLASSIFIERS: dict[str, Classifier] = {
     "symbol": linking.undefined_symbol,
     "symbol-version": linking.missing_symbol_version,
     "module": modules.missing_module,
+    "setuptools": modules.setuptools_too_old,
     "program": not_found.missing_program,
     "file": not_found.missing_file,
     "package": not_found.missing_package,

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
 from extsmith.diagnose.logs.classifiers.base import first_finding
+from extsmith.knowledge.files import table
 from extsmith.knowledge.libraries import belongs, distribution_of, python_that_added, python_that_removed
 from extsmith.model.parsed_log import Symptom
+from extsmith.model.version import below
 
 
 def _module(symptom: Symptom) -> str:
@@ -35,6 +37,10 @@ def _check_torch(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
 def _check_python(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     module = _module(symptom)
     top = module.partition(".")[0]
+    python = context.environment.python.version
+    if module == "numpy.distutils" and not (python and below(python, (3, 12))):
+        summary = "NumPy has no distutils for Python 3.12 and later"
+        return Finding("python-version-unsupported", summary, values={"gone_in": "3.12"})
     if module == "numpy.distutils" or (top == "distutils" and module != top):
         return Finding(
             "packaging-tool-problem",
@@ -51,6 +57,16 @@ def _check_python(symptom: Symptom, context: DiagnosisContext) -> Finding | None
             "python-version-unsupported", f"{module} was added in Python {added}", values={"new_in": added}
         )
     return None
+
+
+def setuptools_too_old(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
+    module, added = _module(symptom), table("libraries")["setuptools_added"]
+    release = next((release for release, names in added.items() if module.lower() in names.split()), None)
+    if not release:
+        return None
+    # A script of that time may also use pkg_resources, as may the installed torch.
+    summary = f"setuptools is too old: {module} was added in setuptools {release}"
+    return Finding("packaging-tool-problem", summary, requires=[f"setuptools>={release},<81"])
 
 
 def _check_known_package(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
@@ -91,4 +107,6 @@ def _check_project(symptom: Symptom, context: DiagnosisContext) -> Finding | Non
     )
 
 
-missing_module = first_finding((_check_torch, _check_python, _check_known_package, _check_project))
+missing_module = first_finding(
+    (_check_torch, _check_python, setuptools_too_old, _check_known_package, _check_project)
+)
