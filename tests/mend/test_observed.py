@@ -207,3 +207,46 @@ def test_scripts_are_mended_only_after_a_failure_that_is_theirs(tmp_path):
     assert after(refusal.format("") + refusal.format("used/")) == {"CMakeLists.txt", "used/CMakeLists.txt"}
     assert after('  File "/site/p/a.py", line 1, in <module>\nImportError: cannot import name') == {"a.py"}
     assert after("ModuleNotFoundError: No module named 'pkg_resources'") == {"setuptools<81"}
+
+
+needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+
+
+def test_thrust_names_that_the_compiler_misses_get_their_headers(rejected, tmp_path):
+    headers = {
+        "base.h": "namespace thrust {}",
+        "thrust/execution_policy.h": "namespace thrust { int device; }",
+    }
+    write_files(tmp_path / "other", headers | {"thrust/copy.h": "namespace thrust { void copy_if(int); }"})
+
+    mended = rejected({"a.cpp": "#include <base.h>\nvoid f() { thrust::copy_if(thrust::device); }\n"})
+
+    assert "<thrust/copy.h>" in mended["a.cpp"] and "<thrust/execution_policy.h>" in mended["a.cpp"]
+
+
+@needs_nvcc
+def test_a_shared_pointer_to_a_type_made_of_thrusts(rejected):
+    source = """
+        #include <cuda/std/utility>
+        #include <cuda/std/__memory/pointer_traits.h>
+        #include <memory>
+        #include <vector>
+        template <class T, int N> struct Map {};
+        using Pairs = Map<cuda::std::pair<int, int>, 4>;
+        std::shared_ptr<Pairs> f() { return std::unique_ptr<Pairs>(new Pairs); }
+    """
+
+    assert list(rejected({"a.cu": source}, "-std=c++17", source="a.cu", compiler="nvcc")) == ["a.cu"]
+
+
+@needs_nvcc
+@pytest.mark.real
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_old_copy_of_nvtx_beside_cub(rejected, order):
+    includes = ["#include <cub/device/device_for.cuh>", '#include "nvtx3.hpp"'][::order]
+    files = {
+        "nvtx3.hpp": "namespace nvtx3 { class domain {}; inline void mark(domain const&) {} }\n",
+        "a.cu": "\n".join([*includes, "nvtx3::domain whole;\n"]),
+    }
+
+    assert "CCCL_DISABLE_NVTX" in rejected(files, source="a.cu", compiler="nvcc")["a.cu"]

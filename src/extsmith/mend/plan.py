@@ -21,6 +21,7 @@ from extsmith.mend.rules.atomics import guard_atomics
 from extsmith.mend.rules.build_scripts import ask_for_old_setuptools
 from extsmith.mend.rules.cmake import raise_policy_versions
 from extsmith.mend.rules.compat import supply_cccl, supply_thc
+from extsmith.mend.rules.conflicts import avoid_conflicts
 from extsmith.mend.rules.cython import mend_cython
 from extsmith.mend.rules.dispatch import dispatch_on_scalar_type
 from extsmith.mend.rules.generated_c import generate_c_again
@@ -96,7 +97,9 @@ def _start(
 ) -> tuple[Draft, Files, MendTarget]:
     draft = Draft(top.resolve())
     listing = Files(draft.top, project.resolve(), build.tree if build else None)
-    return draft, listing, replace(target, deprecated=target.deprecated or listing.forbids_deprecated)
+    # If the scripts cannot be followed, a -Werror in them may be for another platform or another extension.
+    is_strict = listing.forbids_deprecated and (not build or any(unit.sure for unit in build.units))
+    return draft, listing, replace(target, deprecated=target.deprecated or is_strict)
 
 
 def _mend_scripts(
@@ -114,6 +117,7 @@ def _mend_scripts(
 
 def _mend_cxx(project: CxxProject, undeclared: Collection[tuple[str, str]] = ()) -> None:
     adder = IncludeAdder()
+    avoid_conflicts(project)
     retire_vendored_cub(project)
     move_headers(project)
     supply_thc(project, adder)

@@ -117,5 +117,7 @@ class ObservedProject(CxxProject):
             for error in self.errors
         )
 
-    def may_have_error(self, pattern: str) -> bool:
-        return any(re.search(pattern, f"{error.file}: {error.message}") for error in self.errors)
+    def may_have_error(self, pattern: str, source: CxxFile | None = None) -> bool:
+        compiles = (reader for reader in self._compiles if not source or reader.source == source.name)
+        errors = (error for reader in compiles for error in reader.errors)
+        return any(re.search(pattern, f"{error.file}: {error.message}") for error in errors)

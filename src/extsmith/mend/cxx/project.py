@@ -82,7 +82,8 @@ class CxxProject(ABC):
         """Whether the compiler reported an error about this token."""
         return False
 
-    def may_have_error(self, pattern: str) -> bool:
+    def may_have_error(self, pattern: str, source: CxxFile | None = None) -> bool:
+        """In the compile of `source`, or else in any."""
         return True
 
     def file(self, name: str) -> CxxFile | None:

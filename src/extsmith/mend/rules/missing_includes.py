@@ -158,20 +158,19 @@ def add_standard_headers(project: CxxProject, adder: IncludeAdder) -> None:
             standard.mend(root)
 
 
-@cache
-def _declaring_headers(scope: str) -> dict[str, str]:
-    return {
-        name: header for header, names in table("mends/headers")["declared"][scope].items() for name in names
-    }
+def _by_name(headers: dict[str, list[str]]) -> dict[str, str]:
+    return {name: header for header, names in headers.items() for name in names}
 
 
 def add_missed_headers(
     project: CxxProject, adder: IncludeAdder, undeclared: Collection[tuple[str, str]]
 ) -> None:
     """`undeclared` holds the files and names that the compiler reported."""
+    rows = table("mends/headers")
+    in_thrust = _by_name(rows["declared"]["thrust"] | rows["thrust_if_missed"])
     for path, name in sorted(undeclared):
         file, feature = project.file(path), api.std_name(name)
-        macros = table("mends/headers")["macros"].items()
+        macros = rows["macros"].items()
         header = next(
             (candidate for candidate, names in macros if re.fullmatch(names, name)),
             feature and feature.header,
@@ -180,7 +179,7 @@ def add_missed_headers(
             continue
         for stream, at in file.uses(frozenset([name])):
             scope, place = written_scope(stream, at)[0], stream.tokens[at].start
-            if scope == ["thrust"] and (own := _declaring_headers("thrust").get(name)):
+            if scope == ["thrust"] and (own := in_thrust.get(name)):
                 _add(adder, file, place, f"thrust::{name}", own)
             if not header:
                 continue
@@ -215,7 +214,7 @@ def _included_through(folder: Path, headers: frozenset[str]) -> set[str]:
 
 
 def _add_library_headers(project: CxxProject, adder: IncludeAdder, scope: str, folder: Path) -> None:
-    header_of = _declaring_headers(scope)
+    header_of = _by_name(table("mends/headers")["declared"][scope])
     for file in project.files:
         if not file.words.issuperset(scope.split("::")) or file.words.isdisjoint(header_of):
             continue

@@ -10,7 +10,6 @@ from extsmith.mend.draft import Draft, Why
 from extsmith.mend.files import Files
 from extsmith.mend.python_source import PythonSource
 
-RULE = "numpy-headers"
 _USES_HEADERS = re.compile(
     r"""^[ \t]*(cimport[ \t]+numpy\b|from[ \t]+numpy[ \t]+cimport\b|#[ \t]*include[ \t]*["<]numpy/)""",
     re.MULTILINE,
@@ -45,7 +44,10 @@ def _is_forgotten(draft: Draft, files: Files, script: PythonSource) -> bool:
 def pass_numpy_headers(draft: Draft, files: Files, script: PythonSource, *, were_missed: bool | None) -> None:
     """`were_missed` says whether a compiler failed to find them, and is None if there was no build."""
     why = Why(
-        RULE, "numpy.get_include", "setup() now passes numpy.get_include()", "python-dependency-missing"
+        "numpy-headers",
+        "numpy.get_include",
+        "setup() now passes numpy.get_include()",
+        "python-dependency-missing",
     )
     calls = (node for node in script.parent if isinstance(node, ast.Call))
     for call in (call for call in calls if _SETUP.fullmatch(script.meaning(call.func) or "")):
