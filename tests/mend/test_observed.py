@@ -250,3 +250,20 @@ def test_an_old_copy_of_nvtx_beside_cub(rejected, order):
     }
 
     assert "CCCL_DISABLE_NVTX" in rejected(files, source="a.cu", compiler="nvcc")["a.cu"]
+
+
+@needs_nvcc
+@pytest.mark.parametrize(
+    "call",
+    [
+        "cudaMemPrefetchAsync(p, 4, device, stream)",
+        "cudaMemPrefetchAsync(p, 4, cudaCpuDeviceId)",
+        "cudaMemAdvise(p, 4, cudaMemAdviseSetReadMostly, device)",
+    ],
+)
+def test_a_device_number_for_managed_memory(rejected, call):
+    if "release 13" not in subprocess.getoutput("nvcc --version"):
+        pytest.skip("needs CUDA 13")
+    source = f"void f(float* p, int device, cudaStream_t stream) {{ {call}; }}\n"
+
+    assert rejected({"a.cu": source}, source="a.cu", compiler="nvcc")["a.cu"].endswith(source)

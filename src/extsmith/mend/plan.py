@@ -21,13 +21,13 @@ from extsmith.mend.rules.atomics import guard_atomics
 from extsmith.mend.rules.build_scripts import ask_for_old_setuptools
 from extsmith.mend.rules.cmake import raise_policy_versions
 from extsmith.mend.rules.compat import supply_cccl, supply_thc
-from extsmith.mend.rules.conflicts import avoid_conflicts
 from extsmith.mend.rules.cython import mend_cython
 from extsmith.mend.rules.dispatch import dispatch_on_scalar_type
 from extsmith.mend.rules.generated_c import generate_c_again
 from extsmith.mend.rules.headers import move_headers
 from extsmith.mend.rules.missing_includes import add_library_headers, add_missed_headers, add_standard_headers
 from extsmith.mend.rules.numpy_headers import pass_numpy_headers
+from extsmith.mend.rules.preambles import add_preambles
 from extsmith.mend.rules.python import mend_python
 from extsmith.mend.rules.rewrites import rewrite_tokens
 from extsmith.mend.rules.semicolons import end_assertions
@@ -117,7 +117,7 @@ def _mend_scripts(
 
 def _mend_cxx(project: CxxProject, undeclared: Collection[tuple[str, str]] = ()) -> None:
     adder = IncludeAdder()
-    avoid_conflicts(project)
+    add_preambles(project)
     retire_vendored_cub(project)
     move_headers(project)
     supply_thc(project, adder)

@@ -1,4 +1,4 @@
-"""Conflicts between two libraries' headers, from conflicts.toml. Only a compiler can show them."""
+"""Errors that only a compiler can show, and that a few lines at the top of the source fix. See preambles.toml."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from extsmith.mend.cxx.project import CxxProject
 from extsmith.mend.draft import TOO_NEW, Why
 
 
-def avoid_conflicts(project: CxxProject) -> None:
-    for row in table("mends/conflicts")["conflict"] if project.is_observed else ():
+def add_preambles(project: CxxProject) -> None:
+    for row in table("mends/preambles")["preamble"] if project.is_observed else ():
         for root in project.roots:
             if project.may_have_error(row["error"], root):
-                why = Why("conflicts", row["name"], row["summary"], TOO_NEW[row["library"]])
+                why = Why("preambles", row["name"], row["summary"], TOO_NEW[row["library"]])
                 root.document.insert_lines(root.document.start_of_line(1), row["code"], why)
