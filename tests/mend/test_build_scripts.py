@@ -1,6 +1,8 @@
-"""Mends of setup.py: NumPy's headers, and C from an old Cython."""
+"""Mends of setup.py: NumPy's headers, C from an old Cython, and C that is not valid C++."""
 
+import os
 import runpy
+import sys
 
 import pytest
 from support import Target, write_files
@@ -82,3 +84,24 @@ def test_port_adds_numpys_headers_only_where_an_extension_surely_lacks_them(mend
     assert mend(source | {"setup.py": SCRIPT}).files.keys() == {"setup.py"}
     assert not mend(source | {"setup.py": SCRIPT.replace("extra_compile_args=[", "include_dirs=[x, ")}).files
     assert not mend({"src/old.c": "", "setup.py": SCRIPT}).files
+
+
+def test_c_that_is_not_valid_cxx_is_compiled_as_c(target, tmp_path):
+    script = """
+        from setuptools import Extension, setup
+        from torch.utils.cpp_extension import BuildExtension
+        build = BuildExtension.with_options(use_ninja=True)
+        setup(name="old", version="1", ext_modules=[Extension("old", ["old.c"])], cmdclass={"build_ext": build})
+    """
+    module = """
+        #include <Python.h>
+        static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "old", "built", -1};
+        PyMODINIT_FUNC PyInit_old(void) { int* number = malloc(4); free(number); return PyModule_Create(&definition); }
+    """
+    project = write_files(tmp_path / "p", {"setup.py": script, "old.c": module})
+    with_ninja = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
+
+    result = target.install(project, "--plain", PATH=with_ninja)
+
+    assert [mend["file"] for mend in result.package["mends"]] == ["setup.py"]
+    assert target.evaluate("import old; print(old.__doc__)") == "built"

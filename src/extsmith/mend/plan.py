@@ -19,6 +19,7 @@ from extsmith.mend.python_source import PythonSource
 from extsmith.mend.result import Mending
 from extsmith.mend.rules.atomics import guard_atomics
 from extsmith.mend.rules.build_scripts import ask_for_old_setuptools
+from extsmith.mend.rules.c_sources import compile_c_as_c
 from extsmith.mend.rules.cmake import raise_policy_versions
 from extsmith.mend.rules.compat import supply_cccl, supply_thc
 from extsmith.mend.rules.cython import mend_cython
@@ -111,6 +112,8 @@ def _mend_scripts(
     if document and (script := PythonSource.parse(document)):
         ask_for_old_setuptools(draft, target, script)
         generate_c_again(draft, listing, target, script, errors.files if errors else None)
+        if errors and errors.rejects_c_as_cxx:
+            compile_c_as_c(script)
         pass_numpy_headers(draft, listing, script, were_missed=errors.lacks_numpy_headers if errors else None)
     raise_policy_versions(draft, listing, target)
 

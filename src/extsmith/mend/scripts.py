@@ -19,7 +19,7 @@ _NO_HEADER = re.compile(r"'?([\w./+-]+)(?:: No such file|' file not found)")
 _NO_NUMPY_HEADER = re.compile(r"numpy/\w+\.h(?:: No such file|' file not found)")
 _C_ERROR = re.compile(r"(?<![^/\s])([\w.+-]+\.(?:c|cpp)):\d+:(?:\d+:)? (?:fatal )?error: (.*)")
 # These mend what is certain to fail, or are planned only after the error that they mend.
-_ALWAYS_NEEDED = ("autograd", "cython-output", "numpy-headers")
+_ALWAYS_NEEDED = ("autograd", "c-sources", "cython-output", "numpy-headers")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class BuildErrors:
 
     files: frozenset[str]  # the base names of the C and C++ sources with errors
     lacks_numpy_headers: bool
+    rejects_c_as_cxx: bool
 
     @classmethod
     def of(cls, output: str) -> BuildErrors:
@@ -38,7 +39,9 @@ class BuildErrors:
             for name, message in errors
             if not (header := _NO_HEADER.match(message)) or python_that_removed(header[1])
         )
-        return cls(names, bool(_NO_NUMPY_HEADER.search(output)))
+        only_in_cxx = re.compile(table("mends/python")["errors_of_c_as_cxx"])
+        is_c = any(name.endswith(".c") and only_in_cxx.search(message) for name, message in errors)
+        return cls(names, bool(_NO_NUMPY_HEADER.search(output)), is_c)
 
 
 def _python_fails(planned: Mending, output: str) -> bool:
