@@ -26,7 +26,14 @@ def test_a_scripts_own_message_is_quoted_from_a_log(log):
     assert explain(log).causes[0].summary == QUOTED
 
 
-@pytest.mark.parametrize("last", ["running build_ext for quill", "ninja: build stopped: subcommand failed."])
+@pytest.mark.parametrize(
+    "last",
+    [
+        "running build_ext for quill",
+        "raise Failed(code, command)",
+        "ninja: build stopped: subcommand failed.",
+    ],
+)
 def test_a_build_tools_output_is_not_quoted(last):
     log = f"{FAILED}╰─> [2 lines of output]\nno GPU was found here\n{last}\n[end of output]\n"
 
