@@ -14,6 +14,7 @@ from extsmith.logs.diagnostics import Diagnostic
 from extsmith.model.cause import Evidence
 
 _QUOTED_TEXT = re.compile(r"\d+ \||\S+: (?:warning|note)[ :]")  # echoed source, or the text of a warning
+_MAX_MESSAGE_LINES, _MAX_MESSAGE_LENGTH = 4, 400
 
 
 class BuildTimeline(NamedTuple):
@@ -106,6 +107,25 @@ def error_evidence(log: CleanLog, error: Diagnostic) -> Evidence:
     # CMake puts its message on the lines below its label.
     more = 120 if log.text.folded.startswith("cmake ", error.start) else 1
     return log.evidence(error.start, min(error.message + more, len(log.flat)))
+
+
+def last_message(log: CleanLog, errors: list[Diagnostic], timeline: BuildTimeline) -> Evidence | None:
+    """The lines at the end of a script's output that no build tool wrote, from the first that complains."""
+    patterns = table("facts")["last_message"]
+    ends = (first_match([pattern], log.text) for pattern in patterns["ends"])
+    end = next((log.index(found.start()) for found in ends if found), len(log.lines))
+    reported = {log.index(offset) for offset in (*timeline.failed, *(error.start for error in errors))}
+    start = end
+    while start > max(0, end - _MAX_MESSAGE_LINES) and start - 1 not in reported:
+        if re.search(patterns["from_tools"], log.lines[start - 1].strip(), re.VERBOSE):
+            break
+        start -= 1
+    complaints = (
+        at for at in range(start, end) if re.search(patterns["complaint"], log.lines[at], re.VERBOSE)
+    )
+    first = next(complaints, max(start, end - 1))
+    text = " ".join(line.strip() for line in log.lines[first:end])[:_MAX_MESSAGE_LENGTH]
+    return Evidence(text, log.line_numbers[first]) if len(text.split()) > 2 else None
 
 
 def harmless_notices(log: CleanLog) -> tuple[str, ...]:

@@ -11,7 +11,14 @@ from extsmith.logs.cleanup import CleanLog, clean_up
 from extsmith.logs.diagnostics import find_diagnostics
 from extsmith.logs.excerpts import select_excerpts
 from extsmith.logs.facts import find_build, find_environment, find_traits
-from extsmith.logs.outcome import error_evidence, find_timeline, harmless_notices, is_wrapper, real_errors
+from extsmith.logs.outcome import (
+    error_evidence,
+    find_timeline,
+    harmless_notices,
+    is_wrapper,
+    last_message,
+    real_errors,
+)
 from extsmith.logs.symptoms import find_symptoms
 from extsmith.model.errors import UsageError
 from extsmith.model.parsed_log import ParsedLog
@@ -62,5 +69,6 @@ def _read(log: CleanLog) -> ParsedLog:
         outcome="failed" if failed else "succeeded" if timeline.succeeded and not resumed else "unknown",
         first_error=error_evidence(log, errors[0]) if errors else None,
         only_wrappers=bool(errors) and is_wrapper(log, errors[0]),
+        last_message=last_message(log, errors, timeline),
         harmless=harmless_notices(log),
     )

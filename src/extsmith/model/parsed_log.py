@@ -50,4 +50,5 @@ class ParsedLog:
     outcome: BuildStatus = "unknown"
     first_error: Evidence | None = None
     only_wrappers: bool = False  # every error merely reports that a step failed
+    last_message: Evidence | None = None  # what a build script printed just before its output ends
     harmless: tuple[str, ...] = ()  # what only looks like an error, and why

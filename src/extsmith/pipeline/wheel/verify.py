@@ -14,18 +14,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from packaging.utils import canonicalize_name
-
 from extsmith.binary.elf import BuiltLibrary
 from extsmith.binary.fatbin import GpuCode
 from extsmith.binary.search import expand_origin
 from extsmith.binary.wheel import Wheel, installed_path
-from extsmith.knowledge.libraries import distribution_of
+from extsmith.diagnose.imports import providers
+from extsmith.knowledge.libraries import distribution_of, python_that_removed
 from extsmith.model.explanation import ExplainedError
 from extsmith.model.spec import Spec
 from extsmith.pipeline.build_log import append_masked, diagnose_log, run_logged
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.wheel.relink import BUILT_LIBRARIES, bundle_name
+from extsmith.probe.packages import Installed, applicable_requirements
 from extsmith.probe.python import GUEST
 from extsmith.system.files import read_json, remove, write_json
 from extsmith.toolchain.wrappers import Wrappers
@@ -292,13 +292,12 @@ def _missing_modules_message(
     needs = f"importing {package} needs {', '.join(modules)}"
     if "." in modules[0]:
         return f"{needs}, which the installed {modules[0].partition('.')[0]} lacks. Another version of it may have it"
-    # Not `Requirement`, which refuses the invalid versions of old metadata.
-    declared = {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in unpacked.wheel.requirements}
-    names, guessed = [], []
-    for module in modules:
-        known = distribution_of(module)
-        names.append(known[0] if known else canonicalize_name(module))
-        guessed += [] if known or names[-1] in declared else [names[-1]]
+    if (release := python_that_removed(modules[0])) and not distribution_of(modules[0]):
+        return f"importing {package} needs {modules[0]}, which Python {release} removed"
+    installed, lines = Installed(job.machine.python), unpacked.wheel.requirements
+    declared = [line for line in lines if not installed.folder(re.split(r"[^\w.-]", line)[0])]
+    left_out = [] if with_dependencies else applicable_requirements(declared, job.machine.python)
+    names, guessed = providers(modules, declared, list(map(str, left_out)))
     python = ["--python", job.settings.python] if job.settings.python else []
     why = "which it does not declare" if with_dependencies else "and dependencies were left out"
     # Anybody may have put a package of that name on the index.
