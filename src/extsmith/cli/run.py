@@ -5,6 +5,7 @@ from extsmith.cli.options import add_target_options, add_toolchain_options
 USAGE = "[OPTIONS] -- COMMAND..."
 EXAMPLES = """
   extsmith run -- python train.py    # load and load_inline use extsmith
+  extsmith run -- pip install .      # so do pip and uv, for torch extensions
   extsmith run --arch 8.6 -- make    # the exit status is make's
 """
 

@@ -12,10 +12,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from extsmith.commands.foreground import run_in_foreground
+from extsmith.commands.installers.failures import saved_failure
+from extsmith.commands.installers.uv_launcher import write_launcher
 from extsmith.compile.events import FOLDER_VARIABLE
 from extsmith.compile.recording import CachingOptions
 from extsmith.compile.slots import Slots
 from extsmith.diagnose.machine import incompatibilities
+from extsmith.guest.installers.client import SWITCH
 from extsmith.guest.jit.handover import hand_down
 from extsmith.model.environment import Environment
 from extsmith.model.errors import BlockedError, UsageError
@@ -32,6 +35,7 @@ from extsmith.pipeline.notes.first_use import (
     with_their_needs,
 )
 from extsmith.pipeline.notes.programs import programs_folder
+from extsmith.pipeline.wheel.gpus import without_gpu_compilers
 from extsmith.system.scratch import scratch_folder
 from extsmith.system.settings import Settings, load_settings
 from extsmith.toolchain.archs import ANY_EXTENSION, cpu_switch, with_gpu_needs
@@ -45,6 +49,12 @@ _NO_TOOLKIT = (
     *("cuda-toolkit-missing", "cuda-toolkit-incomplete", "rocm-toolkit-problem"),
     *("driver-too-old", "network-failure"),
 )
+# A program that builds nothing can fail with these too, and its own traceback says it better.
+_MISSING_MODULE = (
+    *("python-dependency-missing", "torch-missing-in-build"),
+    *("packaging-tool-problem", "python-version-unsupported"),
+)
+_BUILD_TRAITS = {"building", "isolated", "compile-failed"}
 _NOT_PASSED_ON = ("python", "json", "arch_demanded", "untrusted_addresses", "variables")
 
 
@@ -206,8 +216,36 @@ def command_variables(job: Job, shell: Shell, state: Path) -> dict[str, str]:
     """The variables that select the toolchain and replace torch's JIT. The compiler wrappers share `state`."""
     Slots(state).create(job.jobs)
     CachingOptions(rebuild=job.settings.rebuild).write(state)
-    handed = hand_down(shell.variables, shell.tool_folders) | _options_as_variables(job.settings)
-    return {**job.settings.environ, **shell.noted, **shell.variables, **handed, FOLDER_VARIABLE: str(state)}
+    selecting, path = dict(shell.variables), os.get_exec_path(shell.variables)
+    visible = path
+    if job.settings.cpu_only:
+        visible = without_gpu_compilers(path, state)
+        selecting |= {"PATH": os.pathsep.join(visible), "FORCE_CUDA": "0"}
+    mirrors = {mirror: entry for mirror, entry in zip(visible, path, strict=True) if mirror != entry}
+    added = [*shell.tool_folders, str(state / "launchers")]
+    handed = hand_down(selecting, added, mirrors) | _options_as_variables(job.settings)
+    if job.settings.lock:  # pip and uv then build with the locked tools
+        handed[SWITCH] = "0"
+    return {**job.settings.environ, **shell.noted, **selecting, **handed, FOLDER_VARIABLE: str(state)}
+
+
+def _with_uv_launcher(command: list[str], variables: dict[str, str], state: Path) -> list[str]:
+    """uv is no Python program, so sitecustomize cannot reach it. Puts a launcher on PATH, and in the command."""
+    is_uv = os.path.basename(command[0]) == "uv"
+    uv = shutil.which(command[0] if is_uv else "uv", path=variables["PATH"])
+    if not uv:
+        return command
+    launcher = write_launcher(state / "launchers", os.path.abspath(uv))
+    variables["PATH"] = f"{launcher.parent}{os.pathsep}{variables['PATH']}"
+    return [str(launcher), *command[1:]] if is_uv else command
+
+
+def _is_failed_build(failure: ExplainedError) -> bool:
+    cause = failure.causes[0]
+    is_guess = cause.code == "extension-not-built" and cause.confidence == "low"
+    if cause.code in _MISSING_MODULE or is_guess:
+        return bool(failure.explanation.build.traits & _BUILD_TRAITS)
+    return cause.code != "inconclusive"
 
 
 def preview(settings: Settings) -> tuple[Environment, Toolchain]:
@@ -235,14 +273,17 @@ def run_command(command: list[str], settings: Settings) -> tuple[Environment, in
         if not shutil.which(command[0], path=variables["PATH"]):
             raise UsageError(f"there is no program {command[0]}")
         job.progress.stage("")
-        status, output = run_in_foreground(command, variables, stdout_to_stderr=settings.json)
+        launched = _with_uv_launcher(command, variables, state)
+        status, output = run_in_foreground(launched, variables, stdout_to_stderr=settings.json)
         CompileCounter(state, job.progress).update(counting=False)
         if not 0 < status < 128:
             return job.machine, status, None
+        if shown := saved_failure(state):  # the installer's output has the diagnosis already
+            return job.machine, status, shown if settings.json else None
         log = state / "output.log" if job.cache.is_read_only else job.new_log(os.path.basename(command[0]))
         append_masked(log, output, job.progress)
         failure = diagnose_log(job, log, shell.wrappers.toolchain)
-        if failure.causes[0].code == "inconclusive":
+        if not _is_failed_build(failure):
             log.unlink()
             return job.machine, status, None
         return job.machine, status, ExplainedError(failure.explanation) if job.cache.is_read_only else failure

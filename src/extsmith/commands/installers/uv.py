@@ -1,0 +1,134 @@
+"""Runs `uv pip install` so that it gets the wheels of torch extensions from extsmith."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from argparse import Namespace
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import NoReturn
+
+from packaging.specifiers import SpecifierSet
+
+from extsmith.commands.foreground import run_in_foreground
+from extsmith.commands.installers import uv_command
+from extsmith.commands.installers.context import Context, own_location
+from extsmith.commands.installers.uv_cache import remove_handed_wheels
+from extsmith.guest.installers import client, uv_startup
+from extsmith.pipeline.metadata_wheel import write_metadata_wheel
+from extsmith.probe.packages import Installed
+from extsmith.probe.python import GUEST, probe_python
+from extsmith.report.console import show_problem
+from extsmith.system.files import write_json
+from extsmith.system.scratch import scratch_folder
+
+_STARTUP_FILES = {
+    "sitecustomize.py": "installers/uv_startup.py",
+    "_extsmith_client.py": "installers/client.py",
+    "_extsmith_wheel_backend.py": "installers/wheel_backend.py",
+    "_extsmith_startup.py": "jit/startup/_extsmith_startup.py",
+}
+# uv has no structured errors. This is its text when a build requirement rules out the placeholder for torch.
+_REFUSED_TORCH = re.compile(r"build-system\.requires.*?you require torch((?:,? ?[<>=!~]=?[\w.*+]*[\w*])+)")
+
+
+class _Install:
+    """One `uv pip install` command, into an environment that has torch."""
+
+    def __init__(self, words: list[str], options: Namespace, python: Path, folder: Path) -> None:
+        self.words, self.options, self.folder = words, options, folder
+        target = probe_python(python)[0]
+        self.torch = Installed(target).version("torch")
+        self.sites = list(map(str, target.site_dirs))
+        self.records = client.installed_records(self.sites)
+        self.context = asdict(
+            Context(
+                extsmith=own_location(),
+                folder=str(folder),
+                python=str(python),
+                environ=dict(os.environ),
+                cwd=os.path.abspath(options.directory),
+                pip_options=uv_command.pip_options(options),
+                offline=options.offline,
+                no_deps=options.no_deps,
+                requires_hashes=uv_command.has_hashes(options),
+                may_take_published=not options.no_binary,
+            )
+        )
+        write_json(folder / uv_startup.CONTEXT_FILE, self.context)
+        for name, file in _STARTUP_FILES.items():
+            shutil.copyfile(GUEST / file, folder / name)
+
+    def _with_placeholder(self, version: str) -> tuple[list[str], Mapping[str, str]]:
+        """uv installs build requirements before any Python runs, so a constraint gives it an empty wheel for torch."""
+        fields = [("Metadata-Version", "2.1"), ("Name", "torch"), ("Version", version)]
+        wheel = write_metadata_wheel(self.folder, f"torch-{version}.dist-info", fields)
+        constraints = self.folder / "build-constraints.txt"
+        constraints.write_text(f"torch @ {wheel.as_uri()}\n")
+        variables = dict(os.environ)
+        for name, separator in (("PYTHONPATH", os.pathsep), ("UV_BUILD_CONSTRAINT", " ")):
+            own = self.folder if name == "PYTHONPATH" else constraints
+            variables[name] = separator.join(filter(None, (str(own), variables.get(name))))
+        words = list(self.words)
+        if self.options.build_constraint:  # the option hides the variable
+            words.insert(words.index("install", words.index("pip")) + 1, f"--build-constraint={constraints}")
+        return words, variables
+
+    def run(self) -> int:
+        tried, version = [], self.torch
+        while version:
+            tried.append(version)
+            try:
+                status, output = run_in_foreground(*self._with_placeholder(version), stdout_to_stderr=False)
+            finally:
+                remove_handed_wheels(self.folder / uv_startup.HANDED_FILE)
+            version = _accepted_version(output, tried) if status else None
+            if version:
+                show_problem(
+                    f"note: a build asks for another torch. Trying again, to build with torch {self.torch}"
+                )
+        if not status:
+            with suppress(OSError, ValueError):
+                client.verify_new_extensions(self.context, self.sites, self.records)
+        return status
+
+    @property
+    def has_crashed(self) -> bool:
+        return (self.folder / uv_startup.CRASHED_FILE).exists()
+
+
+def _accepted_version(output: bytes, tried: list[str]) -> str | None:
+    """A version for the placeholder that the failed build would accept."""
+    text = re.sub(r"\x1b\[[\d;]*m|[│├╰─▶]", "", output.decode(errors="replace"))
+    refused = _REFUSED_TORCH.search(" ".join(text.split()))
+    if not refused:
+        return None
+    named = re.findall(r"\d[\w.+]*\w|\d", refused[1])
+    candidates = [*named, *(f"{version}.1" for version in named if "+" not in version), "0", "9999"]
+    return next(
+        (version for version in SpecifierSet(refused[1]).filter(candidates) if version not in tried), None
+    )
+
+
+def _run_as_usual(words: list[str]) -> NoReturn:
+    os.execv(words[0], words)
+
+
+def run_uv(words: list[str]) -> int:
+    """`words` start with the path of the real uv. Returns its exit status."""
+    with ExitStack() as stack:
+        install = None
+        with suppress(Exception):  # uv reports a bad option or interpreter in its own words
+            if client.is_on() and uv_command.is_install(words):
+                options = uv_command.read_options(words[1:])
+                if python := uv_command.target_python(words[0], options):
+                    install = _Install(words, options, python, stack.enter_context(scratch_folder()))
+        if install and install.torch:
+            status = install.run()
+            if not install.has_crashed:
+                return status
+    _run_as_usual(words)
