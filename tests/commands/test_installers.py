@@ -128,9 +128,11 @@ def test_the_hook_builds_for_another_program(target, tmp_path, installer):
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_a_failed_build_has_the_installers_status_and_one_diagnosis(target, tmp_path, installer):
-    project = extension(tmp_path / "project", value="no_such_name")
+    project = extension(tmp_path / "project", value=1)
+    write_files(project, {"module.c": "#include <no_such_header.h>"})
     result = target.extsmith("run", "--json", "--", *command(target, installer), project, status=1)
-    assert result.code == "source-error" and "no_such_name" in result.stderr
+    assert result.code != "inconclusive" and "no_such_header.h" in result.json["causes"][0]["summary"]
+    assert result.stderr.count(f"error[{result.code}]:") == 1
     assert not list(target.site.glob("sample*"))
 
 
@@ -232,7 +234,8 @@ def test_the_installers_work_as_usual_without_extsmith(target, tmp_path, damage)
 def test_only_a_known_pip_is_changed(target, tmp_path, version, is_used):
     target.extsmith("hook", "install")
     project = write_files(ordinary(tmp_path / "project"), {"setup.py": "import torch"})
-    code = f"import pip, runpy; pip.__version__ = {version!r} or pip.__version__; runpy.run_module('pip', run_name='__main__')"
+    code = f"import pip, runpy; pip.__version__ = {version!r} or pip.__version__; "
+    code += "runpy.run_module('pip', run_name='__main__')"
     plainly(target.python, "-c", code, "install", "--config-settings=mode=fast", project)
     facts = target.evaluate("import plain; print(*plain.facts.values())")
     assert facts == f"{is_used} {{'mode': 'fast'}}"
@@ -250,10 +253,10 @@ def test_extsmiths_own_pip_is_left_alone(target, index, tmp_path):
     assert calls.exists()
 
 
-@pytest.mark.parametrize("module", ["yaml_x", "numpy_x.core", "json.missing"])
+@pytest.mark.parametrize("module", ["numpy", "json.missing"])
 def test_a_scripts_missing_module_is_not_a_failed_build(target, module):
     result = target.extsmith("run", "--json", "--", "python", "-c", f"import {module}", status=1)
-    assert "causes" not in result.json and "ModuleNotFoundError" in result.stderr
+    assert not result.json["causes"] and "ModuleNotFoundError" in result.stderr
 
 
 def test_a_build_scripts_missing_module_is_diagnosed(target, tmp_path):

@@ -70,9 +70,8 @@ class _Install:
         constraints = self.folder / "build-constraints.txt"
         constraints.write_text(f"torch @ {wheel.as_uri()}\n")
         variables = dict(os.environ)
-        for name, separator in (("PYTHONPATH", os.pathsep), ("UV_BUILD_CONSTRAINT", " ")):
-            own = self.folder if name == "PYTHONPATH" else constraints
-            variables[name] = separator.join(filter(None, (str(own), variables.get(name))))
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(self.folder), os.getenv("PYTHONPATH"))))
+        variables["UV_BUILD_CONSTRAINT"] = f"{constraints} {os.getenv('UV_BUILD_CONSTRAINT', '')}".strip()
         words = list(self.words)
         if self.options.build_constraint:  # the option hides the variable
             words.insert(words.index("install", words.index("pip")) + 1, f"--build-constraint={constraints}")
@@ -86,7 +85,8 @@ class _Install:
                 status, output = run_in_foreground(*self._with_placeholder(version), stdout_to_stderr=False)
             finally:
                 remove_handed_wheels(self.folder / uv_startup.HANDED_FILE)
-            version = _accepted_version(output, tried) if status else None
+            may_retry = status and uv_command.can_run_twice(self.options)
+            version = _accepted_version(output, tried) if may_retry else None
             if version:
                 show_problem(
                     f"note: a build asks for another torch. Trying again, to build with torch {self.torch}"
@@ -122,13 +122,13 @@ def run_uv(words: list[str]) -> int:
     """`words` start with the path of the real uv. Returns its exit status."""
     with ExitStack() as stack:
         install = None
-        with suppress(Exception):  # uv reports a bad option or interpreter in its own words
+        with suppress(Exception, SystemExit):  # uv reports a bad option or interpreter in its own words
             if client.is_on() and uv_command.is_install(words):
                 options = uv_command.read_options(words[1:])
                 if python := uv_command.target_python(words[0], options):
                     install = _Install(words, options, python, stack.enter_context(scratch_folder()))
         if install and install.torch:
             status = install.run()
-            if not install.has_crashed:
+            if not (status and install.has_crashed and uv_command.can_run_twice(install.options)):
                 return status
     _run_as_usual(words)

@@ -48,6 +48,11 @@ def has_hashes(options: Namespace) -> bool:
     return bool(options.require_hashes or os.getenv("UV_REQUIRE_HASHES") or is_listed)
 
 
+def can_run_twice(options: Namespace) -> bool:
+    """A list that comes from a pipe can be read only once."""
+    return not any(name == "-" or Path(options.directory, name).is_fifo() for name in options.requirement)
+
+
 def pip_options(options: Namespace) -> list[tuple[str, str]]:
     found = [("no-index", "true")] * options.no_index
     for name, (_, variables) in _INDEX_OPTIONS.items():
@@ -62,6 +67,7 @@ def pip_options(options: Namespace) -> list[tuple[str, str]]:
 
 def target_python(uv: str, options: Namespace) -> Path | None:
     """The interpreter that uv will install for."""
-    command = [uv, "python", "find", "--no-project", "--directory", options.directory]
+    # Unlike `uv pip`, this command would follow a .python-version file.
+    command = [uv, "python", "find", "--no-config", "--no-project", "--directory", options.directory]
     answer = ask([*command, *["--system"] * options.system, *filter(None, [options.python])], timeout=60)
     return Path(options.directory, answer.output.strip()).absolute() if answer.ok else None

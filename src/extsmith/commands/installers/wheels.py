@@ -18,6 +18,7 @@ from extsmith.commands.installers.context import Context
 from extsmith.commands.repair import repair
 from extsmith.fetch.archives import unpack
 from extsmith.fetch.specs import parse_spec
+from extsmith.fetch.switches import OLD_OPTIONS
 from extsmith.model.errors import ExtsmithError
 from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.pipeline.install import InstallRequest, run_build
@@ -87,12 +88,17 @@ def build(
     config_settings: Mapping[str, str | list[str]] | None,
     may_take_published: bool,
     archive: str | None = None,
+    old_options: Sequence[Sequence[str]] = (),
 ) -> Path:
-    """`archive` is what `source` was unpacked from. Unlike a temporary folder, it matches an earlier build."""
+    """`archive` is what `source` was unpacked from. Unlike a temporary folder, it matches an earlier build.
+
+    `old_options` are pairs such as ("--global-option", "--cpp_ext").
+    """
+    converted = ((OLD_OPTIONS[name], value) for name, value in old_options)
     request = InstallRequest(
         specs=(),
         pip_options=context.options,
-        config_settings=_as_pairs(config_settings or {}),
+        config_settings=(*_as_pairs(config_settings or {}), *converted),
         no_deps=True,  # the installer resolves them, and asks again for those that are extensions
         output=Path(tempfile.mkdtemp(dir=context.folder)),
         keeps_editable=True,

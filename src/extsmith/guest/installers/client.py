@@ -58,9 +58,10 @@ def installed_records(sites: Iterable[str]) -> Dict[str, int]:
 
 
 def _links_torch(library: str) -> bool:
+    """Only a filter, which saves starting extsmith after most installs."""
     with suppress(OSError, ValueError), open(library, "rb") as file:
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-            return any(contents.find(name) >= 0 for name in (b"libc10.so", b"libtorch"))
+        contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return any(contents.find(name) >= 0 for name in (b"libtorch", b"_ZN3c10", b"_ZN2at"))
     return False
 
 

@@ -71,6 +71,12 @@ class _Install:
             else None,
             editable=bool(requirement.editable),
             config_settings=requirement.config_settings,
+            old_options=[
+                ("--{}-option".format(kind), word)
+                for kind in ("global", "install")
+                for owner in (self.options, requirement)
+                for word in getattr(owner, kind + "_options", None) or ()
+            ],
             may_take_published=bool(is_from_index and "binary" in formats),
         )
         if result:

@@ -29,6 +29,12 @@ def _is_from_index() -> bool:
     return any(a.startswith("sdists-v") and b in ("pypi", "index") for a, b in zip(parts, parts[1:]))
 
 
+def _has_placeholder() -> bool:
+    """Whether a build requirement has brought in the empty wheel that stands for torch."""
+    infos = glob.glob(glob.escape(sys.prefix) + "/lib/*/site-packages/torch-*.dist-info")
+    return any(not os.path.isdir(os.path.join(os.path.dirname(info), "torch")) for info in infos)
+
+
 def _replace_backend(name: str, client: Any, wheel_backend: Any, context: Dict[str, Any]) -> None:
     def build(wheel_directory: str, config_settings: Any, editable: bool) -> str:
         result = client.ask(
@@ -70,9 +76,7 @@ def _start() -> None:
     os.environ.update({name: value for name, value in context["environ"].items() if name == "PYTHONPATH"})
     if is_call:
         client, wheel_backend = modules
-        is_isolated = os.path.dirname(sys.executable) != os.path.dirname(context["python"])
-        has_placeholder = is_isolated and glob.glob(glob.escape(sys.prefix) + "/lib/*/*/torch-*.dist-info")
-        name = client.ask(context, "backend", source=os.getcwd(), is_known_extension=bool(has_placeholder))
+        name = client.ask(context, "backend", source=os.getcwd(), is_known_extension=_has_placeholder())
         if name:
             _replace_backend(name, client, wheel_backend, context)
 
