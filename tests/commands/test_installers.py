@@ -136,8 +136,7 @@ def test_a_failed_build_has_the_installers_status_and_one_diagnosis(target, tmp_
     assert not list(target.site.glob("sample*"))
 
 
-def test_pip_may_not_replace_the_torch_that_was_built_for(target, index, tmp_path):
-    index.add_pure_wheel("torch", "1.9.0")
+def test_pip_may_not_replace_the_torch_that_was_built_for(target, tmp_path):
     project = extension(tmp_path / "project", requires=["torch==1.9.0"])
     result = target.extsmith("run", "--json", "--", *command(target, "pip"), project, status=1)
     assert result.code == "requirement-conflict"
@@ -186,8 +185,10 @@ def test_pips_own_options_still_apply(target, tmp_path):
     assert list((tmp_path / "elsewhere").glob("sample*.so")) and not list(target.site.glob("sample*"))
 
 
-def test_a_script_under_run_finds_uv_on_path(target, tmp_path):
-    script = f"uv --version && uv pip install -p {target.folder} {extension(tmp_path / 'project')}"
+def test_a_script_under_run_finds_uv_which_keeps_a_torch_that_it_cannot_see(target, tmp_path):
+    # The index has no torch, and uv does not see the target's, which is a link.
+    project = extension(tmp_path / "project", requires=["torch"])
+    script = f"uv --version && uv pip install -p {target.folder} {project}"
     assert target.extsmith("run", "--", "sh", "-c", script).stdout.startswith("uv ")
     assert answer(target) == "7"
 

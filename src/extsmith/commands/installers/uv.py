@@ -42,7 +42,12 @@ class _Install:
     def __init__(self, words: list[str], options: Namespace, python: Path, folder: Path) -> None:
         self.words, self.options, self.folder = words, options, folder
         target = probe_python(python)[0]
-        self.torch = Installed(target).version("torch")
+        installed = Installed(target)
+        self.torch, info = installed.version("torch"), installed.folder("torch")
+        # uv does not see a link, or a package from a .pth file or the system, and would install another torch.
+        self.torch_is_unseen = bool(
+            info and target.install_dir and info.resolve().parent != target.install_dir.resolve()
+        )
         self.sites = list(map(str, target.site_dirs))
         self.records = client.installed_records(self.sites)
         self.context = asdict(
@@ -67,14 +72,19 @@ class _Install:
         """uv installs build requirements before any Python runs, so a constraint gives it an empty wheel for torch."""
         fields = [("Metadata-Version", "2.1"), ("Name", "torch"), ("Version", version)]
         wheel = write_metadata_wheel(self.folder, f"torch-{version}.dist-info", fields)
-        constraints = self.folder / "build-constraints.txt"
-        constraints.write_text(f"torch @ {wheel.as_uri()}\n")
-        variables = dict(os.environ)
+        files = {"build_constraint": f"torch @ {wheel.as_uri()}"}
+        if self.torch_is_unseen and not uv_command.names_torch(self.options):
+            files["override"] = 'torch ; sys_platform == "never"'  # uv's way to drop a dependency
+        words, variables = list(self.words), dict(os.environ)
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(self.folder), os.getenv("PYTHONPATH"))))
-        variables["UV_BUILD_CONSTRAINT"] = f"{constraints} {os.getenv('UV_BUILD_CONSTRAINT', '')}".strip()
-        words = list(self.words)
-        if self.options.build_constraint:  # the option hides the variable
-            words.insert(words.index("install", words.index("pip")) + 1, f"--build-constraint={constraints}")
+        for name, line in files.items():
+            file, variable = self.folder / f"{name}.txt", f"UV_{name.upper()}"
+            file.write_text(f"{line}\n")
+            variables[variable] = f"{file} {os.getenv(variable, '')}".strip()
+            if getattr(self.options, name):  # the option hides the variable
+                words.insert(
+                    words.index("install", words.index("pip")) + 1, f"--{name.replace('_', '-')}={file}"
+                )
         return words, variables
 
     def run(self) -> int:

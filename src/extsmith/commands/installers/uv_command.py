@@ -35,16 +35,28 @@ def read_options(words: Sequence[str]) -> Namespace:
         parser.add_argument(*spellings, dest=name, action="append", default=[])
     parser.add_argument("-p", "--python", default=os.environ.get("UV_PYTHON"))
     parser.add_argument("-b", "--build-constraint", "--build-constraints")
+    parser.add_argument("--override", "--overrides")
     parser.add_argument("--directory", default=".")
     parser.add_argument("--no-binary")
     parser.add_argument("-r", "--requirement", "--requirements", action="append", default=[])
-    return parser.parse_known_args(words)[0]
+    options, others = parser.parse_known_args(words)
+    return Namespace(**vars(options), others=others)
+
+
+def _lists(options: Namespace) -> str:
+    files = (Path(options.directory, name) for name in options.requirement)
+    return "\n".join(text_of(file) for file in files if file.is_file())
+
+
+def names_torch(options: Namespace) -> bool:
+    """Whether the user asks for a particular torch."""
+    is_listed = re.search(r"(?im)^\s*torch\s*[=<>~!@]", _lists(options))
+    return bool(is_listed or any(re.match(r"(?i)torch(?![\w./-])", word) for word in options.others))
 
 
 def has_hashes(options: Namespace) -> bool:
     """Unlike pip, uv checks the hashes that are given without asking for the rest."""
-    files = (Path(options.directory, name) for name in options.requirement)
-    is_listed = any(file.is_file() and re.search(r"--hash|\bsha256\b", text_of(file)) for file in files)
+    is_listed = re.search(r"--hash|\bsha256\b", _lists(options))
     return bool(options.require_hashes or os.getenv("UV_REQUIRE_HASHES") or is_listed)
 
 
