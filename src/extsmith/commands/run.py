@@ -36,6 +36,7 @@ from extsmith.pipeline.notes.first_use import (
 )
 from extsmith.pipeline.notes.programs import programs_folder
 from extsmith.pipeline.wheel.gpus import without_gpu_compilers
+from extsmith.system.files import digest_of, replacing
 from extsmith.system.scratch import scratch_folder
 from extsmith.system.settings import Settings, load_settings
 from extsmith.toolchain.archs import ANY_EXTENSION, cpu_switch, with_gpu_needs
@@ -212,6 +213,21 @@ def _options_as_variables(settings: Settings) -> dict[str, str]:
     return variables
 
 
+def _without_nvcc(job: Job, path: list[str], state: Path) -> list[str]:
+    """The folders of links are kept in the cache, since the command's background jobs may outlive `state`."""
+    if job.cache.is_read_only:
+        return without_gpu_compilers(path, state)
+    stamps = [(os.path.abspath(entry), os.path.isdir(entry) and os.stat(entry).st_mtime_ns) for entry in path]
+    folder = job.cache.use("kits", f"path-{digest_of(stamps)}")
+    with job.cache.writing(folder, lambda: None):
+        if not folder.exists():
+            with replacing(folder) as partial:
+                partial.mkdir()
+                without_gpu_compilers(path, partial)
+    mirrors = (folder / f"path-{number}" for number in range(len(path)))
+    return [str(mirror) if mirror.exists() else entry for mirror, entry in zip(mirrors, path, strict=True)]
+
+
 def command_variables(job: Job, shell: Shell, state: Path) -> dict[str, str]:
     """The variables that select the toolchain and replace torch's JIT. The compiler wrappers share `state`."""
     Slots(state).create(job.jobs)
@@ -219,7 +235,7 @@ def command_variables(job: Job, shell: Shell, state: Path) -> dict[str, str]:
     selecting, path = dict(shell.variables), os.get_exec_path(shell.variables)
     visible = path
     if job.settings.cpu_only:
-        visible = without_gpu_compilers(path, state)
+        visible = _without_nvcc(job, path, state)
         selecting |= {"PATH": os.pathsep.join(visible), "FORCE_CUDA": "0"}
     mirrors = {mirror: entry for mirror, entry in zip(visible, path, strict=True) if mirror != entry}
     added = [*shell.tool_folders, str(state / "launchers")]
