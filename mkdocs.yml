@@ -17,6 +17,7 @@ nav:
   - index.md
   - Guides:
       - guides/install-a-package.md
+      - guides/pip-and-uv.md
       - guides/revive-a-repository.md
       - guides/write-kernels.md
       - guides/docker-and-ci.md

@@ -94,6 +94,7 @@ def test_every_command_answers_by_its_schema(target, tmp_path, log):
         "inspect": [()],
         "doctor": [()],
         "run": [("--no-object-cache", "--", "true")],
+        "hook": [[]],
         "env": [("--no-object-cache",), ("--dry-run",)],
         "cache": [("dir",), ("prune", "--dry-run")],
     }
@@ -102,7 +103,9 @@ def test_every_command_answers_by_its_schema(target, tmp_path, log):
         document = validated(
             extsmith(command, "--json", "--python", target.folder, *arguments).stdout, command
         )
-        assert bool(document.get("here", document["environment"])["torch"]) == (command != "cache"), command
+        assert bool(document.get("here", document["environment"])["torch"]) == (
+            command not in ("cache", "hook")
+        ), command
 
 
 def test_the_manual_names_every_key_of_every_answer():

@@ -36,6 +36,7 @@ OPTIONS = {
     "inspect": SHARED,
     "doctor": f"{SHARED} {TOOLS} --test",
     "run": f"{SHARED} {TOOLS}",
+    "hook": SHARED,
     "env": f"{SHARED} {TOOLS} --format --shell",
     "cache": f"{SHARED} --only --days",
     "completion": "",

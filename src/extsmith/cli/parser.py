@@ -25,6 +25,7 @@ COMMANDS = {
     "inspect": "Check whether a built extension will load and run here",
     "doctor": "Check whether this machine can build for this torch",
     "run": "Run a command with a working toolchain",
+    "hook": "Make an environment's pip build torch extensions with extsmith",
     "env": "Print the variables that select a working toolchain",
     "cache": "Show, prune, clear or warm extsmith's cache",
     "completion": "Print the completion script for bash, zsh or fish",

@@ -33,6 +33,7 @@ class InstallRequest:
     config_settings: ConfigSettings = ()
     no_deps: bool = False
     output: Path | None = None  # where `build` puts its wheels; None to install them
+    keeps_editable: bool = False  # whether `output` gets editable wheels, for another installer to install
     updates_index: bool = True  # whether to update the index of `output`, if it has one
 
 
@@ -88,9 +89,10 @@ def complete_request(request: InstallRequest, job: Job) -> InstallRequest:
     register_secrets([*config_settings, *(setting for spec in specs for setting in spec.config_settings)])
     register_secrets(addresses=[*(spec.text for spec in specs), *job.pip.addresses])
     check_hashes_given(job, specs)
+    as_copies = request.output and not request.keeps_editable
     return replace(
         request,
-        specs=tuple(replace(spec, editable=False) if request.output else spec for spec in specs),
+        specs=tuple(replace(spec, editable=False) if as_copies else spec for spec in specs),
         config_settings=config_settings,
         no_deps=request.no_deps or job.pip.is_on("no-deps") or job.pip.is_on("no-dependencies"),
     )

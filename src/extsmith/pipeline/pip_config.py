@@ -7,6 +7,7 @@ import os
 import re
 
 from extsmith.fetch.pip_settings import PipSettings
+from extsmith.guest.installers.client import SWITCH
 from extsmith.knowledge.files import table
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError, UsageError
@@ -81,4 +82,4 @@ def pip_variables(pip: PipSettings, *, in_layer: bool) -> dict[str, str]:
     variables |= {
         _variable_for(key): value for key, value in pip.process.configured.items() if key not in left_out
     }
-    return variables | {"PIP_CONFIG_FILE": os.devnull}
+    return variables | {"PIP_CONFIG_FILE": os.devnull, SWITCH: "0"}

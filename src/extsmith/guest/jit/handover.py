@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import sys
-from typing import Any, Dict, List, Mapping, Sequence
+from typing import Any, Dict, List, Mapping, Optional, Sequence
 
 VARIABLE = "EXTSMITH_JIT"
 _HERE = os.path.dirname(os.path.abspath(__file__))
@@ -33,12 +33,17 @@ def _inherited() -> Dict[str, Any]:
     }
 
 
-def hand_down(wrapper_variables: Mapping[str, str], added_to_path: Sequence[str]) -> Dict[str, str]:
+def hand_down(
+    wrapper_variables: Mapping[str, str],
+    added_to_path: Sequence[str],
+    replaced_on_path: Optional[Mapping[str, str]] = None,
+) -> Dict[str, str]:
     """Returns the variables to set. The arguments are the caller's own changes, which each load undoes."""
     state, own = _inherited(), users_variables()
     for name in wrapper_variables.keys() - {"PATH"}:
         state["replaced"][name] = [wrapper_variables[name], own.get(name)]
     state["added_to_path"].extend(added_to_path)
+    state.setdefault("replaced_on_path", {}).update(replaced_on_path or {})
     others = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry != _STARTUP]
     return {
         VARIABLE: json.dumps(state, sort_keys=True),
@@ -57,6 +62,7 @@ def users_variables() -> Dict[str, str]:
             del variables[name]
             variables.update({} if before is None else {name: before})
     path = [entry for entry in os.get_exec_path() if entry not in state["added_to_path"]]
+    path = [state.get("replaced_on_path", {}).get(entry, entry) for entry in path]
     return dict(variables, PATH=os.pathsep.join(path), **_assigned_toolkits())
 
 

@@ -45,7 +45,8 @@ def settings_like_develop(attempt: Attempt) -> ConfigSettings:
     if _CUSTOM_DEVELOP.search(attempt.project.scripts.python):
         attempt.job.progress.warn(
             "setup.py has its own `develop` command, which your pip would run and extsmith does not. "
-            "If the package needs it, use: extsmith run -- pip install --no-build-isolation -e FOLDER"
+            "If the package needs it, use: "
+            "EXTSMITH_PIP_HOOK=0 extsmith run -- pip install --no-build-isolation -e FOLDER"
         )
     # From version 80, `develop` itself makes a PEP 660 install.
     return (("editable_mode", "compat"),) if installed.satisfies(Requirement("setuptools<80")) else ()
