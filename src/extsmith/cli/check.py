@@ -3,7 +3,7 @@ from argparse import ArgumentParser, Namespace
 
 from extsmith.cli.options import accept_shared_options, add_group, add_index_options, pip_options
 
-USAGE = "[OPTIONS] SPEC"
+USAGE = "[OPTIONS] SPEC..."
 EXAMPLES = """
   extsmith check .
   extsmith check torch-scatter==2.0.9 --torch 2.8 --cuda 12.8
@@ -11,7 +11,9 @@ EXAMPLES = """
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("spec", metavar="SPEC", help="a name, folder, archive or git+URL, as for pip")
+    parser.add_argument(
+        "specs", nargs="+", metavar="SPEC", help="a name, folder, archive or git+URL, as for pip"
+    )
     target = add_group(parser, "what to check for", "python", "torch", "cuda", "arch", "cpu-only")
     target.add_argument("--rocm", action="store_true", help="a ROCm build of torch")
     target.add_argument(
@@ -30,26 +32,31 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from extsmith.commands.check import check_source
+    from extsmith.commands.check import check_source, projects_of
     from extsmith.fetch.requirements import config_setting
     from extsmith.fetch.specs import parse_spec
     from extsmith.probe.target_machine import target_machine
-    from extsmith.report.check import show_check_result
+    from extsmith.report.check import show_check_results
     from extsmith.system.settings import load_settings
 
     gc.set_threshold(1_000_000)  # reading makes many small objects, and few of them garbage
     settings = load_settings(vars(arguments))
-    spec = parse_spec(arguments.spec)
+    specs = list(map(parse_spec, arguments.specs))
     machine = target_machine(
         settings, torch=arguments.torch, cuda=arguments.cuda, rocm=arguments.rocm, system=arguments.system
     )
-    verdict = check_source(
-        spec,
-        machine,
-        settings,
-        config_settings=tuple(map(config_setting, arguments.config_settings)),
-        pip_options=pip_options(arguments),
-        no_deps=bool(arguments.no_deps),
-    )
-    show_check_result(verdict, as_json=settings.json, in_full=settings.verbose)
-    return 1 if verdict.causes("blocking") else 0
+    config_settings = tuple(map(config_setting, arguments.config_settings))
+    with projects_of(specs, settings) as projects:
+        results = [
+            check_source(
+                spec,
+                machine,
+                settings,
+                config_settings=config_settings,
+                pip_options=pip_options(arguments),
+                no_deps=bool(arguments.no_deps),
+            )
+            for spec in projects
+        ]
+    show_check_results(results, as_json=settings.json, in_full=settings.verbose)
+    return 1 if any(result.causes("blocking") for result in results) else 0

@@ -35,7 +35,13 @@ def run(arguments: Namespace) -> int:
         from extsmith.commands.repair import repair
 
         return show_batch(repair(request, settings), as_json=settings.json)
-    show_build_result(
-        run_build(with_locked_specs(request, settings, "install"), settings), as_json=settings.json
-    )
+    request = with_locked_specs(request, settings, "install")
+    if arguments.editable:
+        from extsmith.commands.setup.editable import patched_for_editables
+
+        with patched_for_editables(request.specs, request.config_settings, settings):
+            outcome = run_build(request, settings)
+    else:
+        outcome = run_build(request, settings)
+    show_build_result(outcome, as_json=settings.json)
     return 0

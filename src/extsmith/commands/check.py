@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from extsmith.commands.setup.checkout import with_submodules
+from extsmith.commands.setup.discover import discover
+from extsmith.commands.setup.instructions import read_instructions
+from extsmith.commands.setup.repository import Repository
 from extsmith.diagnose.limits import standard_needed
 from extsmith.diagnose.source import refined
 from extsmith.fetch import archives, folders
+from extsmith.fetch.mirrors import Mirrors
 from extsmith.fetch.pip_settings import PipSettings, is_local
 from extsmith.fetch.sources import Source, SourceFetcher, is_project, projects_below
 from extsmith.knowledge import api, versions
@@ -32,7 +39,55 @@ from extsmith.report.progress import Progress
 from extsmith.system.cache import Cache
 from extsmith.system.settings import Settings
 
+_PROJECT_FILES = re.compile(r"setup\.py|pyproject\.toml")
 _SECONDS_FOR_COMMITS, _SECONDS_FOR_RELEASES = 60, 15
+
+
+@contextmanager
+def projects_of(specs: Iterable[Spec], settings: Settings) -> Iterator[list[Spec]]:
+    """Replaces each folder that holds other projects with the extensions that `setup` would build in it."""
+    with (
+        Progress(quiet=settings.quiet) as progress,
+        closing(Cache(settings.cache_dir)) as cache,
+        tempfile.TemporaryDirectory(prefix="extsmith-", ignore_cleanup_errors=True) as work,
+    ):
+        mirrors, found = Mirrors(cache, offline=settings.offline), {}
+        for number, spec in enumerate(specs):
+            is_folder = spec.kind == "folder" and not spec.subdirectory
+            inside = (
+                _extensions_in(spec, mirrors, Path(work, str(number)).resolve(), progress)
+                if is_folder
+                else []
+            )
+            found |= {
+                (project.location, project.revision, project.subdirectory): project
+                for project in inside or [spec]
+            }
+        progress.stage("")
+        yield list(found.values())
+
+
+def _extensions_in(spec: Spec, mirrors: Mirrors, scratch: Path, progress: Progress) -> list[Spec]:
+    """Empty if the folder is to be checked as one project."""
+    repository = Repository(Path(spec.location))
+    has_projects = any("/" in path for path in repository.named(_PROJECT_FILES))
+    # A project's own empty submodules are reported, as the libraries that it lacks.
+    if not is_project(repository.root) and (repository.root / ".gitmodules").exists():
+        checkout = with_submodules(repository.root, mirrors, scratch, progress, location=spec.location)
+        repository, has_projects = checkout.repository, True
+        for failed in checkout.failed:
+            progress.warn(str(failed))
+    if not has_projects:
+        return []
+    components = discover(repository, read_instructions(repository), {}).components
+    paths = [c.path for c in components if c.compiles and c.method != "first-use"]
+    return [
+        spec
+        if path == "."
+        else replace(spec, text=os.path.join(spec.text, path), location=str(repository.locate(path)))
+        for path in paths
+        if is_project(repository.locate(path))
+    ]
 
 
 def _compiles_at_first_use(folder: Path) -> bool:

@@ -15,7 +15,7 @@ from extsmith.mend.target import MendTarget, arch_numbers
 from extsmith.model.environment import Environment
 from extsmith.model.errors import UsageError
 from extsmith.model.mends import Port, Unmended
-from extsmith.model.spec import Spec
+from extsmith.model.spec import ConfigSettings, Spec
 from extsmith.pipeline.analysis.build_config import build_config_for, refuse_unknown_archs
 from extsmith.pipeline.analysis.fit.environment import fitting_environment
 from extsmith.pipeline.analysis.source_analysis import SourceAnalysis
@@ -57,26 +57,37 @@ def _base(top: Path, project: Path, mending: Mending) -> Path:
     return project if all((top / name).is_relative_to(project) for name in mending.files) else top
 
 
+def analysis_for_port(
+    folder: str,
+    machine: Environment,
+    settings: Settings,
+    *,
+    deprecated: bool = False,
+    config_settings: ConfigSettings = (),
+) -> SourceAnalysis:
+    project = Path(folder).resolve()
+    target = replace(MendTarget.of(machine), deprecated=deprecated)
+    target = replace(target, archs=arch_numbers(settings.arch or ()) or target.archs)
+    return SourceAnalysis(
+        spec=Spec(text=folder, kind="folder", location=str(project)),
+        name=None,
+        top=folders.top_of(project),
+        project=project,
+        machine=machine,
+        config=build_config_for(machine, settings, config_settings, os.environ),
+        may_mend=True,
+        with_dependencies=False,
+        port_target=target,
+    )
+
+
 def port(folder: str, machine: Environment, settings: Settings, *, write: bool, deprecated: bool) -> Port:
     if not os.path.isdir(folder):
         what = "is not a folder" if os.path.exists(folder) else "does not exist"
         raise UsageError(f"{folder} {what}", "Name the folder that holds the project's source")
     refuse_unknown_archs(machine, settings)
-    project = Path(folder).resolve()
-    top = folders.top_of(project)
-    target = replace(MendTarget.of(machine), deprecated=deprecated)
-    target = replace(target, archs=arch_numbers(settings.arch or ()) or target.archs)
-    analysis = SourceAnalysis(
-        spec=Spec(text=folder, kind="folder", location=str(project)),
-        name=None,
-        top=top,
-        project=project,
-        machine=machine,
-        config=build_config_for(machine, settings, (), os.environ),
-        may_mend=True,
-        with_dependencies=False,
-        port_target=target,
-    )
+    analysis = analysis_for_port(folder, machine, settings, deprecated=deprecated)
+    top, project = analysis.top, analysis.project
     mending = analysis.mending
     remaining = sorted(
         {*mending.remaining, *_unmended(analysis)}, key=lambda place: (place.file, place.line, place.name)
@@ -91,7 +102,7 @@ def port(folder: str, machine: Environment, settings: Settings, *, write: bool, 
     base = _base(top, project, mending)
     return Port(
         environment=machine,
-        cuda=target.cuda,
+        cuda=MendTarget.of(machine).cuda,
         base=base,
         patch=mending.patch_from(top, base),
         files=len(mending.files),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from extsmith.knowledge import versions
@@ -169,8 +170,25 @@ def document(result: CheckResult) -> dict[str, Any]:
     }
 
 
-def show_check_result(result: CheckResult, *, as_json: bool, in_full: bool) -> None:
+def _document_of_several(results: Sequence[CheckResult]) -> dict[str, Any]:
+    """The lists are joined, so that a program that reads one project's keys sees every problem."""
+    parts = [document(result) | {"spec": result.spec} for result in results]
+    joined = ("causes", "warnings", "extensions", "notes")
+    return {
+        **document(CheckResult(spec="", environment=results[0].environment, cuda=results[0].cuda)),
+        **{key: [item for part in parts for item in part[key]] for key in joined},
+        "files_read": sum(result.files for result in results),
+        "projects": parts,
+    }
+
+
+def show_check_results(results: Sequence[CheckResult], *, as_json: bool, in_full: bool) -> None:
     if as_json:
-        show_json(document(result))
+        show_json(document(results[0]) if len(results) == 1 else _document_of_several(results))
+    elif len(results) == 1:
+        show_result(render(results[0], in_full=in_full))
     else:
-        show_result(render(result, in_full=in_full))
+        blocked = [result.spec for result in results if result.causes("blocking")]
+        ending = f"will not build: {', '.join(blocked)}" if blocked else "none has a blocking problem"
+        sections = (f"== {result.spec} ==\n\n{render(result, in_full=in_full)}" for result in results)
+        show_result("\n\n".join((*sections, f"checked {len(results)} projects; {ending}")))

@@ -1,0 +1,1 @@
+"""The stages of `setup`. command.py calls them in order."""

@@ -1,0 +1,245 @@
+"""Carries out a plan, completely or not at all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+
+from extsmith.commands.setup.changes import Changes, tracked
+from extsmith.commands.setup.checkout import submodules_in_place
+from extsmith.commands.setup.environment import created
+from extsmith.commands.setup.freshness import inputs_digest, installed_from, is_up_to_date, key_of
+from extsmith.commands.setup.native import build_natively
+from extsmith.commands.setup.patch import Patch, approved, plan_patch
+from extsmith.commands.setup.pins import is_installed, pin_to_relax, unpinned
+from extsmith.commands.setup.plan import Planned, conflicts_key, resolve
+from extsmith.commands.setup.requirements import Wanted
+from extsmith.commands.setup.uv_project import UvProject
+from extsmith.fetch.requirements import RequirementLine
+from extsmith.model.errors import BlockedError, ExtsmithError
+from extsmith.model.outcome import PackageResult
+from extsmith.model.setup import Component, RelaxedPin, SetupPlan
+from extsmith.model.spec import Spec
+from extsmith.model.version import below
+from extsmith.pipeline.analysis.fit.environment import FIRST_TORCH_FOR_NUMPY_2
+from extsmith.pipeline.install import InstallRequest, run_build
+from extsmith.pipeline.job import open_job
+from extsmith.pipeline.pip import install_in_new, journal_of
+from extsmith.probe.packages import Installed, applicable_requirements
+from extsmith.probe.probe import probe_machine
+from extsmith.system.transaction import Transaction, all_or_nothing
+
+
+class Applier:
+    def __init__(self, planned: Planned, patch: Patch) -> None:
+        """`patch` is the one that the user has accepted."""
+        self._planned, self._plan, self._patch = planned, planned.plan, patch
+        self._context, self._progress = planned.context, planned.context.progress
+        environment = planned.plan.environment
+        self._machine = environment.machine
+        python = environment.folder if environment.is_new else self._machine.python.executable
+        self._settings = replace(planned.context.settings, python=str(python))
+        self._relaxed = list(planned.plan.requirements.relaxed)
+        self._built: set[Component] = set()
+        self.packages: list[PackageResult] = []
+
+    def apply(self) -> SetupPlan:
+        """Returns the plan as it was carried out."""
+        planned, plan, uv = self._planned, self._plan, self._planned.uv
+        generated = [path for c in plan.components for path in (*c.generated_files, c.build_folder) if path]
+        generated = [path for path in generated if not any(path == c.path for c in plan.components)]
+        with ExitStack() as stack:
+            stack.enter_context(submodules_in_place(planned.checkout))
+            stack.enter_context(created(plan.environment, self._context.environments))
+            changes = stack.enter_context(tracked(planned.record, self._context.cache, generated))
+            changes.apply(self._patch.mending)
+            if uv and plan.environment.is_new:
+                self._sync(uv, None)
+            self._machine = probe_machine(self._settings)
+            # Each install below joins this transaction.
+            transaction = stack.enter_context(all_or_nothing(journal_of(self._machine.python)))
+            self._install_torch(transaction)
+            self._complete_patch(changes)
+            self._install_requirements(plan.requirements.specs)
+            for component in plan.components:
+                try:
+                    self._build(component)
+                except ExtsmithError:
+                    others = f"; --exclude {component.path} sets up the rest" * (len(plan.components) > 1)
+                    self._progress.note(
+                        f"{component.name or component.path} failed, so all changes are rolled back{others}"
+                    )
+                    raise
+            if uv:
+                self._finish_uv(uv, changes, transaction)
+            else:
+                self._install_remaining_dependencies()
+            self._record_inputs()
+        return replace(
+            plan,
+            environment=replace(plan.environment, machine=self._machine),
+            up_to_date=frozenset(plan.up_to_date - self._built),
+            requirements=replace(plan.requirements, relaxed=tuple(dict.fromkeys(self._relaxed))),
+            patch=self._patch.mending.patch,
+            patched_files=tuple(sorted(self._patch.mending.files)),
+        )
+
+    def _install_torch(self, transaction: Transaction) -> None:
+        environment, python, uv = self._plan.environment, self._machine.python, self._planned.uv
+        if environment.torch_requirement:
+            self._progress.stage(f"installing {environment.machine.torch}")
+            pip, cache = self._context.pip_for(python), self._context.cache
+            install_in_new(python, environment.torch_requirement, pip, cache, self._progress, transaction)
+        elif uv and self._plan.needs_sync and not environment.is_new:
+            self._sync(uv, transaction)
+        else:
+            return
+        self._machine = probe_machine(self._settings)
+
+    def _complete_patch(self, changes: Changes) -> None:
+        """The plan could not read the headers of a torch, or the files of a submodule, that was not there yet."""
+        was_declined = self._planned.patch.mending.files and not self._patch.mending.files
+        is_unchanged = (
+            self._machine.torch == self._plan.environment.machine.torch and not self._plan.submodules
+        )
+        if was_declined or is_unchanged or not self._machine.torch:
+            return
+        repository = self._planned.checkout.repository
+        self._apply_more(
+            plan_patch(repository, self._plan.components, self._machine, self._settings), changes
+        )
+
+    def _apply_more(self, patch: Patch, changes: Changes) -> None:
+        patch = approved(patch, self._settings, self._progress)
+        changes.apply(patch.mending)
+        self._patch = self._patch.followed_by(patch)
+
+    def _install(self, request: InstallRequest, variables: Iterable[tuple[str, str]] = ()) -> None:
+        self._progress.stage("")
+        environ = self._settings.environ
+        settings = self._settings.with_variables(
+            {name: value for name, value in variables if name not in environ}
+        )
+        options = (*self._context.request.pip_options, *request.pip_options)
+        outcome = run_build(replace(request, pip_options=options), settings)
+        self.packages += outcome.packages
+        self._progress.notes += [note for note in outcome.notes if note not in self._progress.notes]
+        self._progress.warnings += [text for text in outcome.warnings if text not in self._progress.warnings]
+
+    def _install_requirements(self, specs: Iterable[Spec]) -> None:
+        python = self._machine.python
+        if uv := self._planned.uv:
+            if missing := tuple(spec for spec in uv.extensions(python) if not is_installed(spec, python)):
+                self._install(InstallRequest(specs=missing, no_deps=True))
+            return
+        # pip would fetch a URL again. What is installed from the index is listed so that pip keeps its version.
+        wanted = [spec for spec in specs if spec.kind == "index" or not is_installed(spec, python)]
+        # With one hash, pip demands them all.
+        if hashed := tuple(spec for spec in wanted if spec.hashes and not is_installed(spec, python)):
+            self._install(InstallRequest(specs=hashed, no_deps=True))
+        wanted = [
+            replace(spec, hashes=()) if spec in hashed or spec.kind == "index" else spec for spec in wanted
+        ]
+        while not all(is_installed(spec, python) for spec in wanted):
+            try:
+                self._install(InstallRequest(specs=tuple(wanted), pip_options=self._constraints()))
+                return
+            except BlockedError as error:
+                cause = error.causes[0]
+                if cause.code != "requirement-conflict" or not (pin := pin_to_relax(wanted, cause)):
+                    raise
+                self._relax(pin, "; ".join(line.text for line in cause.evidence))
+                wanted[wanted.index(pin)] = unpinned(pin)
+
+    def _constraints(self) -> tuple[tuple[str, str], ...]:
+        lines = [
+            line for line in self._planned.requirements.constraints if RequirementLine(line).name != "torch"
+        ]
+        if self._machine.torch and below(self._machine.torch.version or (), FIRST_TORCH_FOR_NUMPY_2):
+            lines.append("numpy<2")
+        file = self._context.scratch / "constraints.txt"
+        file.write_text("\n".join(lines), encoding="utf-8-sig")
+        return (("constraint", str(file)),) if lines else ()
+
+    def _relax(self, pin: Spec, conflict: str) -> None:
+        entries = self._planned.requirements.entries
+        known = self._planned.record.relaxed.setdefault(conflicts_key(entries, self._machine), [])
+        for wanted in (wanted for wanted in entries if wanted.line.name == RequirementLine(pin.text).name):
+            spec = wanted.line.spec(self._machine.python)
+            if spec and spec.location != spec.name:
+                known.append(RelaxedPin(str(spec), wanted.origin, f"it conflicts: {conflict}"))
+                self._relaxed.append(known[-1])
+        self._progress.note(f"{pin} conflicts with other requirements; trying again without that pin")
+
+    def _build(self, component: Component) -> None:
+        """Without its dependencies, since its own pins may be among those that were relaxed."""
+        record, folder = self._planned.record, self._plan.root / component.path
+        # What comes later may have been linked with a library that has just been built again.
+        follows_library = any(built.method in ("cmake", "script") for built in self._built)
+        if component.method == "first-use" or (
+            not follows_library and is_up_to_date(record, component, self._machine, self._settings)
+        ):
+            return
+        self._built.add(component)
+        if component.method in ("cmake", "script"):
+            self._progress.stage("")
+            with open_job(self._settings) as job:
+                build_natively(job, self._plan.root, component)
+            return
+        earlier = installed_from(folder.as_uri(), self._machine)
+        spec = Spec(
+            text=str(folder), kind="folder", location=str(folder), editable=component.method != "install"
+        )
+        request = InstallRequest(
+            specs=(spec,),
+            config_settings=component.config_settings,
+            no_deps=True,
+            installs=component.is_installed,
+        )
+        self._install(request, component.variables)
+        if not component.is_installed:  # its wheel was only a means to build it
+            self.packages[-1] = replace(
+                self.packages[-1], name=component.name or component.path, version=None
+            )
+        for name in set(installed_from(folder.as_uri(), self._machine)) - set(earlier):
+            record.installed.append([str(self._machine.python.executable), name, folder.as_uri()])
+
+    def _install_remaining_dependencies(self) -> None:
+        """Those that a setup.py computes are known only once it has run."""
+        python, entries = self._machine.python, self._planned.requirements.entries
+        installed, names, added = Installed(python), {wanted.line.name for wanted in entries}, []
+        for component in (component for component in self._built if component.is_installed):
+            for name in installed_from((self._plan.root / component.path).as_uri(), self._machine):
+                found = installed.get(name)
+                needed = applicable_requirements(
+                    (found.requires or ()) if found else (), python, component.extras
+                )
+                lines = (RequirementLine(str(requirement)) for requirement in needed)
+                added += [Wanted(line, f"the metadata of {name}") for line in lines if line.name not in names]
+        if added:
+            components, record = self._plan.components, self._planned.record
+            resolution = resolve(self._context, record, added, components, self._machine)
+            if resolution.unavailable:
+                raise ExtsmithError(*resolution.unavailable)
+            self._relaxed += resolution.relaxed
+            pinned = (spec for spec in self._plan.requirements.specs if is_installed(spec, python))
+            self._install_requirements((*pinned, *resolution.specs))
+
+    def _sync(self, uv: UvProject, transaction: Transaction | None) -> None:
+        log = self._context.cache.use("logs", f"uv-{self._context.scratch.name}.log")
+        log.touch(mode=0o600)
+        uv.sync(self._plan.components, self._machine.python, log, transaction)
+
+    def _finish_uv(self, uv: UvProject, changes: Changes, transaction: Transaction) -> None:
+        if (correction := uv.correction(self._machine.python)).required:
+            self._apply_more(correction, changes)
+            self._sync(uv, transaction)
+        uv.keep_builds(self._machine.python, transaction)
+
+    def _record_inputs(self) -> None:
+        """Last, since one build may generate a file that another's digest covers."""
+        record = self._planned.record
+        for component in (c for c in self._plan.components if c.method != "first-use"):
+            digest = inputs_digest(record, component, self._machine, self._settings)
+            record.built[key_of(component, self._machine)] = digest

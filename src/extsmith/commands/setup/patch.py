@@ -1,0 +1,158 @@
+"""Plans the patch that builds in the user's own folder need, and asks before it is applied."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from extsmith.commands.port import analysis_for_port
+from extsmith.commands.setup.repository import Repository, below, contains, folder_of, is_in
+from extsmith.diagnose.source import is_needed
+from extsmith.fetch.folders import top_of
+from extsmith.mend.result import Mending
+from extsmith.model.cause import Fix
+from extsmith.model.environment import Environment
+from extsmith.model.errors import BlockedError
+from extsmith.model.mends import Mend, Unmended
+from extsmith.model.setup import Component
+from extsmith.report.interactive import is_interactive
+from extsmith.report.mends import change_lines
+from extsmith.report.progress import Progress
+from extsmith.report.setup import show_patch
+from extsmith.system.settings import Settings
+
+_REMOVED_API = ("torch-too-new", "cuda-too-new")
+_MAX_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Its paths start from the repository's root."""
+
+    mending: Mending = field(default_factory=Mending)
+    required: tuple[Mend, ...] = ()  # the changes without which `setup` is expected to fail
+    unmendable: tuple[Unmended, ...] = ()  # old code that a build uses, and that has no safe rewrite
+
+    def __or__(self, other: Patch) -> Patch:
+        """Two projects may share a file, which both then patch alike."""
+        new = other.mending.of_files(other.mending.files.keys() - self.mending.files.keys())
+        return Patch(
+            self.mending | new, (*self.required, *other.required), (*self.unmendable, *other.unmendable)
+        )
+
+    def followed_by(self, later: Patch) -> Patch:
+        """Both as one patch. `later` was made from the files that this one had patched."""
+        first, second = self.mending, later.mending
+        originals = {name: content for name, content in second.originals.items() if name not in first.files}
+        files = {**first.files, **second.files}
+        return Patch(Mending((*first.changes, *second.changes), (), files, {**originals, **first.originals}))
+
+
+def file_patch(path: str, original: bytes | None, content: bytes, reason: str) -> Patch:
+    """A required change that is not a mend."""
+    change = Mend(path, 1, "setup", path, reason)
+    return Patch(
+        Mending((change,), (), {path: content}, {} if original is None else {path: original}), (change,)
+    )
+
+
+def plan_patch(
+    repository: Repository, components: Sequence[Component], machine: Environment, settings: Settings
+) -> Patch:
+    patch = Patch()
+    for component in components:
+        if component.script and component.method != "script":
+            script = below(component.path, component.script)
+            content, reason = (
+                repository.locate(script).read_bytes(),
+                f"a copy of {script}, since builds need setup.py",
+            )
+            if not repository.is_file(path := below(component.path, "setup.py")):
+                patch |= file_patch(path, None, content, reason)
+        if component.compiles_in_repository and not settings.no_mend:
+            copied = [
+                other.path
+                for other in components
+                if other.method == "install" and not contains(other.path, component.path)
+            ]
+            patch |= mends_of(repository, component, machine, settings, copied)
+    return patch
+
+
+def mends_of(
+    repository: Repository,
+    component: Component,
+    machine: Environment,
+    settings: Settings,
+    copied: Collection[str] = (),
+) -> Patch:
+    """What `extsmith port` would change, except in unused examples and in the `copied` folders, built elsewhere."""
+    folder = repository.locate(component.path)
+    analysis = analysis_for_port(str(folder), machine, settings, config_settings=component.config_settings)
+    mending, scan, boundary = analysis.mending, analysis.source_scan, top_of(repository.root)
+
+    def from_root(name: str) -> str:
+        return below(component.path, os.path.relpath(analysis.top / name, folder))
+
+    in_use = {
+        mend.file for mend in mending.changes if not mend.file.endswith(".py") and is_needed(mend, scan)
+    }
+
+    def is_wanted(name: str) -> bool:
+        path = from_root(name)
+        is_unused = is_in("examples", folder_of(name)) or any(contains(other, path) for other in copied)
+        is_inside = Path(os.path.abspath(repository.root / path)).is_relative_to(boundary)
+        return is_inside and (name in in_use or not is_unused)
+
+    edited = set(filter(is_wanted, mending.originals))
+    # A file that the mends add is a header, which only the files that include it need.
+    added = mending.files.keys() - mending.originals.keys()
+    included = {
+        name for name in added for other in edited if os.path.basename(name).encode() in mending.files[other]
+    }
+    mending = mending.of_files(edited | included | set(filter(is_wanted, added)))
+    required = (
+        mend
+        for mend in mending.changes
+        if mend.code in _REMOVED_API and not mend.file.endswith(".py") and is_needed(mend, scan)
+    )
+    return Patch(
+        Mending(
+            changes=tuple(replace(mend, file=from_root(mend.file)) for mend in mending.changes),
+            files={from_root(name): content for name, content in mending.files.items()},
+            originals={from_root(name): content for name, content in mending.originals.items()},
+        ),
+        tuple(
+            replace(mend, file=from_root(mend.file)) for mend in required if component.method != "first-use"
+        ),
+        tuple(
+            replace(place, file=from_root(place.file))
+            for place in analysis.mending.remaining
+            if place.blocking and is_needed(place, scan)
+        ),
+    )
+
+
+def approved(patch: Patch, settings: Settings, progress: Progress) -> Patch:
+    """Shows the patch and asks. Returns an empty one if it is declined and the build may work without it."""
+    if not patch.mending.files:
+        return patch
+    progress.stage("")
+    if not (settings.yes and settings.quiet):
+        show_patch(patch.mending.patch)
+    if settings.yes or (is_interactive() and progress.confirm("Apply this patch to your files?")):
+        return patch
+    if not patch.required:
+        progress.warn("going on without the patch, since the build may not need it; --yes applies it")
+        return Patch()
+    fixes = [Fix("Run the command again with --yes. `extsmith setup --undo` takes the patch back")]
+    if code := patch.required[0].code:
+        fixes.append(Fix("Add --no-mend to try the source as it is. `extsmith port` prints the patch"))
+    raise BlockedError(
+        code or "permission-denied",
+        "the build needs the patch above, which was not accepted, so nothing was changed",
+        *fixes,
+        evidence=tuple(change_lines(patch.required)[:_MAX_SHOWN]),
+    )

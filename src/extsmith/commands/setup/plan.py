@@ -1,0 +1,235 @@
+"""Reads a repository and decides what `setup` will do. It changes nothing, and runs none of the project's code."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from packaging.utils import canonicalize_name
+
+from extsmith.commands.port import analysis_for_port
+from extsmith.commands.setup.checkout import Checkout
+from extsmith.commands.setup.context import SetupContext
+from extsmith.commands.setup.discover import Discovery, discover
+from extsmith.commands.setup.environment import TorchChooser, find_environment, is_active
+from extsmith.commands.setup.freshness import is_up_to_date
+from extsmith.commands.setup.instructions import Instructions, read_instructions
+from extsmith.commands.setup.patch import Patch, plan_patch
+from extsmith.commands.setup.pins import PinResolver, is_installed
+from extsmith.commands.setup.projects import Listing
+from extsmith.commands.setup.record import Record
+from extsmith.commands.setup.repository import Repository, below, contains
+from extsmith.commands.setup.requirements import Requirements, Wanted, read_requirements
+from extsmith.commands.setup.uv_files import locked_packages
+from extsmith.commands.setup.uv_project import UvProject, environment_of, find_uv, is_uv_project
+from extsmith.diagnose.source import is_needed
+from extsmith.fetch.requirements import RequirementLine
+from extsmith.knowledge import versions
+from extsmith.model.cause import Fix
+from extsmith.model.environment import Environment
+from extsmith.model.errors import BlockedError, UsageError
+from extsmith.model.setup import Component, Resolution, SetupPlan, TargetEnvironment
+from extsmith.model.version import dotted
+from extsmith.probe.target_machine import described_torch
+from extsmith.project.notes import notes_for
+from extsmith.system.files import digest_of
+
+
+@dataclass(frozen=True)
+class Planned:
+    """The plan, with what applying it needs."""
+
+    context: SetupContext  # its pip options include those of the requirements files
+    checkout: Checkout
+    record: Record
+    requirements: Requirements
+    uv: UvProject | None
+    patch: Patch
+    plan: SetupPlan
+
+
+def make_plan(context: SetupContext, checkout: Checkout) -> Planned:
+    repository, request, settings = checkout.repository, context.request, context.settings
+    context.progress.stage(f"reading {repository.root}")
+    record, instructions = Record.read(repository.root), read_instructions(repository)
+    environment = _environment(context, repository)
+
+    pip = context.pip_for(environment.machine.python)
+    requirements = read_requirements(
+        repository, instructions, pip, context.scratch, request.requirement_files
+    )
+    uv = _uv_project(context, repository, environment)
+    context = replace(context, request=replace(request, pip_options=tuple(pip.given)))
+
+    listed = set(requirements.listings)
+    _check_submodules(context, checkout, requirements)
+    found = _discover(context, repository, instructions, requirements)
+    components = uv.own_components(found.components, listed) if uv else found.components
+    if not (components or requirements.entries or uv):
+        reasons = "; ".join(f"{entry.subject}: {entry.reason}" for entry in found.left_out[:3])
+        hint = f"Left out were {reasons}. --include FOLDER builds one anyway" if reasons else None
+        raise UsageError(
+            f"there is nothing to set up in {repository.root}: no extension and no requirements", hint
+        )
+
+    environment = _with_torch(context, repository, environment, requirements, components)
+    machine = environment.machine
+    up_to_date = frozenset(c for c in components if is_up_to_date(record, c, machine, settings))
+    patch = plan_patch(repository, components, machine, settings)
+    if uv:
+        patch |= (edit := uv.edit(components, listed, machine.python))
+        specs = tuple(uv.extensions(machine.python))
+        missing = tuple(spec for spec in specs if not is_installed(spec, machine.python))
+        resolution = Resolution(specs=specs, missing=missing)
+        needs_sync = environment.is_new or bool(edit.required) or not uv.is_synced(machine.python)
+    else:
+        requirements.entries += _implied_requirements(context, repository, components, environment)
+        resolution, needs_sync = resolve(context, record, requirements.entries, components, machine), False
+
+    plan = SetupPlan(
+        root=repository.root,
+        environment=environment,
+        submodules=tuple(repository.fetched),
+        components=components,
+        up_to_date=up_to_date,
+        left_out=(*found.left_out, *(() if request.no_deps or uv else requirements.left_out)),
+        requirements=resolution,
+        needs_sync=needs_sync,
+        patch=patch.mending.patch,
+        patched_files=tuple(sorted(patch.mending.files)),
+    )
+    for place in patch.unmendable[:3]:
+        context.progress.warn(f"this may not build: {place.file}:{place.line}: {place.summary}")
+    return Planned(context, checkout, record, requirements, uv, patch, plan)
+
+
+def _environment(context: SetupContext, repository: Repository) -> TargetEnvironment:
+    """uv syncs only the project's own environment. For any other, uv.lock is read as a list of pins."""
+    request, settings = context.request, context.settings
+    if is_uv_project(repository) and not (request.no_deps or request.requirement_files or request.torch):
+        folder = environment_of(repository.root)
+        if find_uv():
+            found = find_environment(folder, settings, only_there=not is_active())
+            return replace(found, synced_by_uv=os.path.realpath(found.folder) == os.path.realpath(folder))
+        context.progress.note("this is a uv project, but uv is not on PATH, so pip installs its requirements")
+    return find_environment(repository.root / ".venv", settings, only_there=bool(request.torch))
+
+
+def _uv_project(
+    context: SetupContext, repository: Repository, environment: TargetEnvironment
+) -> UvProject | None:
+    if not environment.synced_by_uv:
+        return None
+    fetcher = context.fetcher_for(environment.machine.python)
+    return UvProject(find_uv() or "uv", repository, fetcher, context.progress, context.scratch)
+
+
+def _check_submodules(context: SetupContext, checkout: Checkout, requirements: Requirements) -> None:
+    """A submodule that cannot be fetched is an error only if the repository installs or imports it."""
+    for failed in checkout.failed:
+        is_listed = any(contains(failed.path, folder) for folder in requirements.listings)
+        module = posixpath.basename(failed.path).replace("-", "_").lower()
+        is_excluded = any(contains(below(".", folder), failed.path) for folder in context.request.excluded)
+        if (is_listed or module in checkout.repository.imported_packages) and not is_excluded:
+            fix = Fix(f"Put its files there yourself, or go on without it with --exclude {failed.path}")
+            raise BlockedError("submodule-missing", str(failed), fix)
+        context.progress.warn(str(failed))
+
+
+def _discover(
+    context: SetupContext, repository: Repository, instructions: Instructions, requirements: Requirements
+) -> Discovery:
+    def in_repository(folder: str) -> str:
+        """Relative to the root, or else to the current folder."""
+        is_from_root = not os.path.isabs(folder) and repository.is_folder(folder)
+        return (
+            below(".", folder) if is_from_root else os.path.relpath(os.path.realpath(folder), repository.root)
+        )
+
+    listings = dict(requirements.listings)
+    for folder in context.request.included:
+        if (path := in_repository(folder)).startswith("..") or not repository.is_folder(path):
+            raise UsageError(f"--include: {folder} is not a folder in {repository.root}")
+        listings.setdefault(path, Listing("--include"))
+    excluded = [path for path in map(in_repository, context.request.excluded) if repository.is_folder(path)]
+    return discover(repository, instructions, listings, excluded)
+
+
+def _with_torch(
+    context: SetupContext,
+    repository: Repository,
+    environment: TargetEnvironment,
+    requirements: Requirements,
+    components: Iterable[Component],
+) -> TargetEnvironment:
+    machine, named = environment.machine, context.request.torch
+    if machine.torch:
+        if named:
+            context.progress.warn(
+                f"--torch is ignored, since {environment.folder} has {machine.torch} already"
+            )
+        return environment
+    newest = described_torch(dotted(versions.newest_known_torch()), "linux")
+    if environment.synced_by_uv:
+        locked = {package.name: package.version for package in locked_packages(repository, machine.python)}
+        torch = described_torch(stated, "linux") if (stated := locked.get("torch")) else newest
+        return replace(environment, machine=replace(machine, torch=torch))
+    at_most = []
+    for component in (component for component in components if component.compiles):
+        folder = str(repository.locate(component.path))
+        analysis = analysis_for_port(folder, replace(machine, torch=newest), context.settings)
+        blocking = (
+            p for p in analysis.mending.remaining if p.blocking and is_needed(p, analysis.source_scan)
+        )
+        at_most += [bound for place in blocking for bound in place.at_most]
+        causes = (problem.cause for problem in analysis.problems if problem.severity == "blocking")
+        at_most += [bound for cause in causes if cause.remedy for bound in cause.remedy.at_most]
+    declared = [Wanted(RequirementLine(line), c.path) for c in components for line in c.requirements]
+    with_declared = replace(requirements, entries=[*requirements.entries, *declared])
+    return TorchChooser(environment, context.environments, with_declared, at_most).choose(named)
+
+
+def _implied_requirements(
+    context: SetupContext,
+    repository: Repository,
+    components: Iterable[Component],
+    environment: TargetEnvironment,
+) -> list[Wanted]:
+    """Those of the projects themselves, and what a user expects to find in a new environment."""
+    found = []
+    for component in components:
+        note = notes_for(repository.locate(component.path), component.name, context.settings, ()).note
+        script = "setup.py" if repository.is_file(below(component.path, "setup.py")) else "pyproject.toml"
+        lines = (*component.requirements, *note.requires)
+        found += [Wanted(RequirementLine(line), below(component.path, script)) for line in lines]
+        if component.method == "first-use":
+            found.append(Wanted(RequirementLine("ninja"), component.instructed_by or "", optional=True))
+    if environment.is_new:
+        found += [
+            Wanted(RequirementLine(name), "a new environment", optional=True) for name in ("pip", "numpy")
+        ]
+    return found
+
+
+def conflicts_key(entries: Iterable[Wanted], machine: Environment) -> str:
+    """Pins that conflicted once do so again, until one of these changes."""
+    pins = sorted(wanted.line.text for wanted in entries if not wanted.line.text.isalnum())
+    return digest_of([pins, str(machine.torch), (machine.python.version or ())[:2]])
+
+
+def resolve(
+    context: SetupContext,
+    record: Record,
+    entries: list[Wanted],
+    components: Iterable[Component],
+    machine: Environment,
+) -> Resolution:
+    if context.request.no_deps:
+        return Resolution()
+    own = (component.name for component in components if component.is_installed and component.name)
+    ignored = set(map(canonicalize_name, (*own, *context.request.excluded)))
+    known = record.relaxed.get(conflicts_key(entries, machine), ())
+    index = context.fetcher_for(machine.python).index
+    return PinResolver(machine, index, context.progress, known).resolve(entries, ignored)
