@@ -37,10 +37,9 @@ def run(arguments: Namespace) -> int:
         return show_batch(repair(request, settings), as_json=settings.json)
     request = with_locked_specs(request, settings, "install")
     if arguments.editable:
-        from extsmith.commands.setup.editable import patched_for_editables
+        from extsmith.commands.setup.editable import install_with_patches
 
-        with patched_for_editables(request.specs, request.config_settings, settings):
-            outcome = run_build(request, settings)
+        outcome = install_with_patches(request, settings)
     else:
         outcome = run_build(request, settings)
     show_build_result(outcome, as_json=settings.json)

@@ -51,7 +51,7 @@ def projects_of(specs: Iterable[Spec], settings: Settings) -> Iterator[list[Spec
         closing(Cache(settings.cache_dir)) as cache,
         tempfile.TemporaryDirectory(prefix="extsmith-", ignore_cleanup_errors=True) as work,
     ):
-        mirrors, found = Mirrors(cache, offline=settings.offline), {}
+        mirrors, found = Mirrors(cache, offline=settings.offline), dict[object, Spec]()
         for number, spec in enumerate(specs):
             is_folder = spec.kind == "folder" and not spec.subdirectory
             inside = (

@@ -187,7 +187,7 @@ class Applier:
             with open_job(self._settings) as job:
                 build_natively(job, self._plan.root, component)
             return
-        earlier = installed_from(folder.as_uri(), self._machine)
+
         spec = Spec(
             text=str(folder), kind="folder", location=str(folder), editable=component.method != "install"
         )
@@ -202,15 +202,14 @@ class Applier:
             self.packages[-1] = replace(
                 self.packages[-1], name=component.name or component.path, version=None
             )
-        for name in set(installed_from(folder.as_uri(), self._machine)) - set(earlier):
-            record.installed.append([str(self._machine.python.executable), name, folder.as_uri()])
+        record.add_installed(self._machine.python, installed_from(folder, self._machine), folder)
 
     def _install_remaining_dependencies(self) -> None:
         """Those that a setup.py computes are known only once it has run."""
         python, entries = self._machine.python, self._planned.requirements.entries
         installed, names, added = Installed(python), {wanted.line.name for wanted in entries}, []
         for component in (component for component in self._built if component.is_installed):
-            for name in installed_from((self._plan.root / component.path).as_uri(), self._machine):
+            for name in installed_from(self._plan.root / component.path, self._machine):
                 found = installed.get(name)
                 needed = applicable_requirements(
                     (found.requires or ()) if found else (), python, component.extras

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
 from extsmith.commands.setup.record import Record
 from extsmith.commands.setup.repository import contains, pattern
 from extsmith.fetch.folders import is_environment, top_of
 from extsmith.model.environment import Environment
 from extsmith.model.setup import Component
-from extsmith.probe.packages import Installed
 from extsmith.project.reader import read_project
 from extsmith.system.files import digest_of, file_digest, read_json
 from extsmith.system.settings import Settings
@@ -23,7 +23,8 @@ def key_of(component: Component, machine: Environment) -> str:
 def inputs_digest(record: Record, component: Component, machine: Environment, settings: Settings) -> str:
     folder = record.root / component.path
     is_input, files = pattern("files", "build_inputs").fullmatch, {}
-    for current, children, names in os.walk(top_of(folder)):
+    # A compile script may name any file in the repository.
+    for current, children, names in os.walk(record.root if component.method == "script" else top_of(folder)):
         children[:] = [
             name
             for name in children
@@ -45,20 +46,18 @@ def inputs_digest(record: Record, component: Component, machine: Environment, se
     return digest_of([folder, files, variables, targets, options, str(machine.torch), machine.python.prefix])
 
 
-def installed_from(url: str, machine: Environment) -> list[str]:
+def installed_from(folder: Path, machine: Environment) -> list[str]:
     """The names of the packages that were installed from this folder."""
     files = (file for site in machine.python.site_dirs for file in site.glob("*.dist-info/direct_url.json"))
-    names = [
-        file.parent.name.partition("-")[0] for file in files if (read_json(file) or {}).get("url") == url
-    ]
-    return [name for name in names if Installed(machine.python).folder(name)]
+    url = folder.as_uri()
+    return [file.parent.name.partition("-")[0] for file in files if (read_json(file) or {}).get("url") == url]
 
 
 def is_up_to_date(record: Record, component: Component, machine: Environment, settings: Settings) -> bool:
     folder, known = record.root / component.path, record.built.get(key_of(component, machine))
     if settings.rebuild or not known or not any(folder.glob("*")):
         return False
-    if component.is_installed and not installed_from(folder.as_uri(), machine):
+    if component.is_installed and not installed_from(folder, machine):
         return False
     libraries = (path for path in record.files if ".so" in path and contains(component.path, path))
     if component.compiles_in_repository and not all((record.root / path).exists() for path in libraries):

@@ -125,9 +125,9 @@ class _Reader:
         self._folder, self._start = outer
 
     def _command(self, words: list[str], file_folder: str) -> None:
-        variables = {}
+        variables: dict[str, str] = {}
         while words and ((assigned := _ASSIGNMENT.fullmatch(words[0])) or words[0] in _PREFIX_WORDS):
-            variables.update([assigned.groups()] if assigned else [])
+            variables.update([(assigned[1], assigned[2])] if assigned else [])
             words = words[1:]
         if not words:
             return

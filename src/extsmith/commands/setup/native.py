@@ -72,7 +72,7 @@ def _commands(job: Job, root: Path, component: Component) -> list[Command]:
     targets = [["--target", name] for name in component.cmake_targets] or [[]]
     return [
         ["cmake", "--no-warn-unused-cli", *pythons, f"-H{root / component.path}", f"-B{build}"],
-        *(["cmake", "--build", build, *target] for target in targets),
+        *(["cmake", "--build", str(build), *target] for target in targets),
     ]
 
 

@@ -145,7 +145,7 @@ def approved(patch: Patch, settings: Settings, progress: Progress) -> Patch:
     if settings.yes or (is_interactive() and progress.confirm("Apply this patch to your files?")):
         return patch
     if not patch.required:
-        progress.warn("going on without the patch, since the build may not need it; --yes applies it")
+        progress.warn("the patch above was not applied; --yes accepts it")
         return Patch()
     fixes = [Fix("Run the command again with --yes. `extsmith setup --undo` takes the patch back")]
     if code := patch.required[0].code:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from extsmith.fetch.folders import top_of
 from extsmith.fetch.gitmodules import is_inside
+from extsmith.model.environment import Python
 from extsmith.model.errors import UsageError
 from extsmith.model.setup import RelaxedPin
 from extsmith.system.files import file_digest, read_json, write_json
@@ -75,6 +77,10 @@ class Record:
                 summary, f"Remove {record.file.parent}. Then --undo cannot restore your files"
             ) from None
         return record
+
+    def add_installed(self, python: Python, names: Iterable[str], source: Path) -> None:
+        entries = ([str(python.executable), name, source.as_uri()] for name in names)
+        self.installed += [entry for entry in entries if entry not in self.installed]
 
     def saved(self, digest: str) -> Path:
         return self.root / FOLDER / "saved" / digest

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -85,6 +86,12 @@ def _with_newlines_of(text: str, addition: str) -> str:
 def with_dependencies(text: str, components: Iterable[Component], uv: str, scratch: Path) -> str:
     """`uv sync` removes what the project does not depend on. uv makes the edit, in a copy of the file."""
     copy = scratch / "pyproject.toml"
+    # `uv add` would also write the index that a variable names into the file.
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("UV_") or name == "UV_CACHE_DIR"
+    }
     for component in components:
         (scratch / component.path).mkdir(parents=True, exist_ok=True)
         copy.write_bytes(text.encode())
@@ -94,7 +101,12 @@ def with_dependencies(text: str, components: Iterable[Component], uv: str, scrat
             "--no-workspace",
             *["--editable"] * (component.method == "editable"),
         ]
-        added = ask([uv, "add", *options, f"{component.name} @ ./{component.path}"], cwd=scratch, timeout=60)
+        added = ask(
+            [uv, "add", *options, f"{component.name} @ ./{component.path}"],
+            variables=variables,
+            cwd=scratch,
+            timeout=60,
+        )
         if not added.ok:
             raise BlockedError("packaging-tool-problem", f"uv cannot add {component.path}: {added.complaint}")
         text = copy.read_bytes().decode()

@@ -72,7 +72,9 @@ def declared_lines(pyproject: Pyproject) -> Iterator[RequirementLine]:
         if path := value_at(source, "path"):
             line = RequirementLine(os.path.join(".", path), editable=bool(value_at(source, "editable")))
         elif url := value_at(source, "git"):
-            revision = next((f"@{source[key]}" for key in ("rev", "tag", "branch") if key in source), "")
+            revision = next(
+                (f"@{ref}" for key in ("rev", "tag", "branch") if (ref := value_at(source, key))), ""
+            )
             line = _url_line(requirement.name, f"git+{url}{revision}", value_at(source, "subdirectory"))
         elif url := value_at(source, "url"):
             line = _url_line(requirement.name, url, value_at(source, "subdirectory"))

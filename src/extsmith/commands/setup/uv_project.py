@@ -200,11 +200,19 @@ class UvProject:
         self, components: Iterable[Component], python: Python, log: Path, change: Transaction | None
     ) -> None:
         """`change` is the transaction of an environment that exists already."""
-        self._run(log, "lock")
+        # Otherwise uv deletes an environment whose Python it does not want.
+        keeping = [f"--python={python.executable}"] if change else []
+        self._run(log, "lock", *keeping)
         names = [spec.name for spec in self.extensions(python)] + self._kept_torch(python)
         names += [component.name for component in components if component.is_installed]
         with _rolled_back_with(change, python):
-            self._run(log, "sync", "--inexact", *(f"--no-install-package={name}" for name in names if name))
+            self._run(
+                log,
+                "sync",
+                "--inexact",
+                *keeping,
+                *(f"--no-install-package={name}" for name in names if name),
+            )
         log.unlink()
 
     def _run(self, log: Path, *arguments: str) -> None:

@@ -1,0 +1,268 @@
+import json
+
+import pytest
+from repositories import answer, extension, readme, repository
+from support import commit_all, extsmith, git, module_source, setup_script, snapshot, write_files
+
+LIBRARY = {
+    "CMakeLists.txt": """
+        cmake_minimum_required(VERSION 3.10)
+        project(core C)
+        add_library(core SHARED core.c)
+        add_executable(broken_test missing_main.c)
+    """,
+    "core.c": "int core(void) { return 7; }\n",
+    "missing_main.c": "",
+}
+OLD_SOURCE = {
+    "setup.py": setup_script("sample"),
+    "module.cpp": module_source(
+        "_C", "checked(42)", "static int checked(int n) { AT_CHECK(n > 0); return n; }"
+    ),
+    "sample/__init__.py": "import torch\nfrom ._C import answer\n",
+}
+
+
+def setup(target, root, *options, **more):
+    return target.extsmith("setup", root, "--json", "--plain", *options, **more)
+
+
+def test_from_a_url_to_running_and_a_second_run_does_nothing(target, index, tmp_path, monkeypatch):
+    index.add_pure_wheel("helper")
+    index.add_pure_wheel("computed")
+    headers = repository(tmp_path, {"value.h": "#define FROM_HEADER 5\n"}, name="headers")
+    computed = "import os\nneeds = os.popen('echo computed').read().split()"
+    ops = extension(
+        ".",
+        "fast",
+        "FROM_HEADER",
+        header='#include "deps/value.h"',
+        before=computed,
+        arguments="install_requires=needs, ",
+    )
+    ops = repository(tmp_path, ops, name="ops")
+    listed = {"environment.yml": "dependencies:\n  - helper\n  - pip:\n    - submodules/ops\n"}
+    origin = repository(tmp_path, listed, name="origin/project")
+    commit_all(headers)
+    for parent, child, path in ((ops, headers, "deps"), (origin, ops, "submodules/ops")):
+        git(parent, "init", "--quiet")
+        git(parent, "submodule", "add", "--quiet", child, path)
+        commit_all(parent)
+    monkeypatch.chdir(tmp_path)
+
+    plan = setup(target, origin.as_uri(), "--dry-run").json
+    assert not (tmp_path / "project").exists()
+    first = setup(target, origin.as_uri()).json
+    before = snapshot(tmp_path / "project")
+    second = setup(target, origin.as_uri()).json
+
+    assert plan["components"] == first["components"]
+    assert (first["submodules"], first["requirements"]) == (["submodules/ops"], ["helper"])
+    assert target.evaluate("import fast, helper, computed; print(fast.answer())") == "5"
+    assert git(tmp_path / "project", "status", "--porcelain") == ""
+    assert not git(tmp_path / "project", "submodule", "status").startswith("-")
+    assert second["nothing_to_do"] and not second["packages"]
+    assert {k: v for k, v in snapshot(tmp_path / "project").items() if ".git/" not in k} == {
+        k: v for k, v in before.items() if ".git/" not in k
+    }
+
+    write_files(tmp_path / "project/submodules/ops", {"deps/value.h": "#define FROM_HEADER 6\n"})
+    setup(target, tmp_path / "project")
+    assert target.evaluate("import fast; print(fast.answer())") == "6"
+
+
+def test_every_way_of_building_and_undo(target, index, tmp_path):
+    linking = 'libraries=["core"], library_dirs=[folder], runtime_library_dirs=[folder]'
+    root = repository(
+        tmp_path,
+        LIBRARY,
+        extension(
+            "binding",
+            "bound",
+            "core()",
+            header="int core(void);",
+            options=linking,
+            before="import os\nfolder = os.path.realpath('../build')",
+        ),
+        extension("one", "copy", 1, name=None),
+        extension("two", "copy", 2, name=None),
+        {
+            name.replace("setup.py", "setup_cuda.py"): text
+            for name, text in extension("quant", "quant_cuda", 3).items()
+        },
+        {"raw/compile.sh": "gcc -shared -fPIC ../core.c -o raw.so\n"},
+    )
+    before, installed = snapshot(root), target.contents
+
+    done = setup(target, root, "--yes").json
+
+    assert [c["method"] for c in done["components"]] == [
+        "cmake",
+        "script",
+        "install",
+        "in-place",
+        "install",
+        "in-place",
+    ]
+    assert [answer(target, root, name) for name in ("bound", "one.copy", "two.copy", "quant_cuda")] == [
+        7,
+        1,
+        2,
+        3,
+    ]
+    assert target.evaluate(f"import ctypes; print(ctypes.CDLL('{root}/raw/raw.so').core())") == "7"
+    assert setup(target, root).json["nothing_to_do"]
+
+    assert sorted(setup(target, root, "--undo").json["uninstalled"]) == ["bound", "quant_cuda"]
+    assert (snapshot(root).keys(), target.contents) == (before.keys(), installed)
+
+
+def test_a_failure_leaves_the_repository_and_the_environment_as_they_were(target, index, tmp_path):
+    index.add_pure_wheel("helper")
+    rewrites = (
+        "open('version.py', 'w').write('new')\nopen('../results.txt', 'w').write('from another program')"
+    )
+    root = repository(
+        tmp_path,
+        extension("a", "works", before=rewrites),
+        extension("b", "fails", "not_declared"),
+        {"requirements.txt": "helper\n-e ./a\n", "a/version.py": "old"},
+    )
+    before, installed = snapshot(root), target.contents
+
+    failed = setup(target, root, status=1)
+
+    assert "--exclude b" in failed.stderr
+    assert target.contents == installed
+    assert snapshot(root) == before | {"results.txt": b"from another program"}
+
+
+@pytest.mark.parametrize("command", [["setup"], ["install", "-e"]], ids=["setup", "install"])
+def test_the_patch_is_shown_applied_only_when_accepted_and_undone(target, index, tmp_path, command):
+    root = repository(tmp_path, OLD_SOURCE, readme("python setup.py develop"))
+    before = snapshot(root)
+
+    refused = target.extsmith(*command, root, "--plain", status=1)
+    assert "+static int checked(int n) { TORCH_CHECK(n > 0)" in refused.stderr
+    assert "--yes" in refused.stderr and "compiling" not in refused.stderr
+    assert snapshot(root) == before
+
+    target.extsmith(*command, root, "--plain", "--yes")
+    assert target.evaluate("import sample; print(sample.answer())") == "42"
+
+    source = root / "module.cpp"
+    patched = source.read_text()
+    source.write_text(patched.replace("n > 0", "n > 1"))
+    assert extsmith("setup", "--undo", root, "--json", status=1).code == "stale-build-state"
+    source.write_text(patched + "// my own line\n")
+    extsmith("setup", "--undo", root)
+    assert snapshot(root) == before | {"module.cpp": before["module.cpp"] + b"// my own line\n"}
+
+
+def test_only_the_pins_that_cannot_be_met_are_relaxed(target, index, tmp_path):
+    for name in ("kept", "gone", "tied", "low", "frozen"):
+        index.add_pure_wheel(name, "1.0", requires=["torch==1.0"] * (name == "tied"))
+        index.add_pure_wheel(name, "2.0")
+    index.add_pure_wheel("demanding", requires=["low>=2"])
+    lines = [
+        "torch==1.0",
+        "kept==1.0",
+        "gone==0.1",
+        "tied==1.0",
+        "demanding",
+        "low==1.0",
+        "frozen @ file:///no/such/work",
+    ]
+    files = {
+        "requirements.txt": "\n".join([*lines, "pkg-resources==0.0.0"]),
+        "requirements-dev.txt": "absent",
+    }
+    root = repository(
+        tmp_path, files, extension(".", "fast", arguments='install_requires=["torch<1.1", "gone==0.1"], ')
+    )
+
+    done = setup(target, root).json
+
+    assert {(pin["requirement"], pin["origin"]) for pin in done["relaxed"]} == {
+        *((lines[at], f"requirements.txt:{at + 1}") for at in (0, 2, 3, 5, 6)),
+        ("torch<1.1", "setup.py"),
+        ("gone==0.1", "setup.py"),
+    }
+    versions = [name for name in target.contents if name.endswith(".0.dist-info")]
+    assert {f"{name}.0.dist-info" for name in ("kept-1", "gone-2", "tied-2", "low-2", "frozen-2")} <= set(
+        versions
+    )
+    again = setup(target, root).json
+    assert again["nothing_to_do"] and len(again["relaxed"]) == len(done["relaxed"])
+
+
+def test_offline_takes_find_links_and_names_all_that_is_missing(target, index, tmp_path):
+    links = index.add_pure_wheel("here").parent
+    root = repository(tmp_path, {"requirements.txt": "here==9\nabsent\nalso-absent>=1\n"})
+    installed, options = target.contents, ("--offline", "--find-links", links)
+
+    failed = setup(target, root, *options, status=1)
+
+    assert failed.code == "python-dependency-missing"
+    assert [line["text"].split(": ")[:2] for line in failed.json["causes"][0]["evidence"]] == [
+        ["requirements.txt:2", "absent"],
+        ["requirements.txt:3", "also-absent>=1"],
+    ]
+    assert target.contents == installed
+    assert setup(target, root, "--no-deps").json["nothing_to_do"]
+    setup(target, root, *options, "--exclude", "absent", "--exclude", "also_absent")
+    assert "here.py" in target.contents
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"notes.txt": "hello"}, "there is nothing to set up"),
+        (
+            {"requirements.txt": "fine\nnumpy=1.2\n"},
+            "requirements.txt, line 2: 'numpy=1.2' is not a requirement",
+        ),
+        (
+            {"environment.yml": "dependencies:\n  - pip:\n    - --nonsense\n"},
+            "environment.yml, line 3: no such option",
+        ),
+        ({"environment.yml": "dependencies: [a"}, "not valid YAML"),
+        ({"pyproject.toml": "[project"}, "pyproject.toml is not valid"),
+        ({"uv.lock": "version = 1\n[[package]]\n"}, "uv.lock is not valid: it lacks the key 'name'"),
+        (
+            {
+                ".extsmith/setup.json": json.dumps(
+                    {
+                        "format": 1,
+                        "files": {"../x": {"before": None, "after": "0"}},
+                        "built": {},
+                        "installed": [],
+                        "relaxed": {},
+                    }
+                )
+            },
+            "is damaged",
+        ),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_nothing(target, index, tmp_path, files, message):
+    root = repository(tmp_path, files)
+    before = snapshot(root)
+    (cause,) = setup(target, root, status=2).json["causes"]
+    assert message in cause["summary"]
+    assert snapshot(root) == before
+
+
+def test_check_takes_a_root_or_several_folders(tmp_path):
+    old = {f"ops/{name}": text for name, text in OLD_SOURCE.items()}
+    root = repository(tmp_path, old, extension("lib/fast", "fast"), extension("examples/demo", "demo"))
+
+    def check(*folders, status=0):
+        return extsmith("check", "--json", "--torch", "2.4", "--no-mend", *folders, status=status).json
+
+    whole, single = check(root, status=1), check(root / "ops", status=1)
+
+    assert [project["name"] for project in whole["projects"]] == ["sample", "fast"]
+    assert whole["causes"] == single["causes"] and "projects" not in single
+    assert check(root / "ops", root / "lib/fast", status=1) == whole
+    assert check(root / "lib")["name"] == "fast"
