@@ -17,6 +17,8 @@ from extsmith.model.environment import Environment
 from extsmith.model.errors import BlockedError
 from extsmith.model.mends import Mend, Unmended
 from extsmith.model.setup import Component
+from extsmith.model.version import Version
+from extsmith.pipeline.analysis.source_analysis import SourceAnalysis
 from extsmith.report.interactive import is_interactive
 from extsmith.report.mends import change_lines
 from extsmith.report.progress import Progress
@@ -127,12 +129,27 @@ def mends_of(
         tuple(
             replace(mend, file=from_root(mend.file)) for mend in required if component.method != "first-use"
         ),
-        tuple(
-            replace(place, file=from_root(place.file))
-            for place in analysis.mending.remaining
-            if place.blocking and is_needed(place, scan)
-        ),
+        tuple(replace(place, file=from_root(place.file)) for place in _unmendable(analysis)),
     )
+
+
+def _unmendable(analysis: SourceAnalysis) -> list[Unmended]:
+    """Python files do not count, since the build may never run them."""
+    places = (
+        place for place in analysis.mending.remaining if place.blocking and not place.file.endswith(".py")
+    )
+    return [place for place in places if is_needed(place, analysis.source_scan)]
+
+
+def version_limits(folder: Path, machine: Environment, settings: Settings) -> list[tuple[str, Version]]:
+    """The newest torch, CUDA and Python for what cannot be mended."""
+    analysis = analysis_for_port(str(folder), machine, settings)
+    causes = (problem.cause for problem in analysis.problems if problem.severity == "blocking")
+    remedies = (
+        cause.remedy for cause in causes if any(not (at.file or "").endswith(".py") for at in cause.evidence)
+    )
+    bounds = [bound for place in _unmendable(analysis) for bound in place.at_most]
+    return bounds + [bound for remedy in remedies if remedy for bound in remedy.at_most]
 
 
 def approved(patch: Patch, settings: Settings, progress: Progress) -> Patch:

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from extsmith.binary.built_for import BUILD_RECORD
 from extsmith.binary.wheel import read_wheel
 from extsmith.commands.setup.checkout import repository_name
 from extsmith.commands.setup.repository import pattern
@@ -27,7 +28,7 @@ from extsmith.model.environment import Environment, Python
 from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.setup import LeftOut, RelaxedPin, Resolution
 from extsmith.model.spec import Spec, without_credentials
-from extsmith.model.version import dotted
+from extsmith.model.version import dotted, find_version
 from extsmith.probe.packages import Installed, applicable_requirements
 from extsmith.report.progress import Progress
 from extsmith.system.files import read_json
@@ -42,8 +43,15 @@ def unpinned(spec: Spec) -> Spec:
 
 
 def is_installed(spec: Spec, python: Python) -> bool:
+    """An extension that was built for another release of torch does not count."""
+    installed = Installed(python)
+    build = (read_json(own / BUILD_RECORD) if (own := installed.folder(spec.name or "")) else None) or {}
+    if build.get("compiler") and find_version(build.get("torch") or "") != find_version(
+        installed.version("torch") or ""
+    ):
+        return False
     if spec.kind == "index":
-        return Installed(python).satisfies(Requirement(_spelt_out(spec).text))
+        return installed.satisfies(Requirement(_spelt_out(spec).text))
     url = without_credentials(as_url(spec.location))
     for folder in (folder for site in python.site_dirs for folder in site.glob("*.dist-info")):
         origin = read_json(folder / "direct_url.json") or {}
@@ -161,9 +169,7 @@ class PinResolver:
             self._torch.full_version,
             dotted(self._torch.version or ()),
         )
-        return any(
-            requirement.specifier.contains(version, prereleases=True) for version in filter(None, stated)
-        )
+        return any(requirement.specifier.contains(text, prereleases=True) for text in filter(None, stated))
 
     def _obstacle(self, spec: Spec) -> str | None:
         """Why the requirement cannot be met, if it cannot."""

@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
-from extsmith.commands.port import analysis_for_port
 from extsmith.commands.setup.checkout import Checkout
 from extsmith.commands.setup.context import SetupContext
 from extsmith.commands.setup.discover import Discovery, discover
 from extsmith.commands.setup.environment import TorchChooser, find_environment, is_active
 from extsmith.commands.setup.freshness import is_up_to_date
 from extsmith.commands.setup.instructions import Instructions, read_instructions
-from extsmith.commands.setup.patch import Patch, plan_patch
+from extsmith.commands.setup.patch import Patch, plan_patch, version_limits
 from extsmith.commands.setup.pins import PinResolver, is_installed
 from extsmith.commands.setup.projects import Listing
 from extsmith.commands.setup.record import Record
@@ -24,7 +23,6 @@ from extsmith.commands.setup.repository import Repository, below, contains
 from extsmith.commands.setup.requirements import Requirements, Wanted, read_requirements
 from extsmith.commands.setup.uv_files import locked_packages
 from extsmith.commands.setup.uv_project import UvProject, environment_of, find_uv, is_uv_project
-from extsmith.diagnose.source import is_needed
 from extsmith.fetch.requirements import RequirementLine
 from extsmith.knowledge import versions
 from extsmith.model.cause import Fix
@@ -176,16 +174,9 @@ def _with_torch(
         locked = {package.name: package.version for package in locked_packages(repository, machine.python)}
         torch = described_torch(stated, "linux") if (stated := locked.get("torch")) else newest
         return replace(environment, machine=replace(machine, torch=torch))
-    at_most = []
-    for component in (component for component in components if component.compiles):
-        folder = str(repository.locate(component.path))
-        analysis = analysis_for_port(folder, replace(machine, torch=newest), context.settings)
-        blocking = (
-            p for p in analysis.mending.remaining if p.blocking and is_needed(p, analysis.source_scan)
-        )
-        at_most += [bound for place in blocking for bound in place.at_most]
-        causes = (problem.cause for problem in analysis.problems if problem.severity == "blocking")
-        at_most += [bound for cause in causes if cause.remedy for bound in cause.remedy.at_most]
+    folders = (repository.locate(component.path) for component in components if component.compiles)
+    with_newest = replace(machine, torch=newest)
+    at_most = [bound for folder in folders for bound in version_limits(folder, with_newest, context.settings)]
     declared = [Wanted(RequirementLine(line), c.path) for c in components for line in c.requirements]
     with_declared = replace(requirements, entries=[*requirements.entries, *declared])
     return TorchChooser(environment, context.environments, with_declared, at_most).choose(named)

@@ -28,11 +28,12 @@ from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.setup import Component
 from extsmith.model.spec import Spec
 from extsmith.pipeline.build_log import run_logged
+from extsmith.pipeline.records import write_documents
 from extsmith.probe.packages import Installed
 from extsmith.project.pyproject import value_at
 from extsmith.project.reader import read_project
 from extsmith.report.progress import Progress
-from extsmith.system.files import read_json, write_json
+from extsmith.system.files import read_json
 from extsmith.system.processes import ask
 from extsmith.system.transaction import Transaction
 
@@ -235,8 +236,10 @@ class UvProject:
         ):
             origin = read_json(folder / "direct_url.json") or {}
             if "dir_info" in origin and (source := path_in_url(origin["url"])).is_dir():
-                change.note(folder / "uv_cache.json")
-                write_json(folder / "uv_cache.json", _cache_info(source))
+                origin["dir_info"].setdefault("editable", False)  # to uv, an absent key is not the same
+                write_documents(
+                    folder, {"direct_url.json": origin, "uv_cache.json": _cache_info(source)}, change
+                )
         if not self.is_synced(python):
             self.progress.warn(
                 "`uv sync` would still change the environment, and may build the extensions again. "
