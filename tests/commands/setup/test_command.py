@@ -1,8 +1,13 @@
 import json
+import os
+import pty
+import subprocess
+import sys
 
 import pytest
 from repositories import answer, extension, readme, repository
 from support import commit_all, extsmith, git, module_source, setup_script, snapshot, write_files
+from toolkits import relabel
 
 LIBRARY = {
     "CMakeLists.txt": """
@@ -266,3 +271,34 @@ def test_check_takes_a_root_or_several_folders(tmp_path):
     assert whole["causes"] == single["causes"] and "projects" not in single
     assert check(root / "ops", root / "lib/fast", status=1) == whole
     assert check(root / "lib")["name"] == "fast"
+
+
+def test_a_root_that_compiles_nothing_needs_no_gpu_code(target, index, tmp_path):
+    files = {
+        "setup.py": "from setuptools import setup\nsetup(name='plain', version='1', packages=['plain'])",
+        "plain/__init__.py": "",
+        "plain/ops/kernel.cu": "__global__ void kernel() {}",
+        "plain/ops/loader.py": "from torch.utils.cpp_extension import load",
+    }
+    root = repository(tmp_path, files)
+
+    done = relabel(target, cuda="13.0").extsmith("setup", root, "--arch", "9.0", "--no-deps", "--offline")
+
+    assert "extsmith run -- python" in done.stdout
+    assert target.evaluate("import plain; print(plain.__file__)") == str(root / "plain/__init__.py")
+
+
+@pytest.mark.parametrize(("reply", "status"), [(b"n\n", 1), (b"y\n", 0)])
+def test_on_a_terminal_it_asks_first(target, index, tmp_path, reply, status):
+    index.add_pure_wheel("helper")
+    root = repository(tmp_path, {"requirements.txt": "helper"})
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, reply)
+
+    command = [sys.executable, "-m", "extsmith", "setup", root, "--python", target.folder, "--quiet"]
+    done = subprocess.run(command, stdin=terminal, stderr=terminal, stdout=subprocess.DEVNULL)
+
+    assert b"[Y/n]" in os.read(keyboard, 1 << 16)
+    assert (done.returncode, "helper.py" in target.contents) == (status, not status)
+    os.close(keyboard)
+    os.close(terminal)

@@ -28,6 +28,7 @@ from extsmith.pipeline.job import open_job
 from extsmith.pipeline.pip import install_in_new, journal_of
 from extsmith.probe.packages import Installed, applicable_requirements
 from extsmith.probe.probe import probe_machine
+from extsmith.system.settings import Settings
 from extsmith.system.transaction import Transaction, all_or_nothing
 
 
@@ -115,14 +116,10 @@ class Applier:
         changes.apply(patch.mending)
         self._patch = self._patch.followed_by(patch)
 
-    def _install(self, request: InstallRequest, variables: Iterable[tuple[str, str]] = ()) -> None:
+    def _install(self, request: InstallRequest, settings: Settings | None = None) -> None:
         self._progress.stage("")
-        environ = self._settings.environ
-        settings = self._settings.with_variables(
-            {name: value for name, value in variables if name not in environ}
-        )
         options = (*self._context.request.pip_options, *request.pip_options)
-        outcome = run_build(replace(request, pip_options=options), settings)
+        outcome = run_build(replace(request, pip_options=options), settings or self._settings)
         self.packages += outcome.packages
         self._progress.notes += [note for note in outcome.notes if note not in self._progress.notes]
         self._progress.warnings += [text for text in outcome.warnings if text not in self._progress.warnings]
@@ -197,12 +194,21 @@ class Applier:
             no_deps=True,
             installs=component.is_installed,
         )
-        self._install(request, component.variables)
+        self._install(request, self._settings_for(component))
         if not component.is_installed:  # its wheel was only a means to build it
             self.packages[-1] = replace(
                 self.packages[-1], name=component.name or component.path, version=None
             )
         record.add_installed(self._machine.python, installed_from(folder, self._machine), folder)
+
+    def _settings_for(self, component: Component) -> Settings:
+        settings = self._settings
+        if not component.compiles:  # the CUDA sources below it belong to other components
+            settings = replace(settings, cpu_only=True, arch=(), gfx=(), arch_demanded=False)
+        environ = settings.environ
+        return settings.with_variables(
+            {name: value for name, value in component.variables if name not in environ}
+        )
 
     def _install_remaining_dependencies(self) -> None:
         """Those that a setup.py computes are known only once it has run."""

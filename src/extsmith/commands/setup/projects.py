@@ -21,7 +21,10 @@ from extsmith.project.recipes import read_recipe
 from extsmith.project.setup.state import ANY_BUILD
 from extsmith.project.tree import FolderTree
 
-_BUILDS_EXTENSIONS = re.compile(r"ext[_-]modules|Extension\(|cythonize|scikit[_-]build|skbuild|mesonpy")
+_BUILDS_EXTENSIONS = re.compile(
+    r"ext[_-]modules|Extension\(|cythonize|scikit[_-]build|skbuild|mesonpy|hooks\.custom"
+)
+_RUNS_A_BUILD = re.compile(r"""build_ext|\bnvcc\b|["'](c?make|ninja)["' ]|\b(make|build|compile)\.sh""")
 _EXTENSION_NAME = re.compile(r"""Extension\(\s*(?:name\s*=\s*)?["']([\w.]+)["']""")
 
 
@@ -62,7 +65,10 @@ class LocalProject:
 
     @cached_property
     def builds_extensions(self) -> bool:
-        return self.names_extensions or bool(_BUILDS_EXTENSIONS.search(self.details.scripts.python))
+        script = self.details.scripts.python
+        return self.names_extensions or bool(
+            _BUILDS_EXTENSIONS.search(script) or _RUNS_A_BUILD.search(script)
+        )
 
     @property
     def names_extensions(self) -> bool:
