@@ -28,6 +28,9 @@ from extsmith.system.processes import Command
 from extsmith.toolchain.gpu_variables import shell_variables
 
 
+_REQUIRES_CUDA = re.compile(r"find_package\s*\(\s*(Torch|CUDA[^)]*REQUIRED)", re.IGNORECASE)
+
+
 def build_natively(job: Job, root: Path, component: Component) -> None:
     folder = root / component.path
     policy = RetryPolicy(job, job.with_gpu_needs(_needs(folder, component)), job.jobs)
@@ -37,7 +40,7 @@ def build_natively(job: Job, root: Path, component: Component) -> None:
         job.progress.stage(f"compiling {component.name or component.path}")
         with job.cache.work_folder() as state:
             variables, counter = _variables(job, policy, folder, state), CompileCounter(state, job.progress)
-            commands = _commands(job, root, component)
+            commands = _commands(job, root, component, policy.wrappers.cuda_home if policy.wrappers else None)
             run = partial(
                 run_logged, log=log, progress=job.progress, variables=variables, cwd=folder, counter=counter
             )
@@ -62,16 +65,21 @@ def _needs(folder: Path, component: Component) -> Needs:
     return replace(needs, compiles=True, standard=None, build_tools=needs.build_tools | tools)
 
 
-def _commands(job: Job, root: Path, component: Component) -> list[Command]:
+def _commands(job: Job, root: Path, component: Component, cuda_home: Path | None) -> list[Command]:
     if component.script:
         is_bash = not re.match(r"#!.*\bsh\b", text_of(root / component.path / component.script))
         return [["bash" if is_bash else "sh", "-e", f"./{component.script}"]]
     build = root / (component.build_folder or "build")
     remove(build / "CMakeCache.txt")  # it names the compilers and the torch of an earlier build
-    pythons = [f"-D{name}_EXECUTABLE={job.python}" for name in ("PYTHON", "Python", "Python3")]
+    options = [f"-D{name}_EXECUTABLE={job.python}" for name in ("PYTHON", "Python", "Python3")]
+    # Left to itself, FindCUDA goes past the wrapper to the real nvcc, or finds one that is not on PATH.
+    if cuda_home:
+        options.append(f"-DCUDA_TOOLKIT_ROOT_DIR={cuda_home}")
+    elif not _REQUIRES_CUDA.search(text_of(root / component.path / "CMakeLists.txt")):
+        options += [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("CUDA", "CUDAToolkit")]
     targets = [["--target", name] for name in component.cmake_targets] or [[]]
     return [
-        ["cmake", "--no-warn-unused-cli", *pythons, f"-H{root / component.path}", f"-B{build}"],
+        ["cmake", "--no-warn-unused-cli", *options, f"-H{root / component.path}", f"-B{build}"],
         *(["cmake", "--build", str(build), *target] for target in targets),
     ]
 

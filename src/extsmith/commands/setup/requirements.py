@@ -75,7 +75,7 @@ def _files_to_read(repository: Repository, instructions: Instructions, found: Re
         matching = filter(pattern("files", kind).fullmatch, repository.files)
         return sorted(matching, key=lambda path: (path not in instructions.requirement_files, len(path)))
 
-    is_environment = re.compile(r".*\.ya?ml").fullmatch
+    is_environment = re.compile(r".*\.ya?ml", re.IGNORECASE).fullmatch
     instructed = instructions.requirement_files
     lists = [*candidates("requirements"), *(path for path in instructed if not is_environment(path))]
     environments = [*filter(is_environment, instructed), *candidates("environments")]
@@ -117,7 +117,7 @@ class _Reader:
     def read_file(self, path: str, *, skip_export: bool) -> None:
         file = self.repository.locate(path)
         text = _text_of(file, path)
-        if path.endswith((".yml", ".yaml")):
+        if path.lower().endswith((".yml", ".yaml")):
             conda = read_environment_file(text, path)
         elif _CONDA_LIST.search(text):
             conda = read_conda_list(text, path)
