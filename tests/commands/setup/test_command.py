@@ -9,6 +9,8 @@ from repositories import answer, extension, readme, repository
 from support import commit_all, extsmith, git, module_source, setup_script, snapshot, write_files
 from toolkits import relabel
 
+from extsmith.binary.elf import read_library
+
 LIBRARY = {
     "CMakeLists.txt": """
         cmake_minimum_required(VERSION 3.10)
@@ -302,3 +304,24 @@ def test_on_a_terminal_it_asks_first(target, index, tmp_path, reply, status):
     assert (done.returncode, "helper.py" in target.contents) == (status, not status)
     os.close(keyboard)
     os.close(terminal)
+
+
+@pytest.mark.real
+def test_a_cmake_library_for_retired_gpus_is_built_for_the_named_one(target, tmp_path):
+    lists = """
+        cmake_minimum_required(VERSION 3.10)
+        project(core)
+        find_package(CUDA)
+        set(CUDA_NVCC_FLAGS -gencode arch=compute_30,code=sm_30)
+        cuda_add_library(core SHARED core.cu)
+    """
+    files = {
+        "CMakeLists.txt": lists,
+        "core.cu": "__global__ void kernel() {}",
+        "use.py": "'build/libcore.so'",
+    }
+    root = repository(tmp_path, files, readme("mkdir build && cd build", "cmake ..", "make"))
+
+    relabel(target, cuda="13.0").extsmith("setup", root, "--arch", "9.0", "--no-deps")
+
+    assert read_library(root / "build/libcore.so").gpu_code.names == ["sm_90"]

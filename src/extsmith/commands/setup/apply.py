@@ -48,12 +48,11 @@ class Applier:
     def apply(self) -> SetupPlan:
         """Returns the plan as it was carried out."""
         planned, plan, uv = self._planned, self._plan, self._planned.uv
-        generated = [path for c in plan.components for path in (*c.generated_files, c.build_folder) if path]
-        generated = [path for path in generated if not any(path == c.path for c in plan.components)]
+
         with ExitStack() as stack:
             stack.enter_context(submodules_in_place(planned.checkout))
             stack.enter_context(created(plan.environment, self._context.environments))
-            changes = stack.enter_context(tracked(planned.record, self._context.cache, generated))
+            changes = stack.enter_context(tracked(planned.record, self._context.cache, plan.components))
             changes.apply(self._patch.mending)
             if uv and plan.environment.is_new:
                 self._sync(uv, None)

@@ -11,7 +11,9 @@ from pathlib import Path
 from extsmith.commands.setup.record import FOLDER, FileChange, Record, state_of
 from extsmith.commands.setup.repository import pattern
 from extsmith.fetch.folders import is_environment
+from extsmith.guest.in_place import is_library_name
 from extsmith.mend.result import Mending
+from extsmith.model.setup import Component
 from extsmith.system.cache import Cache
 from extsmith.system.files import digest_of, remove
 from extsmith.system.transaction import Transaction, all_or_nothing, roll_back_unfinished
@@ -28,10 +30,14 @@ def roll_back_interrupted(root: Path, cache: Cache) -> bool:
     return journal.exists() and roll_back_unfinished(journal)
 
 
-def _outputs(root: Path, generated: Collection[str]) -> dict[str, _Stamp]:
+def _outputs(root: Path, components: Collection[Component]) -> dict[str, _Stamp]:
     """Only what is known to come from a build, since other programs may write to the repository meanwhile."""
     found: dict[str, _Stamp] = {}
     is_output = pattern("files", "build_outputs").fullmatch
+    generated = {path for component in components for path in component.generated_files}
+    build_folders = tuple(
+        f"{c.build_folder}/" for c in components if c.build_folder and c.build_folder != c.path
+    )
     for folder, children, names in os.walk(root):
         children[:] = [
             name
@@ -42,7 +48,7 @@ def _outputs(root: Path, generated: Collection[str]) -> dict[str, _Stamp]:
         from_cython = {name[:-3] + end for name in names if name.endswith(".pyx") for end in ("c", "cpp")}
         for name in (*children, *names):
             path = name if start == "." else f"{start}/{name}"
-            is_generated = path in generated or any(path.startswith(f"{inside}/") for inside in generated)
+            is_generated = path in generated or f"{path}/".startswith(build_folders)
             if name in from_cython or is_generated or is_output(path):
                 with suppress(FileNotFoundError):
                     status = os.lstat(root / path)
@@ -52,16 +58,17 @@ def _outputs(root: Path, generated: Collection[str]) -> dict[str, _Stamp]:
 
 class Changes:
     def __init__(
-        self, record: Record, transaction: Transaction, scratch: Path, generated: Collection[str]
+        self, record: Record, transaction: Transaction, scratch: Path, components: Collection[Component]
     ) -> None:
         self._record, self._root, self._transaction = record, record.root, transaction
-        self._generated = generated
+        self._components = components
         self._patched: dict[str, tuple[bytes | None, bytes]] = {}  # the original and the new content
-        self._before = _outputs(self._root, generated)
+        self._before = _outputs(self._root, components)
         self._backups: dict[str, Path] = {}
         for number, (path, stamp) in enumerate(self._before.items()):
-            # Build folders are large, and their tools bring them up to date by themselves.
-            if stamp and not (self._root / path).is_symlink() and "build" not in path.split("/")[:-1]:
+            # Build folders are large, and only their libraries are used by anything but the next build.
+            is_intermediate = "build" in path.split("/")[:-1] and not is_library_name(path.rpartition("/")[2])
+            if stamp and not is_intermediate and not (self._root / path).is_symlink():
                 self._backups[path] = Path(shutil.copy2(self._root / path, scratch / str(number)))
 
     def apply(self, mending: Mending) -> None:
@@ -76,7 +83,7 @@ class Changes:
 
     def _written(self) -> list[str]:
         """Each folder comes after its contents."""
-        now = _outputs(self._root, self._generated).items()
+        now = _outputs(self._root, self._components).items()
         changed = (path for path, stamp in now if path not in self._before or self._before[path] != stamp)
         return sorted((path for path in changed if path not in self._patched), reverse=True)
 
@@ -108,10 +115,9 @@ class Changes:
 
 
 @contextmanager
-def tracked(record: Record, cache: Cache, generated: Collection[str] = ()) -> Iterator[Changes]:
-    """`generated` has the files and folders that the build scripts are known to write."""
+def tracked(record: Record, cache: Cache, components: Collection[Component] = ()) -> Iterator[Changes]:
     with cache.work_folder() as scratch, all_or_nothing(_journal(record.root, cache)) as transaction:
-        changes = Changes(record, transaction, scratch, generated)
+        changes = Changes(record, transaction, scratch, components)
         try:
             yield changes
             if os.access(record.root, os.W_OK):

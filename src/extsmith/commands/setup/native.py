@@ -27,7 +27,6 @@ from extsmith.system.files import remove
 from extsmith.system.processes import Command
 from extsmith.toolchain.gpu_variables import shell_variables
 
-
 _REQUIRES_CUDA = re.compile(r"find_package\s*\(\s*(Torch|CUDA[^)]*REQUIRED)", re.IGNORECASE)
 
 
