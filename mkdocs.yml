@@ -28,6 +28,7 @@ nav:
       - reference/json.md
       - reference/python.md
       - reference/install.md
+      - reference/setup.md
       - reference/check.md
       - reference/mends.md
       - reference/explain.md

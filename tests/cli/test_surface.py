@@ -28,6 +28,8 @@ INDEX = "-i --index-url --extra-index-url -f --find-links --no-index --pre -C --
 SOURCES = f"{INDEX} -r --requirement -c --constraint --rebuild --fit --no-build-isolation"
 OPTIONS = {
     "install": f"{SHARED} {TOOLS} {SOURCES} -e --editable --repair",
+    "setup": f"{SHARED} {TOOLS.replace(' --lock', '')} {INDEX.replace(' -C --config-settings', '')} "
+    "-r --requirement -c --constraint --rebuild --torch --undo --include --exclude",
     "build": f"{SHARED} {TOOLS} {SOURCES} -o --output --torch --write-index",
     "fetch": f"{SHARED} {TOOLS} {SOURCES}",
     "explain": f"{SHARED} --here --markdown",

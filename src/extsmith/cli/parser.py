@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # Each is a module here with USAGE, EXAMPLES, add_arguments(parser) and run(arguments), imported only when used.
 COMMANDS = {
     "install": "Build, verify and install extensions",
+    "setup": "Set up a whole repository: environment, requirements and extensions",
     "build": "Build and verify extensions, and save their wheels in a folder",
     "fetch": "Download what a later offline build will need",
     "explain": "Find the root cause of a failed build or import in its log",
@@ -34,6 +35,7 @@ ON_EVERY_SYSTEM = ("explain", "check", "completion", "schema")
 _EPILOG = """\
 start with:
   extsmith install torch-scatter    in the environment that has torch
+  extsmith setup                    in a repository that you have cloned
   extsmith explain build.log        when another tool's build has failed
   extsmith COMMAND --help           for a command's options and examples"""
 

@@ -83,6 +83,11 @@ def _attempts(arguments: list[str], role: str, wrappers: WrapperSettings) -> lis
         given, known = (f"-std=c++{year}" for year in wrappers.nvcc_standard)
         arguments = [known if word == given else word for word in arguments]
         notes.append(f"gave nvcc {known}, since it has no {given} and torch's headers do not need it")
+    if role == "nvcc" and has_option(
+        arguments, "-M", "-MM"
+    ):  # FindCUDA runs this with every target, before -c
+        plan = _nvcc_planner(wrappers)(arguments, wrappers.arch_source)
+        arguments = plan.arguments_for(plan.usable or plan.first) if plan and plan.unknown else arguments
     host = _named_host_compiler(arguments, wrappers) if role == "nvcc" else None
     own = _Attempt(arguments, notes, host)
     if trials.is_trial(arguments):

@@ -101,7 +101,7 @@ class PipSettings:
 
     @property
     def reading(self) -> PipConfiguration:
-        return self._reading or self._read(())
+        return self._reading or self.read_files(())
 
     def specs_with(self, named: Sequence[Spec], files: Sequence[str]) -> list[Spec]:
         """The named specs and the entries of the requirements files. Call it before any other query."""
@@ -110,10 +110,10 @@ class PipSettings:
             self._start(
                 [Path(spec.location, spec.subdirectory or "") for spec in named if spec.kind == "folder"]
             )
-        listed = (entry.spec(self.python) for entry in self._read(files).requirements)
+        listed = (entry.spec(self.python) for entry in self.read_files(files).requirements)
         return [*named, *filter(None, listed)]
 
-    def _read(self, files: Sequence[str]) -> PipConfiguration:
+    def read_files(self, files: Sequence[str]) -> PipConfiguration:
         from extsmith.fetch.requirements import RequirementLine
 
         try:

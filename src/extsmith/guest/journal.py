@@ -86,6 +86,13 @@ class Journal:
                     self.states[path] = state
             self._append(log, [self._latest])
 
+    def note_created(self, *paths: str) -> None:
+        """For paths that were made by a program that cannot be watched. Call it as soon as that has ended."""
+        with open(self._log, "ab", buffering=0) as log:
+            for path in map(located, paths):
+                self._append(log, [path, self.states.setdefault(path, _ABSENT)])
+            self._append(log, [[]])
+
     def _append(self, log: Any, entry: List[Any]) -> None:
         line = b"\n" + json.dumps(entry).encode()
         if log.write(line) != len(line):

@@ -34,6 +34,7 @@ class InstallRequest:
     no_deps: bool = False
     output: Path | None = None  # where `build` puts its wheels; None to install them
     updates_index: bool = True  # whether to update the index of `output`, if it has one
+    installs: bool = True  # False to build an editable folder in place, and leave the environment alone
 
 
 def run_build(request: InstallRequest, settings: Settings) -> Outcome:
@@ -67,7 +68,8 @@ def run_build(request: InstallRequest, settings: Settings) -> Outcome:
 
                 # 4. Install the wheels, or put them in the output folder.
                 if not output:
-                    install_wheels(job, result, work, no_deps=no_deps)
+                    if request.installs:
+                        install_wheels(job, result, work, no_deps=no_deps)
                     return outcome_of(job, result)
                 builder.download_others(result, output)
                 paths = [deliver(job, built, output) for built in result.built]

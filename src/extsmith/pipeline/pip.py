@@ -179,8 +179,15 @@ def run_pip(
     log.unlink()
 
 
-def install_in_new(python: Python, torch: str, pip: PipSettings, cache: Cache, progress: Progress) -> None:
-    """Installs torch and setuptools in an environment that extsmith has just made."""
+def install_in_new(
+    python: Python,
+    torch: str,
+    pip: PipSettings,
+    cache: Cache,
+    progress: Progress,
+    change: Transaction | None = None,
+) -> None:
+    """Installs torch and setuptools in an environment that has no torch."""
     if not python.executable or not python.prefix:
         raise BlockedError("packaging-tool-problem", f"the new environment for {torch} has no Python")
     log, lines = cache.use("logs", f"{python.prefix.name}.log"), [torch, "setuptools"]
@@ -188,7 +195,14 @@ def install_in_new(python: Python, torch: str, pip: PipSettings, cache: Cache, p
     log.touch(mode=0o600)
     invocation = _invocation(pip, cache, python, lines, [], python.prefix, in_layer=True, with_hashes=False)
     with invocation as (launcher, files, variables):
-        command = [python.executable, *launcher, "install", "--no-compile", *files]
+        command = [
+            python.executable,
+            *_journalled(python, change),
+            *launcher,
+            "install",
+            "--no-compile",
+            *files,
+        ]
         succeeded = run_logged(command, log, progress, variables=variables)
     if not succeeded:
         text = log.read_text(errors="replace")

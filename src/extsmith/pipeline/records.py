@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import csv
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import extsmith
@@ -115,6 +117,11 @@ def record_install(job: Job, built: BuiltPackage, change: Transaction, *, no_dep
         INSTALL_RECORD: _install_record(job, built, no_deps),
         "direct_url.json": _direct_url(built.source),
     }
+    write_documents(folder, documents, change)
+
+
+def write_documents(folder: Path, documents: Mapping[str, object], change: Transaction) -> None:
+    """Writes JSON files into a .dist-info folder, and lists them in its RECORD. None removes one."""
     change.note(*(folder / name for name in (*documents, "RECORD")))
     with (folder / "RECORD").open(newline="", encoding="utf-8") as file:
         rows = [

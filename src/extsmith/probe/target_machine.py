@@ -48,7 +48,7 @@ def _cuda(text: str) -> Version:
     return matching[-1] if matching else given
 
 
-def _torch(text: str, system: str) -> Torch:
+def described_torch(text: str, system: str) -> Torch:
     found = _TORCH.fullmatch(text)
     release = version(found["release"]) if found else ()
     wheels = versions.torch_wheels(release)
@@ -75,7 +75,9 @@ def target_machine(
     toolkit = _cuda(cuda) if cuda else None
     if torch:
         python = probe_python(find_python(settings.python))[0] if settings.python else Python()
-        machine = Environment(system=system or "linux", python=python, torch=_torch(torch, system or "linux"))
+        machine = Environment(
+            system=system or "linux", python=python, torch=described_torch(torch, system or "linux")
+        )
     else:
         machine = this_machine(settings)
     installed = machine.torch

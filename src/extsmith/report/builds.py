@@ -30,7 +30,7 @@ def _line(package: PackageResult, outcome: Outcome) -> str:
     return f"{what} for {outcome.machine.torch}: {', '.join(facts)}"
 
 
-def _package_document(package: PackageResult) -> dict[str, Any]:
+def package_document(package: PackageResult) -> dict[str, Any]:
     """Masks the options, because a wheel built by an earlier release may have secrets in its record."""
     record = package.built_for
     if record and "options" in record:
@@ -41,7 +41,7 @@ def _package_document(package: PackageResult) -> dict[str, Any]:
 def _outcome_document(outcome: Outcome) -> dict[str, Any]:
     kept = ("left_to_pip", "notes", "warnings", "dry_run", "team", "indexes")
     return {
-        "packages": [_package_document(package) for package in outcome.packages],
+        "packages": [package_document(package) for package in outcome.packages],
         **{key: getattr(outcome, key) for key in kept},
         "seconds": round(outcome.seconds, 2),
     }

@@ -23,6 +23,12 @@ class Transaction:
         """Records the paths in the journal. Call it just before changing them."""
         Journal(str(self.journal)).note(*map(str, paths), in_place=in_place)
 
+    def note_created(self, *paths: Path) -> None:
+        Journal(str(self.journal)).note_created(*map(str, paths))
+
+
+_OPEN: dict[Path, Transaction] = {}  # in this process, by journal
+
 
 @contextmanager
 def _exclusive(journal: Path, waiting: Callable[[], None]) -> Iterator[tuple[int, ...]]:
@@ -50,23 +56,34 @@ def _roll_back_if_unfinished(journal: Path) -> bool:
 
 def roll_back_unfinished(journal: Path, waiting: Callable[[], None] = lambda: None) -> bool:
     """Rolls back what a killed process left half done. Returns whether there was anything."""
+    if journal in _OPEN:
+        return False
     with _exclusive(journal, waiting):
         return _roll_back_if_unfinished(journal)
 
 
 @contextmanager
 def all_or_nothing(journal: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[Transaction]:
-    """Rolls back on an exception. After a kill, the watchdog or the next transaction does."""
+    """Rolls back on an exception. After a kill, the watchdog or the next transaction does.
+
+    Inside a transaction with the same journal, it joins that one.
+    """
+    if journal in _OPEN:
+        yield _OPEN[journal]
+        return
     journal.parent.mkdir(parents=True, exist_ok=True)
     watchdog = Watchdog("roll-back", journal, detached=True)
     try:
         with _exclusive(journal, waiting) as locks:
             _roll_back_if_unfinished(journal)
+            _OPEN[journal] = Transaction(journal, locks)
             try:
-                yield Transaction(journal, locks)
+                yield _OPEN[journal]
             except BaseException:
                 Journal(str(journal)).take_back()
                 raise
+            finally:
+                del _OPEN[journal]
             Journal(str(journal)).close()
     finally:
         if not os.path.lexists(journal):

@@ -98,11 +98,11 @@ class Environments:
     def _download_python(self, wanted: str) -> Path:
         machine = probe_machine(replace(self.settings, python=sys.executable))
         download = Download(
-            part="python", version=wanted, label=f"Python {wanted}", specs=(f"python {wanted}.*",)
+            part="interpreter", version=wanted, label=f"Python {wanted}", specs=(f"python {wanted}.*",)
         )
         try:
             prefix = Provisioner(machine, self.settings, self.cache, self.progress).fetch((download,))[
-                "python"
+                "interpreter"
             ]
         except NotOfferedError:
             summary = f"there is no Python {wanted} here or on conda-forge"

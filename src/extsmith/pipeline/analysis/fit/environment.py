@@ -11,7 +11,7 @@ from extsmith.model.environment import Environment
 from extsmith.model.version import Version, below, dotted
 
 _FIRST_CUDA_PROVIDED = (11,)
-_FIRST_TORCH_FOR_NUMPY_2 = (2, 3)
+FIRST_TORCH_FOR_NUMPY_2 = (2, 3)
 _OLDEST_PYTHON = (3, 6)
 
 
@@ -59,7 +59,7 @@ def _fix(wheels: versions.TorchWheels, python: Version, machine: Environment, sp
         summary += f". GPU code needs NVIDIA's CUDA {cuda} toolkit in CUDA_HOME, and a GPU before Ampere"
     elif too_new := _gpus_unknown_to(wheels.default_cuda, machine):
         summary += f". That CUDA cannot compile for this machine's {too_new[0]} GPU"
-    packages = [f"torch=={torch}", *["numpy<2"] * (wheels.version < _FIRST_TORCH_FOR_NUMPY_2)]
+    packages = [f"torch=={torch}", *["numpy<2"] * (wheels.version < FIRST_TORCH_FOR_NUMPY_2)]
     commands = (
         f"conda create --yes -c conda-forge -n {name} python={dotted(python)} pip",
         f"conda activate {name}",
