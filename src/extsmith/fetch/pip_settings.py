@@ -105,7 +105,7 @@ class PipSettings:
 
     @property
     def reading(self) -> PipConfiguration:
-        return self._reading or self._read(())
+        return self._reading or self.read_files(())
 
     def specs_with(self, named: Sequence[Spec], files: Sequence[str]) -> list[Spec]:
         """The named specs and the entries of the requirements files. Call it before any other query."""
@@ -114,7 +114,7 @@ class PipSettings:
             self._start(
                 [Path(spec.location, spec.subdirectory or "") for spec in named if spec.kind == "folder"]
             )
-        listed = (entry.spec(self.python) for entry in self._read(files).requirements)
+        listed = (entry.spec(self.python) for entry in self.read_files(files).requirements)
         return list(filter(None, map(self._overridden_spec, [*named, *filter(None, listed)])))
 
     def _overridden_spec(self, spec: Spec) -> Spec | None:
@@ -137,7 +137,7 @@ class PipSettings:
         lines = (overrides.get(canonicalize_name(wanted.name), str(wanted)) for wanted in requirements)
         return [Requirement(line) for line in lines if line]
 
-    def _read(self, files: Sequence[str]) -> PipConfiguration:
+    def read_files(self, files: Sequence[str]) -> PipConfiguration:
         from extsmith.fetch.requirements import RequirementLine
 
         try:
