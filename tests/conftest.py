@@ -2,6 +2,7 @@ import os
 import re
 
 import pytest
+import setuptools  # noqa: F401 - it cannot be imported after pip, which some tests import
 from support import PackageIndex, Target
 
 _BEARS_ON_BUILDS = re.compile(
