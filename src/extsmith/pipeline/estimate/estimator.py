@@ -51,6 +51,7 @@ class Estimator:
         self._package = package
         self._is_fast = not job.settings.plain
         self._has_gpu_code = bool(toolchain.gpu_compiler)
+        self._for_rocm = bool(toolchain.hip)
         self._archs = max(1, len(toolchain.targets))
         self.history = History(job.cache, package.name, [self._is_fast, self._has_gpu_code])
         memory = math.inf if job.machine.memory is None else max(1, memory_for_compiles(job.machine.memory))
@@ -81,7 +82,8 @@ class Estimator:
             unit for unit in recipe.units if self._has_gpu_code or not unit.path.endswith((".cu", ".hip"))
         ]
         is_known = bool(units) and not recipe.guessed and all(unit.sure for unit in units)
-        model = CostModel(analysis.scanner.walk(analysis.config, recipe), is_fast=self._is_fast)
+        walk = analysis.scanner.walk(analysis.config, recipe)
+        model = CostModel(walk, is_fast=self._is_fast, for_rocm=self._for_rocm)
         paths = [unit.path for unit in units if unit.sure]
         # Uncertain units are often alternatives, of which the build takes one.
         uncertain = list(dict.fromkeys(unit.path for unit in units if not unit.sure))

@@ -11,6 +11,7 @@ from extsmith.cxx.external_headers import is_system_header, library_of
 from extsmith.cxx.lexer import Scan, ScanItem
 from extsmith.cxx.walk import MAYBE, Walk
 from extsmith.knowledge.files import table
+from extsmith.knowledge.libraries import belongs
 from extsmith.model.estimate import FileCost
 from extsmith.pipeline.estimate.kernels import KernelSizes
 
@@ -35,7 +36,7 @@ def _is_unconditional(scan: Scan | None, include: ScanItem) -> bool:
 
 
 class CostModel:
-    def __init__(self, walk: Walk, *, is_fast: bool) -> None:
+    def __init__(self, walk: Walk, *, is_fast: bool, for_rocm: bool) -> None:
         self._walk = walk
         self._is_fast = is_fast
         self._kernels = KernelSizes()
@@ -47,9 +48,12 @@ class CostModel:
         for include, level in walk.external_includes.items():
             if level >= MAYBE:
                 self._includes[include.path][header := include.item.subject] = None
-                is_known = (
-                    library_of(header) or is_system_header(header) or _rows_matching("libraries", header)
-                )
+                if belongs(header, "rocm-header"):
+                    is_known = for_rocm
+                else:
+                    is_known = bool(
+                        library_of(header) or is_system_header(header) or _rows_matching("libraries", header)
+                    )
                 if not is_known and _is_unconditional(walk.scans[include.path], include.item):
                     self._lacking.add(include.path)
 
