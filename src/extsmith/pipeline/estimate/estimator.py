@@ -92,7 +92,9 @@ class Estimator:
         )
         if not (paths := (not is_known and self.history.last_build) or paths):
             return None
-        noted = _with_note([model.cost_of(path) for path in paths], self._package.noted.note)
+        # A note's figures are for a build with its GPU code.
+        note = self._package.noted.note if len(units) == len(recipe.units) else Note(name="")
+        noted = _with_note([model.cost_of(path) for path in paths], note)
         files = self._with_measurements(list(map(self._scaled, noted)))
         bases: tuple[Basis, ...] = ("measured", "note", "model")
         running, memory = 0, 0
