@@ -7,6 +7,8 @@ from sys import intern
 
 from index_tokens import INCLUDE
 
+from extsmith.knowledge.overloads import Signature, split_arguments
+
 _CLASS_KEYS = frozenset({"class", "struct", "union", "enum"})
 _WITH_PARENTHESES = frozenset(
     {"__attribute__", "__declspec", "alignas", "__align__", "decltype", "noexcept", "throw", "_Pragma"}
@@ -23,7 +25,14 @@ _KEYWORDS = (
     | {"static_assert", "requires", "return", "if", "else", "for", "while", "do", "switch", "this", "using"}
 )
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
+_MAX_ARGUMENTS = 99  # of a variadic function
 _GROUP = "()"  # stands for a parenthesised group
+
+
+class _Group(str):
+    """Equals `_GROUP`, and keeps the tokens between the parentheses."""
+
+    tokens: list[str]
 
 
 @dataclass
@@ -33,6 +42,7 @@ class Declarations:
     # A scope that shows another's members: the scope, the other's name as written, and where it was written.
     links: set[tuple[str, str, str]] = field(default_factory=set)
     includes: set[tuple[str, str]] = field(default_factory=set)  # scope and path of each that is not global
+    signatures: set[tuple[str, str, Signature]] = field(default_factory=set)  # scope, function
 
     def inside(self, outer: str) -> Declarations:
         """These, for a header that is included within a namespace or class."""
@@ -71,6 +81,13 @@ def _split(tokens: list[str]) -> list[list[str]]:
         else:
             parts[-1].append(token)
     return parts
+
+
+def _signature(tokens: list[str]) -> Signature:
+    parameters = [] if tokens == ["void"] else split_arguments("".join(tokens))
+    required = sum("=" not in parameter and "..." not in parameter for parameter in parameters)
+    is_variadic = any("..." in parameter for parameter in parameters)
+    return Signature(required, _MAX_ARGUMENTS if is_variadic else len(parameters))
 
 
 def declarations(tokens: list[str]) -> Declarations:
@@ -143,7 +160,9 @@ class _Parser:
                 elif len(inside) < 3 and tokens[self.at : self.at + 1] == ["["]:
                     head += inside  # a reference to an array
                 else:
-                    head.append(_GROUP)
+                    group = _Group(_GROUP)
+                    group.tokens = inside
+                    head.append(group)
             elif token == "[":
                 self._skip("[")
             elif token == "<" and head and head[-1] != "operator":
@@ -235,6 +254,8 @@ class _Parser:
                 name = self._declare(scope, part[last])
                 if "typedef" in head and (target := _path(part[:last])) not in ("", part[last]):
                     self.found.links.add((name, target, scope))
+                if end < len(part) and isinstance(group := part[end], _Group):
+                    self.found.signatures.add((scope, part[last], _signature(group.tokens)))
             if end < len(part) and part[end] == _GROUP:
                 self._after_parameters(scope, part[end + 1 :])
                 return

@@ -62,7 +62,7 @@ class ApiIndex:
         return tuple(map(version, (self.row(RELEASES) or "").split()))
 
     def header(self, include: str) -> Lifetime | None:
-        return self._lifetime(self._masks(HEADER + include).get("", 0))
+        return self.lifetime(self.masks(HEADER + include).get("", 0))
 
     def name(self, name: str) -> Lifetime | None:
         """A name's first part matches in any scope, unless "::" comes before it."""
@@ -70,7 +70,7 @@ class ApiIndex:
         first, *rest = parts = name.removeprefix("::").split("::")
         if not all(part.isidentifier() for part in parts):
             return None
-        scopes = self._masks(first)
+        scopes = self.masks(first)
         if name.startswith("::"):
             found = self._members({"": -1}, first)
             if not rest:
@@ -84,9 +84,9 @@ class ApiIndex:
         # In this order the latest declaration says whether it needs CUDA.
         for mask in sorted(found.values(), key=lambda mask: (mask.bit_length(), mask & WITHOUT_CUDA)):
             declared = declared & ~WITHOUT_CUDA | mask
-        return self._lifetime(declared | possible & ~WITHOUT_CUDA) if declared > WITHOUT_CUDA else None
+        return self.lifetime(declared | possible & ~WITHOUT_CUDA) if declared > WITHOUT_CUDA else None
 
-    def _masks(self, key: str) -> Mapping[str, int]:
+    def masks(self, key: str) -> Mapping[str, int]:
         return _masks(self._path, key)
 
     def _members(self, scopes: dict[str, int], name: str) -> dict[str, int]:
@@ -95,12 +95,12 @@ class ApiIndex:
         pending = list(scopes)
         while pending:
             scope = pending.pop()
-            for other, mask in self._masks(LINKS + scope).items():
+            for other, mask in self.masks(LINKS + scope).items():
                 widened = visible.get(other, 0) | (mask & visible[scope])
                 if widened != visible.get(other, 0):
                     visible[other] = widened
                     pending.append(other)
-        declaring = self._masks(name)
+        declaring = self.masks(name)
         found = {
             _qualified(scope, name): mask & declaring[scope]
             for scope, mask in visible.items()
@@ -110,7 +110,7 @@ class ApiIndex:
             found[UNKNOWN] = visible[UNKNOWN]
         return found
 
-    def _lifetime(self, mask: int) -> Lifetime | None:
+    def lifetime(self, mask: int) -> Lifetime | None:
         history = tuple((release, bool(mask & bit_of(at))) for at, release in enumerate(self.releases))
         present = [at for at, (_, has_it) in enumerate(history) if has_it]
         if not present:

@@ -17,6 +17,8 @@ _FILES = (
     "cmake",
     "python",
     "loading",
+    "linking",
+    "library_headers",
     "source",
     "general",
     "project_messages",
@@ -38,6 +40,7 @@ class Signature:
     origin: Sequence[str] = ()  # a compile error in such a file; "any" for every file
     near: Sequence[str] = ()
     not_near: Sequence[str] = ()
+    earlier: Sequence[str] = ()  # anywhere before the match; what it captures is added to the values
     traits: Sequence[str] = ()
     not_traits: Sequence[str] = ()
     # What fixes it

@@ -7,10 +7,11 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 
 from extsmith.knowledge.patterns import Text, fold
+from extsmith.knowledge.signatures import signatures
 from extsmith.logs.escaped import unescape
 from extsmith.logs.excerpts import Excerpt
 from extsmith.logs.translate import to_english
@@ -94,6 +95,7 @@ def clean_up(excerpts: list[Excerpt]) -> CleanLog:
             in_code_block, join_next = not in_code_block, False
             continue
         join_next = join_next and not _AFTER_AN_ERROR.match(line)
+        join_next = join_next or bool(parts and _splits_a_word(parts[-1][-1], line))
         if (
             join_next
             and line.strip()
@@ -145,6 +147,20 @@ def _numbered_lines(first: int, data: bytes) -> list[tuple[int, str]]:
 def _without_prefix(line: str) -> str:
     found = _PREFIX.match(line)
     return line[found.end() :] if found else line
+
+
+@cache
+def _known_words() -> frozenset[str]:
+    return frozenset(re.findall("[a-z]+", " ".join(row.example for row in signatures()).lower()))
+
+
+def _splits_a_word(line: str, following: str) -> bool:
+    """For a log with only one wrapped line, which gives no width to go by."""
+    if len(line) < min(_CONSOLE_WIDTHS) or not (line[-1].isalpha() and following[:1].islower()):
+        return False
+    head, tail = re.split("[^a-z]", line[-20:].lower())[-1], re.split("[^a-z]", following[:20])[0]
+    words = _known_words()
+    return len(head + tail) > 5 and head + tail in words and not {head, tail} <= words
 
 
 def _wrap_widths(lines: Iterable[str]) -> set[int]:

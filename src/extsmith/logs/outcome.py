@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from itertools import islice
 from typing import NamedTuple
 
 from extsmith.knowledge.files import table
 from extsmith.knowledge.patterns import first_match, matches
 from extsmith.logs.cleanup import CleanLog
 from extsmith.logs.diagnostics import Diagnostic
+from extsmith.logs.side_errors import find_side_errors
 from extsmith.model.cause import Evidence
 
 _QUOTED_TEXT = re.compile(r"\d+ \||\S+: (?:warning|note)[ :]")  # echoed source, or the text of a warning
+_INTRODUCTION = re.compile(r"\b(?:following|this|an|the|same|below|another) $")
 _MAX_MESSAGE_LINES, _MAX_MESSAGE_LENGTH = 4, 400
 
 
@@ -25,13 +26,16 @@ class BuildTimeline(NamedTuple):
     succeeded: list[int]
     recovered: list[int]
     built: list[int]  # a success that also shows that a build was under way
-    optional_steps: list[tuple[int, int]]  # where a script tried something optional, and went on without it
+    side_errors: list[tuple[int, int]]  # errors that are not why the program stopped
+
+    def is_side_error(self, offset: int) -> bool:
+        return any(start <= offset < end for start, end in self.side_errors)
 
     def survived(self, offset: int) -> bool:
         """Whether a build was under way at `offset` and went on to succeed."""
         if self.recovered and offset < self.recovered[-1]:
             return True
-        if any(start <= offset < end for start, end in self.optional_steps):
+        if self.is_side_error(offset):
             return True
         under_way = self.started and offset >= self.started[0]
         ends = self.succeeded if under_way else [] if self.started else self.built
@@ -45,21 +49,11 @@ def _next(offsets: list[int], offset: int) -> int | None:
 
 
 def find_timeline(log: CleanLog) -> BuildTimeline:
-    patterns, text = table("facts")["timeline"], log.text.folded
-    optional_steps = (
-        found
-        for pattern in table("facts")["ignored_errors"]
-        for found in islice(matches(pattern, log.text), 300)
-    )
-    return BuildTimeline(
-        optional_steps=[(text.rfind(" ", 0, found.start()) + 1, found.end()) for found in optional_steps],
-        **{
-            event: sorted(
-                found.start() for pattern in patterns[event] for found in matches(pattern, log.text)
-            )
-            for event in patterns
-        },
-    )
+    events = {
+        event: sorted(found.start() for pattern in patterns for found in matches(pattern, log.text))
+        for event, patterns in table("facts")["timeline"].items()
+    }
+    return BuildTimeline(side_errors=find_side_errors(log, events["failed"]), **events)
 
 
 def real_errors(log: CleanLog, diagnostics: list[Diagnostic], timeline: BuildTimeline) -> list[Diagnostic]:
@@ -71,6 +65,7 @@ def real_errors(log: CleanLog, diagnostics: list[Diagnostic], timeline: BuildTim
         if diagnostic.severity == "error"
         and not timeline.survived(diagnostic.start)
         and not _is_quoted(log, diagnostic)
+        and not _is_introduction(log, diagnostic)
         # Ignore what the program prints after the build, such as "max error: 0.0".
         and (
             diagnostic.start < finished
@@ -88,6 +83,12 @@ def _is_quoted(log: CleanLog, error: Diagnostic) -> bool:
     return (
         not error.file and end - start < 300 and bool(_QUOTED_TEXT.match(log.text.folded, start, error.start))
     )
+
+
+def _is_introduction(log: CleanLog, error: Diagnostic) -> bool:
+    """A sentence such as Python's "... the direct cause of the following exception:" is not an error."""
+    is_bare = not (error.file or error.is_exception) and error.start > log.line_span(error.start)[0]
+    return is_bare and bool(_INTRODUCTION.search(log.text.folded, max(0, error.start - 12), error.start))
 
 
 def is_harmless(log: CleanLog, error: Diagnostic) -> bool:
@@ -114,6 +115,8 @@ def last_message(log: CleanLog, errors: list[Diagnostic], timeline: BuildTimelin
     patterns = table("facts")["last_message"]
     ends = (first_match([pattern], log.text) for pattern in patterns["ends"])
     end = next((log.index(found.start()) for found in ends if found), len(log.lines))
+    if end and timeline.is_side_error(log.line_starts[end - 1]):
+        return None
     reported = {log.index(offset) for offset in (*timeline.failed, *(error.start for error in errors))}
     start = end
     while start > max(0, end - _MAX_MESSAGE_LINES) and start - 1 not in reported:

@@ -50,6 +50,7 @@ class _SymptomFinder:
         self.log = log
         self.diagnostics = diagnostics
         self.starts = [diagnostic.start for diagnostic in diagnostics]
+        self.first_matches: dict[str, re.Match[str] | None] = {}
         errors = (diagnostic for diagnostic in diagnostics if diagnostic.severity == "error")
         self.errors_in_code_block = any(
             log.in_code_blocks[log.index(diagnostic.start)] for diagnostic in errors
@@ -57,9 +58,16 @@ class _SymptomFinder:
 
     def symptoms(self, number: int, signature: Signature, pattern: str) -> Iterator[Symptom]:
         for found in islice(matches(pattern, self.log.text), _MAX_MATCHES):
-            placed = not pattern.startswith(IN_AN_ERROR) or self._is_in_a_message(found)
-            if placed and (symptom := self._symptom(number, signature, found)):
+            placed = self._in_a_message(found) if pattern.startswith(IN_AN_ERROR) else found
+            if placed and (symptom := self._symptom(number, signature, placed)):
                 yield symptom
+
+    def _in_a_message(self, found: re.Match[str]) -> re.Match[str] | None:
+        """A match that starts in the source line above a message may hide a shorter one inside it."""
+        if self._is_in_a_message(found):
+            return found
+        inner = found.re.search(found.string, found.start() + 1, found.end())
+        return inner if inner and self._is_in_a_message(inner) else None
 
     def _is_in_a_message(self, found: re.Match[str]) -> bool:
         if _ENDS_A_SCRIPT.match(self.log.text.folded, self.log.line_span(found.start())[1]):
@@ -83,6 +91,14 @@ class _SymptomFinder:
         if not text.startswith("cmake ", warning.start) or offset - warning.message > _CMAKE_WARNING_LENGTH:
             return False
         return not _AFTER_A_CMAKE_WARNING.search(text, warning.message, offset + 12)
+
+    def _earlier(self, signature: Signature, offset: int) -> re.Match[str] | None:
+        for pattern in signature.earlier:
+            if pattern not in self.first_matches:
+                self.first_matches[pattern] = first_match([pattern], self.log.text)
+            if (found := self.first_matches[pattern]) and found.start() < offset:
+                return found
+        return None
 
     def _symptom(self, number: int, signature: Signature, found: re.Match[str]) -> Symptom | None:
         log, text = self.log, self.log.text.folded
@@ -115,12 +131,18 @@ class _SymptomFinder:
             signature.not_near, before + after
         ):
             return None
+        earlier = self._earlier(signature, start)
+        if signature.earlier and not earlier:
+            return None
         if error and (error.start >= line_start or error.file) and start - error.message < 250:
             start = min(start, error.start)
         handled = bool(error and error.is_exception and _HANDLED in text[end : error.end])
         in_prose = self.errors_in_code_block and not log.in_code_blocks[log.index(start)]
         captured = {
-            name: log.flat[slice(*found.span(name))] for name, value in found.groupdict().items() if value
+            name: log.flat[slice(*match.span(name))]
+            for match in filter(None, (earlier, found))
+            for name, value in match.groupdict().items()
+            if value
         }
         return Symptom(
             signature=number,

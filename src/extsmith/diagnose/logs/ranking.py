@@ -31,8 +31,11 @@ class _RankedFinding(NamedTuple):
         rank = self.finding.rank or self.signature.rank
         return RANKS.index("error" if rank == "overriding" and self.symptom.doubtful else rank)
 
-    def is_about(self, other: Symptom) -> bool:
-        return self.symptom.span[0] < other.span[1] and other.span[0] < self.symptom.span[1]
+    def explains(self, other: Symptom) -> bool:
+        """Whether a later signature's match on the same message has nothing to add."""
+        overlaps = self.symptom.span[0] < other.span[1] and other.span[0] < self.symptom.span[1]
+        knows_more = bool(self.signature.earlier) and self.symptom.span[1] == other.span[1]
+        return overlaps and (knows_more or self.rank <= RANKS.index(signatures()[other.signature].rank))
 
 
 def diagnose(
@@ -62,9 +65,7 @@ def _ranked(symptoms: Iterable[Symptom], context: DiagnosisContext) -> list[_Ran
     ranked: list[_RankedFinding] = []
     for symptom in symptoms:
         signature = signatures()[symptom.signature]
-        if any(
-            earlier.is_about(symptom) and earlier.rank <= RANKS.index(signature.rank) for earlier in ranked
-        ):
+        if any(earlier.explains(symptom) for earlier in ranked):
             continue
         finding = (
             CLASSIFIERS[signature.classifier](symptom, context)

@@ -8,6 +8,7 @@ from extsmith.diagnose.logs.classifiers import (
     modules,
     names,
     not_found,
+    overloads,
     standards,
     torch_range,
 )
@@ -16,8 +17,11 @@ from extsmith.diagnose.logs.classifiers.base import Classifier
 CLASSIFIERS: dict[str, Classifier] = {
     "header": headers.missing_header,
     "name": names.missing_name,
+    "overload": overloads.changed_overload,
+    "unbuilt-library": linking.unbuilt_library,
     "library": linking.missing_library,
     "symbol": linking.undefined_symbol,
+    "own-symbol": linking.own_symbol,
     "symbol-version": linking.missing_symbol_version,
     "module": modules.missing_module,
     "setuptools": modules.setuptools_too_old,

@@ -15,6 +15,11 @@ from extsmith.model.parsed_log import Symptom
 from extsmith.model.version import below
 
 _IN_LIBRARIES = ("torch", "std", "cuda", "pybind11")
+_INSTANTIATED = re.compile("required from|instantiation of|being compiled")  # gcc; nvcc and clang; MSVC
+_TYPE_ERROR = re.compile(
+    "static.assert|incomplete type|no (match|instance|suitable|operator|viable)|convert|deleted function"
+)
+_TYPING_MISTAKE = re.compile(r"(expected( a)?|missing) '[;}]'|undeclared|is undefined|not a member|no member")
 
 
 def _versions_do_not_fit(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
@@ -85,8 +90,40 @@ def _is_torch_api_mismatch(message: str) -> bool:
     return bool(re.search(callee, message[:110]) or re.search(r" to '(const )?torch::jit::", message))
 
 
+def _message(symptom: Symptom) -> str:
+    return symptom.after[:260].partition(" note: ")[0]
+
+
+def _type_does_not_fit(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
+    """A template of torch or CUDA fails for the type that the source gives it."""
+    is_instantiated = _INSTANTIATED.search(symptom.before + symptom.after)
+    if symptom.origin not in ("torch", "cuda") or not (
+        is_instantiated and _TYPE_ERROR.search(_message(symptom))
+    ):
+        return None
+    if re.search("/(thrust|cub|cccl|cuda/std)/", symptom.file):
+        summary = "this CUDA's Thrust or CUB rejects a type of the source; older ones were less strict"
+        return Finding("cuda-too-new", summary, "low")
+    library = "torch" if symptom.origin == "torch" else "CUDA"
+    return Finding("source-error", f"the source gives a template of {library} a type that it rejects", "low")
+
+
+def _only_on_windows(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
+    """Most extensions are tested only with gcc, so their authors never see what MSVC rejects."""
+    message = _message(symptom)
+    if context.system != "windows" or symptom.origin not in ("project", "vendored"):
+        return None
+    if _TYPING_MISTAKE.search(message) or _is_torch_api_mismatch(message):
+        return None
+    return Finding(
+        "platform-unsupported",
+        "this source does not compile on Windows; it was probably written for gcc",
+        "low",
+    )
+
+
 def _by_its_file(symptom: Symptom, context: DiagnosisContext) -> Finding:
-    message = symptom.after[:260].partition(" note: ")[0]
+    message = _message(symptom)
     if (
         symptom.origin == "std"
         and symptom.by_nvcc
@@ -120,4 +157,6 @@ def _by_its_file(symptom: Symptom, context: DiagnosisContext) -> Finding:
     )
 
 
-compile_error = first_finding((_versions_do_not_fit, _standard_is_low, _on_rocm, _by_its_file))
+compile_error = first_finding(
+    (_versions_do_not_fit, _standard_is_low, _on_rocm, _type_does_not_fit, _only_on_windows, _by_its_file)
+)

@@ -71,6 +71,15 @@ def missing_library(symptom: Symptom, context: DiagnosisContext) -> Finding:
     return Finding("system-library-missing", f"the linker cannot find the library {file}", "medium")
 
 
+def unbuilt_library(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
+    """After a failed step, an unknown library is the one that the step should have made."""
+    finding = missing_library(symptom, context)
+    if finding.code != "system-library-missing" or "library" in finding.values:
+        return None
+    summary = f"the library {symptom.values['library']} was not built, because an earlier step failed"
+    return Finding("inconclusive", summary, "low")
+
+
 def _check_torch(symbol: Symbol, context: DiagnosisContext) -> Finding:
     shown = symbol.readable if len(symbol.readable) < 90 else symbol.name
     lifetime = api.torch_name(symbol.name)
@@ -120,7 +129,8 @@ def _check_cuda_library(name: str, binary_path: str) -> Finding:
     return Finding("source-error", summary, "low", values={"unlinked": library})
 
 
-def undefined_symbol(symptom: Symptom, context: DiagnosisContext) -> Finding:
+def undefined_symbol(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
+    """For a symbol of torch, CUDA, Python or the system."""
     symbol = read_symbol(symptom.values["symbol"])
     name = symbol.name.removeprefix("_") if context.system == "macos" else symbol.name
     binary_path = symptom.before[-200:].rstrip(": ").rpartition(" ")[2]
@@ -156,8 +166,13 @@ def undefined_symbol(symptom: Symptom, context: DiagnosisContext) -> Finding:
     if tag := re.match(r"undefined symbol: [^ ]+, version (\w[\w.]*)", symptom.after):
         summary = f"the library loaded for {tag[1].upper()} is older than the binary needs: it lacks {name}"
         return Finding("runtime-library-too-old", summary, "medium")
+    return None
+
+
+def own_symbol(symptom: Symptom, context: DiagnosisContext) -> Finding:
+    name = read_symbol(symptom.values["symbol"]).name
     summary = f"nothing linked defines {name}: a source file is left out, or its signature differs"
-    return Finding("source-error", summary, "low", "vague")
+    return Finding("source-error", summary, "low")
 
 
 def missing_symbol_version(symptom: Symptom, context: DiagnosisContext) -> Finding:
