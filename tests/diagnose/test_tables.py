@@ -22,7 +22,10 @@ ROWS = [pytest.param(number, row, id=f"{number}-{row.code}") for number, row in 
 def every_pattern():
     facts = table("facts")
     for row in signatures():
-        yield from (*row.match, *row.near, *row.not_near)
+        yield from (*row.match, *row.near, *row.not_near, *row.earlier)
+    for section in table("side_errors").values():
+        for patterns in section.values():
+            yield from patterns
     for section in ("facts", "traits", "origins", "timeline"):
         for patterns in facts[section].values():
             yield from patterns

@@ -27,6 +27,7 @@ def cause_of(log):
     ("log", "evidence"),
     [
         ("Fast path not available: No module named 'einops'\n" + UNKNOWN, "ZeroDivisionError"),
+        ("Some features will not be enabled\n" + IMPORT + UNKNOWN, "ZeroDivisionError"),
         ("[INFO] No module named 'triton', falling back\n" + UNKNOWN, "ZeroDivisionError"),
         (
             IMPORT + 'File "cpp_extension.py", line 9, in _jit_compile\nZeroDivisionError: no\n',
@@ -51,6 +52,7 @@ def test_a_side_error_is_not_the_cause(log, evidence):
     "log",
     [
         "Fast path not available: No module named 'inkwell'\n",
+        "Fast path not available: No module named 'inkwell'\nOSError: blur cannot run without inkwell\n",
         IMPORT + "I will try pip install inkwell next.\n",
         IMPORT.replace("run.py", "setup.py") + "$ pip install .\nERROR: Failed building wheel for quill\n",
     ],
@@ -125,6 +127,13 @@ def test_a_changed_signature_tells_too_old_from_too_new(error, code, said):
     assert said in cause.summary
 
 
+def test_a_warning_that_says_why_a_binary_did_not_load_comes_before_its_absence():
+    warning = "ops.py:9: UserWarning: no kernels: libcudart.so.12: cannot open shared object file\n"
+    failure = "Traceback (most recent call last):\nNameError: name 'quill_ext' is not defined\n"
+    assert cause_of(failure).code == "extension-not-built"
+    assert cause_of(warning + failure).code == "shared-library-not-found"
+
+
 def test_the_index_has_only_functions_that_changed():
     assert overload_lifetime("at::Tensor::no_such_method", lambda signature: True) is None
     assert overload_lifetime("at::Tensor::numel", lambda signature: True) is None
@@ -168,6 +177,10 @@ def test_a_macro_that_breaks_a_header_is_named(tmp_path):
         ("ld.lld: error: undefined hidden symbol: __hip_gpubin_handle_1a", "rocm-toolkit-problem"),
         ("ld.lld: error: undefined symbol: blur(int)", "source-error"),
         ("RuntimeError: the Quill kernels could not be loaded. Please install them.", "extension-not-built"),
+        (
+            "    assert have_kernels, text\nAssertionError: Quill kernels could not be loaded",
+            "extension-not-built",
+        ),
         ("AssertionError: the CUDA extension is required for blur", "extension-not-built"),
         ("ImportError: inkwell is not installed", "python-dependency-missing"),
         ("ValueError: the package inkwell seems to be not installed", "python-dependency-missing"),

@@ -18,6 +18,7 @@ from extsmith.model.parsed_log import ParsedLog, Symptom
 from extsmith.model.version import Version, find_version
 
 _MAX_CAUSES, _MAX_EVIDENCE, _MAX_RULED_OUT = 3, 2, 3
+_LOAD_FAILURES = ("shared-library-not-found", "torch-abi-mismatch")
 _FOLLOW_THE_SCRIPT = Fix("do what that message asks. The project's README may say how")
 
 
@@ -79,7 +80,17 @@ def _ranked(symptoms: Iterable[Symptom], context: DiagnosisContext) -> list[_Ran
                     symptom, signature, replace(finding, confidence="medium") if doubted else finding
                 )
             )
-    return sorted(ranked, key=lambda entry: (entry.rank, entry.symptom.doubtful, entry.symptom.span[0]))
+    ranked.sort(key=lambda entry: (entry.rank, entry.symptom.doubtful, entry.symptom.span[0]))
+    return _with_load_warning_first(ranked)
+
+
+def _with_load_warning_first(ranked: list[_RankedFinding]) -> list[_RankedFinding]:
+    """A package warns why its binary did not load, and fails later only because the binary is missing."""
+    if not ranked or ranked[0].finding.code != "extension-not-built":
+        return ranked
+    warnings = (entry for entry in ranked if entry.signature.rank == "warning")
+    reason = next((entry for entry in warnings if entry.finding.code in _LOAD_FAILURES), None)
+    return sorted(ranked, key=lambda entry: entry is not reason)
 
 
 def _from_signature(symptom: Symptom, signature: Signature) -> Finding:

@@ -159,7 +159,9 @@ def undefined_symbol(symptom: Symptom, context: DiagnosisContext) -> Finding | N
             summary = f"the OpenMP library that is loaded is older than the binary needs: it lacks {name}"
             return Finding("runtime-library-too-old", summary, "medium")
         summary = f"the source was compiled with OpenMP but not linked to it, so nothing defines {name}"
-        return Finding("source-error", summary, "low")
+        return Finding(
+            "source-error", summary, "low", values={"unlinked": "omp" if "kmp" in name else "gomp"}
+        )
     for family, (code, summary) in _SYMBOLS.items():
         if belongs(name, family):
             return Finding(code, summary.format(name), "medium")
