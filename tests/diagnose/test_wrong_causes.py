@@ -9,7 +9,10 @@ from extsmith import explain
 from extsmith.knowledge.overloads import overload_lifetime, split_arguments
 
 UNKNOWN = "Traceback (most recent call last):\nZeroDivisionError: division by zero\n"
-IMPORT = "Traceback (most recent call last):\n  File \"run.py\", line 1, in <module>\nModuleNotFoundError: No module named 'inkwell'\n"
+IMPORT = """Traceback (most recent call last):
+  File "run.py", line 1, in <module>
+ModuleNotFoundError: No module named 'inkwell'
+"""
 CLEAN = """× python setup.py clean did not run successfully.
 ╰─> [2 lines of output]
     FileNotFoundError: [Errno 2] No such file or directory: 'quill/version.py'
@@ -110,7 +113,8 @@ def test_a_library_that_a_failed_step_did_not_make(before, library, code):
         ),
         (
             "a.cpp:9:3: error: no matching member function for call to 'argsort'\n"
-            f"{TORCH}/include/ATen/core/TensorBody.h:9:3: note: candidate function not viable: requires at most 2 arguments, but 3 were provided",
+            f"{TORCH}/include/ATen/core/TensorBody.h:9:3: note: candidate function not viable: "
+            "requires at most 2 arguments, but 3 were provided",
             "torch-too-old",
             "3 arguments",
         ),
@@ -166,7 +170,8 @@ def test_a_macro_that_breaks_a_header_is_named(tmp_path):
             "source-error",
         ),
         (
-            '/usr/local/cuda/include/thrust/pair.h(9): error: no operator "<" matches these operands\n detected during instantiation of f',
+            '/usr/local/cuda/include/thrust/pair.h(9): error: no operator "<" matches these operands\n'
+            " detected during instantiation of f",
             "cuda-too-new",
         ),
         (
@@ -190,7 +195,8 @@ def test_a_macro_that_breaks_a_header_is_named(tmp_path):
         ),
         ("Building quill\nc++: fatal error: Terminated signal terminated program cc1plus", "out-of-memory"),
         (
-            "ImportError: /home/ada/env/lib/python3.9/site-packages/quill/_C.cpython-39-x86_64-linux-gnu.so: undefined sym\nbol: _ZN3c105ErrorD1Ev",
+            "ImportError: /home/ada/env/lib/python3.9/site-packages/quill/_C.cpython-39-x86_64-linux-gnu.so: "
+            "undefined sym\nbol: _ZN3c105ErrorD1Ev",
             "torch-abi-mismatch",
         ),
     ],
