@@ -50,4 +50,6 @@ def changed_overload(symptom: Symptom, context: DiagnosisContext) -> Finding | N
     if not (call and lifetime):
         return None
     finding = version_mismatch("torch", f"{function} with {call[0]}", lifetime, context)
-    return replace(finding, confidence="medium") if finding else None  # the call may simply be wrong
+    by_hand = {"by_hand": f"give {function} the arguments that this torch declares"}
+    # Not high: the call may simply be wrong.
+    return replace(finding, confidence="medium", values=by_hand) if finding else None

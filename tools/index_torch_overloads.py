@@ -54,7 +54,7 @@ def main() -> None:
             pairs[name] += [f"{scope}/{low}/{high}={mask:x}" for (low, high), mask in sorted(masks.items())]
     rows = {name: " ".join(found) for name, found in pairs.items()}
     rows[RELEASES] = " ".join(map(dotted, releases))
-    source = "The headers in torch's Linux x86-64 wheels. Written by tools/index_overloads.py."
+    source = "The headers in torch's Linux x86-64 wheels. Written by tools/index_torch_overloads.py."
     write_buckets(DATA / f"{INDEX}.index", source, rows)
 
 
