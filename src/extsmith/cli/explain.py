@@ -3,7 +3,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from extsmith.cli.options import accept_shared_options, json_is_set
-from extsmith.model.environment import Environment
 from extsmith.model.errors import UsageError
 
 USAGE = "[OPTIONS] LOG"
@@ -25,13 +24,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     accept_shared_options(parser)
 
 
-def _this_machine(python: str | None) -> Environment:
-    from extsmith.probe.target_machine import this_machine
-    from extsmith.system.settings import load_settings
-
-    return this_machine(load_settings({"python": python}))
-
-
 def run(arguments: Namespace) -> int:
     from extsmith.diagnose.logs import diagnose
     from extsmith.logs.reader import read_file, read_stream
@@ -46,7 +38,12 @@ def run(arguments: Namespace) -> int:
         reading = read_stream(sys.stdin.buffer, allow_empty=False)
     else:
         reading = read_file(Path(arguments.log), allow_empty=False)
-    explanation = diagnose(reading, _this_machine(arguments.python) if arguments.here else None)
+    if arguments.here:
+        from extsmith.commands.explain import explain_here
+
+        explanation = explain_here(reading, arguments.python)
+    else:
+        explanation = diagnose(reading)
     if arguments.markdown:
         show_result(render_markdown(explanation))
     elif arguments.json or json_is_set(in_project=False):

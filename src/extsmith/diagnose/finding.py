@@ -19,6 +19,7 @@ class DiagnosisContext:
     built_here: bool = False
     spec: str | None = None
     from_source: bool = False  # read from the source, not from a log
+    text: str = ""  # of a log that extsmith did not make, as one line
 
     @property
     def compiler(self) -> Compiler | None:

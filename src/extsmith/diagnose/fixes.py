@@ -5,19 +5,35 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
+from extsmith.diagnose.log_values import log_values
+from extsmith.diagnose.package_values import package_values
+from extsmith.diagnose.packages import package_named
 from extsmith.diagnose.placeholders import placeholder_values
 from extsmith.knowledge.causes import FixTemplate, advice
+from extsmith.knowledge.files import table
+from extsmith.knowledge.fixes import specific_advice
 from extsmith.knowledge.signatures import Signature
 from extsmith.model.cause import Fix, Remedy
 
 PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 _WORD = re.compile(r"\w[\w.+-]*", re.ASCII)
-_TRUSTED = ("arch_list",)  # built by extsmith from digits, and quoted in its template
+# Built by extsmith from digits and its own names.
+_TRUSTED = (
+    "arch_list",
+    "torch_packages",
+    "torch_for_gpu",
+    "torch_with_package",
+    "torch_as_built",
+    "torch_index",
+)
 _SAFE_IN_QUOTES = re.compile(r"[\w./][\w .+:;/\\@#=<>,\[\]~-]*", re.ASCII)  # for cmd and PowerShell alike
 _EXPORT = re.compile(r"export (\w+)=(.*)")
+_TAKES_PYTHON = re.compile(r"extsmith (install|inspect|setup)\b")
 _MAX_FIXES = 4
+_NO_OTHER_FIX = Fix("the log shows that the usual fix was tried, and extsmith knows no other")
 
 
 def fill(template: str, values: Mapping[str, str]) -> str | None:
@@ -51,7 +67,7 @@ def _applicable(
 ) -> Iterator[Fix]:
     groups = set()
     for template in templates:
-        if template.toolchain and not (context.spec or context.has("packaged")):
+        if template.toolchain and not (context.spec or context.has("packaged") or "built" in values):
             template = template._replace(run=['eval "$(extsmith env)"  # then run your command again'])
         if "force_build" in values and any(
             "--no-cache-dir" in run and "{spec}" in run for run in template.run
@@ -62,6 +78,7 @@ def _applicable(
         commands = [_command(command, values, context.system) for command in template.run]
         # `install` has just run, or cannot run on this platform.
         useless = template.automatic and (context.built_here or context.system != "linux")
+        useless |= context.system != "linux" and any(map(_TAKES_PYTHON.match, template.run))
         useless |= (template.after_failure and context.from_source) or template.unless in values
         if (
             summary
@@ -74,26 +91,62 @@ def _applicable(
             yield Fix(summary, tuple(filter(None, commands)), template.kind)
 
 
-def _force_build_variable(texts: Iterable[str]) -> str | None:
-    """For a project that the texts name, if its setup.py downloads a wheel unless it is told to build."""
-    from extsmith.knowledge.notes import included_notes  # slow to import
+def _for_interpreter(commands: list[str], context: DiagnosisContext) -> tuple[str, ...]:
+    """A bare `pip` may belong to another Python than a portable application's or an inactive environment's."""
+    path = context.build.interpreter
+    if not path or any(command.startswith("conda activate") for command in commands):
+        return tuple(commands)
+    on_windows = f'"{path}"' if re.search("[ ()]", path) else path
+    python = on_windows if context.system == "windows" else shlex.quote(path)
 
-    words = set(re.findall(r"\w+", " ".join(texts).lower().replace("-", "_")))
-    named = (note for note in included_notes().projects if words.intersection(note.imports + note.libraries))
-    return next(filter(None, (note.force_build_variable for note in named)), None)
+    def rewrite(command: str) -> str:
+        if context.has("uv") and command.startswith(
+            ("pip install ", "uv pip install ")
+        ):  # there may be no pip
+            return f"uv pip install --python {python} {command.partition(' install ')[2]}"
+        if command.startswith(("pip ", "python ")):
+            return f"{python} {'-m ' + command if command.startswith('pip') else command.partition(' ')[2]}"
+        return f"{command} --python {python}" if _TAKES_PYTHON.match(command) else command
+
+    return tuple(map(rewrite, commands))
+
+
+def _was_tried(commands: Iterable[str], context: DiagnosisContext) -> bool:
+    """Whether the log shows each command after a prompt, or says that it was tried."""
+    patterns = [rf"(?:[$>#%!]|[Tt]ried) ?`?{re.escape(command)}(?! -|[\w=./-])" for command in commands]
+    return bool(patterns) and all(re.search(pattern, context.text) for pattern in patterns)
+
+
+def _values(finding: Finding, context: DiagnosisContext, line: str) -> dict[str, str]:
+    values = placeholder_values(finding, context)
+    if context.text:
+        package = package_values(finding, context, line)
+        found = {**context.build.values, **package, **log_values(finding, context, line, package)}
+        values |= {name: value for name, value in found.items() if value}
+    elif context.spec and finding.code in table("fixes")["codes"]["import"]:
+        note = package_named(re.split(r"[^\w.-]", context.spec)[0]).note
+        if note and note.force_build_variable:
+            values["force_build"] = note.force_build_variable
+    return values
 
 
 def fixes_for(
     finding: Finding, signature: Signature | None, context: DiagnosisContext, lines: Iterable[str] = ()
 ) -> tuple[Fix, ...]:
     """`lines` are those of the log that show the finding."""
-    values = placeholder_values(finding, context)
-    if variable := _force_build_variable([context.spec or "", *lines]):
-        values["force_build"] = variable
+    values = _values(finding, context, " ".join(lines))
     own = [FixTemplate(summary=signature.fix, run=signature.run)] if signature and signature.fix else []
-    specific = list(_applicable(own, values, context))
-    usual = [template for template in advice(finding.code) if not (specific and template.general)]
-    return (*specific, *_applicable(usual, values, context))[:_MAX_FIXES]
+    if context.text:
+        own += specific_advice(finding.code, {*values, *context.build.traits})
+    has_specific = any(_applicable(own, values, context))
+    usual = [template for template in advice(finding.code) if not (has_specific and template.general)]
+    fixes = list(_applicable([*own, *usual], values, context))
+    untried = [fix for fix in fixes if not _was_tried(fix.commands, context)]
+    if fixes and not untried:
+        return (_NO_OTHER_FIX,)
+    return tuple(
+        replace(fix, commands=_for_interpreter(list(fix.commands), context)) for fix in untried[:_MAX_FIXES]
+    )
 
 
 def _is_provisioned(finding: Finding) -> bool:

@@ -25,6 +25,7 @@ def placeholder_values(finding: Finding, context: DiagnosisContext) -> dict[str,
         "python": dotted((context.environment.python.version or ())[:2]),
         "requirement": next(iter(finding.requires), ""),
         "pip_tool": tool if (tool := finding.values.get("tool", "")) in ("ninja", "cmake") else "",
+        "system_tool": tool if tool in ("git", "make", "pkg-config", "swig", "patchelf") else "",
         **_compiler(finding, context, needs),
         **_toolkit(finding, context, needs),
         **_torch(finding, context),
@@ -132,6 +133,7 @@ def _arch(context: DiagnosisContext) -> dict[str, str]:
         "your GPU's" if gpu else "here 8.6; `nvidia-smi --query-gpu=compute_cap --format=csv` prints yours"
     )
     return {
+        "gpu": str(gpu or ""),
         "arch": str(gpu or "8.6"),
         "arch_note": whose,
         "gfx": gfx if gfx and re.fullmatch(r"\w+", gfx) else "",

@@ -9,6 +9,7 @@ from extsmith.knowledge.files import table
 from extsmith.knowledge.patterns import first_match, matches
 from extsmith.knowledge.versions import standard_named
 from extsmith.logs.cleanup import CleanLog
+from extsmith.logs.interpreter import find_interpreter
 from extsmith.model.arch import Arch
 from extsmith.model.environment import Compiler, Environment, Gpu, Program, Python, Toolkit, Torch
 from extsmith.model.parsed_log import BuildFacts
@@ -42,14 +43,30 @@ def _undotted_version(digits: str | None, at: int) -> Version | None:
     return (int(digits[:at]), int(digits[at:])) if digits else None
 
 
+def _system(traits: frozenset[str]) -> str | None:
+    """Paths and tools count for more than prose, which may name any system."""
+    order = ("windows", "macos", "linux", "says-windows", "says-macos", "says-linux")
+    return next((name.removeprefix("says-") for name in order if name in traits), None)
+
+
+def _values(log: CleanLog) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for pattern in table("facts")["values"]:
+        if found := first_match([pattern], log.text):
+            captured = (name for name, value in found.groupdict().items() if value)
+            values = {name: log.flat[slice(*found.span(name))] for name in captured} | values
+    return values
+
+
 def find_environment(log: CleanLog, traits: frozenset[str]) -> Environment:
     cuda, cmake = _version(log, "cuda"), _version(log, "cmake")
-    gpu = Arch.parse(_fact(log, "gpu") or "")
+    named = (arch for arch, patterns in table("facts")["gpus"].items() if first_match(patterns, log.text))
+    gpu = Arch.parse(_fact(log, "gpu") or next(named, ""))
     gfx = _fact(log, "gfx")
     families = ("apple-clang", "msvc", "gcc", "clang")
     compilers = [Compiler(name=name, version=found) for name in families if (found := _version(log, name))]
     return Environment(
-        system=next((name for name in ("windows", "macos", "linux") if name in traits), None),
+        system=_system(traits),
         processor=next((name for name in ("aarch64", "x86_64") if name in traits), None),
         python=Python(version=_version(log, "python") or _undotted_version(_fact(log, "python_tag"), 1)),
         torch=_torch(log, traits),
@@ -67,6 +84,7 @@ def find_environment(log: CleanLog, traits: frozenset[str]) -> Environment:
 def _torch(log: CleanLog, traits: frozenset[str]) -> Torch | None:
     version = _version(log, "torch")
     cuda = _version(log, "torch_cuda") or _undotted_version(_fact(log, "torch_cuda_tag"), -1)
+    cuda = None if _fact(log, "installed_cpu_torch") else cuda
     variant = "cuda" if cuda else "cpu" if "cpu-torch" in traits else "rocm" if "rocm" in traits else None
     return Torch(version=version, cuda=cuda, variant=variant) if version or variant else None
 
@@ -88,6 +106,8 @@ def find_build(log: CleanLog, traits: frozenset[str], first_error: int | None) -
         cxx11_abi=abi == "1" if abi else None,
         spec=_spec(log),
         traits=traits,
+        interpreter=find_interpreter(log.flat, _system(traits)),
+        values=_values(log),
     )
 
 
@@ -103,4 +123,4 @@ def _spec(log: CleanLog) -> str | None:
     name = _fact(log, "failed_package")
     if name and re.search(rf"collecting {re.sub('[-_.]', '[-_.]', name.lower())}\b", log.text.folded):
         return name
-    return None
+    return _fact(log, "project_folder")

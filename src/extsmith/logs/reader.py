@@ -71,4 +71,5 @@ def _read(log: CleanLog) -> ParsedLog:
         only_wrappers=bool(errors) and is_wrapper(log, errors[0]),
         last_message=last_message(log, errors, timeline),
         harmless=harmless_notices(log),
+        text=log.flat,
     )

@@ -39,6 +39,8 @@ class BuildFacts:
     cxx11_abi: bool | None = None
     spec: str | None = None  # what pip was asked to install
     traits: frozenset[str] = frozenset()  # the names under [traits] in facts.toml
+    interpreter: str | None = None  # the Python that ran, as a path on the log's system
+    values: Mapping[str, str] = field(default_factory=dict)  # what `values` in facts.toml captured
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,3 +54,4 @@ class ParsedLog:
     only_wrappers: bool = False  # every error merely reports that a step failed
     last_message: Evidence | None = None  # what a build script printed just before its output ends
     harmless: tuple[str, ...] = ()  # what only looks like an error, and why
+    text: str = field(default="", repr=False)  # the cleaned log, as one line

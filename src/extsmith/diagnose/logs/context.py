@@ -44,16 +44,18 @@ def make_context(
     environment = reading.environment
     if here and built_here:
         environment = _merged(here, environment)
-    elif here and _could_be_from(environment, here):
+    elif here and could_be_from(environment, here):
         environment = _merged(environment, here)
     build = reading.build
     torch = environment.torch
     if torch and torch.variant in ("cpu", "rocm"):
         build = replace(build, traits=build.traits | {"cpu-torch" if torch.variant == "cpu" else "rocm"})
-    return DiagnosisContext(environment, build, built_here, spec or build.spec)
+    if built_here:
+        return DiagnosisContext(environment, replace(build, interpreter=None), True, spec or build.spec)
+    return DiagnosisContext(environment, build, False, spec or build.spec, text=reading.text)
 
 
-def _could_be_from(log: Environment, here: Environment) -> bool:
+def could_be_from(log: Environment, here: Environment) -> bool:
     pythons = {environment.python.version[:2] for environment in (log, here) if environment.python.version}
     return len(pythons) < 2 and log.system in (None, here.system)
 
@@ -71,9 +73,9 @@ def caveats(
             notes.append(
                 f"{name} {dotted(used)} is newer than extsmith's tables, which end at {dotted(last)}"
             )
-    if here and not context.built_here and not _could_be_from(reading.environment, here):
+    if here and not context.built_here and not could_be_from(reading.environment, here):
         notes.append("the log is from another system or Python, so this machine's facts were not used")
     commands = [command for cause in causes[:1] for fix in cause.fixes for command in fix.commands]
-    if not context.spec and any(" . " in f"{command} " for command in commands):
+    if not context.spec and any(" . " in f"{command} " and " install " in command for command in commands):
         notes.append("the log does not say what was installed, so replace . with its folder, name or git URL")
     return tuple(notes)

@@ -1,0 +1,92 @@
+"""The {placeholders} of fixes.toml that are worked out from a log: which torch to install, and which library is missing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from extsmith.diagnose.finding import DiagnosisContext, Finding
+from extsmith.knowledge import versions
+from extsmith.knowledge.files import table
+from extsmith.model.arch import Arch
+from extsmith.model.version import Version, below, dotted, version
+
+_USUAL_CUDA = (12, 8)  # its torch wheels have code for 7.5 to 12.0
+_CUDA_FOR_OLD_GPUS = (12, 6)  # the last whose torch wheels have code for 5.0 to 7.0
+_TORCH_LIBRARY = re.compile(r"lib(?:c10|torch|torch_cpu|torch_python)\.(?:so|dylib)")
+_DRIVER_LIBRARY = re.compile(r"lib(?:cuda|nvidia-ml)\.so[.\d]*")
+_FROM_A_BUILD = re.compile(r"(?i)lib(?:cu|nv|torch|c10|python|amdhip|hip|roc)|.*\.(?:pyd|dll)$")
+
+
+def log_values(
+    finding: Finding, context: DiagnosisContext, line: str, package: Mapping[str, str]
+) -> dict[str, str]:
+    logged = context.build.values
+    python = re.fullmatch(r"cp(\d)(\d+)", logged.get("wheel_python", ""))
+    rocm = context.environment.rocm
+    since = next((release for name, release in table("fixes")["rocm_headers"].items() if name in line), None)
+    values = {
+        "wheel_python_version": f"{python[1]}.{python[2]}" if python else "3",
+        "rocm": dotted(rocm or ()),
+        "rocm_with_header": since if since and rocm and below(rocm, version(since)) else "",
+        **_library(finding),
+        **_torch(finding, context, package),
+    }
+    if folder := logged.get("node_folder"):
+        values["node_requirements"] = folder + ("\\" if "\\" in folder else "/") + "requirements.txt"
+    if needed := Arch.parse(f"sm_{logged.get('symbol_arch')}"):
+        archs = {needed, *(gpu.arch for gpu in context.environment.gpus if gpu.arch)}
+        values |= {"symbol_capability": str(needed), "arch_list": ";".join(map(str, sorted(archs)))}
+    return values
+
+
+def _library(finding: Finding) -> dict[str, str]:
+    file = re.split(r"[\\/]", finding.values.get("library", ""))[-1]
+    if not file or finding.code != "shared-library-not-found":
+        return {}
+    kinds = {
+        "torch_library": _TORCH_LIBRARY.fullmatch(file),
+        "driver_library": _DRIVER_LIBRARY.fullmatch(file),
+        "other_library": not _FROM_A_BUILD.match(file),  # which a new build would need just the same
+    }
+    apt = table("fixes")["runtime_libraries"].get(file, "")
+    return {"runtime_apt": apt, **{kind: file for kind, applies in kinds.items() if applies}}
+
+
+def _cuda_for_torch(finding: Finding, context: DiagnosisContext) -> Version:
+    """The build of torch to install: one for this GPU, else the installed one, else one for the toolkit."""
+    torch = context.environment.torch
+    gpu = next((gpu.arch for gpu in context.environment.gpus if gpu.arch), None)
+    usual = _CUDA_FOR_OLD_GPUS if gpu and gpu.capability < (7, 5) else _USUAL_CUDA
+    if finding.code == "arch-not-built":
+        return usual
+    if torch and torch.cuda and finding.code != "cuda-torch-mismatch":
+        return torch.cuda[:2]
+    wheels = versions.torch_wheels(context.torch) if context.torch else None
+    releases = [wheels] if wheels else versions.torch_wheels_for(context.environment.python.version)
+    built = sorted({cuda for release in releases for cuda in release.cudas}) or [usual]
+    wanted = (context.cuda or usual)[:2]
+    same_major = [cuda for cuda in built if cuda[0] == wanted[0]] or built
+    return max((cuda for cuda in same_major if cuda <= wanted), default=same_major[0])
+
+
+def _torch(finding: Finding, context: DiagnosisContext, package: Mapping[str, str]) -> dict[str, str]:
+    cuda, torch = _cuda_for_torch(finding, context), context.environment.torch
+    # These require one torch release, so they are replaced with it. ComfyUI imports both.
+    words = context.text.lower()
+    others = [name for name in ("torchvision", "torchaudio") if name in words or "comfyui" in words]
+    own = [package["package"]] if package.get("pins_torch") else []
+    exact = len(context.torch or ()) > 2 and finding.code != "arch-not-built"
+    same = f"torch=={dotted(context.torch or ())}" if exact else "torch"
+    built_for = context.build.values.get("built_for_torch")
+    return {
+        "torch_index": f"https://download.pytorch.org/whl/cu{cuda[0]}{cuda[1]}",
+        "torch_cuda": dotted(torch.cuda) if torch and torch.cuda else "",
+        "torch_for_toolkit": "yes" if context.cuda and context.cuda[0] == cuda[0] else "",
+        "torch_packages": " ".join([same, *others]),
+        "torch_for_gpu": " ".join(["torch", *others]),
+        "torch_with_package": " ".join(
+            dict.fromkeys([same if package.get("on_torch_index") else "torch", *others, *own])
+        ),
+        "torch_as_built": " ".join([f"torch=={built_for}", *others]) if built_for else "",
+    }

@@ -1,0 +1,120 @@
+"""The {placeholders} that name the failing package, its source and its published wheels."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from extsmith.diagnose.finding import DiagnosisContext, Finding
+from extsmith.diagnose.packages import Package, failing_import, package_named
+from extsmith.knowledge.files import table
+from extsmith.knowledge.libraries import belongs
+from extsmith.model.environment import Environment
+from extsmith.model.version import dotted
+
+_AT_IMPORT = re.compile(r"(?i)importerror|dlopen\(|dll load failed|undefined symbol: ")
+# Under `values` in facts.toml, by the cause that they belong to.
+_NAMED_BY_PIP = {
+    "python-dependency-missing": ("outdated", "unlisted", "unmatched"),
+    "extension-not-built": ("outdated",),
+    "python-version-unsupported": ("wheel_package",),
+    "platform-unsupported": ("wheel_package",),
+    "network-failure": ("withdrawn",),
+}
+
+
+def package_values(finding: Finding, context: DiagnosisContext, line: str) -> dict[str, str]:
+    """`line` is the error in the log."""
+    logged = context.build.values
+    named = next((logged[key] for key in _NAMED_BY_PIP.get(finding.code, ()) if key in logged), None)
+    at_import = finding.code in table("fixes")["codes"]["import"] or bool(_AT_IMPORT.search(line))
+    at_import |= finding.code == "inconclusive" and not (context.has("building") or context.has("jit"))
+    imported = failing_import(context.text, line) if at_import and not named else None
+    built = logged.get("failed_package") or logged.get("built_package") or logged.get("built_module")
+    # A module that a build script lacks is not the package being built.
+    lacking = finding.code == "python-dependency-missing" and built and context.has("building")
+    if imported and imported.name != "torch" and not (lacking and not imported.note):
+        is_built = bool(built) and package_named(built or "").name == imported.name
+        values = _of(imported, context) | {"imported": imported.name}
+        failed = {"its_build_failed": "yes", "spec": context.spec or logged.get("typed_spec", values["spec"])}
+        return values | (failed if is_built and "failed_package" in logged else {})
+    if named:
+        return _of(package_named(named), context) | {"requested": named}
+    if built and not context.spec:
+        package = package_named(built)
+        is_from_index = "built_package" in logged and "pip-install-" in context.text
+        values = _of(package, context) | {"built": package.name}
+        usual = values["spec"] if is_from_index or (package.note and not _is_checkout(context)) else ""
+        return values | {"spec": logged.get("typed_spec", usual)}
+    if built and context.system != "linux":  # there, a published wheel is the best way around a failed build
+        return _of(package_named(built), context) | {"built": built, "spec": context.spec or ""}
+    return {"spec": context.spec or logged.get("typed_spec", ""), "in_torch": "yes" if imported else ""}
+
+
+def _is_checkout(context: DiagnosisContext) -> bool:
+    return bool(
+        re.search(
+            r"setup\.py (?:install|develop|build)|pip3? install (?:-\S+ )*\.|Obtaining file", context.text
+        )
+    )
+
+
+def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
+    note, data = package.note, table("fixes")["packages"]
+    repository = note.repository if note else None
+    source = package.name
+    if repository:
+        folder = f"#subdirectory={repository.subdirectory}" if repository.subdirectory else ""
+        source = f"git+{repository.url}@{repository.releases[0][1]}{folder}"
+    values = {
+        "package": package.name,
+        "spec": package.folder or source,
+        "checkout": package.folder or "",
+        "installed": "yes" if package.installed else "",
+        # A name that the log only mentions may be another project's on the index.
+        "own_source": "yes" if note or package.installed else "",
+        "reveal": package.reveal or "",
+        "compiled": "yes" if note or belongs(package.name, "compiled-module") else "",
+        **{kind: "yes" for kind, names in data.items() if package.name in names},
+    }
+    if not note:
+        return values
+    gpu = next((gpu.arch for gpu in context.environment.gpus if gpu.arch), None)
+    if note.gpus and gpu and gpu not in note.gpus:
+        values["unsupported_gpu"] = f"it needs a GPU of {note.gpus}, and this one is {gpu}"
+    return {
+        **values,
+        "catalogued": "yes",
+        "repository": repository.url if repository else "",
+        "force_build": note.force_build_variable or "",
+        "alternative": note.alternative or "",
+        "needs_nvidia": "yes" if note.gpus else "",
+        **_published(package.name, repository.releases[0][0] if repository else None, context),
+    }
+
+
+def _published(name: str, version: str | None, context: DiagnosisContext) -> dict[str, str]:
+    from extsmith.knowledge.publishers import addresses, compute_of, publishers_covering  # slow to import
+
+    machine = context.environment
+    usual_processor = "aarch64" if context.system == "macos" else "x86_64"
+    machine = replace(machine, system=context.system, processor=machine.processor or usual_processor)
+    torch = machine.torch
+    is_known = bool(torch and torch.version and compute_of(torch))
+    for row in publishers_covering(name, machine):
+        urls = addresses(row, name, machine, [version] if version else []) if is_known else []
+        # A page that is the same for every torch would let pip take the wheel of another.
+        if urls and not row.third_party and row.kind != "index" and "{torch" in row.urls[0]:
+            return {"wheel_url" if row.kind == "template" else "wheel_links": urls[-1]}
+        page = re.split(r"/download/|/[^/]*\{", row.urls[0])[0].replace("api.github.com/repos", "github.com")
+        maker = "a third party" if row.third_party else "its makers"
+        return {"wheel_page": page, "wheel_publisher": maker, "wheel_for": _wheel_for(machine)}
+    return {}
+
+
+def _wheel_for(machine: Environment) -> str:
+    torch = machine.torch
+    known = {"torch": torch and torch.version, "CUDA": torch and torch.cuda, "Python": machine.python.version}
+    return ", ".join(
+        f"{name} {dotted(value[:2])}" if value else f"your {name}" for name, value in known.items()
+    )

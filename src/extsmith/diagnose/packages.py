@@ -1,0 +1,128 @@
+"""Works out which package a failure belongs to, from the log's paths and messages and the catalogue."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from extsmith.knowledge.catalogue import by_import, by_library, by_message
+from extsmith.knowledge.files import table
+from extsmith.knowledge.libraries import distribution_of
+from extsmith.model.notes import HiddenError, Note, Notes
+
+_TRACEBACK_LENGTH = 3000  # characters before the error
+_LIBRARY = re.compile(r"(?<![^\s'\"(])(?:[A-Za-z]:)?/[^\s'\":()]{1,400}\.(?:so|pyd|dylib|dll)\b")
+_FRAME = re.compile(r"File \"([^\"]{1,400})\", line|File (\S{1,400}\.py):\d|(\S{1,400}\.py) in \S")
+_INSTALLED = re.compile(r"-packages/+(?:[\w.]+-[^/]+\.egg/+)?(\w+)")
+_EGG = re.compile(r"-packages/+([\w.]+)-[^/]+\.egg/")
+_MODULE = re.compile(
+    r"(?i)no module named '?([\w.]+)|cannot import name '\w+' from (?:partially initialized module )?'([\w.]+)"
+    r"|while importing (\w+)|name '(\w+)' is not defined|(?:operator|could not run) '?(\w+)::"
+    r"|_OpNamespace' '(\w+)'|module '([\w.]+)' has no attribute|\b(xformers|torchvision|torchaudio)\b"
+)
+_MODULE_FILE = re.compile(r"' (?:\(most likely due to a circular import\) )?\(([^()]{1,400}\.py)\)")
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str  # of the distribution
+    note: Note | None = None
+    folder: str | None = None  # the source folder that it was imported from
+    installed: bool = False  # the log shows it in site-packages
+    reveal: str | None = None  # Python code that raises the error which the package hid
+
+
+def _notes() -> Notes:
+    from extsmith.knowledge.notes import included_notes  # slow to import
+
+    return included_notes()
+
+
+def _canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _noted(notes: Sequence[Note], text: str) -> Package | None:
+    """Where projects share a module, as mmcv and mmcv-full do, the longest name in the log decides."""
+    if not notes:
+        return None
+    words = text.lower().replace("_", "-")
+    named = (note for note in notes if "-" in note.name and note.name in words)
+    note = next(named, notes[0])
+    return Package(note.name, note)
+
+
+def package_named(name: str, text: str = "") -> Package:
+    """`name` is that of a distribution or a module."""
+    same = [note for note in _notes().projects if _canonical(note.name) == _canonical(name)]
+    noted = _noted(by_import(_notes(), name.replace("-", "_")) if not same or text else same, text)
+    top = name.partition(".")[0]
+    known = distribution_of(top)
+    return noted or _noted(same, "") or Package(known[0] if known else top)
+
+
+def hidden_error(text: str) -> tuple[Note, HiddenError] | None:
+    """The catalogue's entry for a message that a package prints in place of the error from loading its library."""
+    return next(iter(by_message(_notes(), text)), None)
+
+
+def _source_folder(path: str, package: Package) -> str | None:
+    """The folder above the package's own, if the file is not installed."""
+    names = package.note.imports if package.note else (package.name,)
+    ends = (path.rfind(f"/{name}/") for name in names)
+    end = next((end for end in ends if end > 0), None)
+    return path[:end].removesuffix("/src") if end and "-packages/" not in path else None
+
+
+def _owner(path: str, text: str) -> Package | None:
+    """The package that a library or a Python file belongs to."""
+    top = _INSTALLED.search(path)
+    package = None if path.endswith(".py") else _noted(by_library(_notes(), path), text)
+    if top:
+        egg = _EGG.search(path)
+        return replace(package or package_named((egg or top)[1], text), installed=True)
+    *folders, file = path.split("/")
+    for folder in reversed(folders):
+        package = package or _noted(by_import(_notes(), folder), text)
+    if not package and len(folders) > 2 and file.startswith("_") and not file.endswith(".py"):
+        package = Package(folders[-1])
+    return package and replace(package, folder=_source_folder(path, package))
+
+
+def _candidates(before: str, error: str, text: str) -> Iterator[Package | None]:
+    """The most direct evidence comes first."""
+    for path in _LIBRARY.findall(error) or _LIBRARY.findall(before[-200:])[-1:]:
+        if "-packages/" in path or not path.rpartition("/")[2].startswith("lib"):
+            yield _owner(path, text)
+    frames = ["".join(groups) for groups in _FRAME.findall(before.rpartition("Traceback (most")[2])]
+    frames = [path for path in frames if not re.search(table("fixes")["loader_files"], path)]
+    last = _owner(frames[-1], text) if frames else None
+    found = _MODULE.search(error)
+    module = found[found.lastindex or 0] if found else ""
+    named = package_named(module, text) if module else None
+    if named and (file := _MODULE_FILE.search(error)):
+        yield replace(named, folder=_source_folder(file[1], named), installed="-packages/" in file[1])
+    if named and named.note:
+        yield last if last and last.note == named.note else named
+    if hidden := hidden_error(error):
+        yield last if last and last.note == hidden[0] else Package(hidden[0].name, hidden[0])
+    if named and "no module named" in error.lower():
+        yield last if last and _canonical(last.name) == _canonical(named.name) else None
+        yield replace(named, folder=_source_folder(frames[-1], named) if frames else None)
+    is_compiled = re.fullmatch(r"[a-z]\w*_(?:ext|cuda|cpp|kernels?)", module)
+    reveal = f"import torch, {module}" if is_compiled and "is not defined" in error else None
+    yield last and replace(last, reveal=reveal)
+    yield named if named and not module.startswith("_") else None
+
+
+def failing_import(text: str, line: str) -> Package | None:
+    """The package whose import or first use gave the error in `line`, which is part of `text`."""
+    at = text.find(line.partition(" ...")[0][:200]) if line else len(text)
+    before = text[max(0, at - _TRACEBACK_LENGTH) : at] if at > 0 else ""
+    before, error = (re.sub(r"\\+", "/", part) for part in (before, line))
+    package = next(filter(None, _candidates(before, error, text)), None)
+    hidden = hidden_error(text) if package and package.note else None
+    if package and hidden and hidden[0].name == package.name:
+        return replace(package, reveal=hidden[1].reveal)
+    return package
