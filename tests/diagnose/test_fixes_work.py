@@ -1,4 +1,4 @@
-"""Each fault is provoked with real tools. The first commands that `explain` prints are run as they stand, and must fix it."""
+"""Faults provoked with real tools. The first commands that `explain` prints must fix each, as they stand."""
 
 import os
 import subprocess
@@ -36,7 +36,7 @@ setup(name="{name}", version="1.0", packages=["{module}"], ext_modules=[] if "SK
 """
 OLD_TORCH = "NEEDS=_ZN3c104cuda9GoneAwayEi"
 PIP = "python -m pip install --no-build-isolation --no-cache-dir"
-CATALOGUED = "diff_gaussian_rasterization"
+CATALOGUED = "gptqmodel"
 
 
 class User:
@@ -172,7 +172,8 @@ def test_built_for_a_newer_glibc(user):
     user.publish()
     user.run(
         "echo 'GLIBC_2.99 { global: later; };' > versions",
-        "echo 'int later(void) { return 0; }' | gcc -shared -xc - -Wl,-soname,libm.so.6,--version-script=versions -o stub.so",
+        "echo 'int later(void) { return 0; }' > stub.c",
+        "gcc -shared stub.c -Wl,-soname,libm.so.6,--version-script=versions -o stub.so",
         f"NEEDS=later LINK=$PWD/stub.so {PIP} quill",
     )
     user.follows_the_fix(use())

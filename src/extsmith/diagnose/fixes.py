@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from extsmith.diagnose.commands import LINUX_ONLY, for_this_user
 from extsmith.diagnose.finding import DiagnosisContext, Finding
 from extsmith.diagnose.log_values import log_values
 from extsmith.diagnose.package_values import package_values
@@ -31,7 +32,6 @@ _TRUSTED = (
 )
 _SAFE_IN_QUOTES = re.compile(r"[\w./][\w .+:;/\\@#=<>,\[\]~-]*", re.ASCII)  # for cmd and PowerShell alike
 _EXPORT = re.compile(r"export (\w+)=(.*)")
-_TAKES_PYTHON = re.compile(r"extsmith (install|inspect|setup)\b")
 _MAX_FIXES = 4
 _NO_OTHER_FIX = Fix("the log shows that the usual fix was tried, and extsmith knows no other")
 
@@ -78,7 +78,7 @@ def _applicable(
         commands = [_command(command, values, context.system) for command in template.run]
         # `install` has just run, or cannot run on this platform.
         useless = template.automatic and (context.built_here or context.system != "linux")
-        useless |= context.system != "linux" and any(map(_TAKES_PYTHON.match, template.run))
+        useless |= context.system != "linux" and any(map(LINUX_ONLY.match, template.run))
         useless |= (template.after_failure and context.from_source) or template.unless in values
         if (
             summary
@@ -89,26 +89,6 @@ def _applicable(
         ):
             groups.add(template.group or summary)
             yield Fix(summary, tuple(filter(None, commands)), template.kind)
-
-
-def _for_interpreter(commands: list[str], context: DiagnosisContext) -> tuple[str, ...]:
-    """A bare `pip` may belong to another Python than a portable application's or an inactive environment's."""
-    path = context.build.interpreter
-    if not path or any(command.startswith("conda activate") for command in commands):
-        return tuple(commands)
-    on_windows = f'"{path}"' if re.search("[ ()]", path) else path
-    python = on_windows if context.system == "windows" else shlex.quote(path)
-
-    def rewrite(command: str) -> str:
-        if context.has("uv") and command.startswith(
-            ("pip install ", "uv pip install ")
-        ):  # there may be no pip
-            return f"uv pip install --python {python} {command.partition(' install ')[2]}"
-        if command.startswith(("pip ", "python ")):
-            return f"{python} {'-m ' + command if command.startswith('pip') else command.partition(' ')[2]}"
-        return f"{command} --python {python}" if _TAKES_PYTHON.match(command) else command
-
-    return tuple(map(rewrite, commands))
 
 
 def _was_tried(commands: Iterable[str], context: DiagnosisContext) -> bool:
@@ -144,9 +124,7 @@ def fixes_for(
     untried = [fix for fix in fixes if not _was_tried(fix.commands, context)]
     if fixes and not untried:
         return (_NO_OTHER_FIX,)
-    return tuple(
-        replace(fix, commands=_for_interpreter(list(fix.commands), context)) for fix in untried[:_MAX_FIXES]
-    )
+    return tuple(replace(fix, commands=for_this_user(fix.commands, context)) for fix in untried[:_MAX_FIXES])
 
 
 def _is_provisioned(finding: Finding) -> bool:

@@ -58,11 +58,14 @@ def _cuda_for_torch(finding: Finding, context: DiagnosisContext) -> Version:
     torch = context.environment.torch
     gpu = next((gpu.arch for gpu in context.environment.gpus if gpu.arch), None)
     usual = _CUDA_FOR_OLD_GPUS if gpu and gpu.capability < (7, 5) else _USUAL_CUDA
-    if finding.code == "arch-not-built":
+    if finding.code == "arch-not-built" or context.has("torch-lacks-gpu"):
         return usual
+    if needed := finding.at_least.get("torch"):
+        torch, wheels = None, versions.torch_wheels(needed)
+    else:
+        wheels = versions.torch_wheels(context.torch) if context.torch else None
     if torch and torch.cuda and finding.code != "cuda-torch-mismatch":
         return torch.cuda[:2]
-    wheels = versions.torch_wheels(context.torch) if context.torch else None
     releases = [wheels] if wheels else versions.torch_wheels_for(context.environment.python.version)
     built = sorted({cuda for release in releases for cuda in release.cudas}) or [usual]
     wanted = (context.cuda or usual)[:2]

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
-from extsmith.diagnose.packages import Package, failing_import, package_named
+from extsmith.diagnose.packages import Package, failing_import, logged_version, package_named
 from extsmith.knowledge.files import table
 from extsmith.knowledge.libraries import belongs
 from extsmith.model.environment import Environment
@@ -33,6 +33,9 @@ def package_values(finding: Finding, context: DiagnosisContext, line: str) -> di
     built = logged.get("failed_package") or logged.get("built_package") or logged.get("built_module")
     # A module that a build script lacks is not the package being built.
     lacking = finding.code == "python-dependency-missing" and built and context.has("building")
+    # A missing kernel is usually torch's own, whichever Python package called it.
+    if imported and finding.code == "arch-not-built" and not imported.note and not _AT_IMPORT.search(line):
+        imported = None
     if imported and imported.name != "torch" and not (lacking and not imported.note):
         is_built = bool(built) and package_named(built or "").name == imported.name
         values = _of(imported, context) | {"imported": imported.name}
@@ -54,7 +57,8 @@ def package_values(finding: Finding, context: DiagnosisContext, line: str) -> di
 def _is_checkout(context: DiagnosisContext) -> bool:
     return bool(
         re.search(
-            r"setup\.py (?:install|develop|build)|pip3? install (?:-\S+ )*\.|Obtaining file", context.text
+            r"setup\.py (?:install|develop|build)|pip3? install (?:-\S+ )*\.|Obtaining file|submodules/",
+            context.text,
         )
     )
 
@@ -62,17 +66,21 @@ def _is_checkout(context: DiagnosisContext) -> bool:
 def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
     note, data = package.note, table("fixes")["packages"]
     repository = note.repository if note else None
-    source = package.name
+    version = None
+    if note and package.name in data["keep_version"]:
+        version = logged_version(package.name, context.text) or logged_version(note.imports[0], context.text)
+    source = "" if package.name in data["vendored"] else package.name
     if repository:
         folder = f"#subdirectory={repository.subdirectory}" if repository.subdirectory else ""
         source = f"git+{repository.url}@{repository.releases[0][1]}{folder}"
     values = {
         "package": package.name,
+        "release": f"{package.name}=={version}" if version else package.name,
         "spec": package.folder or source,
         "checkout": package.folder or "",
         "installed": "yes" if package.installed else "",
         # A name that the log only mentions may be another project's on the index.
-        "own_source": "yes" if note or package.installed else "",
+        "own_source": "yes" if (note or package.installed) and package.name not in data["vendored"] else "",
         "reveal": package.reveal or "",
         "compiled": "yes" if note or belongs(package.name, "compiled-module") else "",
         **{kind: "yes" for kind, names in data.items() if package.name in names},

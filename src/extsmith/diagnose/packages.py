@@ -43,23 +43,31 @@ def _canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def logged_version(name: str, text: str) -> str | None:
+    spelled = re.escape(name).replace(r"\-", "[-_]")
+    found = re.search(rf"(?i)\b{spelled}(?: ?==? ?|[-: ]+| version:? )v?(\d+\.\d+\.\d+)", text)
+    return found[1] if found else None
+
+
 def _noted(notes: Sequence[Note], text: str) -> Package | None:
-    """Where projects share a module, as mmcv and mmcv-full do, the longest name in the log decides."""
-    if not notes:
-        return None
-    words = text.lower().replace("_", "-")
-    named = (note for note in notes if "-" in note.name and note.name in words)
-    note = next(named, notes[0])
-    return Package(note.name, note)
+    """Where projects share a module, as mmcv and mmcv-full do, the name or the version in the log decides."""
+    from packaging.specifiers import SpecifierSet  # slow to import
+
+    if len(notes) > 1:
+        words, version = text.lower().replace("_", "-"), logged_version(notes[0].name, text)
+        named = [note for note in notes if "-" in note.name and note.name in words]
+        covering = [note for note in notes if version and version in SpecifierSet(note.versions)]
+        notes = [*named, *covering, *notes]
+    return Package(notes[0].name, notes[0]) if notes else None
 
 
 def package_named(name: str, text: str = "") -> Package:
     """`name` is that of a distribution or a module."""
     same = [note for note in _notes().projects if _canonical(note.name) == _canonical(name)]
-    noted = _noted(by_import(_notes(), name.replace("-", "_")) if not same or text else same, text)
+    noted = _noted(by_import(_notes(), name.replace("-", "_")) if text or not same else same[:1], text)
     top = name.partition(".")[0]
     known = distribution_of(top)
-    return noted or _noted(same, "") or Package(known[0] if known else top)
+    return noted or _noted(same[:1], "") or Package(known[0] if known else top)
 
 
 def hidden_error(text: str) -> tuple[Note, HiddenError] | None:

@@ -8,7 +8,7 @@ _MAX_PATHS = 200
 _PACKAGES = re.compile(r"(?:site|dist)-packages")
 _POSIX_PREFIX = re.compile(r"(?<![^\s'\"(=:])(?:-[IL])?(/[\w./+@-]*?)/lib(?:64)?/(python\d\.\d+t?)/$")
 _WINDOWS_PREFIX = re.compile(r"\b([A-Za-z]:[\\/][\w .+@~()\\/-]*?)[\\/]+[Ll]ib[\\/]+$")
-_WINDOWS_PROGRAM = re.compile(r"\b[A-Za-z]:\\[\w.+@~\\-]{1,200}\\python\.exe")
+_WINDOWS_PROGRAM = re.compile(r"\b[A-Za-z]:\\[\w.+@~\\-]{1,200}\\[Pp]ython\.exe")
 _TEMPORARY = re.compile(r"pip-build-env|build-env-|builds-v0|[\\/]\.{2,3}[\\/]|_MEI\d")
 # A virtual environment keeps python.exe in Scripts. One-click installers call their conda environment "env" too.
 _VIRTUAL = re.compile(r"(?i)(?:venv[^\\]*|virtualenvs\\[^\\]+|(?<!installer_files)\\\.?env)$")

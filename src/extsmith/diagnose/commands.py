@@ -1,0 +1,41 @@
+"""Rewrites a fix's commands for the Python, installer and shell that a log shows."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from extsmith.diagnose.finding import DiagnosisContext
+
+LINUX_ONLY = re.compile(r"extsmith (install|inspect|setup)\b")
+_SET = re.compile(r'set "(\w+)=(.*)"')
+
+
+def for_this_user(commands: Sequence[str], context: DiagnosisContext) -> tuple[str, ...]:
+    if not any(command.startswith("conda activate") for command in commands):
+        commands = [_with_interpreter(command, context) for command in commands]
+    return tuple(map(_for_powershell, commands) if context.has("powershell") else commands)
+
+
+def _with_interpreter(command: str, context: DiagnosisContext) -> str:
+    """A bare `pip` may belong to another Python than a portable application's or an inactive environment's."""
+    python = context.build.interpreter or ""
+    if context.system == "windows":
+        python = f'"{python}"' if re.search("[ ()]", python) else python
+    elif python:
+        python = shlex.quote(python)
+    option = f" --python {python}" if python else ""
+    if context.has("uv") and command.startswith(("pip install ", "uv pip install ")):  # there may be no pip
+        return f"uv pip install{option} {command.partition(' install ')[2]}"
+    if python and command.startswith("pip "):
+        return f"{python} -m {command}"
+    if python and command.startswith("python "):
+        return python + command.removeprefix("python")
+    return command + option if LINUX_ONLY.match(command) else command
+
+
+def _for_powershell(command: str) -> str:
+    if variable := _SET.fullmatch(command):
+        return f'$env:{variable[1]}="{variable[2]}"'
+    return f"& {command}" if command.startswith('"') else command
