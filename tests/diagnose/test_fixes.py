@@ -7,7 +7,7 @@ from extsmith import explain
 
 SITE = "/srv/env/lib/python3.11/site-packages"
 PORTABLE = r"E:\art\python_embeded"
-SYMBOL = "undefined symbol: _ZN3c104cuda9GoneAwayEi"
+SYMBOL = "undefined symbol: _ZN3c108GoneAwayEi"
 NO_PROCEDURE = "ImportError: DLL load failed while importing _C: The specified procedure could not be found."
 
 
@@ -58,6 +58,19 @@ def all_commands(log):
         ("ModuleNotFoundError: No module named 'diff_gaussian_rasterization'", "extsmith setup"),
         ("ModuleNotFoundError: No module named 'einops'", "pip install einops"),
         ("$ uv run a.py\nModuleNotFoundError: No module named 'einops'", "uv pip install einops"),
+        (
+            "running develop\na.cpp:1:9: fatal error: THC/THC.h: No such file or directory",
+            "extsmith install -e .",
+        ),
+        ("C:\\a> nvcc fatal : Unsupported gpu architecture 'compute_86'", 'set "TORCH_CUDA_ARCH_LIST=8.0"'),
+        (
+            "error: [Errno 2] No such file or directory: ':/usr/local/cuda/bin/nvcc'",
+            "export CUDA_HOME=/usr/local/cuda",
+        ),
+        (
+            "FAILED: /srv/ink/build/temp.linux/a.o\nnvcc fatal : Unsupported gpu architecture 'compute_89'",
+            "extsmith install /srv/ink",
+        ),
         ("ImportError: libGL.so.1: cannot open shared object file", "sudo apt install libgl1"),
         (
             "GPU: RTX 5070\nRuntimeError: CUDA error: no kernel image is available for execution on the device",

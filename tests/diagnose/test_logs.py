@@ -100,7 +100,7 @@ def test_a_full_disk_outranks_what_it_broke():
 def test_probes_and_warnings_are_not_causes(line):
     cause = explain(pip_log(line)).causes[0]
     assert cause.code == "inconclusive"
-    assert "pip install -v --no-build-isolation . > build.log 2>&1" in commands(cause)
+    assert commands(cause)[-2].endswith("pip install -v --no-build-isolation . > build.log 2>&1")
 
 
 @pytest.mark.parametrize(
@@ -207,7 +207,7 @@ def test_fixes_suit_the_platform():
     error = "fatal error C1060: compiler is out of heap space"
     assert commands(explain(error).causes[0])[0] == 'set "MAX_JOBS=1"'
     log = "C:\\CUDA\\v11.8\\bin\\nvcc.exe\nerror: #error: -- unsupported Microsoft Visual Studio version!"
-    assert commands(explain(log).causes[0])[0] == "vcvarsall.bat x64 -vcvars_ver=14.39"
+    assert "vcvarsall.bat x64 -vcvars_ver=14.39" in commands(explain(log).causes[0])
     assert commands(explain("xcrun: error: invalid active developer path").causes[0]) == [
         "xcode-select --install"
     ]

@@ -13,6 +13,8 @@ _SET = re.compile(r'set "(\w+)=(.*)"')
 
 
 def for_this_user(commands: Sequence[str], context: DiagnosisContext) -> tuple[str, ...]:
+    if context.built_here:
+        return tuple(commands)
     if not any(command.startswith("conda activate") for command in commands):
         commands = [_with_interpreter(command, context) for command in commands]
     return tuple(map(_for_powershell, commands) if context.has("powershell") else commands)
@@ -32,6 +34,10 @@ def _with_interpreter(command: str, context: DiagnosisContext) -> str:
         return f"{python} -m {command}"
     if python and command.startswith("python "):
         return python + command.removeprefix("python")
+    if command.startswith('eval "$(extsmith env)'):
+        return command.replace("extsmith env", f"extsmith env{option}", 1)
+    if context.has("in-place"):  # the program will import it from the folder
+        command = re.sub(r"^extsmith install (?=[./])", "extsmith install -e ", command)
     return command + option if LINUX_ONLY.match(command) else command
 
 

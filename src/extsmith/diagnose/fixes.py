@@ -21,8 +21,9 @@ from extsmith.model.cause import Fix, Remedy
 
 PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 _WORD = re.compile(r"\w[\w.+-]*", re.ASCII)
-# Built by extsmith from digits and its own names.
+# Built by extsmith from digits and its own names, or captured by a pattern that allows only a plain path.
 _TRUSTED = (
+    "cuda_folder",
     "arch_list",
     "torch_packages",
     "torch_for_gpu",

@@ -13,6 +13,7 @@ from extsmith.model.version import Version, below, dotted, version
 
 _USUAL_CUDA = (12, 8)  # its torch wheels have code for 7.5 to 12.0
 _CUDA_FOR_OLD_GPUS = (12, 6)  # the last whose torch wheels have code for 5.0 to 7.0
+_UNKNOWN_GPU = "8.0+PTX runs on the A100, RTX 30 and later; `nvidia-smi --query-gpu=compute_cap --format=csv` prints yours"
 _TORCH_LIBRARY = re.compile(r"lib(?:c10|torch|torch_cpu|torch_python)\.(?:so|dylib)")
 _DRIVER_LIBRARY = re.compile(r"lib(?:cuda|nvidia-ml)\.so[.\d]*")
 _FROM_A_BUILD = re.compile(r"(?i)lib(?:cu|nv|torch|c10|python|amdhip|hip|roc)|.*\.(?:pyd|dll)$")
@@ -29,14 +30,28 @@ def log_values(
         "wheel_python_version": f"{python[1]}.{python[2]}" if python else "3",
         "rocm": dotted(rocm or ()),
         "rocm_with_header": since if since and rocm and below(rocm, version(since)) else "",
+        "conda_runtime": "yes" if "libstdcxx" in finding.values and context.has("conda") else "",
+        **_archs(context),
         **_library(finding),
         **_torch(finding, context, package),
     }
     if folder := logged.get("node_folder"):
         values["node_requirements"] = folder + ("\\" if "\\" in folder else "/") + "requirements.txt"
+    return values
+
+
+def _archs(context: DiagnosisContext) -> dict[str, str]:
+    logged = context.build.values
+    gpus = {gpu.arch for gpu in context.environment.gpus if gpu.arch}
+    values = {} if gpus else {"arch": "8.0+PTX", "arch_note": _UNKNOWN_GPU}
     if needed := Arch.parse(f"sm_{logged.get('symbol_arch')}"):
-        archs = {needed, *(gpu.arch for gpu in context.environment.gpus if gpu.arch)}
-        values |= {"symbol_capability": str(needed), "arch_list": ";".join(map(str, sorted(archs)))}
+        values |= {"symbol_capability": str(needed), "arch_list": ";".join(map(str, sorted({needed, *gpus})))}
+    if refused := Arch.parse(logged.get("refused_arch", "").replace("compute_", "sm_")):
+        major, minor = refused.capability
+        values["gpu_is_refused"] = "yes" if refused in gpus else ""
+        # Code for X.0 runs on every X.Y, and a toolkit that lacks X.Y may still know X.0.
+        knows_major = not context.cuda or context.cuda[:2] in versions.cudas_for(Arch(major, 0))
+        values["compatible_arch"] = f"{major}.0" if minor and major in (7, 8) and knows_major else ""
     return values
 
 

@@ -44,23 +44,13 @@ def package_values(finding: Finding, context: DiagnosisContext, line: str) -> di
     if named:
         return _of(package_named(named), context) | {"requested": named}
     if built and not context.spec:
-        package = package_named(built)
-        is_from_index = "built_package" in logged and "pip-install-" in context.text
-        values = _of(package, context) | {"built": package.name}
-        usual = values["spec"] if is_from_index or (package.note and not _is_checkout(context)) else ""
+        values = _of(package_named(built), context) | {"built": built}
+        from_index = logged.get("built_package", "") if "pip-install-" in context.text else ""
+        usual = from_index if context.has("checkout-built") else values["spec"] or from_index
         return values | {"spec": logged.get("typed_spec", usual)}
     if built and context.system != "linux":  # there, a published wheel is the best way around a failed build
         return _of(package_named(built), context) | {"built": built, "spec": context.spec or ""}
     return {"spec": context.spec or logged.get("typed_spec", ""), "in_torch": "yes" if imported else ""}
-
-
-def _is_checkout(context: DiagnosisContext) -> bool:
-    return bool(
-        re.search(
-            r"setup\.py (?:install|develop|build)|pip3? install (?:-\S+ )*\.|Obtaining file|submodules/",
-            context.text,
-        )
-    )
 
 
 def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
@@ -69,7 +59,8 @@ def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
     version = None
     if note and package.name in data["keep_version"]:
         version = logged_version(package.name, context.text) or logged_version(note.imports[0], context.text)
-    source = "" if package.name in data["vendored"] else package.name
+    # A name that the log only mentions may be another project's on the index.
+    source = package.name if (note or package.installed) and package.name not in data["vendored"] else ""
     if repository:
         folder = f"#subdirectory={repository.subdirectory}" if repository.subdirectory else ""
         source = f"git+{repository.url}@{repository.releases[0][1]}{folder}"
@@ -79,8 +70,7 @@ def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
         "spec": package.folder or source,
         "checkout": package.folder or "",
         "installed": "yes" if package.installed else "",
-        # A name that the log only mentions may be another project's on the index.
-        "own_source": "yes" if (note or package.installed) and package.name not in data["vendored"] else "",
+        "own_source": source,
         "reveal": package.reveal or "",
         "compiled": "yes" if note or belongs(package.name, "compiled-module") else "",
         **{kind: "yes" for kind, names in data.items() if package.name in names},

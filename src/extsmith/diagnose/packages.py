@@ -21,6 +21,9 @@ _MODULE = re.compile(
     r"|while importing (\w+)|name '(\w+)' is not defined|(?:operator|could not run) '?(\w+)::"
     r"|_OpNamespace' '(\w+)'|module '([\w.]+)' has no attribute|\b(xformers|torchvision|torchaudio)\b"
 )
+_IMPORT_STATEMENT = re.compile(
+    r"(?:from (\w[\w.]*) import [\w, (*]+|(?<=>|\)) import (\w[\w.]*)(?: as \w+)?)[ ^~]*$"
+)
 _MODULE_FILE = re.compile(r"' (?:\(most likely due to a circular import\) )?\(([^()]{1,400}\.py)\)")
 
 
@@ -122,11 +125,14 @@ def _candidates(before: str, error: str, text: str) -> Iterator[Package | None]:
     reveal = f"import torch, {module}" if is_compiled and "is not defined" in error else None
     yield last and replace(last, reveal=reveal)
     yield named if named and not module.startswith("_") else None
+    statement = _IMPORT_STATEMENT.search(before[-200:])
+    yield package_named(statement[1] or statement[2], text) if statement else None
 
 
 def failing_import(text: str, line: str) -> Package | None:
     """The package whose import or first use gave the error in `line`, which is part of `text`."""
-    at = text.find(line.partition(" ...")[0][:200]) if line else len(text)
+    # The end of the line may be shortened, or translated in `text`.
+    at = next((at for length in (140, 30) if (at := text.find(line[:length])) >= 0), 0) if line else len(text)
     before = text[max(0, at - _TRACEBACK_LENGTH) : at] if at > 0 else ""
     before, error = (re.sub(r"\\+", "/", part) for part in (before, line))
     package = next(filter(None, _candidates(before, error, text)), None)

@@ -50,9 +50,8 @@ def make_context(
     torch = environment.torch
     if torch and torch.variant in ("cpu", "rocm"):
         build = replace(build, traits=build.traits | {"cpu-torch" if torch.variant == "cpu" else "rocm"})
-    if built_here:
-        return DiagnosisContext(environment, replace(build, interpreter=None), True, spec or build.spec)
-    return DiagnosisContext(environment, build, False, spec or build.spec, text=reading.text)
+    text = "" if built_here else reading.text
+    return DiagnosisContext(environment, build, built_here, spec or build.spec, text=text)
 
 
 def could_be_from(log: Environment, here: Environment) -> bool:
