@@ -71,6 +71,10 @@ def all_commands(log):
             "FAILED: /srv/ink/build/temp.linux/a.o\nnvcc fatal : Unsupported gpu architecture 'compute_89'",
             "extsmith install /srv/ink",
         ),
+        (
+            traceback("train.py", "RuntimeError: Error building extension 'ink'"),
+            "extsmith run -- python train.py",
+        ),
         ("ImportError: libGL.so.1: cannot open shared object file", "sudo apt install libgl1"),
         (
             "GPU: RTX 5070\nRuntimeError: CUDA error: no kernel image is available for execution on the device",

@@ -46,6 +46,7 @@ class User:
         self.folder, self.index = folder / "work", index
         self.folder.mkdir()
         target = Target(folder / "env", packages=("torch", "setuptools", "pip"))
+        self.site = target.site
         programs = write_files(folder / "bin", {"pip": '#!/bin/sh\nexec python -m pip "$@"\n'})
         (programs / "pip").chmod(0o755)
         (programs / "extsmith").symlink_to(Path(sys.executable).with_name("extsmith"))
@@ -233,11 +234,15 @@ def test_a_package_hides_why_its_library_did_not_load(user):
 
 @pytest.mark.real
 def test_build_isolation_hides_torch(user):
-    backend = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-    user.publish(
-        files={"pyproject.toml": backend, "backend.py": "import torch\nfrom setuptools.build_meta import *"}
+    settings = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    backend = (
+        "def __getattr__(name):\n import torch, setuptools.build_meta as real\n return getattr(real, name)"
     )
-    user.index.add_pure_wheel("wheel")
+    user.publish(files={"pyproject.toml": settings, "backend.py": backend})
+    # setuptools has its own copy of the code.
+    write_files(
+        user.site, {"wheel-0.45.dist-info/METADATA": "Metadata-Version: 2.1\nName: wheel\nVersion: 0.45"}
+    )
     user.follows_the_fix("pip install quill", use())
 
 

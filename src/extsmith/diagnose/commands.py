@@ -34,6 +34,8 @@ def _with_interpreter(command: str, context: DiagnosisContext) -> str:
         return f"{python} -m {command}"
     if python and command.startswith("python "):
         return python + command.removeprefix("python")
+    if python and command.startswith("extsmith run -- python "):
+        return command.replace("-- python", f"-- {python}", 1)
     if command.startswith('eval "$(extsmith env)'):
         return command.replace("extsmith env", f"extsmith env{option}", 1)
     if context.has("in-place"):  # the program will import it from the folder

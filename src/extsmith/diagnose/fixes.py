@@ -102,7 +102,7 @@ def _values(finding: Finding, context: DiagnosisContext, line: str) -> dict[str,
     values = placeholder_values(finding, context)
     if context.text:
         package = package_values(finding, context, line)
-        found = {**context.build.values, **package, **log_values(finding, context, line, package)}
+        found = {**context.build.values, **package, **log_values(finding, context, package), **finding.values}
         values |= {name: value for name, value in found.items() if value}
     elif context.spec and finding.code in table("fixes")["codes"]["import"]:
         note = package_named(re.split(r"[^\w.-]", context.spec)[0]).note
@@ -118,7 +118,9 @@ def fixes_for(
     values = _values(finding, context, " ".join(lines))
     own = [FixTemplate(summary=signature.fix, run=signature.run)] if signature and signature.fix else []
     if context.text:
-        own += specific_advice(finding.code, {*values, *context.build.traits})
+        specific = list(specific_advice(finding.code, {*values, *context.build.traits}))
+        stays_first = (own and own[0].run) or finding.code in table("fixes")["codes"]["signature_first"]
+        own = own + specific if stays_first else specific + own
     has_specific = any(_applicable(own, values, context))
     usual = [template for template in advice(finding.code) if not (has_specific and template.general)]
     fixes = list(_applicable([*own, *usual], values, context))

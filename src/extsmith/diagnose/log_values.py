@@ -9,7 +9,7 @@ from extsmith.diagnose.finding import DiagnosisContext, Finding
 from extsmith.knowledge import versions
 from extsmith.knowledge.files import table
 from extsmith.model.arch import Arch
-from extsmith.model.version import Version, below, dotted, version
+from extsmith.model.version import Version, dotted
 
 _USUAL_CUDA = (12, 8)  # its torch wheels have code for 7.5 to 12.0
 _CUDA_FOR_OLD_GPUS = (12, 6)  # the last whose torch wheels have code for 5.0 to 7.0
@@ -19,17 +19,10 @@ _DRIVER_LIBRARY = re.compile(r"lib(?:cuda|nvidia-ml)\.so[.\d]*")
 _FROM_A_BUILD = re.compile(r"(?i)lib(?:cu|nv|torch|c10|python|amdhip|hip|roc)|.*\.(?:pyd|dll)$")
 
 
-def log_values(
-    finding: Finding, context: DiagnosisContext, line: str, package: Mapping[str, str]
-) -> dict[str, str]:
+def log_values(finding: Finding, context: DiagnosisContext, package: Mapping[str, str]) -> dict[str, str]:
     logged = context.build.values
-    python = re.fullmatch(r"cp(\d)(\d+)", logged.get("wheel_python", ""))
-    rocm = context.environment.rocm
-    since = next((release for name, release in table("fixes")["rocm_headers"].items() if name in line), None)
     values = {
-        "wheel_python_version": f"{python[1]}.{python[2]}" if python else "3",
-        "rocm": dotted(rocm or ()),
-        "rocm_with_header": since if since and rocm and below(rocm, version(since)) else "",
+        "kernels_source": f"git+{logged['kernels_url']}" if "kernels_url" in logged else "",
         "conda_runtime": "yes" if "libstdcxx" in finding.values and context.has("conda") else "",
         **_archs(context),
         **_library(finding),

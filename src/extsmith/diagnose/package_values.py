@@ -17,8 +17,6 @@ _AT_IMPORT = re.compile(r"(?i)importerror|dlopen\(|dll load failed|undefined sym
 _NAMED_BY_PIP = {
     "python-dependency-missing": ("outdated", "unlisted", "unmatched"),
     "extension-not-built": ("outdated",),
-    "python-version-unsupported": ("wheel_package",),
-    "platform-unsupported": ("wheel_package",),
     "network-failure": ("withdrawn",),
 }
 
@@ -42,7 +40,7 @@ def package_values(finding: Finding, context: DiagnosisContext, line: str) -> di
         failed = {"its_build_failed": "yes", "spec": context.spec or logged.get("typed_spec", values["spec"])}
         return values | (failed if is_built and "failed_package" in logged else {})
     if named:
-        return _of(package_named(named), context) | {"requested": named}
+        return _of(package_named(named), context)
     if built and not context.spec:
         values = _of(package_named(built), context) | {"built": built}
         from_index = logged.get("built_package", "") if "pip-install-" in context.text else ""
@@ -83,7 +81,6 @@ def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
     return {
         **values,
         "catalogued": "yes",
-        "repository": repository.url if repository else "",
         "force_build": note.force_build_variable or "",
         "alternative": note.alternative or "",
         "needs_nvidia": "yes" if note.gpus else "",
