@@ -36,7 +36,7 @@ def all_commands(log):
         ),
         (
             f"ImportError: {SITE}/ink_ops-1.0-py3.11-linux-x86_64.egg/_ink.so: {SYMBOL}",
-            "extsmith install --repair ink_ops --python /srv/env/bin/python",
+            "extsmith install . --python /srv/env/bin/python",
         ),
         (f"ImportError: /home/ada/quill/src/quill/_C.so: {SYMBOL}", "extsmith install -e /home/ada/quill"),
         (
@@ -74,6 +74,10 @@ def all_commands(log):
         (
             traceback("train.py", "RuntimeError: Error building extension 'ink'"),
             "extsmith run -- python train.py",
+        ),
+        (
+            traceback(f"{SITE}/framework/a.py", "RuntimeError: the flash_attn kernels are not installed"),
+            "extsmith install flash-attn --python /srv/env/bin/python",
         ),
         ("ImportError: libGL.so.1: cannot open shared object file", "sudo apt install libgl1"),
         (
@@ -117,6 +121,11 @@ def test_the_torch_that_a_package_was_built_for_is_not_the_installed_one():
 def test_prose_shows_where_install_does_not_run(prose):
     commands = all_commands(f"{prose}\nModuleNotFoundError: No module named 'torch'")
     assert commands and not any("extsmith install" in command for command in commands)
+
+
+def test_an_object_file_before_a_path_is_not_a_drive_letter():
+    log = "/usr/bin/ld: b.o:/src/b.c:1: multiple definition of `state'; a.o:/src/a.c:2: first defined here"
+    assert explain(log).environment.system == "linux"
 
 
 def test_a_gpu_that_the_package_does_not_support_has_no_fix():

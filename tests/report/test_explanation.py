@@ -49,7 +49,7 @@ error[compiler-too-old]: the host compiler has no <filesystem>, so it is gcc 7 o
   not the cause  git's error: the build continues without git
 
   fix  use gcc 8 to 11 (CUDA 11.8 accepts gcc up to 11). This downloads one without root:
-       extsmith install 'git+https://example.org/ada/quill#subdirectory=torch'
+       extsmith install 'git+https://example.org/ada/quill#subdirectory=torch' --python /home/ada/env/bin/python
   or   install gcc 11 yourself, and build with it:
        conda install -c conda-forge gxx=11
        export CC=gcc CXX=g++
@@ -123,7 +123,7 @@ def test_log_text_cannot_close_a_fence_or_become_a_link():
 @pytest.mark.parametrize("spec", ["my project", "q; rm -rf $HOME `x`", "q[gpu]>=1"])
 def test_a_spec_is_one_shell_word(spec):
     command = diagnose(read_text(OLD_GCC), spec=spec).causes[0].fixes[0].commands[0]
-    assert shlex.split(command) == ["extsmith", "install", spec]
+    assert shlex.split(command) == ["extsmith", "install", spec, "--python", "/home/ada/env/bin/python"]
 
 
 @pytest.mark.parametrize(

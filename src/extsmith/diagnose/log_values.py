@@ -38,7 +38,10 @@ def _archs(context: DiagnosisContext) -> dict[str, str]:
     gpus = {gpu.arch for gpu in context.environment.gpus if gpu.arch}
     values = {} if gpus else {"arch": "8.0+PTX", "arch_note": _UNKNOWN_GPU}
     if needed := Arch.parse(f"sm_{logged.get('symbol_arch')}"):
-        values |= {"symbol_capability": str(needed), "arch_list": ";".join(map(str, sorted({needed, *gpus})))}
+        values |= {
+            "symbol_capability": str(needed),
+            "arch_list": ";".join(map(str, sorted({needed, *(gpus or [Arch(8, 0, ptx=True)])}))),
+        }
     if refused := Arch.parse(logged.get("refused_arch", "").replace("compute_", "sm_")):
         major, minor = refused.capability
         values["gpu_is_refused"] = "yes" if refused in gpus else ""

@@ -58,7 +58,8 @@ def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
     if note and package.name in data["keep_version"]:
         version = logged_version(package.name, context.text) or logged_version(note.imports[0], context.text)
     # A name that the log only mentions may be another project's on the index.
-    source = package.name if (note or package.installed) and package.name not in data["vendored"] else ""
+    is_on_index = (note or (package.installed and not package.egg)) and package.name not in data["vendored"]
+    source = package.name if is_on_index else ""
     if repository:
         folder = f"#subdirectory={repository.subdirectory}" if repository.subdirectory else ""
         source = f"git+{repository.url}@{repository.releases[0][1]}{folder}"
@@ -68,6 +69,7 @@ def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
         "spec": package.folder or source,
         "checkout": package.folder or "",
         "installed": "yes" if package.installed else "",
+        "egg": "yes" if package.egg else "",
         "own_source": source,
         "reveal": package.reveal or "",
         "compiled": "yes" if note or belongs(package.name, "compiled-module") else "",

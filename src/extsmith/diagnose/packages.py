@@ -33,6 +33,7 @@ class Package:
     note: Note | None = None
     folder: str | None = None  # the source folder that it was imported from
     installed: bool = False  # the log shows it in site-packages
+    egg: bool = False  # installed by `setup.py install`, which does not record its folder
     reveal: str | None = None  # Python code that raises the error which the package hid
 
 
@@ -92,7 +93,7 @@ def _owner(path: str, text: str) -> Package | None:
     package = None if path.endswith(".py") else _noted(by_library(_notes(), path), text)
     if top:
         egg = _EGG.search(path)
-        return replace(package or package_named((egg or top)[1], text), installed=True)
+        return replace(package or package_named((egg or top)[1], text), installed=True, egg=bool(egg))
     *folders, file = path.split("/")
     for folder in reversed(folders):
         package = package or _noted(by_import(_notes(), folder), text)
@@ -121,12 +122,19 @@ def _candidates(before: str, error: str, text: str) -> Iterator[Package | None]:
     if named and "no module named" in error.lower():
         yield last if last and _canonical(last.name) == _canonical(named.name) else None
         yield replace(named, folder=_source_folder(frames[-1], named) if frames else None)
+    # A framework may report another package's failure, in its message or in the line of code above it.
+    statement = re.split(r'\.py(?:", line|:\d| in )', before)[-1][-200:] if frames else ""
+    words = re.findall(r"(?<![\w/.-])[A-Za-z][\w-]+(?![\w/-])", f"{error} {statement}")[:100]
+    mentioned = next(
+        filter(None, (_noted(by_import(_notes(), word.replace("-", "_")), text) for word in words)), None
+    )
+    yield last if last and mentioned and last.note == mentioned.note else mentioned
     is_compiled = re.fullmatch(r"[a-z]\w*_(?:ext|cuda|cpp|kernels?)", module)
     reveal = f"import torch, {module}" if is_compiled and "is not defined" in error else None
     yield last and replace(last, reveal=reveal)
     yield named if named and not module.startswith("_") else None
-    statement = _IMPORT_STATEMENT.search(before[-200:])
-    yield package_named(statement[1] or statement[2], text) if statement else None
+    imports = _IMPORT_STATEMENT.search(before[-200:])
+    yield package_named(imports[1] or imports[2], text) if imports else None
 
 
 def failing_import(text: str, line: str) -> Package | None:
