@@ -108,5 +108,6 @@ def test_a_bad_row_is_refused(line, error):
 )
 def test_advice_to_rebuild_does_not_fetch_the_same_wheel(module, variable):
     log = f"ImportError: /env/site-packages/{module}.so: undefined symbol: _ZN3c104cuda9SetDeviceEi"
-    *before, pip = extsmith.explain(log).causes[0].fixes[0].commands
+    fixes = extsmith.explain(log).causes[0].fixes
+    *before, pip = next(fix.commands for fix in fixes if "from source" in fix.summary)
     assert pip.startswith("pip install") and before == [f"export {variable}=TRUE"] * bool(variable)

@@ -10,6 +10,7 @@ from extsmith.diagnose.finding import DiagnosisContext, Finding
 from extsmith.diagnose.fixes import PLACEHOLDER, fill, fixes_for, remedy_for
 from extsmith.diagnose.logs.classifiers import CLASSIFIERS
 from extsmith.diagnose.logs.context import caveats, make_context
+from extsmith.diagnose.logs.hidden import hidden_causes
 from extsmith.knowledge.signatures import RANKS, Signature, signatures
 from extsmith.model.cause import Cause, Evidence, Fix
 from extsmith.model.environment import Environment
@@ -45,7 +46,7 @@ def diagnose(
         ranked = [entry for entry in ranked if entry.rank < RANKS.index("warning")]
     causes = _causes(ranked, context)
     if not causes and (built_here or reading.outcome != "succeeded"):
-        causes = (_inconclusive(reading, context),)
+        causes = hidden_causes(context) or (_inconclusive(reading, context),)
     ruled_out = [ranked[0].finding.ruled_out] if ranked else []
     return Explanation(
         causes,
