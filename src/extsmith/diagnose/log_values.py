@@ -1,0 +1,106 @@
+"""The {placeholders} of fixes.toml that are worked out from a log: which torch to install, and which library is missing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from extsmith.diagnose.finding import DiagnosisContext, Finding
+from extsmith.knowledge import versions
+from extsmith.knowledge.files import table
+from extsmith.model.arch import Arch
+from extsmith.model.version import Version, dotted
+
+_USUAL_CUDA = (12, 8)  # its torch wheels have code for 7.5 to 12.0
+_CUDA_FOR_OLD_GPUS = (12, 6)  # the last whose torch wheels have code for 5.0 to 7.0
+_UNKNOWN_GPU = "8.0+PTX runs on the A100, RTX 30 and later; `nvidia-smi --query-gpu=compute_cap --format=csv` prints yours"
+_TORCH_LIBRARY = re.compile(r"lib(?:c10|torch|torch_cpu|torch_python)\.(?:so|dylib)")
+_DRIVER_LIBRARY = re.compile(r"lib(?:cuda|nvidia-ml)\.so[.\d]*")
+_FROM_A_BUILD = re.compile(r"(?i)lib(?:cu|nv|torch|c10|python|amdhip|hip|roc)|.*\.(?:pyd|dll)$")
+
+
+def log_values(finding: Finding, context: DiagnosisContext, package: Mapping[str, str]) -> dict[str, str]:
+    logged = context.build.values
+    values = {
+        "kernels_source": f"git+{logged['kernels_url']}" if "kernels_url" in logged else "",
+        "conda_runtime": "yes" if "libstdcxx" in finding.values and context.has("conda") else "",
+        **_archs(context),
+        **_library(finding),
+        **_torch(finding, context, package),
+    }
+    if folder := logged.get("node_folder"):
+        values["node_requirements"] = folder + ("\\" if "\\" in folder else "/") + "requirements.txt"
+    return values
+
+
+def _archs(context: DiagnosisContext) -> dict[str, str]:
+    logged = context.build.values
+    gpus = {gpu.arch for gpu in context.environment.gpus if gpu.arch}
+    values = {} if gpus else {"arch": "8.0+PTX", "arch_note": _UNKNOWN_GPU}
+    if needed := Arch.parse(f"sm_{logged.get('symbol_arch')}"):
+        values |= {
+            "symbol_capability": str(needed),
+            "arch_list": ";".join(map(str, sorted({needed, *(gpus or [Arch(8, 0, ptx=True)])}))),
+        }
+    if refused := Arch.parse(logged.get("refused_arch", "").replace("compute_", "sm_")):
+        major, minor = refused.capability
+        values["gpu_is_refused"] = "yes" if refused in gpus else ""
+        # Code for X.0 runs on every X.Y, and a toolkit that lacks X.Y may still know X.0.
+        knows_major = not context.cuda or context.cuda[:2] in versions.cudas_for(Arch(major, 0))
+        values["compatible_arch"] = f"{major}.0" if minor and major in (7, 8) and knows_major else ""
+    return values
+
+
+def _library(finding: Finding) -> dict[str, str]:
+    file = re.split(r"[\\/]", finding.values.get("library", ""))[-1]
+    if not file or finding.code != "shared-library-not-found":
+        return {}
+    kinds = {
+        "torch_library": _TORCH_LIBRARY.fullmatch(file),
+        "driver_library": _DRIVER_LIBRARY.fullmatch(file),
+        "other_library": not _FROM_A_BUILD.match(file),  # which a new build would need just the same
+    }
+    apt = table("fixes")["runtime_libraries"].get(file, "")
+    return {"runtime_apt": apt, **{kind: file for kind, applies in kinds.items() if applies}}
+
+
+def _cuda_for_torch(finding: Finding, context: DiagnosisContext) -> Version:
+    """The build of torch to install: one for this GPU, else the installed one, else one for the toolkit."""
+    torch = context.environment.torch
+    gpu = next((gpu.arch for gpu in context.environment.gpus if gpu.arch), None)
+    usual = _CUDA_FOR_OLD_GPUS if gpu and gpu.capability < (7, 5) else _USUAL_CUDA
+    if finding.code == "arch-not-built" or context.has("torch-lacks-gpu"):
+        return usual
+    if needed := finding.at_least.get("torch"):
+        torch, wheels = None, versions.torch_wheels(needed)
+    else:
+        wheels = versions.torch_wheels(context.torch) if context.torch else None
+    if torch and torch.cuda and finding.code != "cuda-torch-mismatch":
+        return torch.cuda[:2]
+    releases = [wheels] if wheels else versions.torch_wheels_for(context.environment.python.version)
+    built = sorted({cuda for release in releases for cuda in release.cudas}) or [usual]
+    wanted = (context.cuda or usual)[:2]
+    same_major = [cuda for cuda in built if cuda[0] == wanted[0]] or built
+    return max((cuda for cuda in same_major if cuda <= wanted), default=same_major[0])
+
+
+def _torch(finding: Finding, context: DiagnosisContext, package: Mapping[str, str]) -> dict[str, str]:
+    cuda, torch = _cuda_for_torch(finding, context), context.environment.torch
+    # These require one torch release, so they are replaced with it. ComfyUI imports both.
+    words = context.text.lower()
+    others = [name for name in ("torchvision", "torchaudio") if name in words or "comfyui" in words]
+    own = [package["package"]] if package.get("pins_torch") else []
+    exact = len(context.torch or ()) > 2 and finding.code != "arch-not-built"
+    same = f"torch=={dotted(context.torch or ())}" if exact else "torch"
+    built_for = context.build.values.get("built_for_torch")
+    return {
+        "torch_index": f"https://download.pytorch.org/whl/cu{cuda[0]}{cuda[1]}",
+        "torch_cuda": dotted(torch.cuda) if torch and torch.cuda else "",
+        "torch_for_toolkit": "yes" if context.cuda and context.cuda[0] == cuda[0] else "",
+        "torch_packages": " ".join([same, *others]),
+        "torch_for_gpu": " ".join(["torch", *others]),
+        "torch_with_package": " ".join(
+            dict.fromkeys([same if package.get("on_torch_index") else "torch", *others, *own])
+        ),
+        "torch_as_built": " ".join([f"torch=={built_for}", *others]) if built_for else "",
+    }
