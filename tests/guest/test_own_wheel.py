@@ -68,7 +68,11 @@ def test_another_download_is_left_alone(target, web, tmp_path):
 
 
 def test_a_project_with_nothing_to_compile_gets_its_download(target, web, tmp_path):
-    target.install(project(tmp_path, published(web, tmp_path), SCRIPTS["catches nothing"], extension=""))
+    body = (
+        SCRIPTS["catches nothing"]
+        + "\nimport setuptools; setuptools.Distribution.has_ext_modules = lambda _: True"
+    )
+    target.install(project(tmp_path, published(web, tmp_path), body, extension=""))
     assert answer(target) == "downloaded"
 
 

@@ -48,7 +48,7 @@ e._jit_compile = functools.wraps(inner)(lambda name, files, _, *more, **k: inner
 
 
 def test_a_loaded_module_can_be_imported(project, two_phase):
-    project.write({"m.cpp": two_phase, "user.py": "import m", "other.py": "answer = lambda: 'installed'"})
+    project.write({"m.cpp": two_phase, "other.py": "answer = lambda: 'installed'"})
     setup = """
 sys.path.insert(0, '.')
 def plugin(name, value):
@@ -57,9 +57,9 @@ def plugin(name, value):
     return importlib.import_module(name)
 found = [plugin('m', 1).answer(), plugin('m', 2).answer(), plugin('other', 3).answer()]
 e.load('m', ['m.cpp'], ['-DV=4'])
-import user
+import m
 """
-    assert project.evaluate("found, user.m.answer()", ACTIVE + setup) == [[1, 2, "installed"], 4]
+    assert project.evaluate("found, m.answer()", ACTIVE + setup) == [[1, 2, "installed"], 4]
 
 
 def test_an_import_that_decides_whether_to_load_still_fails(project, two_phase):
@@ -68,6 +68,17 @@ def test_an_import_that_decides_whether_to_load_still_fails(project, two_phase):
     candidate += "found.append(m.answer())"
     setup = f"found = []\nfor v in 1, 2: exec({candidate.format('v')!r})\nexec({candidate.format(3)!r})"
     assert project.evaluate("found", ACTIVE + setup) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("statement", ["import m", "m = __import__('importlib').import_module('m')"])
+def test_two_forks_with_one_module_name_each_get_their_own(project, two_phase, statement):
+    project.write({"m.cpp": two_phase})
+    for fork, value in (("head", 1), ("torso", 2)):
+        backend = f"from torch.utils.cpp_extension import load\nm = load('m', ['m.cpp'], ['-DV={value}'])"
+        package = f"try:\n {statement}\nexcept ImportError:\n from .backend import m"
+        project.write({f"{fork}/backend.py": backend, f"{fork}/__init__.py": package})
+    setup = ACTIVE + "sys.path.insert(0, '.'); import head, torso"
+    assert project.evaluate("head.m.answer(), torso.m.answer()", setup) == [1, 2]
 
 
 @pytest.mark.parametrize("before", ["", "import torch.utils.cpp_extension\n"], ids=["later", "imported"])

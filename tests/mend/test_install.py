@@ -81,7 +81,7 @@ def test_a_scripts_test_of_the_compiler_keeps_its_answer(target, tmp_path):
     before = """
         import subprocess
         from torch.utils.cpp_extension import include_paths
-        command = [os.environ["CXX"], "-std=c++17", "-c", "probe.cpp", "-o", "probe.o", "-I", include_paths()[0]]
+        command = [os.environ.get("CXX", "c++"), "-std=c++17", "-c", "probe.cpp", "-o", "probe.o", "-I", include_paths()[0]]
         flags = [f"-DIS_OLD={int(subprocess.call(command) == 0)}"]
     """
     files = {

@@ -55,6 +55,43 @@ import functools; setup = functools.partial(setup, cmdclass={"build_ext": Own})
     assert installed(target, project)[0] == "7"
 
 
+TWO_EXTENSIONS = """
+from setuptools.command.build_ext import build_ext
+def setup(ext_modules, original=setup, **options):
+    first = Extension("first", ["src/common.c"])
+    original(ext_modules=[first, *ext_modules], cmdclass={"build_ext": Own}, **options)
+"""
+COMMON = {"src/common.c": "int common(void) { return 7; }"}
+
+
+def test_an_extension_can_link_the_object_of_an_earlier_one(target, tmp_path):
+    script = """
+class Own(build_ext):
+    def build_extensions(self):
+        self.extensions[1].extra_objects.append(self.build_temp + "/src/common.o")
+        super().build_extensions()
+"""
+    before = "int common(void);\n#define VALUE common()"
+    project = project_of(tmp_path / "p", TWO_EXTENSIONS + script, "", before)
+    assert installed(target, write_files(project, COMMON))[0] == "7"
+
+
+def test_a_projects_own_build_extension_keeps_the_threads_that_it_asks_for(target, tmp_path):
+    script = """
+import threading
+both_started = threading.Barrier(2, timeout=60)
+class Own(build_ext):
+    def finalize_options(self):
+        super().finalize_options()
+        self.parallel = 2
+    def build_extension(self, extension):
+        both_started.wait()
+        super().build_extension(extension)
+"""
+    project = project_of(tmp_path / "p", TWO_EXTENSIONS + script, "", "#define VALUE 3")
+    assert installed(target, write_files(project, COMMON))[0] == "3"
+
+
 def test_a_path_that_the_build_itself_uses_leads_to_the_copy(target, tmp_path):
     script = """
 here = os.getcwd()
@@ -66,6 +103,22 @@ subprocess.check_call("./tool")
     project = project_of(tmp_path / "p", script, """define_macros=[("BLOB", f'"{here}/blob"')]""", before)
     tool = '#include <stdio.h>\nint main(void) { fputs("2", fopen(OUT, "w")); }'
     files = snapshot(write_files(project, {"tool.c": tool, "blob": "1"}))
+    assert installed(target, project)[0] == "2"
+    assert snapshot(project) == files
+
+
+@pytest.mark.parametrize("inputs", ["write.o", "libwrite.a", "-L. -lwrite"])
+def test_a_generator_that_links_library_code_writes_to_the_copy(target, tmp_path, inputs):
+    script = f"""
+subprocess.check_call(["gcc", "-fPIC", '-DOUT="%s/value"' % os.getcwd(), "-c", "write.c", "-o", "write.o"])
+subprocess.check_call("ar rs libwrite.a write.o && gcc main.c {inputs} -o tool && ./tool", shell=True)
+value = open("value").read()
+"""
+    sources = {
+        "write.c": '#include <stdio.h>\nvoid generate(void) { fputs("2", fopen(OUT, "w")); }',
+        "main.c": "void generate(void);\nint main(void) { generate(); }",
+    }
+    files = snapshot(project := write_files(project_of(tmp_path / "p", script), sources))
     assert installed(target, project)[0] == "2"
     assert snapshot(project) == files
 

@@ -43,7 +43,10 @@ def test_a_named_package_is_built(target, publish):
     ("options", "reason"),
     [
         ({"files": {"module.cpp": module_source("_C", "typo")}}, "typo"),
-        ({"in_wheel": ["sample/module.cpp", "sample/table.json"]}, "lacks sample/table.json"),
+        (
+            {"in_wheel": ["sample/module.cpp", "sample/a.json", "sample/b.cu"]},
+            "lacks sample/a.json, sample/b.cu",
+        ),
     ],
     ids=["fails", "incomplete"],
 )

@@ -1,10 +1,11 @@
 """Where the user has chosen nothing, the result is the one that pip gives."""
 
 import shutil
+import subprocess
 
 import pytest
-from c_projects import SOURCE
-from support import folder_of_links, write_files
+from c_projects import SOURCE, installed, project_of
+from support import folder_of_links, write_files, write_program
 
 
 def project_in(folder, version="1.0", before="", options=""):
@@ -52,8 +53,7 @@ class Develop(develop):
 """
 
 
-@pytest.mark.parametrize(("pip", "runs_develop"), [("25.2", True), ("25.3", False)])
-def test_an_editable_install_is_like_develop_where_pip_would_run_that(target, tmp_path, pip, runs_develop):
+def claim_old_tools(target, pip):
     next(target.site.glob("setuptools-*-info")).rename(info := target.site / "setuptools-79.0.dist-info")
     metadata = folder_of_links(info) / "METADATA"
     metadata.unlink()
@@ -61,6 +61,34 @@ def test_an_editable_install_is_like_develop_where_pip_would_run_that(target, tm
         write_files(
             target.site, {f"{name}-{version}.dist-info/METADATA": f"Name: {name}\nVersion: {version}"}
         )
+
+
+def test_develop_keeps_its_build_folder_and_runs_scripts_from_the_source(target, tmp_path):
+    claim_old_tools(target, "25.2")
+    before = """
+import sys
+from setuptools.command.develop import develop
+class Develop(develop):
+    def run(self):
+        super().run()
+        subprocess.check_call([sys.executable, "-c", "import probe; open('seen', 'w').write(probe.origin)"])
+"""
+    options = 'cmdclass={"develop": Develop}, ext_modules=[setuptools.Extension("empty", ["e.c"])], '
+    options += 'package_dir={"": "src"}, scripts=["train"]'
+    project = project_in(tmp_path / "project", before=before, options=options)
+    (project / "probe.py").unlink()
+    files = {"e.c": "int unused;", "src/probe.py": "origin = 'src'", "train": "#!/usr/bin/env python\n"}
+
+    target.install("-e", write_files(project, files))
+
+    assert (project / "seen").read_text() == "src" and list(project.glob("build/temp*/e.o"))
+    write_files(project, {"train": "print(__name__, 'edited')"})
+    assert subprocess.check_output([target.folder / "bin/train"]) == b"__main__ edited\n"
+
+
+@pytest.mark.parametrize(("pip", "runs_develop"), [("25.2", True), ("25.3", False)])
+def test_an_editable_install_is_like_develop_where_pip_would_run_that(target, tmp_path, pip, runs_develop):
+    claim_old_tools(target, pip)
     options = 'cmdclass={"develop": Develop}, ext_modules=[setuptools.Extension("empty", ["e.c"], py_limited_api=True)]'
     project = project_in(tmp_path / "project", before=DEVELOP, options=options)
 
@@ -86,3 +114,33 @@ def test_cc_and_cxx_each_choose_only_their_own_compiler(target, tmp_path, variab
     target.install(write_files(project_in(tmp_path / "p", options=options), sources), **{variable: clang})
 
     assert target.evaluate("import in_c, in_cxx; print(in_c.answer(), in_cxx.answer())") == expected
+
+
+def test_a_script_chooses_the_compiler_unless_the_user_has(target, tmp_path):
+    mpicc = write_program(tmp_path / "bin/mpicc", 'exec gcc -DVALUE=1 "$@"')
+    script, before = f'os.environ.setdefault("CC", "{mpicc}")', "#ifndef VALUE\n#define VALUE 0\n#endif"
+    project = project_of(tmp_path / "p", script, "", before)
+
+    assert installed(target, project)[0] == "1"
+    assert installed(target, project, CC="gcc")[0] == "0"
+
+
+def test_under_run_only_setuptools_and_children_get_the_default_compilers(target):
+    code = """
+import os, subprocess, sysconfig
+assert "CC" not in os.environ and os.environ.setdefault("CXX", "mpicxx") == "mpicxx"
+assert "/kits/" in sysconfig.get_config_var("CC") and "/kits/" in sysconfig.get_config_var("LDSHARED")
+for env in (None, dict(os.environ)):
+    seen = subprocess.check_output(["printenv", "CC", "CXX"], env=env, text=True)
+    assert seen.split() == [sysconfig.get_config_var("CC"), "mpicxx"]
+"""
+    target.extsmith("run", "--", target.python, "-c", code)
+
+
+def test_a_script_sees_that_cc_is_clang_and_can_still_ask_for_gcc(target, tmp_path):
+    if not (clang := shutil.which("clang") or shutil.which("clang-15")):
+        pytest.skip("needs clang")
+    script = 'value = int(os.path.basename(os.environ["CC"]) == "clang")\nos.environ["CC"] = "gcc"'
+    project = project_of(tmp_path / "p", script, before="#ifdef __clang__\n#error not gcc\n#endif")
+
+    assert installed(target, project, CC=clang)[0] == "1"

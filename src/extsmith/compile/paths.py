@@ -14,6 +14,7 @@ from extsmith.compile.depfile import files_read
 from extsmith.compile.diagnostics import Completed
 from extsmith.compile.events import emit_event, state_folder
 from extsmith.compile.path_map import CODE_SUFFIXES, MAP_VARIABLE, CopyPaths, PathMap, replaced
+from extsmith.compile.programs import record_original_command
 from extsmith.cxx.arguments import flattened, option_values, parse_arguments, source_files
 
 # Set for a second build, if compiled paths lead to files that the first build generated. Its value is JSON: [those
@@ -92,6 +93,11 @@ def _any_has(files: set[str], pattern: re.Pattern[bytes]) -> bool:
     return any(pattern.search(Path(file).read_bytes()) for file in files)
 
 
+def _uses_a_changed_macro(files: set[str], arguments: list[str], changed: list[str]) -> bool:
+    names = re.findall(r"(\w+)=", " ".join(word.replace("-D", " ") for word in {*arguments} - {*changed}))
+    return bool(names) and _any_has(files, re.compile("|".join(names).encode()))
+
+
 def _generated_code_names(paths: PathMap, top: str, started_ns: int) -> bool:
     """Much quicker than asking the compiler for a file's headers. Another compile may have rewritten them already."""
     folders = filter(None, (*paths.folders, *paths.folders.values()))
@@ -151,4 +157,8 @@ def compile_with_users_paths(
     for header in headers:
         _rewrite(header, paths)
     # Compare dates, since another compile may have rewritten a header after this one read it.
-    return mapped(words) if any(os.stat(header).st_ctime_ns >= started for header in headers) else done
+    if any(os.stat(header).st_ctime_ns >= started for header in headers):
+        done = mapped(words)
+    if copy and not done.returncode and _uses_a_changed_macro(sources | headers, arguments, words):
+        record_original_command(program, arguments, state)
+    return done

@@ -31,8 +31,6 @@ TargetChooser = Callable[[list[str], ArchSource], "TargetPlan[Any] | None"]
 # Takes the arguments, and whether the caches and the fast compile may be used.
 Runner = Callable[[list[str], bool], Completed]
 
-_WRAPPER_NAMES = ("gcc", "g++", "cc", "c++")
-
 
 class _Attempt(NamedTuple):
     arguments: list[str]
@@ -58,7 +56,8 @@ def _named_host_compiler(arguments: list[str], wrappers: WrapperSettings) -> str
     named = [
         host for host in named if host and {host, os.path.dirname(host)}.isdisjoint(wrappers.shim_folders)
     ]
-    host = named[-1] if named and named[-1] not in _WRAPPER_NAMES else None
+    is_wrapper = named and any(os.path.isfile(f"{folder}/{named[-1]}") for folder in wrappers.shim_folders)
+    host = named[-1] if named and not is_wrapper else None
     return host if host and os.path.realpath(shutil.which(host) or host) not in ours else None
 
 

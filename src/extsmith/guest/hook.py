@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Dict
 
 SETTINGS_VARIABLE = "EXTSMITH_HOOK"
 _HIPIFY = "torch.utils.hipify.hipify_python"
@@ -47,20 +47,6 @@ def _allow_byte_compiling(module: Any) -> None:
             sys.dont_write_bytecode = True
 
     module.build_py.byte_compile = allowed
-
-
-def _export_to_children(variables: Dict[str, Optional[str]]) -> Dict[str, str]:
-    """Sets variables for child processes, but not in os.environ. Returns what it has set.
-
-    CMake needs them, but some setup.py scripts choose other flags or lose a default if they see them.
-    """
-    exported = {
-        name: value for name, value in variables.items() if value and os.environ.get(name, value) == value
-    }
-    for name, value in exported.items():
-        os.environ.pop(name, None)
-        os.putenv(name, value)
-    return exported
 
 
 def _patch_popen(defaults: Dict[str, str]) -> None:
@@ -111,7 +97,8 @@ def install() -> None:
         "TORCH_CUDA_ARCH_LIST": settings["gpus"]["list_for_other_programs"],
         "CMAKE_PREFIX_PATH": settings["cmake_prefix_path"],
     }
-    _patch_popen(_export_to_children(for_children))
+    _patch_popen(startup.export_to_children(for_children))
+    startup.hide_default_compilers()
     if settings["may_byte_compile"]:
         actions["setuptools.command.build_py"] = _allow_byte_compiling
     if settings["python_headers"]:

@@ -84,7 +84,8 @@ def install(module: Any, settings: Dict[str, Any]) -> None:
 
         refused = []
         # With nothing to compile, the download may be the only way that the project has.
-        can_build = distribution.has_ext_modules()
+        # Such projects override has_ext_modules() to get a platform tag.
+        can_build = bool(distribution.ext_modules)
 
         def check(text: str) -> None:
             found = _WHEEL_URL.search(text) if running[-1] == "bdist_wheel" else None

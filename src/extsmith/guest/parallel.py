@@ -12,6 +12,7 @@ import os
 import re
 import selectors
 import shlex
+import shutil
 import subprocess
 import sys
 from typing import Any, Callable, Iterator, List, Set, Tuple
@@ -189,6 +190,15 @@ def _build_one(command: Any, extension: Any, batch: Batch) -> None:
         command.build_extension(extension)
 
 
+def _copy_objects(folder: str, shared: str) -> None:
+    """A later extension or command may use an object from the folder where setuptools would have put it."""
+    for parent, _, names in os.walk(folder):
+        for name in (name for name in names if name.endswith(".o")):
+            destination = os.path.join(shared, os.path.relpath(parent, folder))
+            os.makedirs(destination, exist_ok=True)
+            shutil.copy2(os.path.join(parent, name), destination)
+
+
 def install(build_ext: Any) -> None:
     def build_all(command: Any) -> None:
         shared = command.build_temp
@@ -204,6 +214,8 @@ def install(build_ext: Any) -> None:
                     os.makedirs(command.build_temp, exist_ok=True)
                 with command._filter_build_errors(extension):
                     _build_one(command, extension, batch)
+                if command.build_temp != shared:
+                    batch.add_link(_copy_objects, command.build_temp, shared)
             batch.run()
         finally:
             command.build_temp = shared

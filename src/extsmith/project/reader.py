@@ -11,7 +11,14 @@ from extsmith.project.needs import read_needs
 from extsmith.project.pyproject import Pyproject, parse_pyproject
 from extsmith.project.scripts import Scripts, files_below, read_scripts, text_of
 
-_VARIABLE_READ = re.compile(r"""(?:getenv|environ\.get|environ\[)\(?\s*["'](\w+)["']|ENV\{(\w+)\}""")
+_VARIABLE_READ = re.compile(
+    r"""(?:getenv\(|\benv(?:iron)?(?:\.(?:get|pop|setdefault)\(|\[))\s*(?:key\s*=\s*)?["'](\w+)["']"""
+    r"""|["'](\w+)["']\s+(?:not\s+)?in\s+(?:\w+\.)?env(?:iron)?\b|ENV\{(\w+)\}"""
+)
+_MAKE_OPTION = re.compile(r"(?m)^[ \t]*(?:(\w+)[ \t]*\?=|ifn?def[ \t]+(\w+)|ifn?eq\W+\$[({](\w+)[)}])")
+# Uses of the environment that name no variable, as in a helper function or a loop.
+_UNNAMED_READ = re.compile(r"\b(?:getenv|environ)\b")
+_UPPER_CASE_STRING = re.compile(r"""["']([A-Z][A-Z0-9_]+)["']""")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +31,7 @@ class Project:
     build_requirements: tuple[str, ...]
     dependencies: tuple[str, ...]  # those that can be read without running setup.py
     scripts: Scripts
-    variables: tuple[str, ...]  # the environment variables that the scripts read
+    variables: tuple[str, ...]  # the environment variables that the scripts may read
     needs: Needs
 
     @property
@@ -54,6 +61,14 @@ def _dependencies(project: Path, pyproject: Pyproject, scripts: Scripts) -> tupl
     return tuple(found)
 
 
+def _variables(scripts: Scripts) -> tuple[str, ...]:
+    """A missed option would let a wheel that was built without it be used, so this errs towards too many."""
+    found = [*_VARIABLE_READ.findall(scripts.text), *_MAKE_OPTION.findall(scripts.make)]
+    if _UNNAMED_READ.search(_VARIABLE_READ.sub("", scripts.python)):
+        found += _UPPER_CASE_STRING.findall(scripts.python)
+    return tuple(sorted(set(map("".join, found))))
+
+
 def read_project(project: Path, top: Path | None = None, *, with_includes: bool = True) -> Project:
     """`with_includes` reads every C++ file to list its includes, which only toolchain selection needs."""
     top = top or project
@@ -69,6 +84,6 @@ def read_project(project: Path, top: Path | None = None, *, with_includes: bool 
         build_requirements=pyproject.build_requirements,
         dependencies=_dependencies(project, pyproject, scripts),
         scripts=scripts,
-        variables=tuple(sorted(set(map("".join, _VARIABLE_READ.findall(scripts.text))))),
+        variables=_variables(scripts),
         needs=read_needs(project, top, files, scripts, pyproject, with_includes=with_includes),
     )

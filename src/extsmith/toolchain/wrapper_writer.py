@@ -29,7 +29,6 @@ from extsmith.toolchain.rocm_home import hip_settings, host_library_flags, link_
 from extsmith.toolchain.wrappers import HIP_CLANG, Wrappers, identity, is_wrapper_path_entry, torch_identity
 
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
-_WRAPPER_NAMES = {"cc": ("gcc", "cc"), "cxx": ("g++", "c++")}
 _START_WRAPPER = "import sys; sys.path.append(sys.argv.pop(1)); from extsmith.compile.{} import main; main()"
 _HIP_SETTINGS_FILE = "kit-hip.json"
 _C_SETTINGS_FILE = "kit-c.json"  # for gcc and nvcc, if the toolchain has a separate C compiler
@@ -242,6 +241,7 @@ def make_wrappers(
     parts = [identity(toolchain.compiler), identity(toolchain.gpu_compiler), toolchain.cuda_libraries]
     parts += [identity(toolchain.c_compiler)] if toolchain.c_compiler else []
     parts += [asdict(hip_settings(toolchain.hip, toolchain.gfx))] if toolchain.hip else []
+    parts += map(Wrappers(Path("/kit"), toolchain, torch).compiler_names, ("cc", "cxx"))
     name = digest_of(
         [written_by, parts, template, links, torch.root, torch_identity(torch), torch.cuda_library_dirs]
     )
@@ -256,8 +256,8 @@ def _write_folder(wrappers: Wrappers, links: dict[str, Path], documents: dict[st
     remove(folder := wrappers.folder)
     for_cxx, for_hip = folder / WRAPPER_SETTINGS_FILE, folder / _HIP_SETTINGS_FILE
     for_c = folder / _C_SETTINGS_FILE if _C_SETTINGS_FILE in documents else for_cxx
-    for role, names in _WRAPPER_NAMES.items():
-        for name in names:
+    for role in ("cc", "cxx"):
+        for name in wrappers.compiler_names(role):
             _write_wrapper(folder / "bin" / name, role, for_c if role == "cc" else for_cxx)
     _write_wrapper(folder / "fast" / FAST_PROGRAM, "compile", for_cxx, "fast.main")
     if for_c != for_cxx:

@@ -9,11 +9,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from extsmith.guest.jit.startup._extsmith_startup import DEFAULT_PREFIX
 from extsmith.model.environment import Hip, Program, Torch
 from extsmith.model.toolchain import Toolchain
 from extsmith.probe.discover import is_wrapper_folder, named_command
 
 HIP_CLANG = "hip-clang/bin/clang++"  # CMake refuses hipcc itself
+_COMPILER_NAMES = {"cc": ("clang", "gcc", "cc"), "cxx": ("clang++", "g++", "c++")}
 
 
 def identity(program: Program | None) -> object:
@@ -61,18 +63,35 @@ class Wrappers:
     def path_entries(self) -> list[Path]:
         return [*self.shim_folders, self.folder / "tools"]
 
+    def compiler_names(self, role: str) -> list[str]:
+        """The wrappers of the role "cc" or "cxx". The first is the one in CC or CXX, where scripts look for "clang"."""
+        compiler = (self.toolchain.c_compiler if role == "cc" else None) or self.toolchain.compiler
+        clang, gcc, generic = _COMPILER_NAMES[role]
+        if compiler.name != "clang":
+            return [gcc, generic]
+        # Unless the user named it, clang was chosen because no gcc is usable.
+        return [clang, generic] if compiler.origin in ("CC", "CXX") else [clang, generic, gcc]
+
+    def compiler(self, role: str) -> Path:
+        return self.folder / "bin" / self.compiler_names(role)[0]
+
+    def default_compilers(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """Tells the Pythons of a build or a command which of CC and CXX the user has not set."""
+        unset = (name for name in ("CC", "CXX") if not environ.get(name))
+        return {DEFAULT_PREFIX + name: _as_one_word(self.compiler(name.lower())) for name in unset}
+
     def variables(self, jobs: int, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
         """The variables that select this toolchain, given `environ`. gpu_variables.py has those for the GPUs."""
         assert self.torch.root
-        bin_folder, hip = self.folder / "bin", self.toolchain.hip
+        hip = self.toolchain.hip
         others = [
             entry for entry in os.get_exec_path(environ) if entry and not is_wrapper_path_entry(Path(entry))
         ]
         cmake_prefixes = [self.torch.root / "share" / "cmake", self.cuda_home, hip.root if hip else None]
         variables = {
             "PATH": os.pathsep.join([*map(str, self.path_entries), *others]),
-            "CC": _as_one_word(bin_folder / "gcc"),
-            "CXX": _as_one_word(bin_folder / "g++"),
+            "CC": _as_one_word(self.compiler("cc")),
+            "CXX": _as_one_word(self.compiler("cxx")),
             "MAX_JOBS": str(jobs),
             "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
             "CMAKE_PREFIX_PATH": _appended(environ, "CMAKE_PREFIX_PATH", cmake_prefixes),
@@ -99,7 +118,8 @@ class Wrappers:
         return dict.fromkeys(homes, str(home)) | {
             "NVTOOLSEXT_PATH": str(home),  # torch's CMake files otherwise look only beside the real nvcc
             "CUDACXX": str(home / "bin" / "nvcc"),
-            "CUDAHOSTCXX": str(self.folder / "bin" / "g++"),
+            "CUDA_NVCC_EXECUTABLE": str(home / "bin" / "nvcc"),  # FindCUDA would go past it to the real one
+            "CUDAHOSTCXX": str(self.compiler("cxx")),
         }
 
 

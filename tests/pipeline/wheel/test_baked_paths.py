@@ -78,10 +78,10 @@ def test_the_longest_folder_counts_and_one_that_is_only_in_the_cache_is_reported
 
 
 RECORDS_COMPILERS = """
-import functools
+import functools, sysconfig
 setup = functools.partial(setup, py_modules=["recorded"])
 open("recorded.py", "w").write(f"CC = {os.environ['CC']!r}")
-open("config.h", "w").write(f'#define CXX "{os.environ["CXX"]}"')
+open("config.h", "w").write(f'#define CXX "{sysconfig.get_config_var("CXX")}"')
 """
 # The compiler works the sum out, so no string is left in the library.
 SUM_OF_CHARACTERS = (

@@ -1,26 +1,27 @@
 """Lets a program import, by its name, a module that it has loaded.
 
 Old programs rely on that, but modules of pybind11 3 no longer add themselves to sys.modules. A finder at the end of
-sys.meta_path answers only where the import would fail, so every import that works keeps its result.
+sys.meta_path answers only the code that called the loader, and only below that call. Any other import may be
+a test of whether to load, perhaps from other source, so it has to fail as it does with torch.
 """
 
 import sys
 from importlib.machinery import ModuleSpec
 from types import CodeType
-from typing import Any, Dict, Iterator, Optional, Tuple
+from typing import Any, Dict, Optional, Tuple
 
-_LOADER_NAMES = frozenset(("load", "load_inline", "_jit_compile"))
-_Position = Tuple[int, int]
+_IMPORT_MACHINERY = ("importlib", "_frozen_importlib", "torch.utils.cpp_extension", __package__)
 
 
-def _callers() -> Iterator[Tuple[CodeType, _Position]]:
-    """The program's running functions, innermost first, and how far each has got."""
+def _caller() -> Tuple[CodeType, Tuple[int, int]]:
+    """The program's innermost running function, and how far it has got."""
     frame: Any = sys._getframe()
-    while frame:
-        package = str(frame.f_globals.get("__name__")).rpartition(".")[0] or frame.f_globals.get("__name__")
-        if package not in ("importlib", __package__) and "<frozen importlib" not in frame.f_code.co_filename:
-            yield frame.f_code, (frame.f_lineno or 0, frame.f_lasti)
+    while frame.f_back:
+        module = str(frame.f_globals.get("__name__"))
+        if module not in _IMPORT_MACHINERY and module.rpartition(".")[0] not in _IMPORT_MACHINERY:
+            break
         frame = frame.f_back
+    return frame.f_code, (frame.f_lineno or 0, frame.f_lasti)
 
 
 class _LoadedModuleFinder:
@@ -28,20 +29,14 @@ class _LoadedModuleFinder:
         self.name, self.module = name, module
         self.was_imported = False
         self._spec = module.__spec__
-        self._loaded_at = dict(_callers())
+        self._loaded_by, self._loaded_at = _caller()
 
-    def _may_precede_a_load(self) -> bool:
-        """In `try: import m / except ImportError: load(...)` the import must fail, since the source may be new."""
-        for depth, (code, position) in enumerate(_callers()):
-            if code not in self._loaded_at:
-                if not depth and not _LOADER_NAMES.isdisjoint(code.co_names):
-                    return True
-            elif position != self._loaded_at[code]:
-                return position < self._loaded_at[code]
-        return False
+    def _follows_the_load(self) -> bool:
+        code, position = _caller()
+        return code is self._loaded_by and position > self._loaded_at
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Optional[ModuleSpec]:
-        if name != self.name or self._may_precede_a_load():
+        if name != self.name or not self._follows_the_load():
             return None
         loader: Any = self
         return ModuleSpec(name, loader, origin=getattr(self.module, "__file__", None))

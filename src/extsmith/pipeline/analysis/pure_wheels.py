@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from extsmith.compile.path_map import CODE_SUFFIXES
 from extsmith.fetch import archives
 from extsmith.model.environment import Environment
 from extsmith.model.errors import ExtsmithError
@@ -59,10 +58,12 @@ def _imports_any(wheel: zipfile.ZipFile, modules: Iterable[str]) -> bool:
     return any(pattern.search(wheel.read(file)) for file in wheel.namelist() if file.endswith(".py"))
 
 
-def _is_needed_to_run(file: str) -> bool:
+def _is_needed_to_run(file: str, recipe: Recipe) -> bool:
+    """A package may compile other source at run time, so only the files that its build compiles can be left out."""
     path = PurePosixPath(file)
     is_incidental = path.parts[0].endswith(".dist-info") or any(part.startswith(".") for part in path.parts)
-    return not is_incidental and not file.endswith((*CODE_SUFFIXES, ".pyc", "/"))
+    is_compiled = any(PurePosixPath(unit.path).name == path.name for unit in recipe.units if unit.sure)
+    return not (is_incidental or is_compiled or file.endswith((".pyc", "/")))
 
 
 def _obstacle(recipe: Recipe, machine: Environment, settings: Settings) -> str | None:
@@ -126,4 +127,5 @@ def find_optional_build(
     obstacle = None if is_asked_for else _obstacle(recipe, machine, settings)
     if spec.listed:
         obstacle = obstacle or _NOT_NAMED
-    return OptionalBuild(release.name, frozenset(filter(_is_needed_to_run, files)), obstacle)
+    needed = frozenset(file for file in files if _is_needed_to_run(file, recipe))
+    return OptionalBuild(release.name, needed, obstacle)

@@ -326,6 +326,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         variables, wrapper_folders = environ | lasting, []
     else:
         variables = environ | (wrappers.variables(attempt.jobs, environ) if wrappers else {})
+        variables |= wrappers.default_compilers(environ) if wrappers else {}
         wrapper_folders = list(map(str, wrappers.path_entries)) if wrappers else []
     others = [entry for entry in os.get_exec_path(variables) if entry not in wrapper_folders]
     python = job.machine.python

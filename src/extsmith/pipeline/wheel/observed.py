@@ -18,7 +18,7 @@ from extsmith.pipeline.options import is_option
 from extsmith.pipeline.wheel.backend import OBSERVATIONS, Attempt
 from extsmith.pipeline.wheel.in_copy import users_path_beside
 
-_WRAPPER_NAMES = ("cc", "c++", "gcc", "g++", "nvcc", "hipcc")
+_WRAPPER_NAMES = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "hipcc")
 _KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/")
 _METADATA = re.compile(r"\.(dist|egg)-info(/|$)|\.egg-link$")
 _NEEDS_A_SHELL = re.compile(r"[$`|;&<>*?(\n]")

@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 def _tools(wrappers: Wrappers) -> Iterator[tuple[Path, Path | str | None]]:
     toolchain, toolkit, hip = wrappers.toolchain, wrappers.toolchain.toolkit, wrappers.toolchain.hip
     commands = real_commands(toolchain)
-    for role, in_variable, other in (("cc", "gcc", "cc"), ("cxx", "g++", "c++")):
+    for role in ("cc", "cxx"):
+        in_variable, *others = wrappers.compiler_names(role)
         program, *flags = commands[role]
         yield wrappers.folder / "bin" / in_variable, " ".join([program, *map(shlex.quote, flags)])
-        yield wrappers.folder / "bin" / other, program
+        yield from ((wrappers.folder / "bin" / other, program) for other in others)
     yield from ((link, link.readlink()) for link in wrappers.folder.glob("tools/*"))
     if wrappers.cuda_home and toolkit and toolkit.bin_dir:
         yield wrappers.cuda_home, None if toolchain.cuda_libraries else toolkit.bin_dir.parent

@@ -39,6 +39,7 @@ def _start_in_installer() -> None:
 if __name__ == "sitecustomize":
     _startup = __import__("_extsmith_startup")
     sys.meta_path.insert(0, _startup.AfterImport({"torch.utils.cpp_extension": _replace_loaders}))
+    _startup.hide_default_compilers()
     # `activate()` also uses this folder, but sets no build state.
     if "install" in getattr(sys, "argv", ()) and {"EXTSMITH_BUILD_STATE", "EXTSMITH_JIT"} <= set(os.environ):
         _start_in_installer()
