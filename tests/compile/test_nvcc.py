@@ -231,3 +231,14 @@ def test_nvcc_is_hidden_only_from_a_script_that_fails_with_it(tmp_path, use, ans
     target.install(project)
 
     assert target.evaluate("import sample; print(sample.answer())") == answer
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+def test_cmakes_find_cuda_uses_the_wrapper(cuda_target, tmp_path):
+    lists = "cmake_minimum_required(VERSION 3.12)\nproject(p C)\nfind_package(CUDA REQUIRED)\n"
+    project = write_files(tmp_path / "p", {"CMakeLists.txt": lists})
+
+    cuda_target.extsmith("run", "--arch", "8.0", "--", "cmake", ".", cwd=project, EXTSMITH_CPU_ONLY=0)
+
+    cache = (project / "CMakeCache.txt").read_text()
+    assert re.search(r"CUDA_NVCC_EXECUTABLE:FILEPATH=.*/kits/\w+/cuda/bin/nvcc", cache)
