@@ -231,8 +231,8 @@ def command_variables(job: Job, shell: Shell, state: Path) -> dict[str, str]:
     """The variables that select the toolchain and replace torch's JIT. The compiler wrappers share `state`."""
     Slots(state).create(job.jobs)
     CachingOptions(rebuild=job.settings.rebuild).write(state)
-    selecting, path = dict(shell.variables), os.get_exec_path(shell.variables)
-    visible = path
+    selecting = shell.variables | shell.wrappers.default_compilers(job.settings.environ)
+    visible = path = os.get_exec_path(shell.variables)
     if job.settings.cpu_only:
         visible = _without_nvcc(job, path, state)
         selecting |= {"PATH": os.pathsep.join(visible), "FORCE_CUDA": "0"}
