@@ -86,6 +86,7 @@ def test_every_command_answers_by_its_schema(target, tmp_path, log):
     project = extension_project(tmp_path / "sample")
     calls = {
         "install": [("--dry-run", "--offline", project)],
+        "setup": [("--dry-run", "--offline", project), ("--undo", "--dry-run", project)],
         "build": [("--dry-run", "--offline", project)],
         "fetch": [("--dry-run",)],
         "wheels": [("--no-index", "flash-attn")],

@@ -77,7 +77,7 @@ def test_what_env_exported_for_another_torch_is_forgotten(target, tmp_path):
         "FORCE_CUDA": "1",
         "CMAKE_PREFIX_PATH": f"/mine:/other/torch/share/cmake:{wrappers}/cuda",
     }
-    script = "echo $CUDACXX$FORCE_CUDA$CMAKE_PREFIX_PATH"
+    script = "echo $CUDACXX${FORCE_CUDA#0}$CMAKE_PREFIX_PATH"  # 0 is what --cpu-only sets
 
     result = target.extsmith("run", "--strict", "--", "sh", "-c", script, **exported)
 
