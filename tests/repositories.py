@@ -37,3 +37,8 @@ def answer(target, root, module):
             f"import sys; sys.path.insert(0, {str(root)!r}); import {module} as m; print(m.answer())"
         )
     )
+
+
+def without_egg_info(files):
+    """A failed `install -e` leaves that folder behind, as pip does."""
+    return {name: content for name, content in files.items() if ".egg-info" not in name}

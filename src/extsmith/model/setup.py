@@ -90,6 +90,7 @@ class SetupPlan:
     needs_sync: bool
     patch: bytes
     patched_files: tuple[str, ...]
+    main_script: str | None = None
 
     @property
     def to_build(self) -> list[Component]:

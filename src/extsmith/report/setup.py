@@ -90,15 +90,29 @@ def _next_steps(plan: SetupPlan) -> Iterator[tuple[str, str]]:
     if environment.is_new:
         activate = shlex.quote(os.path.relpath(environment.folder / "bin" / "activate"))
         yield "next", "uv run python …" if environment.synced_by_uv else f"source {activate}"
-    if any(component.method == "first-use" for component in plan.components):
-        yield "next", "it compiles at first use, so start it with: extsmith run -- python …"
+
+
+def _how_to_start(plan: SetupPlan) -> list[str]:
+    """The command is never wrapped, and works without activating the environment."""
+    if not any(component.method == "first-use" for component in plan.components):
+        return []
+    python = plan.environment.machine.python.executable or "python"
+    program = os.path.relpath(plan.root / plan.main_script) if plan.main_script else "SCRIPT.py"
+    return [
+        "It compiles at first use, so always start its programs through extsmith, like this:",
+        "  " + shlex.join(["extsmith", "run", "--", str(python), program]),
+    ]
 
 
 def _result(outcome: SetupOutcome) -> str:
     plan, requirements = outcome.plan, outcome.plan.requirements
     if plan.is_empty:
         return "\n".join(
-            [f"nothing to do: {plan.root} is set up", *_rows([*_relaxed(plan), *_next_steps(plan)])]
+            [
+                f"nothing to do: {plan.root} is set up",
+                *_rows([*_relaxed(plan), *_next_steps(plan)]),
+                *_how_to_start(plan),
+            ]
         )
     patched = f"{counted(len(plan.patched_files), 'file')}; `extsmith setup --undo` takes that back"
     rows = [
@@ -109,7 +123,9 @@ def _result(outcome: SetupOutcome) -> str:
         *(("built" if component.compiles else "installed", _title(component)) for component in plan.to_build),
         *_next_steps(plan),
     ]
-    return "\n".join([f"set up {plan.root} ({duration(outcome.seconds)})", *_rows(rows)])
+    return "\n".join(
+        [f"set up {plan.root} ({duration(outcome.seconds)})", *_rows(rows), *_how_to_start(plan)]
+    )
 
 
 def _component_document(component: Component, plan: SetupPlan) -> dict[str, Any]:

@@ -6,19 +6,21 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 
+from extsmith.commands.setup.after_failure import advise_yes, may_need_patch, patch_from_copy
 from extsmith.commands.setup.changes import Changes, tracked
 from extsmith.commands.setup.checkout import submodules_in_place
 from extsmith.commands.setup.environment import created
-from extsmith.commands.setup.freshness import inputs_digest, installed_from, is_up_to_date, key_of
+from extsmith.commands.setup.freshness import Freshness, installed_from
 from extsmith.commands.setup.native import build_natively
-from extsmith.commands.setup.patch import Patch, approved, plan_patch
+from extsmith.commands.setup.patch import Patch, approved, can_accept, plan_patch
 from extsmith.commands.setup.pins import is_installed, pin_to_relax, unpinned
 from extsmith.commands.setup.plan import Planned, conflicts_key, resolve
 from extsmith.commands.setup.requirements import Wanted
 from extsmith.commands.setup.uv_project import UvProject
 from extsmith.fetch.requirements import RequirementLine
+from extsmith.guest.inputs import Inputs
 from extsmith.model.errors import BlockedError, ExtsmithError
-from extsmith.model.outcome import PackageResult
+from extsmith.model.outcome import Outcome, PackageResult
 from extsmith.model.setup import Component, RelaxedPin, SetupPlan
 from extsmith.model.spec import Spec
 from extsmith.model.version import below
@@ -42,7 +44,8 @@ class Applier:
         python = environment.folder if environment.is_new else self._machine.python.executable
         self._settings = replace(planned.context.settings, python=str(python))
         self._relaxed = list(planned.plan.requirements.relaxed)
-        self._built: set[Component] = set()
+        self._built: dict[Component, Inputs] = {}
+        self._was_declined = bool(planned.patch.mending.files and not patch.mending.files)
         self.packages: list[PackageResult] = []
 
     def apply(self) -> SetupPlan:
@@ -52,7 +55,9 @@ class Applier:
         with ExitStack() as stack:
             stack.enter_context(submodules_in_place(planned.checkout))
             stack.enter_context(created(plan.environment, self._context.environments))
-            changes = stack.enter_context(tracked(planned.record, self._context.cache, plan.components))
+            changes = stack.enter_context(
+                tracked(planned.record, self._context.cache, plan.components, self._record_inputs)
+            )
             changes.apply(self._patch.mending)
             if uv and plan.environment.is_new:
                 self._sync(uv, None)
@@ -64,22 +69,21 @@ class Applier:
             self._install_requirements(plan.requirements.specs)
             for component in plan.components:
                 try:
-                    self._build(component)
+                    self._build_or_patch(component, changes)
                 except ExtsmithError:
                     others = f"; --exclude {component.path} sets up the rest" * (len(plan.components) > 1)
                     self._progress.note(
-                        f"{component.name or component.path} failed, so all changes are rolled back{others}"
+                        f"{component.name or (plan.root / component.path).name} failed, so all changes are rolled back{others}"
                     )
                     raise
             if uv:
                 self._finish_uv(uv, changes, transaction)
             else:
                 self._install_remaining_dependencies()
-            self._record_inputs()
         return replace(
             plan,
             environment=replace(plan.environment, machine=self._machine),
-            up_to_date=frozenset(plan.up_to_date - self._built),
+            up_to_date=frozenset(plan.up_to_date - self._built.keys()),
             requirements=replace(plan.requirements, relaxed=tuple(dict.fromkeys(self._relaxed))),
             patch=self._patch.mending.patch,
             patched_files=tuple(sorted(self._patch.mending.files)),
@@ -99,29 +103,33 @@ class Applier:
 
     def _complete_patch(self, changes: Changes) -> None:
         """The plan could not read the headers of a torch, or the files of a submodule, that was not there yet."""
-        was_declined = self._planned.patch.mending.files and not self._patch.mending.files
         is_unchanged = (
             self._machine.torch == self._plan.environment.machine.torch and not self._plan.submodules
         )
-        if was_declined or is_unchanged or not self._machine.torch:
+        if self._was_declined or is_unchanged or not self._machine.torch:
             return
         repository = self._planned.checkout.repository
         self._apply_more(
             plan_patch(repository, self._plan.components, self._machine, self._settings), changes
         )
 
-    def _apply_more(self, patch: Patch, changes: Changes) -> None:
-        patch = approved(patch, self._settings, self._progress)
+    def _apply_more(self, offered: Patch, changes: Changes) -> bool:
+        patch = approved(offered, self._settings, self._progress)
+        self._was_declined |= bool(offered.mending.files and not patch.mending.files)
         changes.apply(patch.mending)
         self._patch = self._patch.followed_by(patch)
+        return bool(patch.mending.files)
 
-    def _install(self, request: InstallRequest, settings: Settings | None = None) -> None:
+    def _with_pip_options(self, request: InstallRequest) -> InstallRequest:
+        return replace(request, pip_options=(*self._context.request.pip_options, *request.pip_options))
+
+    def _install(self, request: InstallRequest, settings: Settings | None = None) -> Outcome:
         self._progress.stage("")
-        options = (*self._context.request.pip_options, *request.pip_options)
-        outcome = run_build(replace(request, pip_options=options), settings or self._settings)
+        outcome = run_build(self._with_pip_options(request), settings or self._settings)
         self.packages += outcome.packages
         self._progress.notes += [note for note in outcome.notes if note not in self._progress.notes]
         self._progress.warnings += [text for text in outcome.warnings if text not in self._progress.warnings]
+        return outcome
 
     def _install_requirements(self, specs: Iterable[Spec]) -> None:
         python = self._machine.python
@@ -168,32 +176,55 @@ class Applier:
                 self._relaxed.append(known[-1])
         self._progress.note(f"{pin} conflicts with other requirements; trying again without that pin")
 
-    def _build(self, component: Component) -> None:
-        """Without its dependencies, since its own pins may be among those that were relaxed."""
-        record, folder = self._planned.record, self._plan.root / component.path
-        # What comes later may have been linked with a library that has just been built again.
-        follows_library = any(built.method in ("cmake", "script") for built in self._built)
-        if component.method == "first-use" or (
-            not follows_library and is_up_to_date(record, component, self._machine, self._settings)
-        ):
-            return
-        self._built.add(component)
-        if component.method in ("cmake", "script"):
-            self._progress.stage("")
-            with open_job(self._settings) as job:
-                build_natively(job, self._plan.root, component)
-            return
+    def _build_or_patch(self, component: Component, changes: Changes) -> None:
+        try:
+            return self._build(component)
+        except ExtsmithError as error:
+            if self._settings.no_mend or not component.compiles_in_repository or not may_need_patch(error):
+                raise
+            found, is_python = Patch(), component.method in ("editable", "in-place")
+            if is_python and not self._was_declined:
+                request = self._with_pip_options(self._request_for(component))
+                found = patch_from_copy(
+                    self._plan.root, request, self._settings_for(component), self._progress
+                )
+            if not self._apply_more(found, changes):
+                if self._was_declined or (is_python and not can_accept(self._settings)):
+                    advise_yes(error, was_shown=self._was_declined)
+                raise
+        return self._build(component)
 
-        spec = Spec(
-            text=str(folder), kind="folder", location=str(folder), editable=component.method != "install"
-        )
-        request = InstallRequest(
+    def _freshness(self, component: Component) -> Freshness:
+        return Freshness(self._planned.record, component, self._machine, self._settings)
+
+    def _request_for(self, component: Component) -> InstallRequest:
+        """Without its dependencies, since its own pins may be among those that were relaxed."""
+        folder = str(self._plan.root / component.path)
+        spec = Spec(text=folder, kind="folder", location=folder, editable=component.method != "install")
+        return InstallRequest(
             specs=(spec,),
             config_settings=component.config_settings,
             no_deps=True,
             installs=component.is_installed,
         )
-        self._install(request, self._settings_for(component))
+
+    def _build(self, component: Component) -> None:
+        record, folder = self._planned.record, self._plan.root / component.path
+        freshness = self._freshness(component)
+        # What comes later may have been linked with a library that has just been built again.
+        follows_library = any(built.method in ("cmake", "script") for built in self._built)
+        if component.method == "first-use" or (not follows_library and freshness.is_up_to_date()):
+            return
+        inputs = self._built[component] = freshness.read_sources()
+        if component.method in ("cmake", "script"):
+            self._progress.stage("")
+            with open_job(self._settings) as job:
+                build_natively(job, self._plan.root, component)
+                inputs.update(job.inputs)
+            return
+
+        outcome = self._install(self._request_for(component), self._settings_for(component))
+        inputs.update(Inputs(outcome.inputs))
         if not component.is_installed:  # its wheel was only a means to build it
             self.packages[-1] = replace(
                 self.packages[-1], name=component.name or component.path, version=None
@@ -242,8 +273,5 @@ class Applier:
         uv.keep_builds(self._machine.python, transaction)
 
     def _record_inputs(self) -> None:
-        """Last, since one build may generate a file that another's digest covers."""
-        record = self._planned.record
-        for component in (c for c in self._plan.components if c.method != "first-use"):
-            digest = inputs_digest(record, component, self._machine, self._settings)
-            record.built[key_of(component, self._machine)] = digest
+        for component in (c for c in self._plan.components if c in self._built):
+            self._freshness(component).store(self._built[component])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -60,7 +60,7 @@ class Changes:
     def __init__(
         self, record: Record, transaction: Transaction, scratch: Path, components: Collection[Component]
     ) -> None:
-        self._record, self._root, self._transaction = record, record.root, transaction
+        self.record, self._root, self._transaction = record, record.root, transaction
         self._components = components
         self._patched: dict[str, tuple[bytes | None, bytes]] = {}  # the original and the new content
         self._before = _outputs(self._root, components)
@@ -88,16 +88,19 @@ class Changes:
         return sorted((path for path in changed if path not in self._patched), reverse=True)
 
     def roll_back_builds(self) -> None:
-        for path in self._written():
+        written = self._written()
+        for path in written:
+            if path not in self._before:
+                remove(self._root / path)
+        for path, backup in self._backups.items():
             file = self._root / path
-            if path in self._backups:
+            if path in written or not os.path.lexists(file):  # a script may start with `make clean`
                 remove(file)
-                shutil.copy2(self._backups[path], file)
-            elif path not in self._before:
-                remove(file)
+                file.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(backup, file)
 
     def add_to_record(self) -> None:
-        record = self._record
+        record = self.record
         for path, (original, content) in self._patched.items():
             before, earlier = None if original is None else record.save(original), record.files.get(path)
             is_continued = earlier and earlier.after == before  # then --undo goes back to before both
@@ -115,13 +118,20 @@ class Changes:
 
 
 @contextmanager
-def tracked(record: Record, cache: Cache, components: Collection[Component] = ()) -> Iterator[Changes]:
+def tracked(
+    record: Record,
+    cache: Cache,
+    components: Collection[Component] = (),
+    before_writing: Callable[[], None] = lambda: None,
+) -> Iterator[Changes]:
+    """`before_writing` is called once the record lists the changed files."""
     with cache.work_folder() as scratch, all_or_nothing(_journal(record.root, cache)) as transaction:
         changes = Changes(record, transaction, scratch, components)
         try:
             yield changes
             if os.access(record.root, os.W_OK):
                 changes.add_to_record()
+                before_writing()
                 record.write()
         except BaseException:
             changes.roll_back_builds()

@@ -17,6 +17,7 @@ from extsmith.compile.slots import Slots
 from extsmith.fetch.folders import is_environment
 from extsmith.model.needs import Needs
 from extsmith.model.setup import Component
+from extsmith.pipeline.build_inputs import add_compilers, add_compiles
 from extsmith.pipeline.build_log import CompileCounter, diagnose_log, run_logged
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.retry import RetryPolicy
@@ -37,7 +38,7 @@ def build_natively(job: Job, root: Path, component: Component) -> None:
     started = time.time_ns() - 10**9  # file times lag behind the clock
     while True:
         log = job.new_log(component.name or folder.name)
-        job.progress.stage(f"compiling {component.name or component.path}")
+        job.progress.stage(f"compiling {component.name or folder.name}")
         with job.cache.work_folder() as state:
             variables, counter = _variables(job, policy, state), CompileCounter(state, job.progress)
             commands = _commands(job, root, component, policy.wrappers.cuda_home if policy.wrappers else None)
@@ -46,6 +47,8 @@ def build_natively(job: Job, root: Path, component: Component) -> None:
             )
             if all(map(run, commands)):
                 _relink(job, policy, root, root / (component.build_folder or component.path), started)
+                add_compiles(job, state)
+                add_compilers(job, policy.wrappers)
                 return
         failure = diagnose_log(job, log, policy.wrappers.toolchain if policy.wrappers else None)
         if not policy.try_again(failure.causes[0]):
@@ -88,7 +91,7 @@ def _variables(job: Job, policy: RetryPolicy, state: Path) -> dict[str, str]:
     wrappers, jobs, environ = policy.wrappers, policy.options.jobs, job.settings.environ
     assert wrappers
     Slots(state).create(jobs)
-    CachingOptions(rebuild=job.settings.rebuild).write(state)
+    CachingOptions(records_inputs=True, records_one_step=True, rebuild=job.settings.rebuild).write(state)
     path = [str(job.python.parent), *os.get_exec_path(environ)]
     if not wrappers.gpu_home:
         path = without_gpu_compilers(path, state)

@@ -34,14 +34,18 @@ class Patch:
     """Its paths start from the repository's root."""
 
     mending: Mending = field(default_factory=Mending)
-    required: tuple[Mend, ...] = ()  # the changes without which `setup` is expected to fail
+    required: tuple[Mend, ...] = ()  # the changes without which `setup` cannot go on. No mend is among them
     unmendable: tuple[Unmended, ...] = ()  # old code that a build uses, and that has no safe rewrite
+    fixes_removed_api: bool = False  # whether static analysis expects the build to fail without it
 
     def __or__(self, other: Patch) -> Patch:
         """Two projects may share a file, which both then patch alike."""
         new = other.mending.of_files(other.mending.files.keys() - self.mending.files.keys())
         return Patch(
-            self.mending | new, (*self.required, *other.required), (*self.unmendable, *other.unmendable)
+            self.mending | new,
+            (*self.required, *other.required),
+            (*self.unmendable, *other.unmendable),
+            self.fixes_removed_api or other.fixes_removed_api,
         )
 
     def followed_by(self, later: Patch) -> Patch:
@@ -115,10 +119,9 @@ def mends_of(
         name for name in added for other in edited if os.path.basename(name).encode() in mending.files[other]
     }
     mending = mending.of_files(edited | included | set(filter(is_wanted, added)))
-    required = (
-        mend
+    fixes_removed_api = any(
+        mend.code in _REMOVED_API and not mend.file.endswith(".py") and is_needed(mend, scan)
         for mend in mending.changes
-        if mend.code in _REMOVED_API and not mend.file.endswith(".py") and is_needed(mend, scan)
     )
     return Patch(
         Mending(
@@ -126,10 +129,8 @@ def mends_of(
             files={from_root(name): content for name, content in mending.files.items()},
             originals={from_root(name): content for name, content in mending.originals.items()},
         ),
-        tuple(
-            replace(mend, file=from_root(mend.file)) for mend in required if component.method != "first-use"
-        ),
-        tuple(replace(place, file=from_root(place.file)) for place in _unmendable(analysis)),
+        unmendable=tuple(replace(place, file=from_root(place.file)) for place in _unmendable(analysis)),
+        fixes_removed_api=fixes_removed_api,
     )
 
 
@@ -152,6 +153,10 @@ def version_limits(folder: Path, machine: Environment, settings: Settings) -> li
     return bounds + [bound for remedy in remedies if remedy for bound in remedy.at_most]
 
 
+def can_accept(settings: Settings) -> bool:
+    return settings.yes or is_interactive()
+
+
 def approved(patch: Patch, settings: Settings, progress: Progress) -> Patch:
     """Shows the patch and asks. Returns an empty one if it is declined and the build may work without it."""
     if not patch.mending.files:
@@ -164,12 +169,9 @@ def approved(patch: Patch, settings: Settings, progress: Progress) -> Patch:
     if not patch.required:
         progress.warn("the patch above was not applied; --yes accepts it")
         return Patch()
-    fixes = [Fix("Run the command again with --yes. `extsmith setup --undo` takes the patch back")]
-    if code := patch.required[0].code:
-        fixes.append(Fix("Add --no-mend to try the source as it is. `extsmith port` prints the patch"))
     raise BlockedError(
-        code or "permission-denied",
+        "permission-denied",
         "the build needs the patch above, which was not accepted, so nothing was changed",
-        *fixes,
+        Fix("Run the command again with --yes. `extsmith setup --undo` takes the patch back"),
         evidence=tuple(change_lines(patch.required)[:_MAX_SHOWN]),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -13,13 +14,13 @@ from extsmith.commands.setup.checkout import Checkout
 from extsmith.commands.setup.context import SetupContext
 from extsmith.commands.setup.discover import Discovery, discover
 from extsmith.commands.setup.environment import TorchChooser, find_environment, is_active
-from extsmith.commands.setup.freshness import is_up_to_date
+from extsmith.commands.setup.freshness import Freshness
 from extsmith.commands.setup.instructions import Instructions, read_instructions
 from extsmith.commands.setup.patch import Patch, plan_patch, version_limits
 from extsmith.commands.setup.pins import PinResolver, is_installed
 from extsmith.commands.setup.projects import Listing
 from extsmith.commands.setup.record import Record
-from extsmith.commands.setup.repository import Repository, below, contains
+from extsmith.commands.setup.repository import Repository, below, contains, pattern
 from extsmith.commands.setup.requirements import Requirements, Wanted, read_requirements
 from extsmith.commands.setup.uv_files import locked_packages
 from extsmith.commands.setup.uv_project import UvProject, environment_of, find_uv, is_uv_project
@@ -32,7 +33,10 @@ from extsmith.model.setup import Component, Resolution, SetupPlan, TargetEnviron
 from extsmith.model.version import dotted
 from extsmith.probe.target_machine import described_torch
 from extsmith.project.notes import notes_for
+from extsmith.project.scripts import text_of
 from extsmith.system.files import digest_of
+
+_RUNS_SCRIPT = re.compile(r"\bpython3? +(\w[\w./-]*\.py)\b")
 
 
 @dataclass(frozen=True)
@@ -74,8 +78,10 @@ def make_plan(context: SetupContext, checkout: Checkout) -> Planned:
 
     environment = _with_torch(context, repository, environment, requirements, components)
     machine = environment.machine
-    up_to_date = frozenset(c for c in components if is_up_to_date(record, c, machine, settings))
-    patch = plan_patch(repository, components, machine, settings)
+    up_to_date = frozenset(c for c in components if Freshness(record, c, machine, settings).is_up_to_date())
+    # A patch that was declined, and that the build did not need, is not offered at every run.
+    unbuilt = [c for c in components if settings.yes or c.method == "install" or c not in up_to_date]
+    patch = plan_patch(repository, unbuilt, machine, settings)
     if uv:
         patch |= (edit := uv.edit(components, listed, machine.python))
         specs = tuple(uv.extensions(machine.python))
@@ -95,12 +101,21 @@ def make_plan(context: SetupContext, checkout: Checkout) -> Planned:
         left_out=(*found.left_out, *(() if request.no_deps or uv else requirements.left_out)),
         requirements=resolution,
         needs_sync=needs_sync,
+        main_script=_main_script(repository),
         patch=patch.mending.patch,
         patched_files=tuple(sorted(patch.mending.files)),
     )
     for place in patch.unmendable[:3]:
         context.progress.warn(f"this may not build: {place.file}:{place.line}: {place.summary}")
     return Planned(context, checkout, record, requirements, uv, patch, plan)
+
+
+def _main_script(repository: Repository) -> str | None:
+    """The first program that the README starts."""
+    text = "\n".join(map(text_of, sorted(repository.root.glob("[Rr][Ee][Aa][Dd][Mm][Ee]*"))))
+    builds = pattern("files", "setup_scripts").fullmatch
+    scripts = (name for name in _RUNS_SCRIPT.findall(text) if repository.is_file(below(".", name)))
+    return next((name for name in scripts if not name.endswith("setup.py") and not builds(name)), None)
 
 
 def _environment(context: SetupContext, repository: Repository) -> TargetEnvironment:

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from extsmith.commands.setup.record import FOLDER, FileChange, Record, state_of
+from extsmith.commands.setup.record import FileChange, Record, state_of
 from extsmith.fetch.git import git
 from extsmith.mend.result import Mending
 from extsmith.model.cause import Fix
@@ -14,11 +14,16 @@ from extsmith.model.errors import BlockedError, UsageError
 from extsmith.model.setup import UndoOutcome
 from extsmith.probe.packages import Installed
 from extsmith.probe.python import probe_python
-from extsmith.system.files import read_json, remove
+from extsmith.system.files import read_json
 
 
 def undo(root: Path, *, dry_run: bool) -> UndoOutcome:
     record = Record.read(root)
+    if record.is_foreign:
+        raise UsageError(
+            f"{record.file} was not written by your `setup` in this folder, so nothing was undone",
+            "Run --undo as the user, and in the folder, that ran `setup`. In a checkout, `git diff` shows the patch",
+        )
     originals, removed, conflicts = {}, [], []
     for path, change in sorted(record.files.items(), reverse=True):  # a folder comes after its contents
         state = state_of(root / path)
@@ -53,7 +58,7 @@ def undo(root: Path, *, dry_run: bool) -> UndoOutcome:
             *(root / path for path in removed),
         ):
             _remove_unless_in_use(file)
-        remove(root / FOLDER)
+        record.delete()
     return UndoOutcome(
         restored=tuple(sorted(originals)),
         removed=tuple(sorted(removed)),

@@ -1,0 +1,128 @@
+"""What `setup` believes of an earlier run, and what it does after a failed build."""
+
+import shutil
+import time
+
+import pytest
+from repositories import answer, extension, readme, repository, without_egg_info
+from support import extsmith, snapshot, write_files
+
+from extsmith.commands.setup.record import Record
+
+
+def setup(target, root, *options, **more):
+    return target.extsmith("setup", root, "--json", "--plain", "--no-deps", *options, **more)
+
+
+def is_current(target, root):
+    return setup(target, root, "--dry-run").json["nothing_to_do"]
+
+
+@pytest.mark.parametrize(
+    "command", [pytest.param("pip install .", marks=pytest.mark.real), "python setup.py build_ext --inplace"]
+)
+def test_a_header_outside_the_repository_is_an_input(target, tmp_path, command):
+    header = write_files(tmp_path / "outside", {"value.tbl": "#define OUTSIDE 1\n"}) / "value.tbl"
+    files = extension(".", "fast", "OUTSIDE", header=f'#include "{header}"')
+    root = repository(tmp_path, files, readme(command))
+    setup(target, root)
+    assert is_current(target, root)
+
+    header.write_text("#define OUTSIDE 2\n")
+    setup(target, root)
+
+    assert answer(target, root, "fast") == 2
+    assert is_current(target, root)
+
+
+def test_a_script_is_current_until_an_input_the_compiler_or_its_output_changes(target, tmp_path, monkeypatch):
+    header = write_files(tmp_path / "outside", {"value.h": ""}) / "value.h"
+    files = {
+        "core.c": f'#include "{header}"\nint core(void) {{ return 7; }}\n',
+        "flags.rsp": "-O1",
+        "compile.sh": "gcc $(cat flags.rsp) -shared -fPIC core.c -o raw.so\n",
+    }
+    root = repository(tmp_path, files)
+    (tmp_path / "bin").mkdir()
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    setup(target, root)
+
+    for file in (header, root / "flags.rsp", root / "raw.so"):
+        content = file.read_bytes()
+        file.write_bytes(content + b" ")
+        assert not is_current(target, root), file
+        file.write_bytes(content)
+    (root / "train.log").write_text("epoch 1")
+    assert is_current(target, root)
+    (tmp_path / "bin/g++").symlink_to(shutil.which("g++"))
+    assert not is_current(target, root)
+
+
+def test_a_failed_script_does_not_lose_the_library_that_it_removed(target, tmp_path):
+    script = "rm -f raw.so\ngcc -shared -fPIC core.c -o raw.so\n"
+    root = repository(tmp_path, {"core.c": "not C", "compile.sh": script, "raw.so": "the earlier one"})
+    before = snapshot(root)
+    setup(target, root, status=1)
+    assert snapshot(root) == before
+
+
+@pytest.mark.parametrize("command", [["setup"], ["install", "-e"]], ids=["setup", "install"])
+def test_a_patch_that_is_not_accepted_does_not_stop_a_build_that_works(target, tmp_path, command):
+    unused = "#include <features.h>\n#if __GNUC_PREREQ(999, 0)\n#include <THC/THC.h>\n#endif"
+    root = repository(tmp_path, extension(".", "fast", header=unused), readme("pip install -e ."))
+    source = (root / "module.c").read_bytes()
+
+    target.extsmith(*command, root, "--plain", "--no-deps")
+
+    assert (answer(target, root, "fast"), (root / "module.c").read_bytes()) == (1, source)
+
+
+@pytest.mark.parametrize("command", [["setup"], pytest.param(["install", "-e"], marks=pytest.mark.real)])
+def test_a_patch_is_found_from_the_compilers_errors(target, tmp_path, command):
+    files = extension(".", "fast", header='#ifndef CCCL_DISABLE_NVTX\n#include "nvtx3.hpp"\n#endif')
+    files = {
+        name.replace(".c", ".cpp"): text.replace("module.c", "module.cpp") for name, text in files.items()
+    }
+    root = repository(
+        tmp_path, files, {"nvtx3.hpp": "struct a {};\nstruct a {};\n"}, readme("pip install -e .")
+    )
+    before, command = snapshot(root), [*command, root, "--plain", "--no-deps"]
+
+    assert "--yes looks for a patch" in target.extsmith(*command, status=1).stderr
+    assert "+#define CCCL_DISABLE_NVTX" in target.extsmith(*command, "--yes").stderr
+    assert answer(target, root, "fast") == 1
+
+    extsmith("setup", "--undo", root)
+    assert without_egg_info(snapshot(root)) == before
+
+
+def test_a_kill_during_a_later_build_rolls_back_the_earlier_install(target, tmp_path):
+    kills = "import os\nos.kill(os.getppid(), 9)"
+    root = repository(tmp_path, extension("a", "first"), extension("b", "second", before=kills))
+    installed = target.contents
+
+    killed = setup(target, root, status=-9)
+
+    assert "installing" in killed.stderr
+    for _ in range(300):  # the watchdog does it
+        if target.contents == installed:
+            break
+        time.sleep(0.1)
+    assert target.contents == installed
+
+
+def test_a_record_is_trusted_only_from_this_user_and_folder(tmp_path, monkeypatch):
+    root, ran = repository(tmp_path, {".extsmith/mine.txt": ""}), tmp_path / "ran"
+    python = write_files(tmp_path, {"python": f"#!/bin/sh\ntouch {ran}\n"}) / "python"
+    python.chmod(0o755)
+    Record(root, installed=[[str(python), "fast", root.as_uri()]]).write()
+    copy, moved = shutil.copytree(root, tmp_path / "copy"), root.rename(tmp_path / "moved")
+
+    assert Record.read(moved).installed and not Record.read(copy).installed
+    with monkeypatch.context() as other_user:
+        other_user.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+        assert "not written by your `setup`" in extsmith("setup", "--undo", moved, status=2).stderr
+    assert not ran.exists()
+
+    Record.read(moved).delete()
+    assert (moved / ".extsmith/mine.txt").exists()
