@@ -14,6 +14,12 @@ def setup(target, root, *options, **more):
     return target.extsmith("setup", root, "--json", "--plain", "--no-deps", *options, **more)
 
 
+def in_cxx(files):
+    return {
+        name.replace(".c", ".cpp"): text.replace("module.c", "module.cpp") for name, text in files.items()
+    }
+
+
 def is_current(target, root):
     return setup(target, root, "--dry-run").json["nothing_to_do"]
 
@@ -67,24 +73,25 @@ def test_a_failed_script_does_not_lose_the_library_that_it_removed(target, tmp_p
 
 
 @pytest.mark.parametrize("command", [["setup"], ["install", "-e"]], ids=["setup", "install"])
-def test_a_patch_that_is_not_accepted_does_not_stop_a_build_that_works(target, tmp_path, command):
-    unused = "#include <features.h>\n#if __GNUC_PREREQ(999, 0)\n#include <THC/THC.h>\n#endif"
-    root = repository(tmp_path, extension(".", "fast", header=unused), readme("pip install -e ."))
-    source = (root / "module.c").read_bytes()
+def test_a_patch_that_is_not_accepted_does_not_stop_a_build_that_works(
+    target, tmp_path, monkeypatch, command
+):
+    monkeypatch.setenv("CPATH", str(write_files(tmp_path / "own", {"THC/THC.h": ""})))
+    files = extension(".", "fast", header="#include <THC/THC.h>")
+    root = repository(tmp_path, in_cxx(files), readme("pip install -e ."))
+    source = (root / "module.cpp").read_bytes()
 
+    assert "THC" in setup(target, root, "--dry-run").json["patch"]
     target.extsmith(*command, root, "--plain", "--no-deps")
 
-    assert (answer(target, root, "fast"), (root / "module.c").read_bytes()) == (1, source)
+    assert (answer(target, root, "fast"), (root / "module.cpp").read_bytes()) == (1, source)
 
 
 @pytest.mark.parametrize("command", [["setup"], pytest.param(["install", "-e"], marks=pytest.mark.real)])
 def test_a_patch_is_found_from_the_compilers_errors(target, tmp_path, command):
     files = extension(".", "fast", header='#ifndef CCCL_DISABLE_NVTX\n#include "nvtx3.hpp"\n#endif')
-    files = {
-        name.replace(".c", ".cpp"): text.replace("module.c", "module.cpp") for name, text in files.items()
-    }
     root = repository(
-        tmp_path, files, {"nvtx3.hpp": "struct a {};\nstruct a {};\n"}, readme("pip install -e .")
+        tmp_path, in_cxx(files), {"nvtx3.hpp": "struct a {};\nstruct a {};\n"}, readme("pip install -e .")
     )
     before, command = snapshot(root), [*command, root, "--plain", "--no-deps"]
 

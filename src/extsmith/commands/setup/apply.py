@@ -72,9 +72,8 @@ class Applier:
                     self._build_or_patch(component, changes)
                 except ExtsmithError:
                     others = f"; --exclude {component.path} sets up the rest" * (len(plan.components) > 1)
-                    self._progress.note(
-                        f"{component.name or (plan.root / component.path).name} failed, so all changes are rolled back{others}"
-                    )
+                    name = component.name or (plan.root / component.path).name
+                    self._progress.note(f"{name} failed, so all changes are rolled back{others}")
                     raise
             if uv:
                 self._finish_uv(uv, changes, transaction)
