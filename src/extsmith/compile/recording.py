@@ -22,6 +22,7 @@ class CachingOptions(NamedTuple):
     rebuild: bool = False  # nothing is taken from a cache
     build_folder: str | None = None  # temporary: it has another name in the next build
     editable_objects: str | None = None  # an editable install's own folder of objects
+    records_one_step: bool = False  # also for commands that compile and link at once, which costs more
 
     def write(self, state: Path) -> None:
         (state / _OPTIONS_FILE).write_text(json.dumps(self._asdict()))

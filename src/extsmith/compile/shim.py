@@ -111,6 +111,11 @@ class _RealCompiler:
         elif may_cache and commands.makes_object(arguments) and len(sources) == 1:
             return self._make_object(program, arguments, sources[0])
         done = run_in_a_slot(self._described([*program, *arguments], arguments, sources[0]))
+        if self.recorder and done.returncode == 0 and caching_options().records_one_step:
+            from extsmith.compile.one_step import inputs_of_one_step  # only `setup` asks for it
+
+            with suppress(OSError, ValueError):  # the record then stays unsure
+                self.recorder.finish(inputs_of_one_step(program, arguments, self.role, self.libraries))
         if depfile and done.returncode == 0:
             listed = depfile.write_with_compiler(program, arguments, sources[0])
             return listed if listed.returncode else done

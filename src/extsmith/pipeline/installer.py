@@ -60,6 +60,7 @@ def install_wheels(job: Job, result: BuildResult, work: Path, *, no_deps: bool) 
             run_pip(job, job.python, ["install", "--no-deps", "--force-reinstall"], wheels, work, change)
         for built in result.built:
             record_install(job, built, change, no_deps=no_deps)
+        change.note()  # or a rollback after a kill would take the new RECORD for another tool's install
 
 
 def _on_wait(job: Job) -> Callable[[], None]:

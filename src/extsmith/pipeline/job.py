@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from extsmith.compile.slots import jobs_for
 from extsmith.fetch.pip_settings import PipSettings
+from extsmith.guest.inputs import Inputs
 from extsmith.model.cause import Fix
 from extsmith.model.environment import Environment, Torch
 from extsmith.model.errors import BlockedError
@@ -52,6 +53,7 @@ class Job:
     lock: Lock = field(default_factory=Lock)
     compilations: dict[Path, Compilation] = field(default_factory=dict)  # by the log of each build
     optional_builds: dict[str, OptionalBuild] = field(default_factory=dict)  # by canonical name
+    inputs: Inputs = field(default_factory=Inputs)  # of all its builds. See build_inputs.py
 
     @property
     def jobs(self) -> int:

@@ -200,7 +200,7 @@ class _Backend:
             folder.mkdir()
         Slots(self.state).create(attempt.jobs)
         CachingOptions(
-            records_inputs=not attempt.permanent_folder,
+            records_inputs=True,
             rebuild=attempt.job.settings.rebuild,
             build_folder=str(attempt.folder),
             editable_objects=str(attempt.permanent_folder / "objects") if attempt.permanent_folder else None,

@@ -19,6 +19,7 @@ from extsmith.compile.events import EventReader
 from extsmith.fetch.folders import is_environment, walk_tree
 from extsmith.guest.inputs import Inputs
 from extsmith.knowledge.secrets import is_harmless
+from extsmith.pipeline.build_inputs import add_inputs
 from extsmith.pipeline.digests import keyed_digest
 from extsmith.pipeline.wheel.backend import Attempt, last_requirements
 from extsmith.pipeline.wheel.baked_paths import kept_files_folder, mentions_of
@@ -117,6 +118,7 @@ def keep_wheel(entry: Path, attempt: Attempt, unpacked: UnpackedWheel, observed:
     needs_layer = not all(is_packaging_tool(pin.partition("==")[0]) for pin in layer.pins)
     environment = _PathMapper(attempt, with_layer=needs_layer)
     inputs = observed.inputs.moved(environment.for_record)
+    add_inputs(attempt.job, inputs.moved(environment.on_disk))
     if inputs.unsure or inputs.reads_clock or _version_has_date(wheel):
         return inputs.unsure or "it contains the time of its build"
     if (kept := kept_files_folder()).exists() and any(mentions_of(unpacked.site, kept)):
@@ -160,6 +162,7 @@ def cached_wheel(entry: Path, attempt: Attempt) -> CachedWheel | None:
     wheel, environment = read_wheel(file), _PathMapper(attempt, with_layer=bool(record["layer"]))
     if record["answers"] != environment.state_digest(record, wheel):
         return None
-    if not Inputs(record["inputs"]).moved(environment.on_disk).are_unchanged():
+    if not (inputs := Inputs(record["inputs"]).moved(environment.on_disk)).are_unchanged():
         return None
+    add_inputs(attempt.job, inputs)
     return CachedWheel(wheel, asked_by_name(record["variables"]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import extsmith
@@ -30,12 +30,10 @@ _GIT_STATE = (
 _BUILD_PLUGIN = re.compile(rb"(?m)^\[(distutils|setuptools|egg_info)\.")
 
 
-def _variables(attempt: Attempt) -> dict[str, str]:
+def build_variables(environ: Mapping[str, str], target: Path | None) -> dict[str, str]:
     """All variables except those that only describe the shell, since a compiler does not report which it reads."""
-    environ = attempt.job.settings.environ
     variables = {name: value for name, value in environ.items() if not matches(name, "incidental")}
     # Activating another environment changes PATH and nothing about the build.
-    target = attempt.job.machine.python.prefix
     entries = [
         entry
         for entry in os.get_exec_path(environ)
@@ -80,7 +78,7 @@ def wheel_key(attempt: Attempt) -> str:
             "ninja": torch_sees_ninja(attempt.job),
             "config_settings": attempt.config_settings,
             "build_requirements": attempt.build_requirements,
-            "variables": _variables(attempt),
+            "variables": build_variables(settings.environ, python.prefix),
             "packages": sorted(_build_plugins([*attempt.staging.sites, *python.site_dirs])),
         }
     )

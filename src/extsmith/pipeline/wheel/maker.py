@@ -16,6 +16,7 @@ from extsmith.compile.paths import KEPT_VARIABLE
 from extsmith.model.errors import BlockedError, ExtsmithError
 from extsmith.model.explanation import ExplainedError
 from extsmith.pipeline.analysis.for_install import suspected_needs, with_source_causes
+from extsmith.pipeline.build_inputs import add_compilers, add_compiles
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.notes.noted import noted_variables
@@ -141,6 +142,7 @@ class WheelMaker:
         return replace(self._verified(cached.wheel, site, [], log=None), reads=cached.reads)
 
     def _keep_in_cache(self, unpacked: UnpackedWheel) -> UnpackedWheel:
+        add_compiles(self._job, self._first_attempt.state)
         if self._in_place:
             return unpacked
         observed = observe(replace(self._first_attempt, wrappers=unpacked.wrappers))
@@ -217,6 +219,7 @@ class WheelMaker:
         if project.is_extension and not libraries and not compiles_at_first_use:
             job.progress.warn(f"{wheel.name} has C++ source, but its build compiled no library")
         self._verify(job, unpacked)
+        add_compilers(job, wrappers)
         report_recorded_mends(job, site / wheel.dist_info)
         return unpacked
 

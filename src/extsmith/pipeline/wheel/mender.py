@@ -206,7 +206,9 @@ class Mender:
         for line in leftover_lines(leftover for leftover in left if not leftover.requirement):
             job.progress.warn(line)
         unmended = [
-            mend for mend in self._script_mends.changes if mend not in changes and mend.rule != "cmake"
+            mend
+            for mend in self._script_mends.changes
+            if mend not in changes and mend.rule not in ("cmake", "c-sources")
         ]
         if lines := change_lines(unmended)[:_MAX_SHOWN]:
             how = (
