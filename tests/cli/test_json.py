@@ -106,7 +106,7 @@ def test_every_command_answers_by_its_schema(target, tmp_path, log):
             extsmith(command, "--json", "--python", target.folder, *arguments).stdout, command
         )
         assert bool(document.get("here", document["environment"])["torch"]) == (
-            command not in ("cache", "hook")
+            command not in ("cache", "hook") and "--undo" not in arguments
         ), command
 
 

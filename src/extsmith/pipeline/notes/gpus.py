@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from extsmith.diagnose.machine import unsupported_by_torch
 from extsmith.knowledge.targets import read_archs
@@ -14,12 +15,14 @@ from extsmith.model.environment import Environment
 from extsmith.model.errors import BlockedError
 from extsmith.model.notes import Note
 from extsmith.model.spec import Spec
-from extsmith.pipeline.job import Job
-from extsmith.pipeline.packages import SourcePackage
 from extsmith.project.notes import AppliedNote, entries_on, note_on, notes_for
 from extsmith.system.notes import load_notes
 from extsmith.system.settings import Settings
 from extsmith.toolchain.archs import cpu_switch
+
+if TYPE_CHECKING:  # `check` uses this module on systems that cannot build
+    from extsmith.pipeline.job import Job
+    from extsmith.pipeline.packages import SourcePackage
 
 
 def applied_note(job: Job, package: SourcePackage) -> AppliedNote:
