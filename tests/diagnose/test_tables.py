@@ -117,9 +117,11 @@ def test_every_code_has_a_fix():
     [
         ("cannot find g++ {version#}", "Cannot findg++ 12.3", {"version": "12.3"}),
         ("error: '{name}'...missing", "error : “x” is missing", {"name": "x"}),
+        (r"in (?P<name>\w*?)/\x27", "in a/'", {"name": "a"}),
         (r"open (?:a|b)? c:/x\.h", r"open  C:\x.h".replace("  ", " "), {}),
     ],
 )
 def test_the_pattern_language(pattern, text, expected):
     assert compiled(pattern).search(fold(text)).groupdict() == expected
+    assert any(matches(pattern, Text(fold(text))))
     assert all(literal in fold(text).replace(" ", "") for literal in literals(pattern))

@@ -6,13 +6,15 @@ import re
 from dataclasses import replace
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
-from extsmith.diagnose.packages import Package, failing_import, logged_version, package_named
+from extsmith.diagnose.packages import Package, failing_import, first_mentioned, logged_version, package_named
 from extsmith.knowledge.files import table
 from extsmith.knowledge.libraries import belongs
 from extsmith.model.environment import Environment
 from extsmith.model.version import dotted
 
 _AT_IMPORT = re.compile(r"(?i)importerror|dlopen\(|dll load failed|undefined symbol: ")
+_IN_A_BUILD = ("building", "compile-failed", "jit")
+_TITLE_LENGTH = 150
 # Under `values` in facts.toml, by the cause that they belong to.
 _NAMED_BY_PIP = {
     "python-dependency-missing": ("outdated", "unlisted", "unmatched"),
@@ -26,9 +28,15 @@ def package_values(finding: Finding, context: DiagnosisContext, line: str) -> di
     logged = context.build.values
     named = next((logged[key] for key in _NAMED_BY_PIP.get(finding.code, ()) if key in logged), None)
     at_import = finding.code in table("fixes")["codes"]["import"] or bool(_AT_IMPORT.search(line))
-    at_import |= finding.code == "inconclusive" and not (context.has("building") or context.has("jit"))
+    at_import |= finding.code == "inconclusive" and not any(map(context.has, _IN_A_BUILD))
     imported = failing_import(context.text, line) if at_import and not named else None
     built = logged.get("failed_package") or logged.get("built_package") or logged.get("built_module")
+    if not (built or imported or named or context.spec or "typed_spec" in logged):
+        guess = _from_prose(context)
+        if guess and at_import and context.has("importing"):
+            imported = guess
+        elif guess and not at_import and not context.has("jit"):
+            built = guess.name
     # A module that a build script lacks is not the package being built.
     lacking = finding.code == "python-dependency-missing" and built and context.has("building")
     # A missing kernel is usually torch's own, whichever Python package called it.
@@ -43,12 +51,30 @@ def package_values(finding: Finding, context: DiagnosisContext, line: str) -> di
         return _of(package_named(named), context)
     if built and not context.spec:
         values = _of(package_named(built), context) | {"built": built}
-        from_index = logged.get("built_package", "") if "pip-install-" in context.text else ""
-        usual = from_index if context.has("checkout-built") else values["spec"] or from_index
-        return values | {"spec": logged.get("typed_spec", usual)}
+        return values | {"spec": _built_from(values["package"], values["spec"], context)}
     if built and context.system != "linux":  # there, a published wheel is the best way around a failed build
         return _of(package_named(built), context) | {"built": built, "spec": context.spec or ""}
     return {"spec": context.spec or logged.get("typed_spec", ""), "in_torch": "yes" if imported else ""}
+
+
+def _built_from(package: str, usual_source: str, context: DiagnosisContext) -> str:
+    """What to give pip, so that it builds the same source again."""
+    logged = context.build.values
+    if given := logged.get("pinned_package") or logged.get("typed_spec"):
+        return given
+    typed = logged.get("typed_name", "")
+    unpacked = logged.get("built_package", "") if context.has("from-sdist") else ""
+    from_index = unpacked or (typed if package_named(typed).name == package else "")
+    return from_index if context.has("checkout-built") else usual_source or from_index
+
+
+def _from_prose(context: DiagnosisContext) -> Package | None:
+    """A report often names its package only in the title, or in the command that was typed."""
+    typed = package_named(context.build.values.get("typed_name", ""))
+    if typed.note or typed.name in table("fixes")["packages"]["on_index"]:
+        return typed
+    named = first_mentioned(context.text[:_TITLE_LENGTH].lower(), context.text)
+    return named if named and named.name != "torchvision" else None  # which every list of versions has
 
 
 def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
@@ -71,6 +97,7 @@ def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
         "installed": "yes" if package.installed else "",
         "egg": "yes" if package.egg else "",
         "own_source": source,
+        "own_module": package.name if package.installed and package.name.isidentifier() else "",
         "reveal": package.reveal or "",
         "compiled": "yes" if note or belongs(package.name, "compiled-module") else "",
         **{kind: "yes" for kind, names in data.items() if package.name in names},
@@ -83,6 +110,7 @@ def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
     return {
         **values,
         "catalogued": "yes",
+        "own_module": next((name for name in (*note.libraries, *note.imports) if "*" not in name), ""),
         "force_build": note.force_build_variable or "",
         "alternative": note.alternative or "",
         "needs_nvidia": "yes" if note.gpus else "",

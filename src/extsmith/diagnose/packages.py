@@ -12,7 +12,9 @@ from extsmith.knowledge.libraries import distribution_of
 from extsmith.model.notes import HiddenError, Note, Notes
 
 _TRACEBACK_LENGTH = 3000  # characters before the error
-_LIBRARY = re.compile(r"(?<![^\s'\"(])(?:[A-Za-z]:)?/[^\s'\":()]{1,400}\.(?:so|pyd|dylib|dll)\b")
+_LIBRARY = re.compile(
+    r"(?<![^\s'\"(])(?:[A-Za-z]:|[.~][\w.]{0,40})?/[^\s'\":()]{1,400}\.(?:so|pyd|dylib|dll)\b"
+)
 _FRAME = re.compile(r"File \"([^\"]{1,400})\", line|File (\S{1,400}\.py):\d|(\S{1,400}\.py) in \S")
 _INSTALLED = re.compile(r"-packages/+(?:[\w.]+-[^/]+\.egg/+)?(\w+)")
 _EGG = re.compile(r"-packages/+([\w.]+)-[^/]+\.egg/")
@@ -74,6 +76,13 @@ def package_named(name: str, text: str = "") -> Package:
     return noted or _noted(same[:1], "") or Package(known[0] if known else top)
 
 
+def first_mentioned(part: str, text: str) -> Package | None:
+    """The first package of the catalogue that `part` of the text names, other than in a path."""
+    words = re.findall(r"(?<![\w/\\.-])[A-Za-z][\w-]+(?![\w/\\-])", part)[:100]
+    found = (_noted(by_import(_notes(), word.replace("-", "_")), text) for word in words)
+    return next(filter(None, found), None)
+
+
 def hidden_error(text: str) -> tuple[Note, HiddenError] | None:
     """The catalogue's entry for a message that a package prints in place of the error from loading its library."""
     return next(iter(by_message(_notes(), text)), None)
@@ -124,10 +133,7 @@ def _candidates(before: str, error: str, text: str) -> Iterator[Package | None]:
         yield replace(named, folder=_source_folder(frames[-1], named) if frames else None)
     # A framework may report another package's failure, in its message or in the line of code above it.
     statement = re.split(r'\.py(?:", line|:\d| in )', before)[-1][-200:] if frames else ""
-    words = re.findall(r"(?<![\w/.-])[A-Za-z][\w-]+(?![\w/-])", f"{error} {statement}")[:100]
-    mentioned = next(
-        filter(None, (_noted(by_import(_notes(), word.replace("-", "_")), text) for word in words)), None
-    )
+    mentioned = first_mentioned(f"{error} {statement}", text)
     yield last if last and mentioned and last.note == mentioned.note else mentioned
     is_compiled = re.fullmatch(r"[a-z]\w*_(?:ext|cuda|cpp|kernels?)", module)
     reveal = f"import torch, {module}" if is_compiled and "is not defined" in error else None

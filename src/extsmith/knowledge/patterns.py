@@ -36,11 +36,11 @@ _REGEX_FOR = {
     "*": "{0,300}",
     "+": "{1,300}",
 }
-_NOT_LITERAL = re.compile(r"\\\w|\\[][()|?*+{}.]|\[(?:\\.|[^\]])+\]|\{[^}]*\}")
+_NOT_LITERAL = re.compile(r"\\x\w\w|\\\w|\\[][()|?*+{}.]|\[(?:\\.|[^\]])+\]|\{[^}]*\}")
 _GROUP = re.compile(r"\([^()]*\)")
 _STRUCTURE = re.compile(r"\\.|\[(?:\\.|[^\]])+\]|\((?:\?:|\?P<\w+>|\?)?|\||\)[?*{]?")
 _OPENING = re.compile(r"[a-z_' :,/-]+(?![?*{])")
-_BREAK = re.compile(r".[?*]|[.+^$\0]")
+_BREAK = re.compile(r".[?*]\??|[.+^$\0]")
 
 
 def fold(text: str) -> str:

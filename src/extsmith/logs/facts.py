@@ -55,7 +55,14 @@ def _values(log: CleanLog) -> dict[str, str]:
         if found := first_match([pattern], log.text):
             captured = (name for name, value in found.groupdict().items() if value)
             values = {name: log.flat[slice(*found.span(name))] for name in captured} | values
+    if "typed_folder" in values:
+        values.setdefault("typed_spec", _as_folder(values["typed_folder"]))
     return values
+
+
+def _as_folder(path: str) -> str:
+    """pip would look for a bare name on the index."""
+    return path if re.match(r"[./\\]|\w:", path) else f"./{path}"
 
 
 def find_environment(log: CleanLog, traits: frozenset[str]) -> Environment:
@@ -123,4 +130,5 @@ def _spec(log: CleanLog) -> str | None:
     name = _fact(log, "failed_package")
     if name and re.search(rf"collecting {re.sub('[-_.]', '[-_.]', name.lower())}\b", log.text.folded):
         return name
-    return _fact(log, "project_folder")
+    folder = _fact(log, "project_folder")
+    return folder and _as_folder(folder)

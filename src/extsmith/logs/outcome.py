@@ -87,8 +87,12 @@ def _is_quoted(log: CleanLog, error: Diagnostic) -> bool:
 
 def _is_introduction(log: CleanLog, error: Diagnostic) -> bool:
     """A sentence such as Python's "... the direct cause of the following exception:" is not an error."""
-    is_bare = not (error.file or error.is_exception) and error.start > log.line_span(error.start)[0]
-    return is_bare and bool(_INTRODUCTION.search(log.text.folded, max(0, error.start - 12), error.start))
+    text, (start, end) = log.text.folded, log.line_span(error.start)
+    if error.file or error.is_exception:
+        return False
+    if text[error.start : min(end, error.end)].strip() == "error:":  # as in "I get error:"
+        return True
+    return error.start > start and bool(_INTRODUCTION.search(text, max(0, error.start - 12), error.start))
 
 
 def is_harmless(log: CleanLog, error: Diagnostic) -> bool:
@@ -114,7 +118,10 @@ def last_message(log: CleanLog, errors: list[Diagnostic], timeline: BuildTimelin
     """The lines at the end of a script's output that no build tool wrote, from the first that complains."""
     patterns = table("facts")["last_message"]
     ends = (first_match([pattern], log.text) for pattern in patterns["ends"])
-    end = next((log.index(found.start()) for found in ends if found), len(log.lines))
+    marker = next(filter(None, ends), None)
+    if not marker and (errors or timeline.failed):
+        return None  # the text was cut, or ends in the reporter's own words
+    end = log.index(marker.start()) if marker else len(log.lines)
     if end and timeline.is_side_error(log.line_starts[end - 1]):
         return None
     reported = {log.index(offset) for offset in (*timeline.failed, *(error.start for error in errors))}
@@ -127,6 +134,12 @@ def last_message(log: CleanLog, errors: list[Diagnostic], timeline: BuildTimelin
         at for at in range(start, end) if re.search(patterns["complaint"], log.lines[at], re.VERBOSE)
     )
     first = next(complaints, max(start, end - 1))
+    if (
+        marker
+        and marker[0].startswith("error")
+        and "running command" not in log.text.folded[: marker.start()]
+    ):
+        return None  # pip prints a script's output above its own error only with -v
     text = " ".join(line.strip() for line in log.lines[first:end])[:_MAX_MESSAGE_LENGTH]
     return Evidence(text, log.line_numbers[first]) if len(text.split()) > 2 else None
 

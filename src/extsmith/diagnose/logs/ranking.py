@@ -156,7 +156,8 @@ def _inconclusive(reading: ParsedLog, context: DiagnosisContext) -> Cause:
     else:
         finding = Finding("inconclusive", "the text shows neither an error nor the end of a build")
     if not context.built_here:
-        script = "script" if context.has("jit") and not context.has("packaged") else ""
+        is_running = context.has("jit") or (context.has("importing") and not context.has("building"))
+        script = "script" if is_running and not context.has("packaged") else ""
         finding = replace(finding, values={**finding.values, "log": "build.log", "script": script})
     return Cause(
         finding.code, finding.summary, "low", (error,) if error else (), fixes_for(finding, None, context)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from fnmatch import fnmatchcase
+
 from extsmith.diagnose.finding import DiagnosisContext, Finding
 from extsmith.diagnose.logs.classifiers.base import first_finding
+from extsmith.diagnose.packages import package_named
 from extsmith.knowledge.files import table
 from extsmith.knowledge.libraries import belongs, distribution_of, python_that_added, python_that_removed
 from extsmith.model.parsed_log import Symptom
@@ -90,10 +93,22 @@ def _check_known_package(symptom: Symptom, context: DiagnosisContext) -> Finding
     )
 
 
+def _is_python_part(module: str) -> bool:
+    """Whether it is in a package of the catalogue, and is not one of that package's libraries."""
+    note = package_named(module).note
+    return bool(note and not any(fnmatchcase(module, library) for library in note.libraries))
+
+
 def _check_project(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
     module = _module(symptom)
     if context.has("compile-failed") or "_import_module_from_library" in symptom.before:
         return None  # it is what the failed build should have made
+    if "." in module and not belongs(module, "compiled-module") and _is_python_part(module):
+        top = module.partition(".")[0]
+        summary = f"the installed {top} has no {module}, so it is not the version that the program needs"
+        return Finding(
+            "python-dependency-missing", summary, "medium", "consequence", {"absent_module": module}
+        )
     if belongs(module, "compiled-module") or ("." in module and not context.has("building")):
         summary = f"the compiled module {module} was not built, or a source folder hides the installed one"
         return Finding(
