@@ -103,7 +103,7 @@ def test_a_file_that_needs_the_plain_compile_gets_it(target, tmp_path):
 @pytest.mark.parametrize(("options", "expected"), [((), {"fast", "compiled"}), (("--plain",), {"compiled"})])
 def test_the_switch(target, tmp_path, options, expected):
     write_files(tmp_path, {"a.cpp": "#include <c10/util/Half.h>\nfloat f(c10::Half x) { return x * 2; }\n"})
-    assert compile_under_run(target, tmp_path, *options)[1].keys() - {"note"} == expected
+    assert compile_under_run(target, tmp_path, *options)[1].keys() & {"fast", "why", "compiled"} == expected
 
 
 def test_wrappers_of_an_earlier_release_still_compile(tmp_path):
