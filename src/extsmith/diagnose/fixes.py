@@ -33,6 +33,8 @@ _TRUSTED = (
 )
 _SAFE_IN_QUOTES = re.compile(r"[\w./][\w .+:;/\\@#=<>,\[\]~-]*", re.ASCII)  # for cmd and PowerShell alike
 _EXPORT = re.compile(r"export (\w+)=(.*)")
+_BEFORE_A_COMMAND = r"(?:[$>#%!]|[Tt]ried) ?`?"  # a prompt, or "I tried"
+_COMMAND_ENDS = r"(?! -|[\w=./-])"  # with a further option or a longer name, it is another command
 _MAX_FIXES = 4
 _NO_OTHER_FIX = Fix("the log shows that the usual fix was tried, and extsmith knows no other")
 
@@ -94,21 +96,26 @@ def _applicable(
 
 def _was_tried(commands: Iterable[str], context: DiagnosisContext) -> bool:
     """Whether the log shows each command after a prompt, or says that it was tried."""
-    patterns = [rf"(?:[$>#%!]|[Tt]ried) ?`?{re.escape(command)}(?! -|[\w=./-])" for command in commands]
+    patterns = [_BEFORE_A_COMMAND + re.escape(command) + _COMMAND_ENDS for command in commands]
     return bool(patterns) and all(re.search(pattern, context.text) for pattern in patterns)
 
 
+def _values_from_log(finding: Finding, context: DiagnosisContext, line: str) -> dict[str, str]:
+    package = package_values(finding, context, line)
+    return {**context.build.values, **package, **log_values(finding, context, package), **finding.values}
+
+
+def _values_from_spec(finding: Finding, spec: str | None) -> dict[str, str]:
+    """For extsmith's own build, which knows what it installs."""
+    if not spec or finding.code not in table("fixes")["codes"]["import"]:
+        return {}
+    note = package_named(re.split(r"[^\w.-]", spec)[0]).note
+    return {"force_build": note.force_build_variable or ""} if note else {}
+
+
 def _values(finding: Finding, context: DiagnosisContext, line: str) -> dict[str, str]:
-    values = placeholder_values(finding, context)
-    if context.text:
-        package = package_values(finding, context, line)
-        found = {**context.build.values, **package, **log_values(finding, context, package), **finding.values}
-        values |= {name: value for name, value in found.items() if value}
-    elif context.spec and finding.code in table("fixes")["codes"]["import"]:
-        note = package_named(re.split(r"[^\w.-]", context.spec)[0]).note
-        if note and note.force_build_variable:
-            values["force_build"] = note.force_build_variable
-    return values
+    found = _values_from_log(finding, context, line) if context.text else _values_from_spec(finding, context.spec)
+    return placeholder_values(finding, context) | {name: value for name, value in found.items() if value}
 
 
 def fixes_for(

@@ -24,6 +24,7 @@ def log_values(finding: Finding, context: DiagnosisContext, package: Mapping[str
     values = {
         "kernels_source": f"git+{logged['kernels_url']}" if "kernels_url" in logged else "",
         "conda_runtime": "yes" if "libstdcxx" in finding.values and context.has("conda") else "",
+        "source_unknown": "" if package.get("spec") or context.has("in-setup-folder") else "yes",
         **_archs(context),
         **_library(finding),
         **_torch(finding, context, package),
@@ -71,7 +72,7 @@ def _cuda_for_torch(finding: Finding, context: DiagnosisContext) -> Version:
     usual = _CUDA_FOR_OLD_GPUS if gpu and gpu.capability < (7, 5) else _USUAL_CUDA
     if finding.code == "arch-not-built" or context.has("torch-lacks-gpu"):
         return usual
-    if needed := finding.at_least.get("torch"):
+    if needed := finding.at_least.get("torch") or finding.at_most.get("torch"):
         torch, wheels = None, versions.torch_wheels(needed)
     else:
         wheels = versions.torch_wheels(context.torch) if context.torch else None

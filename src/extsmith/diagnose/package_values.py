@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
-from extsmith.diagnose.packages import Package, failing_import, first_mentioned, logged_version, package_named
+from extsmith.diagnose.packages import Package, canonical, failing_import, first_mentioned, logged_version, package_named
 from extsmith.knowledge.files import table
 from extsmith.knowledge.libraries import belongs
 from extsmith.model.environment import Environment
@@ -41,6 +41,8 @@ def package_values(finding: Finding, context: DiagnosisContext, line: str) -> di
     lacking = finding.code == "python-dependency-missing" and built and context.has("building")
     # A missing kernel is usually torch's own, whichever Python package called it.
     if imported and finding.code == "arch-not-built" and not imported.note and not _AT_IMPORT.search(line):
+        imported = None
+    if imported and imported.name in table("fixes")["packages"]["tools"]:
         imported = None
     if imported and imported.name != "torch" and not (lacking and not imported.note):
         is_built = bool(built) and package_named(built or "").name == imported.name
@@ -84,8 +86,9 @@ def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
     if note and package.name in data["keep_version"]:
         version = logged_version(package.name, context.text) or logged_version(note.imports[0], context.text)
     # A name that the log only mentions may be another project's on the index.
-    is_on_index = (note or (package.installed and not package.egg)) and package.name not in data["vendored"]
-    source = package.name if is_on_index else ""
+    is_on_index = note or package.name in data["on_index"] or (package.installed and not package.egg)
+    known_source = table("fixes")["sources"].get(canonical(package.name), "")
+    source = known_source or (package.name if is_on_index and package.name not in data["vendored"] else "")
     if repository:
         folder = f"#subdirectory={repository.subdirectory}" if repository.subdirectory else ""
         source = f"git+{repository.url}@{repository.releases[0][1]}{folder}"
@@ -97,6 +100,7 @@ def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
         "installed": "yes" if package.installed else "",
         "egg": "yes" if package.egg else "",
         "own_source": source,
+        "known_source": known_source,
         "own_module": package.name if package.installed and package.name.isidentifier() else "",
         "reveal": package.reveal or "",
         "compiled": "yes" if note or belongs(package.name, "compiled-module") else "",

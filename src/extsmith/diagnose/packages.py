@@ -45,7 +45,7 @@ def _notes() -> Notes:
     return included_notes()
 
 
-def _canonical(name: str) -> str:
+def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
@@ -69,7 +69,7 @@ def _noted(notes: Sequence[Note], text: str) -> Package | None:
 
 def package_named(name: str, text: str = "") -> Package:
     """`name` is that of a distribution or a module."""
-    same = [note for note in _notes().projects if _canonical(note.name) == _canonical(name)]
+    same = [note for note in _notes().projects if canonical(note.name) == canonical(name)]
     noted = _noted(by_import(_notes(), name.replace("-", "_")) if text or not same else same[:1], text)
     top = name.partition(".")[0]
     known = distribution_of(top)
@@ -129,7 +129,7 @@ def _candidates(before: str, error: str, text: str) -> Iterator[Package | None]:
     if hidden := hidden_error(error):
         yield last if last and last.note == hidden[0] else Package(hidden[0].name, hidden[0])
     if named and "no module named" in error.lower():
-        yield last if last and _canonical(last.name) == _canonical(named.name) else None
+        yield last if last and canonical(last.name) == canonical(named.name) else None
         yield replace(named, folder=_source_folder(frames[-1], named) if frames else None)
     # A framework may report another package's failure, in its message or in the line of code above it.
     statement = re.split(r'\.py(?:", line|:\d| in )', before)[-1][-200:] if frames else ""

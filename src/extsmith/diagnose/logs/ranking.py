@@ -157,6 +157,7 @@ def _inconclusive(reading: ParsedLog, context: DiagnosisContext) -> Cause:
         finding = Finding("inconclusive", "the text shows neither an error nor the end of a build")
     if not context.built_here:
         is_running = context.has("jit") or (context.has("importing") and not context.has("building"))
+        is_running |= not (has_failed and reading.only_wrappers) and not context.has("installing")
         script = "script" if is_running and not context.has("packaged") else ""
         finding = replace(finding, values={**finding.values, "log": "build.log", "script": script})
     return Cause(

@@ -24,6 +24,7 @@ CLASSIFIERS: dict[str, Classifier] = {
     "own-symbol": linking.own_symbol,
     "symbol-version": linking.missing_symbol_version,
     "module": modules.missing_module,
+    "package-name": modules.missing_name,
     "setuptools": modules.setuptools_too_old,
     "program": not_found.missing_program,
     "file": not_found.missing_file,

@@ -122,6 +122,15 @@ def _check_project(symptom: Symptom, context: DiagnosisContext) -> Finding | Non
     )
 
 
+def missing_name(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
+    """A package of the catalogue imports, but lacks a name that the program uses."""
+    module, name = symptom.values["module"], symptom.values["name"]
+    if not _is_python_part(module):
+        return None
+    summary = f"the installed {module} has no {name}, so it is not the version that the program needs"
+    return Finding("python-dependency-missing", summary, "medium", values={"absent_module": f"{module}.{name}"})
+
+
 missing_module = first_finding(
     (_check_torch, _check_python, setuptools_too_old, _check_known_package, _check_project)
 )
