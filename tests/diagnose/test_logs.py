@@ -100,7 +100,7 @@ def test_a_full_disk_outranks_what_it_broke():
 def test_probes_and_warnings_are_not_causes(line):
     cause = explain(pip_log(line)).causes[0]
     assert cause.code == "inconclusive"
-    assert commands(cause)[-2].endswith("pip install -v --no-build-isolation . > build.log 2>&1")
+    assert commands(cause)[-1] == "extsmith explain build.log"
 
 
 @pytest.mark.parametrize(

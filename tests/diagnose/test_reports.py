@@ -40,7 +40,7 @@ def test_the_reporters_words_are_not_quoted_as_the_scripts(log):
             "ERROR: ERROR: Failed to build installable wheels for some pyproject.toml based projects (natten)",
             "natten",
         ),
-        (f"pip install -r extra/requirements.txt\n{FAILED}", "."),
+        (f"pip install -r extra/requirements.txt\n{FAILED}", "extra/requirements.txt"),
     ],
 )
 def test_the_first_command_builds_the_same_source_again(log, spec):

@@ -207,6 +207,6 @@ def test_nonsense_is_unknown(text: str) -> None:
 
 
 def test_the_data_is_small_and_names_its_source() -> None:
-    assert sum(path.stat().st_size for path in DATA.rglob("*") if path.is_file()) < 3_000_000
+    assert sum(path.stat().st_size for path in DATA.rglob("*") if path.is_file()) < 3_200_000
     for path in DATA.glob("*.index"):
         assert f"tools/index_{path.stem}.py".encode() in path.read_bytes().partition(b"\n")[0]

@@ -114,8 +114,16 @@ def _values_from_spec(finding: Finding, spec: str | None) -> dict[str, str]:
 
 
 def _values(finding: Finding, context: DiagnosisContext, line: str) -> dict[str, str]:
-    found = _values_from_log(finding, context, line) if context.text else _values_from_spec(finding, context.spec)
+    found = (
+        _values_from_log(finding, context, line) if context.text else _values_from_spec(finding, context.spec)
+    )
     return placeholder_values(finding, context) | {name: value for name, value in found.items() if value}
+
+
+def _stays_first(signature: Signature) -> bool:
+    """Whether its own fix comes before those for the package. A mere warning may need no reinstall."""
+    first_codes = table("fixes")["codes"]["signature_first"]
+    return bool(signature.run) or signature.rank == "warning" or signature.code in first_codes
 
 
 def fixes_for(
@@ -126,8 +134,7 @@ def fixes_for(
     own = [FixTemplate(summary=signature.fix, run=signature.run)] if signature and signature.fix else []
     if context.text:
         specific = list(specific_advice(finding.code, {*values, *context.build.traits}))
-        stays_first = (own and own[0].run) or finding.code in table("fixes")["codes"]["signature_first"]
-        own = own + specific if stays_first else specific + own
+        own = own + specific if signature and _stays_first(signature) else specific + own
     has_specific = any(_applicable(own, values, context))
     usual = [template for template in advice(finding.code) if not (has_specific and template.general)]
     fixes = list(_applicable([*own, *usual], values, context))

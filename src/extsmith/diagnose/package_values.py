@@ -6,7 +6,14 @@ import re
 from dataclasses import replace
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
-from extsmith.diagnose.packages import Package, canonical, failing_import, first_mentioned, logged_version, package_named
+from extsmith.diagnose.packages import (
+    Package,
+    canonical,
+    failing_import,
+    first_mentioned,
+    logged_version,
+    package_named,
+)
 from extsmith.knowledge.files import table
 from extsmith.knowledge.libraries import belongs
 from extsmith.model.environment import Environment
@@ -67,7 +74,8 @@ def _built_from(package: str, usual_source: str, context: DiagnosisContext) -> s
     typed = logged.get("typed_name", "")
     unpacked = logged.get("built_package", "") if context.has("from-sdist") else ""
     from_index = unpacked or (typed if package_named(typed).name == package else "")
-    return from_index if context.has("checkout-built") else usual_source or from_index
+    is_checkout = context.has("checkout-built") or context.has("in-setup-folder")
+    return from_index if is_checkout else usual_source or from_index
 
 
 def _from_prose(context: DiagnosisContext) -> Package | None:

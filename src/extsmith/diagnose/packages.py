@@ -12,6 +12,7 @@ from extsmith.knowledge.libraries import distribution_of
 from extsmith.model.notes import HiddenError, Note, Notes
 
 _TRACEBACK_LENGTH = 3000  # characters before the error
+_MAX_WARNINGS_LENGTH = 20_000  # a package warns when it is imported, early in the log
 _LIBRARY = re.compile(
     r"(?<![^\s'\"(])(?:[A-Za-z]:|[.~][\w.]{0,40})?/[^\s'\":()]{1,400}\.(?:so|pyd|dylib|dll)\b"
 )
@@ -26,6 +27,7 @@ _MODULE = re.compile(
 _IMPORT_STATEMENT = re.compile(
     r"(?:from (\w[\w.]*) import [\w, (*]+|(?<=>|\)) import (\w[\w.]*)(?: as \w+)?)[ ^~]*$"
 )
+_WARNING_FILE = re.compile(r"(?<![^\s\[])((?:[A-Za-z]:)?/[\w./-]{1,400}\.py):\d+\S{0,400} \w*Warning: Fail")
 _MODULE_FILE = re.compile(r"' (?:\(most likely due to a circular import\) )?\(([^()]{1,400}\.py)\)")
 
 
@@ -143,6 +145,16 @@ def _candidates(before: str, error: str, text: str) -> Iterator[Package | None]:
     yield package_named(imports[1] or imports[2], text) if imports else None
 
 
+def _with_warned_folder(package: Package, text: str) -> Package:
+    """The package's warning of a failed import shows which file it came from, as a traceback would."""
+    if package.folder or package.installed or not package.note:
+        return package
+    paths = _WARNING_FILE.findall(re.sub(r"\\+", "/", text[:_MAX_WARNINGS_LENGTH]))
+    return replace(
+        package, folder=next(filter(None, (_source_folder(path, package) for path in paths)), None)
+    )
+
+
 def failing_import(text: str, line: str) -> Package | None:
     """The package whose import or first use gave the error in `line`, which is part of `text`."""
     # The end of the line may be shortened, or translated in `text`.
@@ -150,6 +162,7 @@ def failing_import(text: str, line: str) -> Package | None:
     before = text[max(0, at - _TRACEBACK_LENGTH) : at] if at > 0 else ""
     before, error = (re.sub(r"\\+", "/", part) for part in (before, line))
     package = next(filter(None, _candidates(before, error, text)), None)
+    package = package and _with_warned_folder(package, text)
     hidden = hidden_error(text) if package and package.note else None
     if package and hidden and hidden[0].name == package.name:
         return replace(package, reveal=hidden[1].reveal)

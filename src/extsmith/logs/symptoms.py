@@ -20,6 +20,7 @@ _HANDLED = "during handling of the above exception"
 _NOT_A_MESSAGE = re.compile(
     r"-- (?!unsupported|package ')"  # CMake's status lines
     r"|\d+ \||raise \w+\(|warnings\.warn\("  # echoed source
+    r"|running command git "  # pip's own steps
     r"|(?:find|df|du|ls|grep): |warn(?:ing)? |w\d{4} \d\d:"  # shell tools, and loggers' warnings
 )
 

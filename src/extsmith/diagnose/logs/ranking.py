@@ -19,7 +19,7 @@ from extsmith.model.parsed_log import ParsedLog, Symptom
 from extsmith.model.version import Version, find_version
 
 _MAX_CAUSES, _MAX_EVIDENCE, _MAX_RULED_OUT = 3, 2, 3
-_LOAD_FAILURES = ("shared-library-not-found", "torch-abi-mismatch")
+_LOAD_FAILURES = ("shared-library-not-found", "torch-abi-mismatch", "compiler-missing")
 _FOLLOW_THE_SCRIPT = Fix("do what that message asks. The project's README may say how")
 
 
@@ -86,7 +86,7 @@ def _ranked(symptoms: Iterable[Symptom], context: DiagnosisContext) -> list[_Ran
 
 
 def _with_load_warning_first(ranked: list[_RankedFinding]) -> list[_RankedFinding]:
-    """A package warns why its binary did not load, and fails later only because the binary is missing."""
+    """A package warns why its binary did not build or load, and fails later only because the binary is missing."""
     if not ranked or ranked[0].finding.code != "extension-not-built":
         return ranked
     warnings = (entry for entry in ranked if entry.signature.rank == "warning")

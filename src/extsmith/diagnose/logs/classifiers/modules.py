@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from fnmatch import fnmatchcase
 
 from extsmith.diagnose.finding import DiagnosisContext, Finding
@@ -123,12 +124,17 @@ def _check_project(symptom: Symptom, context: DiagnosisContext) -> Finding | Non
 
 
 def missing_name(symptom: Symptom, context: DiagnosisContext) -> Finding | None:
-    """A package of the catalogue imports, but lacks a name that the program uses."""
-    module, name = symptom.values["module"], symptom.values["name"]
-    if not _is_python_part(module):
+    """A package imports, but lacks a name that the program uses."""
+    module, name = symptom.values.get("module", ""), symptom.values["name"]
+    if module.partition(".")[0] in sys.stdlib_module_names:
         return None
+    if not _is_python_part(module):
+        summary = f"{module or 'a module'} has no {name}, so it may not be the version that the program needs"
+        return Finding("python-dependency-missing", summary, "low")
     summary = f"the installed {module} has no {name}, so it is not the version that the program needs"
-    return Finding("python-dependency-missing", summary, "medium", values={"absent_module": f"{module}.{name}"})
+    return Finding(
+        "python-dependency-missing", summary, "medium", values={"absent_module": f"{module}.{name}"}
+    )
 
 
 missing_module = first_finding(
