@@ -12,6 +12,7 @@ from extsmith.knowledge.libraries import distribution_of
 from extsmith.model.notes import HiddenError, Note, Notes
 
 _TRACEBACK_LENGTH = 3000  # characters before the error
+_MAX_WARNINGS_LENGTH = 20_000  # a package warns when it is imported, early in the log
 _LIBRARY = re.compile(
     r"(?<![^\s'\"(])(?:[A-Za-z]:|[.~][\w.]{0,40})?/[^\s'\":()]{1,400}\.(?:so|pyd|dylib|dll)\b"
 )
@@ -26,6 +27,7 @@ _MODULE = re.compile(
 _IMPORT_STATEMENT = re.compile(
     r"(?:from (\w[\w.]*) import [\w, (*]+|(?<=>|\)) import (\w[\w.]*)(?: as \w+)?)[ ^~]*$"
 )
+_WARNING_FILE = re.compile(r"(?<![^\s\[])((?:[A-Za-z]:)?/[\w./-]{1,400}\.py):\d+\S{0,400} \w*Warning: Fail")
 _MODULE_FILE = re.compile(r"' (?:\(most likely due to a circular import\) )?\(([^()]{1,400}\.py)\)")
 
 
@@ -45,7 +47,7 @@ def _notes() -> Notes:
     return included_notes()
 
 
-def _canonical(name: str) -> str:
+def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
@@ -69,7 +71,7 @@ def _noted(notes: Sequence[Note], text: str) -> Package | None:
 
 def package_named(name: str, text: str = "") -> Package:
     """`name` is that of a distribution or a module."""
-    same = [note for note in _notes().projects if _canonical(note.name) == _canonical(name)]
+    same = [note for note in _notes().projects if canonical(note.name) == canonical(name)]
     noted = _noted(by_import(_notes(), name.replace("-", "_")) if text or not same else same[:1], text)
     top = name.partition(".")[0]
     known = distribution_of(top)
@@ -129,7 +131,7 @@ def _candidates(before: str, error: str, text: str) -> Iterator[Package | None]:
     if hidden := hidden_error(error):
         yield last if last and last.note == hidden[0] else Package(hidden[0].name, hidden[0])
     if named and "no module named" in error.lower():
-        yield last if last and _canonical(last.name) == _canonical(named.name) else None
+        yield last if last and canonical(last.name) == canonical(named.name) else None
         yield replace(named, folder=_source_folder(frames[-1], named) if frames else None)
     # A framework may report another package's failure, in its message or in the line of code above it.
     statement = re.split(r'\.py(?:", line|:\d| in )', before)[-1][-200:] if frames else ""
@@ -143,6 +145,16 @@ def _candidates(before: str, error: str, text: str) -> Iterator[Package | None]:
     yield package_named(imports[1] or imports[2], text) if imports else None
 
 
+def _with_warned_folder(package: Package, text: str) -> Package:
+    """The package's warning of a failed import shows which file it came from, as a traceback would."""
+    if package.folder or package.installed or not package.note:
+        return package
+    paths = _WARNING_FILE.findall(re.sub(r"\\+", "/", text[:_MAX_WARNINGS_LENGTH]))
+    return replace(
+        package, folder=next(filter(None, (_source_folder(path, package) for path in paths)), None)
+    )
+
+
 def failing_import(text: str, line: str) -> Package | None:
     """The package whose import or first use gave the error in `line`, which is part of `text`."""
     # The end of the line may be shortened, or translated in `text`.
@@ -150,6 +162,7 @@ def failing_import(text: str, line: str) -> Package | None:
     before = text[max(0, at - _TRACEBACK_LENGTH) : at] if at > 0 else ""
     before, error = (re.sub(r"\\+", "/", part) for part in (before, line))
     package = next(filter(None, _candidates(before, error, text)), None)
+    package = package and _with_warned_folder(package, text)
     hidden = hidden_error(text) if package and package.note else None
     if package and hidden and hidden[0].name == package.name:
         return replace(package, reveal=hidden[1].reveal)
