@@ -20,7 +20,8 @@ class Shell:
         for name in ("gcc", "g++"):
             counting = f'case " $* " in *" -c "*) echo >>{self.count};; esac; exec {shutil.which(name)} "$@"'
             write_program(folder / "bin" / name, counting)
-        answer = extsmith("env", "--json", "--cpu-only", "--python", sys.executable, CXX=folder / "bin/g++")
+        compilers = {"CC": folder / "bin/gcc", "CXX": folder / "bin/g++"}
+        answer = extsmith("env", "--json", "--cpu-only", "--python", sys.executable, **compilers)
         self.variables = answer.json["variables"]
         self.compiles()
 

@@ -21,13 +21,14 @@ from extsmith.knowledge.notes import parse_notes
 # A command that matches is only parsed. Beside each is what it needs, and where the like of it is run.
 NOT_RUN = {
     r"deepspeed|pykeops": "the real project: tests/real/test_first_use.py",
-    r"tiny-cuda-nn|apex|--build-option|--global-option": "a project with switches: tests/builds",
+    r"tiny-cuda-nn|apex|--build-option|--global-option": "a project with switches: tests/pipeline",
     r"torch[-_](sparse|scatter)(==|-)\d|warp-rnnt": "a real old release: tests/real/test_manual.py, benchmarks/releases.py",
     r"torchvision-|--torch [\d.]+,": "other torches: tests/real/test_inspect.py",
-    r"example\.org|EXTSMITH_WORKERS": "a server of the reader's: tests/team, tests/binaries",
+    r"example\.org|EXTSMITH_WORKERS": "a server of the reader's: tests/pipeline/remote, tests/pipeline/wheelhouse",
     r"flash-attn": "its publishers: tests/pipeline/wheelhouse/test_publishers.py",
+    r"run .*-- (pip|uv|bash) ": "an environment with its own pip and uv: tests/commands/test_installers.py",
     r"gfx90a": "hipcc: tests/real/test_rocm.py",
-    r"cache warm": "minutes of compiling: tests/fast",
+    r"cache warm": "minutes of compiling: tests/compile/fast",
     r"^(make|pip|pipx|uv|\.venv/bin/pytest) ": "this checkout: tests/release",
     r"^python (benchmarks|tools)/": "a long run",
 }
@@ -133,6 +134,8 @@ BEFORE = {
     "reference/wheelhouses.md": ["extsmith build torch-scatter -o house"],
     "reference/cache.md": ["export EXTSMITH_CACHE_DIR=$SCRATCH/cache"],
     "guides/install-a-package.md": ["extsmith port --write ."],
+    "guides/pip-and-uv.md": ["mkdir ComfyUI && ln -s $VIRTUAL_ENV ComfyUI/venv"],
+    "README.md": ["extsmith port --write ."],
 }
 
 
