@@ -164,3 +164,19 @@ def test_here_runs_the_import_that_a_package_hides(tmp_path):
     result = target.extsmith("explain", log, "--here", "--json")
     assert result.code == "torch-abi-mismatch"
     assert "autoawq-kernels" in result.stdout
+
+
+def test_the_name_of_a_library_is_not_taken_for_a_package_on_the_index():
+    commands = all_commands(f"ImportError: {SITE}/quill_cuda.cpython-311-x86_64-linux-gnu.so: {SYMBOL}")
+    assert commands and not [
+        command for command in commands if "pip install" in command and "quill" in command
+    ]
+
+
+def test_a_download_that_works_after_a_retry_is_no_failure():
+    log = (
+        "Collecting quill\n  WARNING: Retrying (Retry(total=4, connect=None)) after connection broken by "
+        "'NewConnectionError('<connection>: [Errno 101]\nNetwork is unreachable')': /quill.tar.gz\n"
+    )
+    assert explain(log).causes[0].code == "network-failure"
+    assert explain(log + "  Downloading quill-1.0.tar.gz (12 kB)\n").causes[0].code == "inconclusive"

@@ -10,8 +10,9 @@ from extsmith.guest import hook
 SCRIPT = """
 import json, os, subprocess
 from extsmith.guest import hook
+from extsmith.guest.jit.startup._extsmith_startup import export_to_children
 
-hook._patch_popen(hook._export_to_children({"TORCH_CUDA_ARCH_LIST": "8.6"}))
+hook._patch_popen(export_to_children({"TORCH_CUDA_ARCH_LIST": "8.6"}))
 show = ["/bin/sh", "-c", 'echo "$TORCH_CUDA_ARCH_LIST|$PYTHONPATH"']
 choices = [None, {**os.environ, "PYTHONPATH": "own"}, {}, {"TORCH_CUDA_ARCH_LIST": "9.0"}]
 seen = [subprocess.check_output(show, env=env, text=True).strip() for env in choices]

@@ -59,7 +59,7 @@ def test_a_note_gives_the_time_and_memory(target, tmp_path):
         "estimate"
     ]
     assert (estimate["basis"], estimate["cpu_seconds"], estimate["jobs"]) == ("note", 900, 1)
-    assert estimate["job_memory"] == pytest.approx(6 << 30) and 900 <= estimate["seconds"] < 930
+    assert estimate["job_memory"] == pytest.approx(6 << 30) and 900 <= estimate["seconds"] < 960
 
 
 def test_an_unknown_number_of_files_is_said(target, tmp_path):

@@ -147,3 +147,8 @@ def test_a_wheels_digests_match_only_the_same_value_under_the_same_key(monkeypat
     assert "COLOUR" in lacking(recorded, given)
     assert not set(for_a_wheel(given)["digests"]) & set(recorded["digests"])
     assert (tmp_path / "extsmith/digest-key").stat().st_mode & 0o077 == 0
+
+
+def test_the_program_that_the_shell_ran_last_is_not_masked(monkeypatch):
+    monkeypatch.setenv("_", ".venv/bin/python")
+    assert mask_secrets("--python /srv/app/.venv/bin/python") == "--python /srv/app/.venv/bin/python"

@@ -94,7 +94,8 @@ def _of(package: Package, context: DiagnosisContext) -> dict[str, str]:
     if note and package.name in data["keep_version"]:
         version = logged_version(package.name, context.text) or logged_version(note.imports[0], context.text)
     # A name that the log only mentions may be another project's on the index.
-    is_on_index = note or package.name in data["on_index"] or (package.installed and not package.egg)
+    is_distribution = package.installed and not (package.egg or package.is_module_name)
+    is_on_index = note or package.name in data["on_index"] or is_distribution
     known_source = table("fixes")["sources"].get(canonical(package.name), "")
     source = known_source or (package.name if is_on_index and package.name not in data["vendored"] else "")
     if repository:

@@ -38,6 +38,7 @@ class Package:
     folder: str | None = None  # the source folder that it was imported from
     installed: bool = False  # the log shows it in site-packages
     egg: bool = False  # installed by `setup.py install`, which does not record its folder
+    is_module_name: bool = False  # of a library directly in site-packages, whose distribution is unknown
     reveal: str | None = None  # Python code that raises the error which the package hid
 
 
@@ -104,7 +105,9 @@ def _owner(path: str, text: str) -> Package | None:
     package = None if path.endswith(".py") else _noted(by_library(_notes(), path), text)
     if top:
         egg = _EGG.search(path)
-        return replace(package or package_named((egg or top)[1], text), installed=True, egg=bool(egg))
+        package = package or package_named((egg or top)[1], text)
+        is_module_name = not egg and path.endswith((".so", ".pyd")) and "/" not in path[top.end() :]
+        return replace(package, installed=True, egg=bool(egg), is_module_name=is_module_name)
     *folders, file = path.split("/")
     for folder in reversed(folders):
         package = package or _noted(by_import(_notes(), folder), text)

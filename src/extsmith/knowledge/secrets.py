@@ -17,7 +17,7 @@ _FORWARDING_OPTION = re.compile(r"(?:-W[lap],|-X[a-z]+=)(.+)")
 
 
 def _matches_any(name: str, patterns: Iterable[str]) -> bool:
-    plain = re.sub(r"[\W_]+", "_", name).strip("_").upper()
+    plain = re.sub(r"[\W_]+", "_", name).strip("_").upper() or "_"
     return any(fnmatch.fnmatchcase(plain, pattern) for pattern in patterns)
 
 
