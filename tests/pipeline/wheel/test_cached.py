@@ -168,8 +168,8 @@ def test_a_newer_build_requirement_on_the_index(target, index, tmp_path):
 
 def test_rebuild_takes_nothing_from_any_cache(target, tmp_path):
     counting = f'case "$*" in *" -c "*module.c*) echo >>{tmp_path}/count;; esac; exec /usr/bin/env gcc "$@"'
-    write_program(tmp_path / "bin/gcc", counting)
-    compiler = write_program(tmp_path / "bin/g++", 'exec g++ "$@"')
+    compiler = write_program(tmp_path / "bin/gcc", counting)
+    write_program(tmp_path / "bin/g++", 'exec g++ "$@"')
     project = project_of(tmp_path / "p", "value = 1")
     for options, count in (
         ((), 1),
@@ -177,5 +177,5 @@ def test_rebuild_takes_nothing_from_any_cache(target, tmp_path):
         (("--lock", tmp_path / "lock"), 1),
         (("--rebuild",), 2),
     ):
-        assert installed(target, project, *options, CXX=compiler) == ("1", False)
+        assert installed(target, project, *options, CC=compiler) == ("1", False)
         assert (tmp_path / "count").read_text().count("\n") == count
