@@ -103,7 +103,7 @@ def test_a_bad_row_is_refused(line, error):
     [
         ("flash_attn_2_cuda", "FLASH_ATTENTION_FORCE_BUILD"),
         ("selective_scan_cuda", "MAMBA_FORCE_BUILD"),
-        ("other", None),
+        ("other/_C", None),
     ],
 )
 def test_advice_to_rebuild_does_not_fetch_the_same_wheel(module, variable):
