@@ -47,9 +47,12 @@ def add_compiles(job: Job, state: Path) -> None:
     for output, inputs in records:
         if _CMAKE_CHECK.search(output):
             continue
-        add_inputs(job, inputs.moved(unless_output))
-        if inputs.unsure and os.path.exists(output):  # a command that failed has left nothing
-            job.inputs.unsure = inputs.unsure
+        try:
+            add_inputs(job, inputs.moved(unless_output))
+            if inputs.unsure and os.path.exists(output):  # a command that failed has left nothing
+                job.inputs.unsure = inputs.unsure
+        except UnicodeEncodeError:  # the compiler wrapper may run in UTF-8 mode where this process does not
+            job.inputs.unsure = "a path cannot be written in this locale"
 
 
 def add_compilers(job: Job, wrappers: Wrappers | None) -> None:
