@@ -201,14 +201,14 @@ class Planner:
         needed = applicable_requirements(found.requires or (), self.job.machine.python)
         if installed.lacking(pin for pin in needed if canonicalize_name(pin.name) == "torch"):
             return spec
-        if is_from_publisher(installed, spec.name or ""):  # the index may lack it
-            return self._keeping_published(spec, Version(installed.version(spec.name or "") or "").public)
         version = Version(Version(installed.version(spec.name or "") or "").public)
+        if is_from_publisher(installed, spec.name or ""):  # the index may lack it
+            return self._keeping_published(spec, version)
         origin = (
             read_json(folder / "direct_url.json") if (folder := installed.folder(spec.name or "")) else None
         )
         if self._repositories.is_origin(spec, origin):
-            return merged([spec, replace(parse_spec(f"{spec.name}=={version}"), listed=True)])
+            return _at_version(spec, version)
         is_from_checkout = bool(origin and origin.keys() & {"dir_info", "vcs_info"})
         releases = [] if is_from_checkout else self._repositories.on_index(spec)
         if all(Version(Version(release.version).public) != version for release in releases):
@@ -224,15 +224,15 @@ class Planner:
             f"keeping {spec.name} at its installed version {version}, as pip does. "
             f"For the newest, name it: {spec.name}=={best.version}"
         )
-        return merged([spec, replace(parse_spec(f"{spec.name}=={version}"), listed=True)])
+        return _at_version(spec, version)
 
-    def _keeping_published(self, spec: Spec, version: str) -> Spec:
+    def _keeping_published(self, spec: Spec, version: Version) -> Spec:
         if "==" not in spec.location:
             self.job.progress.note(
                 f"keeping {spec.name} at its installed version {version}, as pip does. "
                 "For the newest, set PIP_UPGRADE=1"
             )
-        return merged([spec, replace(parse_spec(f"{spec.name}=={version}"), listed=True)])
+        return _at_version(spec, version)
 
     def _exclude_for_python(self, source: Source | WheelFile) -> bool:
         """Rules out a release whose own metadata needs another Python. pip does this too."""
@@ -347,6 +347,10 @@ def _package_from(
     return SourcePackage(
         name=name, source=source, folder=folder, project=project, config_settings=config_settings
     )
+
+
+def _at_version(spec: Spec, version: Version) -> Spec:
+    return merged([spec, replace(parse_spec(f"{spec.name}=={version}"), listed=True)])
 
 
 def _merge_duplicates(specs: Iterable[Spec]) -> list[Spec]:
