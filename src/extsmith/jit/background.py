@@ -20,6 +20,7 @@ from extsmith.system.locks import try_lock
 _POLL_SECONDS = 0.05
 # A precompiled header cannot be built in parts, so it is not begun in a script that is about to end.
 _PCH_DELAY_SECONDS = 3
+_KINDS = ("prefix", "object", "inline")  # how the requests' names begin, the quickest first
 _MAX_COMPILERS = 6  # for one request
 
 
@@ -67,7 +68,7 @@ class BackgroundWork:
                 self._load_is_over.wait()
             while not self._must_stop.is_set():
                 was_over = self._load_is_over.is_set()
-                kinds = ("inline", "pch") if was_over else ("inline",)
+                kinds = (*_KINDS, "pch") if was_over else _KINDS
                 requests = (
                     path
                     for kind in kinds

@@ -2,15 +2,19 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from support import write_files
 
 from extsmith.binary.elf_file import ElfFile
 from extsmith.compile.events import FOLDER_VARIABLE, EventReader
+from extsmith.compile.fast.launch import launched
 from extsmith.compile.fast.preprocessor import Preprocessed
 from extsmith.compile.fast.ptx import CannotJoinError, joined
 from extsmith.compile.fast.user_code import UserCode
@@ -82,7 +86,7 @@ class Project:
         fast = {
             "folder": str(self.folder / "cache"),
             "torch": str(self.torch),
-            "library_folders": [],
+            "library_folders": [str(self.torch), str(Path(NVCC).resolve().parents[1])],
             "cxx": "g++",
         }
         fast |= {"is_gcc": True, "python_include": "", "host_flags": [], "nvcc": NVCC, "audit": self.audit}
@@ -178,6 +182,26 @@ def test_an_edit_keeps_the_host_code_with_other_flags(project, flags):
     assert "host_reused" in project.build(edited(SOURCE, "2 * x;", "x *\n x;"))
 
     project.assert_same_as_plain()
+
+
+def test_an_edit_keeps_the_host_code_once_the_prefix_is_cached(project, monkeypatch):
+    monkeypatch.setenv("EXTSMITH_INTERACTIVE", "1")
+    project.torch = write_files(
+        project.folder / "torch", {"include/torch/types.h": "#pragma once\nint g = 7;"}
+    )
+    project.flags += ["-isystem", f"{project.torch}/include"]
+    source = "#include <torch/types.h>\n" + edited(SOURCE, "return 7", 'return g + sizeof R"(\n)"')
+    project.build(source)
+
+    for factor in "34":
+        assert "host_reused" in project.build(edited(source, "2 * x", f"{factor} * x"))
+    assert list(project.folder.glob("cache/prefix-*/text.ii")) and "result 9" in project.behaviour("fast.o")
+
+    write_files(project.torch, {"include/torch/types.h": "#pragma once\nint g = 8;"})
+    project.build(source)
+    assert "result 10" in project.behaviour("fast.o")
+    project.build(edited(source, 'R"(\n', 'R"(\n\n'))
+    assert "result 11" in project.behaviour("fast.o")
 
 
 def test_an_edit_keeps_the_report_of_ptxas(project):
@@ -286,6 +310,62 @@ def test_a_check_that_has_moved_reports_its_new_line(project):
 
     assert "result 3031" in project.behaviour("fast.o")
     project.assert_same_as_plain()
+
+
+TORCHS_CHECK = """#include <cstdint>
+namespace c10 { __attribute__((noipa)) int line_of(const char*, const char*, uint32_t line) { return line; } }
+#define CHECK() c10::line_of(__func__, __FILE__, static_cast<uint32_t>(__LINE__))
+"""
+CHECKED = TORCHS_CHECK + edited(SOURCE, "return 7", "return 100 * CHECK() +\n CHECK()")
+
+
+def find_places(project, source):
+    """The first edit asks for them, and the JIT's builder would start this process."""
+    project.build(source)
+    project.build(edited(source, "2 * x", "5 * x"))
+    (request,) = project.folder.glob("cache/request-object-*")
+    with launched("background", request, "1") as process:
+        assert process.wait() == 0
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors split large constants")
+@pytest.mark.parametrize("level", ["-O0", "-O3"])
+def test_checks_are_renumbered_without_the_host_compiler_once_their_places_are_known(
+    project, monkeypatch, level
+):
+    monkeypatch.setenv("EXTSMITH_INTERACTIVE", "1")
+    project.flags.append(level)
+    find_places(project, CHECKED)
+
+    assert not project.build(edited(CHECKED, "2 * x", "3 *" + "\n" * 300 + " x"))["renumbered"]
+
+    assert "result 33230" in project.behaviour("fast.o")
+    project.assert_same_as_plain()
+
+
+def test_a_line_that_is_computed_with_is_renumbered_by_the_host_compiler(project, monkeypatch):
+    monkeypatch.setenv("EXTSMITH_INTERACTIVE", "1")
+    project.flags.append("-O3")
+    source = edited(CHECKED, "__attribute__((noipa))", "inline")
+    find_places(project, source)
+
+    assert project.build(edited(source, "2 * x", "3 *\n x"))["renumbered"]
+
+    assert "result 3031" in project.behaviour("fast.o")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors split large constants")
+def test_the_audit_finds_a_line_number_that_was_not_patched(project, monkeypatch):
+    monkeypatch.setenv("EXTSMITH_INTERACTIVE", "1")
+    project.audit = True
+    find_places(project, CHECKED)
+    moved = edited(CHECKED, "2 * x", "3 *\n x")
+
+    assert "match the plain compile's" in project.build(moved)["note"]
+
+    stale = "from extsmith.compile.fast import host_cache as h; h.patched = lambda content, *_: content"
+    done, _ = project.fast(moved, before=stale)
+    assert done.returncode == 1 and "line numbers" in done.stderr
 
 
 def test_a_device_function_that_the_host_can_call_is_host_code(project):

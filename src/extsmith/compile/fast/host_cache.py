@@ -2,7 +2,8 @@
 
 The host compiler never sees those bodies. They reach the object through the stub file, which must register the same
 things as before, and through the fatbin, which is a section of its own and is replaced. If the edit has moved
-a TORCH_CHECK, the host compiler runs again, on cudafe++'s earlier output with the new line numbers.
+a TORCH_CHECK, the object gets the new line numbers (host_lines.py). Until their places in it are known, the host compiler
+runs again, on cudafe++'s earlier output.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import os
 import re
 import struct
+import subprocess
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,24 +20,29 @@ from typing import NamedTuple
 
 from extsmith.binary.elf_file import ElfFile
 from extsmith.compile.commands import uses_other_files
+from extsmith.compile.diagnostics import AUDIT_ERROR
 from extsmith.compile.fast.eviction import evict
 from extsmith.compile.fast.host_command import HostCommand
-from extsmith.compile.fast.inline_object import InlineObject, load_inline_object
+from extsmith.compile.fast.host_lines import Places, patched, places_of, renumbered, with_markers
+from extsmith.compile.fast.host_typos import SourceError
+from extsmith.compile.fast.inline_object import InlineObject, load_inline_object, merge_into
 from extsmith.compile.fast.nvcc_steps import NvccPasses, described, fatbin_name_in, stub_of
+from extsmith.compile.fast.outline import digest_for_any_prefix, outline_of
 from extsmith.compile.fast.preprocessor import read_text, write_text
 from extsmith.compile.fast.pruning.lexing import fingerprint
-from extsmith.compile.fast.pruning.libraries import libraries_of
 from extsmith.compile.fast.pruning.stored import load_value, store_value
+from extsmith.compile.fast.requests import PrepareRequest
+from extsmith.compile.fast.settings import INTERACTIVE_VARIABLE, FastSettings
 from extsmith.compile.fast.stubs import Registered
 from extsmith.compile.fast.unit import FastCompileInput
-from extsmith.compile.fast.user_code import LINE_ARGUMENT, UserCode
+from extsmith.compile.fast.user_code import UserCode
 from extsmith.compile.line_markers import MARKED_PATH
 from extsmith.compile.objects import is_caching_off
 from extsmith.cxx.arguments import without_options
 
 _MAX_ENTRIES = 32  # about 3 MB each
 _FLAG_RECORDS_LINES = re.compile(r"-g(?!0$)|-fsanitize")
-_CODE_READS_LINES = re.compile(r"__builtin_(LINE|COLUMN|source_location)|(::|\.|->) ?current\(")
+_CODE_READS_LINES = re.compile(r"__builtin_(LINE|COLUMN|FILE|source_location)|(::|\.|->) ?current\(")
 # The default arguments of source_location::current, and of torch's copy of it, matter only where it is called.
 _DECLARES_CURRENT = re.compile(r"current\((?<=\scurrent\()[^{};]*")
 _READS_A_FILE = re.compile(r"\.incbin\b|\.include\b[ \t]+\\")
@@ -49,16 +56,56 @@ _SECTION_HEADER_BYTES, _SECTION_PLACE = 64, 24  # sh_offset, and then sh_size, a
 class CachedHost(NamedTuple):
     content: bytes  # of the object
     stubs: list[str]  # one for each device pass
+    digest: str  # of the outlines' `whole`
+    digest_for_any_prefix: str | None  # if the JIT had not cached a prefix yet
     positions: str | None  # their digest, if the object depends on lines and columns
     inline_stem: str | None
     lines: list[str]  # as in Outline
-    sources: dict[
-        str, str
-    ]  # cudafe++'s output, the stubs and then the fatbin's text, by the names that they had
+    sources: dict[str, str]  # cudafe++'s output, the stubs and then the fatbin's text, by their names
+    places: Places | None = None  # of `lines` in `content`. None until they have been searched for
 
     @property
     def registered(self) -> list[Registered]:
         return list(map(Registered.of, self.stubs))
+
+    @property
+    def host_source(self) -> str:
+        return next(iter(self.sources.values()))
+
+    def with_host_source(self, text: str) -> CachedHost:
+        return self._replace(sources=self.sources | {next(iter(self.sources)): text})
+
+    def write_sources(self, folder: Path) -> str:
+        """Returns the one to compile."""
+        folder.mkdir()
+        for name, text in self.sources.items():
+            write_text(str(folder / name), text)
+        return str(folder / next(iter(self.sources)))
+
+
+def _load(entry: Path) -> CachedHost | None:
+    stored = load_value(entry)
+    return CachedHost(*stored) if stored else None
+
+
+def _compiled_again(cached: CachedHost, host_command: HostCommand, settings: FastSettings) -> bytes:
+    """Empty if that fails."""
+    cpp, (compiler, *options) = host_command.cpp, host_command.command
+    folder = Path(cpp.scratch, "again")
+    arguments = [*options, cached.write_sources(folder), "-o", str(folder / "again.o")]
+    if subprocess.run([compiler, *arguments], env=cpp.variables, capture_output=True).returncode:
+        return b""
+    if inline_object := cached.inline_stem and load_inline_object(cached.inline_stem):
+        merge_into(FastCompileInput(compiler, arguments, str(folder), settings), inline_object)
+    return (folder / "again.o").read_bytes()
+
+
+def prepare_line_places(host_command: HostCommand, entry: Path, settings: FastSettings) -> None:
+    """Finds the line numbers in an entry's object, so that an edit which moves them needs no host compiler."""
+    if (cached := _load(entry)) and cached.places is None:
+        source = with_markers(cached.host_source, cached.lines, settings.torch)
+        marked = _compiled_again(cached.with_host_source(source), host_command, settings) if source else b""
+        store_value(entry, tuple(cached._replace(places=places_of(cached.lines, cached.content, marked))))
 
 
 def _hidden_bodies(host_source: str) -> Iterator[tuple[str, int]]:
@@ -68,18 +115,6 @@ def _hidden_bodies(host_source: str) -> Iterator[tuple[str, int]]:
         file = path or file
         if is_hidden:
             yield file, int(line)
-
-
-def _renumbered(host_source: str, old: list[str], new: list[str], torch: str) -> str | None:
-    """None unless the user's code in it has exactly the old line arguments."""
-    library_name = libraries_of(torch).name_of
-    found = [
-        match for match in LINE_ARGUMENT.finditer(host_source) if not library_name(match[1].split('"')[1])
-    ]
-    if [match[2] for match in found] != old:
-        return None
-    lines = {match.start(): line for match, line in zip(found, new, strict=True)}
-    return LINE_ARGUMENT.sub(lambda match: match[1] + lines.get(match.start(), match[2]), host_source)
 
 
 def _fatbin(plan: NvccPasses) -> tuple[str, bytes]:
@@ -114,7 +149,7 @@ class HostCache:
         self, unit: FastCompileInput, plan: NvccPasses, codes: list[UserCode], host_command: HostCommand
     ) -> None:
         """`codes` has one item for each pass."""
-        self._unit, self._plan, self._entry = unit, plan, None
+        self._unit, self._plan, self._codes, self._entry = unit, plan, codes, None
         self._host_code = codes[plan.passes.index(plan.host_pass)]
         # The text has been preprocessed, and a reload has another name.
         compile_ = [word for word in plan.host_compile if not word.startswith("-DTORCH_EXTENSION_NAME=")]
@@ -130,36 +165,72 @@ class HostCache:
             or is_caching_off()
         ):
             return
-        outlines = [code.outline() for code in codes]
+        outlines = list(map(outline_of, codes))
         self._positions = fingerprint(*(outline.positions for outline in outlines))
         self._lines = outlines[plan.passes.index(plan.host_pass)].lines
         facts = ascii([described(plan, steps), host_command.key(), unit.settings.audit])
-        key = fingerprint(facts, *(outline.digest for outline in outlines))
-        self._entry = Path(unit.settings.folder, "host", f"{key}-object")
+        self._has_prefixes = all(code.preprocessed.prefix for code in codes)
+        self._digest = fingerprint(*(outline.whole for outline in outlines))
+        key = fingerprint(facts, *(outline.own for outline in outlines))
+        self._entry = Path(unit.settings.folder, "host", f"object-{key}")
+        without_files = [
+            word for word in without_options(plan.host_compile, "-o") if word != plan.host_source
+        ]
+        self._host_compile = HostCommand(host_command.cpp, without_files, [])
+
+    def _digest_for_any_prefix(self) -> str:
+        return fingerprint(*map(digest_for_any_prefix, self._codes))
+
+    def _same_code(self, entry: Path) -> CachedHost | None:
+        if not (cached := _load(entry)) or cached.positions not in (None, self._positions):
+            return None
+        if cached.digest != self._digest:
+            earlier = self._has_prefixes and cached.digest_for_any_prefix
+            if not earlier or earlier != self._digest_for_any_prefix():
+                return None
+            cached = cached._replace(digest=self._digest, digest_for_any_prefix=None)
+            store_value(entry, tuple(cached))
+        return cached
+
+    def _renumbered(self, cached: CachedHost) -> CachedHost | None:
+        source = renumbered(cached.host_source, cached.lines, self._lines, self._unit.settings.torch)
+        if not source or (cached.inline_stem and not load_inline_object(cached.inline_stem)):
+            return None
+        places: Places | None = {} if cached.places == {} else None  # a search that failed would fail again
+        return cached.with_host_source(source)._replace(content=b"", lines=self._lines, places=places)
+
+    def _audited(self, cached: CachedHost, content: bytes) -> CachedHost | None:
+        """`content` has been patched."""
+        if not (moved := self._renumbered(cached)):
+            return None
+        if _compiled_again(moved, self._host_compile, self._unit.settings) != content:
+            message = f"{self._unit.source}: {AUDIT_ERROR}\n  the line numbers in the reused host code\n"
+            raise SourceError(subprocess.CompletedProcess([], 1, None, os.fsencode(message)))
+        return moved._replace(content=content)
 
     def find(self) -> CachedHost | None:
         """Its `content` is empty if the host compiler has to run again."""
-        stored = load_value(self._entry) if self._entry else None
-        if not stored or (cached := CachedHost(*stored)).positions not in (None, self._positions):
+        if not self._entry or not (cached := self._same_code(self._entry)):
             return None
+        # Only now is it known that somebody is editing this file.
+        if cached.lines and cached.places is None and INTERACTIVE_VARIABLE in os.environ:
+            PrepareRequest("lines", str(self._entry), self._host_compile, self._unit.settings).write()
         if cached.lines == self._lines:
             return cached
-        name, source = next(iter(cached.sources.items()))
-        renumbered = _renumbered(source, cached.lines, self._lines, self._unit.settings.torch)
-        if not renumbered or (cached.inline_stem and not load_inline_object(cached.inline_stem)):
-            return None
-        return cached._replace(content=b"", lines=self._lines, sources=cached.sources | {name: renumbered})
+        if not (content := patched(cached.content, cached.places or {}, cached.lines, self._lines)):
+            return self._renumbered(cached)
+        return (
+            self._audited(cached, content) if self._unit.settings.audit else cached._replace(content=content)
+        )
+
+    def _with_new_fatbin(self, cached: CachedHost) -> CachedHost:
+        *_, name = cached.sources
+        return cached._replace(sources=cached.sources | {name: read_text(_fatbin_source(self._plan))})
 
     def write_sources(self, cached: CachedHost) -> list[str]:
         """With the fatbin that was just made. Returns the command that compiles them."""
-        folder = Path(self._unit.scratch, "earlier")
-        folder.mkdir()
-        main, *_, fatbin = cached.sources
-        for name, text in (cached.sources | {fatbin: read_text(_fatbin_source(self._plan))}).items():
-            write_text(str(folder / name), text)
-        return [
-            str(folder / main) if word == self._plan.host_source else word for word in self._plan.host_compile
-        ]
+        source = self._with_new_fatbin(cached).write_sources(Path(self._unit.scratch, "earlier"))
+        return [source if word == self._plan.host_source else word for word in self._plan.host_compile]
 
     def write_object(self, cached: CachedHost) -> None:
         """With the fatbin that was just made."""
@@ -174,7 +245,11 @@ class HostCache:
     def update(self, cached: CachedHost) -> None:
         """Call this after the host compiler has run again."""
         assert self._entry
-        store_value(self._entry, tuple(cached._replace(content=Path(self._unit.output).read_bytes())))
+        stored = _load(self._entry)
+        if stored and stored.places and patched(stored.content, stored.places, stored.lines, self._lines):
+            return  # the background work has just found the places in the earlier object
+        cached = self._with_new_fatbin(cached)._replace(content=Path(self._unit.output).read_bytes())
+        store_value(self._entry, tuple(cached))
 
     def _holds_only_the_fatbin(self) -> bool:
         with suppress(ValueError, KeyError), ElfFile(Path(self._unit.output), allow_object_file=True) as file:
@@ -195,17 +270,23 @@ class HostCache:
             return
         reads_lines = _CODE_READS_LINES.search(_DECLARES_CURRENT.sub("", source))
         has_lines = reads_lines or any(map(_FLAG_RECORDS_LINES.match, plan.host_compile))
+        may_get_prefix = not self._has_prefixes and INTERACTIVE_VARIABLE in os.environ
         stubs = list(map(stub_of, plan.device_passes))
-        sources = {os.path.basename(path): read_text(path) for path in (plan.host_source, *stubs)}
+        sources = {
+            os.path.basename(path): read_text(path)
+            for path in (plan.host_source, *stubs, _fatbin_source(plan))
+        }
         cached = CachedHost(
             Path(self._unit.output).read_bytes(),
             list(map(read_text, stubs)),
+            self._digest,
+            self._digest_for_any_prefix() if may_get_prefix else None,
             self._positions if has_lines else None,
             inline_object.stem if inline_object else None,
             self._lines,
-            sources | {fatbin_name_in(plan.device_passes[0]): ""},
+            sources,
         )
         with suppress(ValueError):  # a stub that is not understood
             if any(registered.kernels for registered in cached.registered):
                 store_value(self._entry, tuple(cached))
-                evict(self._entry.parent, "*-object", _MAX_ENTRIES)
+                evict(self._entry.parent, "object-*", _MAX_ENTRIES)

@@ -14,6 +14,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -21,8 +22,10 @@ from typing import Any, NamedTuple
 
 from extsmith.compile.events import state_folder
 from extsmith.compile.fast.eviction import evict
+from extsmith.compile.fast.host_command import HostCommand
 from extsmith.compile.fast.preprocessor import PrefixSpan, Preprocessed, Preprocessor, read_text, write_text
 from extsmith.compile.fast.pruning.lexing import fingerprint
+from extsmith.compile.fast.requests import PrepareRequest
 from extsmith.compile.fast.settings import (
     INTERACTIVE_VARIABLE,
     PREPARE_VARIABLE,
@@ -47,7 +50,7 @@ _ONCE = re.compile(rb'^[ \t]*#[ \t]*pragma[ \t]+once\b|_Pragma\s*\(\s*"once', re
 _WORDS_ONLY = bytes(byte if chr(byte).isalnum() or chr(byte) in "_$" else ord(" ") for byte in range(256))
 _CODE = re.compile(r"^(?!# \d)[ \t]*\S", re.MULTILINE)
 _MAX_USER_FILES = 2000
-_MAX_ENTRIES = 12  # about 25 MB each
+_MAX_ENTRIES = 24  # about 25 MB each
 
 
 class _PrefixManifest(NamedTuple):
@@ -264,6 +267,8 @@ def _create_when_due(
     due = Slots(state).limit + 2 if state and INTERACTIVE_VARIABLE not in os.environ else 2
     with open(f"{folder}.uses", "ab", buffering=0) as uses:
         uses.write(b".")
+        if not asked and uses.tell() == 1 and INTERACTIVE_VARIABLE in os.environ:
+            PrepareRequest("prefix", str(folder), HostCommand(cpp, [], []), settings, includes).write()
         if not asked and (uses.tell() < due or os.path.exists(f"{folder}.failed")):
             return
         fcntl.flock(uses, fcntl.LOCK_EX | (0 if asked else fcntl.LOCK_NB))  # others do not wait
@@ -295,6 +300,13 @@ def _preprocess_with_cache(cpp: Preprocessor, source: str, settings: FastSetting
     _create_when_due(cpp, includes, macros, folder, settings)
     manifest = _usable_manifest(folder, macros) if folder.is_dir() else None
     return manifest and _resume(cpp, source, folder, manifest)
+
+
+def prepare_prefix(cpp: Preprocessor, includes: Sequence[str], settings: FastSettings) -> None:
+    """For a process that has PREPARE_VARIABLE set."""
+    source = os.path.join(cpp.scratch, "prefix.cpp")
+    write_text(source, "".join(f"#include <{name}>\n" for name in includes))
+    _preprocess_with_cache(cpp, source, settings)
 
 
 def preprocess(cpp: Preprocessor, source: str, settings: FastSettings) -> Preprocessed:

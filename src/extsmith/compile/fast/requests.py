@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,10 +16,11 @@ from extsmith.system.files import read_json, write_json
 
 
 class PrepareRequest(NamedTuple):
-    kind: str  # "pch", or the kind of pass that wants an inline object
+    kind: str  # "prefix", "lines", "pch", or the kind of pass that wants an inline object
     stem: str
     host_command: HostCommand
     settings: FastSettings
+    includes: Sequence[str] = ()  # of a prefix
 
     def write(self) -> None:
         cpp, *commands = self.host_command
@@ -39,4 +41,6 @@ class PrepareRequest(NamedTuple):
         own = {name: value for name, value in os.environ.items() if name not in COMPILER_VARIABLES}
         cpp = Preprocessor(program, options, own | variables | {"TMPDIR": scratch}, scratch)
         settings = FastSettings(*document["settings"])
-        return cls(document["kind"], document["stem"], HostCommand(cpp, *commands), settings)
+        return cls(
+            document["kind"], document["stem"], HostCommand(cpp, *commands), settings, document["includes"]
+        )

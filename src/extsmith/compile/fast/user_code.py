@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from extsmith.compile.fast.preprocessor import Preprocessed
 from extsmith.compile.fast.pruning import declarations as kinds
 from extsmith.compile.fast.pruning.classify import names_in
-from extsmith.compile.fast.pruning.lexing import IDENTIFIER, TOKEN, blank_non_code, fingerprint
+from extsmith.compile.fast.pruning.lexing import IDENTIFIER, TOKEN, blank_non_code
 from extsmith.compile.fast.pruning.libraries import libraries_of
 from extsmith.compile.fast.pruning.split import split
 from extsmith.compile.line_markers import MARKED_PATH
@@ -36,13 +36,6 @@ _REMOVABLE_KINDS = (kinds.ALWAYS_KEPT, kinds.FUNCTION, kinds.FUNCTION_OR_OBJECT,
 # A statement with `static`, up to its initialiser. Searched for in a function's body, it declares a variable.
 _STATIC_DECLARATION = re.compile(r"(?<=[;{}])[^;{}=]*?\bstatic\b[^;{}=\[]*")
 _CARRIES_NO_STATE = re.compile(r"\bconstexpr\b|__attribute__\(\(shared\)\)|\bconst\b[^*<>()]*$")
-_GAP = r"(?:\n# [^\n]*|\s)*"
-# How TORCH_CHECK, C10_CUDA_CHECK and the like pass __LINE__ to a function, before and after cudafe++.
-LINE_ARGUMENT = re.compile(
-    rf'((?:__func__,{_GAP}"{MARKED_PATH}"{_GAP},{_GAP}\(?static_cast< ?uint32_t>\({_GAP}'
-    rf'|c10_cuda_check_implementation\([^;"]*"{MARKED_PATH}"{_GAP},{_GAP}__func__,{_GAP}'
-    rf"(?:static_cast< ?uint32_t>\({_GAP})?))([1-9]\d*)(?=[\s,)])"
-)
 
 
 class DeviceBody(NamedTuple):
@@ -53,14 +46,6 @@ class DeviceBody(NamedTuple):
     is_kernel: bool
 
 
-class Outline(NamedTuple):
-    """Describes the code outside the device functions' bodies."""
-
-    digest: str  # it stays the same if that code only moves
-    positions: str  # a digest that does not
-    lines: list[str]  # the numbers that LINE_ARGUMENT matches, which the digest leaves out
-
-
 class _Declaration(NamedTuple):
     start: int
     end: int
@@ -68,7 +53,7 @@ class _Declaration(NamedTuple):
     names: tuple[str, ...]
 
 
-def _blanked(code: str) -> str:
+def blanked(code: str) -> str:
     """What follows it keeps its line and column."""
     return _NOT_A_MARKER.sub(lambda line: " " * len(line[0]) * (line.end() == len(code)), code)
 
@@ -174,28 +159,19 @@ class UserCode:
             position = end
         return self.preprocessed._replace(text="".join([*parts, self._text[position:], addition]))
 
-    def outline(self) -> Outline:
-        text, prefix = self._text, self.preprocessed.prefix
-        code, positions = [text[: text.find("\n")], prefix.digest if prefix else ""], []
-        arguments: list[tuple[str, str]] = []
+    def parts(self) -> Iterator[tuple[Literal["library", "own", "body"], str]]:
+        """The text after the prefix: the libraries' headers, the device functions' bodies and the user's other code."""
+        starts: dict[int, Literal["own", "body"]] = {start: "own" for start, _ in self._spans}
+        for body in self.bodies:
+            starts |= {body.start: "body", body.end: "own"}
         edges = sorted(edge for span in (*self._spans, *self.bodies) for edge in span[:2])
-        bodies, starts = {body.start for body in self.bodies}, {start for start, _ in self._spans}
-        starts.update(body.end for body in self.bodies)
-        for start, end in pairwise([self._start, *edges, len(text)]):
-            if start in bodies:
-                positions.append(_blanked(text[start:end]))
-            elif start in starts:
-                positions.append(text[start:end])
-                arguments += LINE_ARGUMENT.findall(text, start, end)
-                code.append(_MARKER.sub(r"\n# \2", LINE_ARGUMENT.sub(r"\1", text[start:end])))
-            else:
-                code.append(text[start:end])
-        return Outline(fingerprint(*code), fingerprint(*positions), [line for _, line in arguments])
+        for start, end in pairwise([self._start, *edges, len(self._text)]):
+            yield starts.get(start, "library"), self._text[start:end]
 
     def with_empty_kernels(self) -> Preprocessed:
         kernels = (body for body in self.bodies if body.is_kernel)
         return self._edited(
-            (start, end, "{" + _blanked(self._text[start:end]) + "}") for start, end, _ in kernels
+            (start, end, "{" + blanked(self._text[start:end]) + "}") for start, end, _ in kernels
         )
 
     @cached_property
@@ -242,5 +218,5 @@ class UserCode:
                 waiting += self._uses[number][1]
         removed = (found for number, found in enumerate(self._declarations) if number not in kept)
         return self._edited(
-            ((start, end, _blanked(self._text[start:end])) for start, end, _, _ in removed), addition
+            ((start, end, blanked(self._text[start:end])) for start, end, _, _ in removed), addition
         )

@@ -1,0 +1,83 @@
+"""The line numbers that torch's checks put into host code. An edit to a kernel moves them, and changes nothing else.
+
+They can be changed in the source, or in the object once their places in it are known. To find those, the source is
+compiled again with a marker for each number. The result must differ from the object in exactly those markers.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+import zlib
+from collections.abc import Mapping
+
+from extsmith.compile.fast.pruning.libraries import libraries_of
+from extsmith.compile.line_markers import MARKED_PATH
+
+_GAP = r"(?:\n# [^\n]*|\s)*"
+# How TORCH_CHECK, C10_CUDA_CHECK and the like pass __LINE__ to a function, before and after cudafe++.
+LINE_ARGUMENT = re.compile(
+    rf'((?:__func__,{_GAP}"{MARKED_PATH}"{_GAP},{_GAP}\(?static_cast< ?uint32_t>\({_GAP}'
+    rf'|c10_cuda_check_implementation\([^;"]*"{MARKED_PATH}"{_GAP},{_GAP}__func__,{_GAP}'
+    rf"(?:static_cast< ?uint32_t>\({_GAP})?))([1-9]\d*)(?=[\s,)])"
+)
+Places = dict[str, list[int]]  # for each line number, its offsets in the object
+
+
+def _users_arguments(host_source: str, torch: str) -> list[re.Match[str]]:
+    library_name = libraries_of(torch).name_of
+    return [
+        found for found in LINE_ARGUMENT.finditer(host_source) if not library_name(found[1].split('"')[1])
+    ]
+
+
+def renumbered(host_source: str, old: list[str], new: list[str], torch: str) -> str | None:
+    """None unless the user's code in it has exactly the old line arguments."""
+    found = _users_arguments(host_source, torch)
+    if [match[2] for match in found] != old:
+        return None
+    parts, position = [], 0
+    for match, line in zip(found, new, strict=True):
+        parts += [host_source[position : match.start(2)], line]
+        position = match.end()
+    return "".join([*parts, host_source[position:]])
+
+
+def _marker(line: str) -> int:
+    """Large and irregular, so that an object hardly has it by chance, and no optimiser derives one from another."""
+    return zlib.crc32(line.encode()) >> 2 | 1 << 30
+
+
+def _encoded(number: int) -> bytes:
+    return number.to_bytes(4, sys.byteorder)
+
+
+def with_markers(host_source: str, lines: list[str], torch: str) -> str | None:
+    """None if a function that is not torch's gets a line number, since it might compute something from it."""
+    for found in _users_arguments(host_source, torch):
+        if "c10::" not in host_source[host_source.rfind(";", 0, found.start()) : found.start()]:
+            return None
+    return renumbered(host_source, lines, [str(_marker(line)) for line in lines], torch)
+
+
+def _written(content: bytes, places: Places, numbers: Mapping[str, str]) -> bytes:
+    written = bytearray(content)
+    for line, offsets in places.items():
+        for offset in offsets:
+            written[offset : offset + 4] = _encoded(int(numbers[line]))
+    return bytes(written)
+
+
+def places_of(lines: list[str], content: bytes, marked: bytes) -> Places:
+    """Empty unless the two objects differ only in the markers. On Arm they never do, as large constants are split."""
+    places = {
+        line: [found.start() for found in re.finditer(re.escape(_encoded(_marker(line))), marked)]
+        for line in set(lines)
+    }
+    return places if _written(marked, places, {line: line for line in lines}) == content else {}
+
+
+def patched(content: bytes, places: Places, old: list[str], new: list[str]) -> bytes | None:
+    """None unless the checks that shared a line are those that share one now, since an optimiser may merge them."""
+    pairs = set(zip(old, new, strict=True))
+    return _written(content, places, dict(pairs)) if len(pairs) == len(places) == len(set(new)) else None
