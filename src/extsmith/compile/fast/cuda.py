@@ -37,6 +37,7 @@ from extsmith.compile.fast.inline_object import (
     prune_with_inline_object,
 )
 from extsmith.compile.fast.kernel_split import can_leave_out_code, warnings_of_parts
+from extsmith.compile.fast.next_edit import preparing_next_edit
 from extsmith.compile.fast.nvcc_steps import NvccPasses, input_of, passes_of, stub_of
 from extsmith.compile.fast.prefix_cache import preprocess
 from extsmith.compile.fast.preprocessor import Preprocessed, Preprocessor, read_text, write_text
@@ -222,7 +223,9 @@ def compile_cuda(unit: FastCompileInput) -> FastCompileResult:
         return _reuse_host_code(unit, plan, cache, cached, messages)
     inline_object = results[plan.passes.index(plan.host_pass)].inline_object
     final_steps = [_tuned(unit, step) if step == plan.host_compile else step for step in plan.final_steps]
-    if not (done := _run(final_steps, plan.variables, messages)).returncode:
+    with preparing_next_edit(plan, codes, unit.settings):
+        done = _run(final_steps, plan.variables, messages)
+    if not done.returncode:
         finish_object(unit, host_command, inline_object, time.monotonic() - begun)
         cache.store(inline_object)
     return FastCompileResult(

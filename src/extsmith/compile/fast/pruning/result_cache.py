@@ -26,7 +26,7 @@ from extsmith.compile.fast.pruning.references import identifiers, in_user_code
 from extsmith.compile.fast.pruning.stored import load_value, store_value
 from extsmith.compile.fast.settings import INTERACTIVE_VARIABLE, FastCompileError, FastSettings
 
-_MAX_ENTRIES = 32  # about 5 MB each
+_MAX_ENTRIES = 64  # about 5 MB each
 _MAX_TRIED = 6
 _Use = tuple[str, str]  # where a name is used, and how
 
