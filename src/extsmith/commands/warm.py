@@ -29,12 +29,16 @@ def load(level, kind):
         if kind == "inline":
             call("load_inline", (), dict(options, cpp_sources=BODY, functions=["warm"]))
             return
+        if kind == "inline_cu":
+            sources = dict(cpp_sources="at::Tensor warm(at::Tensor);", cuda_sources="#include <torch/extension.h>\\n" + BODY)
+            call("load_inline", (), dict(options, functions=["warm"], **sources))
+            return
         source = os.path.join(folder, "warm." + kind)
         with open(source, "w") as file:
             file.write("#include <torch/types.h>\\n" + "#include <ATen/cuda/CUDAContext.h>\\n" * (kind == "cu") + BODY)
         call("load", (), dict(options, sources=[source], is_python_module=False))
 
-kinds = ["inline", "cpp"] + ["cu"] * ("CUDACXX" in os.environ)
+kinds = ["inline", "cpp"] + ["cu", "inline_cu"] * ("CUDACXX" in os.environ)
 with ThreadPoolExecutor() as pool:
     for future in [pool.submit(load, level, kind) for kind in kinds for level in "30"]:
         future.result()
