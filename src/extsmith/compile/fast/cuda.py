@@ -12,6 +12,7 @@ import os
 import re
 import subprocess
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -144,6 +145,13 @@ def _run_pass(
     return _run_whole(unit, plan, nvcc_pass, code.preprocessed)
 
 
+_TASKS: list[Callable[[], _PassResult]] = []  # the forked workers inherit them. Pickling their texts is slow
+
+
+def _run_task(number: int) -> _PassResult:
+    return _TASKS[number]()
+
+
 def _run_passes(
     unit: FastCompileInput, plan: NvccPasses, codes: list[UserCode], cached: CachedHost | None, at_once: int
 ) -> list[_PassResult]:
@@ -151,8 +159,11 @@ def _run_passes(
     if cached:
         earlier = [*cached.registered]
         earlier.insert(plan.passes.index(plan.host_pass), earlier[0])
+    _TASKS[:] = (
+        partial(_run_pass, unit, plan, *one) for one in zip(plan.passes, codes, earlier, strict=True)
+    )
     with ProcessPoolExecutor(at_once, multiprocessing.get_context("fork")) as pool:
-        return list(pool.map(partial(_run_pass, unit, plan), plan.passes, codes, earlier))
+        return list(pool.map(_run_task, range(len(_TASKS))))
 
 
 def _plan(unit: FastCompileInput, arguments: list[str]) -> NvccPasses:
