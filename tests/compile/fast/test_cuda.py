@@ -204,6 +204,21 @@ def test_an_edit_keeps_the_host_code_once_the_prefix_is_cached(project, monkeypa
     assert "result 11" in project.behaviour("fast.o")
 
 
+def test_after_an_edit_built_in_functions_give_the_plain_compiles_code(project):
+    project.audit = True
+    project.build("#include <cassert>\n" + SOURCE)
+    body = """float* own = new float[(int)x]{x}; assert(own); printf("%f", __builtin_pow(x, x) + __builtin_sqrtf(x));
+      __builtin_memcpy(own, own + 1, (int)x); x = std::exp(*own) + __builtin_fabsf(x) + __builtin_isnan(x);
+      delete[] own; return x"""
+
+    events = project.build(
+        "#include <cassert>\n" + edited(SOURCE, "return 2 * x", body),
+        before="from extsmith.compile.fast import cuda; del cuda._run_whole",
+    )
+
+    assert "host_reused" in events and "match the plain compile's" in events["note"]
+
+
 def test_an_edit_keeps_the_report_of_ptxas(project):
     project.flags += ["-Xptxas", "-v"]
     project.build(SOURCE)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from extsmith.compile.fast.pruning import declarations as kinds
+from extsmith.compile.fast.pruning.declarations import Node
 from extsmith.compile.fast.pruning.references import name_uses
 from extsmith.compile.fast.pruning.symbol_table import SymbolTable
 
@@ -23,13 +25,27 @@ _CUDA = """
 # gcc's built-in functions call those of these headers. Their declarations matter: for example, they say
 # that -ffast-math may use vector forms.
 _HAS_BUILT_INS = re.compile(r"/(bits/c?math[\w-]*|math|string|strings|stdlib|stdio)\.h$")
+_DEVICE_BUILT_INS = ("/crt/math_functions.h", "/crt/common_functions.h")
 # The stubs also include headers that may call any C library function. These global functions are not among those.
 _NOT_FROM_LIBC = re.compile(
     r"_?Py|TH|cu(?!daLaunch)|nccl|pthread|__(b?h|u?(short|int|ll)2|float2|nv_)|make_|tex|surf"
 )
 
 
-def implicit_references(symbols: SymbolTable) -> set[str]:
+def built_in_functions(symbols: SymbolTable) -> Iterator[Node]:
+    """For device code alone. Their names would also reach the overloads for c10::complex, and so most of Thrust."""
+    for nodes in symbols.declared.values():
+        for node in nodes:
+            is_global_function = not node.namespace and node.kind == kinds.FUNCTION
+            if is_global_function and (
+                _HAS_BUILT_INS.search(node.file) or node.file.endswith(_DEVICE_BUILT_INS)
+            ):
+                yield node
+
+
+def implicit_references(symbols: SymbolTable, *, is_device_only: bool = False) -> set[str]:
+    if is_device_only:  # no stub is compiled
+        return name_uses(_CXX + _CUDA)
     if "__cudaPushCallConfiguration" not in symbols.declared:
         built_in = (
             f"::{name};"

@@ -84,7 +84,7 @@ def mark_needed(
 
     `text` is preprocessor output with line markers, decoded as Latin-1.
     `keeps_all_of` selects headers whose declarations are all needed. With it, kept classes keep all their members.
-    `select` says whether a library's declaration may be kept at all, and may change its kind and names.
+    `select` is for a text with only device code. It says whether a library's declaration may be kept at all.
     """
     symbols = SymbolTable()
     reachability = Reachability(text, symbols, parse_cache, bodies, with_all_members=bool(keeps_all_of))
@@ -119,7 +119,7 @@ def mark_needed(
     if _MARKER_IN_A_STRING.search(text):
         raise FastCompileError("a raw string holds what looks like a line marker")
     _refuse_unsafe_code(blank_non_code("\n".join(text[node.start : node.end] for node in roots)), symbols)
-    reachability.run()
+    reachability.run(is_device_only=bool(select))
     return nodes
 
 

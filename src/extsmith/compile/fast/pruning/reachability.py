@@ -18,7 +18,7 @@ from itertools import pairwise
 from extsmith.compile.fast.pruning import declarations as kinds
 from extsmith.compile.fast.pruning import references
 from extsmith.compile.fast.pruning.declarations import ANY_CLASS, DECLARED, USED, EnclosingClass, Node
-from extsmith.compile.fast.pruning.implicit_uses import implicit_references
+from extsmith.compile.fast.pruning.implicit_uses import built_in_functions, implicit_references
 from extsmith.compile.fast.pruning.inline_bodies import RemovableBodies
 from extsmith.compile.fast.pruning.lexing import KEYWORDS, blank_non_code
 from extsmith.compile.fast.pruning.parse_cache import ParseCache
@@ -81,12 +81,13 @@ class Reachability:
             if is_wanted and kind != kinds.EMPTY:
                 self._keep(node)
 
-    def run(self) -> None:
+    def run(self, *, is_device_only: bool = False) -> None:
         for node in self._operators_and_qualified:
             self._add_operator_or_qualified(node)
-        self._follow_all(
-            implicit_references(self._symbols), self._symbols.unqualified_scope(""), None, by_user=False
-        )
+        implicit = implicit_references(self._symbols, is_device_only=is_device_only)
+        self._follow_all(implicit, self._symbols.unqualified_scope(""), None, by_user=False)
+        for node in built_in_functions(self._symbols) if is_device_only else ():
+            self._keep(node)
         for node in self._roots:
             node.level, node.owner = USED, ANY_CLASS
             self._follow_references(node, node.end, by_user=node.is_user_code)
