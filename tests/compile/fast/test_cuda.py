@@ -259,6 +259,44 @@ def test_an_edit_keeps_a_host_function_that_a_librarys_trait_looks_for(project):
     project.assert_same_as_plain()
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        """template <class T> __global__ void bounded(T* x) { *x = 100; }
+        template __global__ void __launch_bounds__(128) bounded<int>(int*);
+        template __global__ void __cluster_dims__(2, 1, 1) bounded<float>(float*);
+        """,
+        """struct Tile;
+        template <class T, class = void> struct IsComplete { enum { value = 0 }; };
+        template <class T> struct IsComplete<T, decltype(void(sizeof(T)))> { enum { value = 1 }; };
+        bool on_host() { return IsComplete<Tile>::value; }
+        struct Tile {};
+        __global__ void asks(int* x) { *x = 100 + IsComplete<Tile>::value; }
+        """,
+    ],
+    ids=["attributes of an instantiation", "a trait that host code instantiated first"],
+)
+def test_an_edit_keeps_the_host_code_that_decides_a_kernels_code(project, code):
+    project.audit = True
+    project.build(code + SOURCE)
+
+    events = project.build(code + edited(SOURCE, "2 * x", "3 * x"))
+
+    assert "host_reused" in events and "match the plain compile's" in events["note"]
+
+
+def test_after_an_edit_a_tensors_function_still_hides_a_global_one(project):
+    header = "namespace at { struct Tensor {}; Tensor exp(const Tensor&); }"
+    project.torch = write_files(project.folder / "torch", {"include/ATen/ops/exp.h": header})
+    project.flags += ["-isystem", f"{project.torch}/include"]
+    source = "#include <ATen/ops/exp.h>\nnamespace at::native {\n__global__ void k(float* x) { *x = 2; }\n}\n"
+    project.build(source)
+
+    done, _ = project.fast(edited(source, "= 2", "= exp(x[1])"))
+
+    assert done.returncode and done.stderr == project.plain().stderr
+
+
 def test_after_an_edit_only_what_is_really_unused_is_warned_about(project):
     source = "constexpr int result = 7;\n" + edited(SOURCE, "return 7", "return result")
     project.build(source)
@@ -562,6 +600,10 @@ def test_kernels_that_share_a_functions_static_variable_are_compiled_together(pr
         ("struct A { struct B { DEVICE int f() { if (1) { static int n(1); return n++; } } }; };", True),
         ("DEVICE void f() { static const float* last; }", True),
         ("DEVICE void f() { static Pointer<const float> last; }", True),
+        ("struct A { static DEVICE int f(); }; int A::f() { static int n; return n++; }", True),
+        ("struct A { mutable int n; }; DEVICE void f() { static const A a{}; }", True),
+        ("struct A { mutable int n; }; DEVICE void f() { static constexpr A a{}; }", True),
+        ("DEVICE void f() {\n#pragma nv_diag_suppress = 177\n static int n; }", True),
         ("DEVICE void f() { const static int a[] = {1}; static constexpr int b = 1; }", False),
         ("DEVICE void f() { static __attribute__((shared)) int a[2]; }", False),
         ("struct A { int n; static int count; static DEVICE int f() { return 1; } };", False),

@@ -32,10 +32,24 @@ _CUSTOMISATION_POINT = re.compile(
     r"\b((iter_)?swap|iter_move|r?begin|r?end|size|get|make_error_(code|condition))\s*\("
 )
 _EXPLICIT_INSTANTIATION = re.compile(r"template\s+[^\s<]")
+_MAY_DECIDE_A_TRAIT = (
+    *(kinds.CLASS, kinds.ENUM, kinds.ALWAYS_KEPT),
+    *(kinds.FUNCTION, kinds.FUNCTION_OR_OBJECT, kinds.OPERATOR),
+)
 _REMOVABLE_KINDS = (kinds.ALWAYS_KEPT, kinds.FUNCTION, kinds.FUNCTION_OR_OBJECT, kinds.CLASS, kinds.ALIAS)
-# A statement with `static`, up to its initialiser. Searched for in a function's body, it declares a variable.
-_STATIC_DECLARATION = re.compile(r"(?<=[;{}])[^;{}=]*?\bstatic\b[^;{}=\[]*")
-_CARRIES_NO_STATE = re.compile(r"\bconstexpr\b|__attribute__\(\(shared\)\)|\bconst\b[^*<>()]*$")
+_FURTHER_ATTRIBUTE = re.compile(
+    r"\b(?!__attribute__\(\((host|device|global)\)\))(__attribute(__)?|asm|__asm(__)?)\b|\[\["
+)
+_SHARED = r"__attribute__\(\(shared\)\)"
+_NUMBER_TYPE = r"(?:(?:unsigned|signed|short|long|int|char|bool|float|double|u?int\d+_t|size_t)\s+)+"
+# Static variables in which no kernel can leave a value for another.
+_STATELESS = re.compile(
+    rf"{_SHARED}\s*static\b|\bstatic\s+{_SHARED}"
+    rf"|\b(?:const\s+static\s+{_NUMBER_TYPE}|static\s+const\s+{_NUMBER_TYPE}|static\s+{_NUMBER_TYPE}const\s+)"
+    r"\w+\s*[=\[]"
+)
+_STATIC_CONSTEXPR = re.compile(r"\bconstexpr\s+static\b|\bstatic\s+constexpr\b")
+_MUTABLE_MEMBER = re.compile(r"\bmutable\s+(?!noexcept\b)[\w:]")
 
 
 class DeviceBody(NamedTuple):
@@ -75,7 +89,7 @@ def _device_body(code: str, offset: int) -> DeviceBody | None:
 def _removable_names(code: str, declaration: _Declaration) -> list[str] | None:
     """The names by which device code could use the declaration. None if it must stay in any case."""
     if _EXPLICIT_INSTANTIATION.match(code):
-        return []
+        return None if _FURTHER_ATTRIBUTE.search(code) else []  # such as __launch_bounds__
     head, spaces = code.partition("{")[0], set(_CUDA_ATTRIBUTE.findall(code))
     is_template_class = declaration.kind == kinds.CLASS and code.startswith("template")
     is_imported_type = declaration.kind == kinds.USING and declaration.names[0][0].isupper()
@@ -92,15 +106,25 @@ def _removable_names(code: str, declaration: _Declaration) -> list[str] | None:
     return [part for name in names for part in _WORD.findall(name)] or None
 
 
-def _has_local_device_static(code: str, kind: int) -> bool:
-    """`code` is one declaration, with its literals blanked."""
-    if "static" not in code or not _CUDA_ATTRIBUTE.search(code):
+def _has_local_static(code: str, kind: int, *, is_declared_for_device: bool) -> bool:
+    """`code` is one declaration, with its literals blanked. Functions that are only for the host do not count."""
+    if "static" not in code or not (
+        is_declared_for_device or "friend" in code or _CUDA_ATTRIBUTE.search(code)
+    ):
         return False
-    if kind == kinds.CLASS:
-        body = code[code.find("{") + 1 : code.rfind("}")]
-        if (members := split(body, in_class=True)) is not None:
-            return any(_has_local_device_static(body[start:end], kind) for start, end, kind, *_ in members)
-    return not all(map(_CARRIES_NO_STATE.search, _STATIC_DECLARATION.findall(code)))
+    body = code[code.find("{") + 1 : code.rfind("}")] if "{" in code else ""
+    if kind == kinds.CLASS and (members := split(body, in_class=True)) is not None:
+        return any(
+            _has_local_static(body[start:end], kind, is_declared_for_device=False)
+            for start, end, kind, *_ in members
+        )
+    return "static" in _WORD.findall(body)
+
+
+def _last_names(code: str, declaration: _Declaration) -> set[str]:
+    """Without their qualifiers. A declaration that is not understood counts as an operator."""
+    names = declaration.names or [name for name, _ in names_in(code) or [("operator", ())]]
+    return {name.rpartition("::")[2].partition(" ")[0] for name in names}
 
 
 class UserCode:
@@ -128,16 +152,29 @@ class UserCode:
             yield start, len(self._text)
 
     @cached_property
+    def _codes(self) -> list[str]:
+        """Each declaration, with its literals blanked."""
+        return [blank_non_code(self._text[start:end]) for start, end, _, _ in self._declarations]
+
+    @cached_property
     def bodies(self) -> list[DeviceBody]:
         found = (_device_body(self._text[start:end], start) for start, end, _, _ in self._declarations)
         return list(filter(None, found))
 
     def has_local_device_statics(self) -> bool:
         """Whether device code may have a static variable inside a function, in which kernels can pass on a value."""
-        return any(
-            _has_local_device_static(blank_non_code(self._text[start:end]), kind)
-            for start, end, kind, _ in self._declarations
-        )
+        device_words = {
+            word for code in self._codes if _CUDA_ATTRIBUTE.search(code) for word in _WORD.findall(code)
+        }
+        has_mutable = any(map(_MUTABLE_MEMBER.search, self._codes))
+        for code, declaration in zip(self._codes, self._declarations, strict=True):
+            if "static" in code:
+                # A definition need not repeat the `__device__` of an earlier declaration.
+                is_for_device = not device_words.isdisjoint(_last_names(code, declaration))
+                rest = _STATELESS.sub("int x =", code if has_mutable else _STATIC_CONSTEXPR.sub("", code))
+                if _has_local_static(rest, declaration.kind, is_declared_for_device=is_for_device):
+                    return True
+        return False
 
     def location_of(self, offset: int) -> tuple[str, int]:
         """The file, as line markers spell it, and the line."""
@@ -191,9 +228,8 @@ class UserCode:
     @cached_property
     def _uses(self) -> list[tuple[list[str] | None, set[str]]]:
         """For each declaration, its `_removable_names` and the words in it."""
-        codes = (blank_non_code(self._text[start:end]) for start, end, _, _ in self._declarations)
         uses = []
-        for code, declaration in zip(codes, self._declarations, strict=True):
+        for code, declaration in zip(self._codes, self._declarations, strict=True):
             names = _removable_names(code, declaration)
             spaces = set(_CUDA_ATTRIBUTE.findall(code.partition("{")[0]))
             if names and spaces <= {"host"} and self._library_may_find(code, names):
@@ -201,21 +237,43 @@ class UserCode:
             uses.append((names, set(_WORD.findall(code))))
         return uses
 
+    def _last_late_declaration(self, kept: set[int]) -> int:
+        """The last kept one that completes a class, or overloads a function, which removed code may have met before.
+
+        That code may have instantiated a trait, which would have another value if the kernels did so later.
+        """
+        last, earlier_words, has_removed = 0, set[str](), False
+        for number, (code, declaration) in enumerate(zip(self._codes, self._declarations, strict=True)):
+            is_kernel = "global" in _CUDA_ATTRIBUTE.findall(code.partition("{")[0])
+            if has_removed and number in kept and declaration.kind in _MAY_DECIDE_A_TRAIT and not is_kernel:
+                names = _last_names(code, declaration)
+                if "operator" in names or names & earlier_words or self._library_may_find(code, list(names)):
+                    last = number
+            has_removed |= number not in kept
+            earlier_words |= self._uses[number][1]
+        return last
+
+    def _kept(self, roots: set[int], words: list[str]) -> set[int]:
+        by_name: dict[str, list[int]] = defaultdict(list)
+        for number, (names, _) in enumerate(self._uses):
+            for name in names or ():
+                by_name[name].append(number)
+        kept, waiting = set(roots), [*words, *(word for number in roots for word in self._uses[number][1])]
+        while waiting:
+            for number in set(by_name.pop(waiting.pop(), ())) - kept:
+                kept.add(number)
+                waiting += self._uses[number][1]
+        return kept
+
     def with_only(self, kernels: list[str]) -> Preprocessed:
         """Without the host code and the other kernels. `kernels` are expressions, which instantiate templates."""
         addition = (
             "\nvoid __extsmith_kernels() {\n" + "".join(f"(void){kernel};\n" for kernel in kernels) + "}\n"
         )
-        by_name: dict[str, list[int]] = defaultdict(list)
-        for number, (names, _) in enumerate(self._uses):
-            for name in names or ():
-                by_name[name].append(number)
-        kept = {number for number, (names, _) in enumerate(self._uses) if names is None}
-        waiting = [*_WORD.findall(addition), *(word for number in kept for word in self._uses[number][1])]
-        while waiting:
-            for number in set(by_name.pop(waiting.pop(), ())) - kept:
-                kept.add(number)
-                waiting += self._uses[number][1]
+        roots = {number for number, (names, _) in enumerate(self._uses) if names is None}
+        kept = self._kept(roots, _WORD.findall(addition))
+        while not kept.issuperset(earlier := range(self._last_late_declaration(kept))):
+            kept = self._kept(kept.union(earlier), [])
         removed = (found for number, found in enumerate(self._declarations) if number not in kept)
         return self._edited(
             ((start, end, blanked(self._text[start:end])) for start, end, _, _ in removed), addition
