@@ -500,8 +500,8 @@ def test_nothing_is_stored_without_the_object_cache(project, monkeypatch):
 
 def test_an_error_that_pruning_causes_is_not_taken_for_a_typo(project):
     loses_puts = (
-        "from extsmith.compile.fast import cuda as c; whole = c.pruned_for_device;"
-        "c.pruned_for_device = lambda *given: whole(*given).replace('int puts', 'int lost').replace(':puts', ':lost')"
+        "from extsmith.compile.fast.pruning.reachability import Reachability as R; keep = R._keep;"
+        "R._keep = lambda self, node, *level: node.name == 'puts' or keep(self, node, *level)"
     )
 
     done, events = project.fast(edited(SOURCE, "return 7", 'return puts("")'), before=loses_puts)

@@ -115,7 +115,7 @@ def _run_whole(
     else:
         text = pruned_for_device(preprocessed, unit.settings)
     done = _compile_text(unit, plan, nvcc_pass, text)
-    is_confirmed = is_typo(done, preprocessed.text, text, unit.settings, kind)
+    is_confirmed = is_typo(done, preprocessed.text, unit.settings, kind)
     return _PassResult(done, is_confirmed, inline_object)
 
 

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 from extsmith.compile.diagnostics import Completed, failed_to_compile, without_colour
-from extsmith.compile.fast.pruning.declarations import Node
 from extsmith.compile.fast.pruning.libraries import libraries_of
-from extsmith.compile.fast.pruning.prune import mark_with_cache
+from extsmith.compile.fast.pruning.removed_names import may_be_pruned_away
 from extsmith.compile.fast.settings import FastSettings
 from extsmith.compile.fast.user_code import UserCode
 
@@ -25,12 +23,6 @@ _REJECTED_BY_PTXAS = re.compile(
 )
 
 
-def _names_in(nodes: list[Node]) -> Iterator[str]:
-    for node in nodes:
-        yield from (part for name in node.names for part in re.findall(r"\w+", name))
-        yield from _names_in(node.members or [])
-
-
 def _first_error(done: Completed) -> re.Match[str] | None:
     return _ERROR.search(without_colour(done.stderr.decode("latin-1"))) if failed_to_compile(done) else None
 
@@ -40,27 +32,21 @@ def _unknown_name(message: str) -> str | None:
     return found[1] or found[2] if found else None
 
 
-def _needs_no_declaration(message: str, whole: str, compiled: str) -> bool:
-    """True for a syntax error, and for a name that is nowhere in the text that was left out."""
-    name = _unknown_name(message)
-    return whole.count(name) == compiled.count(name) if name else bool(_SYNTAX.fullmatch(message))
-
-
 def is_typo_in_a_body(done: Completed, code: UserCode, compiled: str) -> bool:
-    """For a compile without the host code. `compiled` is the text that it read."""
+    """For a compile without the host code, so an unknown name must be nowhere in what `compiled` lacks."""
     if not (error := _first_error(done)) or not code.is_in_a_body(error["file"], int(error["line"])):
         return False
-    return _needs_no_declaration(error["message"], code.preprocessed.text, compiled)
+    if name := _unknown_name(error["message"]):
+        return code.preprocessed.text.count(name) == compiled.count(name)
+    return bool(_SYNTAX.fullmatch(error["message"]))
 
 
-def is_typo(done: Completed, whole: str, pruned: str, settings: FastSettings, kind: str) -> bool:
+def is_typo(done: Completed, whole: str, settings: FastSettings, kind: str) -> bool:
+    """For a compile of `whole` after pruning."""
     if failed_to_compile(done) and _REJECTED_BY_PTXAS.search(done.stderr):
         return True
     if not (error := _first_error(done)) or libraries_of(settings.torch).name_of(error["file"]):
         return False
-    if _needs_no_declaration(error["message"], whole, pruned):
-        return True
-    if not (name := _unknown_name(error["message"])):
-        return False
-    nodes = mark_with_cache(whole, settings, kind, None)
-    return name not in _names_in([node for node in nodes if not node.is_user_code])
+    if name := _unknown_name(error["message"]):
+        return not may_be_pruned_away(name, whole, settings, kind)
+    return bool(_SYNTAX.fullmatch(error["message"]))

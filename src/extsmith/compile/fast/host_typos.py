@@ -8,21 +8,10 @@ import re
 from extsmith.compile.diagnostics import Completed, without_colour
 from extsmith.compile.events import rejections_folder
 from extsmith.compile.fast.preprocessor import Preprocessed
-from extsmith.compile.fast.pruning.declarations import (
-    BLOCK_CLOSE,
-    CLASS,
-    FUNCTION,
-    OPERATOR,
-    USED,
-    VIRTUAL,
-    Node,
-)
-from extsmith.compile.fast.pruning.inline_bodies import RemovableBodies
 from extsmith.compile.fast.pruning.libraries import libraries_of
-from extsmith.compile.fast.pruning.prune import mark_with_cache, pieces
+from extsmith.compile.fast.pruning.removed_names import may_be_pruned_away
 from extsmith.compile.fast.settings import INTERACTIVE_VARIABLE, FastSettings
 
-_FUNCTIONS = (FUNCTION, OPERATOR, VIRTUAL)
 _QUOTE = re.compile(rb"\xe2\x80[\x98\x99]")  # as gcc writes it in UTF-8
 _FIRST_ERROR = re.compile(r"(?m)^(\S.*?):\d+:\d+: (?:fatal )?error: (.*)")
 _MISSING_PUNCTUATION = re.compile(r"expected '[;,)\]}]'|expected initializer before")
@@ -45,39 +34,13 @@ def wants_early_errors() -> bool:
     return INTERACTIVE_VARIABLE in os.environ and not rejections_folder()
 
 
-def _is_removed(name: str, word: re.Pattern[str], nodes: list[Node], text: str) -> bool:
-    """Whether a removed declaration has that name. Its text is searched too, in case it was misread."""
-    for node in nodes:
-        if node.level < USED and node.kind > BLOCK_CLOSE:
-            code = text[node.start : node.end]
-            head = code.partition("(")[0] if node.kind in _FUNCTIONS else code
-            if name in node.names or word.search(head.partition("{")[0] if node.kind == CLASS else head):
-                return True
-        if node.members and _is_removed(name, word, node.members, text):
-            return True
-    return False
-
-
-def _may_be_pruned_away(name: str, text: str, settings: FastSettings) -> bool:
-    word = re.compile(rf"{name}\b(?<!\w{name})")  # in this order, the search is a quick one for a literal
-    library_name = libraries_of(settings.torch).name_of
-    if not any(
-        word.search(text, start, end) and path and library_name(path) for start, end, path in pieces(text)
-    ):
-        return False
-    # Without any function body that an inline object could have, this removes the most.
-    return _is_removed(
-        name, word, mark_with_cache(text, settings, "host", RemovableBodies(settings.torch)), text
-    )
-
-
 def raise_if_typo(done: Completed, preprocessed: Preprocessed, settings: FastSettings) -> None:
     """If the first error is in the user's code, and is missing punctuation or a name that pruning did not remove."""
     error = _FIRST_ERROR.search(without_colour(_QUOTE.sub(b"'", done.stderr).decode("latin-1")))
     if not wants_early_errors() or not error or libraries_of(settings.torch).name_of(error[1]):
         return
     if unknown := _UNKNOWN_NAME.search(error[2]):
-        is_typo = not _may_be_pruned_away(unknown[1] or unknown[2], preprocessed.text, settings)
+        is_typo = not may_be_pruned_away(unknown[1] or unknown[2], preprocessed.text, settings, "host")
     else:
         is_typo = bool(_MISSING_PUNCTUATION.match(error[2]))
     if is_typo:
