@@ -152,6 +152,58 @@ CASES = {
         "return f(A().b) + text()[0] - '}';",
         2,
     ),
+    "a method that needs arguments and hides a base's": (
+        """struct A { int f() { return 1; } }; struct B : A { int f(int); };
+        template <class T> auto call(T t, int) -> decltype(t.f()) { return t.f(); }
+        template <class T> int call(T, long) { return 2; }""",
+        "return call(B{}, 0);",
+        2,
+    ),
+    "a method whose default argument is only in its declaration": (
+        "struct A { int f(int = 2); int f(A, A); }; inline int A::f(int x) { return x; }",
+        "return A().f();",
+        2,
+    ),
+    "a method that takes any number of arguments": (
+        "struct A { int f(...); int g(void); }; inline int A::f(...) { return 1; } inline int A::g() { return 1; }",
+        "return A().f() + A().g();",
+        2,
+    ),
+    "a base's static member function by its bare name": (
+        """struct A { static int f(int); }; inline int A::f(int x) { return x; } inline int f(int) { return 1; }
+        struct B : A { int g() { auto p = f; return p(2); } };""",
+        "return B().g();",
+        2,
+    ),
+    "a method of a base's nested class": (
+        """struct A { struct In { int f(int); }; }; inline int A::In::f(int x) { return x; }
+        struct B : A { int g() { In in; return in.f(2); } };""",
+        "return B().g();",
+        2,
+    ),
+    "a template found through its argument": (
+        "namespace n { struct S {}; template <int N> int f(S) { return N; } }",
+        "return f<2>(n::S{});",
+        2,
+    ),
+    "a declared method's parameter of a template with a default argument": (
+        """template <class T, int N> struct V; template <class T, int N = 2> struct V { using type = T; };
+        template <class T> struct W; template <class T> struct W { using type = T; };
+        struct A { virtual int g() { return 2; } int f(V<int>); int f(W<int>::type, int); };""",
+        "int f = 0; return A().g() + f;",
+        2,
+    ),
+    "a function that returns an array": (
+        "char (&f(...))[1]; char (&f(int))[2];",
+        "return sizeof(f(0));",
+        2,
+    ),
+    "a table of Python's whose initialiser runs code": (
+        "struct PyType_Slot { int id; }; inline int n; inline int count() { return n = 2; }"
+        "static PyType_Slot slots[] = {{count()}};",
+        "return n;",
+        2,
+    ),
 }
 
 
@@ -182,6 +234,33 @@ def test_the_meaning_is_kept_and_the_rest_is_cut(tmp_path, library, body, expect
     assert subprocess.run([tmp_path / "program"]).returncode == expected
     assert "never_called" not in result
     assert not compare(*(compiled(text, "-S", "-o", "-") for text in (preprocessed, result))).different
+
+
+HEAVY = "template <class T> struct List; template <class T> struct List { int costly; };"
+
+
+@pytest.mark.parametrize(
+    ("library", "body"),
+    [
+        (
+            "struct D { int index() { return 2; } }; struct T { int index(const List<int>&); };",
+            "T t; return D().index();",
+        ),
+        ("struct T { int index(const List<int>&); };", "T t; int index = 1; return index < 2;"),
+        (
+            "namespace n { struct S {}; inline int index(List<int>) { return 0; } }",
+            "n::S s; int index = 1; return index < 2;",
+        ),
+        ("using Stack = List<int>; struct T { virtual void f(Stack*) = 0; };", "return sizeof(T);"),
+        ("char (&fragment(List<int>))[2];", "return 0;"),
+        ("struct PyMethodDef { int n; }; static PyMethodDef methods[] = {{sizeof(List<int>)}};", "return 0;"),
+    ],
+)
+def test_a_name_that_cannot_mean_a_declaration_does_not_keep_it(tmp_path, library, body):
+    result = pruned(tmp_path, f"{HEAVY}\n{library}", body)[1]
+
+    compiled(result, "-fsyntax-only")
+    assert "costly" not in result
 
 
 def test_lines_are_kept(tmp_path):

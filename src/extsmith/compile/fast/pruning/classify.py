@@ -52,6 +52,9 @@ _KEEPS_BODY = {
 }
 _EMITTED_ONLY_IF_USED = {"inline", "static", "constexpr", "consteval", "__inline", "__inline__"}
 _FRIEND_DEFINED = re.compile(r"\bfriend\b[^;{}()]*?\b(\w+)\s*\([^;{}]*\{")
+_RETURNS_AN_ARRAY = re.compile(r"\(\s*&\s*(\w+)\s*\([^()]*\)\s*\)\[\d+\];")  # char (&f(...))[2];
+_PYTHON_TABLES = ("PyMethodDef", "PyType_Slot", "PyType_Spec")  # C structures, so they have no constructor
+_CALL = re.compile(r"\b(?!sizeof\b|reinterpret_cast\b)\w+\s*(<[^(){}]*>\s*)?[({]|\bnew\b")
 _CLASS_KEYS = ("class", "struct", "union")
 
 
@@ -227,6 +230,8 @@ def _function_or_variable(simplified: SimplifiedDeclaration, in_class: bool) -> 
         if word[0] != "(" or before in _TAKES_AN_EXPRESSION:
             continue
         is_operator = before.startswith("operator ")
+        if (declared := _RETURNS_AN_ARRAY.fullmatch("".join(words[index:]))) and not in_class:
+            return FUNCTION, (declared[1],), (), 0
         if re.match(r"\(\s*([\w:<>\s]*::\s*)?[*&]", word) and not is_operator:
             break  # a pointer to a function
         if words[index + 1 : index + 2] and words[index + 1][0] == "(" and not is_operator:
@@ -235,6 +240,17 @@ def _function_or_variable(simplified: SimplifiedDeclaration, in_class: bool) -> 
             return _function(simplified, index - 1, in_class)
         return _KEPT
     return _variable(simplified, in_class)
+
+
+def _is_python_table(tokens: list[str]) -> bool:
+    """pybind11's headers have some, whose function pointers reach much of it."""
+    return (
+        tokens[0] == "static"
+        and tokens[1] in _PYTHON_TABLES
+        and "".join(tokens[3:-2]) in ("=", "[]=")
+        and tokens[-2][0] == "{"
+        and not _CALL.search(tokens[-2])
+    )
 
 
 def _variable(simplified: SimplifiedDeclaration, in_class: bool) -> _Classification:
@@ -261,6 +277,8 @@ def classify(tokens: list[str], in_class: bool) -> _Classification:
         return _KEPT if in_class else (EMPTY, (), (), 0)
     if tokens[0] == "namespace":
         return DIRECTIVE, (tokens[1], tokens[-2]), (), 0
+    if not in_class and _is_python_table(tokens):
+        return VARIABLE, (tokens[2],), (), 0
     simplified = SimplifiedDeclaration()
     try:
         if not simplified.read(tokens) or simplified.is_always_emitted:

@@ -37,6 +37,7 @@ class EnclosingClass(NamedTuple):
     members: frozenset[str] = frozenset()
     template_parameters: frozenset[str] = frozenset()
     has_outer_scope: bool = True  # a base class or an enclosing class
+    not_methods: frozenset[str] = frozenset()  # the members that can be used by their bare name
 
 
 ANY_CLASS = EnclosingClass("")  # where the class is not known, so any member of any class may be meant

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from extsmith.compile.fast.pruning import declarations as kinds
+from extsmith.compile.fast.pruning.declarations import Node
 from extsmith.compile.fast.pruning.references import name_uses
 from extsmith.compile.fast.pruning.symbol_table import SymbolTable
 
@@ -27,22 +29,25 @@ _HAS_BUILT_INS = re.compile(r"/(bits/c?math[\w-]*|math|string|strings|stdlib|std
 _NOT_FROM_LIBC = re.compile(
     r"_?Py|TH|cu(?!daLaunch)|nccl|pthread|__(b?h|u?(short|int|ll)2|float2|nv_)|make_|tex|surf"
 )
+_IN_TORCH = re.compile(r"/include/(torch|ATen|c10|pybind11)/")
+
+
+def _is_cuda(symbols: SymbolTable) -> bool:
+    return "__cudaPushCallConfiguration" in symbols.declared
 
 
 def implicit_references(symbols: SymbolTable) -> set[str]:
-    if "__cudaPushCallConfiguration" not in symbols.declared:
-        built_in = (
-            f"::{name};"
-            for name, nodes in symbols.declared.items()
-            if any(
-                not node.namespace and node.kind == kinds.FUNCTION and _HAS_BUILT_INS.search(node.file)
-                for node in nodes
-            )
-        )
-        return name_uses(_CXX + " ".join(built_in))
-    return name_uses(_CXX + _CUDA) | {
-        name
-        for name, nodes in symbols.declared.items()
-        if not _NOT_FROM_LIBC.match(name)
-        and any(not node.namespace and node.kind == kinds.FUNCTION for node in nodes)
-    }
+    return name_uses(_CXX + _CUDA if _is_cuda(symbols) else _CXX)
+
+
+def c_library_functions(symbols: SymbolTable) -> Iterator[Node]:
+    """With their other declarations in the global namespace. torch's overloads take its own types, so are not meant."""
+    is_cuda = _is_cuda(symbols)
+    for name, nodes in symbols.declared.items():
+        found = [node for node in nodes if not node.namespace and not _IN_TORCH.search(node.file)]
+        if any(
+            not _NOT_FROM_LIBC.match(name) if is_cuda else _HAS_BUILT_INS.search(node.file)
+            for node in found
+            if node.kind == kinds.FUNCTION
+        ):
+            yield from found

@@ -18,15 +18,16 @@ from itertools import pairwise
 from extsmith.compile.fast.pruning import declarations as kinds
 from extsmith.compile.fast.pruning import references
 from extsmith.compile.fast.pruning.declarations import ANY_CLASS, DECLARED, USED, EnclosingClass, Node
-from extsmith.compile.fast.pruning.implicit_uses import implicit_references
+from extsmith.compile.fast.pruning.implicit_uses import c_library_functions, implicit_references
 from extsmith.compile.fast.pruning.inline_bodies import RemovableBodies
 from extsmith.compile.fast.pruning.lexing import KEYWORDS, blank_non_code
+from extsmith.compile.fast.pruning.members import Members
 from extsmith.compile.fast.pruning.parse_cache import ParseCache
 from extsmith.compile.fast.pruning.symbol_table import Scope, SymbolTable
 
 _KNOWN_NAMESPACES = ("std", "c10", "at", "torch", "cuda")
-_HAS_CODE = re.compile(r"\{|=(?!\s*0\s*;)")  # a body or a default argument
-_TEMPLATE_ARGUMENT = re.compile(r"[<,]\s*(?:(&)|(?:\w+::)*(\w+)(?=\s*[,>]))")
+_TEMPLATE = re.compile(r"\b(template|auto)\b")  # a parameter of type auto makes one too
+_MEMBER_OF_TEMPLATE = re.compile(r">\s*::")
 
 
 class Reachability:
@@ -42,7 +43,7 @@ class Reachability:
         with_all_members: bool,
     ) -> None:
         self._text = text
-        self._with_all_members = with_all_members
+        self._members = Members(text, self._keep, are_all_used=with_all_members)
         self._symbols = symbols
         self._parse_cache = parse_cache
         self._bodies = bodies
@@ -53,13 +54,9 @@ class Reachability:
         self._operators: dict[str, list[Node]] = defaultdict(list)
         self._namespaces_with_types: set[str] = set()  # kept types only
         self._owners: dict[str, list[EnclosingClass]] = defaultdict(list)
-        self._waiting_members: dict[str, list[Node]] = defaultdict(list)
-        self._used_members: set[str] = set()
-        self._used_within: set[tuple[str, str]] = set()  # (class, member), by that class's own code
-        self._virtual_names: set[str] = set()
         self._followed: dict[object, set[str]] = defaultdict(set)
         self._looked_up: set[tuple[str, Scope]] = set()
-        self._called: set[tuple[str, bool]] = set()
+        self._called: set[tuple[str, bool, bool]] = set()
 
     def add(self, node: Node, *, is_wanted: bool) -> None:
         kind = node.kind
@@ -87,6 +84,8 @@ class Reachability:
         self._follow_all(
             implicit_references(self._symbols), self._symbols.unqualified_scope(""), None, by_user=False
         )
+        for node in c_library_functions(self._symbols):
+            self._keep_if_choosable(node)
         for node in self._roots:
             node.level, node.owner = USED, ANY_CLASS
             self._follow_references(node, node.end, by_user=node.is_user_code)
@@ -144,12 +143,14 @@ class Reachability:
         self, node: Node, path: list[str], classes: list[Node], can_be_chosen: Callable[[], bool]
     ) -> bool:
         """For a member that is defined outside its class."""
+        members = self._members
         is_called = (
             node.kind == kinds.OPERATOR
-            or node.name in self._virtual_names
-            or self._is_used(path[-1], node.name)
+            or node.name in members.virtual_names
+            or members.needs_definition(path[-1], node.name)
         )
-        if not is_called or not all(self._is_used(*pair) for pair in pairwise(path)) or not can_be_chosen():
+        is_class_needed = all(members.needs_definition(*pair) for pair in pairwise(path))
+        if not is_called or not is_class_needed or not can_be_chosen():
             return False
         enclosing = self._owners.get(path[-1], [])  # several if it has specialisations, whose members differ
         node.owner = enclosing[0] if len(enclosing) == 1 else ANY_CLASS
@@ -179,7 +180,7 @@ class Reachability:
             self._follow_references(node, node.end)
 
     def _omits_body(self, node: Node) -> bool:
-        if node.is_qualified and node.name in self._virtual_names:
+        if node.is_qualified and node.name in self._members.virtual_names:
             return False  # without its inline definition, another file would have to hold the vtable
         return bool(self._bodies and self._bodies.omits_body(node, self._text, self._symbols))
 
@@ -213,88 +214,52 @@ class Reachability:
                 node.owner.template_parameters if node.owner else ()
             ),
             has_outer_scope=bool(node.owner) or ":" in head.replace("::", ""),
+            not_methods=frozenset(
+                name
+                for member in node.members
+                if not self._members.is_method(member)
+                for name in member.names
+            ),
         )
         self._owners[node.name].append(owner)
         functions = {member.name for member in node.members if member.kind == kinds.FUNCTION}
         for member in node.members:
             member.owner = owner
-            self._add_member(member, owner.name, functions)
-
-    def _instantiates_a_member(self, alias: Node, functions: set[str]) -> bool:
-        """`using unused = Force<&add>;` instantiates `add` even if it is unused, as in self-registration."""
-        arguments = _TEMPLATE_ARGUMENT.findall(self._text, alias.start, alias.end)
-        return any(address or name in functions for address, name in arguments)
-
-    def _add_member(self, member: Node, owner: str, functions: set[str]) -> None:
-        if member.kind == kinds.PRAGMA_OR_LABEL:
-            member.level = USED
-        elif member.kind == kinds.FRIEND:
-            self._keep(member, DECLARED)
-        elif (
-            member.name in ("", owner)
-            or member.is_qualified
-            or any(self._is_used(owner, name) for name in member.names)
-            or (member.kind == kinds.ALIAS and self._instantiates_a_member(member, functions))
-        ):
-            self._keep(member)
-        else:
-            for name in member.names:
-                self._waiting_members[name].append(member)
-        if member.kind == kinds.VIRTUAL or member.name in self._virtual_names:
-            self._declare_virtual(member.name)
-
-    def _declare_virtual(self, name: str) -> None:
-        """Keeps every member of this name: the vtable must keep its layout, and an override need not be marked."""
-        self._virtual_names.add(name)
-        for member in self._waiting_members.get(name, ()):
-            if not member.level:
-                is_function = member.kind in (kinds.VIRTUAL, kinds.FUNCTION)
-                is_bare = is_function and not _HAS_CODE.search(self._text, member.start, member.end)
-                self._keep(member, DECLARED if is_bare else USED)
-
-    def _is_used(self, owner: str, name: str) -> bool:
-        return self._with_all_members or name in self._used_members or (owner, name) in self._used_within
-
-    def _use_member(self, name: str) -> None:
-        """Keeps the members of this name in every class, since the types of expressions are not known."""
-        if name not in self._used_members:
-            self._used_members.add(name)
-            for member in self._waiting_members.pop(name, ()):
-                self._keep(member)
-
-    def _use_in(self, owner: EnclosingClass, name: str) -> None:
-        """Follows an unqualified name in a member's code."""
-        if name not in owner.members:
-            if owner.has_outer_scope:
-                self._use_member(name)
-        elif not self._is_used(owner.name, name):
-            self._used_within.add((owner.name, name))
-            for member in self._waiting_members.get(name, ()):
-                if member.owner and member.owner.name == owner.name:
-                    self._keep(member)
+            self._members.add(member, owner.name, functions)
 
     def _visit_declaration_only(self, node: Node) -> None:
         """For a friend, or a function that nothing calls. The types in it need only forward declarations."""
         found = self._parse_cache.references(self._text[node.start : node.end], node.kind, node.name).uses
         scope = self._symbols.unqualified_scope(node.namespace)
         uses = found - node.owner.template_parameters if node.owner else found
+        if node.kind == kinds.ALIAS:
+            uses = uses - {node.name}  # or it would count as a use of itself
         need_definitions = {use for use in uses if not self._keep_forward_declarations(use, scope, node)}
         self._follow_all(need_definitions, scope, node.owner, by_user=False)
 
     def _keep_forward_declarations(self, use: str, scope: Scope, referrer: Node) -> bool:
         """Returns False, and keeps nothing, if forward declarations are not enough for this use."""
-        symbols, (*qualifiers, name) = self._symbols, use.split("::")
+        symbols, (*qualifiers, name) = self._symbols, use.removesuffix("<").split("::")
         if not all(qualifier in symbols.namespaces for qualifier in qualifiers):
             return False
         found = symbols.find(name, symbols.qualified_scope(qualifiers[-1]) if qualifiers else scope)
         early = [node for node in found if node.start < referrer.start and node.kind != kinds.CLASS]
         if not early or any(node.kind not in (kinds.FORWARD, kinds.ALIAS, kinds.USING) for node in early):
             return False
+        if use[-1] == "<" and not self._is_template_declared(found, referrer):
+            return False
         for node in early:
             self._keep(node, DECLARED)
         if referrer.owner and not qualifiers:
-            self._use_in(referrer.owner, name)
+            self._members.use_in(referrer.owner, name)
         return True
+
+    def _is_template_declared(self, declarations: list[Node], referrer: Node) -> bool:
+        """Its definition is needed for its members, as in `List<T>::iterator`, and for its default arguments."""
+        return not _MEMBER_OF_TEMPLATE.search(self._text, referrer.start, referrer.end) and all(
+            node.kind == kinds.FORWARD or (node.body and "=" not in self._text[node.start : node.body[0]])
+            for node in declarations
+        )
 
     def _follow_references(self, node: Node, end: int, *, by_user: bool = False) -> None:
         text, owner = self._text[node.start : end], node.owner
@@ -316,8 +281,8 @@ class Reachability:
         for name in found.using_declarations:
             self._argument_dependent_lookup(name, by_user)
         if owner:
-            for name in found.local & owner.members:
-                self._use_in(owner, name)
+            for name in found.local & owner.not_methods:
+                self._members.use_in(owner, name)
         self._follow_all(
             found.uses - owner.template_parameters if owner else found.uses, scope, owner, by_user=by_user
         )
@@ -338,22 +303,30 @@ class Reachability:
         self, use: str, parts: list[str], scope: Scope, owner: EnclosingClass | None, by_user: bool
     ) -> None:
         lead, first, is_alone = use[0], parts[0], len(parts) == 1
+        if use[-1] == ")":
+            self._members.use_without_arguments(first)
+            return
         if lead in ".-:":
-            self._use_member(first)
+            self._members.use(first)
             # After "->" it may be a trailing return type. If more names follow, it may be a class.
             is_plain = is_alone and "~" not in use and use[-1] != "<" and (lead == "." or use[-1] == "(")
             if lead == ":" or not is_plain:
                 self._look_up(first, self._symbols.qualified_scope("") if lead == ":" else scope)
             return
         if owner:
-            self._use_in(owner, first)
+            if not is_alone or use[-1] == "(" or first in owner.not_methods:
+                self._members.use_in(owner, first)
+            elif first in owner.members:
+                return  # a variable that is named like a method
+            elif owner.has_outer_scope:
+                self._members.use_without_arguments(first)
             if is_alone and use[-1] == "(" and first in owner.members and first != owner.name:
                 return  # a member hides everything further out
         if use == first and not by_user and self._is_overloaded(first, scope):
             return  # it must be a variable, since the bare name of an overloaded function has no value
         self._look_up(first, scope)
         if is_alone and use[-1] in "(<":
-            self._argument_dependent_lookup(first, by_user)
+            self._argument_dependent_lookup(first, by_user, only_templates=use[-1] == "<")
 
     def _follow_qualified(self, qualifier: str, name: str, may_be_class: bool) -> bool:
         """Whether the qualifier may be a class. If so, the next name may be one too, even if a namespace has it."""
@@ -361,7 +334,7 @@ class Reachability:
         if is_namespace or qualifier in KEYWORDS:  # `return ::name`
             self._look_up(name, self._symbols.qualified_scope(qualifier if is_namespace else ""))
         if may_be_class := may_be_class or not is_namespace or qualifier in self._symbols.declared:
-            self._use_member(name)
+            self._members.use(name)
         return may_be_class
 
     def _is_overloaded(self, name: str, scope: Scope) -> bool:
@@ -395,17 +368,19 @@ class Reachability:
         else:
             self._keep(node)
 
-    def _argument_dependent_lookup(self, name: str, by_user: bool) -> None:
+    def _argument_dependent_lookup(self, name: str, by_user: bool, *, only_templates: bool = False) -> None:
         """Finds functions in the namespaces of the arguments' types. Any namespace with a kept type may be one."""
         if self._bodies and not by_user:
             self._bodies.called.add(name)
-        if name not in self._symbols.declared or (name, by_user) in self._called:
+        if name not in self._symbols.declared or (name, by_user, only_templates) in self._called:
             return
-        self._called.add((name, by_user))
+        self._called.add((name, by_user, only_templates))
         for node in self._symbols.declared[name]:
             if node.kind == kinds.USING:
                 self._keep_if_choosable(node)
             elif node.level < USED and node.kind == kinds.FUNCTION:
+                if only_templates and not _TEMPLATE.search(self._text, node.start, node.end):
+                    continue
                 can_be_chosen = self._symbols.condition_for(node, by_parameters=not by_user)
                 self._conditional.append((node, partial(self._is_associated, node, can_be_chosen)))
 

@@ -10,7 +10,7 @@ from extsmith.compile.fast.pruning.lexing import IDENTIFIER, blank_non_code
 
 
 class References(NamedTuple):
-    uses: set[str]  # such as "a::b", ".size(" or "vector<"
+    uses: set[str]  # such as "a::b", ".size(", ".index()" or "vector<"
     local: set[str]  # declared in the code itself
     namespaces: list[tuple[str, str]]  # (alias, namespace), or ("", namespace) for a using-directive
     suffixes: list[str]  # of literals
@@ -18,7 +18,9 @@ class References(NamedTuple):
 
 
 # A use of a name: any ".", "->" or "::" before it, the qualified name, and any "(" or "<" after it.
+# A member's call without arguments has its ")" too.
 _NAME_USE = re.compile(
+    rf"(?:(?<!\.)\.|->){IDENTIFIER}\(\)|"
     rf"(?:(?<!\.)\.\s*|->\s*|::\s*|(?<![\w$]))(?:template\s+|~\s*)?{IDENTIFIER}"
     rf"(?:\s*::\s*(?:template\s+|~\s*)?{IDENTIFIER})*(?:\s*[(<])?"
 )
@@ -38,7 +40,8 @@ _NOT_A_TYPE += (
 )
 # A parameter or variable being declared. Where "&", "*" or ">" might be an operator, it is spaced on both sides.
 _DECLARED = re.compile(
-    rf"(?:\b(?!(?:{_NOT_A_TYPE})\b)[A-Za-z_]\w*\s+|\w(?:>*[&*]+|>+)\s+|[\w>] [&*](?=\w+ ?[,)]))"
+    rf"(?:\b(?!(?:{_NOT_A_TYPE})\b)[A-Za-z_]\w*\s+|\w(?:>*[&*]+|>+)\s+|[\w>] [&*](?=\w+ ?[,)])"
+    r"|\bconst [\w:]+ [&*] |^[\w:]+ [&*]+)"
     r"(\w+)\s*(?=[,);]|=(?!=)|:(?!:))"
 )
 _ENUMERATOR = re.compile(rf"[{{,]\s*(?:#.*\s*)*({IDENTIFIER})(?=\s*(?:[,}}=]|__attribute__|\[\[))")

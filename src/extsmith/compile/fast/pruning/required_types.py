@@ -6,6 +6,8 @@ from extsmith.compile.fast.pruning.declarations import RequiredType
 from extsmith.compile.fast.pruning.lexing import BUILTIN_TYPES, angle_end, comma_separated, is_name
 
 QUALIFIERS = frozenset(["const", "volatile", "typename", "struct", "class", "enum", "union", "__restrict"])
+# No constructor of these takes a single argument. Every AT_DISPATCH calls toString, which has overloads for them.
+_NEVER_CONVERTED_TO = ("FunctionSchema",)
 
 
 def _leading_type(tokens: list[str], dependent: set[str], exact: bool) -> list[RequiredType]:
@@ -25,11 +27,13 @@ def _leading_type(tokens: list[str], dependent: set[str], exact: bool) -> list[R
     # reference.
     arguments = comma_separated(tokens[end + 1 : after - 1]) or [] if after > end else []
     is_deduced = any(not dependent.isdisjoint(argument) and "::" not in argument for argument in arguments)
-    is_mutable_reference = tokens[after : after + 1] == ["&"] and "const" not in tokens[:start]
+    is_exact_reference = tokens[after : after + 1] == ["&"] and (
+        "const" not in tokens[:start] or tokens[end - 1] in _NEVER_CONVERTED_TO
+    )
     required = (
         tokens[end - 3] if end - start > 1 else "",
         tokens[end - 1],
-        exact or ((is_deduced or is_mutable_reference) and "=" not in tokens),
+        exact or ((is_deduced or is_exact_reference) and "=" not in tokens),
     )
     return [required]
 
