@@ -26,6 +26,7 @@ from extsmith.compile.fast.compatibility import (
 )
 from extsmith.compile.fast.eviction import evict, latest_first
 from extsmith.compile.fast.host_command import HostCommand
+from extsmith.compile.fast.idle_slots import build_slots
 from extsmith.compile.fast.inline_parts import UNFINISHED, compile_parts, write_parts
 from extsmith.compile.fast.preprocessor import Preprocessed
 from extsmith.compile.fast.pruning import declarations as kinds
@@ -167,7 +168,10 @@ def _prepare_when_due(
         return
     is_first = not os.path.exists(f"{flags_stem}.uses")
     with suppress(OSError, ValueError, FastCompileError), open(f"{flags_stem}.uses", "a") as uses:
-        is_due = uses.tell() >= _SLOW_COMPILES_BEFORE_PREPARING[host_command.is_optimised]
+        # One file waits for it, and the more jobs there are, the more likely that file ends the build late.
+        other_jobs = slots.limit - 1 if (slots := build_slots()) and not in_background else 0
+        due = max(_SLOW_COMPILES_BEFORE_PREPARING[host_command.is_optimised], 3 * other_jobs)
+        is_due = uses.tell() >= due
         if is_asked or is_due or (in_background and is_first):
             fcntl.flock(uses, fcntl.LOCK_EX | (0 if is_asked else fcntl.LOCK_NB))  # others do not wait
             uses.truncate(0)
