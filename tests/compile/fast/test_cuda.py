@@ -2,15 +2,19 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from support import write_files
 
 from extsmith.binary.elf_file import ElfFile
 from extsmith.compile.events import FOLDER_VARIABLE, EventReader
+from extsmith.compile.fast.launch import launched
 from extsmith.compile.fast.preprocessor import Preprocessed
 from extsmith.compile.fast.ptx import CannotJoinError, joined
 from extsmith.compile.fast.user_code import UserCode
@@ -82,7 +86,7 @@ class Project:
         fast = {
             "folder": str(self.folder / "cache"),
             "torch": str(self.torch),
-            "library_folders": [],
+            "library_folders": [str(self.torch), str(Path(NVCC).resolve().parents[1])],
             "cxx": "g++",
         }
         fast |= {"is_gcc": True, "python_include": "", "host_flags": [], "nvcc": NVCC, "audit": self.audit}
@@ -180,6 +184,41 @@ def test_an_edit_keeps_the_host_code_with_other_flags(project, flags):
     project.assert_same_as_plain()
 
 
+def test_an_edit_keeps_the_host_code_once_the_prefix_is_cached(project, monkeypatch):
+    monkeypatch.setenv("EXTSMITH_INTERACTIVE", "1")
+    project.torch = write_files(
+        project.folder / "torch", {"include/torch/types.h": "#pragma once\nint g = 7;"}
+    )
+    project.flags += ["-isystem", f"{project.torch}/include"]
+    source = "#include <torch/types.h>\n" + edited(SOURCE, "return 7", 'return g + sizeof R"(\n)"')
+    project.build(source)
+
+    for factor in "34":
+        assert "host_reused" in project.build(edited(source, "2 * x", f"{factor} * x"))
+    assert list(project.folder.glob("cache/prefix-*/text.ii")) and "result 9" in project.behaviour("fast.o")
+
+    write_files(project.torch, {"include/torch/types.h": "#pragma once\nint g = 8;"})
+    project.build(source)
+    assert "result 10" in project.behaviour("fast.o")
+    project.build(edited(source, 'R"(\n', 'R"(\n\n'))
+    assert "result 11" in project.behaviour("fast.o")
+
+
+def test_after_an_edit_built_in_functions_give_the_plain_compiles_code(project):
+    project.audit = True
+    project.build("#include <cassert>\n" + SOURCE)
+    body = """float* own = new float[(int)x]{x}; assert(own); printf("%f", __builtin_pow(x, x) + __builtin_sqrtf(x));
+      __builtin_memcpy(own, own + 1, (int)x); x = std::exp(*own) + __builtin_fabsf(x) + __builtin_isnan(x);
+      delete[] own; return x"""
+
+    events = project.build(
+        "#include <cassert>\n" + edited(SOURCE, "return 2 * x", body),
+        before="from extsmith.compile.fast import cuda; del cuda._run_whole",
+    )
+
+    assert "host_reused" in events and "match the plain compile's" in events["note"]
+
+
 def test_an_edit_keeps_the_report_of_ptxas(project):
     project.flags += ["-Xptxas", "-v"]
     project.build(SOURCE)
@@ -218,6 +257,44 @@ def test_an_edit_keeps_a_host_function_that_a_librarys_trait_looks_for(project):
     assert "host_reused" in project.build(edited(source, "2 * x", "3 * x"))
 
     project.assert_same_as_plain()
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        """template <class T> __global__ void bounded(T* x) { *x = 100; }
+        template __global__ void __launch_bounds__(128) bounded<int>(int*);
+        template __global__ void __cluster_dims__(2, 1, 1) bounded<float>(float*);
+        """,
+        """struct Tile;
+        template <class T, class = void> struct IsComplete { enum { value = 0 }; };
+        template <class T> struct IsComplete<T, decltype(void(sizeof(T)))> { enum { value = 1 }; };
+        bool on_host() { return IsComplete<Tile>::value; }
+        struct Tile {};
+        __global__ void asks(int* x) { *x = 100 + IsComplete<Tile>::value; }
+        """,
+    ],
+    ids=["attributes of an instantiation", "a trait that host code instantiated first"],
+)
+def test_an_edit_keeps_the_host_code_that_decides_a_kernels_code(project, code):
+    project.audit = True
+    project.build(code + SOURCE)
+
+    events = project.build(code + edited(SOURCE, "2 * x", "3 * x"))
+
+    assert "host_reused" in events and "match the plain compile's" in events["note"]
+
+
+def test_after_an_edit_a_tensors_function_still_hides_a_global_one(project):
+    header = "namespace at { struct Tensor {}; Tensor exp(const Tensor&); }"
+    project.torch = write_files(project.folder / "torch", {"include/ATen/ops/exp.h": header})
+    project.flags += ["-isystem", f"{project.torch}/include"]
+    source = "#include <ATen/ops/exp.h>\nnamespace at::native {\n__global__ void k(float* x) { *x = 2; }\n}\n"
+    project.build(source)
+
+    done, _ = project.fast(edited(source, "= 2", "= exp(x[1])"))
+
+    assert done.returncode and done.stderr == project.plain().stderr
 
 
 def test_after_an_edit_only_what_is_really_unused_is_warned_about(project):
@@ -286,6 +363,62 @@ def test_a_check_that_has_moved_reports_its_new_line(project):
 
     assert "result 3031" in project.behaviour("fast.o")
     project.assert_same_as_plain()
+
+
+TORCHS_CHECK = """#include <cstdint>
+namespace c10 { __attribute__((noipa)) int line_of(const char*, const char*, uint32_t line) { return line; } }
+#define CHECK() c10::line_of(__func__, __FILE__, static_cast<uint32_t>(__LINE__))
+"""
+CHECKED = TORCHS_CHECK + edited(SOURCE, "return 7", "return 100 * CHECK() +\n CHECK()")
+
+
+def find_places(project, source):
+    """The first edit asks for them, and the JIT's builder would start this process."""
+    project.build(source)
+    project.build(edited(source, "2 * x", "5 * x"))
+    (request,) = project.folder.glob("cache/request-object-*")
+    with launched("background", request, "1") as process:
+        assert process.wait() == 0
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors split large constants")
+@pytest.mark.parametrize("level", ["-O0", "-O3"])
+def test_checks_are_renumbered_without_the_host_compiler_once_their_places_are_known(
+    project, monkeypatch, level
+):
+    monkeypatch.setenv("EXTSMITH_INTERACTIVE", "1")
+    project.flags.append(level)
+    find_places(project, CHECKED)
+
+    assert not project.build(edited(CHECKED, "2 * x", "3 *" + "\n" * 300 + " x"))["renumbered"]
+
+    assert "result 33230" in project.behaviour("fast.o")
+    project.assert_same_as_plain()
+
+
+def test_a_line_that_is_computed_with_is_renumbered_by_the_host_compiler(project, monkeypatch):
+    monkeypatch.setenv("EXTSMITH_INTERACTIVE", "1")
+    project.flags.append("-O3")
+    source = edited(CHECKED, "__attribute__((noipa))", "inline")
+    find_places(project, source)
+
+    assert project.build(edited(source, "2 * x", "3 *\n x"))["renumbered"]
+
+    assert "result 3031" in project.behaviour("fast.o")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors split large constants")
+def test_the_audit_finds_a_line_number_that_was_not_patched(project, monkeypatch):
+    monkeypatch.setenv("EXTSMITH_INTERACTIVE", "1")
+    project.audit = True
+    find_places(project, CHECKED)
+    moved = edited(CHECKED, "2 * x", "3 *\n x")
+
+    assert "match the plain compile's" in project.build(moved)["note"]
+
+    stale = "from extsmith.compile.fast import host_cache as h; h.patched = lambda content, *_: content"
+    done, _ = project.fast(moved, before=stale)
+    assert done.returncode == 1 and "line numbers" in done.stderr
 
 
 def test_a_device_function_that_the_host_can_call_is_host_code(project):
@@ -467,6 +600,10 @@ def test_kernels_that_share_a_functions_static_variable_are_compiled_together(pr
         ("struct A { struct B { DEVICE int f() { if (1) { static int n(1); return n++; } } }; };", True),
         ("DEVICE void f() { static const float* last; }", True),
         ("DEVICE void f() { static Pointer<const float> last; }", True),
+        ("struct A { static DEVICE int f(); }; int A::f() { static int n; return n++; }", True),
+        ("struct A { mutable int n; }; DEVICE void f() { static const A a{}; }", True),
+        ("struct A { mutable int n; }; DEVICE void f() { static constexpr A a{}; }", True),
+        ("DEVICE void f() {\n#pragma nv_diag_suppress = 177\n static int n; }", True),
         ("DEVICE void f() { const static int a[] = {1}; static constexpr int b = 1; }", False),
         ("DEVICE void f() { static __attribute__((shared)) int a[2]; }", False),
         ("struct A { int n; static int count; static DEVICE int f() { return 1; } };", False),

@@ -12,6 +12,7 @@ import os
 import re
 import subprocess
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -37,6 +38,7 @@ from extsmith.compile.fast.inline_object import (
     prune_with_inline_object,
 )
 from extsmith.compile.fast.kernel_split import can_leave_out_code, warnings_of_parts
+from extsmith.compile.fast.next_edit import preparing_next_edit
 from extsmith.compile.fast.nvcc_steps import NvccPasses, input_of, passes_of, stub_of
 from extsmith.compile.fast.prefix_cache import preprocess
 from extsmith.compile.fast.preprocessor import Preprocessed, Preprocessor, read_text, write_text
@@ -143,6 +145,13 @@ def _run_pass(
     return _run_whole(unit, plan, nvcc_pass, code.preprocessed)
 
 
+_TASKS: list[Callable[[], _PassResult]] = []  # the forked workers inherit them. Pickling their texts is slow
+
+
+def _run_task(number: int) -> _PassResult:
+    return _TASKS[number]()
+
+
 def _run_passes(
     unit: FastCompileInput, plan: NvccPasses, codes: list[UserCode], cached: CachedHost | None, at_once: int
 ) -> list[_PassResult]:
@@ -150,8 +159,11 @@ def _run_passes(
     if cached:
         earlier = [*cached.registered]
         earlier.insert(plan.passes.index(plan.host_pass), earlier[0])
+    _TASKS[:] = (
+        partial(_run_pass, unit, plan, *one) for one in zip(plan.passes, codes, earlier, strict=True)
+    )
     with ProcessPoolExecutor(at_once, multiprocessing.get_context("fork")) as pool:
-        return list(pool.map(partial(_run_pass, unit, plan), plan.passes, codes, earlier))
+        return list(pool.map(_run_task, range(len(_TASKS))))
 
 
 def _plan(unit: FastCompileInput, arguments: list[str]) -> NvccPasses:
@@ -222,7 +234,9 @@ def compile_cuda(unit: FastCompileInput) -> FastCompileResult:
         return _reuse_host_code(unit, plan, cache, cached, messages)
     inline_object = results[plan.passes.index(plan.host_pass)].inline_object
     final_steps = [_tuned(unit, step) if step == plan.host_compile else step for step in plan.final_steps]
-    if not (done := _run(final_steps, plan.variables, messages)).returncode:
+    with preparing_next_edit(plan, codes, unit.settings):
+        done = _run(final_steps, plan.variables, messages)
+    if not done.returncode:
         finish_object(unit, host_command, inline_object, time.monotonic() - begun)
         cache.store(inline_object)
     return FastCompileResult(

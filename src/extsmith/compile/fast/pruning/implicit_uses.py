@@ -25,6 +25,7 @@ _CUDA = """
 # gcc's built-in functions call those of these headers. Their declarations matter: for example, they say
 # that -ffast-math may use vector forms.
 _HAS_BUILT_INS = re.compile(r"/(bits/c?math[\w-]*|math|string|strings|stdlib|stdio)\.h$")
+_DEVICE_BUILT_INS = ("/crt/math_functions.h", "/crt/common_functions.h")
 # The stubs also include headers that may call any C library function. These global functions are not among those.
 _NOT_FROM_LIBC = re.compile(
     r"_?Py|TH|cu(?!daLaunch)|nccl|pthread|__(b?h|u?(short|int|ll)2|float2|nv_)|make_|tex|surf"
@@ -40,14 +41,17 @@ def implicit_references(symbols: SymbolTable) -> set[str]:
     return name_uses(_CXX + _CUDA if _is_cuda(symbols) else _CXX)
 
 
-def c_library_functions(symbols: SymbolTable) -> Iterator[Node]:
-    """With their other declarations in the global namespace. torch's overloads take its own types, so are not meant."""
-    is_cuda = _is_cuda(symbols)
+def _is_built_in(node: Node) -> bool:
+    return bool(_HAS_BUILT_INS.search(node.file)) or node.file.endswith(_DEVICE_BUILT_INS)
+
+
+def c_library_functions(symbols: SymbolTable, *, is_device_only: bool) -> Iterator[Node]:
+    """Not torch's overloads of their names, which take its own types and reach most of Thrust."""
+    has_stub = _is_cuda(symbols)
     for name, nodes in symbols.declared.items():
         found = [node for node in nodes if not node.namespace and not _IN_TORCH.search(node.file)]
-        if any(
-            not _NOT_FROM_LIBC.match(name) if is_cuda else _HAS_BUILT_INS.search(node.file)
-            for node in found
-            if node.kind == kinds.FUNCTION
-        ):
+        functions = [node for node in found if node.kind == kinds.FUNCTION]
+        if is_device_only:
+            yield from filter(_is_built_in, functions)
+        elif any(not _NOT_FROM_LIBC.match(name) if has_stub else _is_built_in(node) for node in functions):
             yield from found

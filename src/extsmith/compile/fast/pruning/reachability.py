@@ -78,13 +78,13 @@ class Reachability:
             if is_wanted and kind != kinds.EMPTY:
                 self._keep(node)
 
-    def run(self) -> None:
+    def run(self, *, is_device_only: bool = False) -> None:
         for node in self._operators_and_qualified:
             self._add_operator_or_qualified(node)
         self._follow_all(
             implicit_references(self._symbols), self._symbols.unqualified_scope(""), None, by_user=False
         )
-        for node in c_library_functions(self._symbols):
+        for node in c_library_functions(self._symbols, is_device_only=is_device_only):
             self._keep_if_choosable(node)
         for node in self._roots:
             node.level, node.owner = USED, ANY_CLASS
