@@ -98,6 +98,37 @@ def test_the_text_is_the_compilers(place, text, flags, resumed):
     assert place.is_resumed(text, *flags) == resumed
 
 
+@pytest.mark.parametrize(
+    ("header", "flags", "resumed"),
+    [
+        (f"#pragma once\n{PREFIX}int own;\n", (), True),
+        (f"// Licence\r\n#ifndef OWN_H\r\n#define OWN_H\r\n{PREFIX}int own;\n#endif\n", (), True),
+        ('#include "torch/extension.h"\n', (), True),
+        (f"#ifndef OWN_H\n#define OWN_H\n{PREFIX}#endif\n", ("-DOWN_H",), False),
+        (f"#ifndef WIDE\n#define WIDE\n{PREFIX}#endif\n", (), False),
+        (f"#ifndef KEPT\n#define KEPT\n{PREFIX}int own;\n#endif\n", ("-w",), False),
+        (f"#pragma once\n#define WIDE\n{PREFIX}", (), False),
+        ('#pragma once\n#include "helper.h"\n' + PREFIX, (), False),
+    ],
+)
+def test_the_includes_may_be_in_a_header_of_the_users(place, header, flags, resumed):
+    write_files(place.folder, {"helper.h": header})
+    assert place.is_resumed('#include "helper.h"\n' + USES_MACROS, *flags) == resumed
+
+
+def test_a_quoted_name_of_torchs_may_be_the_users_header(place):
+    write_files(place.folder, {"torch/extension.h": "int own;\n"})
+    assert not place.is_resumed('#include "torch/extension.h"\n')
+
+
+@pytest.mark.parametrize("spelling", ["{}/vendor/", "{}/own/../vendor", "{}/link"])
+def test_an_edit_to_a_users_system_header_is_seen(place, spelling):
+    (place.folder / "link").symlink_to("vendor")
+    for value in "123":
+        write_files(place.folder, {"vendor/own.h": f"#pragma once\nint own = {value};\n"})
+        assert not place.is_resumed("#include <own.h>\n" + PREFIX, "-isystem", spelling.format(place.folder))
+
+
 def test_a_new_header_that_hides_the_librarys_is_seen(place):
     write_files(place.folder / "own", {"optional_part.h": "int from_the_user;\n"})
     assert not any(place.is_resumed(PREFIX) for _ in range(3))

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 
 from extsmith.compile.events import state_folder
 from extsmith.compile.fast.eviction import evict
+from extsmith.compile.fast.first_includes import FirstIncludes, first_includes
 from extsmith.compile.fast.host_command import HostCommand
 from extsmith.compile.fast.preprocessor import PrefixSpan, Preprocessed, Preprocessor, read_text, write_text
 from extsmith.compile.fast.pruning.lexing import fingerprint
@@ -40,10 +41,6 @@ from extsmith.cxx.arguments import INCLUDE_FOLDER_OPTIONS, option_values, parse_
 from extsmith.guest.inputs import Inputs
 from extsmith.system.files import partial_prefix, replacing
 
-_BLANK = r"(?:\s|//[^\n\\]*\n|/\*(?:[^*\\]|\*(?!/))*\*/)*"
-_INCLUDE = re.compile(_BLANK + r"#[ \t]*include[ \t]*<([\w./+-]+)>")
-_MAIN_HEADER = re.compile(r"torch/(extension|torch|types|script|all|python)\.h|ATen/ATen\.h")
-_LARGEST_HEADER = "torch/extension.h"
 _AFFECTS_ONLY_MACROS = re.compile(r"-([DUOgm]|W(?!p,))")
 _IS_NO_HEADER = re.compile(r"^\.|\.(o|d|so|a|py[cdi]?|cpp|cc|cu|ninja|txt|md|json|log|lock)$")
 _ONCE = re.compile(rb'^[ \t]*#[ \t]*pragma[ \t]+once\b|_Pragma\s*\(\s*"once', re.MULTILINE)
@@ -60,21 +57,6 @@ class _PrefixManifest(NamedTuple):
     once: list[str]  # the real paths of the headers that have `#pragma once`
     sizes: dict[str, int]  # of the entry's other files, to detect damage
     digest: str  # of its text
-
-
-def _prefix_includes(source: str) -> list[str]:
-    """Empty if anything other than comments and #include <…> comes before one of torch's main headers.
-
-    It goes on to the last of those, since `load_inline` puts torch/types.h before a CUDA source's own includes.
-    """
-    text, position = read_text(source).removeprefix("\xef\xbb\xbf"), 0
-    found: list[str] = []
-    while _LARGEST_HEADER not in found and (include := _INCLUDE.match(text, position)):
-        found += [include[1]] * (include[1] not in found)
-        position = include.end()
-    while found and not _MAIN_HEADER.fullmatch(found[-1]):
-        found.pop()
-    return found
 
 
 def _is_installed(path: str, settings: FastSettings) -> bool:
@@ -151,7 +133,12 @@ def _resume_options(folder: Path) -> list[str]:
     return ["-I", str(folder / "once"), "-include", str(folder / "macros.h")]
 
 
-def _resume(cpp: Preprocessor, source: str, folder: Path, manifest: _PrefixManifest) -> Preprocessed | None:
+def _resume(
+    cpp: Preprocessor, source: str, first: FirstIncludes, folder: Path, manifest: _PrefixManifest
+) -> Preprocessed | None:
+    words = read_text(str(folder / "words")) if first.guards else ""
+    if any(_may_be_used(guard, words) for guard in first.guards):
+        return None
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(cpp.without("-include").run, source, *_resume_options(folder))
         inputs = Inputs(manifest.inputs)
@@ -165,7 +152,8 @@ def _resume(cpp: Preprocessor, source: str, folder: Path, manifest: _PrefixManif
         text, messages = running.result()
     headers = {name: system for name, system in headers_in(text).items() if not name.startswith(str(folder))}
     # A header that is included by another path has no stub. A warning would name macros.h, not the real header.
-    if messages or not set(manifest.once).isdisjoint(map(os.path.realpath, headers)):
+    read = set(map(os.path.realpath, headers))
+    if messages or not read.isdisjoint(manifest.once) or not read.issuperset(first.user_headers):
         return None
     with suppress(OSError):
         os.utime(folder)
@@ -201,14 +189,19 @@ def _write_stubs(folder: Path, once: list[str], searched: list[str]) -> None:
                     (folder / name).touch()
 
 
-def _inputs_of(cpp: Preprocessor, prefix: str, headers: Headers, user_folders: tuple[str, ...]) -> Inputs:
+def _inputs_of(cpp: Preprocessor, prefix: str, headers: Headers, settings: FastSettings) -> Inputs:
     """Leaves out the user's folders, which the key covers, so that other projects can use the entry too."""
+    user_folders = {
+        os.path.realpath(path) for path in cpp.include_folders() if not _is_installed(path, settings)
+    }
     search = search_path_of([cpp.program], [*cpp.options, prefix], "cxx")
     roots = SearchRoots(search, [prefix])
     scan = HeaderScan(roots, [prefix, *headers], ("/",))
     scan.run(option_values(cpp.options, "-include"))
     installed = {
-        str(number) for number, folder in enumerate(search.folders) if f"{folder}/" not in user_folders
+        str(number)
+        for number, folder in enumerate(search.folders)
+        if os.path.realpath(folder) not in user_folders
     }
     return scan.inputs.moved(lambda path: roots.on_disk(path) if path.split("/")[0] in installed else None)
 
@@ -225,11 +218,6 @@ def _write_entry(
     text, messages = cpp.run(counted)
     text, _, counter = text.rstrip().rpartition("\n")
     headers = headers_in(text)
-    user_folders = tuple(f"{path}/" for path in cpp.include_folders() if not _is_installed(path, settings))
-    for name, is_system in headers.items():
-        is_system_header = is_system and name[0] == "/" and not name.startswith(user_folders)
-        if not (is_system_header or _is_installed(name, settings)):
-            return False
     values = (line.split(" ", 2)[-1] for line in at_start.values() if line.count(" ") > 1)
     words = set(" ".join([text, *values]).encode("latin-1").translate(_WORDS_ONLY).split())
     once: list[str] = []
@@ -237,7 +225,10 @@ def _write_entry(
         content = Path(name).read_bytes()
         words.update(content.translate(_WORDS_ONLY).split())
         once += [os.path.realpath(name)] if _ONCE.search(content) else []
-    inputs = _inputs_of(cpp, prefix, headers, user_folders)
+    inputs = _inputs_of(cpp, prefix, headers, settings)
+    # An edit to any other header would go unnoticed, and another project would get this one's.
+    if not set(map(os.path.realpath, inputs.files())).issuperset(map(os.path.realpath, headers)):
+        return False
     # A header may have been edited since the preprocessor read it.
     if inputs.unsure or inputs.changed_at > os.stat(prefix).st_ctime_ns:
         return False
@@ -288,18 +279,19 @@ def _create_when_due(
 
 
 def _preprocess_with_cache(cpp: Preprocessor, source: str, settings: FastSettings) -> Preprocessed | None:
-    includes = _prefix_includes(source)
-    if not includes or not (key := _key(cpp, includes, settings)):
+    first = first_includes(cpp, source, lambda folder: _is_installed(folder, settings))
+    if not (includes := list(first.names)) or not (key := _key(cpp, includes, settings)):
         return None
-    macros = cpp.macros_at_start()
+    if not (macros := cpp.macros_at_start()).keys().isdisjoint(first.guards):
+        return None
     for folder in Path(settings.folder).glob(f"prefix-{key}-*/"):
         if folder.is_dir() and (manifest := _usable_manifest(folder, macros)):
-            return _resume(cpp, source, folder, manifest)
+            return _resume(cpp, source, first, folder, manifest)
     stable = sorted(line for name, line in macros.items() if name != "TORCH_EXTENSION_NAME")
     folder = Path(settings.folder, f"prefix-{key}-{fingerprint(*stable)}")
     _create_when_due(cpp, includes, macros, folder, settings)
     manifest = _usable_manifest(folder, macros) if folder.is_dir() else None
-    return manifest and _resume(cpp, source, folder, manifest)
+    return manifest and _resume(cpp, source, first, folder, manifest)
 
 
 def prepare_prefix(cpp: Preprocessor, includes: Sequence[str], settings: FastSettings) -> None:
