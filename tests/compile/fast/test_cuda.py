@@ -219,6 +219,15 @@ def test_after_an_edit_built_in_functions_give_the_plain_compiles_code(project):
     assert "host_reused" in events and "match the plain compile's" in events["note"]
 
 
+def test_a_users_variable_in_a_librarys_namespace_is_registered(project):
+    own = "namespace thrust { __constant__ float curve[4]; }\n__global__ void k(float* x) { *x = thrust::curve[1]; }\n"
+    project.build(own + SOURCE)
+
+    project.behaviour("fast.o")
+
+    assert "variable _ZN6thrust5curveE 16" in subprocess.check_output([project.folder / "program"], text=True)
+
+
 def test_an_edit_keeps_the_report_of_ptxas(project):
     project.flags += ["-Xptxas", "-v"]
     project.build(SOURCE)

@@ -41,7 +41,7 @@ from extsmith.compile.fast.kernel_split import can_leave_out_code, warnings_of_p
 from extsmith.compile.fast.next_edit import preparing_next_edit
 from extsmith.compile.fast.nvcc_steps import NvccPasses, input_of, passes_of, stub_of
 from extsmith.compile.fast.prefix_cache import preprocess
-from extsmith.compile.fast.preprocessor import Preprocessed, Preprocessor, read_text, write_text
+from extsmith.compile.fast.preprocessor import Preprocessor, read_text, write_text
 from extsmith.compile.fast.pruning.kernels_only import pruned_for_kernels
 from extsmith.compile.fast.pruning.result_cache import pruned_for_device
 from extsmith.compile.fast.settings import UnsupportedFlagError
@@ -95,9 +95,11 @@ def _host_command(unit: FastCompileInput, plan: NvccPasses) -> HostCommand:
     return HostCommand.of(_preprocessor(unit, plan, plan.host_pass), command, cudafe)
 
 
-def _compile_text(unit: FastCompileInput, plan: NvccPasses, nvcc_pass: list[Step], text: str) -> Completed:
+def _compile_text(
+    unit: FastCompileInput, plan: NvccPasses, nvcc_pass: list[Step], text: str, code: UserCode
+) -> Completed:
     if nvcc_pass != plan.host_pass:
-        return run_device_pass(unit, plan, nvcc_pass, text)
+        return run_device_pass(unit, plan, nvcc_pass, text, code.own_text)
     write_text(input_of(nvcc_pass), text)
     return run_step(nvcc_pass[1], plan.variables)
 
@@ -107,14 +109,14 @@ def _kind_of(plan: NvccPasses, nvcc_pass: list[Step]) -> str:
 
 
 def _run_whole(
-    unit: FastCompileInput, plan: NvccPasses, nvcc_pass: list[Step], preprocessed: Preprocessed
+    unit: FastCompileInput, plan: NvccPasses, nvcc_pass: list[Step], code: UserCode
 ) -> _PassResult:
-    kind, inline_object = _kind_of(plan, nvcc_pass), None
+    kind, preprocessed, inline_object = _kind_of(plan, nvcc_pass), code.preprocessed, None
     if nvcc_pass == plan.host_pass:
         text, inline_object = prune_with_inline_object(unit, preprocessed, _host_command(unit, plan), kind)
     else:
         text = pruned_for_device(preprocessed, unit.settings)
-    done = _compile_text(unit, plan, nvcc_pass, text)
+    done = _compile_text(unit, plan, nvcc_pass, text, code)
     is_confirmed = is_typo(done, preprocessed.text, text, unit.settings, kind)
     return _PassResult(done, is_confirmed, inline_object)
 
@@ -136,13 +138,13 @@ def _run_pass(
         text = pruned_for_kernels(
             code.with_only(earlier.expressions), unit.settings, _kind_of(plan, nvcc_pass)
         )
-        done = _compile_text(unit, plan, nvcc_pass, text)
+        done = _compile_text(unit, plan, nvcc_pass, text, code)
         if is_typo_in_a_body(done, code, text):
             return _PassResult(done, is_confirmed=True)
         if not done.returncode and (is_host or _registers(nvcc_pass, earlier)):
             done.stderr = warnings_of_parts(done.stderr, code)
             return _PassResult(done)
-    return _run_whole(unit, plan, nvcc_pass, code.preprocessed)
+    return _run_whole(unit, plan, nvcc_pass, code)
 
 
 _TASKS: list[Callable[[], _PassResult]] = []  # the forked workers inherit them. Pickling their texts is slow
@@ -201,7 +203,6 @@ def _reuse_host_code(
 
 
 def compile_cuda(unit: FastCompileInput) -> FastCompileResult:
-    begun = time.monotonic()
     arguments, depfile = take_depfile(unit.arguments)
     plan = _plan(unit, arguments)
     at_once = min(len(plan.passes), int(os.environ.get(PASSES_VARIABLE, FAST_PASSES)), FAST_PASSES)
@@ -234,6 +235,7 @@ def compile_cuda(unit: FastCompileInput) -> FastCompileResult:
         return _reuse_host_code(unit, plan, cache, cached, messages)
     inline_object = results[plan.passes.index(plan.host_pass)].inline_object
     final_steps = [_tuned(unit, step) if step == plan.host_compile else step for step in plan.final_steps]
+    begun = time.monotonic()  # only the host compiler gains much from an inline object
     with preparing_next_edit(plan, codes, unit.settings):
         done = _run(final_steps, plan.variables, messages)
     if not done.returncode:

@@ -69,10 +69,11 @@ class _DeviceCache:
         evict(entry.parent, "*-*", _MAX_ENTRIES)
 
 
-def _run_steps(unit: FastCompileInput, plan: NvccPasses, nvcc_pass: list[Step]) -> Completed:
+def _run_steps(unit: FastCompileInput, plan: NvccPasses, nvcc_pass: list[Step], users_code: str) -> Completed:
     done = run_cicc(unit, nvcc_pass, plan.variables)
     if not done.returncode:
-        write_text(stub_of(nvcc_pass), without_library_constants(read_text(stub_of(nvcc_pass))))
+        stub = stub_of(nvcc_pass)
+        write_text(stub, without_library_constants(read_text(stub), users_code))
     for step in nvcc_pass[2:]:
         if done.returncode:
             break
@@ -83,13 +84,15 @@ def _run_steps(unit: FastCompileInput, plan: NvccPasses, nvcc_pass: list[Step]) 
     return done
 
 
-def run_device_pass(unit: FastCompileInput, plan: NvccPasses, nvcc_pass: list[Step], text: str) -> Completed:
+def run_device_pass(
+    unit: FastCompileInput, plan: NvccPasses, nvcc_pass: list[Step], text: str, users_code: str
+) -> Completed:
     write_text(input_of(nvcc_pass), text)
     if is_caching_off() or uses_other_files([word for step in nvcc_pass[1:] for word in step]):
-        return _run_steps(unit, plan, nvcc_pass)
+        return _run_steps(unit, plan, nvcc_pass, users_code)
     cache = _DeviceCache(unit, plan, nvcc_pass, text)
     if (messages := cache.restore()) is not None:
         return subprocess.CompletedProcess(nvcc_pass[-1], 0, None, messages)
-    if not (done := _run_steps(unit, plan, nvcc_pass)).returncode:
+    if not (done := _run_steps(unit, plan, nvcc_pass, users_code)).returncode:
         cache.store(done.stderr)
     return done

@@ -11,8 +11,9 @@ _STUBS_OWN_NAME = re.compile(r"\b_Z\w+|_NV_ANON_NAMESPACE::")
 _OTHER = re.compile(r"(__cudaRegister(?!Entry|All|Binary|Linked)\w+)\(\w+, (.*?)\);")
 # The device's copies of constants such as thrust::seq. Host code never asks CUDA for their addresses.
 _LIBRARY_CONSTANT = re.compile(
-    r"__cudaRegisterVariable\(\w+, __shadow_var\(\w+, ?::(thrust|cub|cuda::std|cuda::__\w+)::[^;]*;"
+    r"__cudaRegisterVariable\(\w+, __shadow_var\(\w+, ?::(thrust|cub|cuda::std|cuda::__\w+)::(?:\w+::)*(\w*)[^;]*;"
 )
+_OPENS_A_LIBRARYS_NAMESPACE = re.compile(r"\bnamespace(\s|#.*)+(thrust|cub|cuda)\b")
 
 
 class Registered(NamedTuple):
@@ -43,6 +44,7 @@ class Registered(NamedTuple):
         return (self.kernels.keys(), self.variables) == (other.kernels.keys(), other.variables)
 
 
-def without_library_constants(stub: str) -> str:
+def without_library_constants(stub: str, users_code: str = "") -> str:
     """The host's text and other compiles of the same kernels may have had them pruned."""
-    return _LIBRARY_CONSTANT.sub("", stub)
+    own = set(re.findall(r"\w+", users_code)) if _OPENS_A_LIBRARYS_NAMESPACE.search(users_code) else set()
+    return _LIBRARY_CONSTANT.sub(lambda found: found[0] if found[2] in own else "", stub)

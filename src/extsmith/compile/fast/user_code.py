@@ -151,6 +151,10 @@ class UserCode:
         if start is not None:
             yield start, len(self._text)
 
+    @property
+    def own_text(self) -> str:
+        return "".join(self._text[start:end] for start, end in self._spans)
+
     @cached_property
     def _codes(self) -> list[str]:
         """Each declaration, with its literals blanked."""
