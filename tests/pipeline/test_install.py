@@ -11,6 +11,7 @@ from support import (
     extension_project,
     git,
     module_source,
+    setup_script,
     snapshot,
     write_files,
     write_program,
@@ -325,3 +326,23 @@ def test_a_parent_folder_comes_along_when_only_an_include_reaches_it(target, tmp
     source = module_source("_C", "N", '#include "../../shared/n.h"')
     target.install(extension_project(tmp_path / "top/bindings/torch", files={"module.cpp": source}))
     assert target.evaluate("import sample; print(sample.answer())") == "5"
+
+
+def test_an_editable_package_inside_a_namespace_is_verified_under_its_real_name(target, tmp_path):
+    setup = setup_script("space.inner", 'CppExtension("space.inner._C", ["module.cpp"])')
+    files = {"setup.py": setup, "module.cpp": module_source("_C"), "space/inner/__init__.py": ""}
+    # An unrelated module has the name of the library's folder.
+    files["inner.py"] = "raise RuntimeError"
+    project = write_files(tmp_path / "project", files)
+
+    target.install("-e", project, "--config-settings", "editable_mode=compat")
+
+    assert target.evaluate("import torch, space.inner._C as C; print(C.answer())") == "42"
+
+
+def test_an_editable_package_that_fails_on_import_is_not_installed(target, tmp_path):
+    project = extension_project(tmp_path / "project", files={"sample/__init__.py": "1 / 0"})
+    before = target.contents
+
+    assert "ZeroDivisionError" in target.install("-e", project, status=1).stdout
+    assert target.contents == before

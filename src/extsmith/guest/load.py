@@ -16,6 +16,7 @@ import site
 import sys
 import traceback
 from functools import partial
+from pathlib import Path
 from typing import Any, Callable, Dict, List, Optional
 
 _TIMEOUT_SECONDS = 300
@@ -139,6 +140,36 @@ def check_package(package: str) -> Optional[Dict[str, Any]]:
     return first and dict(first, absent=absent)
 
 
+def is_package_folder(folder: Path) -> bool:
+    """Whether importing the folder's name leads to it. This runs none of its code."""
+    spec = importlib.util.find_spec(folder.name) if folder.name.isidentifier() else None
+    locations = spec.submodule_search_locations if spec else None
+    return os.path.realpath(folder) in map(os.path.realpath, locations or ())
+
+
+def module_name(library: Path, site_folder: Path) -> str:
+    """A library that was built in place is outside the site. The editable wheel decides where its name begins."""
+    if site_folder in library.parents:
+        root = site_folder
+    else:
+        top = next(filter(is_package_folder, library.parents), library)
+        root = top.parent
+    return ".".join([*library.parent.relative_to(root).parts, library.name.split(".")[0]])
+
+
+def check_all(job: Dict[str, Any]) -> Dict[str, Any]:
+    names = set(job["packages"])
+    for library in job["libraries"]:
+        library["module"] = library["is_module"] and module_name(Path(library["path"]), Path(job["site"]))
+        if "." in (library["module"] or ""):
+            names.add(library["module"].partition(".")[0])
+    packages = sorted(filter(str.isidentifier, names))
+    return {
+        "libraries": [check_library(library, packages) for library in job["libraries"]],
+        "packages": {name: check_package(name) for name in packages},
+    }
+
+
 def read(file: str) -> Any:
     with open(file, encoding="utf-8") as stream:
         return json.load(stream)
@@ -150,8 +181,6 @@ def write(file: str, document: object) -> None:
 
 
 def prepare(job: Dict[str, Any]) -> None:
-    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
-    gc.disable()  # garbage collection is a large part of torch's import time
     if job["after_torch"]:
         importlib.import_module("torch")
     before = list(sys.path)
@@ -161,19 +190,18 @@ def prepare(job: Dict[str, Any]) -> None:
 
 def main() -> None:
     file = sys.argv[1]
+    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
+    gc.disable()  # garbage collection is a large part of torch's import time
     job = read(file)
-    if sys.platform != "win32":
-        prepare(job)
-    else:
+    if sys.platform == "win32":
         ctypes.windll.kernel32.SetErrorMode(_NO_DIALOGS)
     if "attempt" in job:
         name, arguments = job["attempt"]
         results = failure_of(partial(prepare, job)) or failure_of(partial(globals()[name], *arguments))
     else:
-        results = {
-            "libraries": [check_library(library, job["packages"]) for library in job["libraries"]],
-            "packages": [check_package(name) for name in job["packages"]],
-        }
+        # On Windows, the process of each attempt imports torch.
+        prepare(dict(job, after_torch=False) if sys.platform == "win32" else job)
+        results = check_all(job)
     write(file, results)
     os._exit(0)  # torch's own clean-up takes a noticeable time
 

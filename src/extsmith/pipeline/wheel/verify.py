@@ -56,30 +56,18 @@ class UnpackedWheel:
         return GpuCode.union(library.gpu_code for library in self.libraries)
 
 
-def _module_name(library: BuiltLibrary, unpacked: UnpackedWheel) -> str | None:
-    """A library that was built in place is outside the site. An __init__.py beside setup.py makes no package."""
-    if not library.is_python_module:
-        return None
-    site, project = unpacked.site, Path(os.path.realpath(unpacked.spec.location))
-    parts = [library.path.name.split(".")[0]]
-    for folder in library.path.parents:
-        is_package = folder.resolve() != project and (folder / "__init__.py").exists()
-        if folder == site or not (folder.is_relative_to(site) or is_package):
-            break
-        parts.insert(0, folder.name)
-    return ".".join(parts)
+def _packages(unpacked: UnpackedWheel) -> list[str]:
+    """The packages that users will import, without the tests and examples that some projects install too.
 
-
-def _packages(unpacked: UnpackedWheel, modules: list[str | None]) -> list[str]:
-    """The packages that users will import, without the tests and examples that some projects install too."""
+    guest/load.py adds those that have a compiled module.
+    """
     site, own = unpacked.site, re.sub(r"[-.]", "_", unpacked.wheel.name).lower()
-    names = {module.partition(".")[0] for module in modules if module and "." in module}
     inside = (
         library.path.relative_to(site) for library in unpacked.libraries if library.path.is_relative_to(site)
     )
-    names |= {path.parts[0] for path in inside if (site / path.parts[0] / "__init__.py").exists()}
+    names = {path.parts[0] for path in inside if (site / path.parts[0] / "__init__.py").exists()}
     names |= {path.stem for path in site.iterdir() if path.name.lower() in (own, f"{own}.py")}
-    return sorted(name for name in names if name.isidentifier())
+    return sorted(names)
 
 
 def _staged_folders(job: Job, unpacked: UnpackedWheel, staged_sites: Sequence[Path]) -> dict[Path, Path]:
@@ -235,18 +223,15 @@ def _check_loading(
         if not _is_for_another_python(job, library) and not library.path.is_relative_to(bundle)
     ]
     unpacked = replace(unpacked, libraries=own or unpacked.libraries)
-    modules = [_module_name(library, unpacked) for library in unpacked.libraries]
-    packages = _packages(unpacked, modules)
     libraries = [
-        {"path": library.path, "module": name}
-        for library, name in zip(unpacked.libraries, modules, strict=True)
+        {"path": library.path, "is_module": library.is_python_module} for library in unpacked.libraries
     ]
     file, log = unpacked.site.parent / "load.json", job.new_log(f"{unpacked.wheel.name}-load")
     toolchain = unpacked.wrappers.toolchain if unpacked.wrappers else None
     request = {
         "site": unpacked.site,
         "libraries": libraries,
-        "packages": packages,
+        "packages": _packages(unpacked),
         "after_torch": after_torch,
     }
     results: dict[str, Any] = {}
@@ -274,10 +259,7 @@ def _check_loading(
     fatal = [
         text for library, text in errors.items() if verdict and not _is_optional(job, library, text, verdict)
     ]
-    for package, failure in zip(packages, results["packages"], strict=True):
-        # Its name was only guessed from the folders, which may be inside a namespace package.
-        if failure and unpacked.spec.editable and failure["missing_module"] == package:
-            continue
+    for package, failure in results["packages"].items():
         if failure and _is_environment_problem(job, unpacked, package, failure, with_dependencies):
             unpacked.import_errors.append(failure["text"])
         elif failure:
