@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 
 import pytest
 from support import commit_all, everything_in, git, write_files
@@ -10,7 +9,6 @@ from support import commit_all, everything_in, git, write_files
 from extsmith.fetch.copying import copy_with_surroundings
 from extsmith.fetch.folders import top_of, tree_digest
 from extsmith.fetch.git import clone
-from extsmith.guest import linked_files
 from extsmith.pipeline.lockfile.trees import Pristine
 
 QUESTIONS = (
@@ -226,75 +224,3 @@ def test_a_large_file_that_a_build_script_names_is_copied(home, copy, script, te
 
     assert (project / "native/out/table.bin").stat().st_size == 257 << 20
     assert (copied / "weights.bin").is_symlink()
-
-
-@pytest.fixture
-def with_linked_table(home, copy, monkeypatch):
-    """The user's project and its copy."""
-    project = write_files(
-        home / "project", {"out/table.csv": "old", "../env/log": "old", "../env/pyvenv.cfg": ""}
-    )
-    (project / "absolute").symlink_to(project / "out/table.csv")
-    (project / "relative").symlink_to("absolute")
-    (project / "log").symlink_to(home / "env/log")
-    monkeypatch.setattr("extsmith.fetch.copying._Budget.take", lambda *_: False)
-    copied = copy(project)
-    assert (copied / "out/table.csv").is_symlink()
-    return project, copied
-
-
-def in_a_python_of_the_build(code, project, copied):
-    root = copied.parents[len(project.parts) - 2]
-    start = (
-        f"import os, runpy, shutil, sys; runpy.run_path({linked_files.__file__!r})['install'](*sys.argv[1:])"
-    )
-    script = f"{start}\nT = 'out/table.csv'\n{code}"
-    command = [sys.executable, "-S", "-c", script, root, root.parent / "lock"]
-    return subprocess.run(command, cwd=copied, capture_output=True, text=True)
-
-
-@pytest.mark.parametrize(
-    ("code", "expected"),
-    [
-        ("open(T, 'w').write('new')", "new"),
-        ("open(T.encode(), 'a').write('er')", "older"),
-        ("os.write(os.open('relative', os.O_RDWR), b'n')", "nld"),
-        ("os.chdir('out'); open('table.csv', 'r+').write('n')", "nld"),
-        ("os.symlink(os.path.abspath(T), 'made'); open('made', 'w').write('new')", "new"),
-        ("os.truncate(T, 1)", "o"),
-        ("os.chmod(T, 0o700)", "old"),
-        ("os.utime(T)", "old"),
-        ("os.link(T, 'other'); open('other', 'w').write('new')", "new"),
-        ("shutil.move(T, sys.argv[2] + '2'); open(sys.argv[2] + '2', 'w'); shutil.copy('log', T)", "old"),
-        ("os.rename('out', 'in'); open('in/table.csv', 'a').write('er'); os.rename('in', 'out')", "older"),
-        ("shutil.copytree('out', 'other', symlinks=True); open('other/table.csv', 'w')", "old"),
-        ("[os.fork() for _ in range(3)]; open(T, 'a').write('+')", "old" + "+" * 8),
-    ],
-)
-def test_a_python_that_changes_a_linked_file_changes_a_copy(with_linked_table, code, expected):
-    project, copied = with_linked_table
-    before = (table := project / "out/table.csv").stat()
-
-    assert in_a_python_of_the_build(code, project, copied).stderr == ""
-
-    assert (copied / "out/table.csv").read_text() == expected
-    assert table.stat().st_ctime_ns == before.st_ctime_ns and table.read_text() == "old"
-
-
-def test_a_linked_file_that_is_only_read_is_not_copied(with_linked_table):
-    project, copied = with_linked_table
-    assert in_a_python_of_the_build("print(open(T).read())", project, copied).stdout == "old\n"
-    assert (copied / "out/table.csv").is_symlink()
-
-
-def test_the_users_own_link_to_a_folder_that_is_not_copied_stays(with_linked_table):
-    project, copied = with_linked_table
-    in_a_python_of_the_build("open('log', 'w').write('new')", project, copied)
-    assert (project / "log").read_text() == "new"
-
-
-def test_a_write_fails_if_the_file_cannot_be_copied(with_linked_table):
-    project, copied = with_linked_table
-    code = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1)); open(T, 'w')"
-    assert "File too large" in in_a_python_of_the_build(code, project, copied).stderr
-    assert (project / "out/table.csv").read_text() == "old"

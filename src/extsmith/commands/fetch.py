@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from extsmith.binary.wheel import Wheel, read_wheel
 from extsmith.commands.run import choose_for_any_command, previewed
+from extsmith.fetch.placeholders import PlaceholderUsedError
 from extsmith.guest.manifest import is_damaged, write_manifest
 from extsmith.model.cause import Fix
 from extsmith.model.errors import BlockedError, UsageError
@@ -88,6 +89,8 @@ class Prefetcher(Builder):
             attempt = attempt_for(job, package, policy, self.staging)
             try:
                 return read_metadata(attempt, job.new_log(package.name))
+            except PlaceholderUsedError:
+                self.preparer.reset_copy(package)
             except ExplainedError as failure:
                 if not (
                     policy.try_again(failure.causes[0])

@@ -2,7 +2,7 @@
 
 The copy of /a/b is ROOT/a/b. ROOT and ROOT/a are real folders, in which everything else is copied or linked, so a
 relative path leads to the same content as in the user's folder. A build can write through a link, so links are used
-only for what would take too long to copy and no build script names. guest/linked_files.py guards those to files.
+only for what would take too long to copy and no build script names. placeholders.py guards those to files.
 """
 
 from __future__ import annotations

@@ -70,9 +70,13 @@ def in_copy(root: Path, path: Path) -> Path:
 
 
 def copy_file(file: Path, copied: Path) -> None:
-    """Keeps the modification time, which make and git rely on, and makes the copy writable."""
     status = file.stat()
     shutil.copyfile(file, copied)
+    copy_status(status, copied)
+
+
+def copy_status(status: os.stat_result, copied: Path) -> None:
+    """Keeps the modification time, which make and git rely on, and makes the copy writable."""
     copied.chmod(status.st_mode & 0o777 | 0o600)
     os.utime(copied, ns=(status.st_atime_ns, status.st_mtime_ns))
 

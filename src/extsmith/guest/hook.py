@@ -106,8 +106,6 @@ def install() -> None:
         use_headers(settings["python_headers"])
     if "EXTSMITH_IN_PLACE" in os.environ:
         __import__("_extsmith_in_place").install(__import__("_extsmith_journal"))
-    if settings["linked_files"]:  # before the observer, which then sees a write to the copy
-        __import__("_extsmith_linked_files").install(*settings["linked_files"])
     sys.meta_path.insert(0, startup.AfterImport(actions))
     if settings["observations"]:
         __import__("_extsmith_observer").install(settings["observations"])

@@ -16,7 +16,7 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _ZIPPED_LIBRARY = os.path.join(os.path.dirname(_STANDARD_LIBRARY), "python{}{}.zip".format(*sys.version_info))
 _PROXY_MODULES = (
     *(__name__, "_extsmith_startup", "_extsmith_hook", "_extsmith_gpus", "_extsmith_hipify"),
-    *("_extsmith_own_wheel", "_extsmith_linked_files", "importlib_metadata"),
+    *("_extsmith_own_wheel", "importlib_metadata"),
 )
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _STARTS_UNKNOWN_PROGRAM = ("os.exec", "os.spawn", "os.posix_spawn", "pty.spawn")

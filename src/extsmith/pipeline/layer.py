@@ -106,7 +106,7 @@ class Layer:
         """Writes the modules that a Python loads if `hook_folder` is first on its PYTHONPATH."""
         self.hook_folder.mkdir()
         names = ("hook", "parallel", "hipify", "observer", "in_place", "journal", "gpus", "own_wheel")
-        for name in (*names, "linked_files"):
+        for name in names:
             shutil.copyfile(GUEST / f"{name}.py", self.hook_folder / f"_extsmith_{name}.py")
         shutil.copy(GUEST / "jit/startup/_extsmith_startup.py", self.hook_folder)
         shutil.copyfile(GUEST / "build_startup.py", self.hook_folder / "sitecustomize.py")

@@ -19,6 +19,7 @@ from extsmith.compile.recording import CachingOptions
 from extsmith.compile.rejections import RejectionOptions
 from extsmith.compile.slots import Slots
 from extsmith.fetch.archives import unpack
+from extsmith.fetch.placeholders import placeholders_for_links
 from extsmith.fetch.sources import Source
 from extsmith.fetch.switches import OLD_OPTIONS, words_of
 from extsmith.model.environment import Torch
@@ -59,6 +60,7 @@ OBSERVATIONS = "observations"  # in the state folder, written by guest/observer.
 FORCE_NINJA = "EXTSMITH_FORCE_NINJA"  # "1" or "0", for the retry of a build that fails without or with ninja
 _STATE = "state"
 _REQUIREMENTS = "requirements.json"
+_USED_FILES = "used-files.json"
 _NINJA_MARKER = "ninja-was-hidden"  # in the state folder, written by guest/hook.py
 _NINJA_FAILED = re.compile(r"^ninja: (build stopped|error)", re.MULTILINE)
 _MSVC_REJECTS_SOURCE = re.compile(
@@ -143,9 +145,10 @@ def attempt_for(job: Job, package: PreparedPackage, policy: RetryPolicy, staging
 
 def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
     """The wheel, and the number of files compiled."""
-    backend = _Backend(attempt, log)
-    with _tracked(backend):
-        name = backend.run("compiling", f"build_{backend.kind}")
+    with placeholders_for_links(attempt.source.copy_root, attempt.folder / _USED_FILES):
+        backend = _Backend(attempt, log)
+        with _tracked(backend):
+            name = backend.run("compiling", f"build_{backend.kind}")
     if not name:
         raise UsageError(f"the backend {attempt.project.backend} cannot make {backend.kind} installs")
     if attempt.permanent_folder:
@@ -204,8 +207,9 @@ def last_requirements(attempt: Attempt) -> BuildRequirements:
 
 def read_metadata(attempt: Attempt, log: Path) -> Path | None:
     """Fetches what a build would, but compiles nothing. Returns the .dist-info folder, if the backend makes one."""
-    backend = _Backend(attempt, log)
-    name = backend.run("reading", "prepare_metadata_for_build_wheel")
+    with placeholders_for_links(attempt.source.copy_root, attempt.folder / _USED_FILES):
+        backend = _Backend(attempt, log)
+        name = backend.run("reading", "prepare_metadata_for_build_wheel")
     return backend.output / name if name else None
 
 
@@ -377,7 +381,6 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         "python_headers": wrappers and wrappers.toolchain.python_headers,
         "ninja_marker": None if torch_sees_ninja(job) else state / _NINJA_MARKER,
         "top": attempt.source.top,
-        "linked_files": attempt.source.copy_root and [attempt.source.copy_root, state / "linked-files.lock"],
         "own_wheel": own_wheel_settings(job, attempt.folder),
         "observations": state / OBSERVATIONS if attempt.is_observed or attempt.reports_reads else None,
     }

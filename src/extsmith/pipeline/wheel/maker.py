@@ -13,6 +13,7 @@ from extsmith.binary.built_for import BUILD_RECORD
 from extsmith.binary.library import libraries_in, read_library
 from extsmith.binary.wheel import Wheel, read_wheel, write_wheel
 from extsmith.compile.paths import KEPT_VARIABLE
+from extsmith.fetch.placeholders import PlaceholderUsedError
 from extsmith.model.errors import BlockedError, ExtsmithError
 from extsmith.model.explanation import ExplainedError
 from extsmith.pipeline.analysis.for_install import suspected_needs, with_source_causes
@@ -87,6 +88,9 @@ class WheelMaker:
                     if unpacked := self._build(mender):
                         mender.report(failed=False)
                         return self._keep_in_cache(unpacked)
+                except PlaceholderUsedError as used:
+                    self._job.progress.note(str(used))
+                    mender.repeat()
                 except (ExplainedError, BlockedError) as failure:
                     if self._drop_cmake_cache(failure):
                         mender.repeat()
