@@ -21,8 +21,7 @@ _CMAKE_CHECK = re.compile(r"/CMakeFiles/(CMakeTmp|CMakeScratch|\d+\.\d+[^/]*)/")
 def add_inputs(job: Job, inputs: Inputs) -> None:
     """Leaves out temporary files, and the state of site-packages, which the install itself changes.
 
-    Programs other than compilers make a wheel's record unsure. `setup` covers them with the whole source tree
-    and the files that its scripts name.
+    Programs other than compilers make a wheel's record unsure. For `setup`, program_reads.py covers them.
     """
     if job.inputs is None:
         return

@@ -1,7 +1,9 @@
 """What `setup` believes of an earlier run, and what it does after a failed build."""
 
 import ctypes
+import shlex
 import shutil
+import subprocess
 import time
 
 import pytest
@@ -91,6 +93,79 @@ gcc -DVALUE=$A+$(cat $MORE/b) -I/usr/include -shared -fPIC core.c -o raw.so 2>/d
     (outside / "c").touch()
     setup(target, root)
     assert ctypes.CDLL(root / "raw.so").core() == 320
+
+
+def computed(file):
+    """A shell expression for the path, in which none of its folders can be recognised."""
+    return f"$(echo '{str(file)[::-1]}' | rev)"
+
+
+COMPILE = "gcc -DVALUE={} -shared -fPIC core.c -o raw.so"
+CORE = {"core.c": "int core(void) { return VALUE; }\n"}
+
+
+@pytest.mark.parametrize(
+    "reads",
+    [
+        "$(cat {file})",
+        "$(read -r line < {file}; echo $line)",
+        "$(cd $(dirname {file}) && cat *)",
+        "$(make -s -f value.mk FILE={file})",
+        "$(cmake -DFILE={file} -P value.cmake 2>&1)",
+        "$(cat .hidden/value)",
+    ],
+)
+def test_a_file_whose_path_is_computed_is_an_input(target, tmp_path, reads):
+    value = write_files(tmp_path / "out_side", {"value": "1\n"}) / "value"
+    files = {
+        "compile.sh": COMPILE.format(reads.format(file=computed(value))),
+        "value.mk": "all: ; @echo $(file < $(FILE))",
+        "value.cmake": "file(STRINGS ${FILE} text)\nmessage(${text})",
+        ".hidden/value": "1",
+    }
+    root = repository(tmp_path, CORE, files)
+    setup(target, root)
+    (tmp_path / "unread").touch()
+    assert is_current(target, root)
+
+    (value if "{file}" in reads else root / ".hidden/value").write_text("2\n")
+    setup(target, root)
+
+    assert ctypes.CDLL(root / "raw.so").core() == 2
+
+
+@pytest.mark.parametrize("command", ["python setup.py build_ext --inplace", "pip install ."])
+def test_a_file_that_the_shell_of_setup_py_finds_is_an_input(target, tmp_path, command):
+    value = write_files(tmp_path / "outside", {"value": "1"}) / "value"
+    reads = f"__import__('subprocess').getoutput({f'cat {computed(value)}'!r})"
+    files = extension(".", "fast", "OUTSIDE", options=f"define_macros=[('OUTSIDE', {reads})]")
+    root = repository(tmp_path, files, readme(command))
+    setup(target, root)
+    assert is_current(target, root)
+
+    value.write_text("2")
+    setup(target, root)
+
+    assert answer(target, root, "fast") == 2
+
+
+def test_a_program_whose_reads_cannot_be_seen_is_run_every_time(target, tmp_path):
+    root = repository(tmp_path, CORE, {"compile.sh": COMPILE.format("$(env -i /bin/echo 1)")})
+    setup(target, root)
+    assert not is_current(target, root)
+
+
+@pytest.mark.parametrize("cache", ["cache", "a cache"])
+def test_recording_does_not_change_what_programs_print(target, tmp_path, cache):
+    script = "ldd /bin/sh 2>&1 | cut -d'(' -f1 > libraries.txt; export -p > saved.env\n" + COMPILE.format(1)
+    root = repository(tmp_path, CORE, {"compile.sh": script})
+    setup(target, root, EXTSMITH_CACHE_DIR=str(tmp_path / cache))
+
+    def printed(command):
+        return subprocess.getoutput(f"cd {root}; bash -c {shlex.quote(command)}")
+
+    assert printed("cat libraries.txt") == printed("ldd /bin/sh | cut -d'(' -f1")
+    assert printed(". ./saved.env; /bin/echo later") == "later"
 
 
 def test_a_failure_removes_the_checkouts_that_it_made(target, tmp_path, monkeypatch):

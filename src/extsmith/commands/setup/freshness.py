@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import extsmith
-from extsmith.commands.setup.named_files import add_named_files
 from extsmith.commands.setup.record import Record
 from extsmith.commands.setup.repository import contains, pattern
 from extsmith.fetch.folders import BIG_FILE_BYTES, is_data, is_environment, top_of, walk_tree
@@ -78,15 +77,9 @@ class Freshness:
             for path in self.record.files
             if is_library_name(os.path.basename(path)) and contains(self.component.path, path)
         )
-        sources = list(self._sources())
-        for path in filter(os.path.isfile, (*map(str, sources), *earlier, *libraries)):
+        for path in filter(os.path.isfile, (*map(str, self._sources()), *earlier, *libraries)):
             if not inputs.state_of(path):
                 inputs.add_file(path, linked=os.path.getsize(path) > BIG_FILE_BYTES)
-        is_build_file = pattern("files", "build_files").fullmatch
-        scripts = [file for file in sources if is_build_file(file.name) and file.is_relative_to(self._folder)]
-        scripts += [self._folder / self.component.script] if self.component.script else []
-        variables = {**dict(self.component.variables), **self.settings.environ, "PWD": str(self._folder)}
-        add_named_files(inputs, scripts, self._top, self._folder, variables)
         self.record.built[self._name] = {"key": self._key(), "inputs": inputs.document}
 
     def _sources(self) -> Iterator[Path]:

@@ -20,6 +20,7 @@ from extsmith.model.setup import Component
 from extsmith.pipeline.build_inputs import add_compilers, add_compiles
 from extsmith.pipeline.build_log import CompileCounter, diagnose_log, run_logged
 from extsmith.pipeline.job import Job
+from extsmith.pipeline.program_reads import recording_programs
 from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.wheel.gpus import without_gpu_compilers
 from extsmith.pipeline.wheel.relink import Relinker
@@ -42,10 +43,10 @@ def build_natively(job: Job, root: Path, component: Component) -> None:
         with job.cache.work_folder() as state:
             variables, counter = _variables(job, policy, state), CompileCounter(state, job.progress)
             commands = _commands(job, root, component, policy.wrappers.cuda_home if policy.wrappers else None)
-            run = partial(
-                run_logged, log=log, progress=job.progress, variables=variables, cwd=folder, counter=counter
-            )
-            if all(map(run, commands)):
+            run = partial(run_logged, log=log, progress=job.progress, cwd=folder, counter=counter)
+            with recording_programs(job, policy.wrappers, state, root, None, is_python=False) as logging:
+                is_built = all(run(command, variables=variables | logging) for command in commands)
+            if is_built:
                 _relink(job, policy, root, root / (component.build_folder or component.path), started)
                 add_compiles(job, state)
                 add_compilers(job, policy.wrappers)

@@ -34,6 +34,7 @@ from extsmith.pipeline.job import Job
 from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.preparse import preparsing
+from extsmith.pipeline.program_reads import recording_programs
 from extsmith.pipeline.retry import RetryPolicy
 from extsmith.pipeline.wheel.cmake_folders import move_cmake_folders
 from extsmith.pipeline.wheel.editable import permanent_tool_variables, settings_like_develop
@@ -244,12 +245,16 @@ class _Backend:
 
     def run(self, stage: str, hook: str) -> Any:
         """Provides the build requirements, and calls a hook that writes to `output`."""
+        job, source, wrappers = self.attempt.job, self.attempt.source, self.attempt.wrappers
+        top = source.origin or source.top
         try:
-            self._set_up()
-            return self._call(stage, hook, str(self.output))
+            with recording_programs(job, wrappers, self.state, top, source.copy_root, is_python=True) as more:
+                self._logging_variables = more
+                self._set_up()
+                return self._call(stage, hook, str(self.output))
         finally:
             remove(self.state / ORIGINALS_FOLDER)  # a program in the wheel must find the real libraries
-            fix_nested_installs(self.attempt.job, self.attempt.source, self.attempt.folder / "nested")
+            fix_nested_installs(job, source, self.attempt.folder / "nested")
 
     def _set_up(self) -> None:
         attempt = self.attempt
@@ -320,7 +325,7 @@ class _Backend:
             command,
             self.log,
             job.progress,
-            variables=self.variables,
+            variables=self.variables | self._logging_variables,
             cwd=attempt.source.project,
             counter=self.counter,
         )

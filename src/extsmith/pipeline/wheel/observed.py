@@ -141,10 +141,6 @@ class Observed:
             return
         if not (is_hooked and self._records_its_inputs(caller, program, words, is_python_hooked)):
             self.inputs.unsure = f"it runs {name}"
-            # For `setup`, which does not build again only because a program was run.
-            for word in {program, *words, *re.split(r"[\s'\"=<;|()]+", line)}:
-                if os.path.isfile(file := os.path.join(folder, word)) and not self._is_part_of_build(file):
-                    self._add_path("load" if file == program else "read", file)
 
     def _find(self, name: str, folder: str, path: str) -> str | None:
         """A program that was missing is an input too."""

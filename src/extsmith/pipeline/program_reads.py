@@ -1,0 +1,136 @@
+"""Tells `setup` which files a build's shells, make, CMake and other programs have used, through program_reads.c."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from extsmith.compile.path_map import is_intermediate
+from extsmith.fetch.folders import BIG_FILE_BYTES
+from extsmith.guest.in_place import is_library_name
+from extsmith.guest.inputs import Inputs
+from extsmith.guest.manifest import write_manifest
+from extsmith.knowledge.files import table
+from extsmith.pipeline.build_inputs import add_inputs
+from extsmith.pipeline.job import Job
+from extsmith.system import host
+from extsmith.system.files import digest_of, file_digest, replacing
+from extsmith.system.processes import ask
+from extsmith.system.scratch import plain_temporary_folder
+from extsmith.toolchain.wrappers import Wrappers
+
+_MAX_PATHS = 100_000
+_NOT_RECORDED = "the files that its programs use cannot be recorded"
+
+
+def _library(job: Job, wrappers: Wrappers | None) -> Path:
+    """It stays in the cache, because a daemon or a saved environment may name it after the build."""
+    compiler = (wrappers and wrappers.toolchain.compiler.c_path) or "cc"
+    source = Path(__file__).with_suffix(".c")
+    key = digest_of([file_digest(source), compiler, os.uname().machine, platform.libc_ver()])
+    library = job.cache.use("kits", key) / "program_reads.so"
+    with job.cache.writing(library.parent):
+        if not job.cache.is_whole(library.parent):
+            with replacing(library.parent) as partial:
+                partial.mkdir()
+                command = [compiler, "-shared", "-fPIC", "-fno-builtin", source, "-ldl"]
+                if ask([*command, "-o", partial / library.name], timeout=None).ok:
+                    write_manifest(partial)
+    return library
+
+
+@contextmanager
+def recording_programs(
+    job: Job, wrappers: Wrappers | None, state: Path, top: Path, copy_root: Path | None, *, is_python: bool
+) -> Iterator[dict[str, str]]:
+    """Yields variables for the build. `is_python` says that its first process reports through guest/observer.py.
+
+    `top` is the user's source tree, whose files and names `setup` compares anyway.
+    """
+    if job.inputs is None or host.NAME != "linux":
+        yield {}
+        return
+    log, environ = state / "program-reads", job.settings.environ
+    log.touch()
+    began_at = log.stat().st_ctime_ns
+    variables = {
+        "LD_PRELOAD": f"{_library(job, wrappers)}:{environ.get('LD_PRELOAD', '')}",
+        # Otherwise a sanitized program refuses to start after another library.
+        "ASAN_OPTIONS": f"verify_asan_link_order=0:{environ.get('ASAN_OPTIONS', '')}",
+        "EXTSMITH_READS_LOG": str(log),
+        "EXTSMITH_READS_WRAPPERS": str(job.cache.root),
+        "EXTSMITH_READS_OBSERVED_PARENT": str(os.getpid()) if is_python else "",
+    }
+    # It does not load without a C compiler for this machine, or if the cache's path has a space.
+    if not (ask(["/bin/sh", "-c", ":"], variables={**environ, **variables}).ok and log.read_bytes()):
+        job.inputs.unsure = _NOT_RECORDED
+        yield {}
+        return
+    log.write_bytes(b"")
+    yield variables
+    inputs = _Log(job, top, str(copy_root or ""), began_at).read(log)
+    add_inputs(job, inputs)
+    job.inputs.unsure = job.inputs.unsure or inputs.unsure
+
+
+@dataclass(frozen=True)
+class _Log:
+    job: Job
+    top: Path
+    copy_root: str
+    began_at: int
+
+    def read(self, log: Path) -> Inputs:
+        inputs, knowledge = Inputs(), table("build_inputs")
+        entries = Counter(os.fsdecode(log.read_bytes()).split("\0")[:-1])
+        if not entries or len(entries) > _MAX_PATHS:
+            inputs.unsure = _NOT_RECORDED
+            return inputs
+        unwatched, uses = Counter[str](), defaultdict[str, set[str]](set)
+        for entry, count in entries.items():
+            kind, path = entry[0], entry[1:]
+            if kind in "+-":
+                unwatched[os.path.basename(path)] += count if kind == "+" else -count
+            else:
+                for place in self._permanent_paths(path):
+                    uses[place].add(kind)
+        if names := set(+unwatched).difference(knowledge["need_no_log"]):
+            inputs.unsure = f"{min(names)} is linked statically, or ran without the build's variables"
+        is_ignored = re.compile(knowledge["never_inputs"]).search
+        for path, kinds in uses.items():
+            if "w" not in kinds and not is_ignored(path):
+                self._add(inputs, path, was_opened="r" in kinds)
+        return inputs
+
+    def _permanent_paths(self, path: str) -> Iterator[str]:
+        """Both ends of a link count, since it may later lead elsewhere."""
+        cache = self.job.cache.root
+        temporary = (f"{cache}/", f"{cache.resolve()}/", f"{plain_temporary_folder()}/extsmith-")
+        if path.startswith(("/proc/", "/dev/")):  # for this process, their links lead elsewhere
+            return
+        for place in {os.path.normpath(path), os.path.realpath(path)}:
+            users = place.removeprefix(self.copy_root) if place.startswith(f"{self.copy_root}/") else place
+            if not f"{users}/".startswith(temporary):
+                yield users
+
+    def _add(self, inputs: Inputs, path: str, *, was_opened: bool) -> None:
+        name, is_in_tree = os.path.basename(path), Path(path).is_relative_to(self.top)
+        inputs.add_link(path)
+        if os.path.isfile(path):
+            status = os.stat(path)
+            is_new = status.st_ctime_ns >= self.began_at
+            if is_in_tree and (is_new or not was_opened or is_library_name(name) or is_intermediate(name)):
+                return
+            inputs.add_file(path, linked=not was_opened and status.st_size > BIG_FILE_BYTES)
+            if is_new:
+                inputs.unsure = f"{path} changed during the build"
+        elif not is_in_tree:
+            # The install itself adds to the environment's folders.
+            is_listed = was_opened and not path.startswith(str(self.job.machine.python.prefix))
+            (inputs.add_listing if is_listed else inputs.add_search)(path if path != "/" else "/.")
