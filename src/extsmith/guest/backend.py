@@ -1,11 +1,16 @@
-"""Calls one hook of a PEP 517 backend. The argument is a JSON file, which is overwritten with the result."""
+"""Calls one hook of a PEP 517 backend. The argument is a JSON file, which is overwritten with the result.
 
+With `--wait`, it imports torch first and then waits: see pipeline/early_start.py.
+"""
+
+import contextlib
 import functools
 import importlib
 import json
 import os
 import sys
-from typing import Any
+from types import ModuleType
+from typing import Any, Iterator
 
 DEVELOP_SETTING = "extsmith-develop"  # a config setting that selects develop.py. The backend never sees it
 
@@ -25,6 +30,36 @@ def adapt_to_old_setuptools(config: Any) -> None:
         config["--global-option"] = config.get("--global-option", []) + config.pop("--build-option")
 
 
+def state_for_imports() -> object:
+    """What a script may change before it imports torch: variables, search paths, and the libraries loaded first."""
+    modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
+    files = (str(module.get("__file__")) for module in modules)
+    libraries = {file for file in files if file.endswith((".so", ".pyd")) and "-packages" in file}
+    variables = dict(vars(os.environ)["_data"])  # observer.py would take a listing for the script's own
+    return variables, list(sys.path), os.getcwd(), libraries
+
+
+class TorchImport:
+    """A finder that only notes whether torch is imported from the state in which the build script began."""
+
+    def __init__(self) -> None:
+        self._state = state_for_imports()
+        self.is_from_start_state = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        if name == "torch":
+            self.is_from_start_state = state_for_imports() == self._state
+
+
+@contextlib.contextmanager
+def path_of_build_script(backend: str) -> Iterator[None]:
+    """The legacy backend puts the project's folder first while setup.py runs."""
+    added = [os.getcwd()] if backend.endswith(":__legacy__") and os.getcwd() not in sys.path else []
+    sys.path[:0] = added
+    yield
+    sys.path[:] = [entry for entry in sys.path if entry not in added]
+
+
 def main() -> None:
     file = sys.argv[1]
     with open(file, encoding="utf-8") as stream:
@@ -32,6 +67,16 @@ def main() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     sys.path[:0] = [os.path.abspath(entry) for entry in call["backend_path"]]
     backend = load_backend(call["backend"])
+    with path_of_build_script(call["backend"]):
+        torch_import: Any = TorchImport()
+        if "--wait" in sys.argv:
+            sys.argv.remove("--wait")
+            importlib.import_module("torch")
+            if not os.read(0, 1):
+                return
+            importlib.invalidate_caches()  # the hook before it may have written modules
+    if call["hook"].startswith("get_requires"):
+        sys.meta_path.insert(0, torch_import)
     hook = getattr(backend, call["hook"], None)
     if (call["arguments"][-1] or {}).pop(DEVELOP_SETTING, None) and call["hook"] == "build_editable":
         develop = importlib.import_module("runpy").run_path(
@@ -41,8 +86,9 @@ def main() -> None:
     if call["hook"].startswith("build_"):
         adapt_to_old_setuptools(call["arguments"][-1])
     result = hook(*call["arguments"]) if hook else None
+    imports_torch_first = torch_import.is_from_start_state and "torch" in sys.modules
     with open(file, "w", encoding="utf-8") as stream:
-        json.dump({"result": result}, stream)
+        json.dump({"result": result, "imports_torch_first": imports_torch_first}, stream)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Runs a note's `kernel_test`. Usage: kernel_test.py REQUEST.json RESULT.json"""
+"""Runs a note's `kernel_test`. Usage: kernel_test.py REQUEST.json RESULT.json [--wait]"""
 
 import sys
 
@@ -94,6 +94,11 @@ def run(code: str, usable: List[str]) -> Dict[str, str]:
 
 
 def main(request_file: str, result_file: str) -> None:
+    if "--wait" in sys.argv:  # see pipeline/early_start.py
+        sys.argv.remove("--wait")
+        importlib.import_module("torch")
+        if not os.read(0, 1):
+            return
     faulthandler.dump_traceback_later(_MAX_SECONDS, exit=True)
     with open(request_file, encoding="utf-8") as stream:
         request = json.load(stream)
@@ -106,4 +111,4 @@ def main(request_file: str, result_file: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[1:3])

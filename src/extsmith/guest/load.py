@@ -192,6 +192,11 @@ def main() -> None:
     file = sys.argv[1]
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     gc.disable()  # garbage collection is a large part of torch's import time
+    if "--wait" in sys.argv:  # see pipeline/early_start.py
+        sys.argv.remove("--wait")
+        importlib.import_module("torch")
+        if not os.read(0, 1):
+            return
     job = read(file)
     if sys.platform == "win32":
         ctypes.windll.kernel32.SetErrorMode(_NO_DIALOGS)

@@ -8,8 +8,8 @@ import selectors
 import shlex
 import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -91,6 +91,56 @@ def _output_of(process: subprocess.Popen[bytes]) -> Iterator[bytes]:
             del pending[:count]
 
 
+@dataclass(frozen=True)
+class RunningCommand:
+    command: Command
+    process: subprocess.Popen[bytes]
+    scratch: Path
+
+    def finish(self, log: Path, progress: Progress, counter: CompileCounter | None = None) -> bool:
+        """Lets it go on if it waits, and logs its output. Returns whether it succeeded."""
+
+        def record(output: bytes) -> None:
+            if output:
+                with suppress(OSError):  # a full disk is reported below, if the command fails
+                    append_masked(log, output, progress)
+                progress.echo(output.decode(errors="replace"))
+
+        process = self.process
+        progress.logs.add(log)
+        record(f"$ {shlex.join(map(str, self.command))}\n".encode(errors="backslashreplace"))
+        if process.stdin:
+            with suppress(OSError), process.stdin:  # it may have failed already
+                process.stdin.write(b"\n")
+        for lines in _output_of(process):
+            record(lines.replace(os.linesep.encode(), b"\n"))
+            if counter:
+                counter.update()
+        if process.returncode < 0:
+            record(b"error: the command was ended by signal %d\n" % -process.returncode)
+        if process.returncode:
+            check_disk_space(log.parent, self.scratch.parent)
+        return process.returncode == 0
+
+
+@contextmanager
+def running(
+    command: Command,
+    variables: Mapping[str, str] | None,
+    cwd: Path | None,
+    *,
+    locks: tuple[int, ...] = (),
+    waits: bool = False,
+) -> Iterator[RunningCommand]:
+    """It inherits the file descriptors in `locks`. One that `waits` gets a byte on standard input from `finish`."""
+    with scratch_folder() as scratch:
+        variables = {**(os.environ if variables is None else variables), "TMPDIR": str(scratch)}
+        stdin = subprocess.PIPE if waits else subprocess.DEVNULL
+        options = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with started(command, env=variables, cwd=cwd, **host.inheriting(locks), **options) as process:
+            yield RunningCommand(command, process, scratch)
+
+
 def run_logged(
     command: Command,
     log: Path,
@@ -101,29 +151,9 @@ def run_logged(
     counter: CompileCounter | None = None,
     locks: tuple[int, ...] = (),
 ) -> bool:
-    """Returns whether the command succeeded. It inherits the file descriptors in `locks`."""
-
-    def record(output: bytes) -> None:
-        if output:
-            with suppress(OSError):  # a full disk is reported below, if the command fails
-                append_masked(log, output, progress)
-            progress.echo(output.decode(errors="replace"))
-
-    progress.logs.add(log)
-    record(f"$ {shlex.join(map(str, command))}\n".encode(errors="backslashreplace"))
-    with scratch_folder() as scratch:
-        variables = {**(os.environ if variables is None else variables), "TMPDIR": str(scratch)}
-        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with started(command, env=variables, cwd=cwd, **host.inheriting(locks), **options) as process:
-            for lines in _output_of(process):
-                record(lines.replace(os.linesep.encode(), b"\n"))
-                if counter:
-                    counter.update()
-        if process.returncode < 0:
-            record(b"error: the command was ended by signal %d\n" % -process.returncode)
-        if process.returncode:
-            check_disk_space(log.parent, scratch.parent)
-    return process.returncode == 0
+    """Returns whether the command succeeded."""
+    with running(command, variables, cwd, locks=locks) as child:
+        return child.finish(log, progress, counter)
 
 
 def diagnose_log(

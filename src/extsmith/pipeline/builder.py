@@ -6,6 +6,7 @@ Nothing here changes the target environment. What later builds and checks need g
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,9 +22,11 @@ from extsmith.model.errors import BlockedError, ExtsmithError, UsageError
 from extsmith.model.explanation import ExplainedError
 from extsmith.model.spec import Spec
 from extsmith.pipeline.dependencies import Dependencies
+from extsmith.pipeline.early_start import EarlyStarts
 from extsmith.pipeline.editable_clone import replan_as_copy
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.layer import Layer
+from extsmith.pipeline.notes.kernel_test import start_kernel_test
 from extsmith.pipeline.notes.noted import check_requested_ops, run_self_test
 from extsmith.pipeline.optional_builds import make_or_leave_to_pip
 from extsmith.pipeline.packages import InstallPlan, PreparedPackage, ReplanError, WheelPackage
@@ -31,9 +34,10 @@ from extsmith.pipeline.pip import run_pip
 from extsmith.pipeline.plan import Planner, check_torch_pin, pip_line, requirement_of
 from extsmith.pipeline.prepare import Preparer
 from extsmith.pipeline.records import BuiltPackage
-from extsmith.pipeline.wheel.backend import FORCE_NINJA, other_ninja_choice, unpack_as_site
+from extsmith.pipeline.wheel.backend import STATE, unpack_as_site
 from extsmith.pipeline.wheel.maker import WheelMaker
-from extsmith.pipeline.wheel.verify import UnpackedWheel, check_loading
+from extsmith.pipeline.wheel.ninja_choice import FORCE_NINJA, other_ninja_choice
+from extsmith.pipeline.wheel.verify import UnpackedWheel, check_loading, start_check
 from extsmith.probe.packages import applicable_requirements, expand_extras
 from extsmith.system import host
 
@@ -147,17 +151,16 @@ class Builder:
         ]
 
     def _make_wheel(self, package: PreparedPackage) -> UnpackedWheel:
-        verify = partial(self._verify, package=package)
         job = self.job.for_package(package)
         unfinished = self._started - self._finished
         try:
-            return WheelMaker(job, self.staging, self.preparer, verify).make(package)
+            return self._make_and_verify(job, package)
         except ExtsmithError as failure:
             if self._started - self._finished != unfinished:  # it is a dependency's
                 raise
             replan_as_copy(job, package.source, failure)
             log = failure.log if isinstance(failure, ExplainedError | BlockedError) else None
-            if (use_ninja := other_ninja_choice(job, package, log)) is None:
+            if (use_ninja := other_ninja_choice(job, package.folder / STATE, log)) is None:
                 raise
         job.progress.note(
             "ninja is not installed, and the build fails without it; trying again with ninja"
@@ -166,20 +169,34 @@ class Builder:
         )
         self.preparer.reset_copy(package)
         job = job.with_variables({FORCE_NINJA: str(int(use_ninja))})
-        return WheelMaker(job, self.staging, self.preparer, verify).make(package)
+        return self._make_and_verify(job, package)
+
+    def _make_and_verify(self, job: Job, package: PreparedPackage) -> UnpackedWheel:
+        with closing(EarlyStarts(self.staging)) as early:
+            start = partial(self._start_verifying, package=package, early=early)
+            verify = partial(self._verify, package=package, early=early)
+            return WheelMaker(job, self.staging, self.preparer, start, verify).make(package)
+
+    def _start_verifying(self, job: Job, package: PreparedPackage, early: EarlyStarts) -> None:
+        start_check(job, self.staging, package.folder, early)
+        if package.noted.note.kernel_test and not package.noted.kernels_are_off:
+            start_kernel_test(job, self.staging.python_with_packages, package.folder, early)
 
     def _verify_wheel_file(self, package: WheelPackage) -> UnpackedWheel:
         wheel = read_wheel(package.source.path)
         site = unpack_as_site(wheel, package.folder)
         spec, libraries = package.source.spec, libraries_in(site)
         unpacked = UnpackedWheel(spec=spec, wheel=wheel, site=site, libraries=libraries, wrappers=None)
+        verify = partial(self._verify, self.job, early=EarlyStarts(self.staging))
         if self.planner.prebuilt:
-            self.planner.prebuilt.verify(unpacked, partial(self._verify, self.job))
+            self.planner.prebuilt.verify(unpacked, verify)
         else:
-            self._verify(self.job, unpacked)
+            verify(unpacked)
         return unpacked
 
-    def _verify(self, job: Job, unpacked: UnpackedWheel, package: PreparedPackage | None = None) -> None:
+    def _verify(
+        self, job: Job, unpacked: UnpackedWheel, early: EarlyStarts, package: PreparedPackage | None = None
+    ) -> None:
         """Imports the wheel's libraries in the staging layer, with its dependencies. `package` is its source."""
         wheel = unpacked.wheel
         if package:
@@ -194,12 +211,12 @@ class Builder:
             self._stage_dependencies(wheel.name, declared + undeclared)
             self._undeclared += undeclared
         job.progress.stage(f"verifying {wheel.name}")
-        python = self.staging.python if self.staging.python.exists() else job.python
-        check_loading(
-            job, unpacked, python, with_dependencies=not self.no_deps, staged_sites=self.staging.sites
-        )
+        if package:  # again, since staging a dependency makes the waiting processes useless
+            self._start_verifying(job, package, early)
+        check_loading(job, unpacked, self.staging, early, with_dependencies=not self.no_deps)
         if package:
-            run_self_test(job, unpacked, package.noted, python, with_dependencies=not self.no_deps)
+            python = self.staging.python_with_packages
+            run_self_test(job, unpacked, package.noted, python, early, with_dependencies=not self.no_deps)
 
     def _dependencies_of(self, wheel: Wheel, extras: Iterable[str]) -> list[Requirement]:
         python = self.job.machine.python

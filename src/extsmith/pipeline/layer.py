@@ -45,6 +45,11 @@ class Layer:
         return self.python if self.job.machine.python.is_embedded else self.job.python
 
     @property
+    def python_with_packages(self) -> Path:
+        """The target's own, until something is installed here."""
+        return self.python if self.python.exists() else self.job.python
+
+    @property
     def sites(self) -> list[Path]:
         """Its own site-packages folder, then those of the layers below."""
         return [*self.folder.glob(host.SITE_PACKAGES), *(self.below.sites if self.below else ())]

@@ -47,14 +47,27 @@ class TryOptions:
         )
 
 
+class ToolsChangedError(Exception):
+    """The tools that a build began with have failed their test, and others have passed it."""
+
+
 class RetryPolicy:
     """`options` and `wrappers` are those of the current try. `wrappers` is None if nothing is compiled."""
 
-    def __init__(self, job: Job, needs: Needs, jobs: int) -> None:
+    def __init__(self, job: Job, needs: Needs, jobs: int, *, defers_test: bool = False) -> None:
+        """With `defers_test`, call `test_tools` before anything is compiled."""
         self._job = job
         self._tries = 1
         self.options = TryOptions(needs=needs, jobs=jobs)
-        self.wrappers = self._select_tools(self.options)
+        self._is_untested = defers_test and bool(needs.compiles)
+        self.wrappers = (
+            job.selector.select_untested(needs) if self._is_untested else self._select_tools(self.options)
+        )
+
+    def test_tools(self) -> None:
+        if self._is_untested and self._select_tools(self.options) != self.wrappers:
+            raise ToolsChangedError
+        self._is_untested = False
 
     def try_again(self, cause: Cause, fallback: Remedy | None = None, needs: Needs | None = None) -> bool:
         """Moves on to the next try, if there is one that differs from the last.

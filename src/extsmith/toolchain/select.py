@@ -118,10 +118,17 @@ class Selector:
         return replace(toolchain, downloads=tuple(possible))
 
     def select(self, needs: Needs, source_standard: int | None = None) -> Wrappers:
+        return self._select(needs, source_standard, with_test=True)
+
+    def select_untested(self, needs: Needs) -> Wrappers:
+        """What `select` returns if its first choice passes the test. Call that before compiling."""
+        return self._select(needs, None, with_test=False)
+
+    def _select(self, needs: Needs, source_standard: int | None, *, with_test: bool) -> Wrappers:
         while True:
             chooser = chooser_for(self.machine, needs, self.settings)
             with self._suggesting_modules(chooser):
-                if wrappers := self._first_that_works(chooser, source_standard):
+                if wrappers := self._first_that_works(chooser, source_standard, with_test=with_test):
                     return wrappers
 
     def _forget(self, damaged: list[Program]) -> None:
@@ -135,7 +142,9 @@ class Selector:
         """Offline, a toolchain that is already downloaded comes before a better one that is not."""
         return sorted(chooser.ranked(), key=lambda plan: bool(self.provisioner.unavailable(plan.downloads)))
 
-    def _first_that_works(self, chooser: Chooser, source_standard: int | None) -> Wrappers | None:
+    def _first_that_works(
+        self, chooser: Chooser, source_standard: int | None, *, with_test: bool
+    ) -> Wrappers | None:
         """None if the choice has to be made again."""
         faults: dict[object, str] = {}
         not_offered: list[str] = []
@@ -166,9 +175,9 @@ class Selector:
             ):
                 continue
             wrappers = self._set_up(toolchain, source_standard)
-            fault = (
-                wrappers if isinstance(wrappers, Fault) else smoke_test(wrappers, self.machine, self.cache)
-            )
+            fault = wrappers if isinstance(wrappers, Fault) else None
+            if with_test and isinstance(wrappers, Wrappers):
+                fault = smoke_test(wrappers, self.machine, self.cache)
             if not fault:
                 assert isinstance(wrappers, Wrappers)
                 self._announce(chooser, toolchain)  # each line is shown once

@@ -15,6 +15,7 @@ from extsmith.model.errors import BlockedError, ExtsmithError
 from extsmith.model.needs import Needs
 from extsmith.model.notes import Switch
 from extsmith.pipeline.build_log import diagnose_log, run_logged
+from extsmith.pipeline.early_start import EarlyStarts
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.notes.gpus import spelled_like
 from extsmith.pipeline.notes.kernel_test import check_kernels
@@ -117,11 +118,17 @@ def check_requested_ops(job: Job, unpacked: UnpackedWheel, package: PreparedPack
 
 
 def run_self_test(
-    job: Job, unpacked: UnpackedWheel, noted: AppliedNote, python: Path, *, with_dependencies: bool
+    job: Job,
+    unpacked: UnpackedWheel,
+    noted: AppliedNote,
+    python: Path,
+    early: EarlyStarts,
+    *,
+    with_dependencies: bool,
 ) -> None:
     """The self-test of a project that compiles at first use takes minutes, so it is left to `doctor --test`."""
     if noted.note.kernel_test and unpacked.libraries and not noted.kernels_are_off:
-        check_kernels(job, noted.note, python, unpacked)
+        check_kernels(job, noted.note, python, unpacked, early)
     code, name = noted.note.self_test, unpacked.wheel.name
     if not code or noted.note.first_use:
         return

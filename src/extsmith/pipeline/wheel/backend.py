@@ -6,8 +6,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,8 @@ from extsmith.model.errors import UsageError
 from extsmith.model.explanation import ExplainedError
 from extsmith.model.outcome import Compilation
 from extsmith.model.spec import ConfigSettings
-from extsmith.pipeline.build_log import CompileCounter, diagnose_log, run_logged
+from extsmith.pipeline.build_log import CompileCounter, diagnose_log
+from extsmith.pipeline.early_start import EarlyStarts
 from extsmith.pipeline.estimate.estimator import Estimator, version_of
 from extsmith.pipeline.estimate.tracker import BuildTracker
 from extsmith.pipeline.job import Job
@@ -40,6 +41,7 @@ from extsmith.pipeline.wheel.cmake_folders import move_cmake_folders
 from extsmith.pipeline.wheel.editable import permanent_tool_variables, settings_like_develop
 from extsmith.pipeline.wheel.gpus import GpuView, without_gpu_compilers
 from extsmith.pipeline.wheel.in_copy import copy_variables, fix_nested_installs, with_paths_in_copy
+from extsmith.pipeline.wheel.ninja_choice import NINJA_MARKER, torch_sees_ninja
 from extsmith.pipeline.wheel.requirements import (
     BuildRequirements,
     hidden_packages,
@@ -55,18 +57,13 @@ from extsmith.project.scripts import text_of
 from extsmith.report.estimate import describe_estimate
 from extsmith.system import host
 from extsmith.system.files import read_json, remove, write_json
-from extsmith.toolchain.wrappers import Wrappers, has_own_ninja
+from extsmith.system.processes import Command
+from extsmith.toolchain.wrappers import Wrappers
 
 OBSERVATIONS = "observations"  # in the state folder, written by guest/observer.py
-FORCE_NINJA = "EXTSMITH_FORCE_NINJA"  # "1" or "0", for the retry of a build that fails without or with ninja
-_STATE = "state"
+STATE = "state"  # in a package's folder
 _REQUIREMENTS = "requirements.json"
 _USED_FILES = "used-files.json"
-_NINJA_MARKER = "ninja-was-hidden"  # in the state folder, written by guest/hook.py
-_NINJA_FAILED = re.compile(r"^ninja: (build stopped|error)", re.MULTILINE)
-_MSVC_REJECTS_SOURCE = re.compile(
-    r"error C(?!1083)\d{4}|\(\d+\): error:"
-)  # C1083 is a header that is not found
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,11 +84,12 @@ class Attempt:
     permanent_folder: Path | None = None  # of an editable install
     rejection_options: RejectionOptions | None = None
     package: PreparedPackage
+    test_tools: Callable[[], None]  # see `RetryPolicy`
 
     @property
     def state(self) -> Path:
         """The folder in which the compiler wrappers report."""
-        return self.folder / _STATE
+        return self.folder / STATE
 
     @property
     def is_observed(self) -> bool:
@@ -108,25 +106,6 @@ class Attempt:
         return Layer(self.job, (self.permanent_folder or self.folder) / "layer", self.staging)
 
 
-def torch_sees_ninja(job: Job) -> bool:
-    """As under pip, only if the user has ninja: torch's commands for it differ in flags, folder and compiler.
-
-    On Windows nothing else compiles in parallel, so the first try has it.
-    """
-    forced = job.settings.environ.get(FORCE_NINJA, "1" if host.NAME == "windows" else "0")
-    return forced != "0" or has_own_ninja(job.settings.environ)
-
-
-def other_ninja_choice(job: Job, package: PreparedPackage, log: Path | None) -> bool | None:
-    """After a failed build: whether to try again with ninja or without it. None if neither can help."""
-    if not log or has_own_ninja(job.settings.environ):
-        return None
-    if (package.folder / _STATE / _NINJA_MARKER).exists():  # torch was told that there is none
-        return True
-    output = log.read_text(errors="replace") if host.NAME == "windows" else ""
-    return False if _NINJA_FAILED.search(output) and not _MSVC_REJECTS_SOURCE.search(output) else None
-
-
 def attempt_for(job: Job, package: PreparedPackage, policy: RetryPolicy, staging: Layer) -> Attempt:
     return Attempt(
         job=job,
@@ -134,6 +113,7 @@ def attempt_for(job: Job, package: PreparedPackage, policy: RetryPolicy, staging
         source=package.source,
         project=package.project,
         wrappers=policy.wrappers,
+        test_tools=policy.test_tools,
         folder=package.folder,
         staging=staging,
         config_settings=package.config_settings,
@@ -242,21 +222,25 @@ class _Backend:
         self.gpus = GpuView(attempt.job, attempt.wrappers, self.state, dict(attempt.variables))
         self.variables = _variables(attempt, self.layer, self.state, self.gpus)
         self.counter = CompileCounter(self.state, attempt.job.progress)
+        self._early = EarlyStarts(self.layer)
 
     def run(self, stage: str, hook: str) -> Any:
         """Provides the build requirements, and calls a hook that writes to `output`."""
         job, source, wrappers = self.attempt.job, self.attempt.source, self.attempt.wrappers
         top = source.origin or source.top
         try:
-            with recording_programs(job, wrappers, self.state, top, source.copy_root, is_python=True) as more:
+            with (
+                recording_programs(job, wrappers, self.state, top, source.copy_root, is_python=True) as more,
+                closing(self._early),
+            ):
                 self._logging_variables = more
-                self._set_up()
-                return self._call(stage, hook, str(self.output))
+                self._set_up(command := self._command(hook, str(self.output)))
+                return self._call(stage, command)["result"]
         finally:
             remove(self.state / ORIGINALS_FOLDER)  # a program in the wheel must find the real libraries
             fix_nested_installs(job, source, self.attempt.folder / "nested")
 
-    def _set_up(self) -> None:
+    def _set_up(self, next_command: Command) -> None:
         attempt = self.attempt
         job = attempt.job
         layer = self.layer
@@ -266,7 +250,7 @@ class _Backend:
         if attempt.project.needs_torch and _imports_pkg_resources(job.torch):
             enforced.append("setuptools<81")
         self._provide(BuildRequirements(declared, enforced))
-        if asked := self._configure():
+        if asked := self._configure(next_command):
             declared += asked
             self._provide(BuildRequirements(declared, enforced))
         job.lock.built_with(attempt, [*declared, *enforced], layer.installed)
@@ -289,12 +273,11 @@ class _Backend:
         for package in hidden_packages(self.layer):
             job.progress.warn(f"building with {package}. The result may need that version to run")
 
-    def _configure(self) -> Any:
+    def _configure(self, next_command: Command) -> Any:
         """The script first sees the real GPUs, as under pip. They are hidden or simulated only if it needs that."""
-        hook = f"get_requires_for_build_{self.kind}"
         logged = self.log.stat().st_size if self.log.exists() else 0
         try:
-            asked = self._call("configuring", hook)
+            asked = self._ask_for_requirements(next_command)
             other = self.gpus.after_configuring(None)
         except ExplainedError:
             other = self.gpus.after_configuring(self.log.read_bytes()[logged:].decode(errors="replace"))
@@ -306,36 +289,49 @@ class _Backend:
         os.truncate(self.log, logged)  # or a later failure would be explained by this one
         self.gpus = other
         self.variables = _variables(self.attempt, self.layer, self.state, other)
-        return self._call("configuring", hook)
+        return self._ask_for_requirements(next_command)
 
-    def _call(self, stage: str, hook: str, *arguments: object) -> Any:
-        attempt = self.attempt
-        job = attempt.job
-        project = attempt.project
-        file = self.state / "call.json"
-        job.progress.stage(f"{stage} {project.name or attempt.source.spec}")
+    def _ask_for_requirements(self, next_command: Command) -> Any:
+        """Meanwhile the next hook's process imports torch. It is kept if the script imports torch the same way."""
+        project = self.attempt.project
+        is_setuptools = project.backend.startswith("setuptools.") and not project.backend_path
+        if project.needs_torch and is_setuptools and self.kind == "wheel":
+            self._early.start(
+                next_command, self.variables | self._logging_variables, self.attempt.source.project
+            )
+        answer = self._call("configuring", self._command(f"get_requires_for_build_{self.kind}"))
+        if not answer["imports_torch_first"]:
+            self._early.cancel(next_command)
+        return answer["result"]
+
+    def _command(self, hook: str, *arguments: object) -> Command:
+        """Its last word is the request file, which guest/backend.py overwrites with the answer."""
+        attempt, project, file = self.attempt, self.attempt.project, self.state / f"{hook}.json"
         request = {"backend": project.backend, "backend_path": project.backend_path, "hook": hook}
         settings = tuple(
-            (key, with_paths_in_copy(job, attempt.source, key, value)) for key, value in self.config_settings
+            (key, with_paths_in_copy(attempt.job, attempt.source, key, value))
+            for key, value in self.config_settings
         )
         write_json(file, request | {"arguments": [*arguments, _config(settings)]})
+        return [self.layer.build_python, GUEST / "backend.py", file]
+
+    def _call(self, stage: str, command: Command) -> Any:
+        attempt = self.attempt
+        job = attempt.job
+        job.progress.stage(f"{stage} {attempt.project.name or attempt.source.spec}")
         self.layer.link_scripts()
-        command = [self.layer.build_python, GUEST / "backend.py", file]
-        ran = run_logged(
-            command,
-            self.log,
-            job.progress,
-            variables=self.variables | self._logging_variables,
-            cwd=attempt.source.project,
-            counter=self.counter,
-        )
-        answer = read_json(file) or {}
+        with self._early.running(
+            command, self.variables | self._logging_variables, attempt.source.project
+        ) as child:
+            attempt.test_tools()
+            ran = child.finish(self.log, job.progress, self.counter)
+        answer = read_json(Path(command[-1])) or {}
         if not ran or "result" not in answer:
             replan_if_offered(attempt.folder)
             raise diagnose_log(
                 job, self.log, attempt.wrappers.toolchain if attempt.wrappers else None, attempt.source.spec
             )
-        return answer["result"]
+        return answer
 
 
 def _imports_pkg_resources(torch: Torch) -> bool:
@@ -384,7 +380,7 @@ def _variables(attempt: Attempt, layer: Layer, state: Path, gpus: GpuView) -> di
         "gpus": gpus.hook_settings,
         "cmake_prefix_path": None if "CMAKE_PREFIX_PATH" in environ else variables.get("CMAKE_PREFIX_PATH"),
         "python_headers": wrappers and wrappers.toolchain.python_headers,
-        "ninja_marker": None if torch_sees_ninja(job) else state / _NINJA_MARKER,
+        "ninja_marker": None if torch_sees_ninja(job) else state / NINJA_MARKER,
         "top": attempt.source.top,
         "own_wheel": own_wheel_settings(job, attempt.folder),
         "observations": state / OBSERVATIONS if attempt.is_observed or attempt.reports_reads else None,

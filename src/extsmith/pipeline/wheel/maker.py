@@ -24,7 +24,7 @@ from extsmith.pipeline.notes.noted import noted_variables
 from extsmith.pipeline.packages import PreparedPackage
 from extsmith.pipeline.prepare import Preparer
 from extsmith.pipeline.records import build_record
-from extsmith.pipeline.retry import RetryPolicy
+from extsmith.pipeline.retry import RetryPolicy, ToolsChangedError
 from extsmith.pipeline.wheel.backend import (
     Attempt,
     attempt_for,
@@ -67,12 +67,17 @@ class WheelMaker:
     _entry: Path  # in the wheel cache. Only an observed build has one
 
     def __init__(
-        self, job: Job, staging: Layer, preparer: Preparer, verify: Callable[[Job, UnpackedWheel], None]
+        self,
+        job: Job,
+        staging: Layer,
+        preparer: Preparer,
+        start_verifying: Callable[[Job], None],
+        verify: Callable[[Job, UnpackedWheel], None],
     ) -> None:
         self._base_job = job
         self._staging = staging
         self._preparer = preparer
-        self._verify = verify
+        self._start_verifying, self._verify = start_verifying, verify
         self._source_was_edited = False
         self._stale_cmake_folders: list[Path] = []
         self._exit_stack = ExitStack()  # the lock of the cache entry, or the journal of an editable build
@@ -80,7 +85,9 @@ class WheelMaker:
     def make(self, package: PreparedPackage) -> UnpackedWheel:
         """The one retry loop. Each condition prepares another try and is true, or has nothing new to try."""
         with self._exit_stack:
-            if cached := self._select_tools_and_check_cache(package):
+            # The tools are tested while the script first runs, if that run can be discarded.
+            defers_test = not (package.source.spec.editable or self._base_job.settings.lock)
+            if cached := self._select_tools_and_check_cache(package, defers_test=defers_test):
                 return cached
             mender = self._new_mender()
             while True:
@@ -91,6 +98,11 @@ class WheelMaker:
                 except PlaceholderUsedError as used:
                     self._job.progress.note(str(used))
                     mender.repeat()
+                except ToolsChangedError:
+                    self._reset_copy()
+                    if cached := self._select_tools_and_check_cache(self._package):
+                        return cached
+                    mender = self._new_mender()
                 except (ExplainedError, BlockedError) as failure:
                     if self._drop_cmake_cache(failure):
                         mender.repeat()
@@ -111,7 +123,9 @@ class WheelMaker:
                         mender.report(failed=True)
                         raise self._with_advice(failure) from None
 
-    def _select_tools_and_check_cache(self, package: PreparedPackage) -> UnpackedWheel | None:
+    def _select_tools_and_check_cache(
+        self, package: PreparedPackage, *, defers_test: bool = False
+    ) -> UnpackedWheel | None:
         """Selects the tools for the first try. Returns the cached wheel, if there is one."""
         self._exit_stack.close()
         job = self._base_job.with_variables(noted_variables(self._base_job, package.noted))
@@ -123,7 +137,10 @@ class WheelMaker:
             self._in_place = self._exit_stack.enter_context(building_in_place(job, package))
             job = job.with_variables(self._in_place.variables)
         self._job, self._package = job, package
-        self._policy = RetryPolicy(job, job.with_gpu_needs(package.project.needs), job.jobs)
+        self._policy = RetryPolicy(
+            job, job.with_gpu_needs(package.project.needs), job.jobs, defers_test=defers_test
+        )
+        self._start_verifying(job)
         self._first_attempt = self._attempt()
         return self._take_from_cache() if self._first_attempt.is_observed else None
 

@@ -11,6 +11,7 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,17 +23,21 @@ from extsmith.diagnose.imports import providers
 from extsmith.knowledge.libraries import distribution_of, python_that_removed
 from extsmith.model.explanation import ExplainedError
 from extsmith.model.spec import Spec
-from extsmith.pipeline.build_log import append_masked, diagnose_log, run_logged
+from extsmith.pipeline.build_log import append_masked, diagnose_log
+from extsmith.pipeline.early_start import EarlyStarts
 from extsmith.pipeline.job import Job
+from extsmith.pipeline.layer import Layer
 from extsmith.pipeline.wheel.relink import BUILT_LIBRARIES, bundle_name
 from extsmith.probe.packages import Installed, applicable_requirements
-from extsmith.probe.python import GUEST
+from extsmith.probe.python import GUEST, without_loader_variables
 from extsmith.system.files import read_json, remove, write_json
+from extsmith.system.processes import Command
 from extsmith.toolchain.wrappers import Wrappers
 
 if TYPE_CHECKING:
     from extsmith.diagnose.binary import BinaryVerdict
 
+_REQUEST = "load.json"
 _GPU_ERROR = re.compile(r"cuda|gpu|nvidia|\bhip\b|rocm|compute capability", re.IGNORECASE)
 
 
@@ -114,7 +119,7 @@ def _with_data_files_in_place(job: Job, unpacked: UnpackedWheel) -> UnpackedWhee
 def _load_environments(job: Job, unpacked: UnpackedWheel, staged: dict[Path, Path]) -> list[dict[str, str]]:
     """The variables to load with: first without LD_*, then with them, since some torch installs need them."""
     full = job.settings.environ
-    plain = {name: value for name, value in full.items() if name not in ("LD_LIBRARY_PATH", "LD_PRELOAD")}
+    plain = without_loader_variables(full)
     environments = [plain] if plain == full else [plain, full]
     folders = [str(site / path) for path, site in staged.items()]
     home = unpacked.wrappers.cuda_home if unpacked.wrappers else None
@@ -180,40 +185,43 @@ def _with_inspected_cause(
     return ExplainedError(replace(failure.explanation, causes=(cause,)), log=failure.log)
 
 
+def _command(staging: Layer, folder: Path) -> Command:
+    return [staging.python_with_packages, GUEST / "load.py", folder / _REQUEST]
+
+
+def start_check(job: Job, staging: Layer, folder: Path, early: EarlyStarts) -> None:
+    """For a wheel that will be unpacked below `folder`. On Windows, each library is loaded by a new process."""
+    if job.machine.system != "windows":
+        early.start(_command(staging, folder), without_loader_variables(job.settings.environ), folder)
+
+
 def check_loading(
-    job: Job,
-    unpacked: UnpackedWheel,
-    python: Path,
-    *,
-    with_dependencies: bool,
-    staged_sites: Sequence[Path] = (),
+    job: Job, unpacked: UnpackedWheel, staging: Layer, early: EarlyStarts, *, with_dependencies: bool
 ) -> None:
     """Imports torch first. A package that does not link torch may clash with it, so that is also tried alone."""
+    check = partial(_check_loading, job, unpacked, staging, early, with_dependencies=with_dependencies)
     try:
-        _check_loading(
-            job, unpacked, python, staged_sites, with_dependencies=with_dependencies, after_torch=True
-        )
+        check(after_torch=True)
     except ExplainedError as failure:
         output = failure.log.read_text(errors="replace") if failure.log else ""
         if any(library.links_torch for library in unpacked.libraries) or "/torch/lib/" not in output:
             raise
-        _check_loading(
-            job, unpacked, python, staged_sites, with_dependencies=with_dependencies, after_torch=False
-        )
+        check(after_torch=False)
         job.progress.warn(f"{unpacked.wheel.name} loads only if it is imported before torch")
 
 
 def _check_loading(
     job: Job,
     unpacked: UnpackedWheel,
-    python: Path,
-    staged_sites: Sequence[Path],
+    staging: Layer,
+    early: EarlyStarts,
     *,
     with_dependencies: bool,
     after_torch: bool,
 ) -> None:
+    folder = unpacked.site.parent
     unpacked = _with_data_files_in_place(job, unpacked)
-    staged = _staged_folders(job, unpacked, staged_sites)
+    staged = _staged_folders(job, unpacked, staging.sites)
     _link_installed_packages(job, unpacked, staged)
     # A bundled library is loaded by what links it. The others are plug-ins, which may need their host.
     bundle = unpacked.site / bundle_name(unpacked.wheel) / BUILT_LIBRARIES
@@ -226,7 +234,7 @@ def _check_loading(
     libraries = [
         {"path": library.path, "is_module": library.is_python_module} for library in unpacked.libraries
     ]
-    file, log = unpacked.site.parent / "load.json", job.new_log(f"{unpacked.wheel.name}-load")
+    file, log = folder / _REQUEST, job.new_log(f"{unpacked.wheel.name}-load")
     toolchain = unpacked.wrappers.toolchain if unpacked.wrappers else None
     request = {
         "site": unpacked.site,
@@ -237,10 +245,9 @@ def _check_loading(
     results: dict[str, Any] = {}
     for variables in _load_environments(job, unpacked, staged):
         write_json(file, request)
-        if not run_logged(
-            [python, GUEST / "load.py", file], log, job.progress, variables=variables, cwd=file.parent
-        ):
-            continue
+        with early.running(_command(staging, folder), variables, folder) as child:
+            if not child.finish(log, job.progress):
+                continue
         latest = read_json(file) or {}
         if not any(latest["libraries"]):
             if results:
