@@ -108,6 +108,8 @@ def main(request_file: str, result_file: str) -> None:
     result = run(request["code"], request["gpus"])
     with open(result_file, "w", encoding="utf-8") as stream:
         json.dump(result, stream)
+    sys.stdout.flush()
+    os._exit(0)  # torch's own clean-up takes a noticeable time
 
 
 if __name__ == "__main__":

@@ -54,9 +54,11 @@ class EarlyStarts:
             self.cancel(command)
 
     def _is_waiting(self, command: Command, variables: Mapping[str, str], cwd: Path) -> bool:
-        """A process counts only if a new one would start from the same state."""
+        """A process counts only if it is alive, and a new one would start from the same state."""
         waiting = self._waiting.get(tuple(command))
-        return bool(waiting and waiting.conditions == self._conditions(variables, cwd))
+        if not waiting or waiting.child.process.poll() is not None:
+            return False
+        return waiting.conditions == self._conditions(variables, cwd)
 
     def _conditions(self, variables: Mapping[str, str], cwd: Path) -> object:
         sites = (*self._layer.sites, *self._layer.job.machine.python.site_dirs)
