@@ -45,6 +45,11 @@ class Layer:
         return self.python if self.job.machine.python.is_embedded else self.job.python
 
     @property
+    def python_with_packages(self) -> Path:
+        """The target's own, until something is installed here."""
+        return self.python if self.python.exists() else self.job.python
+
+    @property
     def sites(self) -> list[Path]:
         """Its own site-packages folder, then those of the layers below."""
         return [*self.folder.glob(host.SITE_PACKAGES), *(self.below.sites if self.below else ())]
@@ -106,7 +111,7 @@ class Layer:
         """Writes the modules that a Python loads if `hook_folder` is first on its PYTHONPATH."""
         self.hook_folder.mkdir()
         names = ("hook", "parallel", "hipify", "observer", "in_place", "journal", "gpus", "own_wheel")
-        for name in (*names, "linked_files"):
+        for name in names:
             shutil.copyfile(GUEST / f"{name}.py", self.hook_folder / f"_extsmith_{name}.py")
         shutil.copy(GUEST / "jit/startup/_extsmith_startup.py", self.hook_folder)
         shutil.copyfile(GUEST / "build_startup.py", self.hook_folder / "sitecustomize.py")
