@@ -30,35 +30,28 @@ _DEVICE_BUILT_INS = ("/crt/math_functions.h", "/crt/common_functions.h")
 _NOT_FROM_LIBC = re.compile(
     r"_?Py|TH|cu(?!daLaunch)|nccl|pthread|__(b?h|u?(short|int|ll)2|float2|nv_)|make_|tex|surf"
 )
+_IN_TORCH = re.compile(r"/include/(torch|ATen|c10|pybind11)/")
 
 
-def built_in_functions(symbols: SymbolTable) -> Iterator[Node]:
-    """For device code alone. Their names would also reach the overloads for c10::complex, and so most of Thrust."""
-    for nodes in symbols.declared.values():
-        for node in nodes:
-            is_global_function = not node.namespace and node.kind == kinds.FUNCTION
-            if is_global_function and (
-                _HAS_BUILT_INS.search(node.file) or node.file.endswith(_DEVICE_BUILT_INS)
-            ):
-                yield node
+def _is_cuda(symbols: SymbolTable) -> bool:
+    return "__cudaPushCallConfiguration" in symbols.declared
 
 
-def implicit_references(symbols: SymbolTable, *, is_device_only: bool = False) -> set[str]:
-    if is_device_only:  # no stub is compiled
-        return name_uses(_CXX + _CUDA)
-    if "__cudaPushCallConfiguration" not in symbols.declared:
-        built_in = (
-            f"::{name};"
-            for name, nodes in symbols.declared.items()
-            if any(
-                not node.namespace and node.kind == kinds.FUNCTION and _HAS_BUILT_INS.search(node.file)
-                for node in nodes
-            )
-        )
-        return name_uses(_CXX + " ".join(built_in))
-    return name_uses(_CXX + _CUDA) | {
-        name
-        for name, nodes in symbols.declared.items()
-        if not _NOT_FROM_LIBC.match(name)
-        and any(not node.namespace and node.kind == kinds.FUNCTION for node in nodes)
-    }
+def implicit_references(symbols: SymbolTable) -> set[str]:
+    return name_uses(_CXX + _CUDA if _is_cuda(symbols) else _CXX)
+
+
+def _is_built_in(node: Node) -> bool:
+    return bool(_HAS_BUILT_INS.search(node.file)) or node.file.endswith(_DEVICE_BUILT_INS)
+
+
+def c_library_functions(symbols: SymbolTable, *, is_device_only: bool) -> Iterator[Node]:
+    """Not torch's overloads of their names, which take its own types and reach most of Thrust."""
+    has_stub = _is_cuda(symbols)
+    for name, nodes in symbols.declared.items():
+        found = [node for node in nodes if not node.namespace and not _IN_TORCH.search(node.file)]
+        functions = [node for node in found if node.kind == kinds.FUNCTION]
+        if is_device_only:
+            yield from filter(_is_built_in, functions)
+        elif any(not _NOT_FROM_LIBC.match(name) if has_stub else _is_built_in(node) for node in functions):
+            yield from found
