@@ -20,8 +20,9 @@ from extsmith.system.locks import try_lock
 _POLL_SECONDS = 0.05
 # A precompiled header cannot be built in parts, so it is not begun in a script that is about to end.
 _PCH_DELAY_SECONDS = 3
-_KINDS = ("prefix", "object", "inline")  # how the requests' names begin, the quickest first
-_MAX_COMPILERS = 6  # for one request
+# How the requests' names begin, the quickest first.
+_QUICK_KINDS, _SLOW_KINDS = ("prefix", "object"), ("inline", "pch")
+_MAX_SLOW_THREADS = 2
 
 
 class BackgroundWork:
@@ -32,12 +33,16 @@ class BackgroundWork:
         self._taken: set[Path] = set()  # the requests that are being fulfilled
         self._waits_for_load = False
 
-    def start(self, cache_folder: Path, entries: list[str], spare_jobs: int) -> None:
-        """`entries` are the fast compile's, in the cache. Without a spare job, the work waits for the load."""
+    def start(self, cache_folder: Path, entries: list[str], spare_jobs: int, sources: int) -> None:
+        """`entries` are the fast compile's, in the cache. Without a spare job, the work waits for the load.
+
+        A thread runs one compiler at a time. A slow one takes about the memory that the fast compile saves on a source.
+        """
         self._waits_for_load = not spare_jobs
-        for _ in range(2 if spare_jobs > 3 else 1):  # a CUDA load makes two requests
-            arguments = (cache_folder, entries, max(1, min(spare_jobs // 2, _MAX_COMPILERS)))
-            threading.Thread(target=self._serve, args=(*arguments, ended := threading.Event())).start()
+        slow = min(spare_jobs // 2, sources, _MAX_SLOW_THREADS)
+        for kinds in [_QUICK_KINDS, *[_SLOW_KINDS] * slow] if slow else [_QUICK_KINDS + _SLOW_KINDS]:
+            ended = threading.Event()
+            threading.Thread(target=self._serve, args=(cache_folder, entries, kinds, ended)).start()
             self._ended.append(ended)
 
     def outlasts_the_load(self) -> bool:
@@ -58,7 +63,9 @@ class BackgroundWork:
         self._load_is_over.set()
         self.wait()
 
-    def _serve(self, cache_folder: Path, entries: list[str], at_once: int, ended: threading.Event) -> None:
+    def _serve(
+        self, cache_folder: Path, entries: list[str], kinds: tuple[str, ...], ended: threading.Event
+    ) -> None:
         tried: set[Path] = set()
         with suppress(OSError), ExitStack() as stack:
             stack.callback(ended.set)
@@ -68,22 +75,22 @@ class BackgroundWork:
                 self._load_is_over.wait()
             while not self._must_stop.is_set():
                 was_over = self._load_is_over.is_set()
-                kinds = (*_KINDS, "pch") if was_over else _KINDS
                 requests = (
                     path
                     for kind in kinds
+                    if was_over or kind != "pch"
                     for folder in folders
                     for path in latest_first(folder, f"{REQUEST_PREFIX}{kind}-*")
                     if path not in tried
                 )
-                if taken := next((path for path in requests if self._fulfil(path, at_once)), None):
+                if taken := next((path for path in requests if self._fulfil(path)), None):
                     tried.add(taken)
                 elif was_over:
                     return
                 else:
                     self._load_is_over.wait(_POLL_SECONDS)
 
-    def _fulfil(self, request: Path, at_once: int) -> bool:
+    def _fulfil(self, request: Path) -> bool:
         """False if another process or thread has taken the request."""
         lock_file = request.with_name(f"lock-{request.name}")
         if (lock := try_lock(lock_file)) is None:
@@ -92,7 +99,7 @@ class BackgroundWork:
         try:
             delay = _PCH_DELAY_SECONDS if request.name.startswith(f"{REQUEST_PREFIX}pch") else 0
             if request.exists() and not self._must_stop.wait(delay):
-                with launched("background", request, str(at_once)) as process:
+                with launched("background", request) as process:
                     while process.poll() is None and not self._must_stop.wait(_POLL_SECONDS):
                         pass
             lock_file.unlink()

@@ -65,9 +65,9 @@ def _build(context: JitContext, choice: ToolChoice, entry: Path) -> CachedLibrar
     with _job_limit(context) as jobs:
         if not context.settings.plain:
             spare_jobs = min(jobs, jobs_for(usable_cores(), usable_memory())) - 1
-            context.background.start(
-                context.cache.folder, [name for area, name in choice.held if area == "fast"], spare_jobs
-            )
+            entries = [name for area, name in choice.held if area == "fast"]
+            sources = len(context.request.files) + len(context.request.texts)
+            context.background.start(context.cache.folder, entries, spare_jobs, sources)
         try:
             return attempt(choice, jobs)
         except StepError as failure:

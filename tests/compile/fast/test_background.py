@@ -48,8 +48,8 @@ class Place:
         assert subprocess.run(["./program"]).returncode == 10 and main._audit(unit, compiled) == 0
         return compiled
 
-    def requests(self):
-        return list(self.folder.glob("cache/request-*"))
+    def requests(self, kind="inline"):
+        return list(self.folder.glob(f"cache/request-{kind}-*"))
 
 
 @pytest.fixture
@@ -66,9 +66,9 @@ def place(tmp_path, monkeypatch):
 
 @pytest.fixture
 def fulfil(place, monkeypatch):
-    def run():
-        (request,) = place.requests()
-        monkeypatch.setattr(sys, "argv", ["", str(request), "1"])
+    def run(kind="inline"):
+        (request,) = place.requests(kind)
+        monkeypatch.setattr(sys, "argv", ["", str(request)])
         try:
             background.main()
         finally:
@@ -109,6 +109,17 @@ def test_nvccs_host_pass_requests_one_too(place, fulfil):
     assert subprocess.run(["./program"]).returncode == 10
 
 
+def test_the_first_compile_requests_its_prefix(place, fulfil, monkeypatch):
+    monkeypatch.setenv("EXTSMITH_PREPARE", "")  # the background process sets it
+    place.answer()
+    assert not list(place.folder.glob("cache/prefix-*/text.ii"))
+
+    fulfil("prefix")
+
+    (text,) = place.folder.glob("cache/prefix-*/text.ii")
+    assert "twice()" in text.read_text()
+
+
 def test_finished_parts_are_kept(place, fulfil, monkeypatch):
     place.answer()
     (request,) = place.requests()
@@ -140,7 +151,7 @@ def test_a_precompiled_header_is_requested_too(place, fulfil, monkeypatch):
     monkeypatch.setattr(pch, "_LOADS_BEFORE_REQUESTING", 1)
     assert not place.answer().used_pch
 
-    fulfil()
+    fulfil("pch")
 
     assert place.answer().used_pch
     with pytest.raises(SourceError):

@@ -386,7 +386,7 @@ def find_places(project, source):
     project.build(source)
     project.build(edited(source, "2 * x", "5 * x"))
     (request,) = project.folder.glob("cache/request-object-*")
-    with launched("background", request, "1") as process:
+    with launched("background", request) as process:
         assert process.wait() == 0
 
 

@@ -19,7 +19,7 @@ from extsmith.system.files import is_abandoned, partial_prefix, remove
 _NICENESS = 5  # at the lowest priority it would never finish on a busy machine, which gains most
 
 
-def _fulfil(request: PrepareRequest, at_once: int) -> None:
+def _fulfil(request: PrepareRequest) -> None:
     kind, stem, host_command, settings, includes = request
     if kind == "prefix":
         os.environ[PREPARE_VARIABLE] = "1"
@@ -30,21 +30,21 @@ def _fulfil(request: PrepareRequest, at_once: int) -> None:
         with open(f"{stem}.uses", "a") as uses:
             fcntl.flock(uses, fcntl.LOCK_EX)
             if kind == "pch":
-                prepare_pch(host_command, stem, settings)
+                prepare_pch(host_command, stem, settings, in_background=True)
             else:
-                prepare_inline_object(host_command, stem, settings, kind, at_once=at_once)
+                prepare_inline_object(host_command, stem, settings, kind)
             uses.truncate(0)
 
 
 def main() -> None:
-    """Arguments: the request's file, and how many compilers may run at once."""
-    path, at_once = Path(sys.argv[1]), int(sys.argv[2])
+    """The argument is the request's file."""
+    path = Path(sys.argv[1])
     os.nice(_NICENESS)
     try:
         for leftover in filter(is_abandoned, path.parent.iterdir()):
             remove(leftover)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=partial_prefix()) as scratch:
             os.chdir(scratch)  # the compile's own folder is temporary
-            _fulfil(PrepareRequest.read(path, scratch), at_once)
+            _fulfil(PrepareRequest.read(path, scratch))
     finally:
         path.unlink()

@@ -131,6 +131,17 @@ def _plan(
     return stem
 
 
+def _plan_in_a_child(
+    host_command: HostCommand, flags_stem: str, settings: FastSettings, kind: str
+) -> str | None:
+    """Python would keep the memory that planning takes while the parts are compiled."""
+    from concurrent.futures import ProcessPoolExecutor  # which is slow to import
+    from multiprocessing import get_context
+
+    with ProcessPoolExecutor(1, get_context("fork")) as pool:
+        return pool.submit(_plan, host_command, flags_stem, settings, kind, None).result()
+
+
 def prepare_inline_object(
     host_command: HostCommand,
     flags_stem: str,
@@ -138,16 +149,16 @@ def prepare_inline_object(
     kind: str,
     *,
     file: HeaderDeclarations | None = None,
-    at_once: int = 1,
 ) -> None:
     """Builds an inline object with these flags, unless `file` could not use it. The caller holds the lock."""
     folder, name = os.path.split(flags_stem)
     begun = latest_first(folder, f"{UNFINISHED}{name}-*")
     stem = next((os.path.join(folder, path.name.removeprefix(UNFINISHED)) for path in begun), None)
-    if stem := stem or _plan(host_command, flags_stem, settings, kind, file):
+    arguments = (host_command, flags_stem, settings, kind)
+    if stem := stem or (_plan(*arguments, file) if file else _plan_in_a_child(*arguments)):
         level = host_command.optimisation_level
         emit_event(note=f"compiling torch's inline functions once ({level}), which later compiles will skip")
-        compile_parts(host_command, stem, at_once)
+        compile_parts(host_command, stem)
         evict(settings.folder, "inline-*.o", _MAX_ENTRIES)
 
 

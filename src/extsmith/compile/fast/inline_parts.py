@@ -7,8 +7,6 @@ import os
 import subprocess
 import tempfile
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -107,14 +105,13 @@ def _publish(parts: list[Path], stem: str, manifest: dict[str, Any]) -> None:
     write_json(Path(f"{stem}.json"), manifest | {"sizes": sizes})
 
 
-def compile_parts(host_command: HostCommand, stem: str, at_once: int = 1) -> Completed:
+def compile_parts(host_command: HostCommand, stem: str) -> Completed:
     """If one does not compile, the manifest records the error, so that it is not tried again."""
     folder = _folder_of(stem)
     try:
         plan = json.loads((folder / "plan.json").read_bytes())
         parts = [folder / f"{number}.text" for number in range(plan["parts"])]
-        with ThreadPoolExecutor(at_once) as pool:
-            results = list(pool.map(partial(_compile_part, host_command), parts))
+        results = [_compile_part(host_command, part) for part in parts]
         if failed := next((done for done in results if done.returncode), None):
             if not was_interrupted(failed):
                 write_json(Path(f"{stem}.json"), {"error": failed.stderr.decode(errors="replace")[:4000]})

@@ -111,8 +111,13 @@ def _stem_for(prefix: PrefixSpan, host_command: HostCommand, settings: FastSetti
     return os.path.join(settings.folder, f"pch-{fingerprint(prefix.digest, host_command.key())}")
 
 
-def prepare_pch(host_command: HostCommand, stem: str, settings: FastSettings) -> None:
-    """Only if the sample has the prefix that `stem` is for. The caller holds the lock."""
+def prepare_pch(
+    host_command: HostCommand, stem: str, settings: FastSettings, *, in_background: bool = False
+) -> None:
+    """Only if the sample has the prefix that `stem` is for. The caller holds the lock.
+
+    In the background it takes less memory: the inline object is compiled in parts, and before the header.
+    """
     sample, manifest = preprocess(host_command.cpp, SAMPLE_SOURCE, settings), {}
     if (
         not sample.prefix
@@ -127,10 +132,14 @@ def prepare_pch(host_command: HostCommand, stem: str, settings: FastSettings) ->
     provided = RemovableBodies(settings.torch, optimised=host_command.is_optimised, is_provider=True)
     nodes = _mark_commonly_used(sample, provided, settings)
     declarations = header_declarations(sample, nodes, settings)
-    write_parts(declarations, provided, check_record(declarations, provided), f"{stem}-inline", divided=False)
+    write_parts(
+        declarations, provided, check_record(declarations, provided), f"{stem}-inline", divided=in_background
+    )
     with tempfile.TemporaryDirectory(dir=settings.folder, prefix=partial_prefix()) as scratch:
         with ThreadPoolExecutor(1) as pool:
             inline_object = pool.submit(compile_parts, host_command, f"{stem}-inline")
+            if in_background:
+                inline_object.result()
             bodies = RemovableBodies(settings.torch, available=frozenset(provided.chosen))
             nodes = _mark_commonly_used(sample, bodies, settings)
             nodes = [node for node in nodes if node.start < sample.prefix.end]
