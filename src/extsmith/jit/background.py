@@ -22,7 +22,6 @@ _POLL_SECONDS = 0.05
 _PCH_DELAY_SECONDS = 3
 # How the requests' names begin, the quickest first.
 _QUICK_KINDS, _SLOW_KINDS = ("prefix", "object"), ("inline", "pch")
-_MAX_SLOW_THREADS = 2
 
 
 class BackgroundWork:
@@ -31,18 +30,21 @@ class BackgroundWork:
         self._ended: list[threading.Event] = []
         self._load_is_over, self._must_stop = threading.Event(), threading.Event()
         self._taken: set[Path] = set()  # the requests that are being fulfilled
-        self._waits_for_load = False
 
     def start(self, cache_folder: Path, entries: list[str], spare_jobs: int, sources: int) -> None:
-        """`entries` are the fast compile's, in the cache. Without a spare job, the work waits for the load.
+        """`entries` are the fast compile's, in the cache. Each thread runs one compiler at a time.
 
-        A thread runs one compiler at a time. A slow one takes about the memory that the fast compile saves on a source.
+        To stay within the memory of torch's loader, only one slow compiler runs beside the load, and afterwards at
+        most one for each source.
         """
-        self._waits_for_load = not spare_jobs
-        slow = min(spare_jobs // 2, sources, _MAX_SLOW_THREADS)
-        for kinds in [_QUICK_KINDS, *[_SLOW_KINDS] * slow] if slow else [_QUICK_KINDS + _SLOW_KINDS]:
+        threads = [
+            (_QUICK_KINDS + _SLOW_KINDS, not spare_jobs)
+        ]  # its kinds, and whether it waits for the load
+        if spare_jobs > 1:
+            threads = [(_QUICK_KINDS, False), (_SLOW_KINDS, False), *[(_SLOW_KINDS, True)] * (sources > 1)]
+        for kinds, waits in threads:
             ended = threading.Event()
-            threading.Thread(target=self._serve, args=(cache_folder, entries, kinds, ended)).start()
+            threading.Thread(target=self._serve, args=(cache_folder, entries, kinds, waits, ended)).start()
             self._ended.append(ended)
 
     def outlasts_the_load(self) -> bool:
@@ -64,14 +66,19 @@ class BackgroundWork:
         self.wait()
 
     def _serve(
-        self, cache_folder: Path, entries: list[str], kinds: tuple[str, ...], ended: threading.Event
+        self,
+        cache_folder: Path,
+        entries: list[str],
+        kinds: tuple[str, ...],
+        waits: bool,
+        ended: threading.Event,
     ) -> None:
         tried: set[Path] = set()
         with suppress(OSError), ExitStack() as stack:
             stack.callback(ended.set)
             cache = stack.enter_context(closing(Cache(cache_folder)))
             folders = [cache.use("fast", entry) for entry in entries]
-            if self._waits_for_load:
+            if waits:
                 self._load_is_over.wait()
             while not self._must_stop.is_set():
                 was_over = self._load_is_over.is_set()
