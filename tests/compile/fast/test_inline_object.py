@@ -36,6 +36,7 @@ LIBRARY = {
         static int knob = starts() + 4;
         }
         int width(double);
+        namespace py = c10;
         """,
     "torch/csrc/calls.h": """#pragma once
         namespace torch {
@@ -142,7 +143,8 @@ def test_what_changes_its_functions_rules_it_out(place):
 
 def test_other_code_of_the_users_does_not(place):
     own = """struct Mine {}; template <> struct c10::Size<Mine> { enum { value = 7 }; };
-        int operator+(Mine, Mine) { return 0; } int layout() { return 1; } namespace torch { void added() {} }"""
+        int operator+(Mine, Mine) { return 0; } int layout() { return 1; } namespace torch { void added() {} }
+        namespace py = c10;"""
     flags = ("-DUNRELATED", "-Wall")
     assert place.answer("torch::variable() + c10::Size<Mine>::value", *flags, after=own) == (10, True)
 

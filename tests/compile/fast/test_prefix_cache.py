@@ -158,6 +158,12 @@ def test_a_new_header_in_an_installed_folder_is_seen(place, name):
     assert not place.is_resumed(PREFIX)
 
 
+def test_a_macro_that_a_header_has_saved_can_be_restored(place):
+    write_files(place.library, {"saves.h": '#pragma once\n#pragma push_macro("OWN")\n#undef OWN\n'})
+    source = f'#include <saves.h>\n{PREFIX}#pragma pop_macro("OWN")\n{USES_MACROS}'
+    assert not any(place.is_resumed(source, "-DOWN=2") for _ in range(3))
+
+
 def test_a_prefix_that_adds_code_each_time_is_never_resumed(place):
     assert not any(place.is_resumed("#include <repeats.h>\n" + PREFIX) for _ in range(3))
 

@@ -208,8 +208,8 @@ class InlineObjectCheck:
             return True  # the inline object has its own copy of that variable
         if node.namespace not in self._namespaces:
             return False
-        if node.kind == kinds.DIRECTIVE and not node.name:
-            return is_before
+        if node.kind == kinds.DIRECTIVE:  # or a namespace alias. A template sees neither if it comes later
+            return is_before and (not node.name or node.name in self._words)
         declared = [(name, node.required_types) for name in node.names] if node.names else names_in(code)
         return declared is None or any(
             self._is_looked_up(name, node.namespace, is_before)

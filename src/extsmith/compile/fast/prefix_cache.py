@@ -25,7 +25,8 @@ from extsmith.compile.fast.eviction import evict
 from extsmith.compile.fast.first_includes import FirstIncludes, first_includes
 from extsmith.compile.fast.host_command import HostCommand
 from extsmith.compile.fast.preprocessor import PrefixSpan, Preprocessed, Preprocessor, read_text, write_text
-from extsmith.compile.fast.pruning.lexing import fingerprint
+from extsmith.compile.fast.pruning.lexing import fingerprint, path_as_latin1
+from extsmith.compile.fast.pruning.libraries import libraries_of
 from extsmith.compile.fast.requests import PrepareRequest
 from extsmith.compile.fast.settings import (
     INTERACTIVE_VARIABLE,
@@ -223,6 +224,9 @@ def _write_entry(
     once: list[str] = []
     for name in headers:
         content = Path(name).read_bytes()
+        is_unbalanced = content.count(b"push_macro") != content.count(b"pop_macro")
+        if is_unbalanced and not libraries_of(settings.torch).name_of(path_as_latin1(name)):
+            return False  # the entry does not hold the stack of saved macros
         words.update(content.translate(_WORDS_ONLY).split())
         once += [os.path.realpath(name)] if _ONCE.search(content) else []
     inputs = _inputs_of(cpp, prefix, headers, settings)
