@@ -7,11 +7,13 @@ import sys
 
 import pytest
 
+from extsmith.fetch.specs import parse_spec
 from extsmith.knowledge.secrets import is_harmless
 from extsmith.model.addresses import public_address
+from extsmith.model.url_paths import register_indexes
 from extsmith.pipeline.options import for_a_wheel, further, lacking, tuned_to_a_processor
 from extsmith.report.console import show_json
-from extsmith.report.masking import mask_secrets
+from extsmith.report.masking import mask_address, mask_secrets
 
 COMMIT = "3f2b8c1e9d4a4e6ba7c50b1d2e3f4a5b6c7d8e9f"
 
@@ -127,6 +129,40 @@ def test_a_random_token_in_a_path_is_masked(letters):
     assert {public_address(f"https://h.org/{token}/simple") for token in tokens} == {
         "https://h.org/***/simple"
     }
+
+
+@pytest.mark.parametrize("form", ["https://h.org/{}/simple", "https://h.org/{}/wheels/a-1.0.tar.gz"])
+def test_a_short_token_that_has_separators_is_masked(form):
+    generator, letters = random.Random(0), string.ascii_letters + string.digits + "-_"
+    tokens = ["".join(generator.choices(letters, k=16)) for _ in range(10_000)]
+    assert {public_address(form.format(token)) for token in tokens} == {form.format("***")}
+
+
+@pytest.fixture
+def nothing_registered(monkeypatch):
+    for name in ("_indexes", "_repositories"):
+        monkeypatch.setattr(f"extsmith.model.url_paths.{name}", set())
+
+
+def test_an_index_shows_only_the_words_that_index_servers_use(nothing_registered, monkeypatch):
+    links = "https://h.org/open-sesame/wheels/torch-2.8.0%2Bcu128/"
+    monkeypatch.setattr(sys, "argv", ["extsmith", "install", "open-sesame", "-f", links])
+    register_indexes([links])
+    masked = {
+        links: "https://h.org/***/wheels/torch-2.8.0%2Bcu128/",
+        "https://h.org/open-sesame/files/some-ops/a-1.0.zip": "https://h.org/***/files/some-ops/a-1.0.zip",
+        "Max retries exceeded with url: /open-sesame/wheels/": "Max retries exceeded with url: /***/wheels/",
+        "in https://other.org/swordfish/simple.": "in https://other.org/***/simple.",
+    }
+    kept = ["https://other.org/open-sesame/a-1.0.zip", "built open-sesame", "'a': /other/folder"]
+    assert {text: mask_secrets(text) for text in masked} == masked
+    assert list(map(mask_secrets, kept)) == kept
+
+
+def test_a_lock_keeps_the_address_of_a_repository_or_a_plainly_named_archive(nothing_registered):
+    repository = parse_spec("git+https://git.h.org/VisionResearch/Pointnet2_PyTorch@v1").location
+    kept = [repository, "https://h.org/Vision/diff-gaussian-rasterization/2024-01-05/MyOps.zip"]
+    assert list(map(mask_address, kept)) == kept
 
 
 def test_the_values_that_a_command_was_given_are_masked_wherever_they_turn_up(monkeypatch, tmp_path):

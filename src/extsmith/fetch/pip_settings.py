@@ -17,6 +17,7 @@ from extsmith.model.cause import Fix
 from extsmith.model.environment import Python
 from extsmith.model.errors import BlockedError, ExtsmithError, UsageError
 from extsmith.model.spec import Spec
+from extsmith.model.url_paths import register_indexes
 
 if TYPE_CHECKING:  # slow to import, and many commands never look for a package
     from packaging.requirements import Requirement
@@ -191,7 +192,10 @@ class PipSettings:
         if stated := self.process.configured.get("uploaded-prior-to"):  # which pip before 26.0 ignores
             cutoff = cutoff_time(stated, "pip's uploaded-prior-to")
             rules = replace(rules, cutoff=min(cutoff, rules.cutoff or cutoff))
-        return IndexSearch(tuple(map(_as_url, indexes)), tuple(map(_as_url, links)), rules)
+        search = IndexSearch(tuple(map(_as_url, indexes)), tuple(map(_as_url, links)), rules)
+        unused = (value for name, value in self.given if name.endswith(("index-url", "find-links")))
+        register_indexes([*search.urls, *search.links, *unused])
+        return search
 
     @property
     def addresses(self) -> list[str]:

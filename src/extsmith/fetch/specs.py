@@ -14,6 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from extsmith.model.addresses import public_address
 from extsmith.model.errors import UsageError
 from extsmith.model.spec import Spec
+from extsmith.model.url_paths import register_repository
 
 ARCHIVE_SUFFIXES = (".whl", ".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz", ".tar.xz", ".txz")
 _HASHES = ("sha512", "sha384", "sha256", "sha224", "sha1", "md5")  # that pip checks in a URL
@@ -124,6 +125,7 @@ def _from_url(text: str, url: str) -> Spec:
         location = f"{parts.scheme.removeprefix('git+')}://{parts.netloc}{path}"
         if revision.startswith("-"):
             raise UsageError(f"{revision!r} is not a git revision")
+        register_repository(location)
         spec = Spec(text=text, kind="git", location=location, revision=unquote(revision) or None)
     elif parts.scheme == "file":
         spec = _from_path(text, path_in_url(address))

@@ -48,7 +48,7 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
         for found in re.finditer(pattern, text):
             if not _is_ssh_user(text, found):
                 yield found.span(1)
-    yield from token_spans(text) if "://" in text else ()
+    yield from token_spans(text)
     for found in _PARAMETERS.finditer(text) if "?" in text or "#" in text else ():
         for parameter in _PARAMETER.finditer(text, *found.span(1)):
             if parameter[2] and not _HARMLESS_PARAMETER.fullmatch(parameter[0]):

@@ -16,6 +16,7 @@ from urllib.parse import quote, unquote
 from extsmith.fetch.switches import as_config_settings
 from extsmith.knowledge import secrets
 from extsmith.model.addresses import MASK, credential_spans, public_address, with_masked_credentials
+from extsmith.model.url_paths import is_simple_name
 
 _HOME_FOLDERS = (
     r"(?i)\b[a-z]:[\\/]+(?:Users|Documents and Settings)[\\/]+(?:[^\\/:'\"]{1,60}(?=[\\/])|[^\\/\s'\"]+)",
@@ -61,7 +62,11 @@ def _credentials_in(text: str) -> Iterator[_Value]:
     """A tool may print a password or token without its URL. If there is a password, the user name is not secret."""
     for start, stop in credential_spans(text):
         whole = text[start:stop]
-        password = whole.partition(":")[2] if text.startswith("@", stop) else ""
+        is_user_info = text.startswith("@", stop)
+        is_in_path = not is_user_info and text.endswith("/", 0, start) and not text.endswith("/t/", 0, start)
+        if is_in_path and is_simple_name(whole):  # elsewhere it is more likely a package or an ordinary word
+            continue
+        password = whole.partition(":")[2] if is_user_info else ""
         if password not in ("", "x-oauth-basic"):
             before_a_delimiter = re.split(r"[/?#\s]", password)[0]  # which URL parsers take for a port
             forms = [password, unquote(password), before_a_delimiter]

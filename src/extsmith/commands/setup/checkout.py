@@ -19,6 +19,7 @@ from extsmith.fetch.submodules import SubmoduleFiller
 from extsmith.model.addresses import public_address
 from extsmith.model.errors import UsageError
 from extsmith.model.spec import without_credentials
+from extsmith.model.url_paths import register_repository
 from extsmith.pipeline.restore.alternate_sources import made_at
 from extsmith.report.progress import Progress
 from extsmith.system.files import remove
@@ -57,6 +58,7 @@ def opened(location: str, mirrors: Mirrors, progress: Progress, *, clone_in: Pat
         return
     spec = parse_spec(location) if location.startswith("git+") else None
     url, revision = (spec.location, spec.revision) if spec else (location, None)
+    register_repository(url)
     name = repository_name(url)
     if not name.strip("."):
         raise UsageError(f"{public_address(url)} does not name a repository")
