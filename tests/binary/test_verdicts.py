@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 
+import pytest
 from binary_support import (
     C10,
     IN_EVERY_TORCH,
@@ -199,6 +200,32 @@ def test_the_library_path_is_followed_and_offered(tmp_path, monkeypatch, capsys)
 
     assert cause["fixes"][0]["commands"][0].startswith(f"export LD_LIBRARY_PATH={tmp_path}$")
     assert in_process(capsys, "inspect", dependent)["packages"][0]["loads"]
+
+
+@pytest.mark.parametrize(
+    ("name", "url", "advised"),
+    [
+        ("our_ops", "file:///wheels/our_ops-1.0-py3-none-any.whl", "SOURCE"),
+        ("our_ops", "https://h.org/our_ops-1.0-py3-none-any.whl?download", "SOURCE"),
+        ("our_ops", "https://h.org/our_ops-1.0.tar.gz", "https://h.org/our_ops-1.0.tar.gz"),
+        ("torch_scatter", "https://h.org/torch_scatter-1.0-py3-none-any.whl", "torch_scatter==1.0"),
+    ],
+)
+def test_the_advice_never_installs_a_namesake_from_the_index(target, tmp_path, name, url, advised):
+    stale = library(tmp_path / "stale.so", module("_C", IN_NO_TORCH), *C10)
+    file = wheel(tmp_path, {f"{name}/_C{SUFFIX}": stale}, name)
+    unzip(file, target.site)
+    info = target.site / f"{name}-1.0.dist-info"
+    write_files(info, {"direct_url.json": json.dumps({"url": url, "archive_info": {}})})
+
+    def advice(subject):
+        report = target.extsmith("inspect", subject, "--json", status=1).json
+        return report["causes"][0]["fixes"][0]["commands"][0].split()[-1]
+
+    assert advice(name) == advised
+    if ".whl" in url:
+        write_files(info, {"extsmith-install.json": "{}"})  # `--repair` could not help
+        assert advice(name) == advice(file) == advised
 
 
 def test_with_no_argument_every_extension_is_checked_and_nothing_is_run(target, tmp_path):

@@ -128,6 +128,7 @@ class InspectedPackage:
     refused_tags: tuple[str, ...] = ()  # a wheel's tags, if this Python supports none of them
     absent_requirements: tuple[str, ...] = ()
     origin: tuple[str, ...] = ()  # the arguments of `install` that install it again
+    is_from_wheel_file: bool = False  # installed from one, so that `--repair` has no source
     is_torch: bool = False
     recorded: bool = False  # extsmith installed it, and can repair it
 

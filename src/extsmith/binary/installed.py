@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from packaging.utils import canonicalize_name
+
 from extsmith.binary.formats import system_of
 from extsmith.system.files import read_json
 
@@ -83,14 +85,32 @@ def modules_of(info: Path) -> list[Path]:
     return _files_of(info, re.compile(r"\.py"), lambda name: name.endswith(".py"))
 
 
+def is_wheel_url(url: str) -> bool:
+    return re.split("[?#]", url)[0].endswith(".whl")
+
+
+def _is_known_project(name: str) -> bool:
+    from extsmith.knowledge.notes import included_notes  # slow, and only needed for wheel files
+    from extsmith.knowledge.publishers import shipped_publishers
+
+    published = (package for row in shipped_publishers() for package in row.packages)
+    known = (*(note.name for note in included_notes().projects), *published)
+    return canonicalize_name(name) in map(canonicalize_name, known)
+
+
 def origin_of(name: str, version: str | None, direct: dict[str, Any] | None) -> tuple[str, ...]:
-    """The arguments of `install` that install the same source again. `direct` is as in direct_url.json."""
+    """The arguments of `install` that install the same source again. `direct` is as in direct_url.json.
+
+    Empty for a wheel file, unless the project is a known one: an index may have someone else's package of that name.
+    """
     direct = direct or {}
     url, vcs, folder = str(direct.get("url", "")), direct.get("vcs_info"), direct.get("dir_info")
     inside = f"#subdirectory={direct['subdirectory']}" if direct.get("subdirectory") else ""
     if isinstance(vcs, dict):
         return (f"git+{url}@{vcs.get('commit_id')}{inside}",)
-    if not url or url.endswith(".whl"):
+    if is_wheel_url(url) and not _is_known_project(name):
+        return ()
+    if not url or is_wheel_url(url):
         return (f"{name}=={version.partition('+')[0]}" if version else name,)
     location = url + inside if inside else _local_path(url) or url
     return ("-e", location) if isinstance(folder, dict) and folder.get("editable") else (location,)

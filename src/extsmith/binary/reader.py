@@ -234,6 +234,7 @@ class BinaryReader:
         )
         name, version = metadata["Name"] or info.stem.partition("-")[0], metadata["Version"]
         top = installed.project_folder(info) or info.parent
+        direct = read_json(info / "direct_url.json") or {}
         for_any_system = installed.libraries_of(info)
         files = [file for file in for_any_system if self._is_native(file.name)]
         inspected = InspectedPackage(
@@ -241,7 +242,8 @@ class BinaryReader:
             name=name,
             version=version,
             path=info,
-            origin=installed.origin_of(name, version, read_json(info / "direct_url.json")),
+            origin=installed.origin_of(name, version, direct),
+            is_from_wheel_file=installed.is_wheel_url(str(direct.get("url"))),
             foreign_files=() if files else tuple(file.name for file in for_any_system),
             recorded=(info / INSTALL_RECORD).is_file(),
         )
@@ -291,7 +293,7 @@ class BinaryReader:
             built_for=parse_wheel_name(wheel.path.name),
             refused_tags=refused_tags(wheel, self.loader.machine),
             foreign_files=() if libraries else tuple(self._names_to_read(wheel.files, or_foreign=True)),
-            origin=installed.origin_of(wheel.name, wheel.version, None),
+            origin=installed.origin_of(wheel.name, wheel.version, {"url": wheel.path.name}),
         )
         assert self.python.install_dir
         current = self._installed.folder(wheel.name)

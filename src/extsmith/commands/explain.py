@@ -98,6 +98,6 @@ def _install_facts(inspected: InspectedPackage) -> dict[str, str]:
         "here_distribution": inspected.name,
         "here_editable": "yes" if "-e" in inspected.origin else "",
     }
-    if url := (read_json(inspected.path / "direct_url.json") or {}).get("url"):
-        facts["here_source"] = "" if str(url).endswith(".whl") else inspected.origin[-1]
+    if (read_json(inspected.path / "direct_url.json") or {}).get("url"):
+        facts["here_source"] = "" if inspected.is_from_wheel_file else inspected.origin[-1]
     return facts

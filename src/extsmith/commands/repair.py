@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from extsmith.binary.built_for import INSTALL_RECORD
 from extsmith.binary.facts import InspectedPackage
-from extsmith.binary.installed import origin_of
+from extsmith.binary.installed import is_wheel_url, origin_of
 from extsmith.commands.inspect import inspect
 from extsmith.diagnose.binary import BinaryVerdict, check_package
 from extsmith.diagnose.binary.gpus import gpus_of
@@ -54,7 +54,7 @@ def _record(inspected: InspectedPackage) -> dict[str, Any]:
 def _install_again(inspected: InspectedPackage) -> Fix:
     return Fix(
         "install it again, with the options that it needs",
-        (shlex.join(["extsmith", "install", *inspected.origin]),),
+        (shlex.join(["extsmith", "install", *(inspected.origin or ["SOURCE"])]),),
     )
 
 
@@ -79,7 +79,7 @@ def _spec(inspected: InspectedPackage, record: Mapping[str, Any], given: Install
         if not source:
             raise UsageError(f"{inspected.name} came from an index, so --repair takes no address for it")
         source = source | {"url": address}  # the commit or hash stays the recorded one
-    if str(source.get("url")).endswith(".whl"):  # an index may have someone else's package of that name
+    if is_wheel_url(str(source.get("url"))):  # an index may have someone else's package of that name
         fix = Fix("install it from its project's name, folder or URL", ("extsmith install SOURCE",))
         raise BlockedError(
             "torch-abi-mismatch", f"{inspected.name} came from a wheel, so its source is not known", fix

@@ -52,7 +52,8 @@ class BinaryFixes:
         inspected = self.inspected
         if inspected.is_torch:
             return Fix("install a torch that fits", (self.pip("install", "--force-reinstall", "torch"),))
-        what = ("--repair", inspected.name) if inspected.recorded else inspected.origin
+        can_repair = inspected.recorded and not inspected.is_from_wheel_file
+        what = ("--repair", inspected.name) if can_repair else inspected.origin
         if (
             "==" in "".join(what)
             and self.machine.torch
