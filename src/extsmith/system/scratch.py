@@ -27,7 +27,7 @@ def plain_temporary_folder() -> str:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     folder = Path(plain_temporary_folder(), f"extsmith-{os.urandom(6).hex()}")
-    watchdog = Watchdog("remove", folder)
+    watchdog = Watchdog(remove, folder)
     try:
         folder.mkdir(mode=0o700)
         yield folder

@@ -77,7 +77,7 @@ def all_or_nothing(journal: Path, waiting: Callable[[], None] = lambda: None) ->
         yield _OPEN[journal]
         return
     journal.parent.mkdir(parents=True, exist_ok=True)
-    watchdog = Watchdog("roll-back", journal, detached=True)
+    watchdog = Watchdog(roll_back_unfinished, journal, detached=True)
     try:
         with _exclusive(journal, waiting) as locks:
             _roll_back_if_unfinished(journal)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,10 +18,16 @@ _START = (
 
 
 class Watchdog:
-    def __init__(self, *task: str | Path, detached: bool = False) -> None:
-        """A `detached` watchdog is not our child, so it survives when our whole process tree is killed."""
+    def __init__(
+        self, task: Callable[[Path], object] | None = None, *path: Path, detached: bool = False
+    ) -> None:
+        """`task` is called with the path, in a Python that has only the standard library.
+
+        A `detached` watchdog is not our child, so it survives when our whole process tree is killed.
+        """
+        call = [task.__module__, task.__name__, *path] if task else []
         python = [sys.executable, "-I", "-S", "-c", _START, Path(__file__).parents[2]]
-        cleanup = list(map(str, [*python, OWN_MARK, host.session_id(), *task]))
+        cleanup = list(map(str, [*python, OWN_MARK, host.session_id(), *call]))
         reading, self._writing = os.pipe()  # if this process dies, the pipe closes without a line
         try:
             self._wait = host.start_watchdog(cleanup, reading, detached=detached)

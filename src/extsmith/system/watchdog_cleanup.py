@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
-from extsmith.system.files import remove
 from extsmith.system.orphans import kill_marked
-from extsmith.system.transaction import roll_back_unfinished
-
-_TASKS: dict[str, Callable[[Path], object]] = {"remove": remove, "roll-back": roll_back_unfinished}
 
 
 def main() -> None:
@@ -18,4 +14,5 @@ def main() -> None:
     if sys.platform != "win32":  # there, they have ended with their job object
         kill_marked(mark, int(session))
     if task:
-        _TASKS[task[0]](Path(task[1]))
+        module, function, path = task
+        getattr(import_module(module), function)(Path(path))

@@ -9,9 +9,8 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -22,18 +21,18 @@ from packaging.requirements import Requirement
 from extsmith.binary.library import BuiltLibrary, is_library_name, read_library
 from extsmith.compile.in_place import MARKERS_VARIABLE, is_copy_of_linked
 from extsmith.compile.path_map import is_intermediate
-from extsmith.fetch.folders import BIG_FILE_BYTES, is_environment, walk_tree
 from extsmith.guest.backend import DEVELOP_SETTING
 from extsmith.guest.in_place import FOLDER_VARIABLE, JOURNAL_VARIABLE, NOT_IMPORTED
-from extsmith.guest.journal import Journal, located
+from extsmith.guest.journal import Journal
 from extsmith.model.spec import ConfigSettings
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.packages import SourcePackage
+from extsmith.pipeline.wheel.earlier_libraries import MARKERS, changing_libraries, journal_beside, roll_back
 from extsmith.probe.packages import Installed
 from extsmith.project.scripts import files_below, text_of
 from extsmith.system.files import digest_of, remove
 from extsmith.system.support import require_linux
-from extsmith.system.transaction import Transaction, all_or_nothing
+from extsmith.system.transaction import Transaction
 
 if TYPE_CHECKING:
     from extsmith.pipeline.wheel.backend import Attempt
@@ -66,45 +65,6 @@ def _times(project: Path) -> dict[Path, tuple[int, int]]:
     return found
 
 
-class _EarlierLibraries:
-    """Backups for the libraries that a program may replace without noting them in the journal."""
-
-    def __init__(self, project: Path, folder: Path) -> None:
-        self._project, self._backups = project, Journal(str(folder))
-        for file in self._change_times():
-            with suppress(PermissionError, FileNotFoundError):
-                # A large one gets only a hard link, which is enough for `cmake --install`, `install` and `mv`.
-                self._backups.note(str(file), in_place=file.lstat().st_size < BIG_FILE_BYTES)
-        self._before = self._change_times()
-        self._saved_times = {backup.name: backup.lstat().st_mtime_ns for backup in folder.iterdir()}
-
-    def _change_times(self) -> dict[Path, int]:
-        def is_skipped(folder: str) -> bool:
-            return bool(NOT_IMPORTED.fullmatch(os.path.basename(folder))) or is_environment(folder)
-
-        found = {}
-        for file in walk_tree(self._project, is_skipped):
-            if is_library_name(file.name) and not file.is_dir():
-                with suppress(FileNotFoundError):
-                    found[file] = file.lstat().st_ctime_ns
-        return found
-
-    def copies_made(self, markers: Path) -> list[Path]:
-        """The copies of what the build has linked, and the new links to them."""
-        changed = (file for file, time in self._change_times().items() if self._before.get(file) != time)
-        return [file for file in changed if is_copy_of_linked(file, markers)]
-
-    def restore(self, file: Path) -> None:
-        if name := self._backups.states.get(located(str(file))):
-            backup = Path(self._backups.folder, name)
-            # A hard link is no backup if its file was written in place.
-            if name in self._saved_times and backup.lstat().st_mtime_ns == self._saved_times[name]:
-                remove(file)
-                shutil.move(backup, file)
-        elif file not in self._before:
-            remove(file)
-
-
 @dataclass(frozen=True)
 class InPlaceBuild:
     project: Path
@@ -114,7 +74,7 @@ class InPlaceBuild:
 
     @property
     def markers(self) -> Path:
-        return self.permanent_folder / "linked"
+        return self.permanent_folder / MARKERS
 
     @property
     def variables(self) -> dict[str, str]:
@@ -196,17 +156,9 @@ def building_in_place(job: Job, package: SourcePackage) -> Iterator[InPlaceBuild
     with job.cache.writing(
         permanent, lambda: job.progress.stage(f"waiting for another build of {package.name}")
     ):
+        job.cache.use("editable", journal_beside(permanent).name)
+        roll_back(permanent, is_late=True)
         if job.settings.rebuild:
             remove(permanent)
-        journal = job.cache.use("editable", f"{permanent.name}-before")
-        with job.cache.work_folder() as backups, ExitStack() as afterwards, all_or_nothing(journal) as change:
-            journal.mkdir(mode=0o700)
-            earlier = _EarlierLibraries(project, backups)
-            build = InPlaceBuild(project, permanent, _times(project), change)
-            try:
-                yield build
-            except BaseException:
-                # After the journal's rollback, which restores a copy as it was before it was relinked.
-                for file in earlier.copies_made(build.markers):
-                    afterwards.callback(earlier.restore, file)
-                raise
+        with changing_libraries(project, permanent) as change:
+            yield InPlaceBuild(project, permanent, _times(project), change)
