@@ -66,10 +66,10 @@ def plan_for_scripts(top: Path, target: MendTarget, project: Path, errors: Build
     return draft.finish()
 
 
-def plan_for_python(top: Path, target: MendTarget) -> Mending:
-    """The mends of Python files that no build reads."""
+def plan_for_python(top: Path, target: MendTarget, names: Collection[str]) -> Mending:
+    """The mends of some Python files that no build reads."""
     draft, listing, target = _start(top, top, target, None)
-    mend_python(draft, listing, target)
+    mend_python(draft, listing, target, names)
     return draft.finish()
 
 

@@ -88,8 +88,16 @@ def plan_patch(
     return patch
 
 
-def python_patch(repository: Repository, components: Sequence[Component], machine: Environment) -> Patch:
-    """For the code that is run from the repository. What is only installed from a private copy is mended there."""
+def python_patch(
+    repository: Repository,
+    components: Sequence[Component],
+    planned: Sequence[Component],
+    machine: Environment,
+) -> Patch:
+    """For the code that is run from the repository. What is only installed from a private copy is mended there.
+
+    `planned` are the components that `plan_patch` was given, whose Python files need not be read again.
+    """
     from extsmith.mend.plan import plan_for_python  # slow to import
 
     def is_imported(folder: str) -> bool:
@@ -98,9 +106,21 @@ def python_patch(repository: Repository, components: Sequence[Component], machin
 
     copied = [c.path for c in components if c.method == "install" and not is_imported(c.path)]
     scripts = {below(c.path, c.script or "setup.py") for c in components}
-    mending = plan_for_python(repository.root, MendTarget.of(machine))
-    in_use = (mending.files.keys() & repository.imports_in_use.keys()) - scripts
-    return Patch(mending.of_files({name for name in in_use if not any(contains(c, name) for c in copied)}))
+    names = {
+        name
+        for name in repository.imports_in_use.keys() - scripts
+        if not any(contains(c, name) for c in copied)
+    }
+    is_root_planned = any(c.path == "." and c.compiles_in_repository for c in planned)
+    if is_root_planned and top_of(repository.root) == repository.root:
+        installed = [c.path for c in planned if c.method == "install"]
+        names = {name for name in names if _is_unused(name, name, installed)}
+    mending = plan_for_python(repository.root, MendTarget.of(machine), names) if names else Mending()
+    return Patch(mending.of_files(names & mending.files.keys()))
+
+
+def _is_unused(name: str, from_root: str, copied: Collection[str]) -> bool:
+    return is_in("examples", folder_of(name)) or any(contains(other, from_root) for other in copied)
 
 
 def mends_of(
@@ -124,9 +144,8 @@ def mends_of(
 
     def is_wanted(name: str) -> bool:
         path = from_root(name)
-        is_unused = is_in("examples", folder_of(name)) or any(contains(other, path) for other in copied)
         is_inside = Path(os.path.abspath(repository.root / path)).is_relative_to(boundary)
-        return is_inside and (name in in_use or not is_unused)
+        return is_inside and (name in in_use or not _is_unused(name, path, copied))
 
     edited = set(filter(is_wanted, mending.originals))
     # A file that the mends add is a header, which only the files that include it need.

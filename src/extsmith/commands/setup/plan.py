@@ -83,7 +83,7 @@ def make_plan(context: SetupContext, checkout: Checkout) -> Planned:
     unbuilt = [c for c in components if settings.yes or c.method == "install" or c not in up_to_date]
     patch = plan_patch(repository, unbuilt, machine, settings)
     if not settings.no_mend and (settings.yes or not up_to_date):
-        patch |= python_patch(repository, components, machine)
+        patch |= python_patch(repository, components, unbuilt, machine)
     if uv:
         patch |= (edit := uv.edit(components, listed, machine.python))
         specs = tuple(uv.extensions(machine.python))

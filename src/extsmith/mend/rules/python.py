@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from extsmith.knowledge.files import table
 from extsmith.mend.draft import TOO_NEW, Document, Draft, Why
@@ -228,11 +228,11 @@ def _lost_modules(files: Files, target: MendTarget) -> dict[str, Row]:
     }
 
 
-def mend_python(draft: Draft, files: Files, target: MendTarget) -> None:
+def mend_python(draft: Draft, files: Files, target: MendTarget, only: Collection[str] | None = None) -> None:
     modules, lost = _lost_modules(files, target), _lost_names(target)
     documents = list(filter(None, map(draft.document, files.python)))
     old_autograd = target.reaches("torch", table("mends/python")["autograd"]["gone"])
-    for document in documents:
+    for document in (document for document in documents if only is None or document.name in only):
         # The build gives setup.py a setuptools that has what it imports.
         is_script = document.name == files.name_of(files.project / "setup.py")
         absent = {name: row for name, row in modules.items() if not (is_script and name in _FROM_SETUPTOOLS)}
