@@ -7,6 +7,9 @@ import sys
 import pytest
 from support import Target, extension_project, extsmith, module_source, snapshot, write_files
 
+from extsmith.model.mends import Mend
+from extsmith.report.mends import changes_by_file
+
 
 def small_project(folder, before, value="42", **options):
     return extension_project(folder, files={"module.cpp": module_source("_C", value, before)}, **options)
@@ -200,3 +203,9 @@ def test_cython_for_an_old_numpy(tmp_path):
 
     assert "Invalid type" in unmended.stdout and "did not help" in unmended.stdout
     assert target.evaluate("import old; print(*old.above([3, .1, 2, 9], .5, 2))") == "[2, 0] np.int"
+
+
+def test_the_notes_have_one_line_for_each_file():
+    places = [("a.cpp", 3, "one"), ("a.cpp", 5, "another"), ("a.cpp", 9, "one"), ("b.py", 1, "one")]
+    changes = [Mend(file, line, "rule", "name", summary) for file, line, summary in places]
+    assert changes_by_file(changes) == ["a.cpp:3,9: one; 5: another", "b.py:1: one"]

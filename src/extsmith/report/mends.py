@@ -21,6 +21,17 @@ def change_lines(changes: Iterable[Mend]) -> list[str]:
     return _grouped((change.file, change.line, change.summary) for change in changes)
 
 
+def changes_by_file(changes: Iterable[Mend]) -> list[str]:
+    """One line for each file, such as "a.cpp:3,9: one change; 5: another"."""
+    of_file: dict[str, list[Mend]] = defaultdict(list)
+    for change in changes:
+        of_file[change.file].append(change)
+    return [
+        f"{file}:" + "; ".join(line.removeprefix(f"{file}:") for line in change_lines(mends))
+        for file, mends in of_file.items()
+    ]
+
+
 def leftover_lines(leftovers: Iterable[Unmended]) -> list[str]:
     return _grouped(
         (place.file, place.line, "; ".join(filter(None, (place.summary, place.advice))))

@@ -18,7 +18,7 @@ from extsmith.model.explanation import ExplainedError
 from extsmith.model.mends import Mend
 from extsmith.pipeline.job import Job
 from extsmith.pipeline.wheel.backend import Attempt
-from extsmith.report.mends import change_documents, change_lines
+from extsmith.report.mends import change_documents, change_lines, changes_by_file
 from extsmith.system.cache import Cache
 from extsmith.system.files import read_json, replacing, write_json
 
@@ -61,7 +61,7 @@ def recorded_mends(cache: Cache, dist_info: Path) -> tuple[tuple[dict[str, Any],
 
 
 def report_mends(job: Job, changes: Sequence[Mend], patch: Path) -> None:
-    for line in change_lines(changes):
+    for line in changes_by_file(changes):
         job.progress.note(f"mended {line}")
     job.progress.note(
         f"the patch is in {patch}; your source is unchanged, and --no-mend builds it without mends"
