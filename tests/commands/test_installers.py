@@ -3,9 +3,12 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
+import time
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -115,6 +118,30 @@ def test_run_builds_extensions_however_they_are_named(target, index, tmp_path, i
     # Another environment would get these from the installer's cache, whatever its torch.
     cached = {file.name.partition("-")[0] for file in tmp_path.glob("*-cache/**/*.whl")}
     assert not cached & {"needed", "cloned", "edited"}
+
+
+def test_no_wheel_stays_in_uvs_cache_after_a_kill(target, tmp_path):
+    endless = ordinary(tmp_path / "plain")
+    # With metadata, so that uv starts both builds at once.
+    metadata = "Metadata-Version: 2.2\nName: plain\nVersion: 1.0\n"
+    write_files(endless, {"backend.py": "import time; time.sleep(600)", "PKG-INFO": metadata})
+    install = [*command(target, "uv"), extension(tmp_path / "project"), endless]
+
+    def wait_until_cached(expected):
+        for _ in range(1200):
+            with suppress(FileNotFoundError):  # a folder was removed during the search
+                if any(tmp_path.glob("uv-cache/sdists-v*/**/sample-*.whl")) == expected:
+                    return
+            time.sleep(0.1)
+        pytest.fail(f"the wheel is {'not' if expected else 'still'} in uv's cache")
+
+    run = [sys.executable, "-m", "extsmith", "run", "--python", target.folder, "--", *install]
+    with subprocess.Popen(run, env=os.environ | {"UV_CONCURRENT_BUILDS": "2"}, start_new_session=True) as process:
+        try:
+            wait_until_cached(True)
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+    wait_until_cached(False)
 
 
 @pytest.mark.parametrize("installer", ["pip", "python -m uv"])

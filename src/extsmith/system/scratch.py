@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -25,9 +25,10 @@ def plain_temporary_folder() -> str:
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(after_kill: Callable[[Path], None] = remove) -> Iterator[Path]:
+    """If this process is killed, a watchdog calls `after_kill` with the folder."""
     folder = Path(plain_temporary_folder(), f"extsmith-{os.urandom(6).hex()}")
-    watchdog = Watchdog(remove, folder)
+    watchdog = Watchdog(after_kill, folder)
     try:
         folder.mkdir(mode=0o700)
         yield folder

@@ -17,7 +17,7 @@ from packaging.specifiers import SpecifierSet
 from extsmith.commands.foreground import run_in_foreground
 from extsmith.commands.installers import uv_command
 from extsmith.commands.installers.context import Context, own_location
-from extsmith.commands.installers.uv_cache import remove_handed_wheels
+from extsmith.commands.installers.uv_cache import clean_up_after_kill, remove_handed_wheels
 from extsmith.guest.installers import client, uv_startup
 from extsmith.pipeline.metadata_wheel import write_metadata_wheel
 from extsmith.probe.packages import Installed
@@ -94,7 +94,7 @@ class _Install:
             try:
                 status, output = run_in_foreground(*self._with_placeholder(version), stdout_to_stderr=False)
             finally:
-                remove_handed_wheels(self.folder / uv_startup.HANDED_FILE)
+                remove_handed_wheels(self.folder)
             may_retry = status and uv_command.can_run_twice(self.options)
             version = _accepted_version(output, tried) if may_retry else None
             if version:
@@ -136,7 +136,8 @@ def run_uv(words: list[str]) -> int:
             if client.is_on() and uv_command.is_install(words):
                 options = uv_command.read_options(words[1:])
                 if python := uv_command.target_python(words[0], options):
-                    install = _Install(words, options, python, stack.enter_context(scratch_folder()))
+                    folder = stack.enter_context(scratch_folder(clean_up_after_kill))
+                    install = _Install(words, options, python, folder)
         if install and install.torch:
             status = install.run()
             if not (status and install.has_crashed and uv_command.can_run_twice(install.options)):
