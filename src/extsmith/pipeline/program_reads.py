@@ -33,7 +33,8 @@ def _library(job: Job, wrappers: Wrappers | None) -> Path:
     """It stays in the cache, because a daemon or a saved environment may name it after the build."""
     compiler = (wrappers and wrappers.toolchain.compiler.c_path) or "cc"
     source = Path(__file__).with_suffix(".c")
-    key = digest_of([file_digest(source), compiler, os.uname().machine, platform.libc_ver()])
+    # Any compiler's will do, so a project with nothing to compile can use one that was downloaded for another.
+    key = digest_of([file_digest(source), os.uname().machine, platform.libc_ver()])
     library = job.cache.use("kits", key) / "program_reads.so"
     with job.cache.writing(library.parent):
         if not job.cache.is_whole(library.parent):
