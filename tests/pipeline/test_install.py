@@ -5,6 +5,7 @@ import platform
 import zipfile
 
 import pytest
+from c_projects import project_of
 from support import (
     Target,
     commit_all,
@@ -325,3 +326,13 @@ def test_a_parent_folder_comes_along_when_only_an_include_reaches_it(target, tmp
     source = module_source("_C", "N", '#include "../../shared/n.h"')
     target.install(extension_project(tmp_path / "top/bindings/torch", files={"module.cpp": source}))
     assert target.evaluate("import sample; print(sample.answer())") == "5"
+
+
+def test_a_project_without_a_name_is_shown_by_its_folder(target, tmp_path):
+    project = project_of(tmp_path / "ops", "value = 1")
+    script = project / "setup.py"
+    script.write_text(script.read_text().replace('name="sample",', "py_modules=[],"))
+
+    result = target.extsmith("install", project, "--plain")
+
+    assert f"installed {project} (it states no name, so pip lists it as UNKNOWN)" in result.stdout

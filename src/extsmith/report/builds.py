@@ -30,6 +30,8 @@ def _line(package: PackageResult, outcome: Outcome) -> str:
     if package.files_reused:
         facts.append(f"{package.files_reused} of {package.files_compiled} files reused")
     what = f"built {package.wheel}" if package.wheel else f"installed {package.name} {package.version}"
+    if package.name == "UNKNOWN" and not package.wheel:  # what setuptools calls a project that states no name
+        what = f"installed {package.spec} (it states no name, so pip lists it as UNKNOWN)"
     if package.prebuilt:
         what = f"copied {package.wheel}" if package.wheel else f"{what} from a ready-made wheel"
     return f"{what} for {outcome.machine.torch}: {', '.join(facts)}"
