@@ -136,7 +136,9 @@ def test_no_wheel_stays_in_uvs_cache_after_a_kill(target, tmp_path):
         pytest.fail(f"the wheel is {'not' if expected else 'still'} in uv's cache")
 
     run = [sys.executable, "-m", "extsmith", "run", "--python", target.folder, "--", *install]
-    with subprocess.Popen(run, env=os.environ | {"UV_CONCURRENT_BUILDS": "2"}, start_new_session=True) as process:
+    with subprocess.Popen(
+        run, env=os.environ | {"UV_CONCURRENT_BUILDS": "2"}, start_new_session=True
+    ) as process:
         try:
             wait_until_cached(True)
         finally:
