@@ -5,6 +5,7 @@ import platform
 import zipfile
 
 import pytest
+from c_projects import project_of
 from support import (
     Target,
     commit_all,
@@ -346,3 +347,13 @@ def test_an_editable_package_that_fails_on_import_is_not_installed(target, tmp_p
 
     assert "ZeroDivisionError" in target.install("-e", project, status=1).stdout
     assert target.contents == before
+
+
+def test_a_project_without_a_name_is_shown_by_its_folder(target, tmp_path):
+    project = project_of(tmp_path / "ops", "value = 1")
+    script = project / "setup.py"
+    script.write_text(script.read_text().replace('name="sample",', "py_modules=[],"))
+
+    result = target.extsmith("install", project, "--plain")
+
+    assert f"installed {project} (it states no name, so pip lists it as UNKNOWN)" in result.stdout
