@@ -12,6 +12,7 @@ from support import (
     extension_project,
     git,
     module_source,
+    setup_script,
     snapshot,
     write_files,
     write_program,
@@ -336,3 +337,23 @@ def test_a_project_without_a_name_is_shown_by_its_folder(target, tmp_path):
     result = target.extsmith("install", project, "--plain")
 
     assert f"installed {project} (it states no name, so pip lists it as UNKNOWN)" in result.stdout
+
+
+def test_an_editable_package_inside_a_namespace_is_verified_under_its_real_name(target, tmp_path):
+    setup = setup_script("space.inner", 'CppExtension("space.inner._C", ["module.cpp"])')
+    files = {"setup.py": setup, "module.cpp": module_source("_C"), "space/inner/__init__.py": ""}
+    # An unrelated module has the name of the library's folder.
+    files["inner.py"] = "raise RuntimeError"
+    project = write_files(tmp_path / "project", files)
+
+    target.install("-e", project, "--config-settings", "editable_mode=compat")
+
+    assert target.evaluate("import torch, space.inner._C as C; print(C.answer())") == "42"
+
+
+def test_an_editable_package_that_fails_on_import_is_not_installed(target, tmp_path):
+    project = extension_project(tmp_path / "project", files={"sample/__init__.py": "1 / 0"})
+    before = target.contents
+
+    assert "ZeroDivisionError" in target.install("-e", project, status=1).stdout
+    assert target.contents == before
