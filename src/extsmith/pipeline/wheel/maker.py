@@ -202,7 +202,7 @@ class WheelMaker:
         """Makes the backend's wheel independent of temporary folders, and adds the records."""
         job, source, wrappers = self._job, self._package.source, self._policy.wrappers
         wheel, paths = read_wheel(path), path_map_of(mender.attempt)
-        job.progress.stage(f"packing {wheel.name}")
+        job.progress.stage(f"packing {source.spec if wheel.name == 'UNKNOWN' else wheel.name}")
         site, bundle = unpack_as_site(wheel, self._package.folder), bundle_name(wheel)
         relinker = partial(Relinker, job, wrappers, source.top, paths)
 
