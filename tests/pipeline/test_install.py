@@ -5,6 +5,7 @@ import platform
 import zipfile
 
 import pytest
+from c_projects import project_of
 from support import (
     Target,
     commit_all,
@@ -328,6 +329,19 @@ def test_a_parent_folder_comes_along_when_only_an_include_reaches_it(target, tmp
     assert target.evaluate("import sample; print(sample.answer())") == "5"
 
 
+<<<<<<< HEAD
+=======
+def test_a_project_without_a_name_is_shown_by_its_folder(target, tmp_path):
+    project = project_of(tmp_path / "ops", "value = 1")
+    script = project / "setup.py"
+    script.write_text(script.read_text().replace('name="sample",', "py_modules=[],"))
+
+    result = target.extsmith("install", project, "--plain")
+
+    assert f"installed {project} (it states no name, so pip lists it as UNKNOWN)" in result.stdout
+
+
+>>>>>>> fix13
 def test_an_editable_package_inside_a_namespace_is_verified_under_its_real_name(target, tmp_path):
     setup = setup_script("space.inner", 'CppExtension("space.inner._C", ["module.cpp"])')
     files = {"setup.py": setup, "module.cpp": module_source("_C"), "space/inner/__init__.py": ""}
@@ -346,3 +360,16 @@ def test_an_editable_package_that_fails_on_import_is_not_installed(target, tmp_p
 
     assert "ZeroDivisionError" in target.install("-e", project, status=1).stdout
     assert target.contents == before
+<<<<<<< HEAD
+
+
+def test_a_project_without_a_name_is_shown_by_its_folder(target, tmp_path):
+    project = project_of(tmp_path / "ops", "value = 1")
+    script = project / "setup.py"
+    script.write_text(script.read_text().replace('name="sample",', "py_modules=[],"))
+
+    result = target.extsmith("install", project, "--plain")
+
+    assert f"installed {project} (it states no name, so pip lists it as UNKNOWN)" in result.stdout
+=======
+>>>>>>> fix13

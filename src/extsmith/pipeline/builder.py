@@ -210,7 +210,7 @@ class Builder:
             )
             self._stage_dependencies(wheel.name, declared + undeclared)
             self._undeclared += undeclared
-        job.progress.stage(f"verifying {wheel.name}")
+        job.progress.stage(f"verifying {unpacked.spec if wheel.name == 'UNKNOWN' else wheel.name}")
         if package:  # again, since staging a dependency makes the waiting processes useless
             self._start_verifying(job, package, early)
         check_loading(job, unpacked, self.staging, early, with_dependencies=not self.no_deps)
