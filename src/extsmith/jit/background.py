@@ -21,7 +21,8 @@ _POLL_SECONDS = 0.05
 # A precompiled header cannot be built in parts, so it is not begun in a script that is about to end.
 _PCH_DELAY_SECONDS = 3
 # How the requests' names begin, the quickest first.
-_QUICK_KINDS, _SLOW_KINDS = ("prefix", "object"), ("inline", "pch")
+_QUICK_KINDS: tuple[str, ...] = ("prefix", "object")
+_SLOW_KINDS: tuple[str, ...] = ("inline", "pch")
 
 
 class BackgroundWork:

@@ -10,18 +10,19 @@ from __future__ import annotations
 
 import os
 import re
-import struct
 import subprocess
+import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from extsmith.binary.elf_file import ElfFile
 from extsmith.compile.commands import uses_other_files
 from extsmith.compile.diagnostics import AUDIT_ERROR
 from extsmith.compile.fast.eviction import evict
+from extsmith.compile.fast.fatbin import fatbin_source, has_fatbin_in_a_section_of_its_own, replace_fatbin
 from extsmith.compile.fast.host_command import HostCommand
 from extsmith.compile.fast.host_lines import Places, patched, places_of, renumbered, with_markers
 from extsmith.compile.fast.host_typos import SourceError
@@ -41,16 +42,13 @@ from extsmith.compile.objects import is_caching_off
 from extsmith.cxx.arguments import without_options
 
 _MAX_ENTRIES = 32  # about 3 MB each
+_COMPILER_START_SECONDS = 0.1  # a busy Python thread would delay its start
 _FLAG_RECORDS_LINES = re.compile(r"-g(?!0$)|-fsanitize")
 _CODE_READS_LINES = re.compile(r"__builtin_(LINE|COLUMN|FILE|source_location)|(::|\.|->) ?current\(")
 # The default arguments of source_location::current, and of torch's copy of it, matter only where it is called.
 _DECLARES_CURRENT = re.compile(r"current\((?<=\scurrent\()[^{};]*")
 _READS_A_FILE = re.compile(r"\.incbin\b|\.include\b[ \t]+\\")
 _FILE_OR_HIDDEN_BODY = re.compile(rf'\n(#if 0\n)?# (\d+)(?: "({MARKED_PATH})")?')
-_FATBIN_SECTION = re.compile(r'^"\.section (\w*\.?\w+),', re.MULTILINE)
-_FATBIN_WORDS = re.compile(r'^"\.quad (.*)\\n"$', re.MULTILINE)
-_SECTION_TABLE = struct.Struct("<40xQ")  # e_shoff
-_SECTION_HEADER_BYTES, _SECTION_PLACE = 64, 24  # sh_offset, and then sh_size, are this far into a header
 
 
 class CachedHost(NamedTuple):
@@ -115,33 +113,6 @@ def _hidden_bodies(host_source: str) -> Iterator[tuple[str, int]]:
         file = path or file
         if is_hidden:
             yield file, int(line)
-
-
-def _fatbin(plan: NvccPasses) -> tuple[str, bytes]:
-    """The section's name and its content, from the assembler text that fatbinary wrote."""
-    source = read_text(_fatbin_source(plan))
-    [section] = _FATBIN_SECTION.findall(source)
-    words = [int(word, 16) for line in _FATBIN_WORDS.findall(source) for word in line.split(",")]
-    return section, struct.pack(f"<{len(words)}Q", *words)
-
-
-def _fatbin_source(plan: NvccPasses) -> str:
-    return os.path.join(os.path.dirname(plan.host_source), fatbin_name_in(plan.device_passes[0]))
-
-
-def _replace_section(path: Path, name: str, content: bytes) -> None:
-    """Clears the old content, appends the new, and points the section's header at it."""
-    with ElfFile(path, allow_object_file=True) as file:
-        start, end = file.sections[name]
-        places = [(section.offset, section.size) for section in file.section_headers]
-        (table,) = _SECTION_TABLE.unpack(file.read(0, _SECTION_TABLE.size))
-    with path.open("r+b") as stream:
-        stream.seek(start)
-        stream.write(bytes(end - start))
-        offset = stream.seek(-(-path.stat().st_size // 8) * 8)
-        stream.write(content)
-        stream.seek(table + places.index((start, end - start)) * _SECTION_HEADER_BYTES + _SECTION_PLACE)
-        stream.write(struct.pack("<QQ", offset, len(content)))
 
 
 class HostCache:
@@ -225,7 +196,7 @@ class HostCache:
 
     def _with_new_fatbin(self, cached: CachedHost) -> CachedHost:
         *_, name = cached.sources
-        return cached._replace(sources=cached.sources | {name: read_text(_fatbin_source(self._plan))})
+        return cached._replace(sources=cached.sources | {name: read_text(fatbin_source(self._plan))})
 
     def write_sources(self, cached: CachedHost) -> list[str]:
         """With the fatbin that was just made. Returns the command that compiles them."""
@@ -240,7 +211,7 @@ class HostCache:
         output = Path(self._unit.output)
         output.unlink(missing_ok=True)  # it may be a hard link into another cache
         output.write_bytes(cached.content)
-        _replace_section(output, *_fatbin(self._plan))
+        replace_fatbin(output, self._plan)
 
     def update(self, cached: CachedHost) -> None:
         """Call this after the host compiler has run again."""
@@ -251,40 +222,48 @@ class HostCache:
         cached = self._with_new_fatbin(cached)._replace(content=Path(self._unit.output).read_bytes())
         store_value(self._entry, tuple(cached))
 
-    def _holds_only_the_fatbin(self) -> bool:
-        with suppress(ValueError, KeyError), ElfFile(Path(self._unit.output), allow_object_file=True) as file:
-            name, content = _fatbin(self._plan)
-            start, end = file.sections[name]
-            return file.read(start, end - start) == content
-        return False
-
-    def store(self, inline_object: InlineObject | None) -> None:
-        """Call this after a whole compile. It checks on cudafe++'s output that the host compiler saw no body."""
-        if not self._entry:
-            return
+    @cached_property
+    def _without_the_object(self) -> CachedHost | None:
+        """None unless cudafe++'s output shows that the host compiler sees no body."""
         plan, code, source = self._plan, self._host_code, read_text(self._plan.host_source)
-        visible = Counter(code.location_of(body.start) for body in code.bodies) - Counter(
-            _hidden_bodies(source)
-        )
-        if visible or _READS_A_FILE.search(source) or not self._holds_only_the_fatbin():
-            return
+        bodies = Counter(code.location_of(body.start) for body in code.bodies)
+        if bodies - Counter(_hidden_bodies(source)) or _READS_A_FILE.search(source):
+            return None
         reads_lines = _CODE_READS_LINES.search(_DECLARES_CURRENT.sub("", source))
         has_lines = reads_lines or any(map(_FLAG_RECORDS_LINES.match, plan.host_compile))
         may_get_prefix = not self._has_prefixes and INTERACTIVE_VARIABLE in os.environ
-        stubs = list(map(stub_of, plan.device_passes))
-        sources = {
-            os.path.basename(path): read_text(path)
-            for path in (plan.host_source, *stubs, _fatbin_source(plan))
-        }
-        cached = CachedHost(
-            Path(self._unit.output).read_bytes(),
-            list(map(read_text, stubs)),
+        stubs = {os.path.basename(path): read_text(path) for path in map(stub_of, plan.device_passes)}
+        return CachedHost(
+            b"",
+            list(stubs.values()),
             self._digest,
             self._digest_for_any_prefix() if may_get_prefix else None,
             self._positions if has_lines else None,
-            inline_object.stem if inline_object else None,
+            None,
             self._lines,
-            sources,
+            {os.path.basename(plan.host_source): source, **stubs, fatbin_name_in(plan.device_passes[0]): ""},
+        )
+
+    @contextmanager
+    def preparing_to_store(self) -> Iterator[None]:
+        """Run the host compiler in the block. Meanwhile, this does the slow part of `store`."""
+        timer = threading.Timer(_COMPILER_START_SECONDS, lambda: self._entry and self._without_the_object)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+
+    def store(self, inline_object: InlineObject | None) -> None:
+        """Call this after a whole compile."""
+        output = Path(self._unit.output)
+        if not self._entry or not (cached := self._without_the_object):
+            return
+        if not has_fatbin_in_a_section_of_its_own(output, self._plan):
+            return
+        cached = self._with_new_fatbin(cached)._replace(
+            content=output.read_bytes(), inline_stem=inline_object.stem if inline_object else None
         )
         with suppress(ValueError):  # a stub that is not understood
             if any(registered.kernels for registered in cached.registered):

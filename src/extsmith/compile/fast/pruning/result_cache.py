@@ -28,6 +28,7 @@ from extsmith.compile.fast.settings import INTERACTIVE_VARIABLE, FastCompileErro
 
 _MAX_ENTRIES = 64  # about 5 MB each
 _MAX_TRIED = 6
+_STATEMENTS = {"if", "for", "while", "switch"}  # a misread declaration can seem to have one as its name
 _Use = tuple[str, str]  # where a name is used, and how
 
 
@@ -100,7 +101,7 @@ class ResultCache:
         for path in latest_first(self._folder, f"{self._name}-*")[:_MAX_TRIED] if self.own else ():
             if stored := load_value(path):
                 uses, removed_names, inline_stem, headers = stored
-                new_names = {name for _, use in self._uses - uses for name in identifiers(use)}
+                new_names = {name for _, use in self._uses - uses for name in identifiers(use)} - _STATEMENTS
                 # Unused declarations cost time, and show in debug information, which a build must reproduce.
                 is_similar = uses == self._uses or (is_jit and 2 * len(self._uses) >= len(uses))
                 if is_similar and new_names.isdisjoint(removed_names.split()):
