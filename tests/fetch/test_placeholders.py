@@ -3,14 +3,17 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 from c_projects import installed, project_of
 from support import write_files
 
+from extsmith.fetch import placeholders
 from extsmith.fetch.copying import copy_with_surroundings
 from extsmith.fetch.placeholders import PlaceholderUsedError, placeholders_for_links
 from extsmith.system.files import remove
+from extsmith.system.processes import started
 
 
 @pytest.fixture
@@ -29,9 +32,16 @@ def build(project, script):
         remove(cache / "root")
         copied = copy_with_surroundings(project, project, cache / "root", cache)
         try:
-            with placeholders_for_links(cache / "root", cache / "used.json"):
-                output = subprocess.check_output(["sh", "-ec", script], cwd=copied, text=True)
-            return output, tries, copied
+            with (
+                placeholders_for_links(cache / "root", cache / "used.json") as stop_if_opened,
+                started(["sh", "-ec", script], cwd=copied, stdout=subprocess.PIPE) as shell,
+            ):
+                while shell.poll() is None:
+                    stop_if_opened()
+                    time.sleep(0.01)
+                if shell.returncode:
+                    raise subprocess.CalledProcessError(shell.returncode, script)
+                return shell.stdout.read().decode(), tries, copied
         except PlaceholderUsedError:
             pass
     pytest.fail("it never stops trying")
@@ -100,12 +110,18 @@ def test_a_huge_file_that_is_only_read_does_not_fill_the_disk(project):
 
     output, tries, copied = build(project, "head -qc 7 out/* unused/*")
 
-    assert (output, tries) == ("oldweights", 2)
+    assert (output, tries) == ("oldweights", 3)
     assert (copied / "unused/weights.pt").is_symlink()
 
 
-def test_files_are_copied_where_no_use_would_be_reported(project, monkeypatch):
-    monkeypatch.setattr("extsmith.system.opened_files._IN_OPEN", 0x800)  # an event that never comes
+def test_no_program_sees_the_zeros_of_a_placeholder(project, tmp_path):
+    build(project, f"[ -s {tmp_path}/kept ] || cp out/* {tmp_path}/kept")
+    assert (tmp_path / "kept").read_text() == "old"
+
+
+def test_files_are_copied_where_they_cannot_be_leased(project, monkeypatch):
+    leased = placeholders.leased
+    monkeypatch.setattr(placeholders, "leased", lambda _: leased([]))
     before = states(project.parent)
 
     assert build(project, "printf er >> out/table.csv; cat out/*")[:2] == ("older", 1)

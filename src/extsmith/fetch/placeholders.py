@@ -1,22 +1,24 @@
 """Keeps a build from writing through the private copy's links, without copying gigabytes that it never uses.
 
-While the build runs, each linked file is a placeholder: a sparse file with the right size, mode and date. If the
-build opens or changes one, its result is discarded, and the next try gets the real content.
+While the build runs, each linked file is a placeholder: a sparse file with the right size, mode and date. A program
+that opens one is held up, so that it never reads the zeros. The build is then stopped, and the next try gets the real
+content. The same holds for one that is moved or gets another mode.
 """
 
 from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from extsmith.fetch.folders import copy_file, copy_status
+from extsmith.system import host
 from extsmith.system.files import read_json, write_json
-from extsmith.system.opened_files import OpenedFiles
+from extsmith.system.leases import leased
 
-# A script may stop at the first placeholder that it reads, so the try after these has none.
+# A try stops at the first placeholder that is opened, so the try after these has none.
 _MAX_TRIES_WITH_PLACEHOLDERS = 2
 _MAX_BYTES_NOT_KNOWN_TO_CHANGE = 2 << 30
 
@@ -59,7 +61,7 @@ def _make_placeholder(file: str, status: os.stat_result) -> tuple[int, ...] | No
 
 def _copy_what_fits(root: str, sizes: dict[str, int], changed: Collection[str]) -> None:
     """The others stay links, so that a build which reads a whole data set does not fill the disk."""
-    room = shutil.disk_usage(root).free // 2
+    room = shutil.disk_usage(root).free // 2 if sizes else 0
     for file in sorted(sizes, key=lambda file: (file not in changed, sizes[file])):
         if file not in changed:
             room = min(room, _MAX_BYTES_NOT_KNOWN_TO_CHANGE)
@@ -70,40 +72,58 @@ def _copy_what_fits(root: str, sizes: dict[str, int], changed: Collection[str]) 
                 copy_file(Path(file), Path(root + file))
 
 
+def _link_again(root: str, files: Collection[str]) -> None:
+    for file in files:
+        os.unlink(root + file)
+        os.symlink(file, root + file)
+
+
+class _OpenedError(Exception):
+    pass
+
+
 @contextmanager
-def placeholders_for_links(copy_root: Path | None, record: Path) -> Iterator[None]:
-    """Wraps one try of a build. `record` is a file that says what the earlier tries have used."""
-    if not copy_root:
-        yield
-        return
+def placeholders_for_links(copy_root: Path | None, record: Path) -> Iterator[Callable[[], None]]:
+    """Wraps one try of a build. `record` is a file that says what the earlier tries have used.
+
+    Call the result often while the build runs. It raises an error if the build has to be stopped.
+    """
     root, earlier = str(copy_root), read_json(record) or {"tries": 0, "used": [], "changed": []}
-    linked = dict(_linked_files(root, root))
-    unused = linked.keys() - earlier["used"] if earlier["tries"] < _MAX_TRIES_WITH_PLACEHOLDERS else set()
-    opened = OpenedFiles({os.path.dirname(root + file) for file in unused})
-    placeholders = {
-        file: _make_placeholder(root + file, linked[file])
-        for file in unused
-        if os.path.dirname(root + file) in opened.folders
-    }
-    sizes = {file: status.st_size for file, status in linked.items() if file not in placeholders}
-    _copy_what_fits(root, sizes, set(earlier["changed"]))
+    linked = dict(_linked_files(root, root)) if copy_root else {}
+    sizes = {file: status.st_size for file, status in linked.items()}
+    unused = sorted(linked.keys() - earlier["used"], key=sizes.__getitem__, reverse=True)
+    if not unused or earlier["tries"] >= _MAX_TRIES_WITH_PLACEHOLDERS or host.NAME != "linux":
+        _copy_what_fits(root, sizes, set(earlier["changed"]))
+        yield lambda: None
+        return
+    made = {file: _make_placeholder(root + file, linked[file]) for file in unused}
+    with leased([root + file for file in made]) as leases:
+        placeholders = {file: identity for file, identity in made.items() if root + file in leases.held}
+        _link_again(root, made.keys() - placeholders)
+        _copy_what_fits(
+            root, {file: sizes[file] for file in sizes.keys() - placeholders}, set(earlier["changed"])
+        )
 
-    def check() -> None:
-        changed = {file for file, identity in placeholders.items() if _identity(root + file) != identity}
-        if used := sorted(
-            file for file in placeholders if file in changed or opened.may_include(root + file)
-        ):
-            lists = {"used": [*earlier["used"], *used], "changed": [*earlier["changed"], *changed]}
-            write_json(record, {"tries": earlier["tries"] + 1, **lists})
-            raise PlaceholderUsedError(used) from None
-        for file in placeholders:  # what follows the build only reads, and needs the real content
-            os.unlink(root + file)
-            os.symlink(file, root + file)
+        def stop_if_opened() -> None:
+            if leases.is_any_wanted:
+                raise _OpenedError
 
-    try:
-        with opened:
-            yield
-    except Exception:
-        check()
-        raise
-    check()
+        def finish() -> None:
+            opened = {file.removeprefix(root): writes for file, writes in leases.release().items()}
+            changed = {
+                file
+                for file, identity in placeholders.items()
+                if opened.get(file) or _identity(root + file) != identity
+            }
+            if used := sorted(changed.union(opened)):
+                lists = {"used": [*earlier["used"], *used], "changed": [*earlier["changed"], *changed]}
+                write_json(record, {"tries": earlier["tries"] + 1, **lists})
+                raise PlaceholderUsedError(used) from None
+            _link_again(root, placeholders)  # what follows the build only reads, and needs the real content
+
+        try:
+            yield stop_if_opened
+        except Exception:
+            finish()
+            raise
+        finish()

@@ -7,7 +7,7 @@ import os
 import selectors
 import shlex
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -97,8 +97,8 @@ class RunningCommand:
     process: subprocess.Popen[bytes]
     scratch: Path
 
-    def finish(self, log: Path, progress: Progress, counter: CompileCounter | None = None) -> bool:
-        """Lets it go on if it waits, and logs its output. Returns whether it succeeded."""
+    def finish(self, log: Path, progress: Progress, *polled: Callable[[], None]) -> bool:
+        """Lets it go on if it waits, logs its output, and calls `polled` often. Returns whether it succeeded."""
 
         def record(output: bytes) -> None:
             if output:
@@ -114,8 +114,8 @@ class RunningCommand:
                 process.stdin.write(b"\n")
         for lines in _output_of(process):
             record(lines.replace(os.linesep.encode(), b"\n"))
-            if counter:
-                counter.update()
+            for call in polled:
+                call()
         if process.returncode < 0:
             record(b"error: the command was ended by signal %d\n" % -process.returncode)
         if process.returncode:
@@ -153,7 +153,7 @@ def run_logged(
 ) -> bool:
     """Returns whether the command succeeded."""
     with running(command, variables, cwd, locks=locks) as child:
-        return child.finish(log, progress, counter)
+        return child.finish(log, progress, *([counter.update] if counter else []))
 
 
 def diagnose_log(

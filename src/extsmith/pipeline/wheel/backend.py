@@ -126,8 +126,8 @@ def attempt_for(job: Job, package: PreparedPackage, policy: RetryPolicy, staging
 
 def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
     """The wheel, and the number of files compiled."""
-    with placeholders_for_links(attempt.source.copy_root, attempt.folder / _USED_FILES):
-        backend = _Backend(attempt, log)
+    with placeholders_for_links(attempt.source.copy_root, attempt.folder / _USED_FILES) as stop_if_opened:
+        backend = _Backend(attempt, log, stop_if_opened)
         with _tracked(backend):
             name = backend.run("compiling", f"build_{backend.kind}")
     if not name:
@@ -188,15 +188,16 @@ def last_requirements(attempt: Attempt) -> BuildRequirements:
 
 def read_metadata(attempt: Attempt, log: Path) -> Path | None:
     """Fetches what a build would, but compiles nothing. Returns the .dist-info folder, if the backend makes one."""
-    with placeholders_for_links(attempt.source.copy_root, attempt.folder / _USED_FILES):
-        backend = _Backend(attempt, log)
+    with placeholders_for_links(attempt.source.copy_root, attempt.folder / _USED_FILES) as stop_if_opened:
+        backend = _Backend(attempt, log, stop_if_opened)
         name = backend.run("reading", "prepare_metadata_for_build_wheel")
     return backend.output / name if name else None
 
 
 class _Backend:
-    def __init__(self, attempt: Attempt, log: Path) -> None:
+    def __init__(self, attempt: Attempt, log: Path, stop_if_opened: Callable[[], None]) -> None:
         attempt = attempt.job.lock.before_build(attempt)
+        self._stop_if_opened = stop_if_opened
         self.attempt = attempt
         self.log = log
         move_cmake_folders(attempt.source)
@@ -324,7 +325,7 @@ class _Backend:
             command, self.variables | self._logging_variables, attempt.source.project
         ) as child:
             attempt.test_tools()
-            ran = child.finish(self.log, job.progress, self.counter)
+            ran = child.finish(self.log, job.progress, self.counter.update, self._stop_if_opened)
         answer = read_json(Path(command[-1])) or {}
         if not ran or "result" not in answer:
             replan_if_offered(attempt.folder)
