@@ -4,24 +4,32 @@
 
 Both get the same jobs and architecture. Held-out archives, which nothing was tuned on, are summarised apart.
 TORCH_PYTHON needs torch, pip and setuptools. It is not changed: extsmith installs into environments that
-only see its packages.
+only see its packages. The kernels' machine code is compared too, unless it is compressed.
 """
 
 from __future__ import annotations
 
 import argparse
+import hashlib
+import io
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
+import zipfile
+from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
+
+from elftools.elf.elffile import ELFFile
 
 from extsmith.compile.descendants import Descendants
 from extsmith.probe.resources import usable_cores
@@ -64,6 +72,30 @@ def environment_over(python: str, folder: Path) -> Path:
     return folder
 
 
+def kernels_in(libraries: Iterable[bytes]) -> Counter[bytes]:
+    """A digest of each kernel's machine code. Their names can hold the build's folder, so they are left out."""
+    found: Counter[bytes] = Counter()
+    for library in libraries:
+        section = ELFFile(io.BytesIO(library)).get_section_by_name(".nv_fatbin")
+        fatbin = section.data() if section else b""
+        for cubin in re.finditer(b"\x7fELF\x02\x01\x01", fatbin):
+            sections = ELFFile(io.BytesIO(fatbin[cubin.start() :])).iter_sections()
+            found.update(
+                hashlib.sha1(one.data()).digest() for one in sections if one.name.startswith(".text.")
+            )
+    return found
+
+
+def compared_kernels(pips_folder: Path, environment: Path) -> dict[str, int]:
+    ours = kernels_in(file.read_bytes() for file in environment.glob("lib/*/site-packages/**/*.so"))
+    figures = {"kernels": ours.total()}
+    for wheel in pips_folder.glob("*.whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            pips = kernels_in(archive.read(name) for name in archive.namelist() if name.endswith(".so"))
+        figures |= {"pip_kernels": pips.total(), "identical_kernels": (ours & pips).total()}
+    return figures
+
+
 def measure(archive: str, arguments: argparse.Namespace) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
         folder = Path(name)
@@ -91,6 +123,7 @@ def measure(archive: str, arguments: argparse.Namespace) -> dict[str, Any]:
         install = [*EXTSMITH, "install", "--no-deps", "--jobs", str(arguments.jobs), archive, "--python"]
         cold, again = (timed([*install, environment], ours) for environment in (first, second))
         peer = running_pip.result()
+        kernels = compared_kernels(folder / "pip", first)
     return {
         "archive": Path(archive).name,
         "pip_seconds": round(peer.seconds, 1),
@@ -100,6 +133,7 @@ def measure(archive: str, arguments: argparse.Namespace) -> dict[str, Any]:
         "pip_peak_megabytes": peer.peak_megabytes,
         "extsmith_peak_megabytes": cold.peak_megabytes,
         "second_install_seconds": round(again.seconds, 2),
+        **kernels,
     }
 
 
