@@ -187,7 +187,7 @@ def test_an_edit_keeps_the_host_code_with_other_flags(project, flags):
 def test_an_edit_keeps_the_host_code_once_the_prefix_is_cached(project, monkeypatch):
     monkeypatch.setenv("EXTSMITH_INTERACTIVE", "1")
     project.torch = write_files(
-        project.folder / "torch", {"include/torch/types.h": "#pragma once\nint g = 7;"}
+        project.folder / "library", {"include/torch/types.h": "#pragma once\nint g = 7;"}
     )
     project.flags += ["-isystem", f"{project.torch}/include"]
     source = "#include <torch/types.h>\n" + edited(SOURCE, "return 7", 'return g + sizeof R"(\n)"')
