@@ -33,11 +33,11 @@ def build(project, script):
         copied = copy_with_surroundings(project, project, cache / "root", cache)
         try:
             with (
-                placeholders_for_links(cache / "root", cache / "used.json") as stop_if_opened,
+                placeholders_for_links(cache / "root", cache / "used.json") as stop_if_stuck,
                 started(["sh", "-ec", script], cwd=copied, stdout=subprocess.PIPE) as shell,
             ):
                 while shell.poll() is None:
-                    stop_if_opened()
+                    stop_if_stuck()
                     time.sleep(0.01)
                 if shell.returncode:
                     raise subprocess.CalledProcessError(shell.returncode, script)
@@ -89,9 +89,14 @@ def test_files_that_are_only_listed_are_not_copied(project):
     assert (copied / "out/table.csv").readlink() == project / "out/table.csv"
 
 
-def test_a_script_that_stops_at_each_placeholder_needs_few_tries(project):
+def test_a_script_that_fails_at_each_placeholder_needs_few_tries(project):
     write_files(project, {f"out/{number}.csv": "old" for number in range(20)})
-    assert build(project, "for f in out/*; do grep -q old $f; done")[1] == 3
+    assert build(project, "for f in out/*; do dd iflag=nonblock if=$f; done")[:2] == ("old" * 21, 3)
+
+
+def test_a_build_that_reads_a_whole_data_set_gets_it(project):
+    write_files(project, {f"out/{number}.csv": "old" for number in range(500)})
+    assert build(project, "cat out/*")[0] == "old" * 501
 
 
 def test_a_build_that_fails_by_itself_is_not_repeated(project):
@@ -110,18 +115,18 @@ def test_a_huge_file_that_is_only_read_does_not_fill_the_disk(project):
 
     output, tries, copied = build(project, "head -qc 7 out/* unused/*")
 
-    assert (output, tries) == ("oldweights", 3)
+    assert (output, tries) == ("oldweights", 2)
     assert (copied / "unused/weights.pt").is_symlink()
 
 
 def test_no_program_sees_the_zeros_of_a_placeholder(project, tmp_path):
-    build(project, f"[ -s {tmp_path}/kept ] || cp out/* {tmp_path}/kept")
+    build(project, f"[ -e {tmp_path}/kept ] || cat out/* > {tmp_path}/kept")
     assert (tmp_path / "kept").read_text() == "old"
 
 
 def test_files_are_copied_where_they_cannot_be_leased(project, monkeypatch):
     leased = placeholders.leased
-    monkeypatch.setattr(placeholders, "leased", lambda _: leased([]))
+    monkeypatch.setattr(placeholders, "leased", lambda _, room: leased({}, room))
     before = states(project.parent)
 
     assert build(project, "printf er >> out/table.csv; cat out/*")[:2] == ("older", 1)
@@ -138,3 +143,12 @@ def test_an_install_leaves_large_files_alone(target, tmp_path):
     assert installed(target, project) == ("42", False)
 
     assert (project / "out/table.bin").stat().st_ctime_ns == before.st_ctime_ns
+
+
+def test_a_lock_does_not_take_the_large_files_for_used(target, tmp_path):
+    project = write_files(project_of(tmp_path / "p", "value = 1"), {"data/weights.bin": ""})
+    os.truncate(project / "data/weights.bin", 300 << 20)
+
+    result = target.install(project, "--lock", tmp_path / "build.lock")
+
+    assert "trying again" not in result.stderr

@@ -150,13 +150,15 @@ def build_with_extsmith(target, release, folder, *options):
 
 
 def exported_symbols(library):
-    """Every strong and unique definition, with its binding and type. Two kinds differ, and are left out.
+    """Every strong and unique definition, with its binding and type. Three kinds differ, and are left out.
 
     Weak symbols are inline functions and templates, with their type information. Which of them are emitted
     depends on inlining and on the headers' unused code, which the fast compile cuts. One that is needed and
     lost fails the load, and the audit compares their code.
 
     Tag constants such as cuda::std::in_place are empty objects. nvcc emits all that it sees, used or not.
+
+    The standard library's table of digits belongs to an inline function, and comes and goes with it.
     """
     symbols = ELFFile(io.BytesIO(library)).get_section_by_name(".dynsym").iter_symbols()
     return {
@@ -164,6 +166,7 @@ def exported_symbols(library):
         for symbol in symbols
         if symbol["st_shndx"] != "SHN_UNDEF"
         and symbol["st_info"]["bind"] != "STB_WEAK"
+        and not re.fullmatch(r"_ZZNSt8__detail18__to_chars_10_impl\w+__digits", symbol.name)
         and not (symbol["st_size"] == 1 and symbol.name.startswith(TAG_NAMESPACES))
     }
 

@@ -165,6 +165,13 @@ def test_a_lock_keeps_the_address_of_a_repository_or_a_plainly_named_archive(not
     assert list(map(mask_address, kept)) == kept
 
 
+def test_a_projects_name_in_a_url_is_still_shown_elsewhere(monkeypatch):
+    urls = [f"https://h.org/MinkowskiEngine/{name}.tar.gz" for name in ("MinkowskiEngine-1.0", "master")]
+    monkeypatch.setattr(sys, "argv", ["extsmith", "install", *urls])
+    kept = [urls[0], "installed MinkowskiEngine 1.0"]
+    assert list(map(mask_secrets, kept)) == kept
+
+
 def test_the_values_that_a_command_was_given_are_masked_wherever_they_turn_up(monkeypatch, tmp_path):
     variables = {
         "DEPLOY_KEY": "-----BEGIN-----\nMIIEvQIBADANBgkqhkiG9w0B\nAQEFAASCBKcwggSjAgEA",

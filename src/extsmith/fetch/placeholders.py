@@ -1,8 +1,8 @@
 """Keeps a build from writing through the private copy's links, without copying gigabytes that it never uses.
 
 While the build runs, each linked file is a placeholder: a sparse file with the right size, mode and date. A program
-that opens one is held up, so that it never reads the zeros. The build is then stopped, and the next try gets the real
-content. The same holds for one that is moved or gets another mode.
+that opens one waits until it has been filled, so it never reads the zeros. But some programs fail rather than wait, and
+others move a file without opening it. So the result is discarded, and the next try has the real file from the start.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from extsmith.system import host
 from extsmith.system.files import read_json, write_json
 from extsmith.system.leases import leased
 
-# A try stops at the first placeholder that is opened, so the try after these has none.
+# A script may fail at the first placeholder that it uses, so the try after these has none.
 _MAX_TRIES_WITH_PLACEHOLDERS = 2
 _MAX_BYTES_NOT_KNOWN_TO_CHANGE = 2 << 30
 
@@ -78,8 +78,8 @@ def _link_again(root: str, files: Collection[str]) -> None:
         os.symlink(file, root + file)
 
 
-class _OpenedError(Exception):
-    pass
+class _StuckError(Exception):
+    """A program waits for more than can be copied in time."""
 
 
 @contextmanager
@@ -96,24 +96,25 @@ def placeholders_for_links(copy_root: Path | None, record: Path) -> Iterator[Cal
         _copy_what_fits(root, sizes, set(earlier["changed"]))
         yield lambda: None
         return
+    room = min(shutil.disk_usage(root).free // 2, _MAX_BYTES_NOT_KNOWN_TO_CHANGE)
     made = {file: _make_placeholder(root + file, linked[file]) for file in unused}
-    with leased([root + file for file in made]) as leases:
+    with leased({root + file: file for file in made}, room) as leases:
         placeholders = {file: identity for file, identity in made.items() if root + file in leases.held}
         _link_again(root, made.keys() - placeholders)
         _copy_what_fits(
             root, {file: sizes[file] for file in sizes.keys() - placeholders}, set(earlier["changed"])
         )
 
-        def stop_if_opened() -> None:
-            if leases.is_any_wanted:
-                raise _OpenedError
+        def stop_if_stuck() -> None:
+            if leases.is_stuck:
+                raise _StuckError
 
         def finish() -> None:
             opened = {file.removeprefix(root): writes for file, writes in leases.release().items()}
             changed = {
                 file
                 for file, identity in placeholders.items()
-                if opened.get(file) or _identity(root + file) != identity
+                if opened.get(file, _identity(root + file) != identity)
             }
             if used := sorted(changed.union(opened)):
                 lists = {"used": [*earlier["used"], *used], "changed": [*earlier["changed"], *changed]}
@@ -122,7 +123,7 @@ def placeholders_for_links(copy_root: Path | None, record: Path) -> Iterator[Cal
             _link_again(root, placeholders)  # what follows the build only reads, and needs the real content
 
         try:
-            yield stop_if_opened
+            yield stop_if_stuck
         except Exception:
             finish()
             raise

@@ -9,6 +9,7 @@ import importlib
 import json
 import os
 import sys
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Iterator
 
@@ -39,6 +40,14 @@ def state_for_imports() -> object:
     return variables, list(sys.path), os.getcwd(), libraries
 
 
+def may_have_read_arguments() -> bool:
+    """They differ from hook to hook, so the script might then begin differently in the next one."""
+    modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
+    files = {"setup.py", *(str(module.get("__file__")) for module in modules)}
+    own = (Path(file) for file in files if os.path.abspath(file).startswith(os.getcwd() + os.sep))
+    return any(b"argv" in file.read_bytes() for file in own if file.suffix == ".py" and file.is_file())
+
+
 class TorchImport:
     """A finder that only notes whether torch is imported from the state in which the build script began."""
 
@@ -48,7 +57,7 @@ class TorchImport:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         if name == "torch":
-            self.is_from_start_state = state_for_imports() == self._state
+            self.is_from_start_state = state_for_imports() == self._state and not may_have_read_arguments()
 
 
 @contextlib.contextmanager

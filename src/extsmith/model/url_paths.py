@@ -88,6 +88,11 @@ def is_simple_name(part: str) -> bool:
     return all(map(_is_name, pieces)) and (is_short or all(map(_LOWER_CASE_WORD.fullmatch, pieces)))
 
 
+def is_made_of_words(part: str) -> bool:
+    """As MinkowskiEngine is."""
+    return bool(re.fullmatch(r"(?:[A-Z]{1,3}[a-z]{3,})+", part)) and _is_name(part)
+
+
 def _is_index_word(part: str, before: str) -> bool:
     is_project_number = part.isdigit() and before.endswith(("/projects/", "/groups/"))  # as on GitLab
     return (
@@ -124,6 +129,12 @@ def _token_spans(url: re.Match[str]) -> Iterator[tuple[int, int]]:
         before = unquote(text[max(start, part.start() - _MAX_PART_LENGTH) : part.start()])
         is_given = host + before + unquote(name) in _indexes
         in_index = is_given or (part.start() < index_end and not in_repository)
+        if (
+            len(name) > 1
+            and url[2].rpartition("/")[2].startswith(f"{name}-")
+            and _HARMLESS_PART.fullmatch(url[2].rstrip(_PUNCTUATION))
+        ):
+            continue  # a project's folder, whose name the file's shows anyway
         if (host or is_given) and not _is_harmless(
             unquote(name), before, in_index=in_index, in_repository=in_repository
         ):

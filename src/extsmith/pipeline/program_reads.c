@@ -1,7 +1,8 @@
 /* Preloaded into the programs of a build, to log the paths that they use. program_reads.py reads the log.
  *
  * An entry is a letter, a path and a null byte: r is opened for reading, w for writing, s is looked at. A program is
- * logged with + before it starts and with - once it has loaded this library, so one that does not is noticed.
+ * logged before it starts, with + by the process that becomes it or with * by its parent, and with - once it has
+ * loaded this library. So one that does not is noticed. These three begin with the process's number and its parent's.
  *
  * The headers that declare the replaced functions are not included. All their arguments are integers or pointers,
  * which x86-64 and Arm pass in the same registers, so one signature can forward them all.
@@ -9,6 +10,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 #include <linux/fcntl.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -24,11 +26,13 @@ static char log_file[MAX_PATH];
 static int logs_only_programs;
 
 static void log_path(char kind, int folder, const char *path) {
-  int is_program = kind == '+' || kind == '-', error = errno;
+  int is_program = kind == '+' || kind == '*' || kind == '-', error = errno;
   if (!*log_file || !path || !*path || (logs_only_programs && !is_program)) return;
   char entry[2 * MAX_PATH + 2] = {kind}, link[32] = "/proc/self/cwd";
   long size = 1;
-  if (*path != '/' && !is_program) {
+  if (is_program) {
+    size += snprintf(entry + 1, MAX_PATH, "%ld %ld ", syscall(SYS_getpid), syscall(SYS_getppid));
+  } else if (*path != '/') {
     if (folder != AT_FDCWD) snprintf(link, sizeof link, "/proc/self/fd/%d", folder);
     long length = syscall(SYS_readlinkat, (long)AT_FDCWD, link, entry + 1, (long)MAX_PATH);
     size += length > 0 ? length : 0;
@@ -58,6 +62,14 @@ static int is_ldd(const char *path) {
   return slash && !strcmp(slash, "/ldd");
 }
 
+static int log_library(struct dl_phdr_info *library, size_t size, void *unused) {
+  if (strchr(library->dlpi_name, '/')) log_path('r', AT_FDCWD, library->dlpi_name);
+  return 0;
+}
+
+/* The loader opens them without the replaced functions. At the end, those of dlopen are there too. */
+__attribute__((destructor)) static void log_libraries(void) { dl_iterate_phdr(log_library, NULL); }
+
 __attribute__((constructor)) static void start(int count, char **words) {
   if (!dlvsym) return; /* musl passes no arguments here */
   const char *file = getenv("EXTSMITH_READS_LOG"), *wrappers = getenv("EXTSMITH_READS_WRAPPERS");
@@ -76,6 +88,7 @@ __attribute__((constructor)) static void start(int count, char **words) {
     for (int word = 1; !is_wrapper && word < count; word++) log_path('r', AT_FDCWD, words[word]);
     stop_logging();
   }
+  log_libraries();
 }
 
 /* An allocator such as jemalloc calls this while it starts, when dlsym would wait for that allocator. */
@@ -84,9 +97,13 @@ long readlink(const char *path, char *target, size_t size) {
   return syscall(SYS_readlinkat, (long)AT_FDCWD, path, target, size);
 }
 
-/* Newer glibc keeps __xstat and the like only under their first version. */
+/* Before glibc 2.36, dlsym finds the oldest version of posix_spawn and realpath. Newer glibc keeps __xstat and the
+ * like only under their first version. */
 static void *next_function(const char *name) {
-  void *found = dlsym(RTLD_NEXT, name);
+  void *found = NULL;
+  if (dlvsym && !strncmp(name, "posix_spawn", 11)) found = dlvsym(RTLD_NEXT, name, "GLIBC_2.15");
+  if (dlvsym && !strcmp(name, "realpath")) found = dlvsym(RTLD_NEXT, name, "GLIBC_2.3");
+  if (!found) found = dlsym(RTLD_NEXT, name);
   if (found || !dlvsym) return found;
   found = dlvsym(RTLD_NEXT, name, "GLIBC_2.2.5");
   return found ? found : dlvsym(RTLD_NEXT, name, "GLIBC_2.17");
@@ -103,8 +120,8 @@ static void *next_function(const char *name) {
   }
 #define USES(name, kind, folder, path) REPLACE(name, log_path(kind, folder, (char *)path), )
 #define USES_64(name, kind, folder, path) USES(name, kind, folder, path) USES(name##64, kind, folder, path)
-#define STARTS(name, path)                                                                     \
-  REPLACE(name, log_path('s', AT_FDCWD, (char *)path); log_path('+', AT_FDCWD, (char *)path), \
+#define STARTS(name, kind, path)                                                                \
+  REPLACE(name, log_path('s', AT_FDCWD, (char *)path); log_path(kind, AT_FDCWD, (char *)path), \
           if ((int)result) log_path('-', AT_FDCWD, (char *)path))
 #define BY_FLAGS(flags) ((flags) & O_ACCMODE ? 'w' : (flags) & O_PATH ? 's' : 'r')
 #define BY_MODE(mode) (*(char *)mode == 'r' ? 'r' : 'w')
@@ -133,9 +150,9 @@ USES(faccessat, 's', a, b)
 USES(realpath, 's', AT_FDCWD, a)
 USES(__realpath_chk, 's', AT_FDCWD, a)
 USES(chdir, 's', AT_FDCWD, a)
-STARTS(execve, a)
-STARTS(execv, a)
-STARTS(execvp, a)
-STARTS(execvpe, a)
-STARTS(posix_spawn, b)
-STARTS(posix_spawnp, b)
+STARTS(execve, '+', a)
+STARTS(execv, '+', a)
+STARTS(execvp, '+', a)
+STARTS(execvpe, '+', a)
+STARTS(posix_spawn, '*', b)
+STARTS(posix_spawnp, '*', b)

@@ -26,6 +26,7 @@ from extsmith.system.scratch import plain_temporary_folder
 from extsmith.toolchain.wrappers import Wrappers
 
 _MAX_PATHS = 100_000
+_OF_PROGRAMS = "+*-"  # kinds of entry
 _NOT_RECORDED = "the files that its programs use cannot be recorded"
 
 
@@ -80,6 +81,21 @@ def recording_programs(
     job.inputs.unsure = job.inputs.unsure or inputs.unsure
 
 
+def _unwatched_programs(entries: list[str]) -> set[str]:
+    """The names of those that were started, and never loaded the library."""
+    waiting = Counter[tuple[str, str, str]]()
+    for entry in (entry for entry in entries if entry[0] in _OF_PROGRAMS):
+        process, parent, path = entry[1:].split(" ", 2)
+        name = os.path.basename(path)
+        if entry[0] != "-":
+            waiting[entry[0], process, name] += 1
+            continue
+        starts = (("+", process, name), ("*", parent, name), ("*", process, name))  # the last one has failed
+        if start := next((start for start in starts if waiting[start]), None):
+            waiting[start] -= 1
+    return {name for _, _, name in +waiting}
+
+
 @dataclass(frozen=True)
 class _Log:
     job: Job
@@ -89,25 +105,26 @@ class _Log:
 
     def read(self, log: Path) -> Inputs:
         inputs, knowledge = Inputs(), table("build_inputs")
-        entries = Counter(os.fsdecode(log.read_bytes()).split("\0")[:-1])
-        if not entries or len(entries) > _MAX_PATHS:
+        entries = os.fsdecode(log.read_bytes()).split("\0")[:-1]
+        of_paths = {entry for entry in entries if entry[0] not in _OF_PROGRAMS}
+        if not entries or len(of_paths) > _MAX_PATHS:
             inputs.unsure = _NOT_RECORDED
             return inputs
-        unwatched, uses = Counter[str](), defaultdict[str, set[str]](set)
-        for entry, count in entries.items():
-            kind, path = entry[0], entry[1:]
-            if kind in "+-":
-                unwatched[os.path.basename(path)] += count if kind == "+" else -count
-            else:
-                for place in self._permanent_paths(path):
-                    uses[place].add(kind)
-        if names := set(+unwatched).difference(knowledge["need_no_log"]):
+        uses = defaultdict[str, set[str]](set)
+        for entry in of_paths:
+            for place in self._permanent_paths(entry[1:]):
+                uses[place].add(entry[0])
+        if names := _unwatched_programs(entries).difference(knowledge["need_no_log"]):
             inputs.unsure = f"{min(names)} is linked statically, or ran without the build's variables"
         is_ignored = re.compile(knowledge["never_inputs"]).search
         for path, kinds in uses.items():
-            if "w" not in kinds and not is_ignored(path):
-                self._add(inputs, path, was_opened="r" in kinds)
+            if not is_ignored(path) and ("w" not in kinds or self._is_unchanged(path)):
+                self._add(inputs, path, was_opened=kinds != {"s"})
         return inputs
+
+    def _is_unchanged(self, path: str) -> bool:
+        """A database is opened for writing even to be read."""
+        return os.path.isfile(path) and os.stat(path).st_ctime_ns < self.began_at
 
     def _permanent_paths(self, path: str) -> Iterator[str]:
         """Both ends of a link count, since it may later lead elsewhere."""
@@ -122,15 +139,20 @@ class _Log:
 
     def _add(self, inputs: Inputs, path: str, *, was_opened: bool) -> None:
         name, is_in_tree = os.path.basename(path), Path(path).is_relative_to(self.top)
+        # `setup` compares the tree's files anyway, apart from those in hidden folders.
+        is_hidden = is_in_tree and "/." in path.removeprefix(str(self.top))
         inputs.add_link(path)
         if os.path.isfile(path):
             status = os.stat(path)
             is_new = status.st_ctime_ns >= self.began_at
-            if is_in_tree and (is_new or not was_opened or is_library_name(name) or is_intermediate(name)):
+            is_output = is_new or is_library_name(name) or is_intermediate(name)
+            if is_in_tree and (is_output or not (was_opened or is_hidden)):
                 return
             inputs.add_file(path, linked=not was_opened and status.st_size > BIG_FILE_BYTES)
             if is_new:
                 inputs.unsure = f"{path} changed during the build"
+        elif is_hidden:
+            inputs.add_search(path)
         elif not is_in_tree:
             # The install itself adds to the environment's folders.
             is_listed = was_opened and not path.startswith(str(self.job.machine.python.prefix))

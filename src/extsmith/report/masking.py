@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote
 from extsmith.fetch.switches import as_config_settings
 from extsmith.knowledge import secrets
 from extsmith.model.addresses import MASK, credential_spans, public_address, with_masked_credentials
-from extsmith.model.url_paths import is_simple_name
+from extsmith.model.url_paths import is_made_of_words, is_simple_name
 
 _HOME_FOLDERS = (
     r"(?i)\b[a-z]:[\\/]+(?:Users|Documents and Settings)[\\/]+(?:[^\\/:'\"]{1,60}(?=[\\/])|[^\\/\s'\"]+)",
@@ -64,7 +64,8 @@ def _credentials_in(text: str) -> Iterator[_Value]:
         whole = text[start:stop]
         is_user_info = text.startswith("@", stop)
         is_in_path = not is_user_info and text.endswith("/", 0, start) and not text.endswith("/t/", 0, start)
-        if is_in_path and is_simple_name(whole):  # elsewhere it is more likely a package or an ordinary word
+        # Elsewhere it is more likely a package or an ordinary word.
+        if is_in_path and (is_simple_name(whole) or is_made_of_words(whole)):
             continue
         password = whole.partition(":")[2] if is_user_info else ""
         if password not in ("", "x-oauth-basic"):

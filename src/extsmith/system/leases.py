@@ -1,34 +1,40 @@
-"""Holds up any program that opens one of some files, with Linux's file leases. See fcntl(2).
+"""Fills empty files at the moment that a program opens them, with Linux's file leases. See fcntl(2).
 
-The program waits for 45 seconds, or fails at once if it has asked not to wait. So it never sees the content.
+The program waits for that, at most 45 seconds. If it has asked not to wait, its attempt fails.
 A lease needs an open file, so a process of its own holds them. That process runs this file.
 """
 
 from __future__ import annotations
 
 import json
+import os
 import select
 import signal
 import subprocess
 import sys
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _POLL_SECONDS = 0.05
 _SPARE_DESCRIPTORS = 32
+_MAX_FILLED = 200  # each costs a look at all the leases
+_MAX_FILL_SECONDS = 30
+_CHUNK_BYTES = 64 << 20
 
 
 class Leases:
-    def __init__(self, holder: subprocess.Popen[bytes], files: Collection[str]) -> None:
+    def __init__(self, holder: subprocess.Popen[bytes], sources: Mapping[str, str], room: int) -> None:
         assert holder.stdin and holder.stdout
         self._holder, self._answers = holder, holder.stdout
-        holder.stdin.write(json.dumps(list(files)).encode() + b"\n")
+        holder.stdin.write(json.dumps([sources, room]).encode() + b"\n")
         holder.stdin.flush()
         self.held: set[str] = set(json.loads(holder.stdout.readline()))  # some file systems have no leases
 
     @property
-    def is_any_wanted(self) -> bool:
+    def is_stuck(self) -> bool:
+        """Whether a program waits for a file that will not be filled. End it before the leases are released."""
         return bool(select.select([self._answers], [], [], 0)[0])
 
     def release(self) -> dict[str, bool]:
@@ -38,35 +44,65 @@ class Leases:
 
 
 @contextmanager
-def leased(files: Collection[str]) -> Iterator[Leases]:
+def leased(sources: Mapping[str, str], room: int) -> Iterator[Leases]:
+    """`sources` says where each file's content is. At most `room` bytes are copied."""
     from extsmith.system.processes import started  # the holder has only the standard library
 
     pipe = subprocess.PIPE
     with started([sys.executable, "-I", "-S", Path(__file__)], stdin=pipe, stdout=pipe) as holder:
-        yield Leases(holder, files)
+        yield Leases(holder, sources, room)
+
+
+def _fill(descriptor: int, source: str, deadline: float) -> None:
+    before = os.fstat(descriptor)
+    with open(source, "rb") as stream:
+        while os.sendfile(descriptor, stream.fileno(), None, _CHUNK_BYTES):
+            if time.monotonic() > deadline:
+                raise TimeoutError
+    os.utime(descriptor, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def _hold() -> None:
     import fcntl
-    import os
     import resource
 
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGIO, signal.SIGINT})
-    descriptors = {}
-    for file in json.loads(input())[: limit - _SPARE_DESCRIPTORS]:
+    sources, room = json.loads(input())
+    descriptors, opened = {}, dict[str, bool]()
+    for file in list(sources)[: limit - _SPARE_DESCRIPTORS]:
         with suppress(OSError):
-            descriptor = os.open(file, os.O_RDONLY)
-            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-            descriptors[file] = descriptor
+            descriptor = os.open(file, os.O_RDWR)
+            try:
+                fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+                descriptors[file] = descriptor
+            except OSError:
+                os.close(descriptor)
     print(json.dumps(list(descriptors)), flush=True)
-    while not select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
-        if signal.sigtimedwait({signal.SIGIO}, 0):
-            print(flush=True)
-    # A lease that is being broken shows the kind that the opener would still allow.
-    kinds = {file: fcntl.fcntl(descriptor, fcntl.F_GETLEASE) for file, descriptor in descriptors.items()}
-    print(json.dumps({file: kind == fcntl.F_UNLCK for file, kind in kinds.items() if kind != fcntl.F_WRLCK}))
+
+    def newly_opened() -> list[str]:
+        # A lease that is being broken shows the kind that the opener would still allow.
+        kinds = {
+            file: fcntl.fcntl(descriptors[file], fcntl.F_GETLEASE) for file in descriptors.keys() - opened
+        }
+        found = {file: kind == fcntl.F_UNLCK for file, kind in kinds.items() if kind != fcntl.F_WRLCK}
+        opened.update(found)
+        return list(found)
+
+    while not select.select([sys.stdin], [], [], 0)[0]:
+        if signal.sigtimedwait({signal.SIGIO}, _POLL_SECONDS):
+            deadline = time.monotonic() + _MAX_FILL_SECONDS
+            for file in newly_opened():
+                room -= os.fstat(descriptors[file]).st_size
+                with suppress(OSError):
+                    if room >= 0 and len(opened) <= _MAX_FILLED:
+                        _fill(descriptors[file], sources[file], deadline)
+                        os.close(descriptors[file])
+                        continue
+                print(flush=True)
+    newly_opened()
+    print(json.dumps(opened))
 
 
 if __name__ == "__main__":

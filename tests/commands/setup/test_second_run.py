@@ -113,6 +113,7 @@ CORE = {"core.c": "int core(void) { return VALUE; }\n"}
         "$(make -s -f value.mk FILE={file})",
         "$(cmake -DFILE={file} -P value.cmake 2>&1)",
         "$(cat .hidden/value)",
+        "$(cat <> {file})",
     ],
 )
 def test_a_file_whose_path_is_computed_is_an_input(target, tmp_path, reads):
@@ -149,8 +150,32 @@ def test_a_file_that_the_shell_of_setup_py_finds_is_an_input(target, tmp_path, c
     assert answer(target, root, "fast") == 2
 
 
-def test_a_program_whose_reads_cannot_be_seen_is_run_every_time(target, tmp_path):
-    root = repository(tmp_path, CORE, {"compile.sh": COMPILE.format("$(env -i /bin/echo 1)")})
+def test_a_library_of_a_program_that_it_runs_and_a_hidden_file_that_it_looks_for_are_inputs(target, tmp_path):
+    outside = write_files(
+        tmp_path / "outside", CORE | {"main.c": "int core(void); int main() { return core(); }"}
+    )
+    library = "gcc -shared -fPIC core.c -o libcore.so -DVALUE="
+    program = f"gcc main.c -o program -L. -lcore -Wl,-rpath,{outside}"
+    subprocess.run(f"{library}1 && {program}", shell=True, cwd=outside, check=True)
+    value = f"$({outside}/program; echo $?)$(test -f .flags/fast; echo $?)"
+    root = repository(tmp_path, CORE, {"compile.sh": COMPILE.format(value)})
+    setup(target, root)
+    assert is_current(target, root)
+
+    subprocess.run(f"{library}2", shell=True, cwd=outside, check=True)
+    assert not is_current(target, root)
+    setup(target, root)
+    write_files(root, {".flags/fast": ""})
+    setup(target, root)
+
+    assert ctypes.CDLL(root / "raw.so").core() == 20
+
+
+@pytest.mark.parametrize(
+    "value", ["$(env -i /bin/echo 1)", "$(env -i /bin/sh -c 'echo 1'; awk 'BEGIN { system(\":\") }')"]
+)
+def test_a_program_whose_reads_cannot_be_seen_is_run_every_time(target, tmp_path, value):
+    root = repository(tmp_path, CORE, {"compile.sh": COMPILE.format(value)})
     setup(target, root)
     assert not is_current(target, root)
 

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -126,10 +127,9 @@ def attempt_for(job: Job, package: PreparedPackage, policy: RetryPolicy, staging
 
 def build_wheel(attempt: Attempt, log: Path) -> tuple[Path, int]:
     """The wheel, and the number of files compiled."""
-    with placeholders_for_links(attempt.source.copy_root, attempt.folder / _USED_FILES) as stop_if_opened:
-        backend = _Backend(attempt, log, stop_if_opened)
-        with _tracked(backend):
-            name = backend.run("compiling", f"build_{backend.kind}")
+    backend = _Backend(attempt, log)
+    with _tracked(backend):
+        name = backend.run("compiling", f"build_{backend.kind}")
     if not name:
         raise UsageError(f"the backend {attempt.project.backend} cannot make {backend.kind} installs")
     if attempt.permanent_folder:
@@ -188,16 +188,14 @@ def last_requirements(attempt: Attempt) -> BuildRequirements:
 
 def read_metadata(attempt: Attempt, log: Path) -> Path | None:
     """Fetches what a build would, but compiles nothing. Returns the .dist-info folder, if the backend makes one."""
-    with placeholders_for_links(attempt.source.copy_root, attempt.folder / _USED_FILES) as stop_if_opened:
-        backend = _Backend(attempt, log, stop_if_opened)
-        name = backend.run("reading", "prepare_metadata_for_build_wheel")
+    backend = _Backend(attempt, log)
+    name = backend.run("reading", "prepare_metadata_for_build_wheel")
     return backend.output / name if name else None
 
 
 class _Backend:
-    def __init__(self, attempt: Attempt, log: Path, stop_if_opened: Callable[[], None]) -> None:
+    def __init__(self, attempt: Attempt, log: Path) -> None:
         attempt = attempt.job.lock.before_build(attempt)
-        self._stop_if_opened = stop_if_opened
         self.attempt = attempt
         self.log = log
         move_cmake_folders(attempt.source)
@@ -231,10 +229,11 @@ class _Backend:
         top = source.origin or source.top
         try:
             with (
+                placeholders_for_links(source.copy_root, self.attempt.folder / _USED_FILES) as stop_if_stuck,
                 recording_programs(job, wrappers, self.state, top, source.copy_root, is_python=True) as more,
                 closing(self._early),
             ):
-                self._logging_variables = more
+                self._logging_variables, self._stop_if_stuck = more, stop_if_stuck
                 self._set_up(command := self._command(hook, str(self.output)))
                 return self._call(stage, command)["result"]
         finally:
@@ -324,8 +323,13 @@ class _Backend:
         with self._early.running(
             command, self.variables | self._logging_variables, attempt.source.project
         ) as child:
-            attempt.test_tools()
-            ran = child.finish(self.log, job.progress, self.counter.update, self._stop_if_opened)
+            finish = partial(child.finish, self.log, job.progress, self.counter.update, self._stop_if_stuck)
+            try:
+                attempt.test_tools()
+            except Exception:
+                finish()  # a script that is killed may leave half of a file outside the copy
+                raise
+            ran = finish()
         answer = read_json(Path(command[-1])) or {}
         if not ran or "result" not in answer:
             replan_if_offered(attempt.folder)
