@@ -1,5 +1,7 @@
 """The arguments and results of torch's loader, and failures."""
 
+import json
+import os
 import subprocess
 from importlib.util import find_spec
 from pathlib import Path
@@ -259,3 +261,16 @@ def test_cc_alone_does_not_choose_the_cxx_compiler(project, light, tmp_path):
     project.write({"m.cpp": light("1", "#ifdef OTHER\n#error compiled by the sibling of CC\n#endif")})
 
     assert project.evaluate("load('m', ['m.cpp']).answer()") == 1
+
+
+def test_the_ninja_on_the_path_does_not_change_the_wrappers(project, light, tmp_path):
+    """Their path is in a CUDA file's flags, and `cache warm` has another PATH than a notebook."""
+    project.write({"m.cpp": light(1)})
+    project.variables["EXTSMITH_CACHE_DIR"] = tmp_path / "cache"
+    for name in "ab":
+        ninja = write_program(tmp_path / name / "ninja", "echo 1.11.1")
+        project.variables["PATH"] = f"{ninja.parent}:{os.environ['PATH']}"
+        assert project.evaluate(f"load({name!r}, 'm.cpp').answer()") == 1
+
+    choices = [json.loads(path.read_text()) for path in tmp_path.glob("cache/*/jit/choice-" + "?" * 24)]
+    assert len(choices) == 2 and choices[0]["variables"] == choices[1]["variables"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -88,9 +88,15 @@ def _stored_choice(context: JitContext) -> ToolChoice | None:
 
 def _choose(context: JitContext) -> ToolChoice:
     from extsmith.jit.needs import needs_of
+    from extsmith.toolchain.wrapper_writer import make_wrappers
 
     with context.job() as job:
-        return choice_of(context, job.selector.select(needs_of(context.request, job)))
+        selector = job.selector
+        # A load runs no ninja. Which one is on PATH would change the wrappers' path, and so the cached prefixes' keys.
+        toolchain = replace(selector.select(needs_of(context.request, job)).toolchain, tools=())
+        return choice_of(
+            context, make_wrappers(toolchain, selector.machine, selector.cache, selector.settings)
+        )
 
 
 def _store(choice: ToolChoice, entry: Path) -> None:

@@ -1,5 +1,6 @@
 """The fast compile with nvcc, compared with the plain compile. The sources have no torch headers, to be quick."""
 
+import fcntl
 import json
 import os
 import platform
@@ -193,8 +194,10 @@ def test_an_edit_keeps_the_host_code_once_the_prefix_is_cached(project, monkeypa
     source = "#include <torch/types.h>\n" + edited(SOURCE, "return 7", 'return g + sizeof R"(\n)"')
     project.build(source)
 
-    for factor in "34":
-        assert "host_reused" in project.build(edited(source, "2 * x", f"{factor} * x"))
+    with next(project.folder.glob("cache/prefix-*.uses")).open() as uses:
+        fcntl.flock(uses, fcntl.LOCK_EX)  # as while the background work makes this pass's prefix
+        assert "host_reused" in project.build(edited(source, "2 * x", "3 * x"))
+    assert "host_reused" in project.build(edited(source, "2 * x", "4 * x"))
     assert list(project.folder.glob("cache/prefix-*/text.ii")) and "result 9" in project.behaviour("fast.o")
 
     write_files(project.torch, {"include/torch/types.h": "#pragma once\nint g = 8;"})

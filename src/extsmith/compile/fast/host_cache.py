@@ -55,7 +55,7 @@ class CachedHost(NamedTuple):
     content: bytes  # of the object
     stubs: list[str]  # one for each device pass
     digest: str  # of the outlines' `whole`
-    digest_for_any_prefix: str | None  # if the JIT had not cached a prefix yet
+    digest_for_any_prefix: str | None  # until the JIT has cached the prefixes of all passes
     positions: str | None  # their digest, if the object depends on lines and columns
     inline_stem: str | None
     lines: list[str]  # as in Outline
@@ -140,7 +140,7 @@ class HostCache:
         self._positions = fingerprint(*(outline.positions for outline in outlines))
         self._lines = outlines[plan.passes.index(plan.host_pass)].lines
         facts = ascii([described(plan, steps), host_command.key(), unit.settings.audit])
-        self._has_prefixes = all(code.preprocessed.prefix for code in codes)
+        self._prefixes = [code.preprocessed.prefix for code in codes]
         self._digest = fingerprint(*(outline.whole for outline in outlines))
         key = fingerprint(facts, *(outline.own for outline in outlines))
         self._entry = Path(unit.settings.folder, "host", f"object-{key}")
@@ -156,10 +156,12 @@ class HostCache:
         if not (cached := _load(entry)) or cached.positions not in (None, self._positions):
             return None
         if cached.digest != self._digest:
-            earlier = self._has_prefixes and cached.digest_for_any_prefix
+            earlier = any(self._prefixes) and cached.digest_for_any_prefix
             if not earlier or earlier != self._digest_for_any_prefix():
                 return None
-            cached = cached._replace(digest=self._digest, digest_for_any_prefix=None)
+            cached = cached._replace(
+                digest=self._digest, digest_for_any_prefix=None if all(self._prefixes) else earlier
+            )
             store_value(entry, tuple(cached))
         return cached
 
@@ -231,7 +233,7 @@ class HostCache:
             return None
         reads_lines = _CODE_READS_LINES.search(_DECLARES_CURRENT.sub("", source))
         has_lines = reads_lines or any(map(_FLAG_RECORDS_LINES.match, plan.host_compile))
-        may_get_prefix = not self._has_prefixes and INTERACTIVE_VARIABLE in os.environ
+        may_get_prefix = not all(self._prefixes) and INTERACTIVE_VARIABLE in os.environ
         stubs = {os.path.basename(path): read_text(path) for path in map(stub_of, plan.device_passes)}
         return CachedHost(
             b"",
