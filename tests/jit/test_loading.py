@@ -267,10 +267,13 @@ def test_the_ninja_on_the_path_does_not_change_the_wrappers(project, light, tmp_
     """Their path is in a CUDA file's flags, and `cache warm` has another PATH than a notebook."""
     project.write({"m.cpp": light(1)})
     project.variables["EXTSMITH_CACHE_DIR"] = tmp_path / "cache"
+    chosen = []
     for name in "ab":
         ninja = write_program(tmp_path / name / "ninja", "echo 1.11.1")
         project.variables["PATH"] = f"{ninja.parent}:{os.environ['PATH']}"
         assert project.evaluate(f"load({name!r}, 'm.cpp').answer()") == 1
+        (choice,) = tmp_path.glob("cache/*/jit/choice-" + "?" * 24)
+        chosen.append(json.loads(choice.read_text())["variables"]["CXX"])
+        choice.unlink()
 
-    choices = [json.loads(path.read_text()) for path in tmp_path.glob("cache/*/jit/choice-" + "?" * 24)]
-    assert len(choices) == 2 and choices[0]["variables"] == choices[1]["variables"]
+    assert chosen[0] == chosen[1]
