@@ -152,9 +152,9 @@ def test_an_archive_is_installed_locked_and_repaired(scene):
     scene.break_the_install()
     again = ["--repair", *SETTING]
     assert "-Clogin=VALUE" in refusal("--repair")
-    assert "a credential in its address" in refusal(*again)
+    assert "a masked part in its address" in refusal(*again)
     again += [f"sample @ {spec}"]
-    assert "a credential in --extra-index-url" in refusal(*again)
+    assert "a masked part in --extra-index-url" in refusal(*again)
     again += ["--extra-index-url", index]
     assert "ARTIFACTORY=VALUE" in refusal(*again)
     scene.run("install", *again, **VARIABLES | {"GH_PAT": "LEAKrenewed9"})

@@ -159,6 +159,20 @@ def test_an_index_shows_only_the_words_that_index_servers_use(nothing_registered
     assert list(map(mask_secrets, kept)) == kept
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "pytorch-wheels/cu121",
+        "rocm/manylinux/rocm-rel-6.2",
+        "scientific-python-nightly-wheels/simple",
+        "pypi/web/simple",
+    ],
+)
+def test_the_address_of_an_ordinary_index_is_kept(nothing_registered, path):
+    register_indexes([address := f"https://h.org/{path}/"])
+    assert mask_address(address) == address
+
+
 def test_a_lock_keeps_the_address_of_a_repository_or_a_plainly_named_archive(nothing_registered):
     repository = parse_spec("git+https://git.h.org/VisionResearch/Pointnet2_PyTorch@v1").location
     kept = [repository, "https://h.org/Vision/diff-gaussian-rasterization/2024-01-05/MyOps.zip"]

@@ -86,7 +86,7 @@ def _spec(inspected: InspectedPackage, record: Mapping[str, Any], given: Install
         )
     *editable, text = origin_of(inspected.name, inspected.version, source)
     if MASK in text:
-        raise _ask_for(inspected, "a credential in its address", f"{inspected.name} @ {text}")
+        raise _ask_for(inspected, "a masked part in its address", f"{inspected.name} @ {text}")
     try:
         spec = parse_spec(text, editable=bool(editable))
     except UsageError as error:
@@ -173,7 +173,7 @@ def _index_options(
             variable = os.environ.get(f"PIP_{name.upper().replace('-', '_')}", "")
             now = [*variable.split(), *(place for option, place in given.pip_options if option == name)]
             if _host(value) not in map(_host, now):
-                raise _ask_for(inspected, f"a credential in --{name}", inspected.name, f"--{name}", value)
+                raise _ask_for(inspected, f"a masked part in --{name}", inspected.name, f"--{name}", value)
             # The record may drop the configured extra indexes, as `-i` in a requirements file does.
             restored += [(name, place) for place in variable.split() if _host(place) == _host(value)]
         elif value.startswith("/") and not os.path.exists(value):

@@ -197,6 +197,7 @@ def main() -> None:
         importlib.import_module("torch")
         if not os.read(0, 1):
             return
+        importlib.invalidate_caches()
     job = read(file)
     if sys.platform == "win32":
         ctypes.windll.kernel32.SetErrorMode(_NO_DIALOGS)

@@ -40,6 +40,7 @@ _INDEX_WORD = re.compile(
     rf"{_TAGS}|\d{{1,4}}|simple|index|html|pypi|python|whl|wheel(s|house)?|links|packages?|packaging|projects|groups"
     r"|api|repo(sitory)?|artifactory|nexus|public|private|stable|nightly|releases?|latest|torch|cpu|cuda|rocm|linux"
     r"|remote|local|virtual|proxy|group|hosted|mirrors?|cache|internal|registry|artifacts|all|dev|prod|staging|pip"
+    r"|pytorch|manylinux\d*|ubuntu\d*|x86|aarch64|jetson|rel|scientific|builds?|dist|files|downloads?|third|party|web"
 )
 _SEPARATOR = re.compile(r"[^A-Za-z\d]+")
 _IN_REPOSITORY = re.compile(r"\.git(/|\W?$)|/(-|archive|releases/download)/")
