@@ -236,11 +236,12 @@ def compile_cuda(unit: FastCompileInput) -> FastCompileResult:
     inline_object = results[plan.passes.index(plan.host_pass)].inline_object
     final_steps = [_tuned(unit, step) if step == plan.host_compile else step for step in plan.final_steps]
     begun = time.monotonic()  # only the host compiler gains much from an inline object
-    with preparing_next_edit(plan, codes, unit.settings), cache.preparing_to_store():
-        done = _run(final_steps, plan.variables, messages)
-    if not done.returncode:
-        finish_object(unit, host_command, inline_object, time.monotonic() - begun)
-        cache.store(inline_object)
+    with preparing_next_edit(plan, codes, unit.settings):
+        with cache.preparing_to_store():
+            done = _run(final_steps, plan.variables, messages)
+        if not done.returncode:
+            finish_object(unit, host_command, inline_object, time.monotonic() - begun)
+            cache.store(inline_object)
     return FastCompileResult(
         done, plan.host_compile, plan.variables, inline_object, ptxas_steps=plan.ptxas_steps
     )
