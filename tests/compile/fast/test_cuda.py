@@ -17,7 +17,9 @@ from extsmith.binary.elf_file import ElfFile
 from extsmith.compile.events import FOLDER_VARIABLE, EventReader
 from extsmith.compile.fast.launch import launched
 from extsmith.compile.fast.preprocessor import Preprocessed
+from extsmith.compile.fast.pruning.kernels_only import pruned_for_kernels
 from extsmith.compile.fast.ptx import CannotJoinError, joined
+from extsmith.compile.fast.settings import FastSettings
 from extsmith.compile.fast.user_code import UserCode
 from extsmith.compile.slots import Slots
 
@@ -307,6 +309,16 @@ def test_after_an_edit_a_tensors_function_still_hides_a_global_one(project):
     done, _ = project.fast(edited(source, "= 2", "= exp(x[1])"))
 
     assert done.returncode and done.stderr == project.plain().stderr
+
+
+def test_a_keyword_does_not_keep_the_tensors_headers_for_a_kernel(tmp_path):
+    header = f'# 1 "{tmp_path}/include/ATen/ops/a.h" 1\ntypedef void (*Handler)(int);\nint started = 1;\n'
+    text = f'# 1 "k.cu"\n{header}# 2 "k.cu" 2\nvoid kernel(int n) {{}}\n'
+    settings = FastSettings(str(tmp_path), str(tmp_path), [], "g++", True, "", [], None, False)
+
+    pruned = pruned_for_kernels(Preprocessed(text, {}, b""), settings, "device")
+
+    assert "kernel" in pruned and "started" not in pruned
 
 
 def test_after_an_edit_only_what_is_really_unused_is_warned_about(project):

@@ -8,7 +8,7 @@ from functools import cache
 from extsmith.compile.fast.preprocessor import Preprocessed
 from extsmith.compile.fast.pruning.declarations import DIRECTIVE, Node
 from extsmith.compile.fast.pruning.inline_bodies import RemovableBodies
-from extsmith.compile.fast.pruning.lexing import IDENTIFIER, blank_non_code
+from extsmith.compile.fast.pruning.lexing import IDENTIFIER, KEYWORDS, blank_non_code
 from extsmith.compile.fast.pruning.libraries import libraries_of
 from extsmith.compile.fast.pruning.prune import mark_with_cache
 from extsmith.compile.fast.pruning.references import in_user_code
@@ -39,7 +39,7 @@ def _hides_a_name(text: str, nodes: list[Node], dropped: list[Node]) -> bool:
         - scopes
     ):
         scopes |= more
-    words = set(re.findall(IDENTIFIER, code))
+    words = set(re.findall(IDENTIFIER, code)) - KEYWORDS  # `void (*f)(int)` has "int" among its names
     return any(_innermost(node.namespace) in scopes and not words.isdisjoint(node.names) for node in dropped)
 
 

@@ -17,7 +17,7 @@ from extsmith.compile.fast.preprocessor import Preprocessed
 from extsmith.compile.fast.pruning import declarations as kinds
 from extsmith.compile.fast.pruning.declarations import USED, Node
 from extsmith.compile.fast.pruning.inline_bodies import RemovableBodies
-from extsmith.compile.fast.pruning.lexing import fingerprint
+from extsmith.compile.fast.pruning.lexing import KEYWORDS, fingerprint
 from extsmith.compile.fast.pruning.libraries import libraries_of
 from extsmith.compile.fast.pruning.output import pruned_text
 from extsmith.compile.fast.pruning.parse_cache import ParseCache
@@ -28,7 +28,7 @@ from extsmith.compile.fast.settings import INTERACTIVE_VARIABLE, FastCompileErro
 
 _MAX_ENTRIES = 64  # about 5 MB each
 _MAX_TRIED = 6
-_STATEMENTS = {"if", "for", "while", "switch"}  # a misread declaration can seem to have one as its name
+_NOT_NAMES = KEYWORDS | {"if", "for", "while", "switch"}  # a declaration can seem to have one as a name
 _Use = tuple[str, str]  # where a name is used, and how
 
 
@@ -101,7 +101,7 @@ class ResultCache:
         for path in latest_first(self._folder, f"{self._name}-*")[:_MAX_TRIED] if self.own else ():
             if stored := load_value(path):
                 uses, removed_names, inline_stem, headers = stored
-                new_names = {name for _, use in self._uses - uses for name in identifiers(use)} - _STATEMENTS
+                new_names = {name for _, use in self._uses - uses for name in identifiers(use)} - _NOT_NAMES
                 # Unused declarations cost time, and show in debug information, which a build must reproduce.
                 is_similar = uses == self._uses or (is_jit and 2 * len(self._uses) >= len(uses))
                 if is_similar and new_names.isdisjoint(removed_names.split()):
