@@ -23,6 +23,7 @@ _PCH_DELAY_SECONDS = 3
 # How the requests' names begin, the quickest first.
 _QUICK_KINDS: tuple[str, ...] = ("prefix", "object")
 _SLOW_KINDS: tuple[str, ...] = ("inline", "pch")
+_MAX_QUICK_THREADS = 3  # a CUDA load can lack three prefixes, and each takes about as long as the load
 
 
 class BackgroundWork:
@@ -42,7 +43,8 @@ class BackgroundWork:
             (_QUICK_KINDS + _SLOW_KINDS, not spare_jobs)
         ]  # its kinds, and whether it waits for the load
         if spare_jobs > 1:
-            threads = [(_QUICK_KINDS, False), (_SLOW_KINDS, False), *[(_SLOW_KINDS, True)] * (sources > 1)]
+            threads = [(_QUICK_KINDS, False)] * min(spare_jobs - 1, _MAX_QUICK_THREADS)
+            threads += [(_SLOW_KINDS, False), *[(_SLOW_KINDS, True)] * (sources > 1)]
         for kinds, waits in threads:
             ended = threading.Event()
             threading.Thread(target=self._serve, args=(cache_folder, entries, kinds, waits, ended)).start()

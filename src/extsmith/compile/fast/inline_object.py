@@ -127,7 +127,7 @@ def _plan(
     record = check_record(sample, bodies)
     if file and InlineObjectCheck(record).first_conflict(file):
         return None
-    write_parts(sample, bodies, record, stem, divided=not file)  # parts cost more in all
+    write_parts(sample, bodies, record, stem, scale=float("inf") if file else 1)  # parts cost more in all
     return stem
 
 

@@ -55,11 +55,14 @@ def _headers_by_part(nodes: list[Node], part_size: float) -> list[set[str]]:
 
 
 def write_parts(
-    sample: HeaderDeclarations, bodies: RemovableBodies, check: dict[str, Any], stem: str, *, divided: bool
+    sample: HeaderDeclarations, bodies: RemovableBodies, check: dict[str, Any], stem: str, *, scale: float
 ) -> None:
-    """Each part defines the functions of some headers, and only declares the others, as a user's file does."""
+    """Each part defines the functions of some headers, and only declares the others, as a user's file does.
+
+    `scale` multiplies the usual size of a part. With infinity there is only one.
+    """
     nodes = [node for node in sample.nodes if node.file or node.kind <= BLOCK_CLOSE]  # not the sample's own
-    parts = _headers_by_part(nodes, _PART_SIZES[bodies.optimised] if divided else float("inf"))
+    parts = _headers_by_part(nodes, _PART_SIZES[bodies.optimised] * scale)
     with replacing(_folder_of(stem)) as folder:
         folder.mkdir()
         for number, headers in enumerate(parts):

@@ -49,6 +49,9 @@ _COMMONLY_USED = re.compile(
 )
 _COMPILES_BEFORE_PREPARING = 50  # it costs about as much time as this many compiles save
 _LOADS_BEFORE_REQUESTING = 2  # nobody waits for it in the background
+_PART_SCALE = (
+    3  # larger parts of its inline object take more memory than torch's compile, and smaller ones more time
+)
 _MAX_ENTRIES = 4  # about 450 MB each
 _MAX_OTHER_TEXT = 1_500_000  # characters after the prefix, which are compiled without pruning
 
@@ -133,7 +136,11 @@ def prepare_pch(
     nodes = _mark_commonly_used(sample, provided, settings)
     declarations = header_declarations(sample, nodes, settings)
     write_parts(
-        declarations, provided, check_record(declarations, provided), f"{stem}-inline", divided=in_background
+        declarations,
+        provided,
+        check_record(declarations, provided),
+        f"{stem}-inline",
+        scale=_PART_SCALE if in_background else float("inf"),
     )
     with tempfile.TemporaryDirectory(dir=settings.folder, prefix=partial_prefix()) as scratch:
         with ThreadPoolExecutor(1) as pool:
