@@ -109,5 +109,6 @@ class Runner:
             "compiled": sum("compiled" in event for event in events),
             "fast": sum("fast" in event for event in events),
             "host_reused": sum("host_reused" in event for event in events),
+            "host_renumbered": sum(bool(event.get("renumbered")) for event in events),
             "plain": [[Path(e["plain"]).name, e.get("why")] for e in events if "plain" in e],
         }
