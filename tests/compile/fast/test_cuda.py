@@ -299,14 +299,23 @@ def test_an_edit_keeps_the_host_code_that_decides_a_kernels_code(project, code):
     assert "host_reused" in events and "match the plain compile's" in events["note"]
 
 
-def test_after_an_edit_a_tensors_function_still_hides_a_global_one(project):
-    header = "namespace at { struct Tensor {}; Tensor exp(const Tensor&); }"
-    project.torch = write_files(project.folder / "torch", {"include/ATen/ops/exp.h": header})
+@pytest.mark.parametrize(
+    ("kernel", "call"),
+    [
+        ("namespace at::native {\n__global__ void k(float* x) { *x = 2; }\n}", "exp"),
+        ("namespace at { __global__ void k(float*); }\n__global__ void at::k(float* x) { *x = 2; }", "exp"),
+        ("__global__ void k(float* x) { *x = 2; }", "at::exp"),
+    ],
+)
+def test_after_an_edit_a_tensors_function_still_hides_another(project, kernel, call):
+    tensors = "#include <c10/math.h>\nnamespace at { using namespace c10; struct Tensor {}; Tensor exp(const Tensor&); }"
+    headers = {"include/ATen/ops/exp.h": tensors, "include/c10/math.h": "namespace c10 { using ::exp; }"}
+    project.torch = write_files(project.folder / "torch", headers)
     project.flags += ["-isystem", f"{project.torch}/include"]
-    source = "#include <ATen/ops/exp.h>\nnamespace at::native {\n__global__ void k(float* x) { *x = 2; }\n}\n"
+    source = f"#include <ATen/ops/exp.h>\n{kernel}\n"
     project.build(source)
 
-    done, _ = project.fast(edited(source, "= 2", "= exp(x[1])"))
+    done, _ = project.fast(edited(source, "= 2", f"= {call}(x[1])"))
 
     assert done.returncode and done.stderr == project.plain().stderr
 
@@ -390,8 +399,8 @@ def test_a_check_that_has_moved_reports_its_new_line(project):
 
 
 TORCHS_CHECK = """#include <cstdint>
-namespace c10 { __attribute__((noipa)) int line_of(const char*, const char*, uint32_t line) { return line; } }
-#define CHECK() c10::line_of(__func__, __FILE__, static_cast<uint32_t>(__LINE__))
+namespace c10::detail { __attribute__((noipa)) int torchCheckFail(const char*, const char*, uint32_t n) { return n; } }
+#define CHECK() c10::detail::torchCheckFail(__func__, __FILE__, static_cast<uint32_t>(__LINE__))
 """
 CHECKED = TORCHS_CHECK + edited(SOURCE, "return 7", "return 100 * CHECK() +\n CHECK()")
 
@@ -418,6 +427,41 @@ def test_checks_are_renumbered_without_the_host_compiler_once_their_places_are_k
 
     assert "result 33230" in project.behaviour("fast.o")
     project.assert_same_as_plain()
+
+
+def test_a_line_that_the_users_function_gets_is_not_patched(project, monkeypatch):
+    monkeypatch.setenv("EXTSMITH_INTERACTIVE", "1")
+    project.flags.append("-O3")
+    source = edited(CHECKED, "__attribute__((noipa))", "inline").replace("torchCheckFail", "own")
+    source = edited(source, "return n;", "return n == 30;")
+    find_places(project, source)
+
+    project.build(edited(source, "2 * x", "3 *\n x"))
+
+    assert "result 100" in project.behaviour("fast.o")
+
+
+def test_a_line_that_a_default_argument_records_follows_an_edit(project):
+    source = "int current(int line = __builtin_LINE()) { return line; }\n" + edited(
+        SOURCE, "return 7", "return current()"
+    )
+    project.build(source)
+
+    project.build(edited(source, "2 * x", "3 *\n x"))
+
+    project.assert_same_as_plain()
+
+
+def test_an_edit_in_a_raw_string_is_seen_once_the_prefix_is_cached(project, monkeypatch):
+    monkeypatch.setenv("EXTSMITH_INTERACTIVE", "1")
+    project.torch = write_files(project.folder / "torch", {"include/torch/types.h": "#pragma once\n"})
+    project.flags += ["-isystem", f"{project.torch}/include"]
+    source = "#include <torch/types.h>\n" + edited(SOURCE, "return 7", 'return sizeof R"(\n# 1. a\n)"')
+    project.build(source)
+
+    project.build(edited(source, "1. a", "1. abc"))
+
+    assert "result 11" in project.behaviour("fast.o")
 
 
 def test_a_line_that_is_computed_with_is_renumbered_by_the_host_compiler(project, monkeypatch):

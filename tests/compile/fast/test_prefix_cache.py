@@ -91,6 +91,7 @@ def place(tmp_path):
         (PREFIX, ("-DUSE_SPEED",), False),
         (PREFIX, ("-Dcounted=other",), False),
         ("#define WIDE\n" + PREFIX, (), False),
+        ("// old Mac\r#define WIDE\n" + PREFIX, (), False),
         ("// goes on \\\n#include <torch/extension.h>\n", (), False),
     ],
 )

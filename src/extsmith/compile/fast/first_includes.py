@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
-from extsmith.compile.fast.preprocessor import Preprocessor, read_text
+from extsmith.compile.fast.preprocessor import Preprocessor
 from extsmith.cxx.arguments import has_option, option_values
 
 _BLANK = r"(?:\s|//[^\n\\]*\n|/\*(?:[^*\\]|\*(?!/))*\*/)*"
 _INCLUDE = re.compile(_BLANK + r'#[ \t]*include[ \t]*(?:<([\w./+-]+)>|"([\w./+-]+)")')
-_GUARD = re.compile(
-    rf"{_BLANK}#[ \t]*(?:pragma[ \t]+once|ifndef[ \t]+(\w+)\s*#[ \t]*define[ \t]+\1)[ \t]*\r?\n"
-)
+_GUARD = re.compile(rf"{_BLANK}#[ \t]*(?:pragma[ \t]+once|ifndef[ \t]+(\w+)\s*#[ \t]*define[ \t]+\1)[ \t]*\n")
 _MAIN_HEADER = re.compile(r"torch/(extension|torch|types|script|all|python)\.h|ATen/ATen\.h")
 _LARGEST_HEADER = "torch/extension.h"
 
@@ -26,7 +25,8 @@ class FirstIncludes(NamedTuple):
 
 
 def _text_of(file: str) -> str:
-    return read_text(file).removeprefix("\xef\xbb\xbf")
+    """With universal newlines, as the preprocessor reads it."""
+    return Path(file).read_text(encoding="latin-1").removeprefix("\xef\xbb\xbf")
 
 
 def _users_header(

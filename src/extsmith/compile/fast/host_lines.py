@@ -21,6 +21,9 @@ LINE_ARGUMENT = re.compile(
     rf'|c10_cuda_check_implementation\([^;"]*"{MARKED_PATH}"{_GAP},{_GAP}__func__,{_GAP}'
     rf"(?:static_cast< ?uint32_t>\({_GAP})?))([1-9]\d*)(?=[\s,)])"
 )
+_ONLY_REPORTS = re.compile(
+    r"c10::(detail::torch(Check|InternalAssert)Fail\(|\w*Error\(\{|Warning\((::)?c10::\w+Warning\(\),\{)$"
+)
 Places = dict[str, list[int]]  # for each line number, its offsets in the object
 
 
@@ -53,9 +56,10 @@ def _encoded(number: int) -> bytes:
 
 
 def with_markers(host_source: str, lines: list[str], torch: str) -> str | None:
-    """None if a function that is not torch's gets a line number, since it might compute something from it."""
+    """None if anything but torch's errors and warnings gets a line number, since it might compute something from it."""
     for found in _users_arguments(host_source, torch):
-        if "c10::" not in host_source[host_source.rfind(";", 0, found.start()) : found.start()]:
+        before = re.sub(_GAP, "", host_source[host_source.rfind(";", 0, found.start()) : found.start()])
+        if not (found[0].startswith("c10_cuda_check") or _ONLY_REPORTS.search(before)):
             return None
     return renumbered(host_source, lines, [str(_marker(line)) for line in lines], torch)
 

@@ -37,6 +37,8 @@ def outline_of(code: UserCode) -> Outline:
     for kind, part in code.parts():
         if kind == "own":
             own.append(_unmarked(kind, part).translate(_NO_SPACE))
+            # A line of a raw string can look like a line marker.
+            own += (found[0] for found in _LITERAL.finditer(part) if "\n" in found[0])
             whole.append(_MARKERS_NUMBER.sub('\n# "', LINE_ARGUMENT.sub(r"\1", part)))
             positions.append(part)
             lines += (line for _, line in LINE_ARGUMENT.findall(part))

@@ -18,7 +18,7 @@ from extsmith.compile.fast.pruning.split import split
 from extsmith.compile.line_markers import MARKED_PATH
 
 _MARKER = re.compile(rf'\n# (\d+) "({MARKED_PATH})"')
-_NOT_A_MARKER = re.compile(r"(?m)^(?!# \d).+")
+_NOT_A_MARKER = re.compile(r'(?m)^(?!# \d+ ").+')
 _WORD = re.compile(IDENTIFIER)
 _CUDA_ATTRIBUTE = re.compile(r"__attribute__\(\((host|device|global|shared|constant|managed)\)\)")
 # Any other pragma may apply to the code after the function that it is in.

@@ -19,7 +19,7 @@ _CXX = """
 # In the launch stubs that nvcc writes. With --extended-lambda, the last name marks where its helpers go.
 _CUDA = """
     dim3 uint3 size_t cudaError_t cudaStream_t cudaKernel_t cudaSuccess cudaGetParameterBuffer
-    cudaGetParameterBufferV2 threadIdx blockIdx blockDim gridDim warpSize .x .y .z
+    cudaGetParameterBufferV2 __cudaPushCallConfiguration threadIdx blockIdx blockDim gridDim warpSize .x .y .z
     std::move std::forward std::is_same std::enable_if std::remove_reference std::declval __nv_lambda_preheader_injection
 """
 # gcc's built-in functions call those of these headers. Their declarations matter: for example, they say

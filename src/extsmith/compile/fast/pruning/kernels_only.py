@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from functools import cache
 
 from extsmith.compile.fast.preprocessor import Preprocessed
@@ -21,26 +22,40 @@ _HOST_ONLY = re.compile(
     r"|ATen/core/(Tensor(Base|Body)?\.h|ivalue|jit_type|(I?List|Dict|Formatting|class_type|function|dispatch/|boxing/))"
     r"|torch/csrc/(?!api/include/torch/types\.h|stable/|inductor/))"
 )
+_QUALIFIED = re.compile(r"\b(\w+)\s*::\s*(?=(\w+))")
+_DEFINED_IN = re.compile(r"\b((?:\w+\s*::\s*)+)\w+\s*\(")
 
 
 def _innermost(namespace: str) -> str:
     return namespace.rpartition("::")[2]
 
 
+def _visible(scopes: set[str], directives: list[Node]) -> set[str]:
+    """With the namespaces that using-directives and aliases add. Each goes by its last name."""
+    more = {node.names[1] for node in directives if (node.name or _innermost(node.namespace)) in scopes}
+    return scopes if more <= scopes else _visible(scopes | more, directives)
+
+
 def _hides_a_name(text: str, nodes: list[Node], dropped: list[Node]) -> bool:
-    """Whether the user's code could find a dropped declaration by an unqualified name, and now finds another."""
+    """Whether a name in the user's code could find a dropped declaration, and now finds another."""
     own = [node for node in nodes if node.is_user_code]
-    code = blank_non_code("\n".join(text[node.start : node.end] for node in own))
-    scopes = {"", *(part for node in own for part in node.namespace.split("::"))}
-    scopes.update(_innermost(name) for _, name in in_user_code(code).namespaces)
-    directives = [node for node in nodes if node.kind == DIRECTIVE]
-    while (
-        more := {node.names[1] for node in directives if (node.name or _innermost(node.namespace)) in scopes}
-        - scopes
-    ):
-        scopes |= more
+    codes = [blank_non_code(text[node.start : node.end]) for node in own]
+    code, directives = "\n".join(codes), [node for node in nodes if node.kind == DIRECTIVE]
+    used = in_user_code(code).namespaces
+    # The body of `void a::f() {}` is in the namespace a.
+    qualifiers = (found for one in codes for found in _DEFINED_IN.findall(one.partition("{")[0]))
+    scopes = {"", *re.findall(IDENTIFIER, " ".join([*(node.namespace for node in own), *qualifiers]))}
+    scopes.update(_innermost(name) for _, name in used)
     words = set(re.findall(IDENTIFIER, code)) - KEYWORDS  # `void (*f)(int)` has "int" among its names
-    return any(_innermost(node.namespace) in scopes and not words.isdisjoint(node.names) for node in dropped)
+    named: dict[str, set[str]] = defaultdict(set)  # by namespace
+    for scope in _visible(scopes, directives):
+        named[scope] |= words
+    for qualifier, name in set(_QUALIFIED.findall(code)):
+        for scope in _visible(
+            {qualifier, *(target for alias, target in used if alias == qualifier)}, directives
+        ):
+            named[scope].add(name)
+    return any(not named[_innermost(node.namespace)].isdisjoint(node.names) for node in dropped)
 
 
 def pruned_for_kernels(preprocessed: Preprocessed, settings: FastSettings, kind: str) -> str:
