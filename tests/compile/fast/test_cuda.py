@@ -452,6 +452,23 @@ def test_a_line_that_a_default_argument_records_follows_an_edit(project):
     project.assert_same_as_plain()
 
 
+@pytest.mark.parametrize("in_library", [True, False])
+def test_an_assert_of_a_new_glibc_keeps_host_code_only_if_it_does_not_move(project, in_library):
+    declared = "__attribute__((noipa)) static int fail(const char*, int line, const char*) { return line; }\n"
+    checked = "inline int checked() { return fail(__builtin_FILE (), __builtin_LINE (), __extension__ __PRETTY_FUNCTION__); }\n"
+    project.torch = write_files(
+        project.folder / "torch", {"include/c10/a.h": declared + checked * in_library}
+    )
+    project.flags += ["-isystem", f"{project.torch}/include"]
+    source = "#include <c10/a.h>\nint checked();\n" + edited(SOURCE, "return 7", "return checked()")
+    source += checked * (not in_library)
+    project.build(source)
+
+    assert ("host_reused" in project.build(edited(source, "2 * x", "3 *\n x"))) == in_library
+
+    project.assert_same_as_plain()
+
+
 def test_an_edit_in_a_raw_string_is_seen_once_the_prefix_is_cached(project, monkeypatch):
     monkeypatch.setenv("EXTSMITH_INTERACTIVE", "1")
     project.torch = write_files(project.folder / "torch", {"include/torch/types.h": "#pragma once\n"})

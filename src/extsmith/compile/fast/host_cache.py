@@ -47,6 +47,10 @@ _FLAG_RECORDS_LINES = re.compile(r"-g(?!0$)|-fsanitize")
 _CODE_READS_LINES = re.compile(r"__builtin_(LINE|COLUMN|FILE|source_location)|(::|\.|->) ?current\(")
 # The default arguments of source_location::current, and of torch's copy of it, matter only where it is called.
 _DECLARES_CURRENT = re.compile(r"current\((?<=\scurrent\()[^{};]*")
+# From glibc 2.38, assert has these. In a library's function they give that function's own line.
+_IN_ASSERT = re.compile(
+    r"__builtin_FILE ?\(\),\s*__builtin_LINE ?\(\),(?=\s*(__extension__\s*)?__PRETTY_FUNCTION__)"
+)
 _USER_READS_LINES = re.compile(r"__builtin_(LINE|COLUMN|FILE|source_location)|\bcurrent\s*\(")
 _READS_A_FILE = re.compile(r"\.incbin\b|\.include\b[ \t]+\\")
 _FILE_OR_HIDDEN_BODY = re.compile(rf'\n(#if 0\n)?# (\d+)(?: "({MARKED_PATH})")?')
@@ -232,8 +236,9 @@ class HostCache:
         bodies = Counter(code.location_of(body.start) for body in code.bodies)
         if bodies - Counter(_hidden_bodies(source)) or _READS_A_FILE.search(source):
             return None
-        reads_lines = _CODE_READS_LINES.search(_DECLARES_CURRENT.sub("", source)) or _USER_READS_LINES.search(
-            code.own_text
+        outside_bodies = "".join(part for kind, part in code.parts() if kind == "own")
+        reads_lines = _USER_READS_LINES.search(outside_bodies) or _CODE_READS_LINES.search(
+            _IN_ASSERT.sub("", _DECLARES_CURRENT.sub("", source))
         )
         has_lines = reads_lines or any(map(_FLAG_RECORDS_LINES.match, plan.host_compile))
         may_get_prefix = not all(self._prefixes) and INTERACTIVE_VARIABLE in os.environ

@@ -134,6 +134,7 @@ class UserCode:
         self._start = preprocessed.prefix.end if preprocessed.prefix else 0
         self._spans = list(self._user_spans(torch))
         self._declarations: list[_Declaration] = []
+        self._is_called: dict[str, bool] = {}
         self.is_understood = True
         for start, end in self._spans:
             found = split(self._text[start:end])
@@ -223,11 +224,15 @@ class UserCode:
     def _library_may_find(self, code: str, names: list[str]) -> bool:
         """A library's template can find a function of the user's through an argument of the user's own type."""
         parameters = code.partition("{")[0].partition("(")[2]
-        return not self._types.isdisjoint(_WORD.findall(parameters)) and any(
-            self._text.count(call) > sum(self._text.count(call, *span) for span in self._spans)
-            for name in names
-            for call in (f"{name}(", f"{name} (")
-        )
+        return not self._types.isdisjoint(_WORD.findall(parameters)) and any(map(self._library_calls, names))
+
+    def _library_calls(self, name: str) -> bool:
+        if name not in self._is_called:  # each part of a split file asks again, and the text is long
+            self._is_called[name] = any(
+                self._text.count(call) > sum(self._text.count(call, *span) for span in self._spans)
+                for call in (f"{name}(", f"{name} (")
+            )
+        return self._is_called[name]
 
     @cached_property
     def _uses(self) -> list[tuple[list[str] | None, set[str]]]:
