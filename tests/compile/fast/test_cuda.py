@@ -455,7 +455,9 @@ def test_a_line_that_a_default_argument_records_follows_an_edit(project):
 @pytest.mark.parametrize("in_library", [True, False])
 def test_an_assert_of_a_new_glibc_keeps_host_code_only_if_it_does_not_move(project, in_library):
     declared = "__attribute__((noipa)) static int fail(const char*, int line, const char*) { return line; }\n"
-    checked = "inline int checked() { return fail(__builtin_FILE (), __builtin_LINE (), __extension__ __PRETTY_FUNCTION__); }\n"
+    checked = (
+        "inline int checked() { return fail(__builtin_FILE (), __builtin_LINE (), __PRETTY_FUNCTION__); }\n"
+    )
     project.torch = write_files(
         project.folder / "torch", {"include/c10/a.h": declared + checked * in_library}
     )
