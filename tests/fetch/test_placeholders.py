@@ -96,7 +96,7 @@ def test_a_script_that_fails_at_each_placeholder_needs_few_tries(project):
 
 def test_a_build_that_reads_a_whole_data_set_gets_it(project):
     write_files(project, {f"out/{number}.csv": "old" for number in range(500)})
-    assert build(project, "cat out/*")[0] == "old" * 501
+    assert build(project, "cat out/*")[:2] == ("old" * 501, 2)
 
 
 def test_a_build_that_fails_by_itself_is_not_repeated(project):
@@ -119,8 +119,9 @@ def test_a_huge_file_that_is_only_read_does_not_fill_the_disk(project):
     assert (copied / "unused/weights.pt").is_symlink()
 
 
-def test_no_program_sees_the_zeros_of_a_placeholder(project, tmp_path):
-    build(project, f"[ -e {tmp_path}/kept ] || cat out/* > {tmp_path}/kept")
+@pytest.mark.parametrize("command", ["cat out/* >", "ln out/*", "mv out/*"])
+def test_no_program_keeps_the_zeros_of_a_placeholder(project, tmp_path, command):
+    build(project, f"[ -e {tmp_path}/kept ] || {command} {tmp_path}/kept")
     assert (tmp_path / "kept").read_text() == "old"
 
 

@@ -13,9 +13,10 @@ from support import write_program
         ("sys.path.insert(0, 'vendor')", [], False),
         ("import markupsafe._speedups", [], False),
         ("if 'bdist_wheel' in sys.argv: os.environ['OMP_NUM_THREADS'] = '1'", [], False),
+        ("import argparse", [], False),
         ("", ["--jobs", 1], False),
     ],
-    ids=["unchanged", "variable", "path", "library", "arguments", "one-job"],
+    ids=["unchanged", "variable", "path", "library", "arguments", "parser", "one-job"],
 )
 def test_torch_is_imported_early_only_if_the_script_prepares_nothing_for_it(
     target, tmp_path, before, options, is_early

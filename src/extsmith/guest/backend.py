@@ -8,12 +8,14 @@ import functools
 import importlib
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Iterator
 
 DEVELOP_SETTING = "extsmith-develop"  # a config setting that selects develop.py. The backend never sees it
+_READS_ARGUMENTS = re.compile(rb"argv|argparse|optparse|parse_(known_)?args|\b(click|absl|fire|typer)\b")
 
 
 def load_backend(name: str) -> Any:
@@ -45,7 +47,9 @@ def may_have_read_arguments() -> bool:
     modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
     files = {"setup.py", *(str(module.get("__file__")) for module in modules)}
     own = (Path(file) for file in files if os.path.abspath(file).startswith(os.getcwd() + os.sep))
-    return any(b"argv" in file.read_bytes() for file in own if file.suffix == ".py" and file.is_file())
+    return any(
+        _READS_ARGUMENTS.search(file.read_bytes()) for file in own if file.suffix == ".py" and file.is_file()
+    )
 
 
 class TorchImport:

@@ -6,6 +6,7 @@ It only reports. pipeline/wheel/observed.py decides what each line means.
 import functools
 import json
 import os
+import re
 import sys
 import threading
 from importlib.machinery import all_suffixes
@@ -83,6 +84,10 @@ class Observer:
     def on_event(self, event: str, arguments: Tuple[Any, ...]) -> None:
         if event == "open":
             self.log_path("write" if arguments[2] & _WRITES else "read", arguments[0])
+            if arguments[2] & os.O_RDWR and not arguments[2] & (os.O_TRUNC | os.O_EXCL):
+                self.log_path("read", arguments[0])
+        elif event == "sqlite3.connect":
+            self.log_path("read", re.sub(r"^file:([^?]*).*", r"\1", os.fsdecode(arguments[0])))
         elif event in ("os.listdir", "os.scandir"):
             if sys._getframe(3).f_code.co_name != "_fill_cache":  # an import, which find_spec logs
                 self.log_path("list", arguments[0])
@@ -195,7 +200,17 @@ def install(file: str) -> None:
             observer.run_safely(observer.log_path, "read", module.__file__)
     observer.find_spec("sitecustomize")
     sys.meta_path.insert(0, observer)
-    prefixes = ("open", "os.", "import", "exec", "subprocess.", "ctypes.dlopen", "socket.", "pty.")
+    prefixes = (
+        "open",
+        "os.",
+        "import",
+        "exec",
+        "subprocess.",
+        "ctypes.dlopen",
+        "socket.",
+        "pty.",
+        "sqlite3.",
+    )
 
     def on_any_event(event: str, arguments: Tuple[Any, ...]) -> None:
         if event.startswith(prefixes):

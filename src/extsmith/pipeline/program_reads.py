@@ -139,21 +139,20 @@ class _Log:
 
     def _add(self, inputs: Inputs, path: str, *, was_opened: bool) -> None:
         name, is_in_tree = os.path.basename(path), Path(path).is_relative_to(self.top)
-        # `setup` compares the tree's files anyway, apart from those in hidden folders.
-        is_hidden = is_in_tree and "/." in path.removeprefix(str(self.top))
         inputs.add_link(path)
         if os.path.isfile(path):
             status = os.stat(path)
             is_new = status.st_ctime_ns >= self.began_at
-            is_output = is_new or is_library_name(name) or is_intermediate(name)
-            if is_in_tree and (is_output or not (was_opened or is_hidden)):
+            if is_in_tree and (is_new or not was_opened or is_library_name(name) or is_intermediate(name)):
+                if not is_new:
+                    inputs.add_search(path)
                 return
             inputs.add_file(path, linked=not was_opened and status.st_size > BIG_FILE_BYTES)
             if is_new:
                 inputs.unsure = f"{path} changed during the build"
-        elif is_hidden:
-            inputs.add_search(path)
-        elif not is_in_tree:
-            # The install itself adds to the environment's folders.
-            is_listed = was_opened and not path.startswith(str(self.job.machine.python.prefix))
-            (inputs.add_listing if is_listed else inputs.add_search)(path if path != "/" else "/.")
+        else:
+            # The install itself adds to the environment's folders, and logs are written at the top of the tree.
+            is_busy = path == str(self.top) or path.startswith(str(self.job.machine.python.prefix))
+            (inputs.add_listing if was_opened and not is_busy else inputs.add_search)(
+                path if path != "/" else "/."
+            )

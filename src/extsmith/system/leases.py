@@ -13,13 +13,12 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _POLL_SECONDS = 0.05
 _SPARE_DESCRIPTORS = 32
-_MAX_FILLED = 200  # each costs a look at all the leases
 _MAX_FILL_SECONDS = 30
 _CHUNK_BYTES = 64 << 20
 
@@ -68,40 +67,54 @@ def _hold() -> None:
 
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGIO, signal.SIGINT})
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGIO, signal.SIGRTMIN, signal.SIGINT})
     sources, room = json.loads(input())
     descriptors, opened = {}, dict[str, bool]()
     for file in list(sources)[: limit - _SPARE_DESCRIPTORS]:
         with suppress(OSError):
             descriptor = os.open(file, os.O_RDWR)
             try:
+                fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGRTMIN)  # this signal says which file it is
                 fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_WRLCK)
                 descriptors[file] = descriptor
             except OSError:
                 os.close(descriptor)
     print(json.dumps(list(descriptors)), flush=True)
 
-    def newly_opened() -> list[str]:
+    files = {descriptor: file for file, descriptor in descriptors.items()}
+
+    def newly_opened(candidates: Iterable[str]) -> list[str]:
         # A lease that is being broken shows the kind that the opener would still allow.
         kinds = {
-            file: fcntl.fcntl(descriptors[file], fcntl.F_GETLEASE) for file in descriptors.keys() - opened
+            file: fcntl.fcntl(descriptors[file], fcntl.F_GETLEASE)
+            for file in candidates
+            if file not in opened
         }
         found = {file: kind == fcntl.F_UNLCK for file, kind in kinds.items() if kind != fcntl.F_WRLCK}
         opened.update(found)
         return list(found)
 
+    def fill(file: str, deadline: float) -> bool:
+        nonlocal room
+        room -= os.fstat(descriptors[file]).st_size
+        with suppress(OSError):
+            if room >= 0:
+                _fill(descriptors[file], sources[file], deadline)
+                os.close(descriptors[file])
+                return True
+        return False
+
     while not select.select([sys.stdin], [], [], 0)[0]:
-        if signal.sigtimedwait({signal.SIGIO}, _POLL_SECONDS):
+        if got := signal.sigtimedwait({signal.SIGIO, signal.SIGRTMIN}, _POLL_SECONDS):
+            # Python has no si_fd, but si_status is at the same offset. SIGIO means that signals were lost.
+            named = files.get(got.si_status) if got.si_signo == signal.SIGRTMIN else None
             deadline = time.monotonic() + _MAX_FILL_SECONDS
-            for file in newly_opened():
-                room -= os.fstat(descriptors[file]).st_size
-                with suppress(OSError):
-                    if room >= 0 and len(opened) <= _MAX_FILLED:
-                        _fill(descriptors[file], sources[file], deadline)
-                        os.close(descriptors[file])
-                        continue
+            if not all(fill(file, deadline) for file in newly_opened([named] if named else descriptors)):
                 print(flush=True)
-    newly_opened()
+    newly_opened(descriptors)
+    for file in descriptors.keys() - opened:  # one that was linked or moved may now be outside the copy
+        if (links := os.fstat(descriptors[file]).st_nlink) > 1 or (links and not os.path.exists(file)):
+            fill(file, time.monotonic() + _MAX_FILL_SECONDS)
     print(json.dumps(opened))
 
 

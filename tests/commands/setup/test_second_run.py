@@ -150,6 +150,27 @@ def test_a_file_that_the_shell_of_setup_py_finds_is_an_input(target, tmp_path, c
     assert answer(target, root, "fast") == 2
 
 
+@pytest.mark.parametrize(
+    ("asks", "name"),
+    [
+        ("path.exists('vendor/build/libfoo.a')", "vendor/build/libfoo.a"),
+        ("listdir('tables').__len__()", "tables/b.csv"),
+    ],
+)
+def test_a_file_that_setup_py_looked_for_in_the_tree_is_an_input(target, tmp_path, asks, name):
+    value = f"str(int(__import__('os').{asks}))"
+    files = extension(".", "fast", "FOUND", options=f"define_macros=[('FOUND', {value})]")
+    root = repository(tmp_path, files, {"tables/a.csv": ""}, readme("python setup.py build_ext --inplace"))
+    setup(target, root)
+    before = answer(target, root, "fast")
+    assert is_current(target, root)
+
+    write_files(root, {name: ""})
+    setup(target, root)
+
+    assert answer(target, root, "fast") == before + 1
+
+
 def test_a_library_of_a_program_that_it_runs_and_a_hidden_file_that_it_looks_for_are_inputs(target, tmp_path):
     outside = write_files(
         tmp_path / "outside", CORE | {"main.c": "int core(void); int main() { return core(); }"}

@@ -4,8 +4,10 @@ import json
 import os
 import random
 import shutil
+import sqlite3
 import subprocess
 import zipfile
+from contextlib import closing
 
 import pytest
 from c_projects import MACRO, installed, project_of
@@ -27,6 +29,7 @@ def test_after_any_edits_a_cached_build_equals_a_clean_one(target, tmp_path, see
 READS = {
     "a file": ("value = open(OUT + '/v').read()", {"v": "1"}, {"v": "2"}),
     "a file that was absent": ("value = 1 + os.path.exists(OUT + '/v')", {"x": ""}, {"v": ""}),
+    "a file's size": ("value = os.path.getsize(OUT + '/v')", {"v": "x"}, {"v": "xx"}),
     "a listing": ("import glob; value = len(glob.glob(OUT + '/*.h'))", {"a.h": ""}, {"b.h": ""}),
     "a module": (
         "sys.path.append(OUT); from dep import value",
@@ -44,6 +47,16 @@ READS = {
         {"v": "2"},
     ),
 }
+
+
+def test_a_database_that_the_script_reads(target, tmp_path):
+    file = str(tmp_path / "table.db")
+    script = f"import sqlite3; (value,) = sqlite3.connect({file!r}).execute('pragma user_version').fetchone()"
+    project = project_of(tmp_path / "p", script)
+    for value in "12":
+        with closing(sqlite3.connect(file)) as database:
+            database.execute(f"pragma user_version = {value}")
+        assert installed(target, project) == (value, False)
 
 
 @pytest.mark.parametrize("case", READS)

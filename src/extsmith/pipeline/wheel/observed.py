@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from extsmith.compile.recording import recorded_inputs
+from extsmith.fetch.folders import BIG_FILE_BYTES
 from extsmith.guest.inputs import FOLDER, Inputs, digest_in
 from extsmith.knowledge.files import table
 from extsmith.pipeline.build_inputs import add_inputs
@@ -37,6 +38,7 @@ class Observed:
         self.lists_packages = False
         self.compares_times = False
         self._attempt = attempt
+        self._listed_by_script: set[str] = set()
         self._sites = tuple(
             f"{site}/" for site in (*attempt.layer.sites, *attempt.job.machine.python.site_dirs)
         )
@@ -83,6 +85,8 @@ class Observed:
                 self.lists_packages |= not is_tool and not self._is_part_of_build(subject)
             elif kind != "native" and not (is_tool and subject.startswith(_KERNEL_FOLDERS)):
                 paths.add((kind, subject))
+                if kind == "list" and not is_tool:
+                    self._listed_by_script.add(os.path.normpath(subject))
         for kind, path in sorted(paths):
             if (
                 not (self._is_temporary if kind == "write" else self._is_part_of_build)(path)
@@ -115,6 +119,9 @@ class Observed:
         elif kind == "link":
             if not path.startswith(f"{self._attempt.job.cache.root}/"):
                 self.inputs.add_link(path)
+        elif os.path.isfile(path) and not path.startswith((*self._sites, f"{self._attempt.job.cache.root}/")):
+            # Its size or mode may have been asked for, and compiled code such as torch.jit.load reads unseen.
+            self.inputs.add_file(path, linked=os.path.getsize(path) > BIG_FILE_BYTES)
         else:
             self.inputs.add_search(path.rstrip("/") or "/.")
 
@@ -165,12 +172,16 @@ class Observed:
         return os.path.basename(program) in names and Path(program).parent in wrappers.shim_folders
 
     def without_outputs(self, top: Path) -> Inputs:
-        """For a build in place. Inside `top`, only the files that it read and did not change are inputs."""
+        """For a build in place. Inside `top`, the inputs are what it read and did not change, missed, or listed."""
 
         def unless_output(path: str) -> str | None:
             if not Path(os.path.normpath(path)).is_relative_to(top):
                 return path
-            is_read = digest_in(self.inputs.state_of(path))
+            if (state := self.inputs.state_of(path)) is None or os.path.normpath(
+                path
+            ) in self._listed_by_script:
+                return path
+            is_read = digest_in(state)
             return path if is_read and os.stat(path).st_ctime_ns < self._began_at else None
 
         return self.inputs.moved(unless_output)
