@@ -272,7 +272,7 @@ def test_a_cache_that_another_user_owns_is_not_used(named, name):
 
 def test_nothing_is_run_or_loaded_from_a_cache_that_is_open(scene):
     scene.loads()
-    (wrappers,) = {folder.parent for folder in scene.cache.glob("v1/kits/*/bin")}
+    (kits,) = {folder.parents[1] for folder in scene.cache.glob("v1/kits/*/bin")}
     (library,) = scene.cache.glob("v1/jit/loaded-*/*/loaded.so")
     (scene.cache / "v1").chmod(0o777)
     scene.variables["XDG_CACHE_HOME"] = os.devnull  # so that the library is opened where it is stored
@@ -286,5 +286,5 @@ def test_nothing_is_run_or_loaded_from_a_cache_that_is_open(scene):
         return found
 
     assert "EXTSMITH_TRUST_CACHE=1" in scene.loads(**shown).stderr and not was_loaded()
-    assert str(wrappers.parent) not in scene.succeed(scene.extsmith("env")).stdout
+    assert str(kits) not in scene.succeed(scene.extsmith("env")).stdout
     assert not scene.loads(EXTSMITH_TRUST_CACHE=1, **shown).stderr and was_loaded()
