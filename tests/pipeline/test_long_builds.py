@@ -39,10 +39,12 @@ def test_the_estimate_comes_from_the_model_and_then_from_measurements(target, tm
     assert re.search(
         r"would build sample 1.0 with .*\n  3 files, about \d+ s and [\d.]+ GB .* reading the source", shown
     )
+    of_other_tests = set(shared_cache.glob("*/logs/costs-*.json"))
     built = target.install("--rebuild", project)
     assert "building sample 1.0: 3 files, about" in built.stderr
     assert (built.package["estimate"]["basis"], built.package["files_reused"]) == ("model", 0)
-    (history,) = shared_cache.glob("*/logs/costs-*.json")
+    new = set(shared_cache.glob("*/logs/costs-*.json")) - of_other_tests
+    (history,) = (file for file in new if len(json.loads(file.read_text())["files"]) == 3)
     files = json.loads(history.read_text())["files"]
     estimate = target.install("--dry-run", project).package["estimate"]
     assert (estimate["basis"], estimate["files"], estimate["files_known"]) == ("measured", 3, True)
