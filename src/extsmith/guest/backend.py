@@ -33,19 +33,21 @@ def adapt_to_old_setuptools(config: Any) -> None:
         config["--global-option"] = config.get("--global-option", []) + config.pop("--build-option")
 
 
+def module_files() -> Iterator[str]:
+    modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
+    return (str(module.get("__file__")) for module in modules)
+
+
 def state_for_imports() -> object:
     """What a script may change before it imports torch: variables, search paths, and the libraries loaded first."""
-    modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
-    files = (str(module.get("__file__")) for module in modules)
-    libraries = {file for file in files if file.endswith((".so", ".pyd")) and "-packages" in file}
+    libraries = {file for file in module_files() if file.endswith((".so", ".pyd")) and "-packages" in file}
     variables = dict(vars(os.environ)["_data"])  # observer.py would take a listing for the script's own
     return variables, list(sys.path), os.getcwd(), libraries
 
 
 def may_have_read_arguments() -> bool:
     """They differ from hook to hook, so the script might then begin differently in the next one."""
-    modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
-    files = {"setup.py", *(str(module.get("__file__")) for module in modules)}
+    files = {"setup.py", *module_files()}
     own = (Path(file) for file in files if os.path.abspath(file).startswith(os.getcwd() + os.sep))
     return any(
         _READS_ARGUMENTS.search(file.read_bytes()) for file in own if file.suffix == ".py" and file.is_file()

@@ -230,7 +230,8 @@ def _function_or_variable(simplified: SimplifiedDeclaration, in_class: bool) -> 
         if word[0] != "(" or before in _TAKES_AN_EXPRESSION:
             continue
         is_operator = before.startswith("operator ")
-        if (declared := _RETURNS_AN_ARRAY.fullmatch("".join(words[index:]))) and not in_class:
+        ends_in_an_array = not in_class and words[-2] == "]"
+        if ends_in_an_array and (declared := _RETURNS_AN_ARRAY.fullmatch("".join(words[index:]))):
             return FUNCTION, (declared[1],), (), 0
         if re.match(r"\(\s*([\w:<>\s]*::\s*)?[*&]", word) and not is_operator:
             break  # a pointer to a function
